@@ -1,0 +1,1 @@
+"""Answers without sampling: posterior, evidence, prediction, least squares and tests."""

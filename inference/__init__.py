@@ -1,0 +1,1 @@
+"""MCMC, approximations, simulation experiments, validation and diagnostics."""

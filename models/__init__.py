@@ -1,0 +1,1 @@
+"""What the model is: its design, triangular factor, priors and PyMC form."""

@@ -1,0 +1,59 @@
+"""Rows as numbers: what a design hands to the factor and to predictions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+#: The largest triangular factor, min(rows, columns) × columns: 2 GB of float64.
+MAX_FACTOR_ENTRIES = 250_000_000
+
+
+@dataclass(frozen=True)
+class GroupColumn:
+    """One group term, such as ``(1|g)``, on a batch of rows: never an indicator matrix."""
+
+    codes: Indices
+    """Each row's position among the term's levels; -1 for a level that the fit never saw."""
+    values: Array | None
+    """The slope's variable in ``(0 + x|g)``; None for an intercept."""
+    size: int
+    """The number of levels."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive usable rows. The arrays may be views of the user's, so nothing writes to them."""
+
+    X: Array
+    """Shape (rows, fixed coefficients), the intercept's ones included, in any memory order."""
+    y: Array | None = None
+    weights: Array | None = None
+    """Positive precisions: row i has noise variance σ² / weights[i]."""
+    counts: Array | None = None
+    """Positive whole numbers of repeats."""
+    groups: tuple[GroupColumn, ...] = ()
+    labels: Any = None
+    """The rows' labels in their source (a pandas Index or an array); None means 0, 1, 2, …"""
+    n_dropped: int = 0
+    """How many rows of the source were left out for a missing value."""
+    missing: Mapping[str, int] = field(default_factory=dict)
+    """For each column to blame, how many of those rows lacked it."""
+
+    def __len__(self) -> int:
+        return self.X.shape[0]
+
+    def take(self, rows: slice | Indices) -> "Batch":
+        """The same batch on some of its rows, without the record of dropped ones."""
+
+        def pick(values: Any) -> Any:
+            return None if values is None else values[rows]
+
+        groups = tuple(GroupColumn(g.codes[rows], pick(g.values), g.size) for g in self.groups)
+        y, weights, counts, labels = map(pick, (self.y, self.weights, self.counts, self.labels))
+        return Batch(self.X[rows], y, weights, counts, groups, labels)
