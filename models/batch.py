@@ -46,7 +46,7 @@ class Batch:
     """For each column to blame, how many of those rows lacked it."""
 
     def __len__(self) -> int:
-        return self.X.shape[0]
+        return len(self.X)
 
     def take(self, rows: slice | Indices) -> "Batch":
         """The same batch on some of its rows, without the record of dropped ones."""

@@ -1,0 +1,342 @@
+"""The design of `from_arrays`: X as given."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.models import tables
+from linbayes.models.batch import MAX_FACTOR_ENTRIES, Array, Batch
+from linbayes.models.columns import (
+    CATEGORIES,
+    DATES,
+    DURATIONS,
+    NUMBERS,
+    TEXT,
+    ZONED_DATES,
+    Column,
+    Mask,
+    infinite_error,
+    row_name,
+    unit_note,
+)
+from linbayes.models.design import Design
+from linbayes.models.rows import Rows, batch_length
+from linbayes.models.usable import length_error, usable_rows
+
+
+@dataclass(frozen=True)
+class ArrayDesign(Design):
+    n_columns: int
+    given_names: tuple[str, ...] | None = None
+    """None if X was a bare array."""
+    ones: int | None = None
+    y_name: str = "y"
+    roles: dict[str, str] = field(default_factory=dict)
+    """The columns of a table that were named as ``y``, ``weights`` or ``counts``."""
+    times: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """The kind and the origin of each column of dates or durations."""
+
+    @classmethod
+    def learn(cls, X: Any, y: Any, weights: Any, counts: Any) -> tuple[Design, Rows]:
+        vectors = {"y": y, "weights": weights, "counts": counts}
+        roles = {role: name for role, name in vectors.items() if isinstance(name, str)}
+        X = _table_or_array(X)
+        names = None
+        if not isinstance(X, np.ndarray):
+            names = tuple(name for name in tables.column_names(X) if name not in roles.values())
+        X, vectors = _separate(X, names, vectors)
+        if X.ndim == 1:
+            X = X[:, None]
+        _check_shape(X.shape)
+        y_name = getattr(vectors["y"], "name", None)
+        design = cls(X.shape[1], names, None, str(y_name or "y"), roles)
+        if not _is_numeric(X):
+            design = replace(design, times=_learn_times(design._columns(X)))
+        design = replace(design, ones=design._first_ones(X))
+        return design, _ArrayRows(design, X, vectors)
+
+    @property
+    def formula(self) -> None:
+        return None
+
+    @property
+    def response(self) -> str:
+        return self.y_name
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.given_names or tuple(f"x{j}" for j in range(self.n_columns))
+
+    @property
+    def width(self) -> int:
+        return self.n_columns
+
+    @property
+    def intercept(self) -> int | None:
+        return self.ones
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.names, *self.roles.values())
+
+    @property
+    def predictors(self) -> dict[str, str]:
+        return {name: self.times.get(name, (NUMBERS,))[0] for name in self.names}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(unit_note(name, *time) for name, time in self.times.items())
+
+    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+        if hasattr(new, "tables") and not tables.is_table(new):
+            new = pd.concat(new.tables(self.names, self.predictors))
+        X, _ = self._match(new, {})
+        labels = X.index if isinstance(X, pd.DataFrame) else None
+        numbers = self.numbers(X, labels)
+        usable = usable_rows(self.gaps(numbers, labels), None, None, labels)
+        if usable.keep is None:
+            return Batch(numbers, labels=labels), np.ones(len(X), dtype=bool), labels
+        kept = usable.pick(np.arange(len(X)) if labels is None else labels)
+        batch = Batch(
+            usable.pick(numbers), labels=kept, n_dropped=usable.n_dropped, missing=usable.missing
+        )
+        return batch, usable.keep, labels
+
+    def extend(
+        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+    ) -> tuple[Design, Rows]:
+        given = {"y": y, "weights": weights, "counts": counts}
+        vectors = {role: self.roles.get(role) if v is None else v for role, v in given.items()}
+        X, vectors = self._match(data, vectors)
+        _check_shape(X.shape)
+        if self.ones is not None and (row := self._first_other_than_one(X, self.ones)) is not None:
+            raise ValueError(
+                f"Column {self.names[self.ones]!r} is the intercept, but it is not 1 in "
+                f"{row_name(getattr(X, 'index', None), row)} of the new data. Fit all rows anew."
+            )
+        return self, _ArrayRows(self, X, vectors)
+
+    def record(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Design:
+        saved = cls(**record)
+        width, names = saved.n_columns, saved.given_names
+        if not (
+            type(width) is int
+            and 0 < width <= MAX_FACTOR_ENTRIES
+            and (names is None or (isinstance(names, list) and len(set(names)) == width))
+            and (saved.ones is None or (type(saved.ones) is int and 0 <= saved.ones < width))
+            and all(type(s) is str for s in (saved.y_name, *(names or ()), *saved.roles.values()))
+            and all(k in _TIMES and type(origin) is int for k, origin in saved.times.values())
+        ):
+            raise ValueError("its columns are not described consistently")
+        times = {name: (kind, origin) for name, (kind, origin) in saved.times.items()}
+        return replace(saved, given_names=names and tuple(names), times=times)
+
+    def numbers(self, X: Any, labels: Any) -> Array:
+        """Rows of X in float64, with NaN for what is missing; a view if X allows."""
+        if _is_numeric(X) and not self.times:
+            return np.asarray(X, dtype=np.float64)
+        columns = self._columns(pd.DataFrame(X, index=labels) if isinstance(X, np.ndarray) else X)
+        return np.array([c.numbers(*self.times.get(c.name, (NUMBERS, 0))) for c in columns]).T
+
+    def gaps(self, X: Array, labels: Any) -> dict[str, Mask]:
+        """Where each column with a missing value lacks it. Infinity is an error."""
+        with np.errstate(all="ignore"):
+            if np.isfinite(X.sum()):  # needs no array of the size of X
+                return {}
+            suspects = np.flatnonzero(~np.isfinite(X.sum(axis=0)))
+        return {self.names[j]: _gaps(self.names[j], X[:, j], labels) for j in suspects}
+
+    def _columns(self, X: Any) -> list[Column]:
+        frame = pd.DataFrame(X) if isinstance(X, np.ndarray) else X
+        pairs = zip(self.names, frame.items(), strict=True)
+        return [Column(name, series, frame.index) for name, (_, series) in pairs]
+
+    def _match(self, data: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """New data with this design's columns, in their order."""
+        if isinstance(data, pd.Series) and set(self.names) <= set(map(str, data.index)):
+            data = data.to_dict()  # one row of a table
+        if self.n_columns == 1 and isinstance(data, pd.Series):
+            data = data.to_frame(self.names[0])
+        data = _table_or_array(data)
+        names: Sequence[str] | None = None
+        if not isinstance(data, np.ndarray):
+            found = [name for name in tables.column_names(data) if name not in _named(vectors)]
+            names = self.names if self.given_names or set(self.names) <= set(found) else found
+        X, vectors = _separate(data, names, vectors)
+        shape = X.shape
+        if X.ndim == 1:
+            X = X[:, None] if self.n_columns == 1 else X[None, :]
+        if X.ndim != 2 or X.shape[1] != self.n_columns:
+            raise ValueError(
+                f"The model has {self.n_columns} columns, but the new X has shape {shape}."
+            )
+        return X, vectors
+
+    def _first_ones(self, X: Any) -> int | None:
+        head = self.numbers(_slice(X, 0, 1), None)[0]
+        candidates = (~((head < 1) | (head > 1))).nonzero()[0]
+        if len(candidates) > 1:  # indicator columns start with a 1 too, but seldom go on so
+            head = self.numbers(_slice(X, 0, 32), None)[:, candidates]
+            candidates = candidates[~((head < 1) | (head > 1)).any(axis=0)]
+        return next((int(j) for j in candidates if self._first_other_than_one(X, j) is None), None)
+
+    def _first_other_than_one(self, X: Any, j: int) -> int | None:
+        """The first row in which column j is neither 1 nor missing."""
+        if isinstance(X, np.ndarray) and _is_numeric(X):
+            values = X[:, j]
+        else:
+            column = self._columns(X)[j]
+            values = column.numbers(*self.times.get(column.name, (NUMBERS, 0)))
+        other = (values != 1).nonzero()[0]
+        if len(other):
+            other = other[~np.isnan(values[other])]
+        return int(other[0]) if len(other) else None
+
+
+class _ArrayRows(Rows):
+    def __init__(self, design: ArrayDesign, X: Any, vectors: dict[str, Any]) -> None:
+        if vectors["y"] is None:
+            raise TypeError("y is missing: a model from arrays needs the response beside X.")
+        self._design, self._X = design, X
+        given = {role: values for role, values in vectors.items() if values is not None}
+        self._labels = tables.shared_labels({"X": X, **given})
+        self._vectors = {role: _vector(role, values, len(X)) for role, values in given.items()}
+
+    def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
+        X = self._X
+        if isinstance(X, np.ndarray) and X.dtype == np.float64 and not self._design.times:
+            whole = self._batch(X, self._vectors, self._labels, trust_finite, only_if_clean=True)
+            if whole is not None:
+                yield whole
+                return
+        labels = pd.RangeIndex(len(X)) if self._labels is None else self._labels
+        step = batch_length(X.shape[1])
+        for start in range(0, len(X), step):
+            rows = slice(start, start + step)
+            numbers = self._design.numbers(_slice(X, start, start + step), labels[rows])
+            vectors = {role: values[rows] for role, values in self._vectors.items()}
+            batch = self._batch(numbers, vectors, labels[rows], False, only_if_clean=False)
+            assert batch is not None
+            yield batch
+
+    def _batch(
+        self, X: Array, vectors: dict[str, Array], labels: Any, trust: bool, only_if_clean: bool
+    ) -> Batch | None:
+        gaps = {} if trust else self._design.gaps(X, labels)
+        for role, values in vectors.items():
+            if not np.isfinite(values).all():
+                name = self._design.response if role == "y" else role
+                gaps[name] = _gaps(name, values, labels) | gaps.get(name, False)
+        y, weights, counts = vectors["y"], vectors.get("weights"), vectors.get("counts")
+        usable = usable_rows(gaps, weights, counts, labels)
+        if only_if_clean and usable.keep is not None:
+            return None
+        X, y, weights, counts, labels = map(usable.pick, (X, y, weights, counts, labels))
+        return Batch(X, y, weights, counts, (), labels, usable.n_dropped, usable.missing)
+
+
+_TIMES = (DATES, ZONED_DATES, DURATIONS)
+
+
+def _table_or_array(X: Any) -> Any:
+    if type(X) is np.ndarray and X.dtype.kind == "f":
+        return X
+    if tables.is_table(X):
+        return X
+    if isinstance(X, pd.Series) or tables.library(X) == "polars":
+        return X.to_frame(X.name if X.name not in (None, "") else "x0")
+    if tables.library(X) == "xarray" and X.ndim == 2 and X.dims[1] in X.coords:
+        return X.to_pandas()
+    if hasattr(X, "toarray"):
+        raise TypeError("X is a sparse matrix; pass X.toarray(), or a formula with (1|g) terms.")
+    try:
+        array = tables.as_array(X)
+    except ValueError:
+        raise ValueError("The rows of X differ in length.") from None
+    if array.ndim == 0:
+        raise TypeError(f"X must be an array or a table, but it is {type(X).__name__}.")
+    # NumPy turns all of a list into text if one cell is text, which would hide that cell.
+    return np.array(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def _named(vectors: dict[str, Any]) -> list[str]:
+    return [name for name in vectors.values() if isinstance(name, str)]
+
+
+def _separate(
+    X: Any, names: Sequence[str] | None, vectors: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """X with just the columns `names`, and the vectors with a column in place of each name."""
+    named = _named(vectors)
+    if names is None:
+        if named:
+            raise ValueError(f"X is a bare array, so it has no column {named[0]!r}; pass values.")
+        return X, vectors
+    frame = tables.as_frame(X, [*names, *named])
+    found = tables.column_names(frame)
+    tables.require_columns([*names, *named], found)
+    position = {name: j for j, name in enumerate(found)}
+    vectors = {
+        role: frame.iloc[:, position[values]] if isinstance(values, str) else values
+        for role, values in vectors.items()
+    }
+    return frame if found == list(names) else frame.iloc[:, [position[n] for n in names]], vectors
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"X must have rows and columns, but it has shape {shape}.")
+    if min(shape) * shape[1] > MAX_FACTOR_ENTRIES:
+        raise ValueError(
+            f"X has shape {shape}, too large for an exact answer: min(rows, columns) × columns "
+            f"may be at most {MAX_FACTOR_ENTRIES:,}."
+        )
+
+
+def _is_numeric(X: Any) -> bool:
+    dtypes = (X.dtype,) if isinstance(X, np.ndarray) else set(X.dtypes)
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+
+
+def _slice(X: Any, start: int, stop: int) -> Any:
+    return X[start:stop] if isinstance(X, np.ndarray) else X.iloc[start:stop]
+
+
+def _learn_times(columns: list[Column]) -> dict[str, tuple[str, int]]:
+    times = {}
+    for column in columns:
+        if column.missing.all():
+            continue
+        if column.kind in _TIMES:
+            times[column.name] = (column.kind, column.first_day() * (column.kind != DURATIONS))
+        elif column.kind in (TEXT, CATEGORIES):
+            try:
+                column.numbers()
+            except ValueError as error:
+                raise ValueError(f"{error} For categories, use a formula.") from None
+    return times
+
+
+def _vector(role: str, values: Any, rows: int) -> Array:
+    if not (type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == 1):
+        series = tables.as_series(role, values)
+        values = Column(role, series, series.index).numbers()
+    if len(values) != rows:
+        raise length_error(role, len(values), rows)
+    return np.asarray(values)
+
+
+def _gaps(name: str, values: Array, labels: Any) -> Mask:
+    infinite = np.isinf(values)
+    if infinite.any():
+        row = int(infinite.argmax())
+        raise infinite_error(name, labels, row, values[row])
+    return np.isnan(values)
