@@ -126,8 +126,10 @@ def _from_mapping(mapping: Mapping[str, Any]) -> Any:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0 or (
-        not hasattr(value, "__len__")
+    return (
+        isinstance(value, str | bytes)
+        or getattr(value, "ndim", None) == 0
+        or (not hasattr(value, "__len__"))
     )
 
 

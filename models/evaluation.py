@@ -1,0 +1,262 @@
+"""The values of a formula's factors on one table, whose rows are all complete."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.models import transforms
+from linbayes.models.batch import Array, GroupColumn, Indices
+from linbayes.models.columns import (
+    CATEGORIES,
+    DATES,
+    DURATIONS,
+    NUMBERS,
+    TEXT,
+    ZONED_DATES,
+    Categories,
+    Column,
+    listing,
+    row_name,
+)
+from linbayes.models.expressions import FUNCTIONS, Node
+from linbayes.models.formula import GroupTerm, term_text
+from linbayes.models.summaries import Earliest, Kind, Levels, Moments, Part, State, Values
+from linbayes.models.tables import Table
+
+
+def transform_key(factor: Node, node: Node) -> str:
+    return f"transform:{node.text} in {factor.text}"
+
+
+def date_origin(factor: Node, state: State) -> int | None:
+    """The dates within one factor share an origin, so that their differences are right."""
+    keys = (f"origin:{name}" for name in factor.columns)
+    return min((state[key] for key in keys if key in state), default=None)
+
+
+def fixed_levels(factor: Node, state: State) -> list[Any] | None:
+    """A category's levels, declared or learned; None for a factor that is no category."""
+    declared = factor.value["levels"] if factor.op == "C" else None
+    return declared or state.get(f"levels:{factor.text}")
+
+
+class Evaluation:
+    """Computes what `state` allows, and gathers in `parts` the evidence for what it lacks.
+
+    A value that has to wait for that evidence comes back as None.
+    """
+
+    def __init__(self, table: Table, state: State, counts: Array | None, in_memory: bool) -> None:
+        self._table, self._state, self._counts, self._in_memory = table, state, counts, in_memory
+        self.parts: dict[str, Part] = {}
+        self.unfinished = False
+
+    def factor(self, factor: Node) -> Array | Indices | None:
+        """A category's codes; otherwise numbers, with shape (rows,) or (columns, rows)."""
+        if not self._is_category(factor):
+            return self._finite(factor, factor)
+        found = self._categories(factor)
+        levels = fixed_levels(factor, self._state)
+        if found is None:
+            return None
+        if levels is None:
+            part = Levels.of(factor.text, found, [found])
+            if factor.op == "column" and self._table.columns[factor.value].kind == TEXT:
+                part = replace(part, unasked=Kind.of(self._table.columns[factor.value], TEXT))
+            self.parts[f"levels:{factor.text}"] = part
+            return None
+        codes = _recode(found, levels)
+        if codes.min() < 0:
+            raise self._unseen_level(factor, found, int(codes.argmin()), levels)
+        return codes
+
+    def number(self, factor: Node, role: str) -> Array | None:
+        """A factor that has to be one column of numbers, as the response does."""
+        if factor.op in ("C", *transforms.BASES):
+            raise ValueError(f"{role} must be one column of numbers, which {factor.text} is not.")
+        return self._finite(factor, factor)
+
+    def group(self, term: GroupTerm) -> GroupColumn | None:
+        slopes = [self.number(factor, f"The slope of ({term.name})") for factor in term.slope]
+        keys = [found for key in term.keys if (found := self._categories(key)) is not None]
+        if len(keys) < len(term.keys):
+            return None
+        found = keys[0]
+        for key in keys[1:]:
+            found = found.cross(key)
+        if term.state_key not in self._state:
+            self.parts[term.state_key] = Levels.of(term_text(term.keys), found, keys)
+            return None
+        levels = self._state[term.state_key]
+        codes = _recode(found, levels if len(keys) == 1 else list(map(tuple, levels)))
+        if codes.min() < 0:
+            self._refuse_changed_keys(term, keys, levels)
+        known = [slope for slope in slopes if slope is not None]
+        if len(known) < len(slopes):
+            return None
+        values = known[0] if len(known) == 1 else np.prod(known, axis=0) if known else None
+        return GroupColumn(codes, values, len(levels))
+
+    def _kind(self, name: str) -> str:
+        """What the column held in the fit."""
+        if f"kind:{name}" in self._state:
+            return str(self._state[f"kind:{name}"])
+        column = self._table.columns[name]
+        kind = column.kind
+        if kind == CATEGORIES and any(isinstance(v, str) for v in column.categories.order or ()):
+            kind = TEXT
+        if f"kind:{name}" not in self.parts:
+            self.parts[f"kind:{name}"] = Kind.of(column, kind)
+            if kind in (DATES, ZONED_DATES):
+                self.parts[f"origin:{name}"] = Earliest(column.first_day())
+        return kind
+
+    def _is_category(self, factor: Node) -> bool:
+        if factor.op == "column":
+            return self._kind(factor.value) in (TEXT, CATEGORIES)
+        return factor.op == "C"
+
+    def _categories(self, factor: Node) -> Categories | None:
+        node = factor.args[0] if factor.op == "C" else factor
+        if node.op == "column":
+            self._kind(node.value)
+            return self._table.columns[node.value].categories
+        values = self._input(node, factor)
+        if values is None:
+            return None
+        series = pd.Series(values.astype(bool) if _is_logical(node) else values)
+        return Column(node.text, series, self._table.labels).categories
+
+    def _input(self, node: Node, factor: Node) -> Array | None:
+        """Numbers that something is learned from. If they must wait, so must the learning."""
+        values = self._finite(node, factor)
+        self.unfinished |= values is None
+        return values
+
+    def _finite(self, node: Node, factor: Node) -> Array | None:
+        with np.errstate(all="ignore"):
+            values = self._numbers(node, factor)
+        if values is None or node.op == "column" or np.isfinite(values).all():
+            return values
+        row = int(np.isfinite(np.atleast_2d(values)).all(axis=0).argmin())
+        raise ValueError(f"{node.text} is not a finite number {self._where(node, row)}.")
+
+    def _where(self, node: Node, row: int) -> str:
+        columns = {name: self._table.columns[name] for name in node.columns}
+        cells = " and ".join(f"{name} is {c.series.iloc[row]}" for name, c in columns.items())
+        return f"in {row_name(self._table.labels, row)}, where {cells}"
+
+    def _numbers(self, node: Node, factor: Node) -> Array | None:
+        if node.op == "number":
+            return np.asarray(node.value)
+        if node.op == "column":
+            return self._column(self._table.columns[node.value], self._kind(node.value), factor)
+        if node.op == "match":
+            return self._match(node, factor)
+        if node.op in FUNCTIONS:
+            args = [self._numbers(arg, factor) for arg in node.args]
+            if any(arg is None for arg in args):
+                return None
+            values = np.asarray(FUNCTIONS[node.op][0](*args), dtype=np.float64)
+            if _is_logical(node):  # NaN > 0 is unknown, not false
+                values = np.where(np.isnan(np.broadcast_arrays(*args)).any(axis=0), np.nan, values)  # type: ignore[arg-type]
+            return values
+        return self._transform(node, factor)
+
+    def _column(self, column: Column, kind: str, factor: Node) -> Array | None:
+        if kind not in (DATES, ZONED_DATES):
+            return column.numbers(DURATIONS if kind == DURATIONS else NUMBERS)
+        if {DATES, ZONED_DATES} <= set(map(self._kind, factor.columns)):
+            raise ValueError(f"{factor.text} mixes dates with and without a time zone.")
+        origin = date_origin(factor, self._state)
+        return None if origin is None else column.numbers(kind, origin)
+
+    def _match(self, node: Node, factor: Node) -> Array | None:
+        """A column compared with texts, as in ``g == 'a'`` or ``day >= '2021-03-01'``."""
+        (relation, wanted), column = node.value, self._table.columns[node.args[0].value]
+        kind = self._kind(column.name)
+        compare: Callable[..., Any] = FUNCTIONS[relation][0]
+        if kind in (DATES, ZONED_DATES):
+            dates = pd.to_datetime(pd.Series(wanted), format="ISO8601", utc=kind == ZONED_DATES)
+            x = self._column(column, kind, factor)
+            marks = self._column(Column(node.text, dates, None), kind, factor)
+            if x is None or marks is None:
+                return None
+            hits = compare(x, marks[:, None])
+        else:
+            found, is_text = column.categories, isinstance(wanted[0], str)
+            if relation not in ("equal", "not_equal"):
+                raise ValueError(f"In {node.text}, text can be compared only by ==, != and in.")
+            if not any(isinstance(level, str) == is_text for level in found.levels):
+                raise ValueError(f"{node.text} compares text with a number: {column.cell(0)}.")
+            levels, marks = np.array(found.levels, dtype=object), np.array(wanted, dtype=object)
+            hits = compare(levels, marks[:, None])[:, found.codes]
+        return np.asarray(hits.all(0) if relation == "not_equal" else hits.any(0), dtype=np.float64)
+
+    def _transform(self, node: Node, factor: Node) -> Array | None:
+        x, key = self._input(node.args[0], factor), transform_key(factor, node)
+        if x is None:
+            return None
+        if x.ndim == 0:
+            raise ValueError(f"{node.text} uses no column.")
+        if key not in self._state:
+            if node.op in transforms.SCALINGS:
+                self.parts[key] = Moments.of(node, x, self._counts)
+            else:
+                self.parts[key] = Values.of(node, x, self._counts, self._in_memory)
+            return None
+        learned = self._state[key]
+        if node.op in transforms.SCALINGS:
+            return np.asarray((x - learned[0]) / learned[1])
+        if node.value.get("extrapolation") == "raise":
+            low, high = learned["state"]["lower_bound"], learned["state"]["upper_bound"]
+            if (outside := (x < low) | (x > high)).any():
+                raise ValueError(
+                    f"{node.text} is outside its bounds, {low:g} to {high:g}, "
+                    f"{self._where(node, int(outside.argmax()))}. Set lower_bound= and "
+                    "upper_bound=, or extrapolation='extend'."
+                )
+        return transforms.apply_basis(node.text, node.op, node.value, learned, x)
+
+    def _unseen_level(
+        self, factor: Node, found: Categories, row: int, levels: list[Any]
+    ) -> ValueError:
+        level = found.levels[found.codes[row]]
+        name = factor.args[0].text if factor.op == "C" else factor.text
+        spelled = name if factor.op == "C" or name.isidentifier() else f"`{name}`"
+        declared = [*levels, level] if len(levels) < 12 else [levels[0], ..., level]
+        return ValueError(
+            f"{name} is {level!r} in {row_name(self._table.labels, row)}, which is not among its "
+            f"levels: {listing(levels)}. To allow for a level, declare it in the formula of the "
+            f"first fit: C({spelled}, levels={str(declared).replace('Ellipsis', '...')})."
+        )
+
+    def _refuse_changed_keys(
+        self, term: GroupTerm, keys: list[Categories], levels: list[Any]
+    ) -> None:
+        """Text where the fit had numbers, or the reverse, would make every group look new."""
+        for i, (node, found) in enumerate(zip(term.keys, keys, strict=True)):
+            known = levels if len(keys) == 1 else list(dict.fromkeys(row[i] for row in levels))
+            types = {isinstance(level, str) for level in known}
+            for level in found.levels:
+                if isinstance(level, str) not in types:
+                    where = row_name(self._table.labels, found.first_row(level))
+                    raise ValueError(
+                        f"{node.text} has changed type: it is {level!r} in {where}, but its "
+                        f"levels are {listing(known)}. Convert the column."
+                    )
+
+
+def _recode(found: Categories, levels: list[Any]) -> Indices:
+    """Each row's position among `levels`, or -1."""
+    position = {level: i for i, level in enumerate(levels)}
+    return np.array([position.get(level, -1) for level in found.levels], dtype=np.intp)[found.codes]
+
+
+def _is_logical(node: Node) -> bool:
+    if node.op == "I":
+        return _is_logical(node.args[0])
+    return node.op.startswith(("match", "less", "greater", "equal", "not_equal", "logical"))

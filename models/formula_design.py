@@ -1,0 +1,252 @@
+"""The design of `from_formula`: learned in passes over the data, then applied to any table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.models.batch import Batch, GroupColumn
+from linbayes.models.columns import (
+    CATEGORIES,
+    DATES,
+    DURATIONS,
+    ZONED_DATES,
+    Column,
+    Mask,
+    unit_note,
+)
+from linbayes.models.design import Design, Grouping
+from linbayes.models.encoding import Encoder
+from linbayes.models.evaluation import date_origin
+from linbayes.models.formula import parse
+from linbayes.models.layout import Layout
+from linbayes.models.rows import Rows, batch_length
+from linbayes.models.saved_state import check_state
+from linbayes.models.summaries import Summary, level_label
+from linbayes.models.tables import Source, Table, as_series, require_columns, shared_labels
+from linbayes.models.usable import length_error
+
+
+@dataclass(frozen=True, repr=False)
+class FormulaDesign(Design):
+    encoder: Encoder
+    """Its roles are only those that were given by name, since those apply to later tables."""
+
+    @classmethod
+    def learn(cls, text: str, data: Any, weights: Any, counts: Any) -> tuple[Design, Rows]:
+        formula, source = parse(text), Source(data)
+        given = {"weights": weights, "counts": counts}
+        roles = {role: name for role, name in given.items() if isinstance(name, str)}
+        if formula.dot is not None:
+            names = source.names([*formula.mentioned, *roles.values()])
+            require_columns(formula.mentioned, names)
+            formula = parse(text, [name for name in names if name not in roles.values()])
+        encoder = Encoder(formula, {}, roles)
+        data = _Data(source, encoder, given)
+        design = cls.from_passes(encoder, data.summarise)
+        return design, _FormulaRows(design, data)
+
+    @classmethod
+    def from_passes(
+        cls, encoder: Encoder, one_pass: Callable[[Encoder], Summary]
+    ) -> "FormulaDesign":
+        """Learn what `encoder` lacks. `one_pass` merges its summaries of all the tables."""
+        while True:
+            summary = one_pass(encoder)
+            encoder = replace(encoder, state=encoder.state | summary.result())
+            if not summary.unfinished:
+                break
+        design = cls(encoder)
+        design.layout.check_size(summary.n_rows)
+        if not design.coef_names:
+            raise ValueError(f"The formula {design.formula!r} gives no coefficients on this data.")
+        return design
+
+    def __repr__(self) -> str:
+        return f"FormulaDesign({self.formula!r})"
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.encoder.formula.terms, self.encoder.state)
+
+    @property
+    def formula(self) -> str:
+        return self.encoder.formula.text
+
+    @property
+    def response(self) -> str:
+        return self.encoder.formula.response.text
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names()
+
+    @property
+    def width(self) -> int:
+        return self.layout.width
+
+    @property
+    def intercept(self) -> int | None:
+        return 0 if () in self.encoder.formula.terms else None
+
+    @cached_property
+    def groupings(self) -> tuple[Grouping, ...]:
+        return tuple(
+            Grouping(term.name, tuple(map(level_label, self.encoder.state[term.state_key])))
+            for term in self.encoder.formula.groups
+        )
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.encoder.columns
+
+    @property
+    def predictors(self) -> dict[str, str]:
+        return {
+            name: self.encoder.state[f"kind:{name}"] for name in self.encoder.formula.predictors
+        }
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        formula, state = self.encoder.formula, self.encoder.state
+        slopes = (factor for group in formula.groups for factor in group.slope)
+        notes = (
+            unit_note(name, kind, date_origin(factor, state) or 0)
+            for factor in (formula.response, *formula.factors, *slopes)
+            for name in factor.columns
+            if factor.op != "C" and (kind := state[f"kind:{name}"]) in _TIMES
+        )
+        return tuple(dict.fromkeys(notes))
+
+    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+        encoder = replace(self.encoder, roles={}, with_response=False)
+        batches, masks, labels = [], [], []
+        for table in Source(new).tables(encoder.columns, self.predictors):
+            usable, rows = encoder.complete(table)
+            batches += encoder.batches(usable, rows, self.layout, max(len(rows), 1))
+            masks.append(np.ones(len(table), dtype=bool) if usable.keep is None else usable.keep)
+            labels.append(table.labels)
+        if not batches:
+            raise ValueError("The new data has no rows.")
+        return _concatenate(batches), np.concatenate(masks), labels[0].append(labels[1:])
+
+    def extend(
+        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+    ) -> tuple[Design, Rows]:
+        if y is not None:
+            raise TypeError(f"The response {self.response} comes from the table, so pass no y.")
+        given = {"weights": weights, "counts": counts}
+        roles = self.encoder.roles | {r: name for r, name in given.items() if isinstance(name, str)}
+        known = replace(self.encoder, roles=roles)
+        data = _Data(Source(data), known, given)
+        # With the groups forgotten, one pass finds those of the new rows and checks all the rest.
+        groups = {term.state_key for term in known.formula.groups}
+        rest = {key: value for key, value in known.state.items() if key not in groups}
+        found = data.summarise(replace(known, state=rest)).result()
+        state = known.state | {key: _append(known.state[key], found[key]) for key in groups}
+        if groups:
+            data.summarise(known)  # refuses a grouping that has changed type
+        design = FormulaDesign(replace(known, state=state))
+        return design, _FormulaRows(design, data)
+
+    def record(self) -> dict[str, Any]:
+        formula, state, roles = self.encoder.formula, self.encoder.state, self.encoder.roles
+        return {"formula": formula.text, "dot": formula.dot, "roles": roles, "state": state}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Design:
+        dot, roles = record["dot"] or (), record["roles"]
+        names = (*dot, *roles.values())
+        if set(roles) - {"weights", "counts"} or not all(type(name) is str for name in names):
+            raise ValueError("its columns are not named by text")
+        formula = parse(record["formula"], dot)
+        check_state(formula, record["state"])
+        return cls(Encoder(formula, record["state"], roles))
+
+
+_TIMES = (DATES, ZONED_DATES, DURATIONS)
+
+
+class _Data:
+    """A source, with any weights and counts that came as arrays joined to it as columns."""
+
+    def __init__(self, source: Source, encoder: Encoder, given: dict[str, Any]) -> None:
+        arrays = {r: v for r, v in given.items() if v is not None and not isinstance(v, str)}
+        shared_labels({"the data": source.data, **arrays})
+        self._source = source
+        self._arrays = {role: as_series(role, values) for role, values in arrays.items()}
+        named = {role: name for role, name in encoder.roles.items() if role not in arrays}
+        self._columns = replace(encoder, roles=named).columns
+        self.roles = named | {role: f"{role}=" for role in arrays}
+        # Every pass asks a file for the same kinds, so that it reads its cells the same way.
+        self._kinds = dict.fromkeys(encoder.formula.level_columns, CATEGORIES) | {
+            name: encoder.state[f"kind:{name}"]
+            for name in self._columns
+            if f"kind:{name}" in encoder.state
+        }
+
+    def tables(self) -> Iterator[Table]:
+        start = 0
+        for table in self._source.tables(self._columns, self._kinds):
+            columns, stop = dict(table.columns), start + len(table)
+            for role, series in self._arrays.items():
+                if len(series) < stop:
+                    raise length_error(role, len(series), f"at least {stop}")
+                columns[self.roles[role]] = Column(role, series.iloc[start:stop], table.labels)
+            yield Table(columns, table.labels)
+            start = stop
+        for role, series in self._arrays.items():
+            if len(series) != start:
+                raise length_error(role, len(series), start)
+
+    def summarise(self, encoder: Encoder) -> Summary:
+        encoder = replace(encoder, roles=self.roles)
+        summaries = (encoder.summarise(table, self._source.in_memory) for table in self.tables())
+        return reduce(Summary.merge, summaries, Summary())
+
+
+class _FormulaRows(Rows):
+    def __init__(self, design: FormulaDesign, data: _Data) -> None:
+        self._design, self._data = design, data
+
+    def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
+        encoder, layout = replace(self._design.encoder, roles=self._data.roles), self._design.layout
+        empty = True
+        for table in self._data.tables():
+            empty = False
+            yield from encoder.batches(*encoder.complete(table), layout, batch_length(layout.width))
+        if empty:
+            raise ValueError(
+                "The data gave no rows when it was read again. A function passed as data must "
+                "return a fresh iterator on each call."
+            )
+
+
+def _append(known: list[Any], found: list[Any]) -> list[Any]:
+    labels = set(map(level_label, known))
+    return known + [level for level in found if level_label(level) not in labels]
+
+
+def _concatenate(batches: list[Batch]) -> Batch:
+    """Batches for prediction as one."""
+    if len(batches) == 1:
+        return batches[0]
+    groups = tuple(
+        GroupColumn(
+            np.concatenate([part.codes for part in parts]),
+            None if parts[0].values is None else np.concatenate([part.values for part in parts]),
+            parts[0].size,
+        )
+        for parts in zip(*(batch.groups for batch in batches), strict=True)
+    )
+    missing = pd.DataFrame([batch.missing for batch in batches]).sum()
+    return Batch(
+        np.concatenate([batch.X for batch in batches]),
+        groups=groups,
+        labels=batches[0].labels.append([batch.labels for batch in batches[1:]]),
+        n_dropped=sum(batch.n_dropped for batch in batches),
+        missing={name: int(count) for name, count in missing.items()},
+    )
