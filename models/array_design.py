@@ -12,11 +12,10 @@ from linbayes.models import tables
 from linbayes.models.batch import MAX_FACTOR_ENTRIES, Array, Batch
 from linbayes.models.columns import (
     CATEGORIES,
-    DATES,
     DURATIONS,
     NUMBERS,
     TEXT,
-    ZONED_DATES,
+    TIMES,
     Column,
     Mask,
     infinite_error,
@@ -133,7 +132,7 @@ class ArrayDesign(Design):
             and (names is None or (isinstance(names, list) and len(set(names)) == width))
             and (saved.ones is None or (type(saved.ones) is int and 0 <= saved.ones < width))
             and all(type(s) is str for s in (saved.y_name, *(names or ()), *saved.roles.values()))
-            and all(k in _TIMES and type(origin) is int for k, origin in saved.times.values())
+            and all(k in TIMES and type(origin) is int for k, origin in saved.times.values())
         ):
             raise ValueError("its columns are not described consistently")
         times = {name: (kind, origin) for name, (kind, origin) in saved.times.items()}
@@ -243,9 +242,6 @@ class _ArrayRows(Rows):
         return Batch(X, y, weights, counts, (), labels, usable.n_dropped, usable.missing)
 
 
-_TIMES = (DATES, ZONED_DATES, DURATIONS)
-
-
 def _table_or_array(X: Any) -> Any:
     if type(X) is np.ndarray and X.dtype.kind == "f":
         return X
@@ -315,7 +311,7 @@ def _learn_times(columns: list[Column]) -> dict[str, tuple[str, int]]:
     for column in columns:
         if column.missing.all():
             continue
-        if column.kind in _TIMES:
+        if column.kind in TIMES:
             times[column.name] = (column.kind, column.first_day() * (column.kind != DURATIONS))
         elif column.kind in (TEXT, CATEGORIES):
             try:

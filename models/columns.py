@@ -24,6 +24,9 @@ DURATIONS = "durations"
 TEXT = "text"
 CATEGORIES = "categories"
 KINDS = (NUMBERS, DATES, ZONED_DATES, DURATIONS, TEXT, CATEGORIES)
+TIMES = (DATES, ZONED_DATES, DURATIONS)
+
+_TICKS_PER_DAY = {unit: 86_400 * 1000**i for i, unit in enumerate(("s", "ms", "us", "ns"))}
 
 
 def plain(value: Any) -> Any:
@@ -174,7 +177,7 @@ class Column:
         """Whole days since 1970, and the fraction of a day, which no resolution changes."""
         series = self._typed.dt.tz_convert(None) if self.kind == ZONED_DATES else self._typed
         times = series.to_numpy()
-        per_day = np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(times.dtype)[0])
+        per_day = _TICKS_PER_DAY[np.datetime_data(times.dtype)[0]]
         days, ticks = np.divmod(times.view(np.int64), per_day)
         return days, ticks / per_day
 

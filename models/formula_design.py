@@ -11,9 +11,7 @@ import pandas as pd
 from linbayes.models.batch import Batch, GroupColumn
 from linbayes.models.columns import (
     CATEGORIES,
-    DATES,
-    DURATIONS,
-    ZONED_DATES,
+    TIMES,
     Column,
     Mask,
     unit_note,
@@ -117,13 +115,14 @@ class FormulaDesign(Design):
             unit_note(name, kind, date_origin(factor, state) or 0)
             for factor in (formula.response, *formula.factors, *slopes)
             for name in factor.columns
-            if factor.op != "C" and (kind := state[f"kind:{name}"]) in _TIMES
+            if factor.op != "C" and (kind := state[f"kind:{name}"]) in TIMES
         )
         return tuple(dict.fromkeys(notes))
 
     def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
         encoder = replace(self.encoder, roles={}, with_response=False)
-        batches, masks, labels = [], [], []
+        batches: list[Batch] = []
+        masks, labels = [], []
         for table in Source(new).tables(encoder.columns, self.predictors):
             usable, rows = encoder.complete(table)
             batches += encoder.batches(usable, rows, self.layout, max(len(rows), 1))
@@ -165,9 +164,6 @@ class FormulaDesign(Design):
         formula = parse(record["formula"], dot)
         check_state(formula, record["state"])
         return cls(Encoder(formula, record["state"], roles))
-
-
-_TIMES = (DATES, ZONED_DATES, DURATIONS)
 
 
 class _Data:

@@ -135,10 +135,10 @@ class Levels:
 
     def _refuse_disguised(self, column: Kind) -> None:
         half = len(self.seen) / 2
-        if sum(map(looks_numeric, self.seen)) >= half:
-            looks, remedy = NUMBERS, "Correct the cell or convert the column with pd.to_numeric"
-        elif sum(_DATE.match(str(level)) is not None for level in self.seen) >= half:
+        if sum(_DATE.match(str(level)) is not None for level in self.seen) >= half:
             looks, remedy = "dates", "Convert the column with pd.to_datetime"
+        elif sum(map(looks_numeric, self.seen)) >= half:
+            looks, remedy = NUMBERS, "Correct the cell or convert the column with pd.to_numeric"
         else:
             return
         raise ValueError(

@@ -72,7 +72,7 @@ def learn_basis(text: str, name: str, options: dict[str, Any], x: Array) -> dict
     if isinstance(values, dict):
         fields = list(values)
     else:
-        fields = getattr(about, "column_names", None) or range(values.shape[1])
+        fields = getattr(about, "column_names", None) or list(range(values.shape[1]))
     return {
         "state": {key: _plain(value) for key, value in state.items()},
         "fields": [str(field) for field in fields],

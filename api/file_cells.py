@@ -1,0 +1,268 @@
+"""What the cells below a header mean. Each doubt is settled once, by the file or by an option."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linbayes import file_spellings as spellings
+from linbayes.file_grid import Chunk, Header, respell
+from linbayes.file_spellings import matches, nullify
+from linbayes.models.columns import CATEGORIES, DATES, NUMBERS, TEXT, ZONED_DATES, looks_numeric
+
+_TOTAL = r"\s*(?i:((grand|sub) ?)?totals?|sum|average|mean)\s*:?\s*"
+
+
+@dataclass(frozen=True)
+class CellOptions:
+    decimal: str | None
+    dayfirst: bool | None
+    missing: tuple[str, ...]
+    skip: tuple[int, ...] | None
+
+
+class CellReader:
+    """The table under one header, as chunks of text and as typed columns."""
+
+    def __init__(self, file: str, header: Header, wanted: Sequence[str], options: CellOptions):
+        self._file, self._header, self._options = file, header, options
+        self.header = header.row[1]
+        self.names = respell(self.header, wanted)
+        self._settled: dict[tuple[Any, ...], Any] = {}
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The rows that hold anything, with a check on the last."""
+        last = None
+        for last in self._start if len(self._start) < 2 else self._read():
+            yield last
+        if last is not None and self._options.skip is None:
+            self._refuse_total(last)
+
+    def column(self, chunk: Chunk, j: int, hint: str | None) -> Any:
+        """Column `j` as an array for pandas. `hint` is the kind that a formula expects, if any."""
+        kind = hint
+        if hint in (None, CATEGORIES):
+            kind = self._once(self._kind if hint is None else self._level_kind, j)
+        if kind == NUMBERS:
+            return self._numbers(chunk, j)
+        return self._dates(chunk, j) if kind in (DATES, ZONED_DATES) else self._text(chunk, j)
+
+    @cached_property
+    def _start(self) -> list[Chunk]:
+        """The first two chunks, which settle most doubts. With fewer, that is the whole file."""
+        return [chunk for _, chunk in zip(range(2), self._read(), strict=False)]
+
+    def _read(self) -> Iterator[Chunk]:
+        for chunk in self._header.grid.chunks(self._header.row):
+            if len((kept := chunk.without(self._options.skip or ())).rows):
+                yield kept
+
+    def _scan(self) -> Iterator[Chunk]:
+        yield from self._start
+        if len(self._start) == 2:
+            yield from (chunk for i, chunk in enumerate(self._read()) if i >= 2)
+
+    def _once(self, settle: Callable[..., Any], *args: Any) -> Any:
+        key = (settle.__name__, *args)
+        if key not in self._settled:
+            self._settled[key] = settle(*args)
+        return self._settled[key]
+
+    def _cells(self, chunk: Chunk, j: int, as_text: bool = False) -> Any:
+        """The cells without spaces around them, and null where missing."""
+        cells = pc.utf8_trim_whitespace(chunk.cells[j])
+        gaps = pc.is_in(cells, pa.array([*spellings.MISSING, *self._options.missing]))
+        if not as_text:
+            gaps = pc.or_(gaps, pc.is_in(pc.ascii_lower(cells), pa.array(spellings.MISSING_NUMBER)))
+        return nullify(cells, gaps)
+
+    def _typed_in(self, chunk: Chunk, j: int) -> Any:
+        """The cells, except those that a sheet stores as numbers."""
+        cells = self._cells(chunk, j)
+        return cells if chunk.stored is None else nullify(cells, chunk.stored[j].is_valid())
+
+    def _error(self, chunk: Chunk, j: int, wrong: Any, problem: str) -> ValueError:
+        i = int(np.argmax(wrong))
+        cell, row = chunk.cells[j][i].as_py().strip(), int(chunk.rows[i])
+        ways_out = (
+            f"Correct it, or pass missing={[*self._options.missing, cell]!r} if it marks a missing "
+            f"value, or skip={[*(self._options.skip or ()), row]} if the row is not data."
+        )
+        return ValueError(
+            f"Column {self.names[j]!r} of {self._file} holds {cell!r} in row {row}, "
+            + problem.format(ways_out=ways_out)
+        )
+
+    def _kind(self, j: int) -> str:
+        """What most of the first distinct cells are. Any that are not will be an error."""
+        for chunk in self._scan():
+            values = pc.unique(self._cells(chunk, j)).drop_null()[:1000]
+            if half := len(values) / 2:
+                if matches(values, spellings.DATE).sum() >= half:
+                    return DATES
+                numeric = sum(map(looks_numeric, values.to_pylist()))
+                words = matches(values, f"{spellings.BOOLEAN}|{spellings.INFINITY}").sum()
+                return NUMBERS if numeric + words >= half else TEXT
+        return TEXT
+
+    def _level_kind(self, j: int) -> str:
+        """Levels are numbers or dates, and sort as such, only if all in the file are."""
+        possible = {
+            spellings.LEVEL_NUMBER: NUMBERS,
+            spellings.BOOLEAN: NUMBERS,
+            spellings.DATE: DATES,
+        }
+        for chunk in self._scan():
+            values = pc.unique(self._cells(chunk, j, as_text=True)).drop_null()
+            possible = {
+                form: kind for form, kind in possible.items() if matches(values, form).all()
+            }
+            if not possible or matches(values, spellings.SHORT_YEAR).any():
+                return TEXT
+        return next(iter(possible.values()))
+
+    def _text(self, chunk: Chunk, j: int) -> Any:
+        cells = self._cells(chunk, j, as_text=True)
+        if matches(pc.unique(cells), spellings.SPREADSHEET_ERROR).any():
+            wrong = matches(cells, spellings.SPREADSHEET_ERROR)
+            raise self._error(chunk, j, wrong, "which is a spreadsheet's error. {ways_out}")
+        return cells.to_pandas().array
+
+    def _numbers(self, chunk: Chunk, j: int) -> Any:
+        cells, values = chunk.cells[j], None
+        if chunk.stored is None and not self._options.missing:
+            values = self._plain_floats(cells, j)
+        if values is None:
+            cells = self._typed_in(chunk, j)
+            values = self._plain_floats(cells, j)
+        if values is None:
+            if matches(cells, spellings.BOOLEAN).sum() == len(cells) - cells.null_count:
+                values = pc.equal(pc.ascii_lower(cells), "true")
+                if chunk.stored is None or chunk.stored[j].null_count == len(cells):
+                    return pd.arrays.ArrowExtensionArray(values)
+            cells = self._respelled_numbers(chunk, j, cells)
+            values = cells.cast(pa.float64())
+        if chunk.stored is not None:
+            present = self._cells(chunk, j).is_valid()
+            values = pc.if_else(present, pc.coalesce(values, chunk.stored[j]), None)
+        return _whole_if_possible(values, cells)
+
+    def _plain_floats(self, cells: Any, j: int) -> Any:
+        """The quick way, for numbers as a program writes them; None if they are not."""
+        try:
+            cells[:64].cast(pa.float64())  # a cast is slow to fail on a long array
+            values = cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+        pointed = self._options.decimal == "." or self._settled.get(("_decimal", j)) == "."
+        if pointed or not pc.any(pc.match_substring(cells, ".")).as_py():
+            return values
+        return values if self._once(self._decimal, j) == "." else None
+
+    def _respelled_numbers(self, chunk: Chunk, j: int, cells: Any) -> Any:
+        for word, digit in (("true", "1"), ("false", "0")):
+            cells = pc.if_else(pc.equal(pc.ascii_lower(cells), word), digit, cells)
+        valid = {
+            mark: matches(cells, f"{form}|{spellings.INFINITY}") | np.asarray(cells.is_null())
+            for mark, form in spellings.NUMBER.items()
+        }
+        if not (either := valid["."] | valid[","]).all():
+            problem = f"which is not a number. {{ways_out}} For a category, use C({self.names[j]})."
+            raise self._error(chunk, j, ~either, problem)
+        marked = matches(cells, ".*[.,].*")
+        decimal = self._once(self._decimal, j) if marked.any() else "."
+        if decimal is None:
+            problem = (
+                "and nothing in the file tells whether that mark is the decimal one or separates "
+                "thousands. Pass decimal='.' or decimal=','."
+            )
+            raise self._error(chunk, j, marked, problem)
+        if not valid[decimal].all():
+            problem = f"which is not a number with decimal={decimal!r}. {{ways_out}}"
+            raise self._error(chunk, j, ~valid[decimal], problem)
+        return spellings.plain_numbers(cells, decimal)
+
+    def _decimal(self, j: int) -> str | None:
+        def votes(cells: Any) -> dict[str, int]:
+            point, comma = (matches(cells, form) for form in spellings.NUMBER.values())
+            if 2 * (point | comma).sum() < len(cells) - cells.null_count:
+                return {}  # text, in which a cell looks like a number by chance
+            return {".": (point & ~comma).sum(), ",": (comma & ~point).sum()}
+
+        decimal: str | None = self._options.decimal or self._evidence(j, votes)
+        if decimal or not self._header.grid.point_is_usual:
+            return decimal
+        commas = (matches(self._typed_in(chunk, j), r".*\d,\d.*").any() for chunk in self._scan())
+        return None if any(commas) else "."
+
+    def _dates(self, chunk: Chunk, j: int) -> Any:
+        cells, dayfirst = self._cells(chunk, j), self._options.dayfirst
+        present = np.asarray(cells.is_valid())
+        if (wrong := present & ~matches(cells, spellings.DATE)).any():
+            raise self._error(chunk, j, wrong, "which is not a date. {ways_out}")
+        if dayfirst is None and (short := matches(cells, spellings.SHORT_YEAR)).any():
+            problem = (
+                "a date with a year of two digits. Pass dayfirst=True or dayfirst=False to read "
+                "the last number as a year from 1969 to 2068."
+            )
+            raise self._error(chunk, j, short, problem)
+        if dayfirst is None and (doubtful := matches(cells, spellings.YEAR_LAST)).any():
+            dayfirst = self._once(self._dayfirst, j)
+            if dayfirst is None:
+                problem = (
+                    "and nothing in the file tells whether the day or the month comes first. "
+                    "Pass dayfirst=True or dayfirst=False."
+                )
+                raise self._error(chunk, j, doubtful, problem)
+        zoned = matches(cells, spellings.ZONED_DATE)
+        if zoned.any() and (wrong := present & ~zoned).any():
+            raise self._error(chunk, j, wrong, "with no time zone, unlike other rows. {ways_out}")
+        dates = spellings.parse_dates(cells, bool(dayfirst), bool(zoned.any()))
+        if (wrong := present & dates.isna().to_numpy()).any():
+            order = "" if dayfirst is None else f" with dayfirst={dayfirst}"
+            raise self._error(chunk, j, wrong, f"which is not a date{order}. {{ways_out}}")
+        return dates.array
+
+    def _dayfirst(self, j: int) -> Any:
+        forms = spellings.DATE_ORDER.items()
+        return self._evidence(j, lambda cells: {k: matches(cells, f).sum() for k, f in forms})
+
+    def _evidence(self, j: int, votes: Callable[[Any], dict[Any, int]]) -> Any:
+        """The reading that column `j` favours; failing that, one that the others agree on."""
+        for chunk in self._scan():
+            own = votes(self._typed_in(chunk, j))
+            if any(own.values()):
+                return max(own, key=own.__getitem__)
+        for chunk in self._scan():
+            others = (votes(self._typed_in(chunk, k)) for k in range(len(self.names)) if k != j)
+            if readings := {reading for cast in others for reading, n in cast.items() if n}:
+                return readings.pop() if len(readings) == 1 else None
+        return None
+
+    def _refuse_total(self, chunk: Chunk) -> None:
+        """A last row of totals would be fitted as data if its label is in an unused column."""
+        for j, cells in enumerate(chunk.cells):
+            if matches(cells[-1:], _TOTAL)[0] and (found := matches(cells, _TOTAL)).sum() == 1:
+                problem = (
+                    f"so that row looks like a summary. Pass skip=[{chunk.rows[-1]}] to leave it "
+                    "out, or skip=[] if it is data."
+                )
+                raise self._error(chunk, j, found, problem)
+
+
+def _whole_if_possible(values: Any, cells: Any) -> Any:
+    """Whole numbers as integers, which read better as levels and keep long IDs apart."""
+    try:
+        values[:64].cast(pa.int64())
+        large = (pc.max(pc.abs(values)).as_py() or 0) >= 2**53
+        whole = (cells if large else values).cast(pa.int64())
+    except pa.ArrowInvalid:
+        whole = None
+    if whole is None or whole.null_count > values.null_count:
+        return values.to_numpy(zero_copy_only=False)
+    return pd.arrays.ArrowExtensionArray(whole)
