@@ -15,6 +15,7 @@ from linbayes.file_grid import Chunk, Header, respell
 from linbayes.file_spellings import matches, nullify
 from linbayes.models.columns import CATEGORIES, DATES, NUMBERS, TEXT, ZONED_DATES, looks_numeric
 
+_SAMPLE = 1000
 _TOTAL = r"\s*(?i:((grand|sub) ?)?totals?|sum|average|mean)\s*:?\s*"
 
 
@@ -100,15 +101,19 @@ class CellReader:
 
     def _kind(self, j: int) -> str:
         """What most of the first distinct cells are. Any that are not will be an error."""
+        first: list[Any] = []
         for chunk in self._scan():
-            values = pc.unique(self._cells(chunk, j)).drop_null()[:1000]
-            if half := len(values) / 2:
-                if matches(values, spellings.DATE).sum() >= half:
-                    return DATES
-                numeric = sum(map(looks_numeric, values.to_pylist()))
-                words = matches(values, f"{spellings.BOOLEAN}|{spellings.INFINITY}").sum()
-                return NUMBERS if numeric + words >= half else TEXT
-        return TEXT
+            first.append(self._cells(chunk, j).drop_null())
+            if sum(map(len, first)) >= _SAMPLE:
+                break
+        values = pc.unique(pa.concat_arrays(first))[:_SAMPLE]
+        if not (half := len(values) / 2):
+            return TEXT
+        if matches(values, spellings.DATE).sum() >= half:
+            return DATES
+        numeric = sum(map(looks_numeric, values.to_pylist()))
+        words = matches(values, f"{spellings.BOOLEAN}|{spellings.INFINITY}").sum()
+        return NUMBERS if numeric + words >= half else TEXT
 
     def _level_kind(self, j: int) -> str:
         """Levels are numbers or dates, and sort as such, only if all in the file are."""
@@ -194,11 +199,16 @@ class CellReader:
                 return {}  # text, in which a cell looks like a number by chance
             return {".": (point & ~comma).sum(), ",": (comma & ~point).sum()}
 
-        decimal: str | None = self._options.decimal or self._evidence(j, votes)
-        if decimal or not self._header.grid.point_is_usual:
+        decimal: str | None = self._options.decimal or self._own_evidence(j, votes)
+        if decimal:
             return decimal
-        commas = (matches(self._typed_in(chunk, j), r".*\d,\d.*").any() for chunk in self._scan())
-        return None if any(commas) else "."
+        # Every mark in the column could be either, as in 1.234 or 1,234.
+        commas = any(matches(self._typed_in(c, j), r".*\d,\d.*").any() for c in self._scan())
+        sep = self._header.grid.sep
+        if sep == "," and not commas:
+            return "."
+        decimal = self._other_evidence(j, votes)
+        return decimal or (None if commas or sep == ";" else ".")
 
     def _dates(self, chunk: Chunk, j: int) -> Any:
         cells, dayfirst = self._cells(chunk, j), self._options.dayfirst
@@ -229,15 +239,22 @@ class CellReader:
         return dates.array
 
     def _dayfirst(self, j: int) -> Any:
-        forms = spellings.DATE_ORDER.items()
-        return self._evidence(j, lambda cells: {k: matches(cells, f).sum() for k, f in forms})
+        def votes(cells: Any) -> dict[bool, int]:
+            return {key: matches(cells, form).sum() for key, form in spellings.DATE_ORDER.items()}
 
-    def _evidence(self, j: int, votes: Callable[[Any], dict[Any, int]]) -> Any:
-        """The reading that column `j` favours; failing that, one that the others agree on."""
+        own = self._own_evidence(j, votes)
+        return self._other_evidence(j, votes) if own is None else own
+
+    def _own_evidence(self, j: int, votes: Callable[[Any], dict[Any, int]]) -> Any:
+        """The reading that column `j` favours, if any."""
         for chunk in self._scan():
             own = votes(self._typed_in(chunk, j))
             if any(own.values()):
                 return max(own, key=own.__getitem__)
+        return None
+
+    def _other_evidence(self, j: int, votes: Callable[[Any], dict[Any, int]]) -> Any:
+        """The reading that the other columns agree on, if any."""
         for chunk in self._scan():
             others = (votes(self._typed_in(chunk, k)) for k in range(len(self.names)) if k != j)
             if readings := {reading for cast in others for reading, n in cast.items() if n}:

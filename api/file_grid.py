@@ -51,10 +51,8 @@ class Chunk:
 class Grid(ABC):
     """One way to see a file as cells: with some separator, or on some sheet."""
 
-    @property
-    def point_is_usual(self) -> bool:
-        """Whether ``1.234`` may be taken for a little over one, failing other evidence."""
-        return True
+    sep: str
+    """Empty for a sheet."""
 
     @abstractmethod
     def head(self, n_rows: int) -> list[Row]: ...

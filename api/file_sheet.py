@@ -8,6 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from linbayes.file_grid import Chunk, Grid, Row
 from linbayes.models.columns import listing
@@ -15,7 +22,7 @@ from linbayes.models.columns import listing
 
 class SheetGrid(Grid):
     def __init__(self, name: str, values: list[list[Any]]) -> None:
-        self.name, self._values = name, values
+        self.name, self.sep, self._values = name, "", values
 
     def head(self, n_rows: int) -> list[Row]:
         return list(itertools.islice(self._rows(0), n_rows))
@@ -35,10 +42,8 @@ class SheetGrid(Grid):
 
 def sheets(path: Path, sheet: str | None) -> list[SheetGrid]:
     """The named sheet, or else all those that are visible."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise ValueError(
                     f"{path.name} has no sheet {sheet!r}; it has {listing(book.sheet_names)}."
@@ -49,15 +54,18 @@ def sheets(path: Path, sheet: str | None) -> list[SheetGrid]:
                 if about.visible == SheetVisibleEnum.Visible
                 and about.typ == SheetTypeEnum.WorkSheet
             ]
+            chosen = map(book.get_sheet_by_name, visible if sheet is None else [sheet])
             return [
-                SheetGrid(name, book.get_sheet_by_name(name).to_python(skip_empty_area=False))
-                for name in (visible if sheet is None else [sheet])
+                SheetGrid(one.name, one.to_python(skip_empty_area=False, preserve_errors=True))
+                for one in chosen
             ]
     except CalamineError as error:
         raise ValueError(f"{path.name} cannot be read as a workbook: {error}") from error
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, CellError):
+        return value.value
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return value.isoformat() if isinstance(value, dt.date) else str(value)

@@ -25,10 +25,6 @@ class TextGrid(Grid):
     encoding: str
     sep: str
 
-    @property
-    def point_is_usual(self) -> bool:
-        return self.sep != ";"
-
     def head(self, n_rows: int) -> list[Row]:
         rows: list[Row] = []
         with self._open() as text:

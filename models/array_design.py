@@ -162,8 +162,8 @@ class ArrayDesign(Design):
         """New data with this design's columns, in their order."""
         if isinstance(data, pd.Series) and set(self.names) <= set(map(str, data.index)):
             data = data.to_dict()  # one row of a table
-        if self.n_columns == 1 and isinstance(data, pd.Series):
-            data = data.to_frame(self.names[0])
+        elif isinstance(data, pd.Series) and data.name is None and self.n_columns == 1:
+            data = data.rename(self.names[0])
         data = _table_or_array(data)
         names: Sequence[str] | None = None
         if not isinstance(data, np.ndarray):

@@ -238,7 +238,7 @@ def looks_numeric(value: Any) -> bool:
     """Whether a person would take the value for a number, as in ``'1,250.5'`` or ``'12 %'``."""
     if not isinstance(value, str):
         return isinstance(value, Real | Decimal)
-    digits = value.strip(" $€£%()").replace("−", "-").translate(_NO_MARKS)
+    digits = value.strip(" $€£%()-−").translate(_NO_MARKS)
     try:
         return bool(np.isfinite(float(digits))) and "_" not in digits
     except ValueError:

@@ -34,7 +34,7 @@ def is_table(data: Any) -> bool:
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
     return isinstance(data, pd.DataFrame | Mapping) or (
-        library(data) in ("polars", "pyarrow") and hasattr(data, "schema")
+        library(data) in ("polars", "pyarrow") and hasattr(type(data), "schema")
     )
 
 
