@@ -43,7 +43,7 @@ class SheetGrid(Grid):
 def sheets(path: Path, sheet: str | None) -> list[SheetGrid]:
     """The named sheet, or else all those that are visible."""
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise ValueError(
                     f"{path.name} has no sheet {sheet!r}; it has {listing(book.sheet_names)}."
@@ -54,7 +54,8 @@ def sheets(path: Path, sheet: str | None) -> list[SheetGrid]:
                 if about.visible == SheetVisibleEnum.Visible
                 and about.typ == SheetTypeEnum.WorkSheet
             ]
-            chosen = map(book.get_sheet_by_name, visible if sheet is None else [sheet])
+            names = visible if sheet is None else [sheet]
+            chosen = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
             return [
                 SheetGrid(one.name, one.to_python(skip_empty_area=False, preserve_errors=True))
                 for one in chosen

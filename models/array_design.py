@@ -46,7 +46,8 @@ class ArrayDesign(Design):
         X = _table_or_array(X)
         names = None
         if not isinstance(X, np.ndarray):
-            names = tuple(name for name in tables.column_names(X) if name not in roles.values())
+            named = _named(vectors)
+            names = tuple(name for name in tables.column_names(X) if name not in named)
         X, vectors = _separate(X, names, vectors)
         if X.ndim == 1:
             X = X[:, None]
@@ -167,7 +168,8 @@ class ArrayDesign(Design):
         data = _table_or_array(data)
         names: Sequence[str] | None = None
         if not isinstance(data, np.ndarray):
-            found = [name for name in tables.column_names(data) if name not in _named(vectors)]
+            named = _named(vectors)
+            found = [name for name in tables.column_names(data) if name not in named]
             names = self.names if self.given_names or set(self.names) <= set(found) else found
         X, vectors = _separate(data, names, vectors)
         shape = X.shape
@@ -192,7 +194,8 @@ class ArrayDesign(Design):
         if isinstance(X, np.ndarray) and _is_numeric(X):
             values = X[:, j]
         else:
-            column = self._columns(X)[j]
+            series = pd.DataFrame(X, copy=False).iloc[:, j]
+            column = Column(self.names[j], series, series.index)
             values = column.numbers(*self.times.get(column.name, (NUMBERS, 0)))
         other = (values != 1).nonzero()[0]
         if len(other):
@@ -298,7 +301,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 
 def _is_numeric(X: Any) -> bool:
-    dtypes = (X.dtype,) if isinstance(X, np.ndarray) else set(X.dtypes)
+    dtypes = (X.dtype,) if isinstance(X, np.ndarray) else set(X.dtypes.tolist())
     return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
 
 

@@ -1,6 +1,7 @@
 """One column of a user's table, whatever its dtype, as numbers or as categories."""
 
 import datetime as dt
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -142,7 +143,9 @@ class Column:
                 f"Column {self.name!r} holds {self.cell(0)}, which is neither a number "
                 "nor a category."
             ) from None
-        levels = [as_level(value) for value in values.tolist()]
+        if self.kind == NUMBERS and self._typed.dtype.kind != "f":
+            return Categories(codes, np.asarray(values).tolist())  # already distinct levels
+        levels = list(map(as_level, values.tolist()))
         distinct = {level: code for code, level in enumerate(dict.fromkeys(levels))}
         if len(distinct) < len(levels):
             codes = np.array([distinct[level] for level in levels])[codes]
@@ -224,8 +227,11 @@ def _from_objects(series: Any) -> Any:
 
 def as_level(value: Any) -> str | float:
     """A value as text or a number, which JSON stores and any later table can match."""
+    if isinstance(value, str):
+        # An accent may be part of its letter or follow it, and no reader could tell which.
+        return unicodedata.normalize("NFC", str.__str__(value))
     value = plain(value)
-    if isinstance(value, str | int | float):
+    if isinstance(value, int | float):
         return value
     if isinstance(value, dt.datetime) and value.tzinfo is not None:
         value = value.astimezone(dt.UTC)

@@ -19,6 +19,7 @@ from linbayes.models.columns import (
     Categories,
     Column,
     listing,
+    plain,
     row_name,
 )
 from linbayes.models.expressions import FUNCTIONS, Node
@@ -145,8 +146,8 @@ class Evaluation:
         raise ValueError(f"{node.text} is not a finite number {self._where(node, row)}.")
 
     def _where(self, node: Node, row: int) -> str:
-        columns = {name: self._table.columns[name] for name in node.columns}
-        cells = " and ".join(f"{name} is {c.series.iloc[row]}" for name, c in columns.items())
+        values = {name: self._table.columns[name].series.iloc[row] for name in node.columns}
+        cells = " and ".join(f"{name} is {plain(value)!r}" for name, value in values.items())
         return f"in {row_name(self._table.labels, row)}, where {cells}"
 
     def _numbers(self, node: Node, factor: Node) -> Array | None:
@@ -180,7 +181,10 @@ class Evaluation:
         kind = self._kind(column.name)
         compare: Callable[..., Any] = FUNCTIONS[relation][0]
         if kind in (DATES, ZONED_DATES):
-            dates = pd.to_datetime(pd.Series(wanted), format="ISO8601", utc=kind == ZONED_DATES)
+            texts, zoned = pd.Series(wanted, dtype=str), kind == ZONED_DATES
+            dates = pd.to_datetime(texts, format="ISO8601", utc=zoned, errors="coerce")
+            if dates.isna().any():
+                raise ValueError(f"In {node.text}, write a date as in '2021-03-01'.")
             x = self._column(column, kind, factor)
             marks = self._column(Column(node.text, dates, None), kind, factor)
             if x is None or marks is None:

@@ -159,7 +159,10 @@ class Reader:
             counts = FUNCTIONS[function][1]
             if tree.keywords or len(tree.args) not in counts:
                 raise self._refuse(tree, f"{name} takes {counts[-1]} argument(s), by position.")
-            return Node(text, function, tuple(map(self._node, tree.args)))
+            args = tuple(map(self._node, tree.args))
+            if function == "round" and any(arg.columns for arg in args[1:]):
+                raise self._refuse(tree, "The number of digits must be a number.")
+            return Node(text, function, args)
         if getattr(tree.func, "attr", name) in _STATISTICS:
             raise self._refuse(
                 tree,

@@ -83,6 +83,7 @@ def _parse(text: str, available: tuple[str, ...]) -> Formula:
         return parser.formula(available)
     except (FormulaicError, SyntaxError, RecursionError, OverflowError) as error:
         reason = parser.restore(getattr(error, "msg", str(error)).partition("\n")[0]).rstrip(".")
+        reason = re.sub(r"`__factor\d+__`", "a term", reason)
         raise ValueError(
             f"Cannot read the formula {text!r}: {reason}. A column name with spaces or signs "
             "goes in backticks, as in `dose (mg)`."
@@ -187,6 +188,9 @@ class _Parser:
         """Outside I(), formulaic would read ``x**2`` as ``x`` and ``x/2`` as a nesting."""
         for i, word in enumerate(words):
             before = words[i - 1] if i else ""
+            if before and _is_factor(before) and _is_factor(word):
+                pair = " and ".join(self._factor(one).text for one in (before, word))
+                raise SyntaxError(f"no operator stands between {pair}")
             if word in ("|", "||"):
                 raise ValueError(f"A group term goes in brackets, as in (1|g): {self._text!r}.")
             if word in ("**", "^") and before != "." and not _ends_a_sum(words[:i]):

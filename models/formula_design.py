@@ -213,7 +213,11 @@ class _FormulaRows(Rows):
         empty = True
         for table in self._data.tables():
             empty = False
-            yield from encoder.batches(*encoder.complete(table), layout, batch_length(layout.width))
+            usable, rows = encoder.complete(table)
+            for batch in encoder.batches(usable, rows, layout, batch_length(layout.width)):
+                if any((group.codes < 0).any() for group in batch.groups):
+                    raise ValueError("The rows have changed since the fit: a group is new.")
+                yield batch
         if empty:
             raise ValueError(
                 "The data gave no rows when it was read again. A function passed as data must "
@@ -222,8 +226,11 @@ class _FormulaRows(Rows):
 
 
 def _append(known: list[Any], found: list[Any]) -> list[Any]:
-    labels = set(map(level_label, known))
-    return known + [level for level in found if level_label(level) not in labels]
+    def key(level: Any) -> Any:
+        return tuple(level) if isinstance(level, list) else level
+
+    seen = set(map(key, known))
+    return known + [level for level in found if key(level) not in seen]
 
 
 def _concatenate(batches: list[Batch]) -> Batch:

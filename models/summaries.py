@@ -127,9 +127,10 @@ class Levels:
             pairs = zip(level if len(ranks) > 1 else (level,), ranks, strict=True)
             return [rank[part] if rank else (isinstance(part, str), part) for part, rank in pairs]
 
-        levels = sorted(self.seen, key=position)
-        if len(set(map(str, map(level_label, levels)))) < len(levels):
-            label, count = Counter(str(level_label(level)) for level in levels).most_common(1)[0]
+        alike = ranks == [None] and len(set(map(type, self.seen))) == 1
+        levels = sorted(self.seen, key=None if alike else position)
+        label, count = Counter(str(level_label(level)) for level in levels).most_common(1)[0]
+        if count > 1:
             raise ValueError(f"{self.text} has {count} different levels that all read {label!r}.")
         return [list(level) if isinstance(level, tuple) else level for level in levels]
 
@@ -152,7 +153,7 @@ _DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d
 
 def level_label(level: Any) -> Any:
     """A level as it is shown: the parts of a crossed one are joined by colons."""
-    return ":".join(map(str, level)) if isinstance(level, tuple | list) else level
+    return ":".join(map(str, level)) if isinstance(level, (tuple, list)) else level
 
 
 @dataclass(frozen=True)

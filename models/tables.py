@@ -45,6 +45,8 @@ def column_names(table: Any) -> list[str]:
         return list(table.collect_schema().names())
     if library(table) == "pyarrow":
         return list(table.schema.names)
+    if isinstance(table, pd.DataFrame):
+        return [str(key) for key in table.columns.tolist()]
     keys = table.dtype.names if isinstance(table, np.ndarray) else table.keys()
     return [str(key) for key in keys]
 

@@ -228,7 +228,7 @@ def test_the_sheet_is_found_by_its_columns(workbook):
     ]
     rows += [[], [None, 3, "3400,5", "b"], [None, 4, 5, "a"]]
     assert_array_equal(numbers(workbook({"notes": [["y is mass"]], "data": rows})), EXPECTED)
-    with pytest.raises(ValueError, match="'one', 'two'.*sheet='one'"):
+    with pytest.raises(ValueError, match=r"'one', 'two'.*sheet='one'"):
         numbers(workbook({"one": rows[:4], "two": rows}))
     assert_array_equal(numbers(workbook({"one": rows[:4], "two": rows}, sheet="two")), EXPECTED)
     with pytest.raises(ValueError, match="no sheet 'three'"):
@@ -236,7 +236,7 @@ def test_the_sheet_is_found_by_its_columns(workbook):
 
 
 def test_a_sheets_error_cell_is_no_gap(workbook):
-    with pytest.raises(ValueError, match="'x'.*'#DIV/0!' in row 3"):
+    with pytest.raises(ValueError, match=r"'x'.*'#DIV/0!' in row 3"):
         numbers(workbook({"data": [["y", "x"], [1, 2], [2, "#DIV/0!"], [3, 4]]}), "y ~ x")
 
 

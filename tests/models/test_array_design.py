@@ -121,7 +121,7 @@ def test_extend_remembers_named_columns(X):
     batch = only(design.extend(frame.iloc[2:, ::-1], y[2:])[1])
     assert_array_equal(batch.X, X[2:])
     assert_array_equal(batch.counts, [3, 4])
-    with pytest.raises(ValueError, match="'b' is the intercept.*row 1"):
+    with pytest.raises(ValueError, match=r"'b' is the intercept.*row 1"):
         design.extend(frame.assign(b=[1, 2, 1, 1]), y)
     with pytest.raises(TypeError, match="y is missing"):
         design.extend(frame)

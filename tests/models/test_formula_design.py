@@ -107,6 +107,13 @@ def test_streams_must_be_readable_again(six):
         matrix("y ~ x", lambda: once)
 
 
+def test_a_group_that_appears_after_the_fit_is_noticed(six):
+    rows = from_formula("y ~ (1|g)", six)[1]
+    six.loc[0, "g"] = "late"
+    with pytest.raises(ValueError, match="changed since the fit"):
+        stacked(rows)
+
+
 def test_a_column_keeps_its_type_through_a_stream(six):
     with pytest.raises(ValueError, match=r"'x' holds numbers .* text .*'oops' in row 1"):
         from_formula("y ~ x", [six, six.assign(x=["0", "oops", "2", "3", "4", "5"])])
@@ -159,7 +166,8 @@ def test_batches_are_bounded_and_cover_every_row():
         ("y ~ 0", "no terms"),
         ("y ~ x +", "Cannot read"),
         ("y ~ (x", "Cannot read"),
-        ("y ~ x z", "backticks"),
+        ("y ~ x z", "between x and z.*backticks"),
+        ("y ~ round(x, z)", "number of digits"),
         ("y ~ X", "no column 'X'. Did you mean 'x'"),
         ("y ~ . - typo", "no column 'typo'"),
         ("g ~ x", "'g' must hold numbers"),
@@ -264,7 +272,7 @@ def test_new_rows_that_do_not_fit(change, message, six):
 
 def test_a_spline_names_the_row_outside_its_bounds(table):
     design, _ = from_formula("y ~ bs(x, df=4)", table)
-    with pytest.raises(ValueError, match="outside its bounds.*row 1, where x is 7"):
+    with pytest.raises(ValueError, match=r"outside its bounds.*row 1, where x is 7"):
         design.encode({"x": [1.5, 7]})
 
 

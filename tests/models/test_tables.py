@@ -143,6 +143,8 @@ def test_durations_and_arithmetic_on_dates():
     design, rows = from_formula("y ~ 0 + I(end - start) + span + I(end > '2021-03-03')", data)
     assert_array_equal(only(rows).X, [[1.5, 1.5, 1], [1.5, 1.5, 0], [1.5, 1.5, 1]])
     assert "span is counted in days." in design.notes
+    with pytest.raises(ValueError, match="write a date as"):
+        from_formula("y ~ I(end > 'soon')", data)
 
 
 @pytest.mark.parametrize(
@@ -151,6 +153,7 @@ def test_durations_and_arithmetic_on_dates():
         ([2**60 + 1, None, 2**60, 2**60], (2**60, 2**60 + 1)),
         (DAYS, ("2021-03-01", "2021-03-02", "2021-04-01")),
         (pd.cut([9, np.nan, 1, 11], [0, 5, 10, 20]), ("(0, 5]", "(5, 10]", "(10, 20]")),
+        (["\u00e9", None, "a", "e\u0301"], ("a", "\u00e9")),
         ([b"b", None, b"a", b"a"], ("a", "b")),
         (["b", None, 2, (1, 2)], (2, "(1, 2)", "b")),
         ([True, None, False, True], (False, True)),
