@@ -246,3 +246,8 @@ def _as_text(values: Any) -> Any:
 
 def _text_table(cells: Iterable[Any], names: Sequence[str], index: Any) -> pd.DataFrame:
     return pa.Table.from_arrays(list(cells), names=list(names)).to_pandas().set_axis(index)
+
+
+def as_data(data: Any) -> Any:
+    """A path as its file, read with the default options; anything else as it is."""
+    return read(data) if isinstance(data, str | os.PathLike) else data

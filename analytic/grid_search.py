@@ -1,0 +1,199 @@
+"""Finding a grid: scan the whole range for modes, then refine until two rules agree."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from linbayes.analytic.grid import DEPTH, Axis, Grid, mesh
+from linbayes.analytic.panels import possible_rise
+from linbayes.analytic.rule import EDGE_DEPTH, TOLERANCE, Rule
+from linbayes.analytic.scale_density import ScaleDensity
+from linbayes.models.batch import Array
+
+SCAN_STEP = 0.5
+
+#: Past this many nodes, by the number of scales, nested integration is the cheaper way.
+MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
+
+#: A hyperprior narrower than this could pass between the nodes of the scan.
+MIN_PRIOR_WIDTH = 0.05
+
+
+class Peaks(NamedTuple):
+    """Fits of height − n·(e^{−2x} − 1 + 2x)/2 about a position: the shape of a scale's evidence."""
+
+    position: Array
+    height: Array
+    n: Array
+    misfit: Array
+
+    def span(self, depth: Array | float) -> tuple[Array, Array]:
+        """Where each has fallen by `depth`, nearly."""
+        r = 2 * depth / self.n
+        root = np.sqrt(2 * r)
+        return self.position - np.log1p(r + root) / 2, self.position + (r / 2 + root) / 2
+
+
+def find_grid(density: ScaleDensity) -> tuple[Grid, Rule] | None:
+    """A grid and its rule, or None if the density does not suit one."""
+    conditional = density.conditional
+    if conditional.sigma_unknown and not conditional.residual and len(density.scales) > 1:
+        return None  # σ's plateau toward zero runs along a diagonal
+    if any(
+        len(s.modes) > 1 or (s.modes and s.modes[0][1] < MIN_PRIOR_WIDTH) for s in density.scales
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        axes = _scan(density)
+        for _ in range(7):
+            if axes is None or math.prod(axis.size for axis in axes) > MAX_NODES[len(axes)]:
+                return None
+            found, axes = _try(density, axes)
+            if found is not None:
+                return found
+    return None
+
+
+def _scan(density: ScaleDensity) -> tuple[Axis, ...] | None:
+    points: list[Array] = []
+    for k in reversed(range(len(density.scales))):
+        marks = [at for at, _ in density.scales[k].modes]
+        if density.conditional.sheared[k]:
+            marks = [at - end for at in marks for end in density.noise_range]
+        marks += density.ranges[k]
+        points.insert(0, np.arange(min(marks) - 2, max(marks) + 2 + SCAN_STEP, SCAN_STEP))
+    shape = tuple(map(len, points))
+    if math.prod(shape) > MAX_NODES[len(points)]:
+        return None
+    x = mesh(points)
+    lines = x.reshape(-1, shape[-1], len(shape))
+    logs = density(x).reshape(lines.shape[:2])
+    scanned = logs + possible_rise(logs)
+    for _ in range(6):
+        peaks = _fit_peaks(lines[:, :, -1], logs)
+        floor = peaks.height.max() - DEPTH - 2
+        if not np.any((peaks.misfit > 2) & (peaks.height + 4 * peaks.misfit > floor)):
+            break
+        step = lines[0, 1, -1] - lines[0, 0, -1]
+        lines = lines[:, :1].repeat(9, axis=1)
+        lines[:, :, -1] = peaks.position[:, None] + step * np.linspace(-1, 1, 9)
+        logs = density(lines.reshape(-1, len(shape))).reshape(lines.shape[:2])
+    else:
+        return None
+    axes = []
+    heights = peaks.height.reshape(shape[:-1])
+    for k, values in enumerate(points[:-1]):
+        profile = heights.max(axis=tuple(other for other in range(heights.ndim) if other != k))
+        peak = _fit_peaks(values[None], profile[None])
+        possible = profile + possible_rise(profile)
+        axes.append(_axis(peak, 0, values, possible, float(peak.height[0]) - DEPTH - 2))
+    axes.append(_axis(peaks, int(peaks.height.argmax()), points[-1], scanned.max(axis=0), floor))
+    return None if None in axes else tuple(axes)  # type: ignore[arg-type]
+
+
+def _fit_peaks(points: Array, logs: Array) -> Peaks:
+    """The highest peak in each row, from three values. A fourth measures the fit."""
+    rows, best, step = np.arange(len(logs)), logs.argmax(axis=1), points[0, 1] - points[0, 0]
+    at = np.minimum(np.maximum(best, 1), logs.shape[1] - 3)
+    before, middle, after, last = logs[rows, at + np.arange(-1, 3)[:, None]]
+    b = (2 * middle - before - after) / (4 * math.sinh(step) ** 2)
+    n = (b * math.sinh(2 * step) + (before - after) / 2) / step
+    offset = np.log(2 * b / n) / 2
+    fitted = (at == best) & (np.abs(offset) <= step)
+    height = np.where(fitted, middle + b - n * (offset + 0.5), logs[rows, best])
+    misfit = np.abs(last - middle + 2 * step * n + b * math.expm1(-4 * step))
+    position = points[rows, best] + np.where(fitted, offset, 0.0)
+    return Peaks(position, height, np.where(fitted, n, np.nan), np.where(fitted, misfit, 0.0))
+
+
+def _axis(peaks: Peaks, best: int, points: Array, possible: Array, floor: float) -> Axis | None:
+    """An axis over the peaks, and over the scanned points that are, or may be, above `floor`."""
+    n, centre = float(peaks.n[best]), float(peaks.position[best])
+    if not 0 < n < math.inf:
+        return None
+    lows, highs = peaks._replace(n=np.maximum(peaks.n, 1)).span(1.15 * (peaks.height - floor))
+    low, high = max(np.fmin.reduce(lows), centre - 2), min(np.fmax.reduce(highs), centre + 6)
+    live = points[possible + 2 * np.maximum(points - centre, 0) > floor]
+    beyond = live[np.abs(live - centre) > SCAN_STEP]
+    if len(beyond):
+        low, high = min(low, beyond[0] - SCAN_STEP), max(high, beyond[-1] + SCAN_STEP)
+    return Axis.spanning(low, centre, high, math.pi / (7 * math.sqrt(2 * n) + 24))
+
+
+def _try(
+    density: ScaleDensity, axes: tuple[Axis, ...]
+) -> tuple[tuple[Grid, Rule] | None, tuple[Axis, ...] | None]:
+    """The finished grid, or else better axes if there is hope."""
+    shape = tuple(axis.size for axis in axes)
+    x = mesh([axis.nodes[0] for axis in axes])
+    logs = density(x)
+    best = logs.argmax()
+    relative = logs - logs[best]
+    weights = np.exp(relative).reshape(shape)
+    for k, axis in enumerate(axes):
+        weights *= axis.nodes[1].reshape(-1, *[1] * (len(axes) - k - 1))
+    # The rule must also integrate the scales' moments, which lean toward large values.
+    envelope = np.ones(len(x))
+    for k, (scale, order) in enumerate(zip(density.scales, density.orders, strict=True)):
+        t = density.log_scale(x, k)
+        if any(t.min() <= knot <= t.max() for knot in scale.knots):
+            return None, None
+        envelope += np.exp(order * (t - t[best]))
+    leaning = weights * envelope.reshape(shape)
+    total, leaning_total = weights.sum(), leaning.sum()
+    if not (math.isfinite(leaning_total) and math.isfinite(logs.min())):
+        return None, None
+
+    every_other = (slice(None, None, 2),) * len(axes)
+    error = abs(leaning[every_other].sum() * 2 ** len(axes) / leaning_total - 1)
+    masses = [np.einsum(leaning, range(len(axes)), [k]) / leaning_total for k in range(len(axes))]
+    errors = [_alternation(mass) for mass in masses]
+    if max(errors) <= TOLERANCE < error:
+        errors = [error] * len(axes)
+    if max(errors) > TOLERANCE or any(max(m[0], m[-1]) > math.exp(-DEPTH) for m in masses):
+        better = tuple(map(_improved, axes, masses, errors))
+        return None, None if None in better else better  # type: ignore[return-value]
+
+    coarse = np.zeros(shape)
+    coarse[every_other] = weights[every_other]
+    used = (leaning.ravel() > 1e-17 * total).nonzero()[0]
+    kept = weights.ravel()[used] / total
+    rule = Rule(
+        x[used],
+        kept,
+        coarse.ravel()[used] / coarse.sum(),
+        kept * (relative[used] < -EDGE_DEPTH),
+        float(logs[best] + math.log(total)),
+        float(max(error, *errors)) + 1e-13,
+    )
+    return (Grid(density, axes, logs.reshape(shape)), rule), axes
+
+
+def _alternation(mass: Array) -> float:
+    """How much the even and the odd nodes disagree, on the total and on the first moment."""
+    offsets = np.arange(len(mass)) - float(mass.argmax())
+    moments = mass * offsets
+    spread = math.sqrt(moments @ offsets) + 1
+    gaps = mass[::2].sum() - mass[1::2].sum(), (moments[::2].sum() - moments[1::2].sum()) / spread
+    return float(max(abs(gaps[0]), abs(gaps[1]) / 6))
+
+
+def _improved(axis: Axis, mass: Array, error: float) -> Axis | None:
+    points, logs = axis.nodes[0], np.log(np.maximum(mass, 1e-300))
+    live = (logs + possible_rise(logs) > -DEPTH - 1).nonzero()[0]
+    ends = []
+    for end, inner, outward in ((live[0], 1, -1), (live[-1], -2, 1)):
+        if 0 < end < axis.size - 1:
+            ends.append(points[end + outward])
+        else:
+            rate = (logs[inner] - logs[end]) / abs(points[inner] - points[end])
+            needed = (logs[end] + DEPTH + 3) / rate if rate > 0 else math.inf
+            ends.append(points[end] + outward * min(needed, 4 * np.ptp(points)))
+    if ends[1] - ends[0] > 100:
+        return None
+    truncated = max(mass[0], mass[-1]) > error / 10
+    if error <= TOLERANCE or truncated:
+        return Axis.spanning(ends[0], axis.centre, ends[1], axis.spacing)
+    finer = max(0.9 * math.log(min(error, 0.5)) / math.log(TOLERANCE), 0.35)
+    return Axis.spanning(ends[0], axis.centre, ends[1], axis.spacing * finer)

@@ -1,0 +1,133 @@
+"""Exact leave-one-out predictive densities, with the scales integrated anew for each row.
+
+Given the scales, a row's density under the other rows follows from its residual e and leverage h
+in the full fit: it is N(e/(1 − h); 0, σ²/(1 − h)). The posterior of the scales without the row is
+the full one divided by that density, so p(yᵢ | y₋ᵢ) is its harmonic mean over the full posterior.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from linbayes.analytic.conditional import LOG_2PI
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.linear import log_expectation
+from linbayes.analytic.rule import Rule
+from linbayes.models.batch import Array, Batch
+from linbayes.models.factor import EPS, Factor
+from linbayes.models.rank import dependent_columns
+from linbayes.models.reduce import reduce_batch
+
+#: A row whose rank-one formula may be off by more than this is left out of the factor instead.
+MAX_ROUNDING = 1e-8
+
+
+class LeaveOneOut(NamedTuple):
+    """For each row; with counts, for one copy of it."""
+
+    left_out: Array
+    """log p(yᵢ | y₋ᵢ)."""
+    included: Array
+    """log p(yᵢ | y)."""
+    counts: Array
+
+
+def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> LeaveOneOut:
+    """`batches` gives the fitted rows, and is called a second time if some row needs more care."""
+    parts = [_by_rank_one(exact, batch) for batch in batches()]
+    left_out, included, counts, unsure = (np.concatenate(a) for a in zip(*parts, strict=True))
+    if unsure.any():
+        left_out[unsure] = list(_by_removal(exact, batches(), unsure))
+    return LeaveOneOut(left_out, included, counts)
+
+
+def _by_rank_one(exact: Exact, batch: Batch) -> tuple[Array, Array, Array, Array]:
+    assert batch.y is not None
+    rule = exact.scales.rule
+    noise = np.concatenate([given.noise_variance for given in exact.scales.givens(rule)])[:, None]
+    left_out, included = np.empty((2, len(batch)))
+    unsure = np.empty(len(batch), dtype=bool)
+    for rows, means, variances in exact.predict(batch, noise=False).components(rule):
+        own = noise if batch.weights is None else noise / batch.weights[rows]
+        squares = np.square(batch.y[rows] - means, out=means)
+        with np.errstate(all="ignore"):
+            floor = 1e-13 * own
+            rest = np.maximum(own - variances, floor)  # σ²·(1 − h)
+            logs = (squares / rest - np.log(rest)) / 2 + np.log(own)
+            log_inverse, unsure[rows] = log_expectation(rule, logs)
+            left_out[rows] = -log_inverse - LOG_2PI / 2
+            # Where h is nearly 1, or the row dwarfs the others, the formula has cancelled.
+            lost = _rounding(rule, logs, log_inverse, own / rest)
+            unsure[rows] |= ~(lost < MAX_ROUNDING)
+            total = own + variances
+            logs = -(squares / total + np.log(total)) / 2
+            included[rows] = log_expectation(rule, logs)[0] - LOG_2PI / 2
+    return left_out, included, np.ones(len(batch)) if batch.counts is None else batch.counts, unsure
+
+
+def _rounding(rule: Rule, logs: Array, log_mean: Array, inflation: Array) -> Array:
+    bound = 16 * EPS * inflation.max(axis=0) * (1 + np.abs(log_mean))
+    if bound.max() < MAX_ROUNDING:
+        return np.asarray(bound)
+    errors = np.where(inflation > 1e12, 1.0, 16 * EPS * inflation * (1 + np.abs(log_mean)))
+    return np.asarray(rule.weights @ (np.maximum(np.exp(logs - log_mean), 1.0) * errors))
+
+
+def _by_removal(exact: Exact, batches: Iterable[Batch], chosen: Array) -> Iterator[float]:
+    """The evidence with each chosen row over that without it, from merged factors."""
+    lead = exact.conditional.factor.lead
+    common: Factor | None = None
+    singles: list[tuple[str, Factor]] = []
+    start = 0
+    for batch in batches:
+        own, start = chosen[start : start + len(batch)], start + len(batch)
+        counts = np.ones(len(batch)) if batch.counts is None else batch.counts
+        others = replace(batch, counts=counts - own).take((counts > own).nonzero()[0])
+        if len(others):
+            common = _merged(common, reduce_batch(others, lead))
+        for row in own.nonzero()[0]:
+            label = start - len(batch) + row if batch.labels is None else batch.labels[row]
+            single = replace(batch.take(slice(row, row + 1)), counts=None)
+            singles.append((str(label), reduce_batch(single, lead)))
+    for label, factor in _all_but_one(common, singles):
+        yield exact.log_evidence - _log_evidence(exact, factor, label)
+
+
+def _all_but_one(
+    common: Factor | None, singles: list[tuple[str, Factor]]
+) -> Iterator[tuple[str, Factor | None]]:
+    """By halving, so that n rows take n·log n merges and not n²."""
+    if len(singles) == 1:
+        yield singles[0][0], common
+        return
+    halves = singles[: len(singles) // 2], singles[len(singles) // 2 :]
+    for half, other in (halves, halves[::-1]):
+        yield from _all_but_one(_merged(common, _total([f for _, f in other])), half)
+
+
+def _total(factors: list[Factor]) -> Factor:
+    if len(factors) == 1:
+        return factors[0]
+    return _total(factors[: len(factors) // 2]).merge(_total(factors[len(factors) // 2 :]))
+
+
+def _merged(a: Factor | None, b: Factor) -> Factor:
+    return b if a is None else a.merge(b)
+
+
+def _log_evidence(exact: Exact, factor: Factor | None, label: str) -> float:
+    prior = exact.conditional.prior
+    try:
+        if factor is None:
+            if prior.proper:
+                return 0.0
+            raise ValueError("With no rows the posterior is the improper prior.")
+        flat = prior.flat_index
+        rows = factor.rows_about(prior.origin(factor))[:, flat]
+        if len(flat) and len(dependent_columns(rows, exact.conditional.factor.rounding[flat])):
+            raise ValueError("It alone determines a weight that has a flat prior.")
+        return Exact(factor, prior).log_evidence
+    except ValueError as error:
+        raise ValueError(f"Row {label} cannot be left out. {error}") from error

@@ -1,0 +1,124 @@
+"""Predictive distributions, labelled row for row with the new data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.analytic.linear import Distributions
+from linbayes.display import Printable, Section
+from linbayes.files import as_data
+from linbayes.labels import CI_PROB, interval, probabilities
+from linbayes.models import tables
+from linbayes.models.batch import Array, Batch
+from linbayes.models.columns import Column, Mask
+from linbayes.models.design import Design
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Prediction(Printable):
+    """A distribution for each row, along `obs`. A row with a missing value gives NaN."""
+
+    def __init__(
+        self, distributions: Distributions, complete: Mask, labels: Any = None, dim: str = "obs"
+    ) -> None:
+        self._distributions, self._complete, self._dim = distributions, complete, dim
+        self._index = pd.RangeIndex(len(complete)) if labels is None else pd.Index(labels)
+
+    @property
+    def mean(self) -> "xr.DataArray":
+        """The means; inf where one does not exist."""
+        return self._labelled("mean", self._distributions.mean)
+
+    @property
+    def sd(self) -> "xr.DataArray":
+        """The standard deviations; inf where one does not exist."""
+        return self._labelled("sd", self._distributions.sd)
+
+    def quantile(self, q: float | Sequence[float] | Array) -> "xr.DataArray":
+        """The quantiles at a probability, or at several along `quantile`."""
+        values, leading = probabilities(q)
+        found = self._distributions.quantile(values)
+        return self._labelled("value", found if leading else found[0], leading)
+
+    def logpdf(self, y: Any) -> "xr.DataArray":
+        """The log density at `y`: one value for each row, or one for all."""
+        return self._at("logpdf", self._distributions.logpdf, y)
+
+    def cdf(self, y: Any) -> "xr.DataArray":
+        """The probability of a value up to `y`: one value for each row, or one for all."""
+        return self._at("cdf", self._distributions.cdf, y)
+
+    def exceeds(self, y: Any) -> "xr.DataArray":
+        """The probability of a value above `y`."""
+        return self._at("exceeds", lambda at: self._distributions.cdf(at, upper=True), y)
+
+    def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """The mean, the sd and an equal-tailed interval, a row for each row."""
+        ends, names = interval(ci_prob)
+        own = self._distributions
+        values = self._filled(np.vstack([own.mean, own.sd, own.quantile(ends)]))
+        return pd.DataFrame(values.T, self._index, ["mean", "sd", *names])
+
+    def _sections(self) -> Sequence[Section]:
+        if len(self._index) <= 1000:
+            return [self.summary()]
+        values = self._filled(np.vstack([self._distributions.mean, self._distributions.sd]))
+        return [pd.DataFrame(values.T, self._index, ["mean", "sd"])]
+
+    def _at(self, name: str, function: Callable[[Array], Array], y: Any) -> "xr.DataArray":
+        values = row_values("y", y, len(self._complete))[self._complete]
+        absent = np.isnan(values)
+        found = function(
+            np.where(absent, np.nan_to_num(self._distributions.mean, posinf=0), values)
+        )
+        return self._labelled(name, np.where(absent, np.nan, found))
+
+    def _filled(self, values: Array) -> Array:
+        if values.shape[-1] == len(self._complete):
+            return values.copy()
+        filled = np.full((*values.shape[:-1], len(self._complete)), np.nan)
+        filled[..., self._complete] = values
+        return filled
+
+    def _labelled(
+        self, name: str, values: Array, leading: Mapping[str, Array] | None = None
+    ) -> "xr.DataArray":
+        import xarray as xr
+
+        coords = {**(leading or {}), self._dim: self._index.to_flat_index().rename(self._dim)}
+        return xr.DataArray(self._filled(values), coords, tuple(coords), name)
+
+
+def row_values(name: str, values: Any, rows: int) -> Array:
+    """One number for each row, by position."""
+    if np.ndim(values) == 0:
+        values = np.full(rows, np.asarray(values))
+    series = tables.as_series(name, values)
+    if len(series) != rows:
+        raise ValueError(f"{name} has {len(series):,} values, but there are {rows:,} rows.")
+    return np.asarray(Column(name, series, series.index).numbers())
+
+
+def predict(
+    design: Design, new: Any, weights: Any, distributions: Callable[[Batch], Distributions]
+) -> Prediction:
+    """Encode `new`, and label the `distributions` of its complete rows."""
+    new = as_data(new)
+    batch, complete, labels = design.encode(new)
+    if weights is not None:
+        if isinstance(weights, str):
+            parts = tables.Source(new).tables([weights], {})
+            weights = np.concatenate([part.columns[weights].numbers() for part in parts])
+        precisions = row_values("weights", weights, len(complete))[complete]
+        if not np.all((precisions > 0) & np.isfinite(precisions)):
+            raise ValueError("The weights of the new rows must be positive and finite.")
+        batch = replace(batch, weights=precisions)
+    # Quantiles are computed later, by when the caller may have changed the data.
+    groups = (g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups)
+    X = batch.X.copy(order="K") if design.formula is None else batch.X
+    return Prediction(distributions(replace(batch, X=X, groups=tuple(groups))), complete, labels)

@@ -1,0 +1,228 @@
+"""The model that users describe."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from linbayes.analytic.exact import Exact, exact_posterior
+from linbayes.display import Printable, Section
+from linbayes.files import as_data
+from linbayes.labels import Labels
+from linbayes.models.design import Design, from_arrays, from_formula
+from linbayes.models.hyperpriors import Flat
+from linbayes.models.model import Model, describe_missing
+from linbayes.models.prior_set import PriorSet
+from linbayes.models.priors import Prior
+from linbayes.models.rows import Rows
+from linbayes.models.scales import ScaleLike
+from linbayes.posterior import Posterior, Seed
+from linbayes.prediction import Prediction, predict
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from linbayes.approximations import EvidenceFit, MapFit, MonteCarloFit
+    from linbayes.least_squares import LeastSquares
+
+
+class Regression(Printable):
+    """A linear model with Gaussian noise, from a formula and a table.
+
+    Parameters
+    ----------
+    formula
+        Such as ``"y ~ x + species + (1|island)"``.
+    data
+        A table, a file's path, `lb.read` of one, or a function that returns batches of rows.
+    prior
+        The prior on the weights; `Standardized` by default.
+    sigma, sigma2
+        The noise's standard deviation, or its variance: a number, or a hyperprior on exactly
+        that quantity. By default σ is exponential with mean sd(y).
+    group_sd
+        The standard deviation of the group effects: a number, a hyperprior, or a dict of those by
+        term.
+    weights, counts
+        Precisions (row i has variance σ² / weight) and repeats, each an array or a column name.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        prior: Prior | Flat | None = None,
+        sigma: ScaleLike = None,
+        sigma2: ScaleLike = None,
+        group_sd: ScaleLike = None,
+        weights: Any = None,
+        counts: Any = None,
+    ) -> None:
+        design, rows = from_formula(formula, as_data(data), weights=weights, counts=counts)
+        self._model = _fit(design, rows, PriorSet.read(design, prior, sigma, sigma2, group_sd))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        *,
+        prior: Prior | Flat | None = None,
+        sigma: ScaleLike = None,
+        sigma2: ScaleLike = None,
+        weights: Any = None,
+        counts: Any = None,
+    ) -> "Regression":
+        """The model y = Xw + ε, with X as given. Its first column of ones is the intercept."""
+        design, rows = from_arrays(X, y, weights=weights, counts=counts)
+        return cls._of(_fit(design, rows, PriorSet.read(design, prior, sigma, sigma2, None)))
+
+    @classmethod
+    def _of(cls, model: Model) -> "Regression":
+        regression = cls.__new__(cls)
+        regression._model = model
+        return regression
+
+    @property
+    def formula(self) -> str | None:
+        """The formula as written; None for a model from arrays."""
+        return self._model.design.formula
+
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        """The fixed weights, then each grouping's effects."""
+        return self._model.design.coef_names
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows the model uses."""
+        return self._model.factor.n_rows
+
+    @property
+    def n_dropped(self) -> int:
+        """How many rows were left out for a missing value."""
+        return self._model.n_dropped
+
+    def exact(self) -> Posterior:
+        """The posterior: in closed form if the scales are known, and else by quadrature."""
+        return Posterior(self, self._exact)
+
+    def sample(
+        self,
+        draws: int = 1000,
+        *,
+        chains: int = 4,
+        tune: int | None = None,
+        seed: Seed = None,
+        form: Literal["tuned", "textbook"] = "tuned",
+        progress: bool | None = None,
+        log_likelihood: bool = False,
+        log_prior: bool = False,
+        posterior_predictive: bool = False,
+    ) -> "xr.DataTree":
+        """Draws by NUTS, ready for ArviZ.
+
+        The tuned form costs the same for any number of rows; "textbook" samples `to_pymc`.
+        Progress shows on long runs unless `progress` says otherwise. `log_likelihood` adds what
+        ``az.loo`` needs, `log_prior` what ``az.psense`` needs, and `posterior_predictive` what
+        predictive checks need.
+        """
+        from linbayes.sampling import sample
+
+        return sample(
+            self, draws, chains=chains, tune=tune, seed=seed, form=form, progress=progress,
+            log_likelihood=log_likelihood, log_prior=log_prior,
+            posterior_predictive=posterior_predictive,
+        )  # fmt: skip
+
+    def to_pymc(self, *, likelihood: bool = True, **replacements: Any) -> Any:
+        """The textbook PyMC model on the raw rows, to sample or to extend.
+
+        With ``likelihood=False`` it stops at the mean, for a likelihood of your own. A keyword
+        such as ``sigma=`` or ``w=`` replaces that variable's prior by a PyMC ``.dist()``.
+        """
+        from linbayes.models.textbook import to_pymc
+
+        return to_pymc(self._model, likelihood, replacements)
+
+    def update(
+        self, rows: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+    ) -> "Regression":
+        """The model of the old rows and the new, in time that depends on the new ones alone.
+
+        Default priors are scaled to all the rows; transforms keep what they first learned. `y` is
+        for a model from arrays.
+        """
+        model = self._model.update(as_data(rows), y, weights=weights, counts=counts)
+        if model.n_dropped > self.n_dropped:
+            warnings.warn(describe_missing(model.n_dropped, model.missing), stacklevel=2)
+        return self._of(model)
+
+    def prior_predictive(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
+        """The exact distribution of each new row's response before any data is seen."""
+        prior = Exact(self._model.factor, self._model.prior, observed=False)
+        return predict(self._model.design, new, weights, lambda batch: prior.predict(batch, noise))
+
+    def log_likelihood(self, w: Any, sigma: Any) -> Any:
+        """log p(y | w, σ), with `w` by name or along the last axis."""
+        from linbayes.least_squares import log_likelihood
+
+        return log_likelihood(self, w, sigma)
+
+    def ols(self) -> "LeastSquares":
+        """Least squares, with the classical tests and intervals. It ignores the priors."""
+        from linbayes.least_squares import LeastSquares
+
+        return LeastSquares(self)
+
+    def map(self) -> "MapFit":
+        """The posterior's mode, which predicts as if it were the truth."""
+        from linbayes.approximations import MapFit
+
+        return MapFit(self)
+
+    def evidence_framework(self) -> "EvidenceFit":
+        """The weights' posterior with the unknown scales set to the maximum of the evidence."""
+        from linbayes.approximations import EvidenceFit
+
+        return EvidenceFit(self)
+
+    def from_draws(self, draws: Any, *, names: Mapping[str, str] | None = None) -> "MonteCarloFit":
+        """Summaries and predictions by Monte Carlo, from any draws that `lb.validate` takes."""
+        from linbayes.approximations import MonteCarloFit
+
+        return MonteCarloFit(self, draws, names)
+
+    @cached_property
+    def _exact(self) -> Exact:
+        return exact_posterior(self._model.factor, self._model.prior)
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return Labels(self._model)
+
+    def _title(self) -> str:
+        model = self._model
+        name = self.formula or f"{model.design.response} ~ X ({model.design.width:,} columns)"
+        repeats = f", {model.factor.n:,.0f} with repeats" if model.factor.n != self.n_rows else ""
+        return f"{name}, on {self.n_rows:,} row{'s' * (self.n_rows != 1)}{repeats}"
+
+    def _notes(self) -> list[str]:
+        dropped = describe_missing(self.n_dropped, self._model.missing)
+        return [*self._model.design.notes, *filter(None, [dropped])]
+
+    def _sections(self) -> Sequence[Section]:
+        model = self._model
+        try:
+            priors = model.priors.describe(model.design, model.factor)
+        except ValueError as error:  # ols() still works, so printing must
+            priors = [str(error)]
+        return [f"Regression {self._title()}", *(f"  {line}" for line in priors), *self._notes()]
+
+
+def _fit(design: Design, rows: Rows, priors: PriorSet) -> Model:
+    model = Model.fit(design, rows, priors)
+    if model.n_dropped:
+        warnings.warn(describe_missing(model.n_dropped, model.missing), stacklevel=3)
+    return model

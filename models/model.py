@@ -1,0 +1,140 @@
+"""A model: a design, the factor of its rows, and priors."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.batch import Batch
+from linbayes.models.blocks import Blocks
+from linbayes.models.design import Design
+from linbayes.models.factor import Factor
+from linbayes.models.prior_set import PriorSet
+from linbayes.models.reduce import NotFiniteError, largest_grouping, reduce_batch
+from linbayes.models.rows import Rows
+
+
+@dataclass
+class Tally:
+    """What one pass over some rows found."""
+
+    lead: int | None = None
+    factor: Factor | None = None
+    checksum: int = 0
+    """Notices a change in the rows' order, which the factor cannot."""
+    n_dropped: int = 0
+    missing: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def of(cls, batches: Iterable[Batch], lead: int | None = None) -> "Tally":
+        tally = cls(lead)
+        for batch in batches:
+            tally.add(batch)
+        return tally
+
+    def add(self, batch: Batch) -> None:
+        self.n_dropped += batch.n_dropped
+        if batch.missing:
+            self.missing.update(batch.missing)
+        if not len(batch):
+            return
+        if self.lead is None:
+            self.lead = largest_grouping(batch)
+        factor = reduce_batch(batch, self.lead)
+        self.factor = factor if self.factor is None else self.factor.merge(factor)
+        sample = batch.X[:: max(1, batch.X.size // 256)]
+        for values in (batch.y, batch.weights, batch.counts, sample):
+            if values is not None and values.size:
+                self.checksum = zlib.crc32(np.ascontiguousarray(values).data, self.checksum)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows held by reference, with what the fit saw in them."""
+
+    rows: Rows
+    factor: Factor
+    checksum: int
+
+    def batches(self) -> Iterator[Batch]:
+        """The rows again. The last step of the iteration raises if they have changed."""
+        again = Tally(self.factor.lead)
+        for batch in self.rows.batches():
+            again.add(batch)
+            if len(batch):
+                yield batch
+        same = again.factor is not None and again.factor.matches(self.factor)
+        if not same or again.checksum != self.checksum:
+            raise ValueError(
+                "The data has changed since the model was built, and this needs its rows. Build "
+                "the model again, from a copy if the data will change."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    design: Design
+    factor: Factor
+    priors: PriorSet
+    sources: tuple[Source, ...] | None = None
+    """None if the rows are absent, as after loading a file saved without them."""
+    n_dropped: int = 0
+    missing: Mapping[str, int] = field(default_factory=dict)
+    """For each column to blame, how many of the dropped rows lacked it."""
+
+    @classmethod
+    def fit(cls, design: Design, rows: Rows, priors: PriorSet, lead: int | None = None) -> "Model":
+        """Reduce the rows, in one pass."""
+        try:
+            tally = Tally.of(rows.batches(trust_finite=True), lead)
+        except NotFiniteError:
+            tally = Tally.of(rows.batches(), lead)
+        if tally.factor is None:
+            why = describe_missing(tally.n_dropped, tally.missing) or "The data is empty."
+            raise ValueError(f"There are no usable rows. {why}")
+        source = Source(rows, tally.factor, tally.checksum)
+        return cls(design, tally.factor, priors, (source,), tally.n_dropped, tally.missing)
+
+    @cached_property
+    def prior(self) -> Blocks:
+        """The priors as numbers. An error about a prior arises here, when it is first used."""
+        return self.priors.blocks(self.design, self.factor)
+
+    def update(
+        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+    ) -> "Model":
+        """The model of the old rows and the new, at the cost of the new ones alone."""
+        design, rows = self.design.extend(data, y, weights=weights, counts=counts)
+        new = Model.fit(design, rows, self.priors, self.factor.lead)
+        return replace(
+            new,
+            factor=self.factor.merge(new.factor),
+            sources=self.sources and new.sources and self.sources + new.sources,
+            n_dropped=self.n_dropped + new.n_dropped,
+            missing=Counter(self.missing) + Counter(new.missing),
+        )
+
+    def batches(self, purpose: str) -> Iterator[Batch]:
+        """The rows, for `purpose`. Read them to the end: only then are they known unchanged."""
+        if self.sources is None:
+            raise ValueError(
+                f"{purpose} needs the rows, and this model holds only their factor. Build the "
+                "model from its data, or save it with rows=True."
+            )
+        sizes = self.factor.group_sizes
+        for source in self.sources:
+            for batch in source.batches():
+                groups = (replace(g, size=n) for g, n in zip(batch.groups, sizes, strict=True))
+                yield replace(batch, groups=tuple(groups))
+
+
+def describe_missing(n_dropped: int, missing: Mapping[str, int]) -> str:
+    if not n_dropped:
+        return ""
+    columns = ", ".join(f"{name} in {count:,}" for name, count in missing.items())
+    rows = "1 row was" if n_dropped == 1 else f"{n_dropped:,} rows were"
+    return f"{rows} left out for a missing value ({columns})."
