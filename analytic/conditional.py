@@ -94,7 +94,7 @@ class Step:
 
     @property
     def thin(self) -> bool:
-        return self.variance.shape[1] < self.stage.width
+        return bool(self.variance.shape[1] < self.stage.width)
 
     def of_keys(self, values: Array) -> Array:
         """An array over `parts` as one that broadcasts over keys."""
@@ -220,11 +220,11 @@ class Conditional:
 
     def shear(self, t: Array) -> Array:
         """Nodes from the logs of the scales, along the last axis."""
-        return t - t[..., -1:] * self.sheared
+        return np.asarray(t - t[..., -1:] * self.sheared)
 
     def unshear(self, x: Array) -> Array:
         """The logs of the scales at some nodes."""
-        return x + x[..., -1:] * self.sheared
+        return np.asarray(x + x[..., -1:] * self.sheared)
 
     def log_evidence(self, x: Array) -> Array:
         """log p(y | scales) − `offset` at nodes shaped (node, scale)."""
@@ -276,7 +276,7 @@ class Conditional:
         for stage, (ratio, new) in zip(self.stages, pieces, strict=True):
             new[0] = True
             first_nodes = new.nonzero()[0]
-            parent, key = key[first_nodes], new.cumsum() - 1
+            parent, key = key[first_nodes], new.cumsum(dtype=np.intp) - 1
             growth = np.exp(2 * ratio[first_nodes].clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
             gain = None
             if stage.per_weight:

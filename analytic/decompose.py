@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.models.batch import Array
+from linbayes.models.columns import Mask
 from linbayes.models.factor import EPS
 
 #: Below this ratio of its eigenvalues, a Gram matrix would keep fewer than twelve digits.
@@ -69,7 +70,7 @@ def decompose(rows: Array, width: int, rounding: Array | None = None) -> Decompo
         floor[plain] = np.maximum(floor[plain], 4 * EPS * d[plain, :1])
         null = d <= floor
         d[null] = 0.0
-        rest = np.concatenate([C * null[:, :, None], rest], axis=1)[:, _any_or_last(null, rest)]
+        rest = np.concatenate([(C * null[:, :, None])[:, null.any(axis=0)], rest], axis=1)
         C[null] = 0.0
     return Decomposition(d, V, C, without_rounding(rest, noise[:, width:]))
 
@@ -79,11 +80,7 @@ def without_rounding(rows: Array, noise: Array) -> Array:
     return np.asarray(rows * (np.einsum("...ij,...ij->...j", rows, rows) > noise**2)[..., None, :])
 
 
-def _any_or_last(null: Array, rest: Array) -> Array:
-    return np.append(null.any(axis=0), np.ones(rest.shape[1], dtype=bool))
-
-
-def _by_gram(A: Array, B: Array) -> tuple[Array, Array, Array, Array]:
+def _by_gram(A: Array, B: Array) -> tuple[Array, Array, Array, Mask]:
     wide = A.shape[1] < A.shape[2]
     squares, vectors = np.linalg.eigh(A @ A.mT if wide else A.mT @ A)
     accurate = squares[:, 0] > MIN_EIGENVALUE_RATIO * squares[:, -1]

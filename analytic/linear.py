@@ -14,6 +14,7 @@ from linbayes.analytic.projection import Loadings, project
 from linbayes.analytic.rule import Rule, doubt
 from linbayes.analytic.scale_posterior import ScalePosterior
 from linbayes.models.batch import Array, Indices
+from linbayes.models.columns import Mask
 
 #: A block of (node, function) pairs that stays in the processor's cache.
 BLOCK_ENTRIES = 2**16
@@ -172,7 +173,7 @@ class Linear:
         return (slice(start, min(start + step, self.size)) for start in range(0, self.size, step))
 
 
-def log_expectation(rule: Rule, logs: Array) -> tuple[Array, Array]:
+def log_expectation(rule: Rule, logs: Array) -> tuple[Array, Mask]:
     """log E exp(logs) for each column, and which of them the rule cannot vouch for."""
     top = logs.max(axis=0)
     sums = rule.probes @ np.exp(logs - top)

@@ -20,7 +20,7 @@ class Marginals:
     def __init__(self, integrals: Integrals) -> None:
         panels = Panels._make(np.concatenate(part) for part in zip(*integrals.panels, strict=True))
         order = np.lexsort((panels.left, panels.line))
-        self._line, self._left, self._right, logs = (array[order] for array in panels)
+        self._line, self._left, self._right, logs = Panels._make(a[order] for a in panels)
         self._ends, self._rates = integrals.ends, integrals.rates
         self._tails = np.exp(integrals.log_tails - integrals.logs[:, None])
         self._half = (self._right - self._left) / 2

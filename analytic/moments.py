@@ -6,6 +6,7 @@ prediction among the large ones of correlated weights.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def mix(conditional: Conditional, x: Array, weights: Array) -> Moments:
     between = [np.sqrt(mass) * (p.mean - mean) for p, mass in zip(pieces, masses, strict=True)]
     root = _shorten(np.vstack([*between, *(piece.root for piece in pieces)]))
     variance, outside, unseen, noise = (
-        sum(getattr(piece, name) for piece in pieces)
+        np.sum([getattr(piece, name) for piece in pieces], axis=0)
         for name in ("variance", "outside", "unseen", "noise")
     )
     return Moments(np.asarray(mean), variance, root, outside, unseen, noise)
@@ -99,7 +100,7 @@ def _mix_chunk(conditional: Conditional, given: Given, weights: Array) -> Moment
     """Go back through the stages, each time pooling the keys that share a parent."""
     last = given.steps[-1]
     noise = weights * given.noise_variance
-    unseen = weights @ added_variances(conditional, given) if conditional.factor.group_sizes else []
+    unseen: Any = weights @ added_variances(conditional, given) if conditional.factor.group_sizes else []
     mass, noise = np.bincount(last.key, weights), np.bincount(last.key, noise)
     mean, root = np.zeros((len(mass), 0)), np.zeros((len(mass), 0, 0))
     for step in reversed(given.steps):

@@ -50,7 +50,7 @@ class Nested:
         result = self._whole(keep_nodes=True)
         nodes = _joined(result.nodes)
         order = np.lexsort(nodes.x.T[::-1])
-        _, x, log_density, log_weight, coarse = (array[order] for array in nodes)
+        _, x, log_density, log_weight, coarse = Nodes._make(array[order] for array in nodes)
         edge = log_density < log_density.max() - EDGE_DEPTH
         log_weight = log_weight - result.logs[0]
         if self.tilt is not None:
@@ -58,13 +58,10 @@ class Nested:
         weights = np.exp(log_weight - log_weight.max())
         log_mass = result.logs[0] + log_weight.max() + math.log(weights.sum())
         weights /= weights.sum()
-        if self.density.conditional.sigma_unknown and not self.density.conditional.residual:
-            # As σ vanishes the evidence levels off, but not beyond the ratios that are resolved.
-            if (
-                weights[(x[:, :-1] > MAX_LOG_RATIO - 10).any(axis=1) | (x[:, -1] < -190)].sum()
-                > 1e-12
-            ):
-                raise not_converged()
+        # As σ vanishes the evidence can level off, but not beyond the ratios that are resolved.
+        unresolved = (x[:, :-1] > MAX_LOG_RATIO - 10).any(axis=1) | (x[:, -1] < 10 - MAX_LOG_RATIO)
+        if self.density.conditional.sigma_unknown and weights[unresolved].sum() > 1e-12:
+            raise not_converged()
         used = weights > 0
         arrays = (array[used] for array in (x, weights, weights * coarse, weights * edge))
         return Rule(*arrays, float(log_mass), float(result.errors[0]))  # type: ignore[call-arg]

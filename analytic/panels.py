@@ -177,7 +177,7 @@ def _is_far_below(
     distance = highest.value - DEPTH - MARGIN - np.maximum(bound, top)
     below = (bound > -np.inf) & (distance > 0) & (bound - top < distance / 20)
     result.logs[below] = top[below]
-    return below
+    return np.asarray(below)
 
 
 def _add_tails(

@@ -74,7 +74,7 @@ def of_weights(conditional: Conditional) -> Loadings:
         root = np.diag(other.root) if other.root.ndim == 1 else other.root
         later[other.block.index, start : start + other.width] = root
         start += other.width
-    redone = [] if prior.centre is None else [prior.intercept]
+    redone = [] if prior.centre is None or prior.intercept is None else [prior.intercept]
     first: Any
     if conditional.factor.lead is not None:
         from scipy import sparse

@@ -47,7 +47,7 @@ def whiten(conditional: Conditional, x: Array, weights: Array) -> Array:
 
 
 def _per_node(conditional: Conditional) -> int:
-    return conditional.factor.n_coef + conditional.first.C.shape[2] ** 2
+    return conditional.factor.n_coef + int(conditional.first.C.shape[2]) ** 2
 
 
 def _times(step: Step, matrices: Array | None, vectors: Array, transposed: bool = False) -> Array:

@@ -10,7 +10,7 @@ import pandas as pd
 #: Longer tables are shown by their first and last rows.
 MAX_ROWS = 60
 
-Section = str | pd.DataFrame
+type Section = str | pd.DataFrame
 
 
 def plain(value: Any) -> str:

@@ -136,8 +136,8 @@ def _merge_fixed(blocks: list[Block]) -> list[Block]:
     for block in blocks:
         if merged and plain(block) and plain(merged[-1]):
             last = merged.pop()
-            assert last.root is not None and block.root is not None
-            block = Block(np.append(last.index, block.index), np.append(last.root, block.root))
+            roots = [b.root for b in (last, block) if b.root is not None]
+            block = Block(np.append(last.index, block.index), np.concatenate(roots))
         merged.append(block)
     return merged
 

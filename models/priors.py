@@ -279,7 +279,7 @@ def _normals(design: Design, part: FixedPart, block: Block) -> list[str]:
     lines = []
     for j, sd in islice(zip(block.index, sds, strict=True), LISTED):
         centred = part.centred and j == design.intercept and design.width > 1
-        name = design.names[j] + " (at the column means)" * centred
+        name = design.names[j] + (" (at the column means)" if centred else "")
         lines.append(f"{name} ~ Normal({part.location[j]:.6g}, {sd:.6g}{factors})")
     if len(block.index) > LISTED:
         lines.append(f"and {len(block.index) - LISTED:,} more weights")
