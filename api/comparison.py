@@ -1,0 +1,223 @@
+"""Models of the same rows, side by side."""
+
+import hashlib
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from linbayes.analytic.leave_one_out import leave_one_out
+from linbayes.display import noted
+from linbayes.models.batch import Array, Indices
+from linbayes.models.model import Model
+from linbayes.models.scales import Scale
+from linbayes.posterior import Posterior
+from linbayes.regression import Regression
+
+
+def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -> pd.DataFrame:
+    """Compare models of the same rows by their evidence and by exact leave-one-out.
+
+    Parameters
+    ----------
+    models
+        Models or posteriors by name, such as ``{"line": line, "curve": curve}``.
+    loo
+        Whether to add the leave-one-out columns, whose cost grows with the number of rows.
+
+    Returns
+    -------
+    A row for each model, the best first: by evidence, or by elpd where the evidence is undefined.
+
+    - ``log_evidence``: log p(y). Only if every prior is proper.
+    - ``log_bayes_factor``, ``bayes_factor``: against the model with the highest evidence.
+    - ``probability``: the model's posterior probability, if all were equally likely before. These
+      three appear under improper priors only if the improper part is common to all the models.
+    - ``elpd``, ``se``, ``p_loo``: Σ log p(yᵢ | y₋ᵢ), its standard error, and the effective number
+      of parameters.
+    - ``elpd_diff``, ``dse``: the difference from the highest elpd, and its standard error.
+
+    A note below the table says why a column is absent.
+    """
+    posteriors = _posteriors(models)
+    fitted = {name: posterior._model for name, posterior in posteriors.items()}
+    rows = {name: _Observed.of(model) for name, model in fitted.items() if model.sources}
+    _require_same_rows(fitted, rows)
+
+    notes = []
+    columns: dict[str, Array] = {}
+    if (odd := _unshared_improper_part(fitted, rows)) is None:
+        logs = np.array([posterior._exact.log_evidence for posterior in posteriors.values()])
+        if all(model.prior.proper for model in fitted.values()):
+            columns["log_evidence"] = logs
+        else:
+            notes.append("The models share an improper prior, so only ratios of evidence exist.")
+        ratios = logs - logs.max()
+        columns |= {"log_bayes_factor": ratios, "bayes_factor": np.exp(ratios)}
+        columns["probability"] = softmax(logs)
+    else:
+        notes.append(
+            f"No Bayes factors: the improper priors of {odd[0]!r} and {odd[1]!r} are not known to "
+            "be the same, so their constants do not cancel. Give proper priors."
+        )
+    if loo and len(rows) == len(fitted):
+        columns |= _elpd_columns(posteriors)
+    elif loo:
+        absent = next(name for name in fitted if name not in rows)
+        notes.append(f"No leave-one-out: {absent!r} was saved without its rows.")
+    if not columns:
+        raise ValueError(" ".join(notes))
+    table = pd.DataFrame(columns, pd.Index(list(posteriors), name="model", tupleize_cols=False))
+    return noted(table.sort_values(table.columns[0], ascending=False, kind="stable"), notes)
+
+
+@contextmanager
+def _blaming(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Model {name!r}: {error}") from error
+
+
+def _posteriors(models: Mapping[Any, Regression | Posterior]) -> dict[Any, Posterior]:
+    if not isinstance(models, Mapping):
+        raise TypeError(
+            'compare takes a dict of models by name, such as {"line": line, "curve": curve}, not '
+            f"{type(models).__name__}."
+        )
+    if not models:
+        raise ValueError("There are no models to compare.")
+    posteriors = {}
+    for name, model in models.items():
+        if not isinstance(model, Regression | Posterior):
+            raise TypeError(
+                f"Model {name!r} must be a Regression or a Posterior, not {type(model).__name__}."
+            )
+        with _blaming(name):
+            posteriors[name] = model.exact() if isinstance(model, Regression) else model
+    return posteriors
+
+
+def _elpd_columns(posteriors: Mapping[Any, Posterior]) -> dict[str, Array]:
+    results = []
+    for name, posterior in posteriors.items():
+        with _blaming(name):
+            batches = partial(posterior._model.batches, "Leave-one-out")
+            results.append(leave_one_out(posterior._exact, batches))
+    counts, pointwise = results[0].counts, np.array([result.left_out for result in results])
+
+    def standard_error(terms: Array) -> Array:
+        deviations = terms - (terms @ counts / counts.sum())[:, None]
+        return np.asarray(np.sqrt(deviations**2 @ counts))
+
+    elpd = pointwise @ counts
+    return {
+        "elpd": elpd,
+        "se": standard_error(pointwise),
+        "p_loo": np.array([result.included @ counts for result in results]) - elpd,
+        "elpd_diff": elpd - elpd.max(),
+        "dse": standard_error(pointwise - pointwise[elpd.argmax()]),
+    }
+
+
+class _Observed(NamedTuple):
+    """What is compared of a model's rows."""
+
+    y: Array
+    counts: Array
+    labels: Any
+    """None if no row was dropped: the tables may then be the same but for their index."""
+    columns: dict[int, bytes]
+    """A digest of each fixed column that an improper prior concerns."""
+
+    @classmethod
+    def of(cls, model: Model) -> "_Observed":
+        blocks = [b for b in model.prior.blocks if b.root is None or _improper(b.scales)]
+        digests = {
+            int(j): hashlib.blake2b() for b in blocks for j in b.index if j < model.design.width
+        }
+        y, counts, labels = [], [], []
+        for batch in model.batches("compare"):
+            y.append(np.array(batch.y))
+            counts.append(np.ones(len(batch)) if batch.counts is None else batch.counts)
+            if model.n_dropped and batch.labels is not None:
+                labels.append(np.asarray(batch.labels))
+            for j, digest in digests.items():
+                digest.update((batch.X[:, j] + 0.0).tobytes())  # the sum turns −0 into 0
+        every = np.concatenate(labels) if sum(map(len, labels)) == model.factor.n_rows else None
+        columns = {j: digest.digest() for j, digest in digests.items()}
+        return cls(np.concatenate(y), np.concatenate(counts), every, columns)
+
+
+def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed]) -> None:
+    first = next(iter(rows or models))
+    for name, model in models.items():
+        a, b = models[first].factor, model.factor
+        if (a.n_rows, a.n) != (b.n_rows, b.n):
+            fault = "different rows"
+        elif name in rows:
+            fault = _difference(rows[first], rows[name])
+        else:  # only the factor is left to judge by
+            gaps = np.abs([a.mean[-1] - b.mean[-1], a.sd[-1] - b.sd[-1]])
+            same = gaps.max() <= 1e-9 * a.sd[-1] + 1e-14 * abs(a.mean[-1])
+            fault = "" if same else "different responses or weights"
+        if fault:
+            sizes = [
+                f"{f.n_rows:,} rows" + f", {f.n:,.0f} with repeats" * (f.n != f.n_rows)
+                for f in (a, b)
+            ]
+            raise ValueError(
+                f"{first!r} ({sizes[0]}) and {name!r} ({sizes[1]}) were fitted to {fault}, so they "
+                "cannot be compared. Fit every model to the same response on the same rows, in "
+                "the same order; drop the rows with a missing value first."
+            )
+
+
+def _difference(a: _Observed, b: _Observed) -> str:
+    labelled = a.labels is not None and b.labels is not None
+    if labelled and not pd.Index(a.labels).equals(pd.Index(b.labels)):
+        return "different rows"
+    if not np.allclose(a.y, b.y, rtol=1e-14, atol=0):
+        return "different responses"
+    return "" if np.array_equal(a.counts, b.counts) else "different counts"
+
+
+def _improper(scales: tuple[Scale, ...]) -> list[Scale]:
+    return [scale for scale in scales if not scale.hyperprior.proper]
+
+
+def _unshared_improper_part(
+    models: Mapping[Any, Model], rows: Mapping[Any, _Observed]
+) -> tuple[Any, Any] | None:
+    """Two models whose improper priors differ, if there are any."""
+    parts = {name: _improper_part(model, rows.get(name)) for name, model in models.items()}
+    first = next(iter(parts))
+    return next(((first, name) for name, part in parts.items() if part != parts[first]), None)
+
+
+def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
+    """The improper factors of a prior, with what gives each parameter its meaning."""
+    prior, design = model.prior, model.design
+
+    def columns(index: Indices) -> frozenset[Hashable]:
+        fixed = (int(j) for j in index if j < design.width)
+        # Without the rows, no column but the intercept can be shown to equal another model's.
+        return frozenset(
+            "ones" if j == design.intercept else rows.columns[j] if rows else object()
+            for j in fixed
+        )
+
+    part: dict[str, Hashable] = {"flat weights": columns(prior.flat_index)}
+    for block in prior.blocks:
+        for scale in _improper(block.scales):
+            kind = None if scale.name == "tau" else type(model.priors.weights)
+            part[str(scale)] = scale.hyperprior, scale.on_square, kind, columns(block.index)
+    if isinstance(sigma := prior.sigma, Scale) and not sigma.hyperprior.proper:
+        # σ is the noise of a row of weight 1, so other weights make it another parameter.
+        units = round(model.factor.log_precision / model.factor.n, 9)
+        part["sigma"] = sigma.hyperprior, sigma.on_square, units
+    return part
