@@ -1,12 +1,17 @@
 """Draws from any sampler, matched to a model's parameters."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from linbayes.models.batch import Array, Indices
 
 
 @dataclass(frozen=True)
 class Draws:
+    """Both indexes ascend, so complete draws are in the model's own order."""
+
     weights: Array
     """Shaped (chain, draw, weight), for the coefficients at `weight_index`."""
     weight_index: Indices
@@ -15,3 +20,11 @@ class Draws:
     scale_index: Indices
     divergences: int | None = None
     """None if the sampler does not record them."""
+    unused: tuple[str, ...] = ()
+    """The sampler's variables that are no parameters of the model."""
+
+    @cached_property
+    def series(self) -> Array:
+        """Shaped (parameter, chain, draw): the weights, then the scales."""
+        joined = np.concatenate([self.weights, self.scales], axis=-1)
+        return np.ascontiguousarray(np.moveaxis(joined, -1, 0))

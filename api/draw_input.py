@@ -1,0 +1,248 @@
+"""Reading anybody's draws, and matching their variables to a model's parameters."""
+
+import re
+from collections.abc import Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from linbayes.inference.draws import Draws
+from linbayes.models.batch import Array
+from linbayes.models.rank import list_names
+
+if TYPE_CHECKING:
+    from linbayes.regression import Regression
+
+_LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|$)")
+
+
+class Slots(NamedTuple):
+    """Where a variable's entries go, among the weights followed by the scales."""
+
+    places: list[int]
+    labels: list[str]
+    squared: bool = False
+
+
+class Variable(NamedTuple):
+    values: Array
+    """Shaped (chain, draw, entry)."""
+    labels: list[str] | None
+
+
+def read_draws(
+    draws: Any, regression: "Regression", names: Mapping[str, str] | None = None
+) -> Draws:
+    """Match a tree, a dataset, a netCDF file or a dict of arrays to the model's parameters.
+
+    `names` maps the sampler's variable names to ours. The values are copied, and not checked.
+    """
+    given, divergences = _open(draws)
+    known = _vocabulary(regression)
+    n_coef, parameters = len(regression.coef_names), parameter_names(regression)
+    renamed = _check_names(names, given, known, parameters)
+    meanings = {name: _key(renamed.get(name, name)) for name in given}
+    used = [name for name in given if meanings[name] in known]
+    if not used:
+        raise ValueError(
+            f"None of the draws' variables ({list_names(list(given))}) is a parameter of the model "
+            f"({list_names(parameters)}). Map yours to ours, as in names={{'beta': 'w', 's2': "
+            "'sigma2'}."
+        )
+    variables = {name: _read_variable(name, given[name]) for name in used}
+    shape = _common_shape(variables)
+
+    columns: dict[int, Array] = {}
+    sources: dict[int, str] = {}
+    # A bare `w` comes last, so that it can stand for the weights that have no variable of theirs.
+    for name in sorted(used, key=lambda n: (meanings[n] == "w", known[meanings[n]][0].squared)):
+        options = known[meanings[name]]
+        if meanings[name] == "w":
+            options = [*options, Slots([j for j in range(n_coef) if j not in columns], [])]
+        slots = _match(name, variables[name], options)
+        for place, values in zip(
+            slots.places, variables[name].values.transpose(2, 0, 1), strict=True
+        ):
+            if name in renamed and sources.get(place) in renamed:
+                raise ValueError(
+                    f"names maps both {sources[place]!r} and {name!r} to {parameters[place]}."
+                )
+            if place not in columns or name in renamed:
+                # A negative variance stays negative, for the verdict to point out.
+                columns[place] = (
+                    np.sign(values) * np.abs(values) ** 0.5 if slots.squared else values
+                )
+                sources[place] = name
+
+    places = np.array(sorted(columns), dtype=np.intp)
+    table = np.stack([columns[place] for place in places.tolist()], axis=-1).reshape(*shape, -1)
+    count = int(np.searchsorted(places, n_coef))
+    unused = tuple(name for name in given if name not in used)
+    weights, scales = table[..., :count], table[..., count:]
+    return Draws(weights, places[:count], scales, places[count:] - n_coef, divergences, unused)
+
+
+def parameter_names(regression: "Regression", draws: Draws | None = None) -> list[str]:
+    """The weights and then the prior's scales; with `draws`, those along its `series`."""
+    coefs, scales = regression.coef_names, regression._model.prior.scales
+    if draws is not None:
+        coefs = tuple(coefs[j] for j in draws.weight_index)
+        scales = tuple(scales[k] for k in draws.scale_index)
+    return [*(f"w[{name}]" for name in coefs), *map(str, scales)]
+
+
+def _open(draws: Any) -> tuple[dict[str, Any], int | None]:
+    """The variables by name, and the number of divergences if it is recorded."""
+    if isinstance(draws, str | PathLike):
+        draws = _load(fspath(draws))
+    statistics = draws
+    if isinstance(draws, xr.DataTree):
+        if "posterior" not in draws.children and not draws.data_vars:
+            raise ValueError(
+                f"The draws have no 'posterior' group, only {list_names(list(draws.children))}."
+            )
+        statistics = draws.children.get("sample_stats", {})
+        draws = draws.children.get("posterior", draws).to_dataset()
+    if not isinstance(draws, Mapping):
+        raise TypeError(
+            "draws must be a DataTree, a Dataset, the path of a netCDF file, or a dict of arrays "
+            f"shaped (chain, draw, ...) such as {{'w': w, 'sigma': sigma}}, not a "
+            f"{type(draws).__name__}."
+        )
+    diverging = statistics.get("diverging")
+    variables = {str(name): values for name, values in draws.items() if name != "diverging"}
+    return variables, None if diverging is None else int(np.count_nonzero(diverging))
+
+
+def _load(path: str) -> xr.DataTree:
+    if not Path(path).is_file():
+        raise ValueError(f"There is no file {path!r} to read draws from.")
+    try:
+        with xr.open_datatree(Path(path), engine="h5netcdf") as tree:
+            return tree.load()
+    except OSError as error:
+        raise ValueError(
+            f"{path!r} is not a netCDF-4 file. Write one with draws.to_netcdf(path)."
+        ) from error
+
+
+def _key(name: str) -> str:
+    """Formula libraries differ in how they space and quote a term."""
+    return name if name.startswith("w[") else re.sub(r"[\s`]", "", name)
+
+
+def _vocabulary(regression: "Regression") -> dict[str, list[Slots]]:
+    """Each name that a variable may have, with its meanings, the likeliest first."""
+    coefs, scales = regression.coef_names, regression._model.prior.scales
+    known: dict[str, list[Slots]] = {"w": [Slots(list(range(len(coefs))), list(coefs))]}
+
+    def add(name: str, slots: Slots) -> None:
+        known.setdefault(_key(name), []).append(slots)
+
+    for name, (own, index) in regression._labels.variables.items():
+        places = [len(coefs) + k for k in ([own] if isinstance(own, int) else own)]
+        labels = [] if index is None else list(index)
+        add(name, Slots(places, labels))
+        add(f"{name}2", Slots(places, labels, squared=True))
+    for place, scale in enumerate(scales, len(coefs)):
+        if scale.label is not None:
+            add(str(scale), Slots([place], []))
+            add(f"{scale.name}2[{scale.label}]", Slots([place], [], squared=True))
+            add(f"{scale.label}_sigma", Slots([place], []))  # Bambi's name
+
+    # Bambi has a variable for each term, along its levels: a[T.u]:b[T.v] is "a:b" at "u, v".
+    terms: dict[str, Slots] = {}
+    for place, name in enumerate(coefs):
+        add(f"w[{name}]", Slots([place], []))
+        add(name, Slots([place], []))
+        if levels := _LEVEL.findall(name):
+            term = terms.setdefault(_LEVEL.sub("", name), Slots([], []))
+            term.places.append(place)
+            term.labels.append(", ".join(levels))
+    for name, term in terms.items():
+        add(name, term)
+    return known
+
+
+def _check_names(
+    names: Any, given: Mapping[str, Any], known: Mapping[str, Any], parameters: list[str]
+) -> Mapping[str, str]:
+    if names is None:
+        return {}
+    if not isinstance(names, Mapping) or not all(isinstance(v, str) for v in names.values()):
+        raise TypeError(f"names must be a dict such as {{'beta': 'w'}}, not {names!r}.")
+    for theirs, ours in names.items():
+        if theirs not in given:
+            raise ValueError(
+                f"names has the key {theirs!r}, but the draws hold {list_names(list(given))}. Its "
+                "keys are your names and its values ours, as in {'beta': 'w'}."
+            )
+        if _key(ours) not in known:
+            raise ValueError(
+                f"names maps {theirs!r} to {ours!r}, which the model does not have. It has 'w' "
+                f"and {list_names(parameters)}; add 2 to a scale's name for its variance."
+            )
+    return names
+
+
+def _read_variable(name: str, values: Any) -> Variable:
+    labels = None
+    if isinstance(values, xr.DataArray):
+        if not {"chain", "draw"} <= set(values.dims):
+            raise ValueError(
+                f"{name!r} must have the dimensions 'chain' and 'draw', and has {values.dims}. For "
+                "a single chain, use .expand_dims('chain')."
+            )
+        values = values.transpose("chain", "draw", ...)
+        if values.ndim == 3 and values.dims[2] in values.coords:
+            labels = [str(label) for label in values[values.dims[2]].values]
+    try:
+        array = np.ma.filled(np.ma.asarray(values).astype(float, casting="same_kind"), np.nan)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{name!r} must be an array of real numbers, with chains of equal length."
+        ) from None
+    if array.ndim not in (2, 3) or not array.size:
+        raise ValueError(
+            f"{name!r} must be shaped (chain, draw) or (chain, draw, entry), and not be empty, but "
+            f"its shape is {array.shape}. For a single chain, use values[None]."
+        )
+    return Variable(np.atleast_3d(array), labels)
+
+
+def _common_shape(variables: Mapping[str, Variable]) -> tuple[int, ...]:
+    shapes = {variable.values.shape[:2]: name for name, variable in variables.items()}
+    if len(shapes) > 1:
+        found = ", ".join(f"{name!r} has {shape}" for shape, name in shapes.items())
+        raise ValueError(f"All variables must start with the same (chain, draw), but {found}.")
+    return next(iter(shapes))
+
+
+def _match(name: str, variable: Variable, options: list[Slots]) -> Slots:
+    """A place for each entry: by label, or by position where no label is one of ours."""
+    labels, size = variable.labels or [], variable.values.shape[2]
+    for slots in options:
+        place_of = dict(zip(slots.labels, slots.places, strict=False))
+        if labels and set(labels) <= set(place_of):
+            if len(set(labels)) < size:
+                raise ValueError(f"{name!r} has the same label twice.")
+            return slots._replace(places=[place_of[label] for label in labels])
+    ours = options[0].labels
+    numbered = labels == [str(i) for i in range(size)]  # what ArviZ gives an unlabelled axis
+    if not numbered and set(labels) & set(ours):
+        strangers = [label for label in labels if label not in ours]
+        raise ValueError(
+            f"{name!r} has the labels {list_names(strangers)}, which the model does not have. Its "
+            f"own are {list_names(ours)}. Relabel them, or drop all labels to match by position."
+        )
+    for slots in options:
+        if len(slots.places) == size:
+            return slots
+    raise ValueError(
+        f"{name!r} has {size} of the model's {len(options[0].places)} entries for each draw, and "
+        "no labels to say which. Shape it (chain, draw, entry), with values[None] for a single "
+        "chain; to give only some, label them or pass each under its own name."
+    )

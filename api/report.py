@@ -1,0 +1,172 @@
+"""The verdict on a set of draws, with its evidence."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from linbayes.analytic.conditional import Conditional
+from linbayes.analytic.exact import Exact
+from linbayes.display import Printable, Section
+from linbayes.draw_input import parameter_names
+from linbayes.inference.diagnostics import Diagnostics
+from linbayes.inference.draws import Draws
+from linbayes.inference.judgement import Judgement
+from linbayes.labels import CI_PROB
+from linbayes.models.rank import list_names
+from linbayes.report_wording import Wording
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from linbayes.regression import Regression
+
+#: With fewer effective draws than this, finding no error says too little.
+MIN_ESS = 400
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+class Report(Printable):
+    """What `validate` found. Its text ends in the reason and the verdict."""
+
+    def __init__(
+        self,
+        regression: "Regression",
+        draws: Draws,
+        truth: Exact | Conditional,
+        judgement: Judgement,
+        level: float,
+    ) -> None:
+        self._regression, self._draws, self._judgement = regression, draws, judgement
+        self._exact, self._level = truth if isinstance(truth, Exact) else None, level
+        self._names = parameter_names(regression, draws)
+        self._diagnostics = Diagnostics(draws.series, CI_PROB)
+
+    @property
+    def verdict(self) -> Verdict:
+        """One of "pass", "fail" and "inconclusive".
+
+        It is "fail" if a test rejects, a chain is constant, or a draw is NaN or impossible; else
+        "inconclusive" if the least effective sample size is under 400; else "pass".
+        """
+        if self._judgement.failed:
+            return "fail"
+        return "pass" if self.ess >= MIN_ESS else "inconclusive"
+
+    @property
+    def reason(self) -> str:
+        """Why, in plain words: what is wrong and by how much, or what a pass could have missed."""
+        return " ".join(self._reasons)
+
+    @property
+    def level(self) -> float:
+        """The most often that a correct sampler fails."""
+        return self._level
+
+    @property
+    def ess(self) -> float:
+        """The least effective sample size: ArviZ's bulk and tail, and of each score tested."""
+        return self._slowest[1]
+
+    @property
+    def divergences(self) -> int | None:
+        """How many transitions diverged; None if the draws do not record it."""
+        return self._draws.divergences
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Exact beside sampled, and ArviZ's diagnostics, a row for each parameter.
+
+        `error_in_sds` is the sampled mean less the exact one, over the exact sd.
+        """
+        return self._table.copy()
+
+    def plot(self, parameters: Sequence[str] | None = None) -> "Figure":
+        """The exact densities over the draws, their PIT ECDFs, and the scales' joint contours.
+
+        `parameters` are row labels of `table`. The default is the four that fit worst.
+        """
+        from linbayes.report_plot import plot_report
+
+        return plot_report(self._draws, self._exact, self._names, parameters, self)
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        draws, series = self._draws, self._draws.series
+        with np.errstate(all="ignore"):
+            mean = series.mean(axis=(1, 2))
+            squares = np.square(series - mean[:, None, None]).sum(axis=(1, 2))
+            columns = {"mean": mean, "sd": np.sqrt(squares / (series[0].size - 1))}
+            if self._exact is not None:
+                weights, scales = self._exact.weights, self._exact.scales.moments
+                exact_mean, exact_sd = (
+                    np.concatenate([own[draws.weight_index], other[draws.scale_index]])
+                    for own, other in zip((weights.mean, weights.sd), scales, strict=True)
+                )
+                error = np.where(np.isinf(exact_sd), np.nan, (mean - exact_mean) / exact_sd)
+                columns = {
+                    "exact_mean": exact_mean, "mean": mean, "exact_sd": exact_sd,
+                    "sd": columns["sd"], "error_in_sds": error,
+                }  # fmt: skip
+        for name in ("mcse_mean", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"):
+            columns[name] = getattr(self._diagnostics, name)
+        present = set(self._names)
+        order = [name for name in self._regression._labels.parameters if name in present]
+        return pd.DataFrame(columns, self._names).loc[order]
+
+    @cached_property
+    def _wording(self) -> Wording:
+        return Wording(self._names, self._draws, self._exact)
+
+    @cached_property
+    def _slowest(self) -> tuple[str, float]:
+        diagnostics = self._diagnostics
+        sizes = np.nan_to_num(np.minimum(diagnostics.ess_bulk, diagnostics.ess_tail))
+        name, least = self._names[sizes.argmin()], float(sizes.min())
+        own = self._judgement.slowest
+        if own is not None and own[1] < least:
+            return self._wording.subject(own[0]), own[1]
+        return name, least
+
+    @cached_property
+    def _reasons(self) -> list[str]:
+        if self.verdict == "fail":
+            return self._wording.failure(self._judgement)
+        if self.verdict == "pass":
+            lines = self._wording.success(self._judgement, self._level)
+        else:
+            lines = [self._wording.too_few(*self._slowest, MIN_ESS)]
+        if self._exact is None:
+            lines.append(
+                "Only the weights given the scales were tested. The scales could not be checked: "
+                "they are too many for an exact answer. lb.calibrate tests them."
+            )
+        return lines
+
+    def _notes(self) -> list[str]:
+        present, notes = set(self._names), []
+        if absent := [name for name in self._regression._labels.parameters if name not in present]:
+            notes.append(f"Not in the draws, so not judged: {list_names(absent, 5)}.")
+        if self._draws.unused:
+            notes.append(f"Not parameters of this model: {list_names(self._draws.unused, 5)}.")
+        return notes
+
+    def _sections(self) -> Sequence[Section]:
+        _, chains, length = self._draws.series.shape
+        count = "not recorded" if self.divergences is None else f"{self.divergences:,}"
+        rounding = {"error_in_sds": 3, "ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
+        table = self._table.round(rounding)
+        for name in ("mcse_mean", "mcse_sd"):
+            table[name] = [float(f"{value:.2g}") for value in table[name]]
+        return [
+            f"{chains:,} chain{'s' * (chains != 1)} of {length:,} draw{'s' * (length != 1)} for "
+            + self._regression._title(),
+            table,
+            f"divergences: {count}",
+            *self._notes(),
+            *self._reasons,
+            f"verdict: {self.verdict}",
+        ]

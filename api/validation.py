@@ -1,0 +1,86 @@
+"""Judging draws against the exact posterior."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from linbayes.analytic.conditional import Conditional
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.scale_posterior import within_quadrature
+from linbayes.draw_input import parameter_names, read_draws
+from linbayes.inference.judgement import judge
+from linbayes.models.rank import list_names
+from linbayes.posterior import Posterior
+from linbayes.regression import Regression
+from linbayes.report import Report
+
+
+def validate(
+    draws: Any,
+    posterior: Posterior | Regression,
+    *,
+    level: float = 0.01,
+    names: Mapping[str, str] | None = None,
+) -> Report:
+    """Test whether draws come from the exact posterior.
+
+    Parameters
+    ----------
+    draws
+        A `DataTree` or its `Dataset`, the path of a netCDF file, or a dict of arrays shaped (chain,
+        draw, ...), without warm-up and in the order in which they were drawn. Draws of only some
+        parameters are judged on those.
+    posterior
+        The exact posterior, or its model. A model with too many scales for `exact` has its weights
+        tested given the scales in the draws.
+    level
+        The most often that a correct sampler fails.
+    names
+        Your variable names mapped to ours, such as ``{"beta": "w", "s2": "sigma2"}``.
+    """
+    check_level(level)
+    if not isinstance(posterior, Posterior | Regression):
+        raise TypeError(
+            "validate takes the draws first, and then model.exact() or the model itself, not a "
+            f"{type(posterior).__name__}."
+        )
+    regression = posterior.model if isinstance(posterior, Posterior) else posterior
+    model, read = regression._model, read_draws(draws, regression, names)
+    truth: Exact | Conditional
+    if within_quadrature(model.prior):
+        truth = regression._exact
+    else:
+        truth, present = (
+            Conditional(model.factor, model.prior),
+            set(parameter_names(regression, read)),
+        )
+        if absent := [name for name in parameter_names(regression) if name not in present]:
+            raise ValueError(
+                "This model has too many scales for an exact posterior, so its weights can only be "
+                f"tested given all the scales. The draws lack {list_names(absent)}."
+            )
+    return Report(regression, read, truth, judge(read, truth, level), level)
+
+
+def assert_matches(
+    draws: Any,
+    posterior: Posterior | Regression,
+    *,
+    level: float = 0.01,
+    names: Mapping[str, str] | None = None,
+) -> None:
+    """Raise an `AssertionError` that holds the report, unless `validate` says "pass"."""
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    report = validate(draws, posterior, level=level, names=names)
+    if report.verdict != "pass":
+        raise AssertionError(f"{report.reason}\n\n{report}")
+
+
+def check_level(level: Any) -> None:
+    if isinstance(level, bool) or not isinstance(level, Real):
+        raise TypeError(f"level must be a number such as 0.01, not {level!r}.")
+    if not 1e-6 <= float(level) <= 0.5:
+        raise ValueError(
+            "level is how often a correct sampler may fail, from 1e-06 to 0.5, such as 0.01, not "
+            f"{level!r}."
+        )
