@@ -99,7 +99,8 @@ class Exact:
             return projection.of_rows(self.conditional, part, _noise(part) if noise else None)
 
         known = None
-        if not batch.groups and not self.moments.outside and len(batch) > 4 * batch.X.shape[1]:
+        full_rank = not self.moments.outside and self.conditional.first.d.all()
+        if full_rank and not batch.groups and len(batch) > 4 * batch.X.shape[1]:
             known = self._moments_of_rows(batch, noise)
         return Linear(self.scales, self.moments, len(batch), load, known)
 

@@ -93,14 +93,16 @@ def mix(conditional: Conditional, x: Array, weights: Array) -> Moments:
         np.sum([getattr(piece, name) for piece in pieces], axis=0)
         for name in ("variance", "outside", "unseen", "noise")
     )
-    return Moments(np.asarray(mean), variance, root, outside, unseen, noise)
+    return Moments(np.asarray(mean), variance, root, float(outside), unseen, float(noise))
 
 
 def _mix_chunk(conditional: Conditional, given: Given, weights: Array) -> Moments:
     """Go back through the stages, each time pooling the keys that share a parent."""
     last = given.steps[-1]
     noise = weights * given.noise_variance
-    unseen: Any = weights @ added_variances(conditional, given) if conditional.factor.group_sizes else []
+    unseen: Any = (
+        weights @ added_variances(conditional, given) if conditional.factor.group_sizes else []
+    )
     mass, noise = np.bincount(last.key, weights), np.bincount(last.key, noise)
     mean, root = np.zeros((len(mass), 0)), np.zeros((len(mass), 0, 0))
     for step in reversed(given.steps):

@@ -174,7 +174,9 @@ def _is_far_below(
     """Lines that cannot matter. Their highest value stands in for their integral."""
     bound = np.full(len(top), -np.inf)
     np.maximum.at(bound, line, possible.max(axis=1))
-    distance = highest.value - DEPTH - MARGIN - np.maximum(bound, top)
+    # No peak is narrower than float64 resolves, which bounds an integral still in the making.
+    reference = max(highest.integral, highest.value + np.log(EPS))
+    distance = reference - DEPTH - MARGIN - np.maximum(bound, top)
     below = (bound > -np.inf) & (distance > 0) & (bound - top < distance / 20)
     result.logs[below] = top[below]
     return np.asarray(below)

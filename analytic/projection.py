@@ -7,6 +7,7 @@ import numpy as np
 
 from linbayes.analytic.conditional import Conditional, Given, Step
 from linbayes.models.batch import Array, Batch, Indices
+from linbayes.models.factor import EPS
 
 
 @dataclass(frozen=True)
@@ -126,17 +127,25 @@ def _load(conditional: Conditional, dense: Array, lead: Any) -> tuple[Any, Array
     else:
         first = whitened.pop(0)
         if V is not None:
-            first, outside = _rotate(first, V[0])
+            first, outside = _rotate(first, V[0], conditional.first.d[0])
     later = np.hstack([dense[:, :0], *whitened])
     return first, outside, later, dense @ conditional.prior.location[positions]
 
 
-def _rotate(loadings: Array, V: Array) -> tuple[Array, Array]:
-    rotated = loadings @ V
-    if V.shape[-1] == V.shape[-2]:
-        return rotated, np.zeros(rotated.shape[:-1])
-    left = loadings - rotated @ V.mT
-    return rotated, np.einsum("...i,...i->...", left, left)
+def _rotate(loadings: Array, V: Array, d: Array) -> tuple[Array, Array]:
+    """Loadings on V's columns, and the squared norm of the rest.
+
+    Where the data say nothing, a vague prior would magnify a loading that is only rounding.
+    """
+    rotated, outside = loadings @ V, np.zeros(loadings.shape[:-1])
+    if not d.all():
+        noise = 64 * EPS * np.abs(loadings) @ np.abs(V)
+        rotated[(np.abs(rotated) < noise) & (d[..., None, :] == 0)] = 0.0
+    if V.shape[-1] < V.shape[-2]:
+        left = loadings - rotated @ V.mT
+        outside = np.einsum("...i,...i->...", left, left)
+        outside *= outside > (64 * EPS) ** 2 * np.einsum("...i,...i->...", rotated, rotated)
+    return rotated, outside
 
 
 def group_steps(conditional: Conditional, given: Given) -> list[tuple[Step, float]]:
@@ -170,7 +179,7 @@ def project(conditional: Conditional, given: Given, loadings: Loadings) -> tuple
         own, onward = onward[:, : step.stage.width], onward[:, step.stage.width :]
         variance = variance[step.parent]
         if step.parts.V is not None:
-            rotated, outside = _rotate(own.mT, step.parts.V)
+            rotated, outside = _rotate(own.mT, step.parts.V, step.parts.d)
             own = rotated.mT
             if step.thin:
                 variance += step.prior_variance[:, None] * outside[step.parent]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.batch import Array, Indices
+from linbayes.models.by_name import as_vector, snapshot
 from linbayes.models.model import Model
 
 if TYPE_CHECKING:
@@ -95,6 +96,19 @@ class Labels:
 
         leading = {"chain": np.arange(weights.shape[0]), "draw": np.arange(weights.shape[1])}
         return xr.DataTree.from_dict({"posterior": self.dataset(weights, scales, leading)})
+
+
+def contrast_matrix(coefficients: Any, names: Sequence[str]) -> tuple[Array, list[Any]]:
+    """One contrast or several, by position or by name, as a matrix and its rows' labels."""
+    if isinstance(coefficients, pd.DataFrame):
+        coefficients = {label: row.dropna() for label, row in coefficients.iterrows()}
+    given = snapshot(coefficients, "A contrast")
+    rows: Mapping[Any, Any] = {0: given}
+    if isinstance(given, dict):
+        rows = given if any(not isinstance(v, float) for v in given.values()) else rows
+    elif np.ndim(given) == 2:
+        rows = dict(enumerate(given))
+    return np.array([as_vector(row, names, "A contrast", 0.0) for row in rows.values()]), list(rows)
 
 
 def probabilities(q: float | Sequence[float] | Array) -> tuple[Array, dict[str, Array]]:

@@ -1,6 +1,6 @@
 """The exact posterior, with labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,8 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.analytic.linear import check_probabilities
 from linbayes.display import Printable, Section, noted
-from linbayes.labels import CI_PROB, interval, probabilities
+from linbayes.labels import CI_PROB, contrast_matrix, interval, probabilities
 from linbayes.models.batch import Array
-from linbayes.models.by_name import as_vector, snapshot
 from linbayes.models.rank import list_names
 from linbayes.prediction import Prediction, predict
 
@@ -108,17 +107,9 @@ class Posterior(Printable):
         Give c by position or by name, as in ``{"species[T.Gentoo]": 1, "species[T.Chinstrap]":
         -1}``. For several, give a matrix, or a dict or table with one for each label or row.
         """
-        if isinstance(coefficients, pd.DataFrame):
-            coefficients = {label: row.dropna() for label, row in coefficients.iterrows()}
-        given, names = snapshot(coefficients, "A contrast"), self._model.design.coef_names
-        rows: Mapping[Any, Any] = {0: given}
-        if isinstance(given, dict):
-            rows = given if any(not isinstance(v, float) for v in given.values()) else rows
-        elif np.ndim(given) == 2:
-            rows = dict(enumerate(given))
-        matrix = np.array([as_vector(row, names, "A contrast", 0.0) for row in rows.values()])
-        complete = np.ones(len(rows), dtype=bool)
-        return Prediction(self._exact.contrasts(matrix), complete, list(rows), "contrast")
+        matrix, labels = contrast_matrix(coefficients, self._model.design.coef_names)
+        complete = np.ones(len(labels), dtype=bool)
+        return Prediction(self._exact.contrasts(matrix), complete, labels, "contrast")
 
     def draw(self, n: int = 1000, *, chains: int = 1, seed: Seed = None) -> "xr.DataTree":
         """`n` independent draws for each chain, laid out like those of `Regression.sample`."""

@@ -15,6 +15,7 @@ from linbayes.models import tables
 from linbayes.models.batch import Array, Batch
 from linbayes.models.columns import Column, Mask
 from linbayes.models.design import Design
+from linbayes.models.source import Source
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -112,7 +113,7 @@ def predict(
     batch, complete, labels = design.encode(new)
     if weights is not None:
         if isinstance(weights, str):
-            parts = tables.Source(new).tables([weights], {})
+            parts = Source(new).tables([weights], {})
             weights = np.concatenate([part.columns[weights].numbers() for part in parts])
         precisions = row_values("weights", weights, len(complete))[complete]
         if not np.all((precisions > 0) & np.isfinite(precisions)):

@@ -1,6 +1,7 @@
 """The model that users describe."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -34,7 +35,8 @@ class Regression(Printable):
     formula
         Such as ``"y ~ x + species + (1|island)"``.
     data
-        A table, a file's path, `lb.read` of one, or a function that returns batches of rows.
+        A table (pandas, Polars, Arrow, xarray, Dask or a dict), a file's path, `lb.read` of one,
+        or a function that returns batches of rows.
     prior
         The prior on the weights; `Standardized` by default.
     sigma, sigma2
@@ -155,8 +157,9 @@ class Regression(Printable):
         for a model from arrays.
         """
         model = self._model.update(as_data(rows), y, weights=weights, counts=counts)
-        if model.n_dropped > self.n_dropped:
-            warnings.warn(describe_missing(model.n_dropped, model.missing), stacklevel=2)
+        if dropped := model.n_dropped - self.n_dropped:
+            missing = Counter(model.missing) - Counter(self._model.missing)
+            warnings.warn(describe_missing(dropped, missing), stacklevel=2)
         return self._of(model)
 
     def prior_predictive(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:

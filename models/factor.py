@@ -112,7 +112,7 @@ class Factor:
         scale = 1 / np.where(norms > 0, norms, 1.0)
         probe = np.cos(np.arange(len(scale))) * scale
         gaps = (ours @ probe) @ ours - (theirs @ probe) @ theirs
-        levels = (self.between - other.between) * scale
+        levels = (ours - theirs)[: len(self.between)] * scale
         tolerance = 1e-13 * len(scale)
         return bool(np.all(np.abs(gaps) * scale < tolerance) and np.all(np.abs(levels) < tolerance))
 

@@ -34,7 +34,7 @@ def _two_modes():
     X = np.linalg.qr(regression(30, 2, intercept=False)[0])[0] * [300.0, 1.0]
     noise = _noise(30)
     noise -= X @ np.linalg.lstsq(X, noise)[0]
-    return Problem(X, X @ [0.02, 4.6] + noise, lb.LogNormal(-1, 4), lb.LogNormal(0, 0.1))
+    return Problem(X, X @ [0.02, 3.7] + noise, lb.LogNormal(-1, 4), lb.LogNormal(0, 0.1))
 
 
 _X, _y = regression(30, 4)

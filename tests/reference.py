@@ -46,7 +46,9 @@ def posteriordb_errors(name):
     """For each parameter, the mean's error in the reference's MCSEs and the sd's relative one."""
     reference = pd.DataFrame(posteriordb_case(name)[0]["reference"]).T
     posterior = posteriordb_model(name).exact()
-    ours = posterior.summary().rename(index=lambda label: label.removeprefix("w[").removesuffix("]"))
+    ours = posterior.summary().rename(
+        index=lambda label: label.removeprefix("w[").removesuffix("]")
+    )
     if "tau" in reference.index:
         effects = enumerate(posterior.model.coef_names[1:], 1)
         thetas = posterior.contrast({f"theta[{j}]": {"Intercept": 1, e: 1} for j, e in effects})
