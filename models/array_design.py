@@ -23,6 +23,7 @@ from linbayes.models.columns import (
     unit_note,
 )
 from linbayes.models.design import Design
+from linbayes.models.partitions import aligned_parts, is_dask
 from linbayes.models.rows import Rows, batch_length
 from linbayes.models.usable import length_error, usable_rows
 
@@ -40,8 +41,14 @@ class ArrayDesign(Design):
     """The kind and the origin of each column of dates or durations."""
 
     @classmethod
-    def learn(cls, X: Any, y: Any, weights: Any, counts: Any) -> tuple[Design, Rows]:
-        vectors = {"y": y, "weights": weights, "counts": counts}
+    def learn(cls, X: Any, vectors: dict[str, Any]) -> tuple[Design, Rows]:
+        design, X, vectors = cls.survey(X, vectors)
+        design = replace(design, ones=next(design.columns_of_ones(X), None))
+        return design, _ArrayRows(design, X, vectors)
+
+    @classmethod
+    def survey(cls, X: Any, vectors: dict[str, Any]) -> tuple["ArrayDesign", Any, dict[str, Any]]:
+        """The design but for its intercept, and X apart from the vectors y, weights and counts."""
         roles = {role: name for role, name in vectors.items() if isinstance(name, str)}
         X = _table_or_array(X)
         names = None
@@ -56,8 +63,7 @@ class ArrayDesign(Design):
         design = cls(X.shape[1], names, None, str(y_name or "y"), roles)
         if not _is_numeric(X):
             design = replace(design, times=_learn_times(design._columns(X)))
-        design = replace(design, ones=design._first_ones(X))
-        return design, _ArrayRows(design, X, vectors)
+        return design, X, vectors
 
     @property
     def formula(self) -> None:
@@ -92,7 +98,9 @@ class ArrayDesign(Design):
         return tuple(unit_note(name, *time) for name, time in self.times.items())
 
     def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
-        if hasattr(new, "tables") and not tables.is_table(new):
+        if is_dask(new):
+            new = new.compute()
+        elif hasattr(new, "tables") and not tables.is_table(new):
             new = pd.concat(new.tables(self.names, self.predictors))
         X, _ = self._match(new, {})
         labels = X.index if isinstance(X, pd.DataFrame) else None
@@ -111,6 +119,10 @@ class ArrayDesign(Design):
     ) -> tuple[Design, Rows]:
         given = {"y": y, "weights": weights, "counts": counts}
         vectors = {role: self.roles.get(role) if v is None else v for role, v in given.items()}
+        if is_dask(data):
+            from linbayes.models.partitioned_arrays import PartitionedRows
+
+            return self, PartitionedRows(self, aligned_parts(data, vectors))
         X, vectors = self._match(data, vectors)
         _check_shape(X.shape)
         if self.ones is not None and (row := self._first_other_than_one(X, self.ones)) is not None:
@@ -181,13 +193,13 @@ class ArrayDesign(Design):
             )
         return X, vectors
 
-    def _first_ones(self, X: Any) -> int | None:
+    def columns_of_ones(self, X: Any) -> Iterator[int]:
         head = self.numbers(_slice(X, 0, 1), None)[0]
         candidates = (~((head < 1) | (head > 1))).nonzero()[0]
         if len(candidates) > 1:  # indicator columns start with a 1 too, but seldom go on so
             head = self.numbers(_slice(X, 0, 32), None)[:, candidates]
             candidates = candidates[~((head < 1) | (head > 1)).any(axis=0)]
-        return next((int(j) for j in candidates if self._first_other_than_one(X, j) is None), None)
+        return (int(j) for j in candidates if self._first_other_than_one(X, j) is None)
 
     def _first_other_than_one(self, X: Any, j: int) -> int | None:
         """The first row in which column j is neither 1 nor missing."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from linbayes.models.batch import Batch
 from linbayes.models.columns import Mask
+from linbayes.models.partitions import is_dask
 from linbayes.models.rows import Rows
 
 
@@ -120,4 +121,9 @@ def from_arrays(X: Any, y: Any, *, weights: Any = None, counts: Any = None) -> t
     """
     from linbayes.models.array_design import ArrayDesign
 
-    return ArrayDesign.learn(X, y, weights, counts)
+    vectors = {"y": y, "weights": weights, "counts": counts}
+    if is_dask(X):
+        from linbayes.models import partitioned_arrays
+
+        return partitioned_arrays.learn(X, vectors)
+    return ArrayDesign.learn(X, vectors)

@@ -1,31 +1,26 @@
 """The design of `from_formula`: learned in passes over the data, then applied to any table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linbayes.models.batch import Batch, GroupColumn
-from linbayes.models.columns import (
-    CATEGORIES,
-    TIMES,
-    Column,
-    Mask,
-    unit_note,
-)
+from linbayes.models.columns import TIMES, Mask, unit_note
 from linbayes.models.design import Design, Grouping
 from linbayes.models.encoding import Encoder
 from linbayes.models.evaluation import date_origin
 from linbayes.models.formula import parse
+from linbayes.models.formula_rows import FormulaRows, Reading
 from linbayes.models.layout import Layout
-from linbayes.models.rows import Rows, batch_length
+from linbayes.models.rows import Rows
 from linbayes.models.saved_state import check_state
+from linbayes.models.source import Source
 from linbayes.models.summaries import Summary, level_label
-from linbayes.models.tables import Source, Table, as_series, require_columns, shared_labels
-from linbayes.models.usable import length_error
+from linbayes.models.tables import require_columns
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,9 +38,9 @@ class FormulaDesign(Design):
             require_columns(formula.mentioned, names)
             formula = parse(text, [name for name in names if name not in roles.values()])
         encoder = Encoder(formula, {}, roles)
-        data = _Data(source, encoder, given)
-        design = cls.from_passes(encoder, data.summarise)
-        return design, _FormulaRows(design, data)
+        reading = Reading(source.data, encoder, given)
+        design = cls.from_passes(encoder, partial(reading.summarise, source))
+        return design, FormulaRows(design.encoder, design.layout, reading, source)
 
     @classmethod
     def from_passes(
@@ -140,16 +135,17 @@ class FormulaDesign(Design):
         given = {"weights": weights, "counts": counts}
         roles = self.encoder.roles | {r: name for r, name in given.items() if isinstance(name, str)}
         known = replace(self.encoder, roles=roles)
-        data = _Data(Source(data), known, given)
+        source = Source(data)
+        reading = Reading(source.data, known, given)
         # With the groups forgotten, one pass finds those of the new rows and checks all the rest.
         groups = {term.state_key for term in known.formula.groups}
         rest = {key: value for key, value in known.state.items() if key not in groups}
-        found = data.summarise(replace(known, state=rest)).result()
+        found = reading.summarise(source, replace(known, state=rest)).result()
         state = known.state | {key: _append(known.state[key], found[key]) for key in groups}
         if groups:
-            data.summarise(known)  # refuses a grouping that has changed type
+            reading.summarise(source, known)  # refuses a grouping that has changed type
         design = FormulaDesign(replace(known, state=state))
-        return design, _FormulaRows(design, data)
+        return design, FormulaRows(design.encoder, design.layout, reading, source)
 
     def record(self) -> dict[str, Any]:
         formula, state, roles = self.encoder.formula, self.encoder.state, self.encoder.roles
@@ -164,65 +160,6 @@ class FormulaDesign(Design):
         formula = parse(record["formula"], dot)
         check_state(formula, record["state"])
         return cls(Encoder(formula, record["state"], roles))
-
-
-class _Data:
-    """A source, with any weights and counts that came as arrays joined to it as columns."""
-
-    def __init__(self, source: Source, encoder: Encoder, given: dict[str, Any]) -> None:
-        arrays = {r: v for r, v in given.items() if v is not None and not isinstance(v, str)}
-        shared_labels({"the data": source.data, **arrays})
-        self._source = source
-        self._arrays = {role: as_series(role, values) for role, values in arrays.items()}
-        named = {role: name for role, name in encoder.roles.items() if role not in arrays}
-        self._columns = replace(encoder, roles=named).columns
-        self.roles = named | {role: f"{role}=" for role in arrays}
-        # Every pass asks a file for the same kinds, so that it reads its cells the same way.
-        self._kinds = dict.fromkeys(encoder.formula.level_columns, CATEGORIES) | {
-            name: encoder.state[f"kind:{name}"]
-            for name in self._columns
-            if f"kind:{name}" in encoder.state
-        }
-
-    def tables(self) -> Iterator[Table]:
-        start = 0
-        for table in self._source.tables(self._columns, self._kinds):
-            columns, stop = dict(table.columns), start + len(table)
-            for role, series in self._arrays.items():
-                if len(series) < stop:
-                    raise length_error(role, len(series), f"at least {stop}")
-                columns[self.roles[role]] = Column(role, series.iloc[start:stop], table.labels)
-            yield Table(columns, table.labels)
-            start = stop
-        for role, series in self._arrays.items():
-            if len(series) != start:
-                raise length_error(role, len(series), start)
-
-    def summarise(self, encoder: Encoder) -> Summary:
-        encoder = replace(encoder, roles=self.roles)
-        summaries = (encoder.summarise(table, self._source.in_memory) for table in self.tables())
-        return reduce(Summary.merge, summaries, Summary())
-
-
-class _FormulaRows(Rows):
-    def __init__(self, design: FormulaDesign, data: _Data) -> None:
-        self._design, self._data = design, data
-
-    def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
-        encoder, layout = replace(self._design.encoder, roles=self._data.roles), self._design.layout
-        empty = True
-        for table in self._data.tables():
-            empty = False
-            usable, rows = encoder.complete(table)
-            for batch in encoder.batches(usable, rows, layout, batch_length(layout.width)):
-                if any((group.codes < 0).any() for group in batch.groups):
-                    raise ValueError("The rows have changed since the fit: a group is new.")
-                yield batch
-        if empty:
-            raise ValueError(
-                "The data gave no rows when it was read again. A function passed as data must "
-                "return a fresh iterator on each call."
-            )
 
 
 def _append(known: list[Any], found: list[Any]) -> list[Any]:

@@ -18,6 +18,10 @@ from linbayes.models.reduce import NotFiniteError, largest_grouping, reduce_batc
 from linbayes.models.rows import Rows
 
 
+#: The batches' checksums are the digits of one number, taken modulo a prime, so that they merge.
+_BASE, _PRIME = 2**32, 2**64 - 59
+
+
 @dataclass
 class Tally:
     """What one pass over some rows found."""
@@ -26,15 +30,21 @@ class Tally:
     factor: Factor | None = None
     checksum: int = 0
     """Notices a change in the rows' order, which the factor cannot."""
+    n_batches: int = 0
     n_dropped: int = 0
     missing: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, batches: Iterable[Batch], lead: int | None = None) -> "Tally":
-        tally = cls(lead)
+    def of(cls, rows: Rows, lead: int | None = None) -> "Tally":
+        try:
+            return cls(lead)._add_all(rows.batches(trust_finite=True))
+        except NotFiniteError:
+            return cls(lead)._add_all(rows.batches())
+
+    def _add_all(self, batches: Iterable[Batch]) -> "Tally":
         for batch in batches:
-            tally.add(batch)
-        return tally
+            self.add(batch)
+        return self
 
     def add(self, batch: Batch) -> None:
         self.n_dropped += batch.n_dropped
@@ -44,12 +54,28 @@ class Tally:
             return
         if self.lead is None:
             self.lead = largest_grouping(batch)
-        factor = reduce_batch(batch, self.lead)
-        self.factor = factor if self.factor is None else self.factor.merge(factor)
-        sample = batch.X[:: max(1, batch.X.size // 256)]
+        self.factor = _merged(self.factor, reduce_batch(batch, self.lead))
+        digit, sample = 0, batch.X[:: max(1, batch.X.size // 256)]
         for values in (batch.y, batch.weights, batch.counts, sample):
             if values is not None and values.size:
-                self.checksum = zlib.crc32(np.ascontiguousarray(values).data, self.checksum)
+                digit = zlib.crc32(np.ascontiguousarray(values).data, digit)
+        self.checksum = (self.checksum * _BASE + digit) % _PRIME
+        self.n_batches += 1
+
+    def merge(self, later: "Tally") -> "Tally":
+        """What one pass over these rows and then the `later` ones would have found."""
+        return Tally(
+            later.lead if self.lead is None else self.lead,
+            _merged(self.factor, later.factor),
+            (self.checksum * pow(_BASE, later.n_batches, _PRIME) + later.checksum) % _PRIME,
+            self.n_batches + later.n_batches,
+            self.n_dropped + later.n_dropped,
+            self.missing + later.missing,
+        )
+
+
+def _merged(first: Factor | None, second: Factor | None) -> Factor | None:
+    return first.merge(second) if first and second else first or second
 
 
 @dataclass(frozen=True)
@@ -89,10 +115,7 @@ class Model:
     @classmethod
     def fit(cls, design: Design, rows: Rows, priors: PriorSet, lead: int | None = None) -> "Model":
         """Reduce the rows, in one pass."""
-        try:
-            tally = Tally.of(rows.batches(trust_finite=True), lead)
-        except NotFiniteError:
-            tally = Tally.of(rows.batches(), lead)
+        tally = rows.map_reduce(lambda part: Tally.of(part, lead), Tally.merge)
         if tally.factor is None:
             why = describe_missing(tally.n_dropped, tally.missing) or "The data is empty."
             raise ValueError(f"There are no usable rows. {why}")

@@ -1,7 +1,8 @@
 """The rows behind a fit, held by reference and turned into numbers on demand."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from linbayes.models.batch import Batch
 
@@ -19,6 +20,25 @@ class Rows(ABC):
         With ``trust_finite``, a float64 array X is not scanned for NaN or infinity: the caller
         must notice a result that is not finite, and ask again without it.
         """
+
+    @property
+    def path(self) -> Path | None:
+        """The file that the rows are read from, if they are."""
+        return None
+
+    def map_reduce[T](self, work: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
+        """The `work` on these rows; if they are partitioned, that on each partition, merged."""
+        return work(self)
+
+
+class HeldRows(Rows):
+    """Rows that are numbers already."""
+
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        self._batches = batches
+
+    def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
+        return iter(self._batches)
 
 
 def batch_length(width: int) -> int:

@@ -1,8 +1,8 @@
-"""Any table, or stream of tables, as named columns a bounded number of rows at a time."""
+"""A table from any library, as named columns."""
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.columns import Column, listing
-from linbayes.models.rows import batch_length
 
 
 @dataclass(frozen=True)
@@ -199,75 +198,3 @@ def select(frame: Any, columns: Sequence[str]) -> Table:
     keys = dict(zip(names, frame.columns, strict=True))
     labels = frame.index
     return Table({name: Column(name, frame[keys[name]], labels) for name in columns}, labels)
-
-
-class Source:
-    """The user's data by reference: one table, a stream of them, or a file.
-
-    A file is anything with ``names(wanted)`` and ``tables(columns, kinds)``.
-    """
-
-    def __init__(self, data: Any) -> None:
-        if isinstance(data, pd.Series):  # a row of a table, or else a column of one
-            data = data.to_dict() if data.index.inferred_type == "string" else data.to_frame()
-        self.data = data
-        self.in_memory = is_table(data)
-        self._is_file = not self.in_memory and hasattr(data, "tables")
-        if isinstance(data, Iterator):
-            raise TypeError(
-                "The data is an iterator, which can be read only once. Pass a list of tables, "
-                "or a function that takes no arguments and returns a fresh iterator."
-            )
-        if isinstance(data, np.ndarray | str) and not self.in_memory:
-            raise _not_a_table(data)
-        if not (self.in_memory or self._is_file or callable(data) or isinstance(data, Iterable)):
-            raise _not_a_table(data)
-
-    def names(self, wanted: Sequence[str]) -> list[str]:
-        """All the column names. A file finds its header by those that are `wanted`."""
-        if self._is_file:
-            return list(self.data.names(wanted))
-        return next((column_names(part) for part in self._parts((), {})), [])
-
-    def tables(self, columns: Sequence[str], kinds: Mapping[str, str]) -> Iterator[Table]:
-        """The columns, some rows at a time. `kinds` tells a file how to read its cells."""
-        step, start = batch_length(len(columns) // 2 + 4), 0
-        for part in _with_progress(self._parts(columns, kinds), shown=not self.in_memory):
-            frame = as_frame(part, columns, start)
-            start += len(frame)
-            for first in range(0, max(len(frame), 1), step):
-                rows = frame if len(frame) <= step else frame.iloc[first : first + step]
-                yield select(rows, columns)
-
-    def _parts(self, columns: Sequence[str], kinds: Mapping[str, str]) -> Iterator[Any]:
-        if self._is_file:
-            parts = self.data.tables(columns, kinds)
-        else:
-            parts = self.data() if callable(self.data) else self.data
-        for part in [parts] if is_table(parts) else parts:
-            if not is_table(part):
-                raise _not_a_table(part)
-            yield part
-
-
-def _not_a_table(data: Any) -> TypeError:
-    return TypeError(
-        f"A formula needs named columns, but got {type(data).__name__}. Pass a pandas, Polars, "
-        "Arrow or xarray table, a dict of arrays, a list of those, or a file from read()."
-    )
-
-
-def _with_progress(parts: Iterator[Any], shown: bool) -> Iterator[Any]:
-    if not shown:
-        yield from parts
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc="Reading", unit=" rows", unit_scale=True, delay=2, leave=False) as bar:
-        for part in parts:
-            yield part
-            bar.update(part.shape[0] if hasattr(part, "shape") else _longest(part))
-
-
-def _longest(part: Mapping[Any, Any]) -> int:
-    return max((len(column) for column in part.values() if not _is_scalar(column)), default=1)

@@ -1,0 +1,103 @@
+"""The container of a saved fit: a versioned netCDF-4 file of plain arrays with checksums."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT = b"linbayes"
+VERSION = 1
+
+
+class Writer:
+    """Variables in an open file. Each may be filled in parts, from its first row to its last."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self._filled: dict[str, int] = {}
+
+    def write(self, name: str, values: Any, dims: tuple[str, ...], length: int = 0) -> None:
+        """Append rows to a variable. It has `length` in all, or else just these."""
+        values = np.ascontiguousarray(values)
+        if not values.size:  # to netCDF, a dimension of size 0 is an unlimited one
+            return
+        if name not in self._filled:
+            for dim, size in zip(dims, (length or len(values), *values.shape[1:]), strict=True):
+                if dim not in self._file.dimensions:
+                    self._file.dimensions[dim] = size
+            self._file.create_variable(name, dims, values.dtype).attrs["crc32"] = 0
+        variable, start = self._file[name], self._filled.get(name, 0)
+        variable[start : start + len(values)] = values
+        variable.attrs["crc32"] = zlib.crc32(values.data, int(variable.attrs["crc32"]))
+        self._filled[name] = start + len(values)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Writer]:
+    import h5netcdf
+
+    # Through a Python file, a full disk is an ordinary OSError that leaves HDF5 in a sound state.
+    with path.open("r+b") as stream, h5netcdf.File(stream, "w") as file:
+        file.attrs["format"] = np.bytes_(FORMAT)
+        file.attrs["format_version"] = VERSION
+        yield Writer(file)
+
+
+def read(path: Path) -> Mapping[str, Any]:
+    """Every variable, checked against its checksum."""
+    import h5py
+
+    if not path.is_file():
+        raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    foreign = ValueError(f"{path} is not a linbayes model: posterior.save() did not write it.")
+    with path.open("rb") as stream:
+        if stream.read(4) != b"\x89HDF":
+            raise foreign
+        with _blaming(path), h5py.File(stream) as file:
+            ours = "format_version" in file.attrs and file.attrs.get("format") in (
+                FORMAT,
+                "linbayes",
+            )
+            version = int(np.squeeze(file.attrs["format_version"])) if ours else None
+            if version == VERSION:
+                return dict(_variables(file, path.stat().st_size))
+    if version is None:
+        raise foreign
+    raise ValueError(
+        f"{path} has format version {version}, and this release reads only version {VERSION}. "
+        "Upgrade linbayes to open a file from a newer one."
+    )
+
+
+def damaged(path: Path, why: Any) -> ValueError:
+    return ValueError(f"{path} is damaged: {str(why).rstrip('.')}. Save the fit again.")
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, ValueError, TypeError, LookupError, OverflowError) as error:
+        raise damaged(path, error) from error
+
+
+def _variables(file: Any, file_size: int) -> Iterator[tuple[str, Any]]:
+    """HDF5 can link to other files and load filter plug-ins, so only plain data is read."""
+    import h5py
+
+    for name in file:
+        if not isinstance(file.get(name, getlink=True), h5py.HardLink):
+            raise ValueError(f"{name} is a link")
+        variable = file[name]
+        if "crc32" not in variable.attrs:  # a dimension
+            continue
+        contiguous = isinstance(variable, h5py.Dataset) and variable.id.get_offset() is not None
+        if not contiguous or variable.dtype.kind not in "fiu" or variable.nbytes > file_size:
+            raise ValueError(f"{name} is not a plain array")
+        values = variable[...]
+        if zlib.crc32(values.data) != int(np.squeeze(variable.attrs["crc32"])):
+            raise ValueError(f"{name} does not match its checksum")
+        yield name, values
