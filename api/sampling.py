@@ -1,0 +1,149 @@
+"""NUTS for a `Regression`, with the draws labelled for ArviZ."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import nutpie
+import xarray as xr
+
+from linbayes.analytic.conditional import Conditional
+from linbayes.analytic.scale_density import ScaleDensity
+from linbayes.analytic.scale_posterior import within_quadrature
+from linbayes.inference.densities import HALF_LOG_2PI, WeightsPrior, log_sigma, row_means
+from linbayes.inference.nuts import Settings, run
+from linbayes.inference.samplers import Sampled, sample_collapsed, sample_joint
+from linbayes.models.batch import Array, Batch
+from linbayes.models.model import Model
+from linbayes.posterior import Seed, require_counts
+
+if TYPE_CHECKING:
+    from linbayes.regression import Regression
+
+#: The most numbers, 4 GB of them, in a group with one for each draw and observation.
+MAX_POINTWISE = 500_000_000
+
+#: `observed_data` comes unasked only if a second pass over this many entries of X finds it.
+CHEAP_ENTRIES = 200_000
+
+
+def sample(
+    regression: "Regression",
+    draws: int,
+    *,
+    chains: int,
+    tune: int | None,
+    seed: Seed,
+    form: str,
+    progress: bool | None,
+    log_likelihood: bool,
+    log_prior: bool,
+    posterior_predictive: bool,
+) -> xr.DataTree:
+    """See `Regression.sample`."""
+    require_counts(draws=draws, chains=chains, **({} if tune is None else {"tune": tune}))
+    if form not in ("tuned", "textbook"):
+        raise ValueError(f'form must be "tuned" or "textbook", not {form!r}.')
+    model, rng = regression._model, np.random.default_rng(seed)
+    # Before the sampling, which would be wasted if the rows are absent.
+    if log_likelihood or posterior_predictive:
+        option = "log_likelihood" if log_likelihood else "posterior_predictive"
+        observations = _observations(model, f"{option}=True", draws * chains)
+    else:
+        observations = _observations_if_cheap(model)
+
+    settings = Settings(int(draws), int(chains), None if tune is None else int(tune), progress)
+    w, t, statistics = _run(regression, form, settings, rng)
+
+    leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
+
+    def shaped(values: Array) -> Array:
+        return values.reshape(chains, draws, *values.shape[1:])
+
+    def labelled(w: Array, scales: Array) -> xr.Dataset:
+        return regression._labels.dataset(shaped(w), shaped(scales), leading)
+
+    attrs = {"inference_library": "nutpie", "inference_library_version": nutpie.__version__}
+    with np.errstate(over="ignore"):
+        groups = {"posterior": labelled(w, np.exp(t)).assign_attrs(attrs)}
+    by_draw = {name: (tuple(leading), values) for name, values in statistics.items()}
+    groups["sample_stats"] = xr.Dataset(by_draw, leading, attrs)
+    if log_prior:
+        of_weights = tuple(leading), shaped(WeightsPrior(model.prior)(w, t).value)
+        groups["log_prior"] = labelled(w, _log_hyperpriors(model, t)).assign(w=of_weights)
+    if observations:
+        y = np.concatenate([batch.y for batch in observations if batch.y is not None])
+        obs = {"obs": np.arange(len(y))}
+        groups["observed_data"] = xr.Dataset({"y": ("obs", y)}, obs)
+        asked = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
+        for name in filter(asked.get, asked):
+            noise = rng if name == "posterior_predictive" else None
+            values = shaped(_pointwise(model, observations, w, t, noise))
+            groups[name] = xr.Dataset({"y": ((*leading, "obs"), values)}, leading | obs)
+    return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
+
+
+def _run(regression: "Regression", form: str, settings: Settings, rng: Any) -> Sampled:
+    factor, prior = regression._model.factor, regression._model.prior
+    if form == "tuned" and within_quadrature(prior):
+        return sample_joint(factor, prior, regression._exact.scales, settings, rng)
+    # NUTS would wander over an improper posterior without a word. This raises.
+    if max(len(block.scales) for block in prior.blocks) <= 1:
+        ScaleDensity(Conditional(factor, prior)).slow_rays  # noqa: B018
+    if form == "tuned":
+        return sample_collapsed(factor, prior, settings, rng)
+    model = nutpie.compile_pymc_model(regression.to_pymc())
+    values, statistics = run(model, settings, rng, tune=1000, target_accept=0.9)
+    scales = np.empty((len(values["w"]), len(prior.scales)))
+    for name, (places, _) in regression._labels.variables.items():
+        scales[:, np.atleast_1d(places)] = values[name]
+    return Sampled(values["w"], np.log(scales), statistics)
+
+
+def _observations(model: Model, purpose: str, n_draws: int) -> list[Batch]:
+    """The rows, each as often as its count, since ArviZ works observation by observation."""
+    if model.factor.n * n_draws > MAX_POINTWISE:
+        raise ValueError(
+            f"{purpose} stores a number for each of {n_draws:,} draws and {model.factor.n:,.0f} "
+            f"observations, more than the limit of {MAX_POINTWISE:,}. Take fewer draws, or use "
+            "exact().loo() and exact().predict(), which need none."
+        )
+    return [
+        b if b.counts is None else b.take(np.arange(len(b)).repeat(b.counts.astype(np.intp)))
+        for b in model.batches(purpose)
+    ]
+
+
+def _observations_if_cheap(model: Model) -> list[Batch]:
+    if model.factor.n * model.design.width > CHEAP_ENTRIES:
+        return []
+    try:
+        return _observations(model, "observed_data", 1)
+    except (ValueError, OSError):  # the rows are absent or changed, and the draws need none
+        return []
+
+
+def _pointwise(
+    model: Model, batches: list[Batch], w: Array, t: Array, rng: np.random.Generator | None
+) -> Array:
+    """For each draw and observation: a new y if `rng` is given, and else the log density of y."""
+    result, start = np.empty((len(w), sum(map(len, batches)))), 0
+    sigma, step = np.exp(log_sigma(model.prior, t))[:, None], max(1, 2**20 // len(w))
+    for part in (b.take(slice(i, i + step)) for b in batches for i in range(0, len(b), step)):
+        means = row_means(model.factor, part, w)
+        sd = sigma if part.weights is None else sigma / np.sqrt(part.weights)
+        if rng is None:
+            values = -(((part.y - means) / sd) ** 2) / 2 - np.log(sd) - HALF_LOG_2PI
+        else:
+            values = means + sd * rng.standard_normal(means.shape)
+        result[:, start : start + len(part)] = values
+        start += len(part)
+    return result
+
+
+def _log_hyperpriors(model: Model, t: Array) -> Array:
+    """The density of what each hyperprior is placed on: the scale, or its square."""
+    logs = np.empty(t.shape)
+    for k, scale in enumerate(model.prior.scales):
+        own = scale.power * t[:, k]
+        logs[:, k] = scale.hyperprior.log_density(own) - own
+    return logs

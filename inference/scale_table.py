@@ -1,0 +1,186 @@
+"""A scale's log and its hyperprior's log density, as polynomials in an unbounded coordinate z.
+
+Compiled code reads the polynomials, so a new family of hyperpriors needs no new compiling.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy.interpolate import CubicHermiteSpline
+from scipy.special import expit, log_expit, ndtr
+
+from linbayes.analytic.marginal import Marginals
+from linbayes.models.batch import Array
+from linbayes.models.factor import EPS
+from linbayes.models.hyperpriors import LOG_RANGE
+from linbayes.models.scales import Scale
+
+#: The number of coefficients in a panel, and the error in the log density at which it is split.
+ORDER, TOLERANCE = 12, 1e-10
+
+#: Below this log density, rounding hides any likelihood.
+NEGLIGIBLE = -1e18
+
+#: Only rounding noise keeps this many panels splitting at once.
+MAX_SPLITS = 2000
+
+#: The standard normal scores at which a transport meets the marginal's quantiles.
+SCORES = np.arange(-4.5, 4.6, 0.25)
+
+_NODES = chebyshev.chebpts1(ORDER)
+_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, ORDER - 1)).T
+_TO_POWERS = np.array(
+    [np.pad(chebyshev.cheb2poly(row), (0, ORDER))[:ORDER] for row in np.eye(ORDER)]
+)
+
+
+class Support:
+    """A map from the whole line v onto the values of t = log scale that have any density."""
+
+    def __init__(self, scale: Scale) -> None:
+        with np.errstate(divide="ignore"):
+            self.lower, upper = np.log(scale.hyperprior.support) / scale.power
+        knots = np.unique(scale.knots)
+        empty = scale.log_density((knots[1:] + knots[:-1]) / 2) == -np.inf
+        self._gap_ends, self._gaps = knots[1:][empty], np.diff(knots)[empty]
+        self.upper = upper - self._gaps.sum()
+
+    def to_log(self, v: Array) -> tuple[Array, Array]:
+        """t, and log dt/dv."""
+        lower, upper = self.lower, self.upper
+        if lower > -math.inf and upper < math.inf:
+            t = np.where(v < 0, lower, upper) - np.copysign(expit(-np.abs(v)), v + 0.0) * (
+                upper - lower
+            )
+            log_slope = math.log(upper - lower) + log_expit(v) + log_expit(-v)
+        elif lower > -math.inf:
+            t, log_slope = lower - log_expit(-v), log_expit(v)
+        elif upper < math.inf:
+            t, log_slope = upper + log_expit(v), log_expit(-v)
+        else:
+            t, log_slope = v, np.zeros(v.shape)
+        return t + (t[..., None] > self._gap_ends - self._gaps.cumsum()) @ self._gaps, log_slope
+
+    def from_log(self, t: Array) -> Array:
+        """v, with a t on or beyond a bound taken as just inside it."""
+        t = t - (t[..., None] - self._gap_ends + self._gaps).clip(0, self._gaps).sum(axis=-1)
+        above, below = np.maximum(t - self.lower, 1e-15), np.maximum(self.upper - t, 1e-15)
+        if self.lower > -math.inf and self.upper < math.inf:
+            return np.asarray(np.log(above / below))
+        if self.lower > -math.inf:
+            return np.asarray(above + np.log(-np.expm1(-above)))
+        return np.asarray(-below - np.log(-np.expm1(-below)) if self.upper < math.inf else t)
+
+
+class Transport:
+    """A smooth increasing map v(z) through some points, and straight beyond them."""
+
+    def __init__(self, z: Array, v: Array) -> None:
+        self.z, self.v = z, v
+        secants = np.diff(v) / np.diff(z)
+        # Harmonic means keep a cubic increasing, however unequal its neighbours are.
+        inner = 2 / (1 / secants[1:] + 1 / secants[:-1])
+        self._slopes = np.concatenate([secants[:1], inner, secants[-1:]])
+        self._spline = CubicHermiteSpline(z, v, self._slopes)
+
+    def __call__(self, z: Array) -> tuple[Array, Array]:
+        """v, and log dv/dz."""
+        inside = z.clip(self.z[0], self.z[-1])
+        slope = self._spline(inside, 1)
+        return self._spline(inside) + slope * (z - inside), np.log(slope)
+
+    def inverse(self, v: float) -> float:
+        if self.v[0] < v < self.v[-1]:
+            return float(self._spline.solve(v, extrapolate=False)[0])
+        end = 0 if v <= self.v[0] else -1
+        return float(self.z[end] + (v - self.v[end]) / self._slopes[end])
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleTable:
+    """Each panel's polynomials run over [−1, 1], with the highest power first."""
+
+    left: Array
+    width: Array
+    log_scale: Array
+    log_density: Array
+    """Of z: the hyperprior's, with every Jacobian."""
+
+    @classmethod
+    def of(cls, scale: Scale, marginal: Marginals | None = None) -> "ScaleTable":
+        """z is the v of `Support`; or, with a `marginal` of t, close to standard normal under it."""
+        support, line = Support(scale), np.array([-1.0, 1.0])
+        transport = Transport(line, line)
+        if marginal is not None:
+            v = support.from_log(marginal.quantile(ndtr(SCORES)))
+            distinct = np.append(True, v[1:] > np.maximum.accumulate(v)[:-1])
+            transport = Transport(SCORES[distinct], v[distinct])
+
+        def evaluate(z: Array) -> tuple[Array, Array]:
+            v, log_stretch = transport(z)
+            t, log_slope = support.to_log(v)
+            return t, scale.log_density(t) + log_slope + log_stretch
+
+        breaks = _breaks(scale, support, transport)
+        left, width, done = breaks[:-1], np.diff(breaks), []
+        while len(left):
+            t, logs = evaluate(left[:, None] + width[:, None] * (_NODES + 1) / 2)
+            usable = logs > NEGLIGIBLE
+            logs = np.where(usable, logs, NEGLIGIBLE)
+            split = _unresolved(t, logs) & usable.any(axis=1) & (width > 1e-12 * (1 + np.abs(left)))
+            split &= split.sum() < MAX_SPLITS
+            powers = _powers(logs)
+            powers[~usable.all(axis=1), -1] = -np.inf
+            done.append([each[~split] for each in (left, width, _powers(t), powers)])
+            left, width = left[split], width[split] / 2
+            left, width = np.concatenate([left, left + width]), np.tile(width, 2)
+        columns = [np.concatenate(parts) for parts in zip(*done, strict=True)]
+        return cls(*(column[columns[0].argsort()] for column in columns))
+
+    def at(self, z: float) -> tuple[float, float, float, float]:
+        """t and the log density, each followed by its derivative."""
+        if not self.left[0] <= z <= self.left[-1] + self.width[-1]:
+            return 0.0, 0.0, -math.inf, 0.0
+        panel = self.left.searchsorted(z, "right") - 1
+        stretch = 2 / float(self.width[panel])
+        x = (z - float(self.left[panel])) * stretch - 1
+        t = slope = log = pull = 0.0
+        for a, b in zip(
+            self.log_scale[panel].tolist(), self.log_density[panel].tolist(), strict=True
+        ):
+            slope, t, pull, log = slope * x + t, t * x + a, pull * x + log, log * x + b
+        return t, slope * stretch, log, pull * stretch
+
+
+def _breaks(scale: Scale, support: Support, transport: Transport) -> Array:
+    """The first panels' ends: every feature that their nodes could miss, and doubling outward."""
+    narrow = [(at, width) for at, width in scale.modes if width < 0.2]
+    marks = [at + width * step for at, width in narrow for step in (-8, -1, 1, 8)]
+    features = support.from_log(np.array([*marks, *scale.knots]))
+    # A density that falls slowly has mass far beyond the scales that a float can hold.
+    reach = [LOG_RANGE + (40 / rate if rate > 0 else 0.0) for rate in scale.decay]
+    low = transport.inverse(min(-reach[0], transport.v[0] - 1))
+    high = transport.inverse(max(reach[1], transport.v[-1] + 1))
+    steps = 2.0 ** np.arange(math.log2(max(-low, high, 2.0)) + 1)
+    outward = np.concatenate([transport.z[0] - steps, transport.z[-1] + steps, [low, high]])
+    breaks = np.concatenate([transport.z, outward, [transport.inverse(v) for v in features]])
+    return np.unique(breaks.clip(low, high))
+
+
+def _unresolved(t: Array, logs: Array) -> Array:
+    def remainder(values: Array) -> Array:
+        return np.asarray(np.abs((values - values[:, :1]) @ _TO_CHEBYSHEV[:, -2:]).sum(axis=1))
+
+    rounding = 16 * EPS * (1 + np.abs(t).max(axis=1))
+    noise = rounding * np.ptp(logs, axis=1) / np.maximum(np.ptp(t, axis=1), rounding)
+    allowed = TOLERANCE + 1e-13 * np.abs(logs).min(axis=1) + np.minimum(noise, 1e-4)
+    return np.asarray((remainder(logs) > allowed) | (remainder(t) > 16 * rounding))
+
+
+def _powers(values: Array) -> Array:
+    """By way of Chebyshev's coefficients, and about the first value, which both keep digits."""
+    powers = (values - values[:, :1]) @ _TO_CHEBYSHEV @ _TO_POWERS
+    powers[:, 0] += values[:, 0]
+    return np.asarray(powers[:, ::-1])
