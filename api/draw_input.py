@@ -94,6 +94,12 @@ def parameter_names(regression: "Regression", draws: Draws | None = None) -> lis
     return [*(f"w[{name}]" for name in coefs), *map(str, scales)]
 
 
+def require_complete(draws: Draws, regression: "Regression", why: str) -> None:
+    present = set(parameter_names(regression, draws))
+    if absent := [name for name in parameter_names(regression) if name not in present]:
+        raise ValueError(f"{why} The draws lack {list_names(absent)}.")
+
+
 def _open(draws: Any) -> tuple[dict[str, Any], int | None]:
     """The variables by name, and the number of divergences if it is recorded."""
     if isinstance(draws, str | PathLike):

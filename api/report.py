@@ -15,6 +15,7 @@ from linbayes.inference.diagnostics import Diagnostics
 from linbayes.inference.draws import Draws
 from linbayes.inference.judgement import Judgement
 from linbayes.labels import CI_PROB
+from linbayes.models.batch import Array
 from linbayes.models.rank import list_names
 from linbayes.report_wording import Wording
 
@@ -42,7 +43,7 @@ class Report(Printable):
     ) -> None:
         self._regression, self._draws, self._judgement = regression, draws, judgement
         self._exact, self._level = truth if isinstance(truth, Exact) else None, level
-        self._names = parameter_names(regression, draws)
+        self._truth, self._names = truth, parameter_names(regression, draws)
         self._diagnostics = Diagnostics(draws.series, CI_PROB)
 
     @property
@@ -52,9 +53,14 @@ class Report(Printable):
         It is "fail" if a test rejects, a chain is constant, or a draw is NaN or impossible; else
         "inconclusive" if the least effective sample size is under 400; else "pass".
         """
-        if self._judgement.failed:
+        if self.failed:
             return "fail"
         return "pass" if self.ess >= MIN_ESS else "inconclusive"
+
+    @property
+    def failed(self) -> bool:
+        """Whether the verdict is "fail". This alone needs none of ArviZ's diagnostics."""
+        return self._judgement.failed
 
     @property
     def reason(self) -> str:
@@ -68,7 +74,7 @@ class Report(Printable):
 
     @property
     def ess(self) -> float:
-        """The least effective sample size: ArviZ's bulk and tail, and of each score tested."""
+        """The least effective sample size: ArviZ's, of the table and of the slowest score."""
         return self._slowest[1]
 
     @property
@@ -89,9 +95,19 @@ class Report(Printable):
 
         `parameters` are row labels of `table`. The default is the four that fit worst.
         """
-        from linbayes.report_plot import plot_report
+        if any(defect.kind != "constant" for defect in self._judgement.defects):
+            raise ValueError(f"These draws cannot be plotted. {self.reason}")
+        from linbayes.report_plot import plot_draws
 
-        return plot_report(self._draws, self._exact, self._names, parameters, self)
+        return plot_draws(
+            self._draws,
+            self._truth,
+            self._names,
+            self._sizes,
+            parameters,
+            self.verdict,
+            self._level,
+        )
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -122,13 +138,16 @@ class Report(Printable):
         return Wording(self._names, self._draws, self._exact)
 
     @cached_property
+    def _sizes(self) -> Array:
+        return np.nan_to_num(np.minimum(self._diagnostics.ess_bulk, self._diagnostics.ess_tail))
+
+    @cached_property
     def _slowest(self) -> tuple[str, float]:
-        diagnostics = self._diagnostics
-        sizes = np.nan_to_num(np.minimum(diagnostics.ess_bulk, diagnostics.ess_tail))
-        name, least = self._names[sizes.argmin()], float(sizes.min())
-        own = self._judgement.slowest
-        if own is not None and own[1] < least:
-            return self._wording.subject(own[0]), own[1]
+        name, least = self._names[self._sizes.argmin()], float(self._sizes.min())
+        if (score := self._judgement.slowest) is not None:
+            size = float(Diagnostics(score.values, CI_PROB).ess_bulk[0])
+            if size < least:
+                return self._wording.subject(score.subjects[0]), size
         return name, least
 
     @cached_property

@@ -38,12 +38,10 @@ class Wording:
         }[subject.view]
 
     def success(self, judgement: Judgement, level: float) -> list[str]:
-        shift, spread = judgement.missable
-        sd = f"an sd off by less than {spread:.0%}" if spread < 1 else "even an sd twice too large"
         return [
             f"The draws agree with the exact answer: none of {judgement.n_tests:,} tests rejects "
             f"at level {level:g}.",
-            f"They could have missed a mean off by less than {shift:.2g} sd, or {sd}.",
+            could_have_missed(judgement),
         ]
 
     def too_few(self, name: str, ess: float, needed: int) -> str:
@@ -58,16 +56,10 @@ class Wording:
         )
 
     def failure(self, judgement: Judgement) -> list[str]:
-        if judgement.defects:
-            lines = [self._defect(defect) for defect in judgement.defects[:MAX_SENTENCES]]
-            left = len(judgement.defects) - len(lines)
-        else:
-            findings = _telling(judgement.findings)
-            lines = [self._finding(finding) for finding in findings[:MAX_SENTENCES]]
-            left = len(findings) - len(lines)
-        return lines + [f"There {'is' if left == 1 else 'are'} {left:,} more like this."] * (
-            left > 0
-        )
+        if defects := judgement.defects:
+            return [*map(self._defect, defects[:MAX_SENTENCES]), *more_like_this(len(defects))]
+        findings = telling(judgement.findings)
+        return [*map(self._finding, findings[:MAX_SENTENCES]), *more_like_this(len(findings))]
 
     def _defect(self, defect: Defect) -> str:
         name, (chains, length) = self.names[defect.parameter], self.draws.series.shape[1:]
@@ -122,7 +114,18 @@ class Wording:
         return f"{text}; it is {sampled:.3g} in the draws and should be {exact:.3g}"
 
 
-def _telling(findings: tuple[Finding, ...]) -> list[Finding]:
+def could_have_missed(judgement: Judgement) -> str:
+    shift, spread = judgement.missable
+    sd = "a wrong sd" if spread >= 0.99 else f"an sd off by less than {100 * spread:.2g}%"
+    return f"They could have missed a mean off by less than {shift:.2g} sd, or {sd}."
+
+
+def more_like_this(count: int) -> list[str]:
+    left = count - MAX_SENTENCES
+    return [f"There {'is' if left == 1 else 'are'} {left:,} more like this."] if left > 0 else []
+
+
+def telling(findings: tuple[Finding, ...]) -> list[Finding]:
     """One finding for each subject, and of those the sort that points nearest to the cause.
 
     A wrong marginal upsets the joint tests too, and a wrong correlation the whitened spreads.

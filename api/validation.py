@@ -7,12 +7,14 @@ from typing import Any
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.scale_posterior import within_quadrature
-from linbayes.draw_input import parameter_names, read_draws
+from linbayes.draw_input import read_draws, require_complete
 from linbayes.inference.judgement import judge
-from linbayes.models.rank import list_names
 from linbayes.posterior import Posterior
 from linbayes.regression import Regression
 from linbayes.report import Report
+
+#: Below this, the thresholds lie farther out than the exact CDFs resolve.
+MIN_LEVEL = 1e-6
 
 
 def validate(
@@ -50,15 +52,13 @@ def validate(
     if within_quadrature(model.prior):
         truth = regression._exact
     else:
-        truth, present = (
-            Conditional(model.factor, model.prior),
-            set(parameter_names(regression, read)),
+        truth = Conditional(model.factor, model.prior)
+        require_complete(
+            read,
+            regression,
+            "This model has too many scales for an exact posterior, so its weights can only be "
+            "tested given all the scales.",
         )
-        if absent := [name for name in parameter_names(regression) if name not in present]:
-            raise ValueError(
-                "This model has too many scales for an exact posterior, so its weights can only be "
-                f"tested given all the scales. The draws lack {list_names(absent)}."
-            )
     return Report(regression, read, truth, judge(read, truth, level), level)
 
 
@@ -79,8 +79,8 @@ def assert_matches(
 def check_level(level: Any) -> None:
     if isinstance(level, bool) or not isinstance(level, Real):
         raise TypeError(f"level must be a number such as 0.01, not {level!r}.")
-    if not 1e-6 <= float(level) <= 0.5:
+    if not MIN_LEVEL <= float(level) <= 0.5:
         raise ValueError(
-            "level is how often a correct sampler may fail, from 1e-06 to 0.5, such as 0.01, not "
-            f"{level!r}."
+            f"level is how often a correct sampler may fail, from {MIN_LEVEL:g} to 0.5, such as "
+            f"0.01, not {level!r}."
         )

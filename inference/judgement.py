@@ -47,8 +47,8 @@ class Judgement:
     defects: tuple[Defect, ...] = ()
     findings: tuple[Finding, ...] = ()
     n_tests: int = 0
-    slowest: tuple[Subject, float] | None = None
-    """The score whose mean has the least effective sample size, and that size."""
+    slowest: Scores | None = None
+    """The score that mixes slowest, which may be no parameter's own."""
     missable: tuple[float, float] = (np.inf, np.inf)
     """The largest shift of a mean in sds, and relative error of an sd, that is caught less than
     95% of the time."""
@@ -63,7 +63,11 @@ def judge(draws: Draws, truth: Exact | Conditional, level: float) -> Judgement:
     conditional = truth.conditional if isinstance(truth, Exact) else truth
     if defects := _defects(draws, conditional.prior):
         return Judgement(defects)
-    own, singles, pairs = _plan(draws, truth if isinstance(truth, Exact) else None, conditional)
+    return decide(*_plan(draws, truth if isinstance(truth, Exact) else None, conditional), level)
+
+
+def decide(own: int, singles: Scores, pairs: list[Family], level: float) -> Judgement:
+    """Test each score, and hold all tests to one level. The first `own` are the parameters'."""
     families = one_at_a_time(singles)
     slowest = int(families[0].ess.argmin())
     least = float(families[0].ess[slowest])
@@ -82,9 +86,7 @@ def judge(draws: Draws, truth: Exact | Conditional, level: float) -> Judgement:
     # An sd too large by a factor r has the error r² − 1, and r² times the standard error.
     spread = (1 - square) ** -0.5 - 1 if square < 1 else np.inf
     n_tests = sum(len(f.subjects) if f.kind == "outlier" else f.count for f in families)
-    return Judgement(
-        (), tuple(findings), n_tests, (singles.subjects[slowest], least), (shift, spread)
-    )
+    return Judgement((), tuple(findings), n_tests, singles.single(slowest), (shift, spread))
 
 
 def _plan(
@@ -97,8 +99,8 @@ def _plan(
     if exact is None:
         scales = scores.of_scale_ranks(draws)
     else:
-        scales = scores.of_scales(exact, draws)
-        singles = scores.of_weights(exact, draws) + scales if n_weights else scales
+        singles = scores.of_parameters(exact, draws)
+        scales = singles[n_weights:]
         if n_scales > 1:
             pairs.append(products(scales, None, scores.scale_products(exact, draws.scale_index)))
 

@@ -22,6 +22,9 @@ MAX_CONTRASTS = 64
 #: Correlations are tested within runs of this many weights, which bounds the cost.
 MAX_JOINT = 512
 
+#: A marginal CDF is first evaluated at this many draws, evenly spaced in their scores.
+FIRST_KNOTS = 17
+
 View = Literal["marginal", "given", "distance", "pair", "axis"]
 
 
@@ -55,23 +58,22 @@ class Scores:
     def __getitem__(self, rows: slice) -> "Scores":
         return Scores(self.subjects[rows], self.values[rows])
 
+    def single(self, row: int) -> "Scores":
+        """A copy, which does not keep the other rows alive."""
+        return Scores([self.subjects[row]], self.values[[row]])
+
     def __add__(self, other: "Scores") -> "Scores":
         return Scores(self.subjects + other.subjects, np.concatenate([self.values, other.values]))
 
 
-def of_weights(exact: Exact, draws: Draws) -> Scores:
-    """Each weight by its marginal CDF."""
-    values = draws.series[: len(draws.weight_index)]
-    return Scores.of_each("marginal", _by_cdf(weights_at(exact, draws.weight_index), values))
-
-
-def of_scales(exact: Exact, draws: Draws) -> Scores:
-    """Each scale by its marginal CDF."""
-    start = len(draws.weight_index)
-    values = np.log(draws.series[start:])
-    for row, k in zip(values, draws.scale_index.tolist(), strict=True):
-        row[:] = exact.scales.marginal(k).score(row.ravel()).reshape(row.shape)
-    return Scores.of_each("marginal", values, start)
+def of_parameters(exact: Exact, draws: Draws) -> Scores:
+    """Each weight and each scale by its marginal CDF."""
+    count, values = len(draws.weight_index), draws.series.copy()
+    if count:
+        values[:count] = _by_cdf(weights_at(exact, draws.weight_index), values[:count])
+    for row, k in zip(values[count:], draws.scale_index.tolist(), strict=True):
+        row[:] = exact.scales.marginal(k).score(np.log(row).ravel()).reshape(row.shape)
+    return Scores.of_each("marginal", values)
 
 
 def of_scale_ranks(draws: Draws) -> Scores:
@@ -171,23 +173,42 @@ def _as_series(rows: Array, draws: Draws) -> Array:
 
 
 def _by_cdf(functions: Linear, values: Array) -> Array:
-    """Exact at some order statistics, the extremes among them, and linear in between.
-
-    The knots lie evenly in the score, wherever the mass is. With √n of them the interpolation's
-    error falls as 1/n, faster than the Monte Carlo error.
-    """
-    n, rule = values.shape[1] * values.shape[2], functions.scales.rule.thinned
-    reach = -ndtri(0.5 / n)
-    evenly = ndtr(np.linspace(-reach, reach, 16 + math.isqrt(n) // 2))
-    ranks = np.unique((evenly * n).astype(np.intp))
-    scores = np.empty(values.shape)
+    scores, rule = np.empty(values.shape), functions.scales.rule.thinned
     for rows, means, variances in functions.components(rule):
         sds = mixture.standard_deviations(variances)
         for own, mean, sd, out in zip(values[rows], means.T, sds.T, scores[rows], strict=True):
-            if len(rule.x) == 1:
-                out[:] = (own - mean) / sd
-                continue
-            knots = np.sort(own, axis=None)[ranks]
-            cdf = ndtr((knots[:, None] - mean) / sd) @ rule.weights
-            out[:] = np.interp(own, knots, ndtri(cdf.clip(0, 1)).clip(-MAX_SCORE, MAX_SCORE))
+            out[:] = (
+                (own - mean) / sd if len(mean) == 1 else _by_mixture(rule.weights, mean, sd, own)
+            )
     return scores.clip(-MAX_SCORE, MAX_SCORE)
+
+
+def _by_mixture(weights: Array, means: Array, sds: Array, values: Array) -> Array:
+    """Scores that are exact at some order statistics, the extremes among them, and linear between.
+
+    A gap between knots is halved until its midpoint was already right to well within the Monte
+    Carlo error, which finds the spikes and valleys of a mixture.
+    """
+    ordered, n = np.sort(values, axis=None), values.size
+    known = np.full(n, np.nan)
+
+    def evaluate(ranks: Indices) -> None:
+        cdf = ndtr((ordered[ranks, None] - means) / sds) @ weights
+        known[ranks] = ndtri(cdf.clip(0, 1)).clip(-MAX_SCORE, MAX_SCORE)
+
+    def interpolate(at: Array) -> Array:
+        knots = ~np.isnan(known)
+        return np.asarray(np.interp(at, ordered[knots], known[knots]))
+
+    evenly = ndtr(np.linspace(1, -1, FIRST_KNOTS) * ndtri(0.5 / n))
+    ranks = np.unique((evenly * n).astype(np.intp))
+    evaluate(ranks)
+    low, high = ranks[:-1], ranks[1:]
+    while (open_ := (high - low > 1) & (known[high] > known[low])).any():
+        low, high = low[open_], high[open_]
+        middle = (low + high) // 2
+        guess = interpolate(ordered[middle])
+        evaluate(middle)
+        off = np.abs(known[middle] - guess) > 0.5 / math.sqrt(n)
+        low, high = np.append(low[off], middle[off]), np.append(middle[off], high[off])
+    return interpolate(values)
