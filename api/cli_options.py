@@ -30,7 +30,9 @@ def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...
 
 def _row_numbers(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     words = [word for text in texts for word in text.replace(",", " ").split() if word != "none"]
-    return [click.INT.convert(word, option, context) for word in words] if texts else None
+    if not all(word.isdecimal() for word in words):
+        raise click.BadParameter("write row numbers, such as 2,90, or none.")
+    return list(map(int, words)) if texts else None
 
 
 _PRIORS = {

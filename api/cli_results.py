@@ -62,7 +62,7 @@ def of_report(report: "Report", as_json: bool) -> str:
 
 
 def _keys(model: Regression) -> dict[str, str]:
-    """For each row of a summary, its key in JSON: a coefficient's own name, unless that is taken."""
+    """Each summary row's key in JSON: a coefficient's own name, unless a scale has it."""
     labels, names = model._labels.parameters, model.coef_names
     scales = labels[len(names) :]
     taken, keys = {*names, *scales}, []

@@ -139,8 +139,8 @@ def cluster() -> None:
         tree = math.ceil(math.log(n_partitions, FAN_IN)) * round_trip
         total = work + reduce + n_partitions * serial + tree  # the first partition goes ahead
         print(
-            f"{n_partitions * PARTITION_ROWS:>16,} rows: {total:.1f} s (workers {work + reduce:.1f}, "
-            f"scheduler {n_partitions * serial:.1f}, tree {tree:.1f})"
+            f"{n_partitions * PARTITION_ROWS:>16,} rows: {total:.1f} s "
+            f"(workers {work + reduce:.1f}, scheduler {n_partitions * serial:.1f}, tree {tree:.1f})"
         )
 
 

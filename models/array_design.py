@@ -124,7 +124,8 @@ class ArrayDesign(Design):
 
             return self, PartitionedRows(self, aligned_parts(data, vectors))
         X, vectors = self._match(data, vectors)
-        _check_shape(X.shape)
+        if len(X):
+            _check_shape(X.shape)
         if self.ones is not None and (row := self._first_other_than_one(X, self.ones)) is not None:
             raise ValueError(
                 f"Column {self.names[self.ones]!r} is the intercept, but it is not 1 in "

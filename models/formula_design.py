@@ -137,13 +137,15 @@ class FormulaDesign(Design):
         known = replace(self.encoder, roles=roles)
         source = Source(data)
         reading = Reading(source.data, known, given)
-        # With the groups forgotten, one pass finds those of the new rows and checks all the rest.
-        groups = {term.state_key for term in known.formula.groups}
-        rest = {key: value for key, value in known.state.items() if key not in groups}
-        found = reading.summarise(source, replace(known, state=rest)).result()
-        state = known.state | {key: _append(known.state[key], found[key]) for key in groups}
-        if groups:
-            reading.summarise(source, known)  # refuses a grouping that has changed type
+        state = known.state
+        if groups := {term.state_key for term in known.formula.groups}:
+            # With the groups forgotten, a pass finds those of the new rows.
+            rest = {key: value for key, value in state.items() if key not in groups}
+            summary = reading.summarise(source, replace(known, state=rest))
+            if summary.n_rows:
+                found = summary.result()
+                state = state | {key: _append(state[key], found[key]) for key in groups}
+                reading.summarise(source, known)  # refuses a grouping that has changed type
         design = FormulaDesign(replace(known, state=state))
         return design, FormulaRows(design.encoder, design.layout, reading, source)
 

@@ -17,7 +17,6 @@ from linbayes.models.prior_set import PriorSet
 from linbayes.models.reduce import NotFiniteError, largest_grouping, reduce_batch
 from linbayes.models.rows import Rows
 
-
 #: The batches' checksums are the digits of one number, taken modulo a prime, so that they merge.
 _BASE, _PRIME = 2**32, 2**64 - 59
 
@@ -36,6 +35,10 @@ class Tally:
 
     @classmethod
     def of(cls, rows: Rows, lead: int | None = None) -> "Tally":
+        return rows.map_reduce(lambda part: cls._of_part(part, lead), cls.merge)
+
+    @classmethod
+    def _of_part(cls, rows: Rows, lead: int | None) -> "Tally":
         try:
             return cls(lead)._add_all(rows.batches(trust_finite=True))
         except NotFiniteError:
@@ -115,7 +118,7 @@ class Model:
     @classmethod
     def fit(cls, design: Design, rows: Rows, priors: PriorSet, lead: int | None = None) -> "Model":
         """Reduce the rows, in one pass."""
-        tally = rows.map_reduce(lambda part: Tally.of(part, lead), Tally.merge)
+        tally = Tally.of(rows, lead)
         if tally.factor is None:
             why = describe_missing(tally.n_dropped, tally.missing) or "The data is empty."
             raise ValueError(f"There are no usable rows. {why}")
@@ -132,14 +135,13 @@ class Model:
     ) -> "Model":
         """The model of the old rows and the new, at the cost of the new ones alone."""
         design, rows = self.design.extend(data, y, weights=weights, counts=counts)
-        new = Model.fit(design, rows, self.priors, self.factor.lead)
-        return replace(
-            new,
-            factor=self.factor.merge(new.factor),
-            sources=self.sources and new.sources and self.sources + new.sources,
-            n_dropped=self.n_dropped + new.n_dropped,
-            missing=Counter(self.missing) + Counter(new.missing),
-        )
+        new = Tally.of(rows, self.factor.lead)
+        factor, sources = self.factor, self.sources
+        if new.factor is not None:
+            factor = factor.merge(new.factor)
+            sources = sources and (*sources, Source(rows, new.factor, new.checksum))
+        missing = Counter(self.missing) + new.missing
+        return Model(design, factor, self.priors, sources, self.n_dropped + new.n_dropped, missing)
 
     def batches(self, purpose: str) -> Iterator[Batch]:
         """The rows, for `purpose`. Read them to the end: only then are they known unchanged."""

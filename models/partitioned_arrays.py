@@ -8,7 +8,7 @@ from linbayes.models.array_design import ArrayDesign
 from linbayes.models.batch import Batch
 from linbayes.models.design import Design
 from linbayes.models.partitions import aligned_parts, map_reduce
-from linbayes.models.rows import HeldRows, Rows
+from linbayes.models.rows import Rows
 
 type Part = tuple[Any, dict[str, Any]]
 """Some rows of X, and their y, weights and counts."""
@@ -66,6 +66,4 @@ class PartitionedRows(Rows):
 
 def _rows(design: ArrayDesign, part: Part) -> Rows:
     X, vectors = part
-    if not len(X) and not any(len(v) for v in vectors.values() if not isinstance(v, str | None)):
-        return HeldRows(())
     return design.extend(X, **vectors)[1]

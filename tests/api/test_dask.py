@@ -7,11 +7,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from brute_force import regression
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import linbayes as lb
-from brute_force import regression
 
 FORMULA = "y ~ scale(x) + day + g + (1|site)"
 
@@ -107,7 +107,7 @@ def test_bad_input_names_its_cause(table):
     broken = dd.from_pandas(table.assign(x=table.x.mask(table.index == 450, np.inf)), npartitions=6)
     with pytest.raises(ValueError, match=r"partition 4: Column 'x' is inf in row 450"):
         lb.Regression("y ~ x", broken)
-    with pytest.raises(ValueError, match="no column 'sight'. Did you mean 'site'"):
+    with pytest.raises(ValueError, match=r"no column 'sight'\. Did you mean 'site'"):
         lb.Regression("y ~ sight", frame)
     with pytest.raises(ValueError, match="explicit parameters"):
         lb.Regression("y ~ bs(w, df=4)", frame)
