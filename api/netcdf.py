@@ -1,5 +1,6 @@
 """The container of a saved fit: a versioned netCDF-4 file of plain arrays with checksums."""
 
+import io
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -39,11 +40,13 @@ class Writer:
 def writing(path: Path) -> Iterator[Writer]:
     import h5netcdf
 
-    # Through a Python file, a full disk is an ordinary OSError that leaves HDF5 in a sound state.
-    with path.open("r+b") as stream, h5netcdf.File(stream, "w") as file:
+    # Built in memory, because HDF5 can crash the process when a write fails, as on a full disk.
+    image = io.BytesIO()
+    with h5netcdf.File(image, "w") as file:
         file.attrs["format"] = np.bytes_(FORMAT)
         file.attrs["format_version"] = VERSION
         yield Writer(file)
+    path.write_bytes(image.getbuffer())
 
 
 def read(path: Path) -> Mapping[str, Any]:

@@ -36,8 +36,7 @@ def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
         "design": model.design.to_json(),
         "description": json.dumps(_description(model, rows), allow_nan=False),
     }
-    inputs = [source.rows.path for source in model.sources or () if source.rows.path]
-    with replacing(path, inputs) as draft, netcdf.writing(draft) as file:
+    with replacing(path, model.paths()) as draft, netcdf.writing(draft) as file:
         for name, text in texts.items():
             file.write(name, np.frombuffer(text.encode(), np.uint8), (f"{name}_byte",))
         for name, dims in _ARRAYS.items():

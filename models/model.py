@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,15 @@ class Source:
     rows: Rows
     factor: Factor
     checksum: int
+    earlier: tuple["Source", ...] = ()
+    """Sources whose rows come before these."""
+
+    def after(self, sources: tuple["Source", ...]) -> tuple["Source", ...]:
+        """`sources`, then this one, nested as a binomial heap so that no long list is copied."""
+        last = self
+        while sources and len(sources[-1].earlier) == len(last.earlier):
+            sources, last = sources[:-1], replace(last, earlier=(sources[-1], *last.earlier))
+        return (*sources, last)
 
     def batches(self) -> Iterator[Batch]:
         """The rows again. The last step of the iteration raises if they have changed."""
@@ -102,6 +112,12 @@ class Source:
                 "The data has changed since the model was built, and this needs its rows. Build "
                 "the model again, from a copy if the data will change."
             )
+
+
+def _in_order(sources: tuple[Source, ...]) -> Iterator[Source]:
+    for source in sources:
+        yield from _in_order(source.earlier)
+        yield source
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,9 +155,13 @@ class Model:
         factor, sources = self.factor, self.sources
         if new.factor is not None:
             factor = factor.merge(new.factor)
-            sources = sources and (*sources, Source(rows, new.factor, new.checksum))
+            sources = sources and Source(rows, new.factor, new.checksum).after(sources)
         missing = Counter(self.missing) + new.missing
         return Model(design, factor, self.priors, sources, self.n_dropped + new.n_dropped, missing)
+
+    def paths(self) -> list[Path]:
+        """The files that the rows came from."""
+        return [path for source in _in_order(self.sources or ()) if (path := source.rows.path)]
 
     def batches(self, purpose: str) -> Iterator[Batch]:
         """The rows, for `purpose`. Read them to the end: only then are they known unchanged."""
@@ -151,7 +171,7 @@ class Model:
                 "model from its data, or save it with rows=True."
             )
         sizes = self.factor.group_sizes
-        for source in self.sources:
+        for source in _in_order(self.sources):
             for batch in source.batches():
                 groups = (replace(g, size=n) for g, n in zip(batch.groups, sizes, strict=True))
                 yield replace(batch, groups=tuple(groups))

@@ -1,6 +1,8 @@
 """What one table teaches a formula. Summaries merge, so tables may be read apart or in parallel."""
 
 import re
+import unicodedata
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
@@ -132,7 +134,22 @@ class Levels:
         label, count = Counter(str(level_label(level)) for level in levels).most_common(1)[0]
         if count > 1:
             raise ValueError(f"{self.text} has {count} different levels that all read {label!r}.")
+        if self.unasked:
+            self._warn_of_respellings(levels)
         return [list(level) if isinstance(level, tuple) else level for level in levels]
+
+    def _warn_of_respellings(self, levels: list[Any]) -> None:
+        first: dict[str, Any] = {}
+        for level in levels:
+            words = unicodedata.normalize("NFKC", str(level)).casefold().split()
+            twin = first.setdefault(" ".join(words).rstrip("."), level)
+            if twin is not level:
+                warnings.warn(
+                    f"{self.text} has both {twin!r} and {level!r}, which count as two levels. "
+                    f"Correct the spelling, or write C({self.text}) if they do differ.",
+                    stacklevel=1,
+                )
+                return
 
     def _refuse_disguised(self, column: Kind) -> None:
         half = len(self.seen) / 2

@@ -74,6 +74,13 @@ def test_notes_go_to_standard_error_once():
     assert "left out" not in result.stdout
 
 
+@pytest.mark.parametrize("spelling", ["A", "a.", "ａ"])
+def test_a_level_in_two_spellings_gets_a_note(spelling):
+    Path("typo.csv").write_text(SIX.replace("3,1,a", f"3,1,{spelling}"), encoding="utf-8")
+    assert repr(spelling) in run("fit typo.csv 'y ~ g'").stderr
+    assert not run("fit typo.csv 'y ~ C(g)'").stderr
+
+
 def test_a_long_summary_is_printed_whole():
     rng = np.random.default_rng(0)
     pd.DataFrame({"id": np.arange(200) % 100, "y": rng.normal(size=200)}).to_csv("many.csv")

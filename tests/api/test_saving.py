@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import linbayes as lb
-from linbayes import netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 
@@ -150,17 +149,17 @@ def test_changed_rows_are_not_saved(table, saved):
     assert saved.read_bytes() == before
 
 
-def test_a_write_that_is_cut_short_leaves_the_old_file(saved, monkeypatch):
-    before, write = saved.read_bytes(), netcdf.Writer.write
-
-    def interrupted(self, name, *args):
-        if name == "shift":
-            raise KeyboardInterrupt
-        write(self, name, *args)
-
-    monkeypatch.setattr(netcdf.Writer, "write", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        lb.Regression("y ~ x", SIX).exact().save(saved)
+@pytest.mark.parametrize("room", [100, 9000, 50_000])
+def test_a_write_that_is_cut_short_leaves_the_old_file(saved, room):
+    resource = pytest.importorskip("resource")
+    before, limits = saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    posterior = lb.Regression.from_arrays(*regression(3000, 3)).exact()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            posterior.save(saved, rows=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
 
