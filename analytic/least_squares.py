@@ -78,10 +78,11 @@ class Solution:
             contrasts = contrasts - contrasts[:, [self.intercept]] * self._origin[:-1]
         return np.asarray(solve_triangular(self._R, contrasts.T, trans="T", check_finite=False))
 
-    def standard_errors(self, contrasts: Array, noise: Array | float = 0.0) -> Array:
-        """Of each row of `contrasts` times the estimate, with `noise` · σ² more variance."""
+    def student(self, contrasts: Array, noise: Array | float = 0.0) -> "StudentT":
+        """Around each contrast's estimate, scaled by its standard error with `noise` · σ² added."""
         spread = self.spread(contrasts)
-        return np.asarray(self.sigma * np.sqrt(np.einsum("ij,ij->j", spread, spread) + noise))
+        errors = self.sigma * np.sqrt(np.einsum("ij,ij->j", spread, spread) + noise)
+        return StudentT(contrasts @ self.coef, errors, self.freedom)
 
     def hypothesis_squares(self, contrasts: Array, values: Array) -> float:
         """How much the residual sum of squares grows under `contrasts` · w = `values`."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -53,12 +54,12 @@ class LeastSquares(Printable):
     @property
     def coef(self) -> "xr.DataArray":
         """The estimates, along `coef`."""
-        return self._along_coef("estimate", self._solution.coef.copy())
+        return self._estimates.copy(deep=False, data=self._solution.coef.copy())
 
     @property
     def se(self) -> "xr.DataArray":
         """Their standard errors."""
-        return self._along_coef("se", self._solution.standard_errors(self._identity))
+        return self._estimates.copy(deep=False, data=self._solution.student(self._identity).scale)
 
     @property
     def cov(self) -> "xr.DataArray":
@@ -161,7 +162,7 @@ class LeastSquares(Printable):
 
         def distributions(batch: Batch) -> StudentT:
             precisions = 1.0 if batch.weights is None else batch.weights
-            return self._student(batch.X, noise / precisions)
+            return self._solution.student(batch.X, noise / precisions)
 
         return predict(self._design, new, weights, distributions)
 
@@ -169,10 +170,12 @@ class LeastSquares(Printable):
     def _identity(self) -> Array:
         return np.eye(self._design.width)
 
-    def _along_coef(self, name: str, values: Array) -> "xr.DataArray":
+    @cached_property
+    def _estimates(self) -> "xr.DataArray":
+        """Copied for each result, which is faster than making its index again."""
         import xarray as xr
 
-        return xr.DataArray(values, {"coef": self._regression._labels.coef}, "coef", name)
+        return xr.DataArray(self._solution.coef, {"coef": self._regression._labels.coef}, "coef")
 
     def _noise(self) -> float:
         if not self.sigma:
@@ -181,11 +184,6 @@ class LeastSquares(Printable):
                 ".coef."
             )
         return self.sigma
-
-    def _student(self, matrix: Array, noise: Array | float = 0.0) -> StudentT:
-        solution = self._solution
-        errors = solution.standard_errors(matrix, noise)
-        return StudentT(matrix @ solution.coef, errors, solution.freedom)
 
     def _hypotheses(self, contrasts: Any, value: Any) -> tuple[Array, list[Any], Array]:
         listed = [contrasts] if isinstance(contrasts, str) else contrasts
@@ -200,7 +198,7 @@ class LeastSquares(Printable):
     def _t_table(self, matrix: Array, values: Array | float, ci_prob: float) -> pd.DataFrame:
         self._noise()
         ends, names = interval(ci_prob)
-        student = self._student(matrix)
+        student = self._solution.student(matrix)
         gaps = student.location - values
         p_values = 2 * student.cdf(student.location - np.abs(gaps))
         columns = [student.location, student.scale, gaps / student.scale, p_values]

@@ -123,3 +123,14 @@ def test_no_heavy_library_is_imported():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"arviz", "arviz_stats", "matplotlib", "numba", "pymc"} & set(loaded)
+
+
+def test_a_posterior_saved_without_rows_has_evidence_only(tmp_path):
+    fit("y ~ x").exact().save(tmp_path / "line.nc")
+    line = lb.load(tmp_path / "line.nc")
+    table = lb.compare({"line": line, "both": fit("y ~ x + z")})
+    assert_allclose(table.log_bayes_factor, [0, -2.321853], atol=1e-5)
+    assert "elpd" not in table
+    assert "without its rows" in repr(table)
+    with pytest.raises(ValueError, match="different responses"):
+        lb.compare({"line": line, "other": fit("z ~ x")})

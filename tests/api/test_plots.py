@@ -1,0 +1,104 @@
+"""The figures draw the numbers that they claim to."""
+
+import io
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import linbayes as lb
+
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame({"x": RNG.uniform(0, 3, 30), "g": list("aab") * 10}, index=[7] * 30)
+DATA["y"] = 1 + 2 * DATA.x + 3 * (DATA.g == "b") + RNG.normal(size=30)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def test_coefficients():
+    posterior = lb.Regression("y ~ x + g", DATA).exact()
+    ax = lb.plots.coefficients(posterior, ["x", "Intercept"], ci_prob=0.5).axes[0]
+    expected = posterior.summary(0.5).loc[["w[x]", "w[Intercept]"], ["eti50_lb", "eti50_ub"]]
+    assert_allclose(np.array(ax.collections[0].get_segments())[:, :, 0], expected)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "Intercept"]
+    uneven = lb.plots.coefficients(lb.Regression("y ~ I(1000 * x)", DATA).exact())
+    assert "own scale" in uneven.axes[0].get_xlabel()
+    with pytest.raises(ValueError, match="names takes some of 'Intercept'"):
+        lb.plots.coefficients(posterior, ["z"])
+
+
+@pytest.mark.filterwarnings("ignore:1 row was left out")
+def test_fit_draws_both_bands_and_adjusts_the_points():
+    gap = DATA.assign(y=np.append(np.nan, DATA.y[1:]))
+    posterior = lb.Regression("y ~ x + g", gap, sigma=1).exact()
+    ax = lb.plots.fit(posterior, gap, at={"g": "a"}).axes[0]
+    for band, noise in zip(ax.collections, (True, False), strict=True):
+        x, y = band.get_paths()[0].vertices.T
+        below = posterior.predict({"x": x, "g": "a"}, noise=noise).cdf(y)
+        assert_allclose(abs(below - 0.5), 0.445, rtol=1e-6)
+    effect = posterior.mean.w.sel(coef="g[T.b]").item()
+    assert_allclose(ax.lines[1].get_ydata(), (DATA.y - effect * (DATA.g == "b"))[1:])
+    with pytest.raises(ValueError, match="x must name"):
+        lb.plots.fit(posterior, gap, "g")
+
+
+def test_fit_takes_arrays_and_dates():
+    X = np.column_stack([np.ones(30), DATA.x])
+    line, points = (
+        lb.plots.fit(lb.Regression.from_arrays(X, DATA.y).ols(), X, y=DATA.y).axes[0].lines
+    )
+    assert_allclose(line.get_ydata(), np.polyval(np.polyfit(DATA.x, DATA.y, 1), line.get_xdata()))
+    assert_allclose(points.get_ydata(), DATA.y)
+    dated = DATA.assign(day=pd.date_range("2020-01-01", periods=30))
+    days = lb.plots.fit(lb.Regression("y ~ day", dated).map(), dated).axes[0].lines[0].get_xdata()
+    assert (days[0], days[-1]) == (dated.day.min(), dated.day.max())
+
+
+def test_prior_against_posterior():
+    model = lb.Regression("y ~ 1", DATA, prior=lb.Conjugate(4, 1), sigma2=lb.InverseGamma(3, 8))
+    b = 8 + (30 * DATA.y.var(ddof=0) + 30 / 31 * (DATA.y.mean() - 4) ** 2) / 2
+    weight, sigma = lb.plots.prior_posterior(model.exact()).axes
+    after = stats.t(36, (4 + DATA.y.sum()) / 31, np.sqrt(b / 18 / 31))
+    for line, known in zip(weight.lines, (after, stats.t(6, 4, np.sqrt(8 / 3))), strict=True):
+        assert_allclose(line.get_ydata(), known.pdf(line.get_xdata()), rtol=1e-3)
+    variances = stats.invgamma(18, scale=b), stats.invgamma(3, scale=8)
+    for (x, y), known in zip((line.get_data() for line in sigma.lines), variances, strict=True):
+        assert_allclose(y, 2 * x * known.pdf(x**2), rtol=1e-3)
+    improper = lb.plots.prior_posterior(lb.Regression("y ~ 1", DATA, sigma=lb.Jeffreys()).exact())
+    assert [len(ax.lines) for ax in improper.axes] == [2, 1]
+
+
+def test_evidence_and_sensitivity():
+    models = {formula: lb.Regression(formula, DATA) for formula in ("y ~ x * g", "y ~ 1", "y ~ x")}
+    top, bottom = lb.plots.evidence(models).axes
+    order = [label.get_text() for label in bottom.get_xticklabels()]
+    assert order == ["y ~ 1", "y ~ x", "y ~ x * g"]
+    assert_allclose(top.lines[0].get_ydata(), [models[name].exact().log_evidence for name in order])
+    result = lb.lecture.prior_sensitivity(models["y ~ x"], [0.1, 1, 10])
+    slope, evidence = lb.plots.sensitivity(result, "x").axes
+    assert_allclose(slope.lines[0].get_ydata(), result["mean"].sel(coef="x"))
+    assert_allclose(evidence.lines[0].get_ydata(), result.log_evidence)
+
+
+def test_names_are_never_read_as_mathematics():
+    broken = "$a^^_$"
+    data = DATA.rename(columns={"x": broken, "y": "$y^^$"}).replace({"a": broken, "b": "$b^^$"})
+    model = lb.Regression(f"`$y^^$` ~ `{broken}` + g", data)
+    figures = [
+        lb.plots.coefficients(model.exact()),
+        lb.plots.fit(model.exact(), data),
+        lb.plots.prior_posterior(model.exact(), broken),
+        lb.plots.evidence({broken: model}),
+        lb.plots.sensitivity(lb.lecture.prior_sensitivity(model, [1, 2]), broken),
+    ]
+    for figure in figures:
+        with plt.rc_context({"svg.fonttype": "none"}):
+            figure.savefig(drawn := io.StringIO(), format="svg")
+        assert f">{broken}</text>" in drawn.getvalue()
