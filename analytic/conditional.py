@@ -33,6 +33,9 @@ LOG_2PI = math.log(2 * math.pi)
 #: |ρ| is held to this, where a block has long been either absent or flat.
 MAX_LOG_RATIO = 200.0
 
+#: With σ this many nats below every other spread, the evidence is within e^−28 of its limit.
+PLATEAU_DEPTH = 14.0
+
 #: About how many numbers are held at once while many nodes are worked through.
 CHUNK_ENTRIES = 2**21
 
@@ -240,6 +243,13 @@ class Conditional:
         else:
             log_sigma = np.full(len(x), math.log(self.prior.sigma))
         ratios = [stage.log_ratio(x, log_sigma, self.sigma_unknown) for stage in self.stages]
+        if self._log_least_spread is not None:
+            shrunk = [
+                ratio for stage, ratio in zip(self.stages, ratios, strict=True) if not stage.flat
+            ]
+            least = np.column_stack(shrunk).min(axis=1) + self._log_least_spread
+            lift = np.maximum(least - PLATEAU_DEPTH, 0.0)
+            ratios, log_sigma = [(ratio.T - lift).T for ratio in ratios], log_sigma + lift
         new = np.full(len(x), any(stage.per_weight for stage in self.stages))
         starts = []
         for ratio in ratios:
@@ -257,6 +267,26 @@ class Conditional:
             with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
                 given = self._given(pieces, log_sigma[nodes])
             yield nodes, given
+
+    @cached_property
+    def _log_least_spread(self) -> float | None:
+        """The log of the least singular value, if groups and other weights can fit any response.
+
+        Such a model's evidence levels off as σ vanishes. Far along that plateau one stage's rows
+        would shrink below the rounding of the next's, so σ is held where the level is reached.
+        """
+        if (
+            self.factor.lead is None
+            or self.residual
+            or any(s.block.times_sigma for s in self.stages)
+        ):
+            return None
+        levels = self.first.d[0][self.first.d[0] > 0]
+        needed = int(self.factor.n) - len(levels)
+        d = np.linalg.svd(self.first.rest[0, :, :-1], compute_uv=False)
+        if not (self.sigma_unknown and 0 < needed <= len(d) and d[needed - 1] > 1e-10 * d[0]):
+            return None
+        return math.log(min(d[needed - 1], levels.min(initial=math.inf)))
 
     @cached_property
     def _costs(self) -> list[int]:

@@ -69,7 +69,8 @@ def _scan(density: ScaleDensity) -> tuple[Axis, ...] | None:
     x = mesh(points)
     lines = x.reshape(-1, shape[-1], len(shape))
     logs = density(x).reshape(lines.shape[:2])
-    scanned = logs + possible_rise(logs)
+    rise = possible_rise(logs)
+    scanned = logs + rise
     for _ in range(6):
         peaks = _fit_peaks(lines[:, :, -1], logs)
         floor = peaks.height.max() - DEPTH - 2
@@ -81,15 +82,25 @@ def _scan(density: ScaleDensity) -> tuple[Axis, ...] | None:
         logs = density(lines.reshape(-1, len(shape))).reshape(lines.shape[:2])
     else:
         return None
+    if _has_two_modes(scanned, rise, floor):
+        return None
     axes = []
     heights = peaks.height.reshape(shape[:-1])
     for k, values in enumerate(points[:-1]):
         profile = heights.max(axis=tuple(other for other in range(heights.ndim) if other != k))
         peak = _fit_peaks(values[None], profile[None])
-        possible = profile + possible_rise(profile)
-        axes.append(_axis(peak, 0, values, possible, float(peak.height[0]) - DEPTH - 2))
+        rise, own_floor = possible_rise(profile), float(peak.height[0]) - DEPTH - 2
+        possible = profile + rise
+        if _has_two_modes(possible + 2 * np.maximum(values - peak.position, 0), rise, own_floor):
+            return None
+        axes.append(_axis(peak, 0, values, possible, own_floor))
     axes.append(_axis(peaks, int(peaks.height.argmax()), points[-1], scanned.max(axis=0), floor))
     return None if None in axes else tuple(axes)  # type: ignore[arg-type]
+
+
+def _has_two_modes(possible: Array, rise: Array, floor: float) -> bool:
+    """An axis has one centre, and a narrow mode far from it would fall between the nodes."""
+    return bool(((rise > 1e-6) & (possible > floor)).sum(axis=-1).max() > 1)
 
 
 def _fit_peaks(points: Array, logs: Array) -> Peaks:
@@ -133,15 +144,17 @@ def _try(
     weights = np.exp(relative).reshape(shape)
     for k, axis in enumerate(axes):
         weights *= axis.nodes[1].reshape(-1, *[1] * (len(axes) - k - 1))
+    total = weights.sum()
+    weights /= total
     # The rule must also integrate the scales' moments, which lean toward large values.
-    envelope = np.ones(len(x))
+    leaning = weights.copy()
     for k, (scale, order) in enumerate(zip(density.scales, density.orders, strict=True)):
         t = density.log_scale(x, k)
         if any(t.min() <= knot <= t.max() for knot in scale.knots):
             return None, None
-        envelope += np.exp(order * (t - t[best]))
-    leaning = weights * envelope.reshape(shape)
-    total, leaning_total = weights.sum(), leaning.sum()
+        moment = weights * np.exp(order * (t - t[best])).reshape(shape)
+        leaning += moment / moment.sum()
+    leaning_total = leaning.sum()
     if not (math.isfinite(leaning_total) and math.isfinite(logs.min())):
         return None, None
 
@@ -157,8 +170,8 @@ def _try(
 
     coarse = np.zeros(shape)
     coarse[every_other] = weights[every_other]
-    used = (leaning.ravel() > 1e-17 * total).nonzero()[0]
-    kept = weights.ravel()[used] / total
+    used = (leaning.ravel() > 1e-17).nonzero()[0]
+    kept = weights.ravel()[used]
     rule = Rule(
         x[used],
         kept,

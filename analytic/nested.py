@@ -9,23 +9,16 @@ from collections.abc import Callable
 
 import numpy as np
 
+from linbayes.analytic.breaks import Layout
 from linbayes.analytic.conditional import MAX_LOG_RATIO
 from linbayes.analytic.marginal import Marginals
-from linbayes.analytic.panels import Highest, Integrals, Nodes, Values, integrate_lines
-from linbayes.analytic.rule import EDGE_DEPTH, Rule, not_converged
+from linbayes.analytic.panels import DEPTH, Highest, Integrals, Nodes, Values, integrate_lines
+from linbayes.analytic.rule import EDGE_DEPTH, Rule, doubt, not_converged
 from linbayes.analytic.scale_density import ScaleDensity
 from linbayes.models.batch import Array, Indices
 
-#: This far past every bend, the log density is a straight line to within rounding.
-REACH = 40.0
-
-#: The widest first panel where the density bends, so that no second mode slips between nodes.
-CORE_PANEL = 12.0
-
-#: A hyperprior's peak narrower than this gets a break of its own.
-NARROW = 0.2
-
 MAX_LINES = 2048
+PROFILE_REACH = 200
 
 #: Integrals that cannot be had to this relative error are refused.
 MAX_ERROR = 1e-3
@@ -34,17 +27,45 @@ Tilt = Callable[[Array], Array]
 
 
 class Nested:
-    """The integral of the density, times exp(`tilt`), with the log of scale `outer` outermost."""
+    """The integral of the density, times exp(`tilt`), with the log of scale `outer` outermost.
 
-    def __init__(self, density: ScaleDensity, tilt: Tilt | None = None, outer: int | None = None):
+    A `guide`, a finished rule for the same integrand, spares the search for where the mass is.
+    """
+
+    def __init__(
+        self,
+        density: ScaleDensity,
+        tilt: Tilt | None = None,
+        outer: int | None = None,
+        guide: Rule | None = None,
+    ) -> None:
         self.density, self.tilt = density, tilt
-        count = len(density.scales)
-        self.order = sorted(range(count), key=lambda k: k != outer)
-        # Shearing is worth it only where log σ is innermost.
-        self.sheared = density.conditional.sheared & (self.order[-1] == count - 1)
-        if outer is not None:
-            self.sheared[outer] = False
-        self.highest = [Highest() for _ in range(count)]
+        self.layout = Layout(density, outer, guide)
+        self.highest = [Highest() for _ in density.scales]
+        #: For each scale, the highest log integrand seen near each whole value of its log.
+        self._profiles: Array | None = None
+
+    def rule_for_moments(self) -> Rule:
+        """A rule for the scales' moments too, which can come from far beyond the mass."""
+        orders, centres = (
+            np.array(self.density.orders),
+            np.arange(-PROFILE_REACH, PROFILE_REACH + 1),
+        )
+        self._profiles = np.full((len(orders), len(centres)), -np.inf)
+        rule = self.rule()
+        profiles = self._profiles - self._profiles.max()
+        leaning = profiles + orders[:, None] * centres
+        heights = leaning.max(axis=1)
+        if not np.any((profiles < 6 - DEPTH) & (leaning > heights[:, None] - 27)):
+            t = self.density.conditional.unshear(rule.x)
+            if doubt(rule.probes @ np.exp(orders * t - heights)).max() < 1e-7:
+                return rule
+
+        def envelope(x: Array) -> Array:
+            powers = orders * self.density.conditional.unshear(x) - heights
+            return np.asarray(np.logaddexp.reduce(powers, axis=1, initial=0.0))
+
+        return Nested(self.density, envelope).rule()
 
     def rule(self) -> Rule:
         result = self._whole(keep_nodes=True)
@@ -76,7 +97,7 @@ class Nested:
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """Independent nodes, each coordinate by inverting its CDF given the ones before."""
         x = self.marginal().quantile(rng.random(n))[:, None]
-        while x.shape[1] < len(self.order):
+        while x.shape[1] < len(self.highest):
             parts = np.array_split(x, math.ceil(n / 256))
             given = (Marginals(self._lines(part)) for part in parts)
             drawn = [m.quantile(rng.random(len(m)), np.arange(len(m))) for m in given]
@@ -97,7 +118,7 @@ class Nested:
             x = np.empty((*points.shape, level + 1))
             x[:, :, :level], x[:, :, level] = outer[line, None], points
             x = x.reshape(-1, level + 1)
-            if level + 1 == len(self.order):
+            if level + 1 == len(self.highest):
                 return Values(self._log_integrand(x).reshape(points.shape))
             logs, errors, nodes = np.empty(len(x)), np.empty(len(x)), []
             for start in range(0, len(x), MAX_LINES):
@@ -108,7 +129,7 @@ class Nested:
             joined = _joined(nodes) if keep_nodes else None
             return Values(logs.reshape(points.shape), errors.reshape(points.shape), joined)
 
-        breaks = self._breaks(outer)
+        breaks = self.layout.breaks(outer)
         magnitude = 1 + float(np.abs(outer).max(initial=0.0))
         return integrate_lines(
             integrand, breaks, self.highest[level],
@@ -116,65 +137,13 @@ class Nested:
         )  # fmt: skip
 
     def _log_integrand(self, coordinates: Array) -> Array:
-        x = coordinates[:, np.argsort(self.order)]
-        unsheared = self.density.conditional.sheared & ~self.sheared
-        if unsheared.any():
-            x = x - x[:, -1:] * unsheared
+        x = self.layout.nodes(coordinates)
         logs = self.density(x)
+        if self._profiles is not None:
+            for k, profile in enumerate(self._profiles):
+                t = self.density.log_scale(x, k).clip(-PROFILE_REACH, PROFILE_REACH)
+                np.maximum.at(profile, (t + (PROFILE_REACH + 0.5)).astype(np.intp), logs)
         return logs if self.tilt is None else logs + self.tilt(x)
-
-    def _breaks(self, outer: Array) -> Array:
-        k, density = self.order[outer.shape[1]], self.density
-        of_sigma = density.conditional.sigma_unknown and k == len(self.order) - 1
-        marks = self._sigma_marks(outer) if of_sigma else self._own_marks(k, len(outer))
-        bends = np.tile(density.ranges[k], (len(outer), 1))
-        if self.sheared[k]:
-            marks = marks.less(self._sigma_marks(outer))
-        elif density.conditional.sheared[k]:
-            bends += outer[:, :1] if self.order[0] == len(self.order) - 1 else density.noise_range
-        core = np.hstack([bends, marks.sharp, marks.soft])
-        low, high = core.min(axis=1, keepdims=True) - 2, core.max(axis=1, keepdims=True) + 2
-        pieces = math.ceil((high - low).max() / CORE_PANEL)
-        reaches = {REACH, max(REACH, 10 * marks.width)}
-        ends = [end for reach in reaches for end in (low - reach, high + reach)]
-        even = low + (high - low) * np.linspace(0, 1, pieces + 1)
-        return np.sort(np.hstack([even, marks.sharp, *ends]), axis=1)
-
-    def _own_marks(self, k: int, count: int) -> "_Marks":
-        scale = self.density.scales[k]
-        sharp = [*scale.knots, *(at for at, width in scale.modes if width < NARROW)]
-        soft = [at for at, _ in scale.modes] + sharp
-        width = max((width for _, width in scale.modes), default=0.0)
-        return _Marks(np.tile(sharp, (count, 1)), np.tile(soft, (count, 1)), width)
-
-    def _sigma_marks(self, outer: Array) -> "_Marks":
-        """Where, along log σ, the data and the hyperpriors of the outer coordinates bend."""
-        marks = self._own_marks(len(self.order) - 1, len(outer))
-        bends = np.tile(self.density.noise_range, (len(outer), 1))
-        marks = marks.joined(_Marks(bends[:, :0], bends, 0.0))
-        for column, k in enumerate(self.order[: outer.shape[1]]):
-            if self.sheared[k]:
-                at = outer[:, [column]]
-                marks = marks.joined(self._own_marks(k, len(outer)).less(_Marks(at, at, 0.0)))
-        return marks
-
-
-class _Marks:
-    """For each line, the points that need a break, and those that only belong within its core."""
-
-    def __init__(self, sharp: Array, soft: Array, width: float) -> None:
-        self.sharp, self.soft, self.width = sharp, soft, width
-
-    def joined(self, other: "_Marks") -> "_Marks":
-        sharp, soft = np.hstack([self.sharp, other.sharp]), np.hstack([self.soft, other.soft])
-        return _Marks(sharp, soft, max(self.width, other.width))
-
-    def less(self, other: "_Marks") -> "_Marks":
-        def differences(a: Array, b: Array) -> Array:
-            return (a[:, :, None] - b[:, None]).reshape(len(a), a.shape[1] * b.shape[1])
-
-        sharp, soft = differences(self.sharp, other.sharp), differences(self.soft, other.soft)
-        return _Marks(sharp, soft, max(self.width, other.width))
 
 
 def _joined(pieces: list[Nodes]) -> Nodes:

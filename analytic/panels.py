@@ -134,11 +134,14 @@ def integrate_lines(
             live = logs + rise > (top[line] - DEPTH)[:, None]
             live[_is_far_below(line, logs + rise, top, highest, result)[line]] = False
             resolved = live.any(axis=1) & ~(live & (rise > 2)).any(axis=1)
+            resolved |= live.any(axis=1) & (width < 1e3 * grain)  # a jump, not a peak
             total = result.logs.copy()
             np.logaddexp.at(total, line, np.where(resolved & (gap < 0.1), mass, -np.inf))
             highest.integral = max(highest.integral, total.max())
             share = np.exp(mass - np.maximum(total, highest.integral - MARGIN)[line])
             allowed = 1e-10 + 1e-16 / share if for_cdf else TOLERANCE / 5 / share
+            # A minor line's integral stays smooth enough not to look like a peak from outside.
+            allowed = np.minimum(allowed, 1e-4 * np.exp(total[line] - mass))
             done = resolved & (gap <= allowed + 2 * noise)
             np.logaddexp.at(result.logs, line[done], mass[done])
             np.logaddexp.at(error, line[done], (mass + np.log(gap + noise))[done])
@@ -178,7 +181,7 @@ def _is_far_below(
     reference = max(highest.integral, highest.value + np.log(EPS))
     distance = reference - DEPTH - MARGIN - np.maximum(bound, top)
     below = (bound > -np.inf) & (distance > 0) & (bound - top < distance / 20)
-    result.logs[below] = top[below]
+    result.logs[below] = top[below] + min(reference - highest.value, 0.0)
     return np.asarray(below)
 
 

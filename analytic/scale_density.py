@@ -10,6 +10,9 @@ import numpy as np
 from linbayes.analytic.conditional import Conditional
 from linbayes.models.batch import Array
 
+#: With more blocks than this, not every combination of them is tested for propriety.
+MAX_COMBINED = 7
+
 
 class Ray(NamedTuple):
     """Some scales growing (+1) or shrinking (−1) together, and how fast the log density falls."""
@@ -61,9 +64,8 @@ class ScaleDensity:
                 high = signal - self.noise_range[0] - math.log(sizes.min())
                 relative = conditional.sigma_unknown or stage.block.times_sigma
                 shift = 0.0 if relative else self.noise_range[0]
-                ranges.append(
-                    (low / stage.block.exponent + shift, high / stage.block.exponent + shift)
-                )
+                ends = low / stage.block.exponent + shift, high / stage.block.exponent + shift
+                ranges += [ends] * len(stage.block.scales)
         return ranges + [self.noise_range] * conditional.sigma_unknown
 
     def along(self, direction: Array, beyond: float) -> Array:
@@ -88,7 +90,7 @@ class ScaleDensity:
             decay[:, 0].min() > 0 and decay[:, 1].min() > 2 and not noise_vanishes
         ):
             return []
-        subsets = np.array(list(product((0.0, 1.0), repeat=len(self.scales)))[1:])
+        subsets = self._subsets()
         directions = np.vstack([subsets, -subsets])
         ends = conditional.log_evidence(np.vstack([self.along(d, 60.0) for d in directions]))
         rays = []
@@ -112,8 +114,21 @@ class ScaleDensity:
         ]
         return [(rate > 1) + (rate > 2) for rate in rates]
 
+    def _subsets(self) -> Array:
+        """Each choice of whole blocks' scales and σ; and for ARD, each weight's scale alone."""
+        sizes = [len(stage.block.scales) for stage in self.conditional.stages if stage.block.scales]
+        sizes += [1] * self.conditional.sigma_unknown
+        if len(sizes) > MAX_COMBINED:
+            choices = np.vstack([np.eye(len(sizes)), 1 - np.eye(len(sizes)), np.ones(len(sizes))])
+        else:
+            choices = np.array(list(product((0.0, 1.0), repeat=len(sizes)))[1:])
+        subsets = choices.repeat(sizes, axis=1)
+        improper = [k for k, scale in enumerate(self.scales) if not scale.hyperprior.proper]
+        return subsets if max(sizes) == 1 else np.vstack([subsets, np.eye(sum(sizes))[improper]])
+
     def _improper(self, direction: Array, fall: float) -> str:
-        names = " and ".join(str(s) for s, on in zip(self.scales, direction, strict=True) if on)
+        moving = (s for s, on in zip(self.scales, direction, strict=True) if on)
+        names = " and ".join(dict.fromkeys(str(s) if s.name == "tau" else s.name for s in moving))
         if direction.max() > 0:
             return (
                 f"The posterior is improper: there are too few rows to keep {names} from "

@@ -10,7 +10,7 @@ from linbayes.analytic.grid import Grid
 from linbayes.analytic.grid_search import find_grid
 from linbayes.analytic.marginal import Marginals
 from linbayes.analytic.nested import Nested, Tilt
-from linbayes.analytic.rule import Rule, doubt
+from linbayes.analytic.rule import Rule
 from linbayes.analytic.scale_density import ScaleDensity
 from linbayes.models.batch import Array
 from linbayes.models.blocks import Blocks
@@ -51,21 +51,11 @@ class ScalePosterior:
             self.rule = self._integrate()
 
     def _integrate(self) -> Rule:
-        orders = np.array(self.density.orders)
+        _ = self.density.slow_rays  # an improper posterior raises here
         if (found := find_grid(self.density)) is not None:
             self.grid, rule = found
             return rule
-        rule = Nested(self.density).rule()
-        typical = self.conditional.unshear(rule.x[rule.weights.argmax()])
-
-        def envelope(x: Array) -> Array:
-            powers = orders * (self.conditional.unshear(x) - typical)
-            return np.asarray(np.logaddexp.reduce(powers, axis=1, initial=0.0))
-
-        logs = envelope(rule.x)
-        if doubt(rule.probes @ np.exp(logs - logs.max())) > 1e-8:
-            return self.tilted(envelope)  # the moments come from farther out than the mass
-        return rule
+        return Nested(self.density).rule_for_moments()
 
     def tilted(self, tilt: Tilt) -> Rule:
         """A rule whose nodes suit exp(tilt), which is at least 1, as an integrand."""
@@ -101,7 +91,7 @@ class ScalePosterior:
         grid = self.grid if tail >= 0.99 * GRID_TAIL else None
         key = k, grid is None
         if key not in self._marginals:
-            found = Nested(self.density, outer=k).marginal() if grid is None else grid.marginal(k)
+            found = grid.marginal(k) if grid else self._nested(k).marginal()
             self._marginals[key] = found
         return self._marginals[key]
 
@@ -123,4 +113,8 @@ class ScalePosterior:
         """Independent nodes, which are continuous and not those of the rule."""
         if len(self.rule.x) == 1:
             return self.rule.x.repeat(n, axis=0)
-        return Nested(self.density).draw(n, rng) if self.grid is None else self.grid.draw(n, rng)
+        return self.grid.draw(n, rng) if self.grid else self._nested(None).draw(n, rng)
+
+    def _nested(self, outer: int | None) -> Nested:
+        # A grid stops short of the farthest tails, so it is no guide to them.
+        return Nested(self.density, outer=outer, guide=None if self.grid else self.rule)

@@ -346,4 +346,8 @@ class Jeffreys(_PowerLaw):
     def to_pymc(self) -> Any:
         import pymc as pm
 
-        return pm.CustomDist.dist(logp=lambda x: -pm.math.log(x), class_name="Jeffreys")
+        return pm.CustomDist.dist(
+            logp=lambda x: -pm.math.log(x),
+            support_point=lambda rv, size: pm.math.ones_like(rv),
+            class_name="Jeffreys",
+        )

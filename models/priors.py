@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -161,13 +161,16 @@ class Gaussian(Prior):
         if not isinstance(self.sd, dict | None):
             require_positive(np.asarray(self.sd), "Gaussian's sd")
 
-    def part(self, design: Design, factor: Factor) -> FixedPart:
+    def mean_and_root(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """The mean, and the sds or the covariance's Cholesky factor, in the order of `names`."""
         if self.sd is None:
-            root = covariance_root(self.cov, design.names, "Gaussian's cov")
+            root = covariance_root(self.cov, names, "Gaussian's cov")
         else:
-            root = as_vector(self.sd, design.names, "Gaussian's sd")
-            require_positive(root, "Gaussian's sd")
-        mean = as_vector(self.mean, design.names, "Gaussian's mean", default=0.0)
+            root = require_positive(as_vector(self.sd, names, "Gaussian's sd"), "Gaussian's sd")
+        return as_vector(self.mean, names, "Gaussian's mean", default=0.0), root
+
+    def part(self, design: Design, factor: Factor) -> FixedPart:
+        mean, root = self.mean_and_root(design.names)
         return FixedPart([Block(np.arange(design.width), root)], mean, False)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:

@@ -37,12 +37,19 @@ def _two_modes():
     return Problem(X, X @ [0.02, 3.7] + noise, lb.LogNormal(-1, 4), lb.LogNormal(0, 0.1))
 
 
+def _distant_modes():
+    """The hyperprior keeps most of the mass near α = 1e-9, but α's moments come from near 1."""
+    X = regression(40, 12, intercept=False)[0]
+    return Problem(X, X.sum(axis=1) + _noise(40) / 200, lb.LogNormal(-21.5, 1), lb.HalfNormal(9))
+
+
 _X, _y = regression(30, 4)
 _WHOLE = np.round(4 * _X)
 _UNIT = lb.HalfNormal(1)
 
 PROBLEMS = {
     "two modes": _two_modes(),
+    "distant modes": _distant_modes(),
     "plateau": Problem(regression(60, 5)[0], _noise(60), lb.HalfCauchy(1), _UNIT),
     "one weight": Problem(*regression(15, 1, intercept=False), lb.HalfCauchy(1), lb.HalfCauchy(1)),
     "vague inverse gamma": Problem(_X, _y, *[lb.InverseGamma(0.001, 0.001)] * 2, on_variances=True),

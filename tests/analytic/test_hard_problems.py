@@ -155,14 +155,14 @@ def test_only_the_weights_that_the_data_miss_inherit_a_heavy_tail():
 
 
 IMPROPER = {
-    "perfect fit": (dict(), 20, True, "fits the data perfectly"),
-    "perfect fit, flat": (dict(prior=lb.Flat(), sigma=lb.Jeffreys()), 20, True, "perfectly"),
-    "Jeffreys on alpha": (dict(prior=lb.Isotropic(lb.Jeffreys())), 20, False, "alpha = 0"),
-    "no spare rows": (dict(prior=lb.Flat(), sigma=lb.Flat()), 4, False, "too few rows"),
-    "flat on both": (dict(prior=lb.Isotropic(lb.Flat()), sigma=lb.Flat()), 2, False, "too few"),
-    "Jeffreys, wide": (dict(prior=lb.Isotropic(1), sigma=lb.Jeffreys()), 2, False, "sigma = 0"),
-    "flat, wide": (dict(prior=lb.Flat(), sigma=1), 2, False, "3 columns but only 2 rows"),
-    "noise below rounding": (dict(prior=lb.Flat(), sigma=1e-18), 20, True, "rounding"),
+    "perfect fit": ({}, 20, True, "fits the data perfectly"),
+    "perfect fit, flat": ({"prior": lb.Flat(), "sigma": lb.Jeffreys()}, 20, True, "perfectly"),
+    "Jeffreys on alpha": ({"prior": lb.Isotropic(lb.Jeffreys())}, 20, False, "alpha = 0"),
+    "no spare rows": ({"prior": lb.Flat(), "sigma": lb.Flat()}, 4, False, "too few rows"),
+    "flat on both": ({"prior": lb.Isotropic(lb.Flat()), "sigma": lb.Flat()}, 2, False, "too few"),
+    "Jeffreys, wide": ({"prior": lb.Isotropic(1), "sigma": lb.Jeffreys()}, 2, False, "sigma = 0"),
+    "flat, wide": ({"prior": lb.Flat(), "sigma": 1}, 2, False, "3 columns but only 2 rows"),
+    "noise below rounding": ({"prior": lb.Flat(), "sigma": 1e-18}, 20, True, "rounding"),
 }
 
 
