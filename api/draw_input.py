@@ -248,7 +248,7 @@ def _match(name: str, variable: Variable, options: list[Slots]) -> Slots:
         if len(slots.places) == size:
             return slots
     raise ValueError(
-        f"{name!r} has {size} of the model's {len(options[0].places)} entries for each draw, and "
-        "no labels to say which. Shape it (chain, draw, entry), with values[None] for a single "
+        f"{name!r} has {size} entries for each draw, and the model has {len(options[0].places)}. "
+        "Shape it (chain, draw, entry), with values[None] for a single "
         "chain; to give only some, label them or pass each under its own name."
     )

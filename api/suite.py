@@ -52,7 +52,7 @@ def _funnel() -> Regression:
 def _two_modes() -> Regression:
     """The response is either mostly signal, or all noise."""
     X, y = _data(12, 3)
-    return _of((X, y + X @ [2, 2, -3]), Isotropic(LogNormal(-4, 1)), HalfNormal(5))
+    return _of((X, y + X @ [3, 2, -3]), Isotropic(LogNormal(-4, 1)), HalfNormal(5))
 
 
 _PROBLEMS: dict[str, Callable[[], Regression]] = {
