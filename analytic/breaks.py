@@ -13,6 +13,9 @@ from linbayes.models.batch import Array
 #: This far past every bend, the log density is a straight line to within rounding.
 REACH = 40.0
 
+#: A tail is summed as one exponential, so where tails are slow, all but the slowest must die first.
+FAR_REACH = 140.0
+
 #: The widest first panel where the density bends, so that no second mode slips between nodes.
 CORE_PANEL = 12.0
 
@@ -54,6 +57,8 @@ class Layout:
         if outer is not None:
             self.sheared[outer] = False
         self._unsheared = density.conditional.sheared & ~self.sheared
+        slowest = min(min(scale.decay) for scale in density.scales)
+        self._reach = REACH if slowest >= 1 else FAR_REACH
         self._guided = None if guide is None else [self._from_guide(guide, k) for k in self.order]
 
     def nodes(self, coordinates: Array) -> Array:
@@ -78,7 +83,7 @@ class Layout:
         core = np.hstack([bends, marks.sharp, marks.soft])
         low, high = core.min(axis=1, keepdims=True) - 2, core.max(axis=1, keepdims=True) + 2
         pieces = math.ceil((high - low).max() / CORE_PANEL)
-        reaches = {REACH, max(REACH, 10 * marks.width)}
+        reaches = {REACH, max(self._reach, 10 * marks.width)}
         ends = [end for reach in reaches for end in (low - reach, high + reach)]
         even = low + (high - low) * np.linspace(0, 1, pieces + 1)
         return np.sort(np.hstack([even, marks.sharp, *ends]), axis=1)

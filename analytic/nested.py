@@ -6,6 +6,7 @@ coordinates (log α/σ, log σ) on a diagonal.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -65,7 +66,11 @@ class Nested:
             powers = orders * self.density.conditional.unshear(x) - heights
             return np.asarray(np.logaddexp.reduce(powers, axis=1, initial=0.0))
 
-        return Nested(self.density, envelope).rule()
+        wider = Nested(self.density, envelope).rule()
+        gap = abs(wider.log_mass - rule.log_mass)
+        if gap > 10 * (wider.error + rule.error) + 1e-8:
+            raise not_converged()
+        return replace(wider, error=wider.error + gap)
 
     def rule(self) -> Rule:
         result = self._whole(keep_nodes=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from brute_force import regression
+from brute_force import Dense, regression, rule
 from hard_problems import PROBLEMS
-from high_precision import Oracle, gaussian_posterior
+from high_precision import Oracle, gaussian_posterior, scipy_twin
 from numpy.testing import assert_allclose
 from reference import POSTERIORDB, posteriordb_errors
 from scipy import integrate, special, stats
@@ -178,3 +178,29 @@ def test_a_hyperprior_too_narrow_to_resolve_is_an_error():
     X, y = regression(20, 3)
     with pytest.raises(ValueError, match="did not converge"):
         lb.Regression.from_arrays(X, y, sigma=lb.LogNormal(3, 1e-16)).exact()
+
+
+def test_slow_tails_in_two_directions():
+    """σ's plateau toward zero and τ's tail toward infinity both run along log τ/σ."""
+    data = {"g": [0, 1], "y": [0.5, 1.0]}
+    sigma2, tau = lb.Gamma(0.18, 2), lb.InverseGamma(0.002, 0.08)
+    model = lb.Regression("y ~ 1 + (1|g)", data, prior=lb.Flat(), sigma2=sigma2, group_sd=tau)
+    t, s = np.exp(np.arange(-8, 40, 0.1))[:, None], np.exp(np.arange(-220, 5, 0.2))
+    p = stats.norm.pdf(0.5, scale=np.sqrt(2 * (t**2 + s))) * t * s
+    p *= scipy_twin(tau).pdf(t) * scipy_twin(sigma2).pdf(s)
+    assert_allclose(model.exact().mean.sigma, (p * np.sqrt(s)).sum() / p.sum(), rtol=1e-9)
+
+
+def test_groups_and_weights_that_together_can_fit_every_row():
+    X, y = regression(6, 5)
+    data = {"y": y, "g": [0, 0, 1, 1, 2, 2]} | {f"x{j}": X[:, j] for j in range(1, 5)}
+    priors = {"prior": lb.Isotropic(2), "sigma": lb.Exponential(1), "group_sd": lb.Gamma(9, 9)}
+    posterior = lb.Regression("y ~ x1 + x2 + x3 + x4 + (1|g)", data, **priors).exact()
+    dense = Dense(
+        np.hstack([X, np.eye(3)[data["g"]]]),
+        y,
+        lambda sigma, tau: (np.diag(np.repeat([4, tau**2], [5, 3])), sigma),
+        [rule(stats.expon(), 1e-13, 40, 300), rule(stats.gamma(9, scale=1 / 9), 0.01, 7, 70)],
+    )
+    assert_allclose(posterior.log_evidence, dense.log_evidence, rtol=0, atol=1e-9)
+    assert_allclose([posterior.mean.w, posterior.sd.w], [dense.mean, dense.sd], atol=1e-9)
