@@ -58,13 +58,14 @@ def entropy(p: Distributions) -> Array:
 
 def divergence(p: Distributions, q: Distributions) -> Array:
     """KL(p ‖ q) = E log(p(y) / q(y)) under p, for each row."""
-    found = _expectation(p, lambda values, logs: logs - q.logpdf(values)).clip(min=0.0)
-    if (heavy := np.isinf(p.sd)).any():
+    infinite = np.isinf(p.sd)
+    if infinite.any():
         # With no variance under p, the mean of a log density that falls like y² is infinite.
         median, scale = _centre(p)
-        near, far = q.logpdf(median + np.outer([1e8, 2e8], scale * heavy))
-        found[heavy & (far < 3 * near)] = np.inf
-    return found
+        near, far = q.logpdf(median + np.outer([1e8, 2e8], scale * infinite))
+        infinite &= far / near > 3
+    found = _expectation(p, lambda values, logs: np.where(infinite, 0.0, logs - q.logpdf(values)))
+    return np.where(infinite, np.inf, found.clip(min=0.0))
 
 
 def _centre(p: Distributions) -> tuple[Array, Array]:
@@ -95,7 +96,7 @@ def _expectation(p: Distributions, term: Callable[[Array, Array], Array]) -> Arr
         return np.array([weights.sum(axis=0), (weights * terms).sum(axis=0)])
 
     reach = 3.0
-    while reach < 30 and nodes(np.array([-reach, reach]))[2].max() + 2 * reach > NEGLIGIBLE:
+    while reach < 30 and np.any(nodes(np.array([-reach, reach]))[2] + 2 * reach > NEGLIGIBLE):
         reach += 1.0
     step = 0.25
     total = step * sums(np.arange(-reach, reach + step, step))
@@ -106,7 +107,8 @@ def _expectation(p: Distributions, term: Callable[[Array, Array], Array]) -> Arr
         if np.all(np.abs(total - coarse) < TOLERANCE * (1 + np.abs(total))):
             return np.asarray(total[1] / total[0])
     raise ValueError(
-        "The integral did not converge: a row's density has a spike. Predict with noise=True."
+        "The integral did not converge: a density has a spike, as it does where a scale may "
+        "be 0. Predict with noise=True."
     )
 
 

@@ -62,7 +62,7 @@ def frequentist_experiment(
     exact value, as in ``bias_exact``. A list for `n` or `penalty` adds that dimension.
     """
     X, names = _design_matrix(design)
-    w, sigma = as_vector(snapshot(w, "w"), names, "w"), positive_number(sigma, "sigma")
+    w, sigma = as_vector(snapshot(w, "w"), names, "w"), positive_number(np.asarray(sigma), "sigma")
     _require_replications(replications)
     sizes, penalties = _sizes(len(X) if n is None else n), _penalties(estimator, penalty)
     truth, truth_dims = _truth(estimator, truth, w, sigma)

@@ -247,7 +247,8 @@ def log_likelihood(regression: "Regression", w: Any, sigma: Any) -> Any:
         )
         return found if found.ndim else float(found)
 
-    if "coef" not in getattr(w, "dims", ()):
+    dims = getattr(w, "dims", ())
+    if "coef" not in dims or (len(dims) == 1 and not hasattr(sigma, "dims")):
         return at(w, np.asarray(sigma))
     import xarray as xr
 

@@ -42,7 +42,8 @@ def coefficients(
 ) -> Figure:
     """The weights' medians and equal-tailed intervals; `names` picks some.
 
-    Weights of very different sizes each get a scale of their own, with zero in line.
+    Weights of very different sizes each get a scale of their own, with zero in line. The effects of
+    one grouping always share theirs.
     """
     _require(posterior, Posterior, ApproximateFit)
     every = posterior.model.coef_names
@@ -50,6 +51,10 @@ def coefficients(
     low, high = interval(ci_prob)[0]
     ends = posterior.quantile([low, 0.5, high])["w"].to_numpy()[:, chosen]
     sizes = np.abs(ends).max(axis=0)
+    factor = posterior._model.factor
+    for grouping in range(len(factor.group_sizes)):
+        if (together := np.isin(chosen, factor.group_positions(grouping))).any():
+            sizes[together] = sizes[together].max()
     separate = sizes.max() > _MAX_RATIO * sizes.min()
     shown = ends / np.where(sizes > 0, sizes, 1.0) if separate else ends
 
@@ -65,7 +70,7 @@ def coefficients(
     numbers.tick_params(length=0)
     if separate:
         ax.set_xticks([0], ["0"])
-    scale = ", each on its own scale" if separate else ""
+    scale = ", on separate scales" if separate else ""
     ax.set_xlabel(f"median and {100 * ci_prob:g}% interval{scale}")
     ax.set_title(omitted, size="small")
     return figure

@@ -41,7 +41,7 @@ class ZTest(Printable):
     alternative: Literal["two-sided", "greater", "less"] = "two-sided"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "sigma", positive_number(self.sigma, "sigma"))
+        object.__setattr__(self, "sigma", positive_number(np.asarray(self.sigma), "sigma"))
         object.__setattr__(self, "null", _number(self.null, "null"))
         object.__setattr__(self, "level", _probability(self.level, "level"))
         if self.alternative not in _TAILS:

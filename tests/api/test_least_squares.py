@@ -159,6 +159,7 @@ def test_log_likelihood_with_groups_weights_and_counts(table):
     close(model.log_likelihood(w, sigma), expected)
     close(model.log_likelihood(dict(zip(model.coef_names, w[0], strict=True)), 0.5), expected[0])
     labelled = xr.DataArray(w, {"coef": list(model.coef_names)}, ("draw", "coef"))
+    assert model.log_likelihood(labelled[0], sigma)[0] == pytest.approx(expected[0])
     found = model.log_likelihood(labelled[:, ::-1].T, xr.DataArray(sigma, dims="draw"))
     close(found.transpose("draw"), expected)
     with pytest.raises(ValueError, match="sigma must be positive"):

@@ -29,7 +29,11 @@ def test_coefficients():
     assert_allclose(np.array(ax.collections[0].get_segments())[:, :, 0], expected)
     assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "Intercept"]
     uneven = lb.plots.coefficients(lb.Regression("y ~ I(1000 * x)", DATA).exact())
-    assert "own scale" in uneven.axes[0].get_xlabel()
+    assert "separate scales" in uneven.axes[0].get_xlabel()
+    grouped = lb.Regression("y ~ I(1000 * x) + (1|g)", DATA).exact()
+    drawn = lb.plots.coefficients(grouped).axes[0].lines[1].get_xdata()[2:]
+    medians = grouped.quantile(0.5).w[2:]
+    assert_allclose(drawn[0] / drawn[1], medians[0] / medians[1])
     with pytest.raises(ValueError, match="names takes some of 'Intercept'"):
         lb.plots.coefficients(posterior, ["z"])
 
