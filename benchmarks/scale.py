@@ -114,17 +114,18 @@ def cluster() -> None:
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             local_directory=folder,
         ) as local,
-        Client(local),
+        Client(local) as client,
     ):
         generated_fit(8, 100)  # the workers import what they need
+        before = sum(client.run(time.process_time).values())
         posterior, seconds = generated_fit(100, PARTITION_ROWS)
+        work = (sum(client.run(time.process_time).values()) - before) / 100
         _, round_trip = generated_fit(1, 100)
         # The client and the scheduler are this process, and their work does not spread.
         start = time.process_time()
         generated_fit(1000, 100)
         serial = (time.process_time() - start) / 1000
 
-    work = seconds * WORKERS / 100
     errors = abs((posterior.mean["w"] - 1) / posterior.sd["w"])
     print(f"{posterior.model.n_rows:,} rows on {WORKERS} workers: {seconds:.1f} s")
     print(f"largest error of a weight: {float(errors.max()):.1f} posterior sds")

@@ -39,7 +39,8 @@ def map_reduce[T](
     while len(results) > 1:
         starts = range(0, len(results), FAN_IN)
         results = [delayed(_Job.combine)(job, *results[i : i + FAN_IN]) for i in starts]
-    return results[0].compute()  # type: ignore[no-any-return]
+    # Every task is needed, and finding that out takes time quadratic in their number.
+    return results[0].compute(optimize_graph=False)  # type: ignore[no-any-return]
 
 
 class _Job[T]:
@@ -79,10 +80,13 @@ def aligned_parts(X: Any, vectors: Mapping[str, Any]) -> list[Any]:
             columns[role] = delayed_parts(values)
         else:
             columns[role] = delayed_parts(_rechunked(role, values, lengths()))
-    return [
-        delayed((block, {role: parts[i] for role, parts in columns.items()}))
-        for i, block in enumerate(blocks)
-    ]
+    # Inside a container, or as a keyword, each block would have Dask cull the whole graph anew.
+    paired = delayed(functools.partial(_paired, tuple(columns)))
+    return [paired(*parts) for parts in zip(blocks, *columns.values(), strict=True)]
+
+
+def _paired(roles: tuple[str, ...], block: Any, *vectors: Any) -> tuple[Any, dict[str, Any]]:
+    return block, dict(zip(roles, vectors, strict=True))
 
 
 def _known_lengths(data: Any) -> tuple[int, ...] | None:

@@ -83,6 +83,20 @@ def test_arrays_give_the_answer_in_memory(convert):
     assert_same(model, lb.Regression.from_arrays(X, y, weights=weights))
 
 
+def test_a_block_that_X_and_y_share_is_made_once():
+    X, y = regression(300, 3, intercept=False)
+    made = []
+
+    def make(block):
+        made.append(len(block))
+        return block
+
+    both = da.from_array(np.column_stack([X, y]), chunks=30).map_blocks(make, meta=X[:0])
+    model = lb.Regression.from_arrays(both[:, :3], both[:, 3])
+    assert sum(made) == 30 + 300  # the first block is looked at beforehand
+    assert_same(model, lb.Regression.from_arrays(X, y))
+
+
 def frame_of(values):
     return dd.from_pandas(pd.DataFrame(values), npartitions=7)
 
