@@ -9,7 +9,9 @@ import xarray as xr
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.scale_density import ScaleDensity
 from linbayes.analytic.scale_posterior import within_quadrature
-from linbayes.inference.densities import HALF_LOG_2PI, WeightsPrior, log_sigma, row_means
+from linbayes.inference.coverage import observations
+from linbayes.inference.densities import HALF_LOG_2PI, WeightsPrior, log_sigma
+from linbayes.inference.monte_carlo import mean_responses
 from linbayes.inference.nuts import Settings, run
 from linbayes.inference.samplers import Sampled, sample_collapsed, sample_joint
 from linbayes.models.batch import Array, Batch
@@ -47,14 +49,14 @@ def sample(
     # Before the sampling, which would be wasted if the rows are absent.
     if log_likelihood or posterior_predictive:
         option = "log_likelihood" if log_likelihood else "posterior_predictive"
-        observations = _observations(model, f"{option}=True", draws * chains)
+        rows = _observations(model, f"{option}=True", draws * chains)
     else:
-        observations = _observations_if_cheap(model)
+        rows = _observations_if_cheap(model)
 
     settings = Settings(int(draws), int(chains), None if tune is None else int(tune), progress)
     w, t, statistics = _run(regression, form, settings, rng)
 
-    leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
+    leading = xr.Coordinates({"chain": np.arange(chains), "draw": np.arange(draws)})
 
     def shaped(values: Array) -> Array:
         return values.reshape(chains, draws, *values.shape[1:])
@@ -70,15 +72,15 @@ def sample(
     if log_prior:
         of_weights = tuple(leading), shaped(WeightsPrior(model.prior)(w, t).value)
         groups["log_prior"] = labelled(w, _log_hyperpriors(model, t)).assign(w=of_weights)
-    if observations:
-        y = np.concatenate([batch.y for batch in observations if batch.y is not None])
+    if rows:
+        y = np.concatenate([batch.y for batch in rows if batch.y is not None])
         obs = {"obs": np.arange(len(y))}
         groups["observed_data"] = xr.Dataset({"y": ("obs", y)}, obs)
         asked = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
         for name in filter(asked.get, asked):
             noise = rng if name == "posterior_predictive" else None
-            values = shaped(_pointwise(model, observations, w, t, noise))
-            groups[name] = xr.Dataset({"y": ((*leading, "obs"), values)}, leading | obs)
+            values = shaped(_pointwise(model, rows, w, t, noise))
+            groups[name] = xr.Dataset({"y": ((*leading, "obs"), values)}, {**leading, **obs})
     return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
 
 
@@ -87,12 +89,12 @@ def _run(regression: "Regression", form: str, settings: Settings, rng: Any) -> S
     if form == "tuned" and within_quadrature(prior):
         return sample_joint(factor, prior, regression._exact.scales, settings, rng)
     # NUTS would wander over an improper posterior without a word. This raises.
-    if max(len(block.scales) for block in prior.blocks) <= 1:
-        ScaleDensity(Conditional(factor, prior)).slow_rays  # noqa: B018
+    ScaleDensity(Conditional(factor, prior)).slow_rays  # noqa: B018
     if form == "tuned":
         return sample_collapsed(factor, prior, settings, rng)
+    # A diagonal mass matrix would crawl along the ridges that correlated columns make.
     model = nutpie.compile_pymc_model(regression.to_pymc())
-    values, statistics = run(model, settings, rng, tune=1000, target_accept=0.9)
+    values, statistics = run(model, settings, rng, 1000, 0.9, low_rank=True)
     scales = np.empty((len(values["w"]), len(prior.scales)))
     for name, (places, _) in regression._labels.variables.items():
         scales[:, np.atleast_1d(places)] = values[name]
@@ -107,10 +109,7 @@ def _observations(model: Model, purpose: str, n_draws: int) -> list[Batch]:
             f"observations, more than the limit of {MAX_POINTWISE:,}. Take fewer draws, or use "
             "exact().loo() and exact().predict(), which need none."
         )
-    return [
-        b if b.counts is None else b.take(np.arange(len(b)).repeat(b.counts.astype(np.intp)))
-        for b in model.batches(purpose)
-    ]
+    return observations(model, purpose)
 
 
 def _observations_if_cheap(model: Model) -> list[Batch]:
@@ -129,7 +128,7 @@ def _pointwise(
     result, start = np.empty((len(w), sum(map(len, batches)))), 0
     sigma, step = np.exp(log_sigma(model.prior, t))[:, None], max(1, 2**20 // len(w))
     for part in (b.take(slice(i, i + step)) for b in batches for i in range(0, len(b), step)):
-        means = row_means(model.factor, part, w)
+        means = mean_responses(part, w)
         sd = sigma if part.weights is None else sigma / np.sqrt(part.weights)
         if rng is None:
             values = -(((part.y - means) / sd) ** 2) / 2 - np.log(sd) - HALF_LOG_2PI

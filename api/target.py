@@ -6,13 +6,15 @@ import numpy as np
 
 from linbayes.analytic.whitening import colour
 from linbayes.inference.densities import Likelihood, WeightsPrior
-from linbayes.inference.scale_table import ScaleTable, Support
+from linbayes.inference.scale_table import ScaleTable
+from linbayes.inference.transport import Support, Transport
 from linbayes.models.batch import Array
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from linbayes.posterior import Posterior
+    from linbayes.regression import Regression
 
 
 class Target:
@@ -26,14 +28,20 @@ class Target:
     def __init__(self, posterior: "Posterior") -> None:
         factor, prior = posterior._model.factor, posterior._model.prior
         self._labels, self._exact, self._n_coef = posterior._labels, posterior._exact, factor.n_coef
+        self._regression = posterior.model
         self._terms = Likelihood(factor, prior), WeightsPrior(prior)
         self._order = self._labels.scale_order
         self._scales = [prior.scales[k] for k in self._order]
         self._supports = [Support(scale) for scale in self._scales]
-        self._tables = [ScaleTable.of(scale) for scale in self._scales]
+        self._tables = [ScaleTable.of(scale, Transport.identity()) for scale in self._scales]
 
     def __repr__(self) -> str:
         return f"Target of dimension {self.dim}: {self._n_coef} weights, then the unknown scales"
+
+    @property
+    def model(self) -> "Regression":
+        """The model whose posterior this is."""
+        return self._regression
 
     @property
     def dim(self) -> int:

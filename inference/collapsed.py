@@ -14,8 +14,9 @@ from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.whitening import colour
 from linbayes.inference.compiled import Collapsed
 from linbayes.inference.packing import Sparse
-from linbayes.inference.scale_table import ScaleTable, Support
+from linbayes.inference.scale_table import ScaleTable
 from linbayes.inference.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.inference.transport import Support, Transport
 from linbayes.models.batch import Array
 from linbayes.models.blocks import Blocks
 from linbayes.models.factor import EPS, Factor
@@ -48,7 +49,8 @@ class CollapsedDensity:
 
         keys = [(id(scale.hyperprior), scale.on_square) for scale in prior.scales]
         tables = {
-            key: ScaleTable.of(s) for key, s in dict(zip(keys, prior.scales, strict=True)).items()
+            key: ScaleTable.of(s, Transport.identity())
+            for key, s in dict(zip(keys, prior.scales, strict=True)).items()
         }
         self.data = Collapsed(
             joined_tables([tables[key] for key in keys]), Sparse.of(rows.powers), int(wide), width,

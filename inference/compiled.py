@@ -160,17 +160,19 @@ def _place_weights(p: Any, z: Any, work: Any) -> float:
     _, _, _, _, logs, precision, _ = _scale_arrays(p, work)
     m, sigma = p.targets.n_rows, math.exp(logs[0])
     theta, trust, variance, passed, mean, _, _ = _seven(_after(work, 7 * _scale_size(p)), m + 1)
-    theta[m], passed[m], total = -1.0, 1.0, m * logs[0]
+    theta[m], passed[m], total, product = -1.0, 1.0, m * logs[0], 1.0
     for j in range(m):
         own = precision[p.theta_class[j]]
         trust[j] = _dot(p.trust, j, passed)
         variance[j] = 1 / (p.d[j] * p.d[j] * trust[j] + own)
         passed[j] = trust[j] * own * variance[j]
-        total += math.log(variance[j]) / 2
+        if not 1e-100 < product < 1e100:  # one logarithm serves many weights
+            total, product = total + math.log(product) / 2, 1.0
+        product *= variance[j]
     for j in range(m - 1, -1, -1):
         mean[j] = -p.d[j] * trust[j] * variance[j] * _dot(p.targets, j, theta)
         theta[j] = mean[j] + sigma * math.sqrt(variance[j]) * z[p.tables.n_scales + j]
-    return total  # type: ignore[no-any-return]
+    return total + math.log(product) / 2  # type: ignore[no-any-return]
 
 
 def joint_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -> int:

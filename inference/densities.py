@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linbayes.models.batch import Array, Batch
+from linbayes.models.batch import Array
 from linbayes.models.blocks import Block, Blocks
 from linbayes.models.factor import Factor
 
@@ -78,15 +78,6 @@ class Likelihood:
             by_t[-1] = squares - factor.n
         value = (factor.log_precision - squares) / 2 - factor.n * (noise + HALF_LOG_2PI)
         return Term(value, _by_weights(prior, by_u), by_t)
-
-
-def row_means(factor: Factor, batch: Batch, w: Array) -> Array:
-    """Shaped (draw, row), for weights shaped (draw, weight)."""
-    means = w[:, : factor.n_fixed] @ batch.X.T
-    for i, group in enumerate(batch.groups):
-        effects = w[:, factor.group_positions(i)[group.codes]]
-        means += effects if group.values is None else effects * group.values
-    return means
 
 
 def _proper_blocks(prior: Blocks) -> Iterator[tuple[Block, slice, Array, float]]:

@@ -22,6 +22,7 @@ from linbayes.inference.compiled import Joint
 from linbayes.inference.packing import Sparse
 from linbayes.inference.scale_table import ScaleTable
 from linbayes.inference.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.inference.transport import Support, Transport
 from linbayes.models.batch import Array
 from linbayes.models.blocks import Blocks
 from linbayes.models.factor import Factor
@@ -36,7 +37,10 @@ MIN_SHARE = 1e-3
 class JointDensity:
     def __init__(self, factor: Factor, prior: Blocks, scales: ScalePosterior) -> None:
         self._rows = rows = ScaledRows(factor, prior)
-        tables = [ScaleTable.of(s, scales.marginal(k)) for k, s in enumerate(prior.scales)]
+        transports, gaussian = _transports(scales)
+        #: Otherwise the scales, or the later blocks, may keep some dependence that bends the density.
+        self.nearly_standard = gaussian or len(transports) == len(prior.blocks) == 1
+        tables = [ScaleTable.of(*pair) for pair in zip(prior.scales, transports, strict=True)]
         typical = rows.powers @ [*(table.at(0.0)[0] for table in tables), 1.0]
         precision = np.exp(-2 * typical.clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
         precision[0] = 0.0
@@ -138,6 +142,19 @@ class _Stages:
         gain = self.d / (precision + self.d**2)
         for j in reversed(range(levels, size)):
             self.mean[j - levels] = -gain[j] * (passed[j] @ self.mean)
+
+
+def _transports(scales: ScalePosterior) -> tuple[list[Transport], bool]:
+    """One for each scale, and whether all are close to Gaussian. Moments cost less than marginals."""
+    transports, gaussian = [], True
+    for k, scale in enumerate(scales.density.scales):
+        found = None
+        if scales.grid is not None and not scale.knots:
+            t = scales.density.log_scale(scales.rule.x, k)
+            found = Transport.from_moments(t, scales.rule.weights)
+        gaussian &= found is not None
+        transports.append(found or Transport.from_marginal(scales.marginal(k), Support(scale)))
+    return transports, gaussian
 
 
 def basis(columns: Array) -> Array:

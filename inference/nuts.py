@@ -62,9 +62,14 @@ def as_nutpie_model(data: Joint | Collapsed, start: Array) -> Any:
 
 
 def run(
-    model: Any, settings: Settings, rng: np.random.Generator, tune: int, target_accept: float
+    model: Any,
+    settings: Settings,
+    rng: np.random.Generator,
+    tune: int,
+    target_accept: float,
+    low_rank: bool = False,
 ) -> Trace:
-    """`tune` applies if the settings name none."""
+    """`tune` applies if the settings name none. A `low_rank` mass matrix learns correlations."""
     tune = tune if settings.tune is None else settings.tune
     bar = tqdm(
         desc="Sampling", total=settings.chains * (tune + settings.draws), unit="draw",
@@ -81,6 +86,7 @@ def run(
             model, draws=settings.draws, tune=tune, chains=settings.chains,
             seed=int(rng.integers(2**63)), target_accept=target_accept, blocking=False,
             progress_bar=False, progress_callback=note, return_raw_trace=True,
+            adaptation="low_rank" if low_rank else "diag",
         )  # fmt: skip
         raw = _wait(sampler, lambda: bar.update(finished[0] - bar.n))
         bar.update(bar.total - bar.n)

@@ -29,7 +29,9 @@ def sample_joint(
     rng: np.random.Generator,
 ) -> Sampled:
     """The weights and the scales together, in coordinates that `scales` suggests."""
-    return _sample(JointDensity(factor, prior, scales), settings, rng, 150, 0.8)
+    density = JointDensity(factor, prior, scales)
+    tune, target_accept = (100, 0.8) if density.nearly_standard else (300, 0.97)
+    return _sample(density, settings, rng, tune, target_accept)
 
 
 def sample_collapsed(

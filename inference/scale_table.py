@@ -8,10 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from scipy.interpolate import CubicHermiteSpline
-from scipy.special import expit, log_expit, ndtr
 
-from linbayes.analytic.marginal import Marginals
+from linbayes.inference.transport import Support, Transport
 from linbayes.models.batch import Array
 from linbayes.models.factor import EPS
 from linbayes.models.hyperpriors import LOG_RANGE
@@ -21,81 +19,19 @@ from linbayes.models.scales import Scale
 ORDER, TOLERANCE = 12, 1e-10
 
 #: Below this log density, rounding hides any likelihood.
-NEGLIGIBLE = -1e18
+NEGLIGIBLE = -1e15
 
 #: Only rounding noise keeps this many panels splitting at once.
 MAX_SPLITS = 2000
 
-#: The standard normal scores at which a transport meets the marginal's quantiles.
-SCORES = np.arange(-4.5, 4.6, 0.25)
+#: A panel splits into this many, since a round costs more than a panel.
+PIECES = 8
 
 _NODES = chebyshev.chebpts1(ORDER)
 _TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, ORDER - 1)).T
 _TO_POWERS = np.array(
     [np.pad(chebyshev.cheb2poly(row), (0, ORDER))[:ORDER] for row in np.eye(ORDER)]
 )
-
-
-class Support:
-    """A map from the whole line v onto the values of t = log scale that have any density."""
-
-    def __init__(self, scale: Scale) -> None:
-        with np.errstate(divide="ignore"):
-            self.lower, upper = np.log(scale.hyperprior.support) / scale.power
-        knots = np.unique(scale.knots)
-        empty = scale.log_density((knots[1:] + knots[:-1]) / 2) == -np.inf
-        self._gap_ends, self._gaps = knots[1:][empty], np.diff(knots)[empty]
-        self.upper = upper - self._gaps.sum()
-
-    def to_log(self, v: Array) -> tuple[Array, Array]:
-        """t, and log dt/dv."""
-        lower, upper = self.lower, self.upper
-        if lower > -math.inf and upper < math.inf:
-            t = np.where(v < 0, lower, upper) - np.copysign(expit(-np.abs(v)), v + 0.0) * (
-                upper - lower
-            )
-            log_slope = math.log(upper - lower) + log_expit(v) + log_expit(-v)
-        elif lower > -math.inf:
-            t, log_slope = lower - log_expit(-v), log_expit(v)
-        elif upper < math.inf:
-            t, log_slope = upper + log_expit(v), log_expit(-v)
-        else:
-            t, log_slope = v, np.zeros(v.shape)
-        return t + (t[..., None] > self._gap_ends - self._gaps.cumsum()) @ self._gaps, log_slope
-
-    def from_log(self, t: Array) -> Array:
-        """v, with a t on or beyond a bound taken as just inside it."""
-        t = t - (t[..., None] - self._gap_ends + self._gaps).clip(0, self._gaps).sum(axis=-1)
-        above, below = np.maximum(t - self.lower, 1e-15), np.maximum(self.upper - t, 1e-15)
-        if self.lower > -math.inf and self.upper < math.inf:
-            return np.asarray(np.log(above / below))
-        if self.lower > -math.inf:
-            return np.asarray(above + np.log(-np.expm1(-above)))
-        return np.asarray(-below - np.log(-np.expm1(-below)) if self.upper < math.inf else t)
-
-
-class Transport:
-    """A smooth increasing map v(z) through some points, and straight beyond them."""
-
-    def __init__(self, z: Array, v: Array) -> None:
-        self.z, self.v = z, v
-        secants = np.diff(v) / np.diff(z)
-        # Harmonic means keep a cubic increasing, however unequal its neighbours are.
-        inner = 2 / (1 / secants[1:] + 1 / secants[:-1])
-        self._slopes = np.concatenate([secants[:1], inner, secants[-1:]])
-        self._spline = CubicHermiteSpline(z, v, self._slopes)
-
-    def __call__(self, z: Array) -> tuple[Array, Array]:
-        """v, and log dv/dz."""
-        inside = z.clip(self.z[0], self.z[-1])
-        slope = self._spline(inside, 1)
-        return self._spline(inside) + slope * (z - inside), np.log(slope)
-
-    def inverse(self, v: float) -> float:
-        if self.v[0] < v < self.v[-1]:
-            return float(self._spline.solve(v, extrapolate=False)[0])
-        end = 0 if v <= self.v[0] else -1
-        return float(self.z[end] + (v - self.v[end]) / self._slopes[end])
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,14 +45,8 @@ class ScaleTable:
     """Of z: the hyperprior's, with every Jacobian."""
 
     @classmethod
-    def of(cls, scale: Scale, marginal: Marginals | None = None) -> "ScaleTable":
-        """z is the v of `Support`; or, with a `marginal` of t, close to standard normal under it."""
-        support, line = Support(scale), np.array([-1.0, 1.0])
-        transport = Transport(line, line)
-        if marginal is not None:
-            v = support.from_log(marginal.quantile(ndtr(SCORES)))
-            distinct = np.append(True, v[1:] > np.maximum.accumulate(v)[:-1])
-            transport = Transport(SCORES[distinct], v[distinct])
+    def of(cls, scale: Scale, transport: Transport) -> "ScaleTable":
+        support = Support(scale)
 
         def evaluate(z: Array) -> tuple[Array, Array]:
             v, log_stretch = transport(z)
@@ -127,15 +57,19 @@ class ScaleTable:
         left, width, done = breaks[:-1], np.diff(breaks), []
         while len(left):
             t, logs = evaluate(left[:, None] + width[:, None] * (_NODES + 1) / 2)
-            usable = logs > NEGLIGIBLE
-            logs = np.where(usable, logs, NEGLIGIBLE)
-            split = _unresolved(t, logs) & usable.any(axis=1) & (width > 1e-12 * (1 + np.abs(left)))
+            possible = logs.max(axis=1) > NEGLIGIBLE
+            finite = logs.min(axis=1) > -1e100
+            logs = np.fmax(logs, -1e100)
+            split = possible & _unresolved(t, logs) & (width > 1e-12 * (1 + np.abs(left)))
             split &= split.sum() < MAX_SPLITS
             powers = _powers(logs)
-            powers[~usable.all(axis=1), -1] = -np.inf
+            powers[~(possible & finite), -1] = -np.inf
             done.append([each[~split] for each in (left, width, _powers(t), powers)])
-            left, width = left[split], width[split] / 2
-            left, width = np.concatenate([left, left + width]), np.tile(width, 2)
+            left, width = left[split], width[split] / PIECES
+            left, width = (
+                (left + width * np.arange(PIECES)[:, None]).ravel(),
+                np.tile(width, PIECES),
+            )
         columns = [np.concatenate(parts) for parts in zip(*done, strict=True)]
         return cls(*(column[columns[0].argsort()] for column in columns))
 

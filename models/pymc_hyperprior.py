@@ -18,13 +18,33 @@ from pytensor.tensor.random.op import RandomVariable
 from linbayes.models.batch import Array
 from linbayes.models.hyperpriors import LOG_RANGE, Flat, Hyperprior
 
-#: The families that a saved file can name, besides Truncated and Mixture.
-FAMILIES = (
-    "Beta", "Cauchy", "Exponential", "Gamma", "Gumbel", "HalfCauchy", "HalfNormal", "HalfStudentT",
-    "InverseGamma", "Kumaraswamy", "Laplace", "LogNormal", "Logistic", "LogitNormal", "Moyal",
-    "Normal", "Pareto", "Rice", "SkewNormal", "StudentT", "Triangular", "TruncatedNormal",
-    "Uniform", "Wald", "Weibull",
-)  # fmt: skip
+#: The families that a saved file can name, besides Truncated and Mixture. Each has the keywords of
+#: its ``.dist()`` in the order in which PyMC stores the parameters.
+FAMILIES = {
+    "Beta": "alpha beta",
+    "Cauchy": "alpha beta",
+    "Exponential": "scale",
+    "Gamma": "alpha beta",
+    "Gumbel": "mu beta",
+    "HalfCauchy": "beta",
+    "HalfNormal": "sigma",
+    "HalfStudentT": "nu sigma",
+    "InverseGamma": "alpha beta",
+    "Kumaraswamy": "a b",
+    "Laplace": "mu b",
+    "LogNormal": "mu sigma",
+    "Logistic": "mu s",
+    "Moyal": "mu sigma",
+    "Normal": "mu sigma",
+    "Pareto": "alpha m",
+    "Rice": "b sigma",
+    "StudentT": "nu mu sigma",
+    "Triangular": "lower c upper",
+    "TruncatedNormal": "mu sigma lower upper",
+    "Uniform": "lower upper",
+    "Wald": "mu lam alpha",
+    "Weibull": "alpha beta",
+}
 
 #: Where the density ends this many nats below its peak, it may only have underflowed.
 UNDERFLOW = 500.0
@@ -191,24 +211,31 @@ def _parameters(rv: Any) -> list[Any]:
     return [each for each in rv.owner.inputs if isinstance(each.type, pt.TensorType)]
 
 
-def _numbers(variables: Any) -> list[Any]:
-    """JSON has no infinity, so an absent bound is written as text."""
-    values = (np.asarray(each.eval(mode=_INTERPRET), dtype=float).squeeze() for each in variables)
-    return [np.where(np.isinf(v), v.astype(str), v.astype(object)).tolist() for v in values]
+def _numbers(names: str, variables: Any) -> dict[str, Any]:
+    """The last of `variables` by name. An infinite bound is left out, as JSON has no infinity."""
+    keywords = names.split()
+    values = (np.squeeze(each.eval(mode=_INTERPRET)) for each in variables[-len(keywords) :])
+    pairs = zip(keywords, values, strict=True)
+    return {
+        name: value.astype(float).tolist() for name, value in pairs if not np.isinf(value).all()
+    }
 
 
 def _record(rv: Any) -> dict[str, Any]:
     node, op = rv.owner, rv.owner.op
     if _is_mixture(rv):
         parts = [_record(component) for component in node.inputs[2:]]
-        return {"family": "Mixture", "parameters": _numbers(node.inputs[1:2]), "of": parts}
+        return {"family": "Mixture", "parameters": _numbers("w", node.inputs[:2]), "of": parts}
     if isinstance(op, pm.Truncated):
         base = op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
-        bounds = _numbers(node.inputs[-2:])
+        bounds = _numbers("lower upper", node.inputs)
         return {"family": "Truncated", "parameters": bounds, "of": [_record(base)]}
-    for family in FAMILIES:
+    for family, names in FAMILIES.items():
         if isinstance(op, getattr(pm, family)):
-            return {"family": family, "parameters": _numbers(op.dist_params(node))}
+            stored = list(op.dist_params(node))
+            if family == "Gamma":  # stored by its scale, and given by its rate
+                stored[-1] = 1 / stored[-1]
+            return {"family": family, "parameters": _numbers(names, stored)}
     raise ValueError(
         f"A hyperprior of PyMC's {op._print_name[0]} cannot be written as data. These can, also "
         f"truncated or mixed: {', '.join(FAMILIES)}."
@@ -216,21 +243,19 @@ def _record(rv: Any) -> dict[str, Any]:
 
 
 def _rebuild(record: dict[str, Any]) -> Any:
-    family = record["family"]
-    parameters = [pt.as_tensor(np.array(each, dtype=float)) for each in record["parameters"]]
+    family, parts = record["family"], [_rebuild(part) for part in record.get("of", ())]
+    keywords = {**FAMILIES, "Mixture": "w", "Truncated": "lower upper"}.get(family, "").split()
+    if not keywords or not set(record["parameters"]) <= set(keywords):
+        raise ValueError(f"it names an unknown family or parameter in {family!r}")
+    given = {name: np.array(value, dtype=float) for name, value in record["parameters"].items()}
     if family == "Mixture":
-        return pm.Mixture.dist(*parameters, [_rebuild(part) for part in record["of"]])
-    if family == "Truncated":
-        bounds = (None if np.isinf(bound.data) else bound for bound in parameters)
-        return pm.Truncated.dist(_rebuild(record["of"][0]), *bounds)
-    if family not in FAMILIES:
-        raise ValueError(f"it names the unknown family {family!r}")
-    return getattr(pm, family).rv_op(*parameters)
+        return pm.Mixture.dist(given["w"], parts if len(parts) > 1 else parts[0])
+    return getattr(pm, family).dist(*parts[: family == "Truncated"], **given)
 
 
 def _describe(record: dict[str, Any]) -> str:
-    numbers = (np.array(each, dtype=float) for each in record["parameters"])
-    texts = [
-        np.array2string(n, formatter={"all": "{:.6g}".format}, separator=", ") for n in numbers
-    ]
-    return f"{record['family']}({', '.join([*map(_describe, record.get('of', ())), *texts])})"
+    style: Any = {"formatter": {"all": "{:.6g}".format}, "separator": ", "}
+    numbers = (
+        f"{k}={np.array2string(np.array(v), **style)}" for k, v in record["parameters"].items()
+    )
+    return f"{record['family']}({', '.join([*map(_describe, record.get('of', ())), *numbers])})"
