@@ -92,6 +92,9 @@ class Layout:
         values = guide.x[:, k] + guide.x[:, -1] * self._unsheared[k]
         inner = np.quantile(values, GUIDE_QUANTILES, weights=guide.weights, method="inverted_cdf")
         low, high = values.min(), values.max()
+        # A quantile may be a node on an edge, and a sliver there would be all rounding error.
+        gaps = np.abs(inner[:, None] - self.density.scales[k].knots).min(axis=1, initial=np.inf)
+        inner = inner[gaps > 1e-4 * (high - low)]
         even = np.linspace(low, high, math.ceil((high - low) / CORE_PANEL) + 1)[1:-1]
         margin = (high - low) / 50
         return np.unique([low - margin, *inner, *even, high + margin])

@@ -62,7 +62,8 @@ def _scan(density: ScaleDensity) -> tuple[Axis, ...] | None:
         if density.conditional.sheared[k]:
             marks = [at - end for at in marks for end in density.noise_range]
         marks += density.ranges[k]
-        points.insert(0, np.arange(min(marks) - 2, max(marks) + 2 + SCAN_STEP, SCAN_STEP))
+        step = SCAN_STEP if points else SCAN_STEP / 2  # the innermost nodes cost least
+        points.insert(0, np.arange(min(marks) - 2, max(marks) + 2 + step, step))
     shape = tuple(map(len, points))
     if math.prod(shape) > MAX_NODES[len(points)]:
         return None
@@ -74,7 +75,8 @@ def _scan(density: ScaleDensity) -> tuple[Axis, ...] | None:
     for _ in range(6):
         peaks = _fit_peaks(lines[:, :, -1], logs)
         floor = peaks.height.max() - DEPTH - 2
-        if not np.any((peaks.misfit > 2) & (peaks.height + 4 * peaks.misfit > floor)):
+        # A cubic's error at the peak is a fifteenth of its error at the fourth point.
+        if not np.any((peaks.misfit > 6) & (peaks.height + peaks.misfit / 3 > floor)):
             break
         step = lines[0, 1, -1] - lines[0, 0, -1]
         lines = lines[:, :1].repeat(9, axis=1)

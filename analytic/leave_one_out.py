@@ -15,7 +15,8 @@ from linbayes.analytic.conditional import LOG_2PI
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.linear import log_expectation
 from linbayes.analytic.rule import Rule
-from linbayes.models.batch import Array, Batch
+from linbayes.models.batch import Array, Batch, Indices
+from linbayes.models.columns import Mask
 from linbayes.models.factor import EPS, Factor
 from linbayes.models.rank import dependent_columns
 from linbayes.models.reduce import reduce_batch
@@ -43,28 +44,28 @@ def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> Leave
     return LeaveOneOut(left_out, included, counts)
 
 
-def _by_rank_one(exact: Exact, batch: Batch) -> tuple[Array, Array, Array, Array]:
+def _by_rank_one(exact: Exact, batch: Batch) -> tuple[Array, Array, Array, Mask]:
     assert batch.y is not None
-    rule = exact.scales.rule
-    noise = np.concatenate([given.noise_variance for given in exact.scales.givens(rule)])[:, None]
-    left_out, included = np.empty((2, len(batch)))
-    unsure = np.empty(len(batch), dtype=bool)
-    for rows, means, variances in exact.predict(batch, noise=False).components(rule):
-        own = noise if batch.weights is None else noise / batch.weights[rows]
-        squares = np.square(batch.y[rows] - means, out=means)
-        with np.errstate(all="ignore"):
-            floor = 1e-13 * own
-            rest = np.maximum(own - variances, floor)  # σ²·(1 − h)
-            logs = (squares / rest - np.log(rest)) / 2 + np.log(own)
-            log_inverse, unsure[rows] = log_expectation(rule, logs)
-            left_out[rows] = -log_inverse - LOG_2PI / 2
-            # Where h is nearly 1, or the row dwarfs the others, the formula has cancelled.
-            lost = _rounding(rule, logs, log_inverse, own / rest)
-            unsure[rows] |= ~(lost < MAX_ROUNDING)
-            total = own + variances
-            logs = -(squares / total + np.log(total)) / 2
-            included[rows] = log_expectation(rule, logs)[0] - LOG_2PI / 2
-    return left_out, included, np.ones(len(batch)) if batch.counts is None else batch.counts, unsure
+    y, (left_out, included) = batch.y, np.empty((2, len(batch)))
+
+    def block(rule: Rule, rows: Indices, means: Array, variances: Array) -> Array:
+        noise = np.concatenate([given.noise_variance for given in exact.scales.givens(rule)])
+        own = noise[:, None] if batch.weights is None else noise[:, None] / batch.weights[rows]
+        squares = np.square(y[rows] - means, out=means)
+        rest = np.maximum(own - variances, 1e-13 * own)  # σ²·(1 − h)
+        logs = (squares / rest - np.log(rest)) / 2 + np.log(own)
+        log_inverse, doubts = log_expectation(rule, logs)
+        left_out[rows] = -log_inverse - LOG_2PI / 2
+        # Where h is nearly 1, or the row dwarfs the others, the formula has cancelled.
+        doubts[~(_rounding(rule, logs, log_inverse, own / rest) < MAX_ROUNDING)] = np.inf
+        total = own + variances
+        included[rows] = log_expectation(rule, -(squares / total + np.log(total)) / 2)[0]
+        return doubts
+
+    unsure = np.zeros(len(batch), dtype=bool)
+    unsure[exact.predict(batch, noise=False).integrate(block)] = True
+    counts = np.ones(len(batch)) if batch.counts is None else batch.counts
+    return left_out, included - LOG_2PI / 2, counts, unsure
 
 
 def _rounding(rule: Rule, logs: Array, log_mean: Array, inflation: Array) -> Array:
@@ -75,7 +76,7 @@ def _rounding(rule: Rule, logs: Array, log_mean: Array, inflation: Array) -> Arr
     return np.asarray(rule.weights @ (np.maximum(np.exp(logs - log_mean), 1.0) * errors))
 
 
-def _by_removal(exact: Exact, batches: Iterable[Batch], chosen: Array) -> Iterator[float]:
+def _by_removal(exact: Exact, batches: Iterable[Batch], chosen: Mask) -> Iterator[float]:
     """The evidence with each chosen row over that without it, from merged factors."""
     lead = exact.conditional.factor.lead
     common: Factor | None = None

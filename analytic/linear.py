@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, product
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +15,6 @@ from linbayes.analytic.projection import Loadings, project
 from linbayes.analytic.rule import Rule, doubt
 from linbayes.analytic.scale_posterior import ScalePosterior
 from linbayes.models.batch import Array, Indices
-from linbayes.models.columns import Mask
 
 #: A block of (node, function) pairs that stays in the processor's cache.
 BLOCK_ENTRIES = 2**16
@@ -26,7 +26,16 @@ MAX_DOUBT = 1e-6
 #: Quantiles farther out than this are beyond the rule's reach.
 MIN_TAIL = 1e-10
 
+#: The same for a short rule, whose two orders are closer together.
+MAX_SHORT_DOUBT = 1e-8
+
+#: From this many (node, function) pairs, short rules repay their making.
+MANY_PAIRS = 100_000
+
 Rows = slice | Indices
+
+#: Takes a rule, some functions, and their means and variances at its nodes. Returns their doubts.
+Block = Callable[[Rule, Indices, Array, Array], Array]
 
 
 class Distributions(Protocol):
@@ -102,43 +111,80 @@ class Linear:
                 parts = [(np.vstack([p[0] for p in parts]), np.vstack([p[1] for p in parts]))]
             yield rows, *parts[0]
 
+    def integrate(self, block: Block, last: Rule | None = None) -> Indices:
+        """Call `block` on ever longer rules until it is sure of each function; return the others.
+
+        A `last` rule takes the place of the longest, and is trusted.
+        """
+        final, pending, functions = last or self.scales.rule, np.arange(self.size), self
+        many = self.size * len(final.x) > MANY_PAIRS
+        for rule in chain(self.scales.short_rules() if many else (), [final]):
+            if not len(pending):
+                break
+            with np.errstate(all="ignore"):
+                doubts = [
+                    block(rule, pending[rows], *at) for rows, *at in functions.components(rule)
+                ]
+            limit = MAX_DOUBT if rule is final else MAX_SHORT_DOUBT
+            pending = pending[~(np.concatenate(doubts) <= limit)]
+            functions = self._subset(pending)
+        return pending if last is None else pending[:0]
+
+    def _subset(self, chosen: Indices) -> "Linear":
+        return Linear(self.scales, self.moments, len(chosen), lambda rows: self.load(chosen[rows]))
+
     def quantile(self, q: Array) -> Array:
-        tails = check_probabilities(q)
-        rule, result = self.scales.rule, np.empty((len(q), self.size))
-        central = tails.min(initial=0.5, where=tails > 0) >= 1e-3
-        used = rule.thinned if central else rule
+        tails, result = check_probabilities(q), np.empty((len(q), self.size))
         result[tails == 0] = np.where(q[tails == 0] > 0, np.inf, -np.inf)[:, None]
-        for rows, means, variances in self.components(used):
-            sds = mixture.standard_deviations(variances)
+        doubts = np.zeros(result.shape)
+        central = tails.min(initial=0.5, where=tails > 0) >= 1e-3
+        last = self.scales.rule.thinned if central else None
+
+        def block(rule: Rule, rows: Indices, means: Array, variances: Array) -> Array:
+            sds, used = mixture.standard_deviations(variances), rule.weights > 0
             for i in tails.nonzero()[0]:
-                result[i, rows] = x = mixture.quantile(used.weights, means, sds, q[i])
-                if not central:
-                    sign = 1 if q[i] < 0.5 else -1
-                    unsure = doubt(rule.probes @ ndtr(sign * (x - means) / sds)) > MAX_DOUBT
-                    for row in rows.start + unsure.nonzero()[0]:
-                        result[i, row] = self._far_quantile(row, q[i], result[i, row])
+                result[i, rows] = x = mixture.quantile(
+                    rule.weights[used], means[used], sds[used], q[i]
+                )
+                if rule is not last:
+                    scores = (x - means) / sds
+                    doubts[i, rows] = doubt(rule.probes @ ndtr(scores if q[i] < 0.5 else -scores))
+            return np.asarray(doubts[:, rows].max(axis=0, initial=0.0))
+
+        for row in self.integrate(block, last):
+            for i in (doubts[:, row] > MAX_DOUBT).nonzero()[0]:
+                result[i, row] = self._far_quantile(row, q[i], result[i, row])
         return result
 
     def cdf(self, values: Array, upper: bool = False) -> Array:
-        rule, result = self.scales.rule, np.empty(values.shape)
-        for rows, means, variances in self.components(rule):
+        result = np.empty(values.shape)
+
+        def block(rule: Rule, rows: Indices, means: Array, variances: Array) -> Array:
             sds = mixture.standard_deviations(variances) * (-1 if upper else 1)
+            worst = np.zeros(len(rows))
             for at in np.ndindex(values.shape[:-1]):
-                result[*at, rows] = rule.weights @ ndtr((values[*at, rows] - means) / sds)
+                sums = rule.probes @ ndtr((values[*at, rows] - means) / sds)
+                result[*at, rows], worst = sums[0], np.maximum(worst, doubt(sums))
+            return worst
+
+        self.integrate(block, self.scales.rule)
         return result.clip(0, 1)
 
     def logpdf(self, values: Array) -> Array:
-        rule, result = self.scales.rule, np.empty(values.shape)
-        for rows, means, variances in self.components(rule):
+        result, doubts = np.empty(values.shape), np.empty(values.shape)
+        every = list(np.ndindex(values.shape[:-1]))
+
+        def block(rule: Rule, rows: Indices, means: Array, variances: Array) -> Array:
             variances = np.maximum(variances, 1e-300)
-            for at in np.ndindex(values.shape[:-1]):
-                own = values[*at, rows]
-                with np.errstate(all="ignore"):
-                    logs, unsure = log_expectation(rule, mixture.log_normal(own, means, variances))
-                result[*at, rows] = np.where(np.isinf(own), -np.inf, logs)
-                for i in (unsure & np.isfinite(own)).nonzero()[0]:
-                    result[*at, rows.start + i] = self._far_logpdf(rows.start + i, own[i])
-        return result
+            for at in every:
+                logs = mixture.log_normal(values[*at, rows], means, variances)
+                result[*at, rows], doubts[*at, rows] = log_expectation(rule, logs)
+            return np.asarray(doubts[..., rows].reshape(-1, len(rows)).max(axis=0))
+
+        for row, at in product(self.integrate(block), every):
+            if doubts[*at, row] > MAX_DOUBT and np.isfinite(values[*at, row]):
+                result[*at, row] = self._far_logpdf(row, values[*at, row])
+        return np.where(np.isinf(values), -np.inf, result)
 
     def _far_logpdf(self, row: int, value: float) -> float:
         """An outlier is likeliest under scales that the posterior's own rule does not reach."""
@@ -173,11 +219,11 @@ class Linear:
         return (slice(start, min(start + step, self.size)) for start in range(0, self.size, step))
 
 
-def log_expectation(rule: Rule, logs: Array) -> tuple[Array, Mask]:
-    """log E exp(logs) for each column, and which of them the rule cannot vouch for."""
+def log_expectation(rule: Rule, logs: Array) -> tuple[Array, Array]:
+    """log E exp(logs) for each column, and the doubt in it."""
     top = logs.max(axis=0)
     sums = rule.probes @ np.exp(logs - top)
-    return top + np.log(sums[0]), (doubt(sums) > MAX_DOUBT) & (len(rule.x) > 1)
+    return top + np.log(sums[0]), doubt(sums)
 
 
 def check_probabilities(q: Array) -> Array:

@@ -135,7 +135,7 @@ class Nested:
             return Values(logs.reshape(points.shape), errors.reshape(points.shape), joined)
 
         breaks = self.layout.breaks(outer)
-        magnitude = 1 + float(np.abs(outer).max(initial=0.0))
+        magnitude = 1 + np.abs(outer).max(initial=0.0) + np.abs(self.density.noise_range).max()
         return integrate_lines(
             integrand, breaks, self.highest[level],
             magnitude=magnitude, keep_nodes=keep_nodes, for_cdf=for_cdf,

@@ -46,8 +46,7 @@ class Rule:
 
 def doubt(sums: Array) -> Array:
     """The relative error that `probes` times a positive integrand may have."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(np.nan_to_num((np.abs(sums[1]) + sums[2]) / sums[0], nan=np.inf))
+    return np.asarray((np.abs(sums[1]) + sums[2]) / np.maximum(sums[0], 1e-300))
 
 
 def not_converged() -> ValueError:

@@ -1,11 +1,13 @@
 """The posterior of the unknown scales, with the weights integrated out."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from linbayes.analytic.conditional import Conditional, Given
+from linbayes.analytic.gauss import gauss_rule
 from linbayes.analytic.grid import Grid
 from linbayes.analytic.grid_search import find_grid
 from linbayes.analytic.marginal import Marginals
@@ -21,6 +23,8 @@ MAX_SCALES = 2
 #: A grid ends where the tails hold about 1e-14, so rarer quantiles than this integrate anew.
 GRID_TAIL = 1e-6
 
+GAUSS_ORDERS = (4, 12)
+
 
 def within_quadrature(prior: Blocks) -> bool:
     """Whether the exact posterior can be had."""
@@ -35,6 +39,7 @@ class ScalePosterior:
         self.conditional, self.density = conditional, ScaleDensity(conditional)
         self.grid: Grid | None = None
         self._marginals: dict[tuple[int, bool], Marginals] = {}
+        self._short_rules: dict[int, Rule] = {}
         self._givens: dict[Rule, list[Given]] = {}
         if at is not None or not self.density.scales:
             x = np.empty(0) if at is None else conditional.shear(at)
@@ -64,6 +69,14 @@ class ScalePosterior:
     def log_expectation(self, term: Tilt) -> float:
         """log E exp(term), integrated anew."""
         return Nested(self.density, term).log_integral() - self.rule.log_mass
+
+    def short_rules(self) -> Iterator[Rule]:
+        """Rules with far fewer nodes, to try first when there are many integrands."""
+        for order in GAUSS_ORDERS:
+            if self.grid and 3 * order ** len(self.grid.axes) < len(self.rule.x):
+                if order not in self._short_rules:
+                    self._short_rules[order] = gauss_rule(self.grid, self.rule, order)
+                yield self._short_rules[order]
 
     def givens(self, rule: Rule) -> list[Given]:
         """The stages at the nodes of `rule`, kept for the next caller."""

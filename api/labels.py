@@ -1,6 +1,6 @@
 """Names and coordinates for arrays over a model's weights and scales."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -80,15 +80,12 @@ class Labels:
         for name, (places, index) in self.variables.items():
             own = dims if index is None else (*dims, index.name)
             variables[name] = xr.Variable(own, np.array(scales[..., places]), fastpath=True)
-        dataset = xr.Dataset(variables, self._coordinates)
-        return dataset.assign_coords(leading) if leading else dataset
-
-    @cached_property
-    def _coordinates(self) -> "xr.Coordinates":
-        import xarray as xr
-
-        indexes = (self.coef, *(index for _, index in self.variables.values()))
-        return xr.Coordinates({index.name: index for index in indexes if index is not None})
+        indexes = [pd.Index(values, name=dim) for dim, values in (leading or {}).items()]
+        indexes += [
+            self.coef,
+            *(index for _, index in self.variables.values() if index is not None),
+        ]
+        return xr.Dataset(variables, coordinates(indexes))
 
     def tree(self, weights: Array, scales: Array) -> "xr.DataTree":
         """Draws shaped (chain, draw, ...) as a tree with a `posterior` group."""
@@ -96,6 +93,15 @@ class Labels:
 
         leading = {"chain": np.arange(weights.shape[0]), "draw": np.arange(weights.shape[1])}
         return xr.DataTree.from_dict({"posterior": self.dataset(weights, scales, leading)})
+
+
+def coordinates(indexes: Iterable[pd.Index]) -> "xr.Coordinates":
+    """Named indexes as coordinates. Left to infer them, xarray takes longer than a small fit."""
+    import xarray as xr
+
+    wrapped = {index.name: xr.indexes.PandasIndex(index, index.name) for index in indexes}
+    variables = {name: index.create_variables()[name] for name, index in wrapped.items()}
+    return xr.Coordinates(variables, wrapped)
 
 
 def contrast_matrix(coefficients: Any, names: Sequence[str]) -> tuple[Array, list[Any]]:

@@ -180,7 +180,7 @@ class Regression(Printable):
         return LeastSquares(self)
 
     def map(self) -> "MapFit":
-        """The posterior's mode, which predicts as if it were the truth."""
+        """The weights' mode, at the mode of the log scales, predicting as if it were the truth."""
         from linbayes.approximations import MapFit
 
         return MapFit(self)

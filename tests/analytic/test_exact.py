@@ -239,3 +239,15 @@ def test_g_prior_shrinks_least_squares(known):
     if not known:
         assert_allclose(posterior.mean.g, p @ g / p.sum(), rtol=1e-8)
         assert posterior.sd.g == np.inf
+
+
+@pytest.mark.parametrize("n", [30, 2000])
+@pytest.mark.parametrize("prior", [lb.Standardized(), lb.Standardized(lb.HalfNormal(1))])
+def test_a_prediction_does_not_depend_on_how_many_rows_come_with_it(n, prior):
+    posterior = lb.Regression.from_arrays(*regression(n, 4), prior=prior).exact()
+    X, y = regression(8000, 4)
+    X[:4, 1], y = [0, 3, 30, 3000], X @ posterior.mean.w.values + np.linspace(2, -2, len(y))
+    many, few = posterior.predict(X), posterior.predict(X[:6])
+    assert_allclose(many.summary()[:6], few.summary(), rtol=1e-8)
+    assert_allclose(many.cdf(0.5)[:6], few.cdf(0.5), atol=1e-9)
+    assert_allclose(many.logpdf(y)[:6], few.logpdf(y[:6]), rtol=1e-8)

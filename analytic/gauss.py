@@ -1,0 +1,46 @@
+"""Gauss rules for the scales' posterior itself: a few nodes, for an integrand that barely varies."""
+
+import numpy as np
+
+from linbayes.analytic.grid import Grid, mesh
+from linbayes.analytic.rule import Rule
+from linbayes.models.batch import Array
+
+
+def gauss_rule(grid: Grid, rule: Rule, order: int) -> Rule:
+    """`order` nodes for each scale. A rule with fewer stands in as the coarse one."""
+    (x, fine), (fewer, coarse) = _nested(grid, order), _nested(grid, order * 3 // 4)
+    weights = np.append(fine, 0 * coarse)
+    coarse = np.append(0 * fine, coarse)
+    return Rule(np.vstack([x, fewer]), weights, coarse, 0 * weights, rule.log_mass, rule.error)
+
+
+def _nested(grid: Grid, order: int) -> tuple[Array, Array]:
+    x, weights, logs = np.empty((1, 0)), np.ones(1), grid.logs.reshape(1, -1)
+    for k, axis in enumerate(grid.axes):
+        inner = grid.axes[k:]
+        if k:
+            rest = mesh([a.nodes[0] for a in inner])
+            nodes = np.hstack([x.repeat(len(rest), axis=0), np.tile(rest, (len(x), 1))])
+            logs = grid.density(nodes).reshape(len(x), -1)
+        widths = mesh([a.nodes[1] for a in inner]).prod(axis=1)
+        masses = np.exp(logs - logs.max(axis=1, keepdims=True)) * widths
+        points, shares = _gauss(axis.nodes[0], masses.reshape(len(x), axis.size, -1).sum(2), order)
+        x = np.column_stack([x.repeat(order, axis=0), points.ravel()])
+        weights = (weights[:, None] * shares).ravel()
+    return x, weights
+
+
+def _gauss(points: Array, masses: Array, order: int) -> tuple[Array, Array]:
+    """For each row of masses on the points, by Lanczos and the eigenvalues of its Jacobi matrix."""
+    centre = points[masses.sum(axis=0).argmax()]
+    jacobi = np.zeros((len(masses), order + 1, order + 1))
+    current, before = np.sqrt(masses / masses.sum(axis=1, keepdims=True)), np.zeros(masses.shape)
+    for j in range(order):
+        following = (points - centre) * current - before
+        jacobi[:, j, j] = np.einsum("ij,ij->i", following, current)
+        following -= jacobi[:, j, j, None] * current
+        jacobi[:, j + 1, j] = norms = np.linalg.norm(following, axis=1)
+        current, before = following / norms[:, None], current * norms[:, None]
+    values, vectors = np.linalg.eigh(jacobi[:, :-1, :-1])
+    return centre + values, vectors[:, 0] ** 2
