@@ -53,7 +53,7 @@ class Fit:
         try:
             return Regression._of(model).exact()
         except ValueError:
-            if self.priors.sigma is not None or not _fits_perfectly(factor):
+            if self.priors.sigma is not None or not _fits_perfectly(factor, self.intercept):
                 raise
         return Regression._of(replace(model, priors=self._noise_free_priors())).exact()
 
@@ -96,16 +96,17 @@ class Fit:
             return replace(self.priors, sigma=NOISE_FLOOR * max(sd, NOISE_FLOOR * size))
         warnings.warn("y is constant, so it is predicted with no uncertainty.", stacklevel=2)
         priors = replace(self.priors, sigma=NOISE_FLOOR * size)
-        if not isinstance(priors.weights, Standardized):
+        scaled_by_size = not self.intercept and self.factor.mean[-1] != 0
+        if scaled_by_size or not isinstance(priors.weights, Standardized):
             return priors
         # The default prior's limit as sd(y) goes to zero.
         mean = {self._design().names[0]: self.factor.mean[-1]} if self.intercept else 0.0
         return replace(priors, weights=Gaussian(mean, sd=NOISE_FLOOR**2 * size))
 
 
-def _fits_perfectly(factor: Factor) -> bool:
-    """Whether the columns and a constant leave of y no more than the floor."""
-    rows = factor.rows_about(factor.mean)
+def _fits_perfectly(factor: Factor, intercept: bool) -> bool:
+    """Whether least squares leaves no more of y than the floor."""
+    rows = factor.rows_about(factor.mean * intercept)
     norms = np.linalg.norm(rows, axis=0)
     X, y = rows[:, :-1] / np.where(norms > 0, norms, 1.0)[:-1], rows[:, -1]
     residual = np.linalg.norm(y - X @ np.linalg.lstsq(X, y)[0])

@@ -9,23 +9,30 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models import tables
+from linbayes.models.array_input import (
+    check_shape,
+    is_numeric,
+    learn_times,
+    missing_in,
+    named_columns,
+    read_vector,
+    separate,
+    slice_rows,
+    table_or_array,
+)
 from linbayes.models.batch import MAX_FACTOR_ENTRIES, Array, Batch
 from linbayes.models.columns import (
-    CATEGORIES,
-    DURATIONS,
     NUMBERS,
-    TEXT,
     TIMES,
     Column,
     Mask,
-    infinite_error,
     row_name,
     unit_note,
 )
 from linbayes.models.design import Design
 from linbayes.models.partitions import aligned_parts, is_dask
 from linbayes.models.rows import Rows, batch_length
-from linbayes.models.usable import length_error, usable_rows
+from linbayes.models.usable import usable_rows
 
 
 @dataclass(frozen=True)
@@ -50,19 +57,19 @@ class ArrayDesign(Design):
     def survey(cls, X: Any, vectors: dict[str, Any]) -> tuple["ArrayDesign", Any, dict[str, Any]]:
         """The design but for its intercept, and X apart from the vectors y, weights and counts."""
         roles = {role: name for role, name in vectors.items() if isinstance(name, str)}
-        X = _table_or_array(X)
+        X = table_or_array(X)
         names = None
         if not isinstance(X, np.ndarray):
-            named = _named(vectors)
+            named = named_columns(vectors)
             names = tuple(name for name in tables.column_names(X) if name not in named)
-        X, vectors = _separate(X, names, vectors)
+        X, vectors = separate(X, names, vectors)
         if X.ndim == 1:
             X = X[:, None]
-        _check_shape(X.shape)
+        check_shape(X.shape)
         y_name = getattr(vectors["y"], "name", None)
         design = cls(X.shape[1], names, None, str(y_name or "y"), roles)
-        if not _is_numeric(X):
-            design = replace(design, times=_learn_times(design._columns(X)))
+        if not is_numeric(X):
+            design = replace(design, times=learn_times(design._columns(X)))
         return design, X, vectors
 
     @property
@@ -125,7 +132,7 @@ class ArrayDesign(Design):
             return self, PartitionedRows(self, aligned_parts(data, vectors))
         X, vectors = self._match(data, vectors)
         if len(X):
-            _check_shape(X.shape)
+            check_shape(X.shape)
         if self.ones is not None and (row := self._first_other_than_one(X, self.ones)) is not None:
             raise ValueError(
                 f"Column {self.names[self.ones]!r} is the intercept, but it is not 1 in "
@@ -154,7 +161,7 @@ class ArrayDesign(Design):
 
     def numbers(self, X: Any, labels: Any) -> Array:
         """Rows of X in float64, with NaN for what is missing; a view if X allows."""
-        if _is_numeric(X) and not self.times:
+        if is_numeric(X) and not self.times:
             return np.asarray(X, dtype=np.float64)
         columns = self._columns(pd.DataFrame(X, index=labels) if isinstance(X, np.ndarray) else X)
         return np.array([c.numbers(*self.times.get(c.name, (NUMBERS, 0))) for c in columns]).T
@@ -165,7 +172,7 @@ class ArrayDesign(Design):
             if np.isfinite(X.sum()):  # needs no array of the size of X
                 return {}
             suspects = np.flatnonzero(~np.isfinite(X.sum(axis=0)))
-        return {self.names[j]: _gaps(self.names[j], X[:, j], labels) for j in suspects}
+        return {self.names[j]: missing_in(self.names[j], X[:, j], labels) for j in suspects}
 
     def _columns(self, X: Any) -> list[Column]:
         frame = pd.DataFrame(X) if isinstance(X, np.ndarray) else X
@@ -178,13 +185,13 @@ class ArrayDesign(Design):
             data = data.to_dict()  # one row of a table
         elif isinstance(data, pd.Series) and data.name is None and self.n_columns == 1:
             data = data.rename(self.names[0])
-        data = _table_or_array(data)
+        data = table_or_array(data)
         names: Sequence[str] | None = None
         if not isinstance(data, np.ndarray):
-            named = _named(vectors)
+            named = named_columns(vectors)
             found = [name for name in tables.column_names(data) if name not in named]
             names = self.names if self.given_names or set(self.names) <= set(found) else found
-        X, vectors = _separate(data, names, vectors)
+        X, vectors = separate(data, names, vectors)
         shape = X.shape
         if X.ndim == 1:
             X = X[:, None] if self.n_columns == 1 else X[None, :]
@@ -195,16 +202,16 @@ class ArrayDesign(Design):
         return X, vectors
 
     def columns_of_ones(self, X: Any) -> Iterator[int]:
-        head = self.numbers(_slice(X, 0, 1), None)[0]
+        head = self.numbers(slice_rows(X, 0, 1), None)[0]
         candidates = (~((head < 1) | (head > 1))).nonzero()[0]
         if len(candidates) > 1:  # indicator columns start with a 1 too, but seldom go on so
-            head = self.numbers(_slice(X, 0, 32), None)[:, candidates]
+            head = self.numbers(slice_rows(X, 0, 32), None)[:, candidates]
             candidates = candidates[~((head < 1) | (head > 1)).any(axis=0)]
         return (int(j) for j in candidates if self._first_other_than_one(X, j) is None)
 
     def _first_other_than_one(self, X: Any, j: int) -> int | None:
         """The first row in which column j is neither 1 nor missing."""
-        if isinstance(X, np.ndarray) and _is_numeric(X):
+        if isinstance(X, np.ndarray) and is_numeric(X):
             values = X[:, j]
         else:
             series = pd.DataFrame(X, copy=False).iloc[:, j]
@@ -223,7 +230,7 @@ class _ArrayRows(Rows):
         self._design, self._X = design, X
         given = {role: values for role, values in vectors.items() if values is not None}
         self._labels = tables.shared_labels({"X": X, **given})
-        self._vectors = {role: _vector(role, values, len(X)) for role, values in given.items()}
+        self._vectors = {role: read_vector(role, values, len(X)) for role, values in given.items()}
 
     def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
         X = self._X
@@ -236,7 +243,7 @@ class _ArrayRows(Rows):
         step = batch_length(X.shape[1])
         for start in range(0, len(X), step):
             rows = slice(start, start + step)
-            numbers = self._design.numbers(_slice(X, start, start + step), labels[rows])
+            numbers = self._design.numbers(slice_rows(X, start, start + step), labels[rows])
             vectors = {role: values[rows] for role, values in self._vectors.items()}
             batch = self._batch(numbers, vectors, labels[rows], False, only_if_clean=False)
             assert batch is not None
@@ -249,106 +256,10 @@ class _ArrayRows(Rows):
         for role, values in vectors.items():
             if not np.isfinite(values).all():
                 name = self._design.response if role == "y" else role
-                gaps[name] = _gaps(name, values, labels) | gaps.get(name, False)
+                gaps[name] = missing_in(name, values, labels) | gaps.get(name, False)
         y, weights, counts = vectors["y"], vectors.get("weights"), vectors.get("counts")
         usable = usable_rows(gaps, weights, counts, labels)
         if only_if_clean and usable.keep is not None:
             return None
         X, y, weights, counts, labels = map(usable.pick, (X, y, weights, counts, labels))
         return Batch(X, y, weights, counts, (), labels, usable.n_dropped, usable.missing)
-
-
-def _table_or_array(X: Any) -> Any:
-    if type(X) is np.ndarray and X.dtype.kind == "f":
-        return X
-    if tables.is_table(X):
-        return X
-    if isinstance(X, pd.Series) or tables.library(X) == "polars":
-        return X.to_frame(X.name if X.name not in (None, "") else "x0")
-    if tables.library(X) == "xarray" and X.ndim == 2 and X.dims[1] in X.coords:
-        return X.to_pandas()
-    if hasattr(X, "toarray"):
-        raise TypeError("X is a sparse matrix; pass X.toarray(), or a formula with (1|g) terms.")
-    try:
-        array = tables.as_array(X)
-    except ValueError:
-        raise ValueError("The rows of X differ in length.") from None
-    if array.ndim == 0:
-        raise TypeError(f"X must be an array or a table, but it is {type(X).__name__}.")
-    # NumPy turns all of a list into text if one cell is text, which would hide that cell.
-    return np.array(X, dtype=object) if array.dtype.kind == "U" else array
-
-
-def _named(vectors: dict[str, Any]) -> list[str]:
-    return [name for name in vectors.values() if isinstance(name, str)]
-
-
-def _separate(
-    X: Any, names: Sequence[str] | None, vectors: dict[str, Any]
-) -> tuple[Any, dict[str, Any]]:
-    """X with just the columns `names`, and the vectors with a column in place of each name."""
-    named = _named(vectors)
-    if names is None:
-        if named:
-            raise ValueError(f"X is a bare array, so it has no column {named[0]!r}; pass values.")
-        return X, vectors
-    frame = tables.as_frame(X, [*names, *named])
-    found = tables.column_names(frame)
-    tables.require_columns([*names, *named], found)
-    position = {name: j for j, name in enumerate(found)}
-    vectors = {
-        role: frame.iloc[:, position[values]] if isinstance(values, str) else values
-        for role, values in vectors.items()
-    }
-    return frame if found == list(names) else frame.iloc[:, [position[n] for n in names]], vectors
-
-
-def _check_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) != 2 or 0 in shape:
-        raise ValueError(f"X must have rows and columns, but it has shape {shape}.")
-    if min(shape) * shape[1] > MAX_FACTOR_ENTRIES:
-        raise ValueError(
-            f"X has shape {shape}, too large for an exact answer: min(rows, columns) × columns "
-            f"may be at most {MAX_FACTOR_ENTRIES:,}."
-        )
-
-
-def _is_numeric(X: Any) -> bool:
-    dtypes = (X.dtype,) if isinstance(X, np.ndarray) else set(X.dtypes.tolist())
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-
-
-def _slice(X: Any, start: int, stop: int) -> Any:
-    return X[start:stop] if isinstance(X, np.ndarray) else X.iloc[start:stop]
-
-
-def _learn_times(columns: list[Column]) -> dict[str, tuple[str, int]]:
-    times = {}
-    for column in columns:
-        if column.missing.all():
-            continue
-        if column.kind in TIMES:
-            times[column.name] = (column.kind, column.first_day() * (column.kind != DURATIONS))
-        elif column.kind in (TEXT, CATEGORIES):
-            try:
-                column.numbers()
-            except ValueError as error:
-                raise ValueError(f"{error} For categories, use a formula.") from None
-    return times
-
-
-def _vector(role: str, values: Any, rows: int) -> Array:
-    if not (type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == 1):
-        series = tables.as_series(role, values)
-        values = Column(role, series, series.index).numbers()
-    if len(values) != rows:
-        raise length_error(role, len(values), rows)
-    return np.asarray(values)
-
-
-def _gaps(name: str, values: Array, labels: Any) -> Mask:
-    infinite = np.isinf(values)
-    if infinite.any():
-        row = int(infinite.argmax())
-        raise infinite_error(name, labels, row, values[row])
-    return np.isnan(values)

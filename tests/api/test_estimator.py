@@ -108,6 +108,12 @@ def test_a_constant_response():
     with pytest.warns(UserWarning, match="y is constant"):
         estimator = lb.BayesianRegressor().fit(X, np.full(20, 3.0))
     assert_allclose(estimator.predict(X + 5), 3)
+    through_origin = lb.BayesianRegressor(fit_intercept=False)
+    with pytest.warns(UserWarning, match="y is constant"):
+        through_origin.fit(with_ones(X), np.full(20, 3.0))
+    assert_allclose(through_origin.coef_, [3, 0, 0, 0], atol=1e-9)
+    with pytest.raises(ValueError, match="no spread"):  # no line through the origin fits it
+        through_origin.fit(X, np.full(20, 3.0))
 
 
 def test_pipelines_and_grid_searches():

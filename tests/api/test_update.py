@@ -176,6 +176,14 @@ def test_a_late_fault_is_found_though_there_is_nothing_to_learn(table, stream):
         lb.Regression("y ~ x", stream(table))
 
 
+def test_a_streamed_fit_samples_and_validates_without_its_rows(table, tmp_path):
+    path = tmp_path / "rows.parquet"
+    table.to_parquet(path)
+    model = lb.Regression("y ~ x + g", path)
+    path.unlink()
+    assert lb.validate(model.sample(seed=0), model, level=1e-4).verdict == "pass"
+
+
 def test_only_a_long_pass_shows_progress(table, stream, monkeypatch, capsys):
     lb.Regression("y ~ x", stream(table))
     assert capsys.readouterr() == ("", "")
