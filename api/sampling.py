@@ -56,7 +56,7 @@ def sample(
     settings = Settings(int(draws), int(chains), None if tune is None else int(tune), progress)
     w, t, statistics = _run(regression, form, settings, rng)
 
-    leading = xr.Coordinates({"chain": np.arange(chains), "draw": np.arange(draws)})
+    leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
 
     def shaped(values: Array) -> Array:
         return values.reshape(chains, draws, *values.shape[1:])
@@ -80,7 +80,7 @@ def sample(
         for name in filter(asked.get, asked):
             noise = rng if name == "posterior_predictive" else None
             values = shaped(_pointwise(model, rows, w, t, noise))
-            groups[name] = xr.Dataset({"y": ((*leading, "obs"), values)}, {**leading, **obs})
+            groups[name] = xr.Dataset({"y": ((*leading, "obs"), values)}, leading | obs)
     return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
 
 
@@ -131,6 +131,7 @@ def _pointwise(
         means = mean_responses(part, w)
         sd = sigma if part.weights is None else sigma / np.sqrt(part.weights)
         if rng is None:
+            assert part.y is not None
             values = -(((part.y - means) / sd) ** 2) / 2 - np.log(sd) - HALF_LOG_2PI
         else:
             values = means + sd * rng.standard_normal(means.shape)

@@ -25,7 +25,6 @@ from linbayes.inference.packing import Sparse, Tables
 NOT_FINITE = 4
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-_inner = register_jitable(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 _VECTOR = types.CPointer(types.float64)
 
 # Chains run in threads, so each call takes working memory of its own.
@@ -69,7 +68,13 @@ class Collapsed(NamedTuple):
     term_gain: Any
 
 
-@intrinsic
+def _inner[F](function: F) -> F:
+    """Callable from compiled code only, which spares compiling a wrapper for Python."""
+    register_jitable(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return function
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def _after(_context: Any, pointer: Any, _offset: Any) -> Any:
     """pointer + offset."""
     return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
@@ -103,7 +108,7 @@ def _scale_size(p: Any) -> Any:
 
 @_inner
 def _scale_arrays(p: Any, work: Any) -> Any:
-    """t, t′, the derivatives by z and by t; the classes' logs, σ²/s², and derivatives by the logs."""
+    """t, t′, derivatives by z and by t; the classes' logs, σ²/s², and derivatives by the logs."""
     return _seven(work, _scale_size(p))
 
 
@@ -319,11 +324,11 @@ def collapsed_position(dim: Any, _size: Any, z: Any, position: Any, data: Any) -
 
 
 @cache
-def compiled(kind: type, layout: Any) -> tuple[Any, Any]:
-    """nutpie's two C functions for `Joint` or `Collapsed` data, whose Numba type is `layout`."""
+def compiled(layout: Any) -> tuple[Any, Any]:
+    """nutpie's two C functions for the Numba type of some `Joint` or `Collapsed` data."""
     density, position = (
         (joint_density, joint_position)
-        if kind is Joint
+        if layout.instance_class is Joint
         else (collapsed_density, collapsed_position)
     )
     size, data = types.uint64, types.CPointer(layout)
@@ -335,7 +340,6 @@ def compiled(kind: type, layout: Any) -> tuple[Any, Any]:
 
 def _c_function(function: Callable[..., int], signature: Any) -> Any:
     try:
-        compiler = numba.cfunc(signature, cache=True, **_OPTIONS)
-        return compiler(function)
+        return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
     except (RuntimeError, OSError):  # there is nowhere to write the cache
         return numba.cfunc(signature, **_OPTIONS)(function)

@@ -81,7 +81,7 @@ class Likelihood:
 
 
 def _proper_blocks(prior: Blocks) -> Iterator[tuple[Block, slice, Array, float]]:
-    """Each with the place of its scales, the inverse of its root, and its log density's constant."""
+    """Each with its scales' place, its root's inverse, and its log density's constant."""
     first = 0
     for block in prior.blocks:
         if (root := block.root) is not None:

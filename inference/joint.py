@@ -38,7 +38,7 @@ class JointDensity:
     def __init__(self, factor: Factor, prior: Blocks, scales: ScalePosterior) -> None:
         self._rows = rows = ScaledRows(factor, prior)
         transports, gaussian = _transports(scales)
-        #: Otherwise the scales, or the later blocks, may keep some dependence that bends the density.
+        #: Otherwise the scales, or later blocks, may keep a dependence that bends the density.
         self.nearly_standard = gaussian or len(transports) == len(prior.blocks) == 1
         tables = [ScaleTable.of(*pair) for pair in zip(prior.scales, transports, strict=True)]
         typical = rows.powers @ [*(table.at(0.0)[0] for table in tables), 1.0]
@@ -145,7 +145,7 @@ class _Stages:
 
 
 def _transports(scales: ScalePosterior) -> tuple[list[Transport], bool]:
-    """One for each scale, and whether all are close to Gaussian. Moments cost less than marginals."""
+    """One for each scale, and whether moments, which cost less than marginals, served for all."""
     transports, gaussian = [], True
     for k, scale in enumerate(scales.density.scales):
         found = None

@@ -47,7 +47,7 @@ class Trace(NamedTuple):
 def as_nutpie_model(data: Joint | Collapsed, start: Array) -> Any:
     """Its one variable is "position". nutpie takes C functions only in the guise of PyMC's."""
     packed, dim = Packed(data), len(start)
-    density, position = compiled(type(data), packed.layout)
+    density, position = compiled(packed.layout)
 
     def jittered(seed: int) -> Array:
         return start + np.random.default_rng(seed).uniform(-1, 1, dim)

@@ -11,6 +11,7 @@ from numpy.polynomial import chebyshev
 
 from linbayes.inference.transport import Support, Transport
 from linbayes.models.batch import Array
+from linbayes.models.columns import Mask
 from linbayes.models.factor import EPS
 from linbayes.models.hyperpriors import LOG_RANGE
 from linbayes.models.scales import Scale
@@ -103,7 +104,7 @@ def _breaks(scale: Scale, support: Support, transport: Transport) -> Array:
     return np.unique(breaks.clip(low, high))
 
 
-def _unresolved(t: Array, logs: Array) -> Array:
+def _unresolved(t: Array, logs: Array) -> Mask:
     def remainder(values: Array) -> Array:
         return np.asarray(np.abs((values - values[:, :1]) @ _TO_CHEBYSHEV[:, -2:]).sum(axis=1))
 

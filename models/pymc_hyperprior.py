@@ -166,8 +166,8 @@ def from_pymc(rv: Any, argument: str) -> Hyperprior:
         raise ValueError(f"PyMC cannot evaluate the density of {argument}: {error}") from error
     if negative.any():
         raise ValueError(
-            f"{argument} is a scale, but {hyperprior!r} has mass on negative values. Use a positive "
-            "distribution, or cut this one with pm.Truncated.dist(..., lower=0)."
+            f"{argument} is a scale, but {hyperprior!r} has mass on negative values. Use a "
+            "positive distribution, or cut this one with pm.Truncated.dist(..., lower=0)."
         )
     if not len(hyperprior._inside):
         raise ValueError(f"{hyperprior!r}, for {argument}, has no density on the positive numbers.")

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.distribution import support_point
+from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pymc.distributions.transforms import Interval
 
 from linbayes.models.batch import Array
+from linbayes.models.hyperpriors import Hyperprior
 from linbayes.models.model import Model
 from linbayes.models.pymc_hyperprior import require_distribution
 from linbayes.models.scales import Scale
@@ -88,7 +90,7 @@ def _scales(
     elif sigma is None:
         sigma = pm.Data("sigma", prior.sigma)
 
-    found = {}
+    found: dict[str, Any] = {}
     terms = [grouping.name for grouping in model.design.groupings]
     for name in ("tau",) if "w" in replacements else ("alpha", "g", "tau"):
         scales = [scale for scale in prior.scales if scale.name == name]
@@ -111,14 +113,35 @@ def _scales(
 
 
 def _under_hyperprior(name: str, scale: Scale, dim: str | None) -> Any:
-    lower, upper = scale.hyperprior.support
+    lower, upper = (end ** (1 / scale.power) for end in scale.hyperprior.support)
     # Said outright, since PyMC finds no transform for a mixture or a custom density.
     transform = pm.distributions.transforms.log
     if lower > 0 or upper < np.inf:
         transform = Interval(lower, upper if upper < np.inf else None)
-    own_name = f"{name}2" if scale.on_square else name
-    variable = _register(own_name, scale.hyperprior.to_pymc(), dim, default_transform=transform)
-    return pm.Deterministic(name, pt.sqrt(variable), dims=dim) if scale.on_square else variable
+    distribution = _root_of(scale.hyperprior) if scale.on_square else scale.hyperprior.to_pymc()
+    variable = _register(name, distribution, dim, default_transform=transform)
+    if scale.on_square:
+        pm.Deterministic(f"{name}2", variable**2, dims=dim)
+    return variable
+
+
+def _root_of(hyperprior: Hyperprior) -> Any:
+    """The sd of a variance under `hyperprior`.
+
+    The sd has to be the free variable. Given draws that lack a free variance, PyMC would predict
+    with that variance drawn from its prior.
+    """
+
+    def draw(size: Any) -> Any:
+        variance = hyperprior.to_pymc()
+        return pt.sqrt(variance if rv_size_is_none(size) else change_dist_size(variance, size))
+
+    return pm.CustomDist.dist(
+        dist=draw,
+        logp=lambda sd: pm.logp(hyperprior.to_pymc(), sd**2) + pt.log(2 * sd),
+        support_point=lambda rv, _: pt.full_like(rv, pt.sqrt(support_point(hyperprior.to_pymc()))),
+        class_name=f"Sqrt{type(hyperprior).__name__}",
+    )
 
 
 def _replaced_scale(name: str, replacements: Mapping[str, Any], dim: str | None) -> Any:

@@ -30,7 +30,8 @@ class WeightPrior:
         self.intercept = prior.intercept
         self.centre = None if first else prior.centre
         self.location = prior.location[first:]
-        self.correlated = next((b for b in self.blocks if np.ndim(b.root) == 2 and not first), None)
+        matrices = (b for b in self.blocks if b.root is not None and b.root.ndim == 2)
+        self.correlated = None if first else next(matrices, None)
 
         unit, flat, relative = np.ones((3, len(prior.location)))
         t_squared = _t_squared(model) if any(block.scales for block in self.blocks) else unit
@@ -80,6 +81,7 @@ class WeightPrior:
 
     def _correlation_root(self) -> Array:
         assert self.correlated is not None
+        assert self.correlated.root is not None
         return np.asarray(self.correlated.root / self.unit[self.correlated.index, None])
 
     def _draw(self, location: Any, sd: Any, size: Any) -> Any:
@@ -127,7 +129,7 @@ class _Standardise(Transform):  # type: ignore[misc]
 def _marginal_sds(model: Model, block: Block) -> Array:
     """At a scale of 1. A flat weight has none, and gets the size that the data suggests."""
     if block.root is not None:
-        return block.root if block.root.ndim == 1 else np.linalg.norm(block.root, axis=1)
+        return np.asarray(np.linalg.norm(block.root.reshape(len(block.index), -1), axis=1))
     sd = np.where(model.factor.sd > 0, model.factor.sd, 1.0)
     return np.where(block.index == model.design.intercept, sd[-1], sd[-1] / sd[block.index])
 

@@ -1,0 +1,139 @@
+"""`Regression.sample` beside hand-written PyMC with nutpie: ``python benchmarks/sampling.py``.
+
+On new data the peer reuses its compiled model, and is credited with the best of its forms and mass
+matrices. Our time runs from the arrays to the labelled draws. Every run has four chains.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import linbayes as lb
+
+PEER = "PyMC with nutpie"
+
+
+def data(n: int, m: int, seed: int, correlated: bool = True) -> tuple[Any, Any]:
+    """An intercept and columns that, if `correlated`, are uncentred and share a factor."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, m)) + correlated * (0.5 * rng.normal(size=(n, 1)) + rng.normal(size=m))
+    X[:, 0] = 1.0
+    return X, X @ rng.normal(size=m) + 0.5 * rng.normal(size=n)
+
+
+def ours(X: Any, y: Any, seed: int, prior: Any = None) -> Any:
+    prior = prior or lb.Isotropic(lb.HalfNormal(1))
+    model = lb.Regression.from_arrays(X, y, prior=prior, sigma=lb.HalfNormal(1))
+    return model.sample(seed=seed, progress=False)
+
+
+def hand_written(X: Any, y: Any, form: str = "isotropic") -> Any:
+    """The compiled model: "isotropic", or ARD as "centred" or "non-centred"."""
+    import nutpie
+    import pymc as pm
+
+    m = X.shape[1]
+    with pm.Model() as model:
+        if form == "isotropic":
+            alpha = pm.HalfNormal("alpha", 1)
+        else:
+            alpha = pm.HalfCauchy("alpha", 1, shape=m)
+        if form == "non-centred":
+            w = pm.Deterministic("w", alpha * pm.Normal("z", shape=m))
+        else:
+            w = pm.Normal("w", 0, alpha, shape=m)
+        sigma = pm.HalfNormal("sigma", 1)
+        pm.Normal("response", pm.Data("X", X) @ w, sigma, observed=pm.Data("y", y))
+    return nutpie.compile_pymc_model(model)
+
+
+def peer(compiled: Any, X: Any, y: Any, seed: int, adaptation: str = "diag") -> Any:
+    import nutpie
+
+    options = {"progress_bar": False, "save_warmup": False, "adaptation": adaptation}
+    return nutpie.sample(compiled.with_data(X=X, y=y), chains=4, seed=seed, **options)
+
+
+def rate(sampler: Callable[[int], Any], repeats: int) -> float:
+    """The median over seeds of the least bulk ESS per second."""
+    import arviz as az
+
+    rates = []
+    for seed in range(repeats):
+        start = time.perf_counter()
+        draws = sampler(seed)
+        seconds = time.perf_counter() - start
+        ess = az.ess(draws, var_names=["w", "sigma", "alpha"])
+        rates.append(min(float(each.min()) for each in ess.data_vars.values()) / seconds)
+    return statistics.median(rates)
+
+
+def new_data() -> Iterator[tuple[str, str, float, float]]:
+    first = data(1000, 10, seed=0)
+    compiled = hand_written(*first)
+    ours(*first, 0)
+    for name, second in {"": data(1000, 10, 1), ", independent": data(1000, 10, 1, False)}.items():
+        job, our_rate = f"ESS per second, 1,000 × 10{name}", rate(partial(ours, *second), 9)
+        default, low_rank = (
+            rate(partial(peer, compiled, *second, adaptation=kind), 5)
+            for kind in ("diag", "low_rank")
+        )
+        yield job, f"{PEER}, best mass matrix", our_rate / max(default, low_rank), 10
+        if not name:
+            yield job, f"{PEER}, defaults", our_rate / default, 10
+    # The diagonal mass matrix is the slower one on these columns, and would take a minute here.
+    tall = data(50_000, 10, seed=2)
+    best = rate(partial(peer, compiled, *tall, adaptation="low_rank"), 1)
+    job = "ESS per second, 50,000 × 10"
+    yield job, f"{PEER}, best mass matrix", rate(partial(ours, *tall), 9) / best, 100
+
+
+def many_scales() -> Iterator[tuple[str, str, float, float]]:
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(200, 50))
+    y = X[:, :5] @ [3, -2, 1.5, 1, -1] + rng.normal(size=200)
+    best = max(
+        rate(partial(peer, hand_written(X, y, form), X, y), 3)
+        for form in ("centred", "non-centred")
+    )
+    ratio = rate(partial(ours, X, y, prior=lb.ARD(lb.HalfCauchy(1))), 3) / best
+    yield "ESS per second, ARD, sparse 200 × 50", f"{PEER}, better form", ratio, 2
+
+
+def first_draws() -> Iterator[tuple[str, str, float, float]]:
+    with tempfile.TemporaryDirectory() as cache:
+        caches = {"NUMBA_CACHE_DIR": f"{cache}/numba", "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+
+        def seconds(who: str) -> float:
+            start = time.perf_counter()
+            subprocess.run([sys.executable, __file__, who], env=os.environ | caches, check=True)
+            return time.perf_counter() - start
+
+        for state in ("empty", "warm"):
+            ratio = seconds("peer") / seconds("ours")
+            yield f"First draws in a new process, cache {state}", PEER, ratio, 1
+
+
+def rows() -> Iterator[tuple[str, str, float, float]]:
+    """The job, the peer, how many times better we are, and the least that is wanted."""
+    yield from new_data()
+    yield from many_scales()
+    yield from first_draws()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["ours"]:
+        ours(*data(1000, 10, seed=0), 0)
+    elif sys.argv[1:] == ["peer"]:
+        peer(hand_written(*data(1000, 10, seed=0)), *data(1000, 10, seed=0), 0)
+    else:
+        for job, against, ratio, target in rows():
+            print(f"{job:<46} {against:<36} {ratio:7.1f}× (at least {target:g}×)", flush=True)
