@@ -1,4 +1,4 @@
-"""Gauss rules for the scales' posterior itself: a few nodes, for an integrand that barely varies."""
+"""Gauss rules for the posterior of the scales: few nodes, for an integrand that barely varies."""
 
 import numpy as np
 

@@ -1,0 +1,41 @@
+"""What the benchmarks share: taking turns with a peer, and seeded data."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+#: The job, the peer, our speed as a multiple of the peer's, and the target for that.
+Row = tuple[str, str, float, float]
+
+
+def seconds(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def speed_ratio(
+    ours: Callable[[], object], theirs: Callable[[], object], rounds: int = 3, number: int = 1
+) -> float:
+    """Their best time over ours. They take turns of `number` calls, so both meet the same load."""
+    times = [
+        [min(seconds(job) for _ in range(number)) for job in (ours, theirs)] for _ in range(rounds)
+    ]
+    our_best, their_best = np.min(times, axis=0)
+    return float(their_best / our_best)
+
+
+def problem(n: int, m: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """X, with an intercept first, and y."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, m))
+    X[:, 0] = 1.0
+    return X, X @ rng.normal(size=m) + rng.normal(size=n)
+
+
+def as_table(X: np.ndarray, y: np.ndarray) -> tuple[str, pd.DataFrame]:
+    """The same problem as a formula and a table."""
+    table = pd.DataFrame(X).add_prefix("x").iloc[:, 1:]
+    return f"y ~ {' + '.join(table.columns)}", table.assign(y=y)

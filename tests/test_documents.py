@@ -1,0 +1,49 @@
+"""The README, the manual and the notebooks run as they are written."""
+
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import matplotlib
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebook(notebook):
+    stored = nbformat.read(notebook, as_version=4)
+    outputs = [output for cell in stored.cells for output in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in outputs), (
+        "stored without figures"
+    )
+    NotebookClient(stored, timeout=600, resources={"metadata": {"path": notebook.parent}}).execute()
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda path: path.stem)
+def test_examples(page, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    shutil.copytree(ROOT / "notebooks" / "data", tmp_path / "notebooks" / "data")
+    monkeypatch.chdir(tmp_path)
+    Path("page.py").write_text("\n".join(examples(page)), "utf-8")
+    runpy.run_path("page.py")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_up_to_date():
+    build = runpy.run_path(str(ROOT / "docs" / "build_reference.py"))["reference"]
+    assert (ROOT / "docs" / "reference.md").read_text("utf-8") == build(), "run make docs"
