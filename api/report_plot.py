@@ -12,6 +12,7 @@ from scipy.special import logsumexp, ndtr
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.grid import mesh
+from linbayes.analytic.mixture import log_normal
 from linbayes.display import plain
 from linbayes.inference import scores
 from linbayes.inference.draws import Draws
@@ -52,7 +53,8 @@ def plot_draws(
     figure, axes = _figure(rows, widths, verdict)
     for j in chosen:
         if exact is None:
-            _histogram(axes[f"pdf {j}"], values[j], np.linspace(-4, 4, 201), stats.norm.pdf)
+            x = np.linspace(-4, 4, 201)
+            _histogram(axes[f"pdf {j}"], values[j], x, stats.norm.pdf(x))
         else:
             _marginal(axes[f"pdf {j}"], exact, draws, j)
         title = plain(names[j]) + ", whitened" * (exact is None)
@@ -127,12 +129,19 @@ def _marginal(ax: Any, exact: Exact, draws: Draws, j: int) -> None:
     if j < n_weights:
         weight = scores.weights_at(exact, draws.weight_index[[j]])
         low, high = _span(values, weight.quantile(shown)[:, 0])
+        # Not `logpdf`, which integrates anew wherever it doubts a digit that no eye could see.
+        rule = exact.scales.rule
+        _, means, variances = next(weight.components(rule))
         x = np.linspace(low, high, 201)
-        _histogram(ax, values, x, lambda x: np.exp(weight.logpdf(x[:, None])[:, 0]))
+        density = np.array(
+            [rule.weights @ np.exp(log_normal(at, means, variances)) for at in x[:, None]]
+        )
     else:
         marginal = exact.scales.marginal(int(draws.scale_index[j - n_weights]))
         low, high = _span(values, np.exp(marginal.quantile(shown)))
-        _histogram(ax, values, np.linspace(low, high, 201), lambda x: marginal.pdf(np.log(x)) / x)
+        x = np.linspace(low, high, 201)
+        density = marginal.pdf(np.log(x)) / x
+    _histogram(ax, values, x, density.ravel())
 
 
 def _span(values: Array, exact: Array) -> tuple[float, float]:
@@ -142,11 +151,11 @@ def _span(values: Array, exact: Array) -> tuple[float, float]:
     return np.maximum(first, lower - reach).min(), np.minimum(last, upper + reach).max()
 
 
-def _histogram(ax: Any, values: Array, x: Array, density: Any) -> None:
+def _histogram(ax: Any, values: Array, x: Array, density: Array) -> None:
     counts, edges = np.histogram(values, np.linspace(x[0], x[-1], 41))
     heights = counts / values.size / np.diff(edges)
     ax.stairs(heights, edges, fill=True, color=SAMPLED, alpha=0.55, label="draws")
-    ax.plot(x, density(x), color=EXACT, linewidth=1.2, label="exact")
+    ax.plot(x, density, color=EXACT, linewidth=1.2, label="exact")
     ax.set_yticks([])
     ax.locator_params(axis="x", nbins=4)
 
