@@ -14,6 +14,8 @@ from linbayes.inference.densities import HALF_LOG_2PI, WeightsPrior, log_sigma
 from linbayes.inference.monte_carlo import mean_responses
 from linbayes.inference.nuts import Settings, run
 from linbayes.inference.samplers import Sampled, sample_collapsed, sample_joint
+from linbayes.inference.scaled_rows import ScaledRows
+from linbayes.inference.start import rough_log_scales
 from linbayes.models.batch import Array, Batch
 from linbayes.models.model import Model
 from linbayes.posterior import Seed, require_counts
@@ -92,11 +94,20 @@ def _run(regression: "Regression", form: str, settings: Settings, rng: Any) -> S
     ScaleDensity(Conditional(factor, prior)).slow_rays  # noqa: B018
     if form == "tuned":
         return sample_collapsed(factor, prior, settings, rng)
+    return _run_textbook(regression, settings, rng)
+
+
+def _run_textbook(regression: "Regression", settings: Settings, rng: Any) -> Sampled:
+    factor, prior = regression._model.factor, regression._model.prior
+    pymc_model, variables = regression.to_pymc(), regression._labels.variables
+    rough = np.exp(rough_log_scales(ScaledRows(factor, prior)))
+    free = (variable.name for variable in pymc_model.free_RVs)
+    start = {name: rough[variables[name][0]] for name in free if name in variables}
+    model = nutpie.compile_pymc_model(pymc_model, initial_points=start)
     # A diagonal mass matrix would crawl along the ridges that correlated columns make.
-    model = nutpie.compile_pymc_model(regression.to_pymc())
     values, statistics = run(model, settings, rng, 1000, 0.9, low_rank=True)
     scales = np.empty((len(values["w"]), len(prior.scales)))
-    for name, (places, _) in regression._labels.variables.items():
+    for name, (places, _) in variables.items():
         scales[:, np.atleast_1d(places)] = values[name]
     return Sampled(values["w"], np.log(scales), statistics)
 

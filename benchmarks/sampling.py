@@ -15,16 +15,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from timing import Row, problem, seconds
 
 import linbayes as lb
 
 PEER = "PyMC with nutpie"
 
 
-def data(n: int, m: int, seed: int, correlated: bool = True) -> tuple[Any, Any]:
-    """An intercept and columns that, if `correlated`, are uncentred and share a factor."""
+def data(n: int, m: int, seed: int) -> tuple[Any, Any]:
+    """An intercept and columns that are uncentred and share a factor, unlike those of `problem`."""
     rng = np.random.default_rng(seed)
-    X = rng.normal(size=(n, m)) + correlated * (0.5 * rng.normal(size=(n, 1)) + rng.normal(size=m))
+    X = rng.normal(size=(n, m)) + 0.5 * rng.normal(size=(n, 1)) + rng.normal(size=m)
     X[:, 0] = 1.0
     return X, X @ rng.normal(size=m) + 0.5 * rng.normal(size=n)
 
@@ -70,17 +71,17 @@ def rate(sampler: Callable[[int], Any], repeats: int) -> float:
     for seed in range(repeats):
         start = time.perf_counter()
         draws = sampler(seed)
-        seconds = time.perf_counter() - start
+        elapsed = time.perf_counter() - start
         ess = az.ess(draws, var_names=["w", "sigma", "alpha"])
-        rates.append(min(float(each.min()) for each in ess.data_vars.values()) / seconds)
+        rates.append(min(float(each.min()) for each in ess.data_vars.values()) / elapsed)
     return statistics.median(rates)
 
 
-def new_data() -> Iterator[tuple[str, str, float, float]]:
+def new_data() -> Iterator[Row]:
     first = data(1000, 10, seed=0)
     compiled = hand_written(*first)
     ours(*first, 0)
-    for name, second in {"": data(1000, 10, 1), ", independent": data(1000, 10, 1, False)}.items():
+    for name, second in {"": data(1000, 10, 1), ", independent": problem(1000, 10, 1)}.items():
         job, our_rate = f"ESS per second, 1,000 × 10{name}", rate(partial(ours, *second), 9)
         default, low_rank = (
             rate(partial(peer, compiled, *second, adaptation=kind), 5)
@@ -96,7 +97,7 @@ def new_data() -> Iterator[tuple[str, str, float, float]]:
     yield job, f"{PEER}, best mass matrix", rate(partial(ours, *tall), 9) / best, 100
 
 
-def many_scales() -> Iterator[tuple[str, str, float, float]]:
+def many_scales() -> Iterator[Row]:
     rng = np.random.default_rng(3)
     X = rng.normal(size=(200, 50))
     y = X[:, :5] @ [3, -2, 1.5, 1, -1] + rng.normal(size=200)
@@ -108,21 +109,20 @@ def many_scales() -> Iterator[tuple[str, str, float, float]]:
     yield "ESS per second, ARD, sparse 200 × 50", f"{PEER}, better form", ratio, 2
 
 
-def first_draws() -> Iterator[tuple[str, str, float, float]]:
+def first_draws() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         caches = {"NUMBA_CACHE_DIR": f"{cache}/numba", "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
 
-        def seconds(who: str) -> float:
-            start = time.perf_counter()
-            subprocess.run([sys.executable, __file__, who], env=os.environ | caches, check=True)
-            return time.perf_counter() - start
+        def in_new_process(who: str) -> float:
+            command = [sys.executable, __file__, who]
+            return seconds(partial(subprocess.run, command, env=os.environ | caches, check=True))
 
         for state in ("empty", "warm"):
-            ratio = seconds("peer") / seconds("ours")
+            ratio = in_new_process("peer") / in_new_process("ours")
             yield f"First draws in a new process, cache {state}", PEER, ratio, 1
 
 
-def rows() -> Iterator[tuple[str, str, float, float]]:
+def rows() -> Iterator[Row]:
     """The job, the peer, how many times better we are, and the least that is wanted."""
     yield from new_data()
     yield from many_scales()

@@ -6,8 +6,6 @@ squares on these rows. With more weights than rows, the rows' covariance I + Σ 
 smaller matrix to factorise.
 """
 
-import math
-
 import numpy as np
 
 from linbayes.analytic.conditional import Conditional
@@ -16,11 +14,11 @@ from linbayes.inference.compiled import Collapsed
 from linbayes.inference.packing import Sparse
 from linbayes.inference.scale_table import ScaleTable
 from linbayes.inference.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.inference.start import rough_log_scales
 from linbayes.inference.transport import Support, Transport
 from linbayes.models.batch import Array
 from linbayes.models.blocks import Blocks
 from linbayes.models.factor import EPS, Factor
-from linbayes.models.scales import Scale
 
 
 class CollapsedDensity:
@@ -57,36 +55,11 @@ class CollapsedDensity:
             float(factor.n - np.count_nonzero(~proper)), base, Sparse.of(fixed),
             Sparse.stack(parts), classes[proper], floor[proper], gain[proper],
         )  # fmt: skip
-        guesses = _guesses(rows)
-        self.start = np.array([_start(s, t) for s, t in zip(prior.scales, guesses, strict=True)])
+        starts = zip(prior.scales, rough_log_scales(rows), strict=True)
+        self.start = np.array([Support(scale).from_log(np.array([t]))[0] for scale, t in starts])
 
     def draws(self, positions: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Exact draws of the weights given the logs of the scales, and those logs."""
         conditional = self._conditional
         scores = rng.standard_normal((len(positions), conditional.factor.n_coef))
         return colour(conditional, conditional.shear(positions), scores), positions
-
-
-def _guesses(rows: ScaledRows) -> Array:
-    """The logs of the scales at which the noise, and each class of weights, would explain y."""
-    size = float(np.linalg.norm(rows.y)) or 1.0
-    squares = np.concatenate([rows.level_norms**2, *((c**2).sum(axis=0) for c in rows.columns)])
-    totals = np.bincount(np.concatenate(rows.classes), squares, len(rows.powers))
-    logs = np.log(rows.factor.n / np.where(totals > 0, totals, rows.factor.n)) / 2
-    logs[0] = math.log(size / math.sqrt(rows.factor.n))
-    # Each scale has a class of its own, σ's being the first.
-    own = [c for c in range(1, len(logs)) if (rows.powers[c, :-1] > 0).any()]
-    own += [0] * isinstance(rows.prior.sigma, Scale)
-    offset = rows.powers[own, -1]
-    return np.asarray(np.linalg.solve(rows.powers[own, :-1], logs[own] - offset))
-
-
-def _start(scale: Scale, guess: float) -> float:
-    """The guess if the hyperprior allows it, and else the middle of the hyperprior."""
-    support = Support(scale)
-    candidates = np.array([guess, *(at for at, _ in scale.modes[:1])])
-    logs = scale.log_density(candidates)
-    t = candidates[:1] if logs[0] > logs[-1] - 5 else candidates[-1:]
-    inside = support.from_log(t)[0]
-    on_edge = scale.log_density(t)[0] == -np.inf or any(abs(t[0] - k) < 1e-3 for k in scale.knots)
-    return 0.0 if on_edge else float(inside)

@@ -56,9 +56,10 @@ class PyMCHyperprior(Hyperprior):
     def __init__(self, distribution: Any) -> None:
         self._distribution = distribution
         x = pt.dvector("x")
-        # NumPy evaluates the graph as it stands, which spares seconds of compiling.
         self._graph = pm.logp(distribution, x, warn_rvs=False)
-        self._logp = pytensor.function([x], self._graph, mode=_INTERPRET, on_unused_input="ignore")
+        # NumPy evaluates the graph as it stands, which spares seconds of compiling.
+        with pytensor.config.change_flags(cxx="", on_unused_input="ignore"):
+            self._logp = pytensor.function([x], self._graph, mode=_INTERPRET)
 
     def __repr__(self) -> str:
         try:

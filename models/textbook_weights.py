@@ -131,7 +131,7 @@ def _marginal_sds(model: Model, block: Block) -> Array:
     if block.root is not None:
         return np.asarray(np.linalg.norm(block.root.reshape(len(block.index), -1), axis=1))
     sd = np.where(model.factor.sd > 0, model.factor.sd, 1.0)
-    return np.where(block.index == model.design.intercept, sd[-1], sd[-1] / sd[block.index])
+    return np.asarray(sd[-1] / np.where(block.index == model.design.intercept, 1, sd[block.index]))
 
 
 def _t_squared(model: Model) -> Array:

@@ -66,9 +66,17 @@ def test_chains_cross_between_a_spike_and_a_slab():
     assert lb.validate(model.sample(seed=1), model.exact(), level=LEVEL).verdict == "pass"
 
 
-def test_the_textbook_form_passes_on_the_penguins():
-    formula, prior = "body_mass_g ~ flipper_length_mm + species", lb.Standardized(lb.HalfNormal(1))
-    assert_passes(lb.Regression(formula, PENGUINS, prior=prior), form="textbook")
+@pytest.mark.parametrize(
+    "priors",
+    [
+        {"prior": lb.Standardized(lb.HalfNormal(1))},
+        {"prior": lb.Isotropic(alpha2=lb.InverseGamma(2, 1)), "sigma2": lb.InverseGamma(2, 1)},
+    ],
+    ids=["standardized", "far from the data's units"],
+)
+def test_the_textbook_form_passes_on_the_penguins(priors):
+    model = lb.Regression("body_mass_g ~ flipper_length_mm + species", PENGUINS, **priors)
+    assert_passes(model, form="textbook")
 
 
 def test_many_scales_agree_with_the_textbook_form():
