@@ -22,13 +22,17 @@ def _nested(grid: Grid, order: int) -> tuple[Array, Array]:
         if k:
             rest = mesh([a.nodes[0] for a in inner])
             nodes = np.hstack([x.repeat(len(rest), axis=0), np.tile(rest, (len(x), 1))])
-            logs = grid.density(nodes).reshape(len(x), -1)
+            logs = grid.chart(nodes).reshape(len(x), -1)
         widths = mesh([a.nodes[1] for a in inner]).prod(axis=1)
         masses = np.exp(logs - logs.max(axis=1, keepdims=True)) * widths
-        points, shares = _gauss(axis.nodes[0], masses.reshape(len(x), axis.size, -1).sum(2), order)
+        masses = masses.reshape(len(x), axis.size, -1).sum(axis=2)
+        # Toward zero an integrand is smooth in the scale itself, and far above it, in its log.
+        knee = axis.centre + 1
+        points, shares = _gauss(np.logaddexp(0, axis.nodes[0] - knee), masses, order)
+        points = knee + np.log(np.expm1(np.maximum(points, 1e-300)))
         x = np.column_stack([x.repeat(order, axis=0), points.ravel()])
         weights = (weights[:, None] * shares).ravel()
-    return x, weights
+    return grid.chart.nodes(x), weights
 
 
 def _gauss(points: Array, masses: Array, order: int) -> tuple[Array, Array]:

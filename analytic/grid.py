@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import comb
 
+from linbayes.analytic.charts import Sheared
 from linbayes.analytic.marginal import Marginals
 from linbayes.analytic.panels import Highest, Values, integrate_lines
-from linbayes.analytic.scale_density import ScaleDensity
 from linbayes.models.batch import Array, Indices
 
 #: Farther than this from an axis's centre, its nodes spread out.
@@ -67,14 +67,14 @@ def mesh(points: list[Array]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    density: ScaleDensity
+    chart: Sheared
     axes: tuple[Axis, ...]
     logs: Array
     """The log density at the nodes, with a dimension for each axis."""
 
     def marginal(self, k: int) -> Marginals:
         """The distribution of the log of scale number `k`."""
-        sheared = bool(self.density.conditional.sheared[k])
+        sheared = bool(self.chart.sheared[k])
         table, last = self.logs - self.logs.max(), len(self.axes) - 1
         for other in reversed(range(len(self.axes))):
             if other != k and not (sheared and other == last):
@@ -85,17 +85,20 @@ class Grid:
         axis = self.axes[k]
 
         def integrand(_: Indices, points: Array) -> Values:
-            index = axis.index(points[..., None] - shifts)
-            inside = (index >= 0) & (index <= axis.size - 1)
+            y = self.chart.stretch(points, k).clip(reached.min(), reached.max())
+            index = axis.index(y[..., None] - shifts)
+            inside = (index > -0.5) & (index < axis.size - 0.5)
             logs = _interpolate(table, index.clip(0, axis.size - 1)) - table.max()
             values = (np.exp(logs) * inside).sum(axis=-1) + 1e-300
-            return Values(np.log(values), np.minimum(1e-11 + 1e-14 / values, 1.0))
+            errors = np.minimum(1e-11 + 1e-14 / values, 1.0)
+            return Values(np.log(values) - self.chart.squeeze(y, k)[1], errors)
 
         row, column = (table > table.max() - DEPTH).nonzero()
         reached = axis.nodes[0][row] + shifts[column]
         ends = axis.index(np.array([reached.min(), reached.max()]) - shifts.mean())
         breaks = axis.at(np.linspace(ends[0], ends[1], 7))[0] + shifts.mean()
-        return Marginals(integrate_lines(integrand, breaks[None], Highest(), for_cdf=True))
+        breaks = np.sort(self.chart.squeeze(breaks, k)[0])[None]
+        return Marginals(integrate_lines(integrand, breaks, Highest(), for_cdf=True, tails=False))
 
     def _along_sigma(self, k: int, table: Array) -> tuple[Array, Array]:
         """Log masses on nodes of log σ that are close enough for a sum along a diagonal."""
@@ -126,9 +129,9 @@ class Grid:
             )
             placed = [a.at(i + rng.random(size)) for a, i in zip(self.axes, cells, strict=True)]
             x = np.column_stack([position for position, _ in placed])
-            logs = self.density(x) + sum(np.log(width) for _, width in placed)
+            logs = self.chart(x) + sum(np.log(width) for _, width in placed)
             accepted = np.vstack([accepted, x[rng.exponential(size=size) > bound[cells] - logs]])
-        return accepted[:n]
+        return self.chart.nodes(accepted[:n])
 
 
 def _interpolate(table: Array, index: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linbayes.analytic.charts import Sheared, Stretched
 from linbayes.analytic.grid import DEPTH, Axis, Grid, mesh
 from linbayes.analytic.panels import possible_rise
 from linbayes.analytic.rule import EDGE_DEPTH, TOLERANCE, Rule
@@ -18,6 +19,9 @@ MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
 
 #: A hyperprior narrower than this could pass between the nodes of the scan.
 MIN_PRIOR_WIDTH = 0.05
+
+#: With two scales, nesting is faster than a decomposition of more columns than this for each node.
+MAX_STRETCHED_COLUMNS = 12
 
 
 class Peaks(NamedTuple):
@@ -37,31 +41,33 @@ class Peaks(NamedTuple):
 
 def find_grid(density: ScaleDensity) -> tuple[Grid, Rule] | None:
     """A grid and its rule, or None if the density does not suit one."""
-    conditional = density.conditional
-    if conditional.sigma_unknown and not conditional.residual and len(density.scales) > 1:
-        return None  # σ's plateau toward zero runs along a diagonal
-    if any(
-        len(s.modes) > 1 or (s.modes and s.modes[0][1] < MIN_PRIOR_WIDTH) for s in density.scales
-    ):
+    conditional, modes = density.conditional, [scale.modes for scale in density.scales]
+    if any(len(own) > 1 or (own and own[0][1] < MIN_PRIOR_WIDTH) for own in modes):
         return None
+    # With no residual, σ's plateau toward zero runs along a diagonal of the sheared coordinates.
+    charts = [Sheared(density)] if conditional.residual or not conditional.sheared.any() else []
+    cheap_nodes = len(modes) == 2 and conditional.first.C.shape[2] <= MAX_STRETCHED_COLUMNS
+    if conditional.factor.lead is not None and (cheap_nodes or len(modes) > 2):
+        charts.append(Stretched(density))
     with np.errstate(all="ignore"):
-        axes = _scan(density)
-        for _ in range(7):
-            if axes is None or math.prod(axis.size for axis in axes) > MAX_NODES[len(axes)]:
-                return None
-            found, axes = _try(density, axes)
-            if found is not None:
-                return found
+        return next(filter(None, map(_refine, charts)), None)
+
+
+def _refine(chart: Sheared) -> tuple[Grid, Rule] | None:
+    axes = _scan(chart)
+    for _ in range(7):
+        if axes is None or math.prod(axis.size for axis in axes) > MAX_NODES[len(axes)]:
+            break
+        found, axes = _try(chart, axes)
+        if found is not None:
+            return found
     return None
 
 
-def _scan(density: ScaleDensity) -> tuple[Axis, ...] | None:
+def _scan(chart: Sheared) -> tuple[Axis, ...] | None:
     points: list[Array] = []
-    for k in reversed(range(len(density.scales))):
-        marks = [at for at, _ in density.scales[k].modes]
-        if density.conditional.sheared[k]:
-            marks = [at - end for at in marks for end in density.noise_range]
-        marks += density.ranges[k]
+    for k in reversed(range(len(chart.sheared))):
+        marks = chart.marks(k)
         step = SCAN_STEP if points else SCAN_STEP / 2  # the innermost nodes cost least
         points.insert(0, np.arange(min(marks) - 2, max(marks) + 2 + step, step))
     shape = tuple(map(len, points))
@@ -69,7 +75,7 @@ def _scan(density: ScaleDensity) -> tuple[Axis, ...] | None:
         return None
     x = mesh(points)
     lines = x.reshape(-1, shape[-1], len(shape))
-    logs = density(x).reshape(lines.shape[:2])
+    logs = chart(x).reshape(lines.shape[:2])
     rise = possible_rise(logs)
     scanned = logs + rise
     for _ in range(6):
@@ -81,7 +87,7 @@ def _scan(density: ScaleDensity) -> tuple[Axis, ...] | None:
         step = lines[0, 1, -1] - lines[0, 0, -1]
         lines = lines[:, :1].repeat(9, axis=1)
         lines[:, :, -1] = peaks.position[:, None] + step * np.linspace(-1, 1, 9)
-        logs = density(lines.reshape(-1, len(shape))).reshape(lines.shape[:2])
+        logs = chart(lines.reshape(-1, len(shape))).reshape(lines.shape[:2])
     else:
         return None
     if _has_two_modes(scanned, rise, floor):
@@ -135,12 +141,12 @@ def _axis(peaks: Peaks, best: int, points: Array, possible: Array, floor: float)
 
 
 def _try(
-    density: ScaleDensity, axes: tuple[Axis, ...]
+    chart: Sheared, axes: tuple[Axis, ...]
 ) -> tuple[tuple[Grid, Rule] | None, tuple[Axis, ...] | None]:
     """The finished grid, or else better axes if there is hope."""
     shape = tuple(axis.size for axis in axes)
     x = mesh([axis.nodes[0] for axis in axes])
-    logs = density(x)
+    logs = chart(x)
     best = logs.argmax()
     relative = logs - logs[best]
     weights = np.exp(relative).reshape(shape)
@@ -150,9 +156,9 @@ def _try(
     weights /= total
     # The rule must also integrate the scales' moments, which lean toward large values.
     leaning = weights.copy()
-    for k, (scale, order) in enumerate(zip(density.scales, density.orders, strict=True)):
-        t = density.log_scale(x, k)
-        if any(t.min() <= knot <= t.max() for knot in scale.knots):
+    for k, order in enumerate(chart.density.orders):
+        t = chart.log_scale(x, k)
+        if any(t.min() <= knot <= t.max() for knot in chart.knots(k)):
             return None, None
         moment = weights * np.exp(order * (t - t[best])).reshape(shape)
         leaning += moment / moment.sum()
@@ -173,16 +179,19 @@ def _try(
     coarse = np.zeros(shape)
     coarse[every_other] = weights[every_other]
     used = (leaning.ravel() > 1e-17).nonzero()[0]
+    nodes = chart.nodes(x[used])
+    sorting = np.argsort(nodes[:, 0], kind="stable")
+    used = used[sorting]
     kept = weights.ravel()[used]
     rule = Rule(
-        x[used],
+        nodes[sorting],
         kept,
         coarse.ravel()[used] / coarse.sum(),
         kept * (relative[used] < -EDGE_DEPTH),
         float(logs[best] + math.log(total)),
         float(max(error, *errors)) + 1e-13,
     )
-    return (Grid(density, axes, logs.reshape(shape)), rule), axes
+    return (Grid(chart, axes, logs.reshape(shape)), rule), axes
 
 
 def _alternation(mass: Array) -> float:

@@ -122,11 +122,14 @@ class Linear:
             if not len(pending):
                 break
             with np.errstate(all="ignore"):
-                doubts = [
+                parts = [
                     block(rule, pending[rows], *at) for rows, *at in functions.components(rule)
                 ]
-            limit = MAX_DOUBT if rule is final else MAX_SHORT_DOUBT
-            pending = pending[~(np.concatenate(doubts) <= limit)]
+            doubts = np.concatenate(parts)
+            sure = doubts <= (MAX_DOUBT if rule is final else MAX_SHORT_DOUBT)
+            if rule is not final and sure.mean() < 0.5:
+                continue  # where most disagree, the few that agree do so by chance
+            pending = pending[~sure]
             functions = self._subset(pending)
         return pending if last is None else pending[:0]
 

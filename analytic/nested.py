@@ -5,7 +5,6 @@ coordinates (log α/σ, log σ) on a diagonal.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -24,11 +23,9 @@ PROFILE_REACH = 200
 #: Integrals that cannot be had to this relative error are refused.
 MAX_ERROR = 1e-3
 
-Tilt = Callable[[Array], Array]
-
 
 class Nested:
-    """The integral of the density, times exp(`tilt`), with the log of scale `outer` outermost.
+    """The integral of the density, with the log of scale `outer` outermost.
 
     A `guide`, a finished rule for the same integrand, spares the search for where the mass is.
     """
@@ -36,11 +33,10 @@ class Nested:
     def __init__(
         self,
         density: ScaleDensity,
-        tilt: Tilt | None = None,
         outer: int | None = None,
         guide: Rule | None = None,
     ) -> None:
-        self.density, self.tilt = density, tilt
+        self.density = density
         self.layout = Layout(density, outer, guide)
         self.highest = [Highest() for _ in density.scales]
         #: For each scale, the highest log integrand seen near each whole value of its log.
@@ -66,21 +62,22 @@ class Nested:
             powers = orders * self.density.conditional.unshear(x) - heights
             return np.asarray(np.logaddexp.reduce(powers, axis=1, initial=0.0))
 
-        wider = Nested(self.density, envelope).rule()
+        wider = Nested(ScaleDensity(self.density.conditional, envelope)).rule()
         gap = abs(wider.log_mass - rule.log_mass)
         if gap > 10 * (wider.error + rule.error) + 1e-8:
             raise not_converged()
         return replace(wider, error=wider.error + gap)
 
     def rule(self) -> Rule:
+        """Nodes that suit the tilted density, with weights for the density without its tilt."""
         result = self._whole(keep_nodes=True)
         nodes = _joined(result.nodes)
         order = np.lexsort(nodes.x.T[::-1])
         _, x, log_density, log_weight, coarse = Nodes._make(array[order] for array in nodes)
         edge = log_density < log_density.max() - EDGE_DEPTH
         log_weight = log_weight - result.logs[0]
-        if self.tilt is not None:
-            log_weight -= self.tilt(x)
+        if self.density.tilt is not None:
+            log_weight -= self.density.tilt(x)
         weights = np.exp(log_weight - log_weight.max())
         log_mass = result.logs[0] + log_weight.max() + math.log(weights.sum())
         weights /= weights.sum()
@@ -148,7 +145,7 @@ class Nested:
             for k, profile in enumerate(self._profiles):
                 t = self.density.log_scale(x, k).clip(-PROFILE_REACH, PROFILE_REACH)
                 np.maximum.at(profile, (t + (PROFILE_REACH + 0.5)).astype(np.intp), logs)
-        return logs if self.tilt is None else logs + self.tilt(x)
+        return logs
 
 
 def _joined(pieces: list[Nodes]) -> Nodes:

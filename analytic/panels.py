@@ -95,19 +95,21 @@ def integrate_lines(
     magnitude: float = 1.0,
     keep_nodes: bool = False,
     for_cdf: bool = False,
+    tails: bool = True,
 ) -> Integrals:
     """Integrate a function for each row of `breaks`, which holds its first panels' ends, sorted.
 
-    `integrand` gets each panel's line and its points. Beyond the breaks a function must fall
-    exponentially. `magnitude` bounds what the integrand adds to a point, and so its rounding.
-    `for_cdf` asks for relative accuracy in every panel.
+    `integrand` gets each panel's line and its points. With `tails`, a function falls exponentially
+    beyond the breaks; without, it is zero. `magnitude` bounds what the integrand adds to a point,
+    and so its rounding. `for_cdf` asks for relative accuracy in every panel.
     """
     count = len(breaks)
     line, panel = (breaks[:, 1:] > breaks[:, :-1]).nonzero()
     left, right = breaks[line, panel], breaks[line, panel + 1]
     nothing = np.full(count, -np.inf)
     top, error = nothing.copy(), nothing.copy()
-    result = Integrals(nothing, error, breaks[:, [0, -1]], np.empty(0), np.empty(0))
+    ends = breaks[:, [0, -1]]
+    result = Integrals(nothing, error, ends, np.full(ends.shape, -np.inf), np.ones(ends.shape))
     for attempt in range(MAX_ROUNDS):
         width = right - left
         grain = EPS * (magnitude + np.maximum(np.abs(left), np.abs(right)))
@@ -128,7 +130,7 @@ def integrate_lines(
             noise = inherited + 4 * EPS * np.abs(peak) + np.minimum(30 * grain / width, 0.1)
 
             extra = np.zeros(logs.shape)
-            if attempt == 0:
+            if attempt == 0 and tails:
                 _add_tails(result, line, points, logs, top, extra)
             rise = possible_rise(logs)
             live = logs + rise > (top[line] - DEPTH)[:, None]

@@ -1,6 +1,7 @@
 """The unnormalised posterior of the log scales: its values, where it varies, and its tails."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from linbayes.models.batch import Array
 #: With more blocks than this, not every combination of them is tested for propriety.
 MAX_COMBINED = 7
 
+Tilt = Callable[[Array], Array]
+
 
 class Ray(NamedTuple):
     """Some scales growing (+1) or shrinking (−1) together, and how fast the log density falls."""
@@ -22,16 +25,22 @@ class Ray(NamedTuple):
 
 
 class ScaleDensity:
-    def __init__(self, conditional: Conditional) -> None:
-        self.conditional = conditional
+    """Times exp(`tilt`), if given: an integrand whose expectation is wanted."""
+
+    def __init__(self, conditional: Conditional, tilt: Tilt | None = None) -> None:
+        self.conditional, self.tilt = conditional, tilt
         self.scales = conditional.prior.scales
 
     def __call__(self, x: Array) -> Array:
         """log p(y, log scales) − `conditional.offset`, at nodes shaped (node, scale)."""
-        total = self.conditional.log_evidence(x)
+        total = self.without_hyperpriors(x)
         for k, scale in enumerate(self.scales):
             total = total + scale.log_density(self.log_scale(x, k))
         return total
+
+    def without_hyperpriors(self, x: Array) -> Array:
+        logs = self.conditional.log_evidence(x)
+        return logs if self.tilt is None else logs + self.tilt(x)
 
     def log_scale(self, x: Array, k: int) -> Array:
         return x[:, k] + x[:, -1] if self.conditional.sheared[k] else x[:, k]

@@ -11,9 +11,9 @@ from linbayes.analytic.gauss import gauss_rule
 from linbayes.analytic.grid import Grid
 from linbayes.analytic.grid_search import find_grid
 from linbayes.analytic.marginal import Marginals
-from linbayes.analytic.nested import Nested, Tilt
+from linbayes.analytic.nested import Nested
 from linbayes.analytic.rule import Rule
-from linbayes.analytic.scale_density import ScaleDensity
+from linbayes.analytic.scale_density import ScaleDensity, Tilt
 from linbayes.models.batch import Array
 from linbayes.models.blocks import Blocks
 
@@ -23,7 +23,7 @@ MAX_SCALES = 2
 #: A grid ends where the tails hold about 1e-14, so rarer quantiles than this integrate anew.
 GRID_TAIL = 1e-6
 
-GAUSS_ORDERS = (4, 12)
+GAUSS_ORDERS = (4, 12, 20)
 
 
 def within_quadrature(prior: Blocks) -> bool:
@@ -64,16 +64,18 @@ class ScalePosterior:
 
     def tilted(self, tilt: Tilt) -> Rule:
         """A rule whose nodes suit exp(tilt), which is at least 1, as an integrand."""
-        return Nested(self.density, tilt).rule()
+        return Nested(ScaleDensity(self.conditional, tilt)).rule()
 
     def log_expectation(self, term: Tilt) -> float:
         """log E exp(term), integrated anew."""
-        return Nested(self.density, term).log_integral() - self.rule.log_mass
+        density = ScaleDensity(self.conditional, term)
+        found = find_grid(density)
+        return (found[1].log_mass if found else Nested(density).log_integral()) - self.rule.log_mass
 
     def short_rules(self) -> Iterator[Rule]:
         """Rules with far fewer nodes, to try first when there are many integrands."""
         for order in GAUSS_ORDERS:
-            if self.grid and 3 * order ** len(self.grid.axes) < len(self.rule.x):
+            if self.grid and 5 * order ** len(self.grid.axes) < len(self.rule.x):
                 if order not in self._short_rules:
                     self._short_rules[order] = gauss_rule(self.grid, self.rule, order)
                 yield self._short_rules[order]

@@ -36,8 +36,8 @@ class Dense:
             squares = (y - self.means @ X.T) ** 2 @ weights / noise
             squares += np.einsum("ni,nij,nj->n", moved, precisions, moved)
         logs = -(len(y) * np.log(2 * np.pi) + logdet + squares) / 2
-        self.log_evidence = special.logsumexp(logs, b=prior)
-        self.p = prior * np.exp(np.where(prior > 0, logs - self.log_evidence, 0))
+        logs += np.log(prior + 1e-300)
+        self.log_evidence, self.p = special.logsumexp(logs), special.softmax(logs)
         self.mean = self.p @ self.means
         spread = self.means - self.mean
         self.cov = np.einsum("n,nij->ij", self.p, self.covs) + (spread.T * self.p) @ spread
@@ -65,7 +65,7 @@ class Dense:
         return optimize.brentq(excess, ends.min() - 1, ends.max() + 1, xtol=1e-14, maxiter=500)
 
     def logpdf(self, x, value, noise=0.0):
-        return special.logsumexp(stats.norm.logpdf(value, *self.components(x, noise)), b=self.p)
+        return np.log(self.p @ stats.norm.pdf(value, *self.components(x, noise)))
 
 
 def rule(distribution, low, high, nodes=100, on_square=False):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from brute_force import Dense, regression, rule, standardized
+from high_precision import scipy_twin
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
@@ -251,3 +252,42 @@ def test_a_prediction_does_not_depend_on_how_many_rows_come_with_it(n, prior):
     assert_allclose(many.summary()[:6], few.summary(), rtol=1e-8)
     assert_allclose(many.cdf(0.5)[:6], few.cdf(0.5), atol=1e-9)
     assert_allclose(many.logpdf(y)[:6], few.logpdf(y[:6]), rtol=1e-8)
+
+
+def test_two_groupings_whose_uniform_edges_cut_the_mass():
+    data, X, G, H = grouped()
+    model = lb.Regression(
+        "y ~ x + (1|g) + (1|h)", data, prior=lb.Isotropic(2), sigma=lb.LogNormal(-0.3, 0.2),
+        group_sd=lb.Uniform(0.3, 1.1),
+    )  # fmt: skip
+    edges, full = rule(stats.uniform(0.3, 0.8), 0.3, 1.1, 24), np.hstack([X, G, H])
+    dense = Dense(
+        full,
+        data.y,
+        lambda sigma, g, h: (np.diag(np.repeat([2, g, h], [2, 7, 3]) ** 2), sigma),
+        [rule(stats.lognorm(0.2, scale=np.exp(-0.3)), 0.25, 2.4, 50), edges, edges],
+    )
+    agree(model.exact(), dense, full, data, ["sigma", "tau[1|g]", "tau[1|h]"])
+
+
+@pytest.mark.parametrize("bounds", [None, (0, 1.2), (0.2, 1.2)])
+def test_quantiles_of_a_group_scale(bounds):
+    data, X, G, _ = grouped()
+    hyperprior = lb.Uniform(*bounds) if bounds else lb.HalfNormal(1)
+    model = lb.Regression(
+        "y ~ x + (1|g)", data, prior=lb.Isotropic(2), sigma=lb.HalfNormal(1), group_sd=hyperprior
+    )
+    low, high = bounds or (0, 9)
+
+    def log_mass(upper):
+        taus = rule(scipy_twin(hyperprior), max(low, 1e-11), upper, 120)
+        return Dense(
+            np.hstack([X, G]),
+            data.y,
+            lambda sigma, tau: (np.diag(np.repeat([2, tau], [2, 7]) ** 2), sigma),
+            [rule(stats.halfnorm(), 0.2, 5, 90), taus],
+        ).log_evidence
+
+    q = [0.01, 0.5, 0.999]
+    masses = [log_mass(tau) - log_mass(high) for tau in model.exact().quantile(q).tau.values[:, 0]]
+    assert_allclose(np.exp(masses), q, rtol=1e-8)
