@@ -26,12 +26,16 @@ from linbayes.inference.transport import Support, Transport
 from linbayes.models.batch import Array
 from linbayes.models.blocks import Blocks
 from linbayes.models.factor import Factor
+from linbayes.models.scales import Scale
 
 #: An entry this small beside its column is left by rounding where a rotation aimed for zero.
 ROUNDING = 1e-12
 
 #: A row's trust does not follow a source that gives less than this share of its information.
 MIN_SHARE = 1e-3
+
+#: The score of σ that counts as typical when the weights can fit every row.
+LOW_SIGMA = -2.0
 
 
 class JointDensity:
@@ -41,12 +45,16 @@ class JointDensity:
         #: Otherwise the scales, or later blocks, may keep a dependence that bends the density.
         self.nearly_standard = gaussian or len(transports) == len(prior.blocks) == 1
         tables = [ScaleTable.of(*pair) for pair in zip(prior.scales, transports, strict=True)]
-        typical = rows.powers @ [*(table.at(0.0)[0] for table in tables), 1.0]
-        precision = np.exp(-2 * typical.clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
-        precision[0] = 0.0
-
         #: For each block with more weights than rows, a basis of those that the rows touch.
         self._touched = [_row_space(columns) for columns in rows.columns]
+        at = np.zeros(len(tables))
+        if isinstance(prior.sigma, Scale) and factor.lead is not None and factor.n <= factor.n_coef:
+            # σ may be near 0, where a basis has to part the rows within levels from those between.
+            at[-1] = LOW_SIGMA
+        logs = [table.at(z)[0] for table, z in zip(tables, at, strict=True)]
+        precision = np.exp(-2 * (rows.powers @ [*logs, 1.0]).clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
+        precision[0] = 0.0
+
         columns = [
             c if Q is None else c @ Q for c, Q in zip(rows.columns, self._touched, strict=True)
         ]
