@@ -2,7 +2,7 @@
 
     python benchmarks/error_rates.py [correct] [wrong] [mistakes] [--effort 0.1] [--only TEXT]
 
-prints the tables of docs/validation.md. The whole takes about a quarter of an hour on one core.
+prints the tables of docs/validation.md. The whole takes some 25 minutes of CPU time.
 """
 
 import argparse
