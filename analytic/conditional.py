@@ -250,13 +250,12 @@ class Conditional:
             least = np.column_stack(shrunk).min(axis=1) + self._log_least_spread
             lift = np.maximum(least - PLATEAU_DEPTH, 0.0)
             ratios, log_sigma = [(ratio.T - lift).T for ratio in ratios], log_sigma + lift
-        new = np.full(len(x), any(stage.per_weight for stage in self.stages))
-        starts = []
-        for ratio in ratios:
-            new = new.copy()
-            if ratio.ndim == 1:
-                new[1:] |= ratio[1:] != ratio[:-1]
-            starts.append(new)
+        starts = [np.ones(len(x), dtype=bool) for _ in ratios]
+        if all(ratio.ndim == 1 for ratio in ratios):
+            for k, ratio in enumerate(ratios):
+                np.not_equal(ratio[1:], ratio[:-1], out=starts[k][1:])
+                if k:
+                    starts[k] |= starts[k - 1]
         cuts = [0, len(x)]
         costs = list(zip(self._costs, starts, strict=True))
         if len(x) * per_node + sum(c * np.count_nonzero(new) for c, new in costs) > CHUNK_ENTRIES:
@@ -306,7 +305,7 @@ class Conditional:
         for stage, (ratio, new) in zip(self.stages, pieces, strict=True):
             new[0] = True
             first_nodes = new.nonzero()[0]
-            parent, key = key[first_nodes], new.cumsum(dtype=np.intp) - 1
+            parent, key = key[first_nodes], _run_numbers(first_nodes, len(new))
             growth = np.exp(2 * ratio[first_nodes].clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
             gain = None
             if stage.per_weight:
@@ -337,3 +336,11 @@ class Conditional:
         if self.residual:
             log_evidence -= max(self.freedom, 1) / 2 * np.expm1(-2 * excess)
         return Given(tuple(steps), log_sigma, np.fmax(log_evidence, -np.inf))
+
+
+def _run_numbers(starts: Indices, length: int) -> Indices:
+    """For each of `length` places, the number of the run that it is in."""
+    numbers = np.arange(len(starts))
+    if len(starts) == length:
+        return numbers
+    return numbers.repeat(np.concatenate([starts[1:], [length]]) - starts)

@@ -46,13 +46,6 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         The noise's standard deviation, or its variance, as in `Regression`.
     fit_intercept
         Whether to add an intercept.
-
-    Attributes
-    ----------
-    coef_, intercept_
-        The posterior means. A constant feature gets 0, unless the prior is in raw units.
-    posterior_
-        The whole `Posterior`. It holds no rows.
     """
 
     def __init__(
@@ -92,14 +85,17 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def coef_(self) -> Array:
+        """The slopes' posterior means. A constant feature's is 0, unless the prior is in raw units."""
         return self._fitted().coefficients[0]
 
     @property
     def intercept_(self) -> float:
+        """The intercept's posterior mean."""
         return self._fitted().coefficients[1]
 
     @property
     def posterior_(self) -> Posterior:
+        """The whole `Posterior`. It holds no rows."""
         return self._fitted().posterior
 
     def __sklearn_is_fitted__(self) -> bool:

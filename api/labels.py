@@ -1,7 +1,7 @@
 """Names and coordinates for arrays over a model's weights and scales."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 #: ArviZ's default interval.
 CI_PROB = 0.89
+
+#: The layouts of results with up to this many weights are kept for the next model.
+MAX_REMEMBERED = 1000
+
+#: Each variable's name, with its own dimension and that one's labels if it has one.
+type Layout = tuple[tuple[str, tuple[str, tuple[str, ...]] | None], ...]
 
 
 class Labels:
@@ -35,11 +41,10 @@ class Labels:
         scales = self._model.prior.scales
         groups = [grouping.name for grouping in self._model.design.groupings]
 
-        def rank(k: int) -> tuple[bool, int]:
-            scale = scales[k]
-            return scale.name != "sigma", groups.index(
-                str(scale.label)
-            ) if scale.name == "tau" else -1
+        def rank(k: int) -> int:
+            if scales[k].name == "tau":
+                return groups.index(str(scales[k].label))
+            return -2 if scales[k].name == "sigma" else -1
 
         return np.array(sorted(range(len(scales)), key=rank), dtype=np.intp)
 
@@ -73,19 +78,16 @@ class Labels:
         self, weights: Array, scales: Array, leading: Mapping[str, Any] | None = None
     ) -> "xr.Dataset":
         """`w` along `coef`, and each scale. `leading` holds the coordinates of earlier axes."""
-        import xarray as xr
-
-        dims = tuple(leading or ())
-        variables = {"w": xr.Variable((*dims, "coef"), np.array(weights), fastpath=True)}
-        for name, (places, index) in self.variables.items():
-            own = dims if index is None else (*dims, index.name)
-            variables[name] = xr.Variable(own, np.array(scales[..., places]), fastpath=True)
-        indexes = [pd.Index(values, name=dim) for dim, values in (leading or {}).items()]
-        indexes += [
-            self.coef,
-            *(index for _, index in self.variables.values() if index is not None),
-        ]
-        return xr.Dataset(variables, coordinates(indexes))
+        values = {name: np.array(scales[..., at]) for name, (at, _) in self.variables.items()}
+        values = {"w": np.array(weights), **values}
+        axes = tuple(
+            (name, None if index is None else (index.name, tuple(index)))
+            for name, (_, index) in self.variables.items()
+        )
+        layout = ("w", ("coef", self._model.design.coef_names)), *axes
+        if leading or weights.size > MAX_REMEMBERED:
+            return _dataset(values, layout, leading or {})
+        return _blank(layout).copy(data=values)
 
     def tree(self, weights: Array, scales: Array) -> "xr.DataTree":
         """Draws shaped (chain, draw, ...) as a tree with a `posterior` group."""
@@ -95,13 +97,22 @@ class Labels:
         return xr.DataTree.from_dict({"posterior": self.dataset(weights, scales, leading)})
 
 
-def coordinates(indexes: Iterable[pd.Index]) -> "xr.Coordinates":
-    """Named indexes as coordinates. Left to infer them, xarray takes longer than a small fit."""
+def _dataset(
+    values: Mapping[str, Array], layout: Layout, leading: Mapping[str, Any]
+) -> "xr.Dataset":
     import xarray as xr
 
-    wrapped = {index.name: xr.indexes.PandasIndex(index, index.name) for index in indexes}
-    variables = {name: index.create_variables()[name] for name, index in wrapped.items()}
-    return xr.Coordinates(variables, wrapped)
+    coords = {axis[0]: pd.Index(axis[1], dtype=object) for _, axis in layout if axis}
+    dims = {name: (*leading, *(axis[:1] if axis else ())) for name, axis in layout}
+    return xr.Dataset({name: (dims[name], values[name]) for name in dims}, {**leading, **coords})
+
+
+@lru_cache(maxsize=16)
+def _blank(layout: Layout) -> "xr.Dataset":
+    """To copy from: xarray takes a quarter as long to build a dataset as a small fit takes."""
+    return _dataset(
+        {name: np.zeros(len(axis[1]) if axis else ()) for name, axis in layout}, layout, {}
+    )
 
 
 def contrast_matrix(coefficients: Any, names: Sequence[str]) -> tuple[Array, list[Any]]:

@@ -4,13 +4,14 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
+from timing import Row, speed_ratio
 
 FORMULA = "y ~ x0 + x1 + x2 + x3 + x4 + g"
 PEER = """
@@ -29,27 +30,15 @@ def write_csv(path: Path, n_rows: int) -> None:
     csv.write_csv(pa.table(columns | {"g": rng.choice(list("abcd"), n_rows)}), path)
 
 
-def seconds(arguments: list[str], environment: dict[str, str]) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
-def rows() -> Iterator[tuple[str, str, float, float]]:
-    """Each job, its peer, the peer's time over ours, and the target for that ratio."""
+def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         # Both sides run from cached bytecode, as installed packages do. The first run makes it.
         environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
         path = Path(folder, "rows.csv")
         ours, peer = ["-m", "linbayes", "fit", str(path), FORMULA], ["-c", PEER, str(path), FORMULA]
-        for n_rows, repeats in ((300, 4), (1_000_000, 2)):
+        run = partial(subprocess.run, env=environment, check=True, capture_output=True)
+        for n_rows, rounds in ((300, 4), (1_000_000, 2)):
             write_csv(path, n_rows)
-            times = [[seconds(run, environment) for run in (ours, peer)] for _ in range(repeats)]
-            best = np.min(times, axis=0)
+            jobs = (partial(run, [sys.executable, *arguments]) for arguments in (ours, peer))
             job = f"The command on a CSV of {n_rows:,} rows, whole process"
-            yield job, "a statsmodels script", float(best[1] / best[0]), 1.0
-
-
-if __name__ == "__main__":
-    for job, peer, ratio, target in rows():
-        print(f"{job}: {ratio:.2f}× the speed of {peer} (target {target:g}×)")
+            yield job, "a statsmodels script", speed_ratio(next(jobs), next(jobs), rounds), 1.0

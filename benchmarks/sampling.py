@@ -1,4 +1,4 @@
-"""`Regression.sample` beside hand-written PyMC with nutpie: ``python benchmarks/sampling.py``.
+"""`Regression.sample` beside hand-written PyMC with nutpie.
 
 On new data the peer reuses its compiled model, and is credited with the best of its forms and mass
 matrices. Our time runs from the arrays to the labelled draws. Every run has four chains.
@@ -129,11 +129,8 @@ def rows() -> Iterator[Row]:
     yield from first_draws()
 
 
-if __name__ == "__main__":
+if __name__ == "__main__":  # the new process of `first_draws`
     if sys.argv[1:] == ["ours"]:
         ours(*data(1000, 10, seed=0), 0)
     elif sys.argv[1:] == ["peer"]:
         peer(hand_written(*data(1000, 10, seed=0)), *data(1000, 10, seed=0), 0)
-    else:
-        for job, against, ratio, target in rows():
-            print(f"{job:<46} {against:<36} {ratio:7.1f}× (at least {target:g}×)", flush=True)
