@@ -21,7 +21,7 @@ MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
 MIN_PRIOR_WIDTH = 0.05
 
 #: With two scales, nesting is faster than a decomposition of more columns than this for each node.
-MAX_STRETCHED_COLUMNS = 12
+MAX_STRETCHED_COLUMNS = 24
 
 
 class Peaks(NamedTuple):

@@ -85,7 +85,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def coef_(self) -> Array:
-        """The slopes' posterior means. A constant feature's is 0, unless the prior is in raw units."""
+        """The posterior means. A constant feature gets 0, unless the prior is in raw units."""
         return self._fitted().coefficients[0]
 
     @property
