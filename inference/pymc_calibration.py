@@ -56,8 +56,9 @@ class PyMCExperiment:
         model = self._model
         compiled = nutpie.compile_pymc_model(model, var_names=self._free)
         total = sum(pm.logp(model[name], data).sum() for name, data in self._data.items())
+        inputs = [model[name] for name in self._free]  # a copy lists its variables in another order
         at_point = pytensor.function(
-            model.free_RVs, total, on_unused_input="ignore", allow_input_downcast=True
+            inputs, total, on_unused_input="ignore", allow_input_downcast=True
         )
         cuts = np.cumsum([math.prod(shape) for shape in self._shapes])[:-1]
 

@@ -93,9 +93,12 @@ def test_our_sampler_of_many_scales_passes_and_shows_progress(capsys):
 
 
 def student(scale_of):
-    with KNOWN.to_pymc(likelihood=False) as model:
-        noise = pm.LogNormal("noise", -1, 0.3)
-        pm.StudentT("y", nu=4, mu=model["mu"], sigma=scale_of(noise), observed=np.zeros(15))
+    base = lb.Regression.from_arrays(
+        *regression(15, 2), prior=lb.Isotropic(1), sigma=lb.LogNormal(-1, 0.3)
+    )
+    with base.to_pymc(likelihood=False) as model:
+        noise = scale_of(model["sigma"])
+        pm.StudentT("y", nu=4, mu=model["mu"], sigma=noise, observed=model["y_observed"])
     return model
 
 
@@ -111,12 +114,12 @@ def test_an_extended_model_compiles_once_and_a_mistake_in_it_is_caught(monkeypat
     observed = model.rvs_to_values[model["y"]]
     result = calibrate(model, 60, draws=200)
     assert result.verdict == "pass", result
-    assert list(result.table.index) == ["w[x0]", "w[x1]", "noise", "log likelihood"]
+    assert list(result.table.index) == ["sigma", "w[x0]", "w[x1]", "log likelihood"]
     assert len(compiles) == 1
     assert model.rvs_to_values[model["y"]] is observed
 
     result = calibrate(model, 30, draws=200, simulate_from=student(lambda noise: noise**0.5))
-    assert "The draws of noise are too high" in result.reason
+    assert "The draws of sigma are too high" in result.reason
 
 
 def test_what_cannot_be_calibrated():
