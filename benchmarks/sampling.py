@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from timing import Row, problem, seconds
+from timing import Row, problem, seconds, speed_ratio
 
 import linbayes as lb
 
@@ -90,6 +90,19 @@ def new_data() -> Iterator[Row]:
         yield job, f"{PEER}, best mass matrix", our_rate / max(default, low_rank), 10
         if not name:
             yield job, f"{PEER}, defaults", our_rate / default, 10
+    X, y = data(1000, 10, 1)
+    draws = ours(X, y, 0)
+
+    def validated() -> str:
+        prior, sigma = lb.Isotropic(lb.HalfNormal(1)), lb.HalfNormal(1)
+        posterior = lb.Regression.from_arrays(X, y, prior=prior, sigma=sigma).exact()
+        return str(lb.validate(draws, posterior))
+
+    job = "A printed `validate` of 4,000 draws of 10 weights"
+    ratio = speed_ratio(validated, lambda: peer(hand_written(X, y), X, y, 0))
+    yield job, f"{PEER}, building and sampling", ratio, 4
+    ratio = speed_ratio(validated, partial(peer, compiled, X, y, 0))
+    yield job, f"{PEER}, compiled already", ratio, 4
     # The diagonal mass matrix is the slower one on these columns, and would take a minute here.
     tall = data(50_000, 10, seed=2)
     best = rate(partial(peer, compiled, *tall, adaptation="low_rank"), 1)
