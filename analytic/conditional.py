@@ -121,11 +121,16 @@ class Step:
         padded[self.parent, self._slot] = values
         return padded
 
-    def by_key(self, values: Array) -> Array:
-        """The inverse of `by_parent`."""
-        if values.shape[0] * values.shape[1] == len(self.parent):
-            return values.reshape(len(self.parent), *values.shape[2:])
-        return values[self.parent, self._slot]
+    def times_parent(self, left: Array, right: Array) -> Array:
+        """For each key, its matrix in `left` times its parent's in `right`."""
+        parents, children = len(right), int(self._slot.max()) + 1
+        if parents * children > 3 * len(left):  # too ragged to pad
+            return np.asarray(left @ right[self.parent])
+        _, rows, inner = left.shape
+        products = self.by_parent(left).reshape(parents, children * rows, inner) @ right
+        products = products.reshape(parents * children, rows, right.shape[2])
+        full = len(products) == len(left)
+        return np.asarray(products if full else products[self.parent * children + self._slot])
 
 
 @dataclass(frozen=True)
@@ -238,18 +243,10 @@ class Conditional:
         """Work through the nodes in pieces; the caller holds `per_node` numbers for each node."""
         if not len(x):
             return
-        if isinstance(self.prior.sigma, Scale):
-            log_sigma = x[:, -1]
-        else:
-            log_sigma = np.full(len(x), math.log(self.prior.sigma))
-        ratios = [stage.log_ratio(x, log_sigma, self.sigma_unknown) for stage in self.stages]
-        if self._log_least_spread is not None:
-            shrunk = [
-                ratio for stage, ratio in zip(self.stages, ratios, strict=True) if not stage.flat
-            ]
-            least = np.column_stack(shrunk).min(axis=1) + self._log_least_spread
-            lift = np.maximum(least - PLATEAU_DEPTH, 0.0)
-            ratios, log_sigma = [(ratio.T - lift).T for ratio in ratios], log_sigma + lift
+        if self.factor.lead is not None and len(self._least_spreads) > 1:
+            # Far along the plateau, the groups' rows would shrink below the rounding of the others.
+            x = self.held_on_plateau(x, PLATEAU_DEPTH)
+        log_sigma, ratios = self._log_ratios(x)
         starts = [np.ones(len(x), dtype=bool) for _ in ratios]
         if all(ratio.ndim == 1 for ratio in ratios):
             for k, ratio in enumerate(ratios):
@@ -267,25 +264,39 @@ class Conditional:
                 given = self._given(pieces, log_sigma[nodes])
             yield nodes, given
 
-    @cached_property
-    def _log_least_spread(self) -> float | None:
-        """The log of the least singular value, if groups and other weights can fit any response.
+    def _log_ratios(self, x: Array) -> tuple[Array, list[Array]]:
+        """log σ, and each stage's ρ."""
+        sigma = self.prior.sigma
+        log_sigma = x[:, -1] if isinstance(sigma, Scale) else np.full(len(x), math.log(sigma))
+        return log_sigma, [s.log_ratio(x, log_sigma, self.sigma_unknown) for s in self.stages]
 
-        Such a model's evidence levels off as σ vanishes. Far along that plateau one stage's rows
-        would shrink below the rounding of the next's, so σ is held where the level is reached.
+    def held_on_plateau(self, x: Array, depth: float) -> Array:
+        """The nodes, with σ raised to no less than `depth` nats below every other spread.
+
+        If the weights can fit any response, everything levels off as σ vanishes, and this changes
+        it by e^(−2·depth) at most. Otherwise the nodes stay as they are.
         """
-        if (
-            self.factor.lead is None
-            or self.residual
-            or any(s.block.times_sigma for s in self.stages)
-        ):
-            return None
-        levels = self.first.d[0][self.first.d[0] > 0]
-        needed = int(self.factor.n) - len(levels)
-        d = np.linalg.svd(self.first.rest[0, :, :-1], compute_uv=False)
-        if not (self.sigma_unknown and 0 < needed <= len(d) and d[needed - 1] > 1e-10 * d[0]):
-            return None
-        return math.log(min(d[needed - 1], levels.min(initial=math.inf)))
+        if not self._least_spreads:
+            return x
+        ratios = self._log_ratios(x)[1]
+        least = np.column_stack([ratios[k] + spread for k, spread in self._least_spreads.items()])
+        lift = np.maximum(least.min(axis=1) - depth, 0.0)
+        return np.asarray(x + lift[:, None] * self.shear(np.eye(x.shape[1])[-1]))
+
+    @cached_property
+    def _least_spreads(self) -> dict[int, float]:
+        """By stage, the log of the least singular value that it needs to fit any response."""
+        if self.residual or not self.sigma_unknown or any(s.block.times_sigma for s in self.stages):
+            return {}
+        own = self.first.d[0][self.first.d[0] > 0]
+        spreads = {0: math.log(own.min())} if len(own) and not self.stages[0].flat else {}
+        if needed := math.ceil(self.factor.n) - len(own):
+            d = np.linalg.svd(self.first.rest[0, :, :-1], compute_uv=False)
+            if not (0 < needed <= len(d) and d[needed - 1] > 1e-10 * d[0]):
+                return {}
+            later = (k for k, stage in enumerate(self.stages) if k and not stage.flat)
+            spreads |= dict.fromkeys(later, math.log(d[needed - 1]))
+        return spreads
 
     @cached_property
     def _costs(self) -> list[int]:

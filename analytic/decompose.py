@@ -35,8 +35,9 @@ def decompose(rows: Array, width: int, rounding: Array | None = None) -> Decompo
     Whatever is left of a column below its `rounding` is set to zero. Without that, a large prior
     or a small σ would treat rounding errors as data.
     """
-    n = rows.shape[1]
     norms = np.sqrt(np.einsum("pij,pij->pj", rows, rows))
+    rows = rows if norms.any() else rows[:, :0]
+    n = rows.shape[1]
     noise = 8 * EPS * np.sqrt(min(rows.shape[1:])) * norms
     if rounding is not None:
         noise = np.maximum(noise, rounding)

@@ -108,7 +108,7 @@ def _expectation(p: Distributions, term: Callable[[Array, Array], Array]) -> Arr
             return np.asarray(total[1] / total[0])
     raise ValueError(
         "The integral did not converge: a density has a spike, as it does where a scale may "
-        "be 0. Predict with noise=True."
+        "be 0. Predict with the noise, and give sigma a hyperprior that keeps away from 0."
     )
 
 

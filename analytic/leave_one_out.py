@@ -24,6 +24,9 @@ from linbayes.models.reduce import reduce_batch
 #: A row whose rank-one formula may be off by more than this is left out of the factor instead.
 MAX_ROUNDING = 1e-8
 
+#: As σ vanishes so does 1 − h. Here its rounding and the distance from its limit are both 1e-8.
+PLATEAU_DEPTH = 8.0
+
 
 class LeaveOneOut(NamedTuple):
     """For each row; with counts, for one copy of it."""
@@ -37,14 +40,17 @@ class LeaveOneOut(NamedTuple):
 
 def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> LeaveOneOut:
     """`batches` gives the fitted rows, and is called a second time if some row needs more care."""
-    parts = [_by_rank_one(exact, batch) for batch in batches()]
+    rule = exact.scales.rule
+    held = exact.conditional.held_on_plateau(rule.x, PLATEAU_DEPTH)
+    rule = rule if held is rule.x else replace(rule, x=held)
+    parts = [_by_rank_one(exact, rule, batch) for batch in batches()]
     left_out, included, counts, unsure = (np.concatenate(a) for a in zip(*parts, strict=True))
     if unsure.any():
         left_out[unsure] = list(_by_removal(exact, batches(), unsure))
     return LeaveOneOut(left_out, included, counts)
 
 
-def _by_rank_one(exact: Exact, batch: Batch) -> tuple[Array, Array, Array, Mask]:
+def _by_rank_one(exact: Exact, final: Rule, batch: Batch) -> tuple[Array, Array, Array, Mask]:
     assert batch.y is not None
     y, (left_out, included) = batch.y, np.empty((2, len(batch)))
 
@@ -63,7 +69,7 @@ def _by_rank_one(exact: Exact, batch: Batch) -> tuple[Array, Array, Array, Mask]
         return doubts
 
     unsure = np.zeros(len(batch), dtype=bool)
-    unsure[exact.predict(batch, noise=False).integrate(block)] = True
+    unsure[exact.predict(batch, noise=False).integrate(block, final)] = True
     counts = np.ones(len(batch)) if batch.counts is None else batch.counts
     return left_out, included - LOG_2PI / 2, counts, unsure
 

@@ -111,14 +111,14 @@ class Linear:
                 parts = [(np.vstack([p[0] for p in parts]), np.vstack([p[1] for p in parts]))]
             yield rows, *parts[0]
 
-    def integrate(self, block: Block, last: Rule | None = None) -> Indices:
+    def integrate(self, block: Block, final: Rule, trusted: bool = False) -> Indices:
         """Call `block` on ever longer rules until it is sure of each function; return the others.
 
-        A `last` rule takes the place of the longest, and is trusted.
+        The `final` rule is the longest, and settles all that are left if it is `trusted`.
         """
-        final, pending, functions = last or self.scales.rule, np.arange(self.size), self
+        pending, functions = np.arange(self.size), self
         many = self.size * len(final.x) > MANY_PAIRS
-        for rule in chain(self.scales.short_rules() if many else (), [final]):
+        for rule in chain(self.scales.short_rules(final) if many else (), [final]):
             if not len(pending):
                 break
             with np.errstate(all="ignore"):
@@ -131,7 +131,7 @@ class Linear:
                 continue  # where most disagree, the few that agree do so by chance
             pending = pending[~sure]
             functions = self._subset(pending)
-        return pending if last is None else pending[:0]
+        return pending[:0] if trusted else pending
 
     def _subset(self, chosen: Indices) -> "Linear":
         return Linear(self.scales, self.moments, len(chosen), lambda rows: self.load(chosen[rows]))
@@ -141,7 +141,7 @@ class Linear:
         result[tails == 0] = np.where(q[tails == 0] > 0, np.inf, -np.inf)[:, None]
         doubts = np.zeros(result.shape)
         central = tails.min(initial=0.5, where=tails > 0) >= 1e-3
-        last = self.scales.rule.thinned if central else None
+        final = self.scales.rule.thinned if central else self.scales.rule
 
         def block(rule: Rule, rows: Indices, means: Array, variances: Array) -> Array:
             sds, used = mixture.standard_deviations(variances), rule.weights > 0
@@ -149,12 +149,12 @@ class Linear:
                 result[i, rows] = x = mixture.quantile(
                     rule.weights[used], means[used], sds[used], q[i]
                 )
-                if rule is not last:
+                if not (central and rule is final):
                     scores = (x - means) / sds
                     doubts[i, rows] = doubt(rule.probes @ ndtr(scores if q[i] < 0.5 else -scores))
             return np.asarray(doubts[:, rows].max(axis=0, initial=0.0))
 
-        for row in self.integrate(block, last):
+        for row in self.integrate(block, final, trusted=central):
             for i in (doubts[:, row] > MAX_DOUBT).nonzero()[0]:
                 result[i, row] = self._far_quantile(row, q[i], result[i, row])
         return result
@@ -170,7 +170,7 @@ class Linear:
                 result[*at, rows], worst = sums[0], np.maximum(worst, doubt(sums))
             return worst
 
-        self.integrate(block, self.scales.rule)
+        self.integrate(block, self.scales.rule, trusted=True)
         return result.clip(0, 1)
 
     def logpdf(self, values: Array) -> Array:
@@ -184,7 +184,7 @@ class Linear:
                 result[*at, rows], doubts[*at, rows] = log_expectation(rule, logs)
             return np.asarray(doubts[..., rows].reshape(-1, len(rows)).max(axis=0))
 
-        for row, at in product(self.integrate(block), every):
+        for row, at in product(self.integrate(block, self.scales.rule), every):
             if doubts[*at, row] > MAX_DOUBT and np.isfinite(values[*at, row]):
                 result[*at, row] = self._far_logpdf(row, values[*at, row])
         return np.where(np.isinf(values), -np.inf, result)

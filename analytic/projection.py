@@ -183,11 +183,10 @@ def project(conditional: Conditional, given: Given, loadings: Loadings) -> tuple
             own = rotated.mT
             if step.thin:
                 variance += step.prior_variance[:, None] * outside[step.parent]
-        variance += step.by_key(step.by_parent(step.variance) @ own**2)
-        padded = step.by_parent((step.slope[:, :, None] * step.of_keys(step.parts.C)).mT)
-        parents, children, columns, rank = padded.shape
-        moved = padded.reshape(parents, children * columns, rank) @ own
-        onward = step.by_key(onward[:, None] - moved.reshape(parents, children, columns, n))
+        variance += step.times_parent(step.variance[:, None], own**2)[:, 0]
+        shifts = (step.slope[:, :, None] * step.of_keys(step.parts.C)).mT
+        moved = step.times_parent(shifts, own)
+        onward = np.subtract(step.of_keys(onward), moved, out=moved)
     mean = -onward[:, 0]
     if len(mean) < len(step.key):
         mean, variance = mean[step.key], variance[step.key]

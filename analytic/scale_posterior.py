@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.analytic.conditional import Conditional, Given
-from linbayes.analytic.gauss import gauss_rule
 from linbayes.analytic.grid import Grid
 from linbayes.analytic.grid_search import find_grid
 from linbayes.analytic.marginal import Marginals
 from linbayes.analytic.nested import Nested
 from linbayes.analytic.rule import Rule
 from linbayes.analytic.scale_density import ScaleDensity, Tilt
+from linbayes.analytic.short_rules import alternate_rule, gauss_rule
 from linbayes.models.batch import Array
 from linbayes.models.blocks import Blocks
 
@@ -72,12 +72,21 @@ class ScalePosterior:
         found = find_grid(density)
         return (found[1].log_mass if found else Nested(density).log_integral()) - self.rule.log_mass
 
-    def short_rules(self) -> Iterator[Rule]:
-        """Rules with far fewer nodes, to try first when there are many integrands."""
-        for order in GAUSS_ORDERS:
-            if self.grid and 5 * order ** len(self.grid.axes) < len(self.rule.x):
+    def short_rules(self, longest: Rule) -> Iterator[Rule]:
+        """Rules with far fewer nodes than `longest`, to try first for many integrands."""
+        if (grid := self.grid) is None:
+            return
+        dimensions = len(grid.axes)
+        sizes = {order: 1.5 * order**dimensions for order in GAUSS_ORDERS}
+        for order, size in (sizes | {0: 2 * len(self.rule.thinned.x)}).items():
+            if 3 * size < len(longest.x):
                 if order not in self._short_rules:
-                    self._short_rules[order] = gauss_rule(self.grid, self.rule, order)
+                    made = (
+                        gauss_rule(grid, self.rule, order)
+                        if order
+                        else alternate_rule(grid, self.rule)
+                    )
+                    self._short_rules[order] = made
                 yield self._short_rules[order]
 
     def givens(self, rule: Rule) -> list[Given]:

@@ -1,14 +1,20 @@
 """Printing in a terminal and in a notebook, where a user's text must stay text."""
 
 import html
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 #: Longer tables are shown by their first and last rows.
 MAX_ROWS = 60
+
+_ESTIMATES = re.compile(r"(exact_)?mean|coef|estimate|.*_[lu]b")
+_LOG_DENSITIES = re.compile(r"log_evidence|elpd")
 
 type Section = str | pd.DataFrame
 
@@ -26,7 +32,7 @@ def as_text(sections: Iterable[Section], max_rows: int | None = MAX_ROWS) -> str
     return "\n".join(
         plain(section)
         if isinstance(section, str)
-        else _plain_table(section).to_string(float_format=_number, max_rows=max_rows)
+        else _plain_table(section).to_string(max_rows=max_rows, **_formats(section))
         for section in sections
     )
 
@@ -35,7 +41,7 @@ def as_html(sections: Iterable[Section]) -> str:
     parts = (
         f'<div style="white-space: pre-wrap">{html.escape(plain(section)) or " "}</div>'
         if isinstance(section, str)
-        else _plain_table(section).to_html(float_format=_number, max_rows=MAX_ROWS, border=0)
+        else _plain_table(section).to_html(max_rows=MAX_ROWS, border=0, **_formats(section))
         for section in sections
     )
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -70,8 +76,23 @@ def noted(table: pd.DataFrame, notes: Iterable[str]) -> pd.DataFrame:
     return result
 
 
-def _number(value: float) -> str:
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.5g}"
+def _formats(table: pd.DataFrame) -> dict[str, Any]:
+    """Estimates get the digits that their errors call for, and log densities two decimals."""
+    floats = [name for name, kind in table.dtypes.items() if kind.kind == "f"]
+    formatters: dict[str, Any] = {
+        n: "{:.2f}".format for n in floats if _LOG_DENSITIES.fullmatch(str(n))
+    }
+    estimates = [name for name in floats if _ESTIMATES.fullmatch(str(name))]
+    if estimates and (spread := next((name for name in ("sd", "se") if name in floats), None)):
+        with np.errstate(all="ignore"):
+            ratios = np.abs(table[estimates[0]].to_numpy()) / table[spread].to_numpy()
+        needed = int(np.log10(ratios.max(initial=1.0, where=np.isfinite(ratios)))) + 3
+        formatters |= dict.fromkeys(estimates, partial(_number, digits=min(max(needed, 5), 16)))
+    return {"float_format": _number, "formatters": formatters}
+
+
+def _number(value: float, digits: int = 5) -> str:
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e10 else f"{value:.{digits}g}"
 
 
 def _plain_table(table: pd.DataFrame) -> pd.DataFrame:

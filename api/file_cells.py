@@ -16,6 +16,8 @@ from linbayes.file_spellings import matches, nullify
 from linbayes.models.columns import CATEGORIES, DATES, NUMBERS, TEXT, ZONED_DATES, looks_numeric
 
 _SAMPLE = 1000
+#: Notes and sources may follow a row of totals.
+_FOOTER_ROWS = 12
 _TOTAL = r"\s*(?i:((grand|sub) ?)?totals?|sum|average|mean)\s*:?\s*"
 
 
@@ -122,14 +124,28 @@ class CellReader:
             spellings.BOOLEAN: NUMBERS,
             spellings.DATE: DATES,
         }
+        fractions: set[str] = set()
         for chunk in self._scan():
             values = pc.unique(self._cells(chunk, j, as_text=True)).drop_null()
+            fractions.update(values.filter(matches(values, r"-?\d+[.,]\d*[1-9]\d*")).to_pylist())
             possible = {
                 form: kind for form, kind in possible.items() if matches(values, form).all()
             }
             if not possible or matches(values, spellings.SHORT_YEAR).any():
                 return TEXT
+        self._refuse_twins(j, fractions)
         return next(iter(possible.values()))
+
+    def _refuse_twins(self, j: int, fractions: set[str]) -> None:
+        """1.1 and 1.10 are one dose, but two sections or versions."""
+        first: dict[str, str] = {}
+        for cell in sorted(fractions):
+            if (twin := first.setdefault(cell.rstrip("0"), cell)) != cell:
+                raise ValueError(
+                    f"Column {self.names[j]!r} of {self._file} holds both {twin!r} and {cell!r}, "
+                    "which are one level as numbers and two as codes. Spell them alike, or pass a "
+                    "data frame that holds them as text."
+                )
 
     def _text(self, chunk: Chunk, j: int) -> Any:
         cells = self._cells(chunk, j, as_text=True)
@@ -262,12 +278,13 @@ class CellReader:
         return None
 
     def _refuse_total(self, chunk: Chunk) -> None:
-        """A last row of totals would be fitted as data if its label is in an unused column."""
+        """A row of totals would be fitted as data if its label is in an unused column."""
         for j, cells in enumerate(chunk.cells):
-            if matches(cells[-1:], _TOTAL)[0] and (found := matches(cells, _TOTAL)).sum() == 1:
+            at_end = matches(cells[-_FOOTER_ROWS:], _TOTAL).any()
+            if at_end and (found := matches(cells, _TOTAL)).sum() == 1:
                 problem = (
-                    f"so that row looks like a summary. Pass skip=[{chunk.rows[-1]}] to leave it "
-                    "out, or skip=[] if it is data."
+                    f"so that row looks like a summary. Pass skip=[{chunk.rows[found.argmax()]}] "
+                    "to leave it out, or skip=[] if it is data."
                 )
                 raise self._error(chunk, j, found, problem)
 

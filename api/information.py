@@ -12,7 +12,7 @@ from linbayes.display import noted
 from linbayes.models.batch import Array
 from linbayes.models.priors import Gaussian
 from linbayes.posterior import Seed
-from linbayes.prediction import Prediction
+from linbayes.prediction import Prediction, require_same_order
 from linbayes.regression import Regression
 
 
@@ -106,6 +106,7 @@ def _on_rows(given: Gaussian | Prediction, rows: Prediction) -> Distributions:
                 "The two predictions differ in their number of rows, or in which rows have a "
                 "missing value. Make both for the same complete rows."
             )
+        require_same_order("The second prediction", given._given_labels, rows._given_labels)
         return given._distributions
     mean, root = given.mean_and_root(list(map(str, range(len(rows._complete)))))
     sd = root if root.ndim == 1 else np.linalg.norm(root, axis=1)

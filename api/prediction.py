@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.analytic.linear import Distributions
-from linbayes.display import Printable, Section
+from linbayes.display import Printable, Section, noted
 from linbayes.files import as_data
 from linbayes.labels import CI_PROB, interval, probabilities
 from linbayes.models import tables
@@ -25,9 +25,15 @@ class Prediction(Printable):
     """A distribution for each row, along `obs`. A row with a missing value gives NaN."""
 
     def __init__(
-        self, distributions: Distributions, complete: Mask, labels: Any = None, dim: str = "obs"
+        self,
+        distributions: Distributions,
+        complete: Mask,
+        labels: Any = None,
+        dim: str = "obs",
+        notes: Sequence[str] = (),
     ) -> None:
         self._distributions, self._complete, self._dim = distributions, complete, dim
+        self._given_labels, self._notes = labels, notes
         self._index = pd.RangeIndex(len(complete)) if labels is None else pd.Index(labels)
 
     @property
@@ -63,16 +69,16 @@ class Prediction(Printable):
         ends, names = interval(ci_prob)
         own = self._distributions
         values = self._filled(np.vstack([own.mean, own.sd, own.quantile(ends)]))
-        return pd.DataFrame(values.T, self._index, ["mean", "sd", *names])
+        return noted(pd.DataFrame(values.T, self._index, ["mean", "sd", *names]), self._notes)
 
     def _sections(self) -> Sequence[Section]:
         if len(self._index) <= 1000:
-            return [self.summary()]
+            return [self.summary(), *self._notes]
         values = self._filled(np.vstack([self._distributions.mean, self._distributions.sd]))
-        return [pd.DataFrame(values.T, self._index, ["mean", "sd"])]
+        return [pd.DataFrame(values.T, self._index, ["mean", "sd"]), *self._notes]
 
     def _at(self, name: str, function: Callable[[Array], Array], y: Any) -> "xr.DataArray":
-        values = row_values("y", y, len(self._complete))[self._complete]
+        values = row_values("y", y, len(self._complete), self._given_labels)[self._complete]
         absent = np.isnan(values)
         found = function(
             np.where(absent, np.nan_to_num(self._distributions.mean, posinf=0), values)
@@ -95,8 +101,20 @@ class Prediction(Printable):
         return xr.DataArray(self._filled(values), coords, tuple(coords), name)
 
 
-def row_values(name: str, values: Any, rows: int) -> Array:
+def require_same_order(name: str, index: Any, labels: Any) -> None:
+    """Rows are paired by position, which would be wrong if `index` is a shuffle of `labels`."""
+    if index is not None and labels is not None:
+        tables.shared_labels(
+            {"the new data": pd.Series(index=labels), name: pd.Series(index=index)}
+        )
+
+
+def row_values(name: str, values: Any, rows: int, labels: Any) -> Array:
     """One number for each row, by position."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        require_same_order(name, values.index, labels)
+    elif tables.library(values) == "xarray" and len(values.indexes) == values.ndim == 1:
+        require_same_order(name, next(iter(values.indexes.values())), labels)
     if np.ndim(values) == 0:
         values = np.full(rows, np.asarray(values))
     series = tables.as_series(name, values)
@@ -115,11 +133,18 @@ def predict(
         if isinstance(weights, str):
             parts = Source(new).tables([weights], {})
             weights = np.concatenate([part.columns[weights].numbers() for part in parts])
-        precisions = row_values("weights", weights, len(complete))[complete]
+        precisions = row_values("weights", weights, len(complete), labels)[complete]
         if not np.all((precisions > 0) & np.isfinite(precisions)):
             raise ValueError("The weights of the new rows must be positive and finite.")
         batch = replace(batch, weights=precisions)
     # Quantiles are computed later, by when the caller may have changed the data.
     groups = (g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups)
     X = batch.X.copy(order="K") if design.formula is None else batch.X
-    return Prediction(distributions(replace(batch, X=X, groups=tuple(groups))), complete, labels)
+    found = distributions(replace(batch, X=X, groups=tuple(groups)))
+    unseen = (int((group.codes < 0).sum()) for group in batch.groups)
+    notes = [
+        f"{count:,} of the rows are in groups of ({grouping.name}) that the fit has not seen."
+        for grouping, count in zip(design.groupings, unseen, strict=True)
+        if count
+    ]
+    return Prediction(found, complete, labels, notes=notes)

@@ -61,6 +61,11 @@ class Regression(Printable):
         weights: Any = None,
         counts: Any = None,
     ) -> None:
+        if not isinstance(formula, str):
+            raise TypeError(
+                f"Regression takes a formula and then the data, not a {type(formula).__name__} "
+                "first. For arrays, use Regression.from_arrays(X, y)."
+            )
         design, rows = from_formula(formula, as_data(data), weights=weights, counts=counts)
         self._model = _fit(design, rows, PriorSet.read(design, prior, sigma, sigma2, group_sd))
 

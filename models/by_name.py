@@ -33,6 +33,8 @@ def snapshot(values: Any, what: str) -> Any:
 def as_vector(values: Any, names: Sequence[str], what: str, default: float | None = None) -> Array:
     """One value for each name, from a `snapshot`."""
     if isinstance(values, dict):
+        shown = {f"w[{name}]": name for name in names} | dict(zip(names, names, strict=True))
+        values = {shown.get(name, name): value for name, value in values.items()}
         _check_names(values, names, what, complete=default is None)
         values = [values.get(name, default) for name in names]
     array = np.asarray(values, dtype=float)

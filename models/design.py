@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,11 @@ class Design(ABC):
     @abstractmethod
     def intercept(self) -> int | None:
         """Which column of X is the intercept, if one is."""
+
+    @property
+    def numeric_parts(self) -> Sequence[str]:
+        """For each fixed coefficient, the name of what gives it units; "" if it has none."""
+        return self.names
 
     @property
     def groupings(self) -> tuple[Grouping, ...]:

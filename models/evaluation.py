@@ -185,6 +185,11 @@ class Evaluation:
             dates = pd.to_datetime(texts, format="ISO8601", utc=zoned, errors="coerce")
             if dates.isna().any():
                 raise ValueError(f"In {node.text}, write a date as in '2021-03-01'.")
+            if zoned and any(pd.Timestamp(text).tz is None for text in wanted):
+                raise ValueError(
+                    f"In {node.text}, {column.name} has a time zone, so the date needs its offset "
+                    "from UTC, as in '2021-03-01 00:00+01:00'."
+                )
             x = self._column(column, kind, factor)
             marks = self._column(Column(node.text, dates, None), kind, factor)
             if x is None or marks is None:
@@ -257,7 +262,17 @@ class Evaluation:
 def _recode(found: Categories, levels: list[Any]) -> Indices:
     """Each row's position among `levels`, or -1."""
     position = {level: i for i, level in enumerate(levels)}
-    return np.array([position.get(level, -1) for level in found.levels], dtype=np.intp)[found.codes]
+    codes = [position.get(level, -1) for level in found.levels]
+    if -1 in codes:  # a file's cells lose the spaces around them, and a data frame's keep them
+        bare = {_stripped(level): i for level, i in position.items()}
+        codes = [position.get(level, bare.get(_stripped(level), -1)) for level in found.levels]
+    return np.array(codes, dtype=np.intp)[found.codes]
+
+
+def _stripped(level: Any) -> Any:
+    if isinstance(level, tuple):
+        return tuple(map(_stripped, level))
+    return level.strip() if isinstance(level, str) else level
 
 
 def _is_logical(node: Node) -> bool:

@@ -85,8 +85,8 @@ def _parse(text: str, available: tuple[str, ...]) -> Formula:
         reason = parser.restore(getattr(error, "msg", str(error)).partition("\n")[0]).rstrip(".")
         reason = re.sub(r"`__factor\d+__`", "a term", reason)
         raise ValueError(
-            f"Cannot read the formula {text!r}: {reason}. A column name with spaces or signs "
-            "goes in backticks, as in `dose (mg)`."
+            f"Cannot read the formula {text!r}: {reason}. A column name with spaces or signs, or "
+            "that is a keyword of Python, goes in backticks, as in `dose (mg)`."
         ) from None
 
 

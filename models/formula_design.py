@@ -78,6 +78,10 @@ class FormulaDesign(Design):
         return self.layout.names()
 
     @property
+    def numeric_parts(self) -> list[str]:
+        return self.layout.numeric_parts()
+
+    @property
     def width(self) -> int:
         return self.layout.width
 

@@ -92,7 +92,7 @@ class Hyperprior(ABC):
 
 def positive_number(value: Any, name: str) -> float:
     """`value` as a float, or an error that says what `name` must be."""
-    if isinstance(value, np.ndarray) and value.ndim == 0:
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")

@@ -76,6 +76,16 @@ class Layout:
             raise ValueError(f"Two coefficients would be named {name!r}; rename a column.")
         return tuple(names)
 
+    def numeric_parts(self) -> list[str]:
+        """For each column, its name without its categories: "" for a plain indicator."""
+        parts: list[str] = []
+        for block in self._blocks:
+            names = (
+                c.names() if isinstance(c, _Numbers) else [""] * len(c) for _, c in block[::-1]
+            )
+            parts += (":".join(filter(None, each[::-1])) for each in itertools.product(*names))
+        return parts
+
     def matrix(self, values: Mapping[Node, Any], start: int, stop: int) -> Array:
         """Rows `start` to `stop` of X, in Fortran order, from the values of its factors."""
         Xt, top = np.empty((self.width, stop - start)), 0

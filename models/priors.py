@@ -92,14 +92,7 @@ class Standardized(_WithAlpha):
         x_spread = spread[slopes]
         constant = x_spread * math.sqrt(factor.total_weight) <= factor.rounding[slopes]
         if constant.any():
-            # A column of zeros is a declared level with no rows yet: scale it as a balanced one.
-            if len(refused := slopes[constant & (factor.mean[slopes] != 0)]):
-                raise ValueError(
-                    f"Column {list_names([design.names[j] for j in refused])} is constant, so "
-                    "the default prior has no spread to scale its weight by. Drop it, or give a "
-                    "prior in raw units, such as prior=lb.Isotropic(alpha=1)."
-                )
-            x_spread = np.where(constant, 0.5, x_spread)
+            x_spread[constant] = _stand_in_spreads(design, factor, slopes[constant])
         blocks = [scaled_block(slopes, y_spread / x_spread, self.scale)]
         if design.intercept is not None:
             location[design.intercept] = factor.mean[-1]
@@ -256,6 +249,20 @@ def response_sd(design: Design, factor: Factor) -> float:
             "priors in its units, such as prior=lb.Isotropic(alpha=1) with sigma=lb.HalfNormal(1)."
         )
     return float(factor.sd[-1])
+
+
+def _stand_in_spreads(design: Design, factor: Factor, constant: Indices) -> Array:
+    """A level with no rows yet is scaled like one with half of them; other constants are errors."""
+    sizes = {"": 1.0} | dict(zip(design.names, np.hypot(factor.mean, factor.sd), strict=False))
+    parts = design.numeric_parts
+    spreads = np.array([sizes.get(parts[j], 0.0) / 2 * (factor.mean[j] == 0) for j in constant])
+    if not spreads.all():
+        raise ValueError(
+            f"Column {list_names([design.names[j] for j in constant[spreads == 0]])} is constant, "
+            "so the default prior has no spread to scale its weight by. Drop it, or give a prior "
+            "in raw units, such as prior=lb.Isotropic(alpha=1)."
+        )
+    return spreads
 
 
 def _slopes(design: Design) -> Indices:

@@ -118,3 +118,12 @@ def test_changed_rows_are_an_error_and_change_no_answer(change):
     assert model.exact().summary().equals(untouched.exact().summary())
     with pytest.raises(ValueError, match="has changed"):
         model.exact().loo()
+
+
+def test_groups_of_one_row_each():
+    X, y = regression(12, 2)
+    data = pd.DataFrame({"x": X[:, 1], "y": y, "g": range(12)})
+    priors = {"prior": lb.Isotropic(3), "sigma": lb.Exponential(1), "group_sd": lb.Exponential(1)}
+    found = lb.Regression("y ~ x + (1|g)", data, **priors).exact().loo().elpd_i
+    posterior = lb.Regression("y ~ x + (1|g)", data[1:], **priors).exact()
+    assert_allclose(found[0], posterior.predict(data[:1]).logpdf(y[0]), atol=1e-6)

@@ -228,3 +228,64 @@ def test_many_levels_form_no_indicator_matrix():
     assert_allclose(
         found[0].loc[["w[x]", "sigma", "tau[1|g]"], "mean"], [1, 1, effects.std()], atol=0.01
     )
+
+
+def test_values_with_the_rows_labels_in_another_order_are_refused():
+    posterior, shuffled = table().exact(), DATA.sample(frac=1, random_state=0)
+    prediction = posterior.predict(DATA)
+    for pairing in (
+        lambda: prediction.logpdf(shuffled.y),
+        lambda: prediction.cdf(posterior.predict(shuffled).mean),
+        lambda: posterior.predict(DATA, weights=shuffled.g + 1),
+        lambda: lb.lecture.kl_divergence(prediction, posterior.predict(shuffled)),
+    ):
+        with pytest.raises(ValueError, match="in another order"):
+            pairing()
+
+
+def test_a_printed_estimate_resolves_its_sd():
+    summary = lb.Regression("y ~ 1", DATA.assign(y=y + 1e7)).exact().summary()
+    mean, sd, low, high = map(float, repr(summary).splitlines()[1].split()[1:])
+    assert_allclose([mean, sd, low, high], summary.iloc[0], rtol=0, atol=sd / 10)
+
+
+def test_groups_match_without_their_padding_and_unseen_ones_are_noted():
+    posterior = lb.Regression("y ~ (1|g)", DATA.assign(g=DATA.g.astype(str) + " ")).exact()
+    summary = posterior.predict({"g": ["1", "1 ", "9"]}).summary()
+    assert summary.iloc[0].equals(summary.iloc[1])
+    assert repr(summary).endswith("1 of the rows are in groups of (1|g) that the fit has not seen.")
+
+
+def test_an_interaction_that_is_zero_throughout_follows_the_units():
+    data, new = DATA.assign(a=DATA.a * (DATA.g != 3)), pd.DataFrame({"g": [3], "a": [1.0]})
+    sds = [
+        lb.Regression("y ~ C(g) * a", data.assign(a=data.a * unit))
+        .exact()
+        .predict(new.assign(a=unit))
+        .sd
+        for unit in (1, 1000)
+    ]
+    assert_allclose(*sds)
+    with pytest.raises(ValueError, match="'x2' is constant"):
+        lb.Regression.from_arrays(X * [1, 1, 0], y).exact()
+
+
+def test_a_date_against_a_zoned_column_needs_its_offset():
+    data = DATA.assign(t=pd.date_range("2020", periods=40, tz="Europe/Berlin"))
+    with pytest.raises(ValueError, match="offset"):
+        lb.Regression("y ~ I(t >= '2020-01-10')", data)
+    found = lb.Regression("y ~ I(t >= '2020-01-10 00:00+01:00')", data).ols().coef
+    assert_allclose(found, [y[:9].mean(), y[9:].mean() - y[:9].mean()])
+
+
+@pytest.mark.parametrize(
+    ("formula", "text", "message"),
+    [
+        ("y ~ x", "n,x,y\na,1,2\nb,2,4.5\nc,3,6\nTotal,6,12.5\nSource: us,,\n", r"skip=\[5\]"),
+        ("y ~ C(x)", "x,y\n1.1,2\n1.10,4.5\n1.1,6\n1.10,9\n", "'1.1' and '1.10'"),
+    ],
+)
+def test_a_file_that_could_be_misread_is_refused(formula, text, message, tmp_path):
+    (tmp_path / "data.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        lb.Regression(formula, tmp_path / "data.csv")
