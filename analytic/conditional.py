@@ -286,16 +286,27 @@ class Conditional:
     @cached_property
     def _least_spreads(self) -> dict[int, float]:
         """By stage, the log of the least singular value that it needs to fit any response."""
-        if self.residual or not self.sigma_unknown or any(s.block.times_sigma for s in self.stages):
+        first, *later = self.stages
+        growing = any(stage.block.times_sigma and stage.block.scales for stage in later)
+        if self.residual or not self.sigma_unknown or first.block.times_sigma or growing:
             return {}
+        # A block that is relative to σ vanishes with it, so it counts as noise.
+        noisy = (
+            np.repeat(
+                [s.block.times_sigma for s in later],
+                np.array([s.width for s in later], dtype=np.intp),
+            )
+            > 0
+        )
+        noise = math.log(math.hypot(1, *self.column_norms[-1 - len(noisy) : -1][noisy]))
         own = self.first.d[0][self.first.d[0] > 0]
-        spreads = {0: math.log(own.min())} if len(own) and not self.stages[0].flat else {}
+        spreads = {0: math.log(own.min()) - noise} if len(own) and not first.flat else {}
         if needed := math.ceil(self.factor.n) - len(own):
-            d = np.linalg.svd(self.first.rest[0, :, :-1], compute_uv=False)
+            d = np.linalg.svd(self.first.rest[0, :, :-1][:, ~noisy], compute_uv=False)
             if not (0 < needed <= len(d) and d[needed - 1] > 1e-10 * d[0]):
                 return {}
-            later = (k for k, stage in enumerate(self.stages) if k and not stage.flat)
-            spreads |= dict.fromkeys(later, math.log(d[needed - 1]))
+            held = (k for k, s in enumerate(later, 1) if not (s.flat or s.block.times_sigma))
+            spreads |= dict.fromkeys(held, math.log(d[needed - 1]) - noise)
         return spreads
 
     @cached_property

@@ -9,7 +9,7 @@ from linbayes.analytic import projection
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.linear import BLOCK_ENTRIES, Linear, Rows
 from linbayes.analytic.moments import Moments, mix
-from linbayes.analytic.scale_posterior import ScalePosterior
+from linbayes.analytic.scale_posterior import ScalePosterior, within_quadrature
 from linbayes.analytic.whitening import colour
 from linbayes.models.batch import Array, Batch
 from linbayes.models.blocks import Blocks
@@ -28,6 +28,11 @@ class Exact:
         if not (observed or prior.proper):
             raise ValueError(
                 "The prior is improper, so it is not a distribution. Give a proper one."
+            )
+        if not (observed or within_quadrature(prior)):
+            raise ValueError(
+                "This prior has too many unknown scales for quadrature. Draw from it with "
+                "pm.sample_prior_predictive(model=model.to_pymc())."
             )
         self.conditional = Conditional(factor, prior, observed)
         self.scales = ScalePosterior(self.conditional, at)

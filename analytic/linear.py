@@ -140,7 +140,7 @@ class Linear:
         tails, result = check_probabilities(q), np.empty((len(q), self.size))
         result[tails == 0] = np.where(q[tails == 0] > 0, np.inf, -np.inf)[:, None]
         doubts = np.zeros(result.shape)
-        central = tails.min(initial=0.5, where=tails > 0) >= 1e-3
+        central = bool(tails.min(initial=0.5, where=tails > 0) >= 1e-3)
         final = self.scales.rule.thinned if central else self.scales.rule
 
         def block(rule: Rule, rows: Indices, means: Array, variances: Array) -> Array:
@@ -166,7 +166,10 @@ class Linear:
             sds = mixture.standard_deviations(variances) * (-1 if upper else 1)
             worst = np.zeros(len(rows))
             for at in np.ndindex(values.shape[:-1]):
-                sums = rule.probes @ ndtr((values[*at, rows] - means) / sds)
+                scores = (values[*at, rows] - means) / sds
+                if not variances.all():  # a constant's CDF is a step, 1 at the constant itself
+                    scores[(variances == 0) & (scores == 0)] = -np.inf if upper else np.inf
+                sums = rule.probes @ ndtr(scores)
                 result[*at, rows], worst = sums[0], np.maximum(worst, doubt(sums))
             return worst
 

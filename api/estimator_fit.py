@@ -1,6 +1,5 @@
 """What the scikit-learn estimator has learned: a factor, and the posterior that follows from it."""
 
-import math
 import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -41,7 +40,7 @@ class Fit:
     def kept(self) -> Indices:
         """The features in the model. A prior that is scaled by their spread needs them to vary."""
         if self.intercept and isinstance(self.priors.weights, Standardized | GPrior | Flat):
-            return np.flatnonzero(self._varies[:-1])
+            return np.flatnonzero(self.factor.varies[:-1])
         return np.arange(self.factor.n_fixed)
 
     @cached_property
@@ -75,10 +74,6 @@ class Fit:
             sd[start : start + step] = exact.predict(Batch(block[: len(rows)]), noise=True).sd
         return sd
 
-    @cached_property
-    def _varies(self) -> Any:
-        return self.factor.sd * math.sqrt(self.factor.total_weight) > self.factor.rounding
-
     def _design(self) -> ArrayDesign:
         names = [self.names[j] if self.names else f"x{j}" for j in self.kept.tolist()]
         if self.intercept:
@@ -92,7 +87,7 @@ class Fit:
                 "prior in raw units, such as prior=lb.Isotropic(alpha=1)."
             )
         sd, size = float(self.factor.sd[-1]), abs(float(self.factor.mean[-1])) or 1.0
-        if self._varies[-1]:
+        if self.factor.varies[-1]:
             return replace(self.priors, sigma=NOISE_FLOOR * max(sd, NOISE_FLOOR * size))
         warnings.warn("y is constant, so it is predicted with no uncertainty.", stacklevel=2)
         priors = replace(self.priors, sigma=NOISE_FLOOR * size)

@@ -15,6 +15,7 @@ from linbayes.models import tables
 from linbayes.models.batch import Array, Batch
 from linbayes.models.columns import Column, Mask
 from linbayes.models.design import Design
+from linbayes.models.reduce import MAX_MAGNITUDE
 from linbayes.models.source import Source
 
 if TYPE_CHECKING:
@@ -78,6 +79,8 @@ class Prediction(Printable):
         return [pd.DataFrame(values.T, self._index, ["mean", "sd"]), *self._notes]
 
     def _at(self, name: str, function: Callable[[Array], Array], y: Any) -> "xr.DataArray":
+        if isinstance(y, float) and np.isinf(y):  # an open end of an interval
+            return self._labelled(name, function(np.full(self._complete.sum(), y)))
         values = row_values("y", y, len(self._complete), self._given_labels)[self._complete]
         absent = np.isnan(values)
         found = function(
@@ -129,6 +132,8 @@ def predict(
     """Encode `new`, and label the `distributions` of its complete rows."""
     new = as_data(new)
     batch, complete, labels = design.encode(new)
+    if max(batch.X.max(initial=0.0), -batch.X.min(initial=0.0)) > MAX_MAGNITUDE:
+        raise ValueError(f"The new data holds a value beyond {MAX_MAGNITUDE:g}.")
     if weights is not None:
         if isinstance(weights, str):
             parts = Source(new).tables([weights], {})

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from linbayes.models.batch import Array, Indices
@@ -89,6 +90,11 @@ class Factor:
         """The norm below which a remainder of each column of [X y] is only rounding error."""
         spread = 8 * np.sqrt(min(self.R.shape)) * self.sd
         return np.asarray(EPS * np.sqrt(self.total_weight) * (2 * np.abs(self.mean) + spread))
+
+    @cached_property
+    def varies(self) -> NDArray[np.bool_]:
+        """Which columns of [X y] are not constant to within their rounding."""
+        return np.asarray(self.sd * np.sqrt(self.total_weight) > self.rounding)
 
     def rows_about(self, origin: Array) -> Array:
         """A new array with [between; R] for the columns [X y] − origin."""

@@ -1,6 +1,5 @@
 """Priors on the fixed weights. Each turns into blocks once the data's moments are known."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -90,7 +89,7 @@ class Standardized(_WithAlpha):
         else:
             spread, y_spread = factor.sd, response_sd(design, factor)
         x_spread = spread[slopes]
-        constant = x_spread * math.sqrt(factor.total_weight) <= factor.rounding[slopes]
+        constant = x_spread == 0 if design.intercept is None else ~factor.varies[slopes]
         if constant.any():
             x_spread[constant] = _stand_in_spreads(design, factor, slopes[constant])
         blocks = [scaled_block(slopes, y_spread / x_spread, self.scale)]
@@ -243,7 +242,7 @@ def scaled_block(index: Indices, root: Array, scale: Scale | float, exponent: fl
 
 def response_sd(design: Design, factor: Factor) -> float:
     """sd(y), which sets the size of every default prior."""
-    if factor.sd[-1] * math.sqrt(factor.total_weight) <= factor.rounding[-1]:
+    if not factor.varies[-1]:
         raise ValueError(
             f"The response {design.response} has no spread to scale the default priors by. Give "
             "priors in its units, such as prior=lb.Isotropic(alpha=1) with sigma=lb.HalfNormal(1)."

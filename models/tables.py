@@ -108,7 +108,12 @@ def _from_xarray(dataset: Any, columns: Sequence[str]) -> Any:
     sizes = {dim: size for dim, size in dataset.sizes.items() if dim in used}
     indexes = [dataset.get_index(dim) for dim in sizes] or [pd.RangeIndex(1)]
     labels = indexes[0] if len(indexes) == 1 else pd.MultiIndex.from_product(indexes)
-    flat = {name: dataset[keys[name]].variable.set_dims(sizes).values.ravel() for name in columns}
+    flat = {}
+    for name in columns:
+        variable = dataset[keys[name]].variable
+        flat[name] = variable.set_dims(sizes).values.ravel()
+        if isinstance(variable.dtype, pd.CategoricalDtype):  # its order sets the baseline
+            flat[name] = pd.Categorical(flat[name], dtype=variable.dtype)
     return pd.DataFrame(flat, index=labels, copy=False)
 
 

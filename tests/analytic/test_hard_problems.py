@@ -1,6 +1,7 @@
 """Quadrature and conditioning against extended precision."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from brute_force import Dense, regression, rule
 from hard_problems import PROBLEMS
@@ -204,3 +205,27 @@ def test_groups_and_weights_that_together_can_fit_every_row():
     )
     assert_allclose(posterior.log_evidence, dense.log_evidence, rtol=0, atol=1e-9)
     assert_allclose([posterior.mean.w, posterior.sd.w], [dense.mean, dense.sd], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_merged_factor_on_a_plateau_is_not_mistaken_for_a_perfect_fit(seed):
+    X, y = regression(6, 3, seed)
+    data = pd.DataFrame(
+        {"x": X[:, 1], "z": X[:, 2], "y": y, "g": list("acaccb"), "h": list("ptrqts")}
+    )
+    formula, priors = (
+        "y ~ x + (0 + z|h) + (1|g)",
+        {"prior": lb.Conjugate(0, 3), "group_sd": {"g": 0.8}},
+    )
+    merged = lb.Regression(formula, data[:3], **priors).update(data[3:4]).update(data[4:]).exact()
+    slopes, groups = pd.get_dummies(data.h).to_numpy() * X[:, 2:], pd.get_dummies(data.g).to_numpy()
+    dense = Dense(
+        np.hstack([X[:, :2], slopes, groups]),
+        y,
+        lambda sigma, tau: (np.diag(np.repeat([3 * sigma**2, tau**2, 0.64], [2, 5, 3])), sigma),
+        [
+            rule(stats.expon(scale=s), 1e-7 * s, 30 * s, 130)
+            for s in (y.std(), y.std() / X[:, 2].std())
+        ],
+    )
+    assert_allclose(merged.log_evidence, dense.log_evidence, rtol=0, atol=1e-5)

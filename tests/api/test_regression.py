@@ -289,3 +289,15 @@ def test_a_file_that_could_be_misread_is_refused(formula, text, message, tmp_pat
     (tmp_path / "data.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         lb.Regression(formula, tmp_path / "data.csv")
+
+
+def test_xarray_keeps_the_order_of_levels():
+    data = DATA.assign(g=pd.Categorical(DATA.g.astype(str), list("3210"), ordered=True))
+    assert lb.Regression("y ~ g", data.to_xarray()).coef_names[1:] == ("g[T.2]", "g[T.1]", "g[T.0]")
+
+
+def test_probabilities_at_infinity_and_of_a_constant():
+    posterior = table().exact()
+    assert_allclose(posterior.predict(DATA).cdf(np.inf), 1)
+    zero = posterior.contrast([0, 0, 0])
+    assert_allclose([zero.cdf(0), zero.exceeds(0), zero.cdf(-1)], [[1], [0], [0]], atol=1e-12)
