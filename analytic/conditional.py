@@ -110,11 +110,15 @@ class Step:
 
     @cached_property
     def _slot(self) -> Indices:
-        return np.arange(len(self.parent)) - np.searchsorted(self.parent, self.parent)
+        return np.arange(len(self.parent)) - self.parent.searchsorted(self.parent)
+
+    @cached_property
+    def _most_children(self) -> int:
+        return len(self.parent) if len(self.parts.d) == 1 else int(self._slot.max()) + 1
 
     def by_parent(self, values: Array) -> Array:
         """An array over keys as (parent, child, ...), padded with zeros."""
-        parents, children = len(self.parts.d), int(self._slot.max()) + 1
+        parents, children = len(self.parts.d), self._most_children
         if parents * children == len(values):
             return values.reshape(parents, children, *values.shape[1:])
         padded = np.zeros((parents, children, *values.shape[1:]))
@@ -123,7 +127,7 @@ class Step:
 
     def times_parent(self, left: Array, right: Array) -> Array:
         """For each key, its matrix in `left` times its parent's in `right`."""
-        parents, children = len(right), int(self._slot.max()) + 1
+        parents, children = len(right), self._most_children
         if parents * children > 3 * len(left):  # too ragged to pad
             return np.asarray(left @ right[self.parent])
         _, rows, inner = left.shape
@@ -144,7 +148,7 @@ class Given:
 
     @cached_property
     def noise_variance(self) -> Array:
-        return np.exp(2 * np.clip(self.log_sigma, -300.0, 300.0))
+        return np.exp(2 * _within(self.log_sigma, 300.0))
 
 
 class Conditional:
@@ -328,7 +332,7 @@ class Conditional:
             new[0] = True
             first_nodes = new.nonzero()[0]
             parent, key = key[first_nodes], _run_numbers(first_nodes, len(new))
-            growth = np.exp(2 * ratio[first_nodes].clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
+            growth = np.exp(2 * _within(ratio[first_nodes], MAX_LOG_RATIO))
             gain = None
             if stage.per_weight:
                 gain, growth = np.sqrt(growth), np.ones(len(growth))
@@ -344,20 +348,25 @@ class Conditional:
                 k = 1 + squares * growth[:, None]
                 kept = 1 / k
                 variance = kept * growth[:, None]
-            total = total[parent] - np.einsum("ij->i", np.log(k)) / 2
+            total = total[parent] - np.log(k) @ np.full(k.shape[1], 0.5)
             steps.append(Step(stage, parts, parent, key, variance, growth, gain))
             if stage is not self.stages[-1]:
                 rest = np.broadcast_to(parts.rest[pick], (len(parent), *parts.rest.shape[1:]))
                 rows = np.concatenate([np.sqrt(kept)[:, :, None] * parts.C[pick], rest], axis=1)
-        left = np.einsum("pi,pi->p", parts.rest[:, :, 0], parts.rest[:, :, 0])[pick]
-        left = left + np.einsum("...i,...i->...", kept, (parts.C[:, :, 0] ** 2)[pick])
+        left = np.vecdot(parts.rest[:, :, 0], parts.rest[:, :, 0])[pick]
+        left = left + np.vecdot(kept, (parts.C[:, :, 0] ** 2)[pick])
 
         excess = log_sigma - self.log_noise
-        precision = np.exp(-2 * log_sigma.clip(-340.0, 340.0))
+        precision = np.exp(-2 * _within(log_sigma, 340.0))
         log_evidence = total[key] - self.freedom * excess - left[key] * precision / 2
         if self.residual:
             log_evidence -= max(self.freedom, 1) / 2 * np.expm1(-2 * excess)
         return Given(tuple(steps), log_sigma, np.fmax(log_evidence, -np.inf))
+
+
+def _within(values: Array, bound: float) -> Array:
+    """Faster than `np.clip`, whose checks show in the time of a small fit."""
+    return np.minimum(np.maximum(values, -bound), bound)
 
 
 def _run_numbers(starts: Indices, length: int) -> Indices:

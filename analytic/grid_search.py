@@ -34,7 +34,7 @@ class Peaks(NamedTuple):
 
     def span(self, depth: Array | float) -> tuple[Array, Array]:
         """Where each has fallen by `depth`, nearly."""
-        r = 2 * depth / self.n
+        r = 2 * depth / np.maximum(self.n, 1)
         root = np.sqrt(2 * r)
         return self.position - np.log1p(r + root) / 2, self.position + (r / 2 + root) / 2
 
@@ -131,7 +131,7 @@ def _axis(peaks: Peaks, best: int, points: Array, possible: Array, floor: float)
     n, centre = float(peaks.n[best]), float(peaks.position[best])
     if not 0 < n < math.inf:
         return None
-    lows, highs = peaks._replace(n=np.maximum(peaks.n, 1)).span(1.15 * (peaks.height - floor))
+    lows, highs = peaks.span(1.15 * (peaks.height - floor))
     low, high = max(np.fmin.reduce(lows), centre - 2), min(np.fmax.reduce(highs), centre + 6)
     live = points[possible + 2 * np.maximum(points - centre, 0) > floor]
     beyond = live[np.abs(live - centre) > SCAN_STEP]
@@ -179,12 +179,13 @@ def _try(
     coarse = np.zeros(shape)
     coarse[every_other] = weights[every_other]
     used = (leaning.ravel() > 1e-17).nonzero()[0]
-    nodes = chart.nodes(x[used])
-    sorting = np.argsort(nodes[:, 0], kind="stable")
-    used = used[sorting]
+    nodes = chart.nodes(x.T.take(used, axis=1).T)
+    if isinstance(chart, Stretched):  # nodes that share their first stage must be neighbours
+        sorting = np.argsort(nodes[:, 0], kind="stable")
+        nodes, used = nodes[sorting], used[sorting]
     kept = weights.ravel()[used]
     rule = Rule(
-        nodes[sorting],
+        nodes,
         kept,
         coarse.ravel()[used] / coarse.sum(),
         kept * (relative[used] < -EDGE_DEPTH),

@@ -117,17 +117,17 @@ def _cholesky_in_place(batch: Batch, shift: Array, spread: Array, step: int) -> 
     if _precisions(batch) is not None or np.any(~ones & (np.abs(shift) > 4 * spread)[:-1]):
         return None
     gram = np.zeros((len(shift) + 1, len(shift) + 1))
-    ends = slice(None, None, len(shift))
+    ends, columns = slice(None, None, len(shift)), ones.nonzero()[0]
     border = np.ones((2, min(step, len(batch))))
     for start in range(0, len(batch), step):
         X = batch.X[start : start + step]
-        if np.any(X[:, ones] != 1):
-            return None
         border = border[:, : len(X)]
         np.subtract(batch.y[start : start + step], shift[-1], out=border[1])
         gram[1:-1, 1:-1] += X.T @ X
         gram[ends, 1:-1] += border @ X
         gram[ends, ends] += border @ border.T
+        if any((X[:, j] != 1).any() for j in columns):  # after the products, which cache the block
+            return None
     gram[1:-1, ends] = gram[ends, 1:-1].T
     gram[1:-1][ones] = gram[:, 1:-1][:, ones] = 0.0
     return _cholesky(gram)
@@ -138,7 +138,7 @@ def _cholesky(gram: Array) -> Array | None:
     norms = np.sqrt(gram.diagonal())
     if not np.isfinite(norms).all():
         raise _not_finite()
-    empty = np.flatnonzero(norms == 0)
+    empty = (norms == 0).nonzero()[0]
     divisor = np.where(norms > 0, norms, 1.0)
     scaled = gram / divisor / divisor[:, None]
     scaled[empty, empty] = 1.0

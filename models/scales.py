@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from linbayes.models.batch import Array
@@ -35,11 +36,11 @@ class Scale:
             return self.hyperprior.log_density(2 * t) + math.log(2)
         return self.hyperprior.log_density(t)
 
-    @property
+    @cached_property
     def modes(self) -> list[tuple[float, float]]:
         return [(at / self.power, width / self.power) for at, width in self.hyperprior.modes]
 
-    @property
+    @cached_property
     def knots(self) -> list[float]:
         return [knot / self.power for knot in self.hyperprior.knots]
 
