@@ -120,19 +120,30 @@ class Exact:
 
     def _moments_of_rows(self, batch: Batch, noise: bool) -> tuple[Array, Array]:
         """With one product for each block of rows."""
-        affine = self._affine
+        affine, centre_first = self._affine
         mean, variance = np.empty((2, len(batch)))
-        step = max(BLOCK_ENTRIES // len(affine), 256)
+        step = max(BLOCK_ENTRIES // (4 * len(affine)), 256)
         for start in range(0, len(batch), step):
             rows = slice(start, start + step)
-            product = projection.centred(self.conditional, batch.X[rows]) @ affine
-            mean[rows] = product[:, 0]
-            variance[rows] = np.einsum("ij,ij->i", product[:, 1:], product[:, 1:])
-        return mean, variance + _noise(batch) * self.moments.noise if noise else variance
+            X = (
+                projection.centred(self.conditional, batch.X[rows])
+                if centre_first
+                else batch.X[rows]
+            )
+            product = affine.T @ X.T
+            mean[rows] = product[0]
+            np.einsum("ij,ij->j", product[1:], product[1:], out=variance[rows])
+        if noise:
+            variance += self.moments.noise / (1.0 if batch.weights is None else batch.weights)
+        return mean, variance
 
     @cached_property
-    def _affine(self) -> Array:
-        return self.moments.affine(self.conditional)
+    def _affine(self) -> tuple[Array, bool]:
+        """[mean, root] of the weights, and whether it is for centred rows, to spare digits."""
+        affine, factor = self.moments.affine(self.conditional), self.conditional.factor
+        if np.any((np.abs(factor.mean) > 100 * factor.sd) & factor.varies):
+            return affine, True
+        return self.conditional.prior.to_weights(affine.T).T, False
 
 
 def _noise(batch: Batch) -> Array:

@@ -80,8 +80,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """The predictive means, and if asked the standard deviations, noise included."""
         coef, intercept = self._fitted().coefficients
         X = validate_data(self, X, reset=False)
-        mean = np.asarray(X @ coef + intercept)
-        return (mean, self._fit.predictive_sd(X)) if return_std else mean
+        return self._fit.predictive(X) if return_std else np.asarray(X @ coef + intercept)
 
     @property
     def coef_(self) -> Array:

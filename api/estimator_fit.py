@@ -63,16 +63,18 @@ class Fit:
         coef[self.kept] = mean[int(self.intercept) :]
         return coef, float(mean[0]) if self.intercept else 0.0
 
-    def predictive_sd(self, X: Any) -> Array:
+    def predictive(self, X: Any) -> tuple[Array, Array]:
+        """The means and the standard deviations."""
         exact, first = self.posterior._exact, int(self.intercept)
         kept = slice(None) if len(self.kept) == X.shape[1] else self.kept
-        sd, step = np.empty(len(X)), batch_length(X.shape[1])
+        (mean, sd), step = np.empty((2, len(X))), batch_length(X.shape[1]) // 8 + 64
         block = np.ones((min(step, len(X)), first + len(self.kept)))
         for start in range(0, len(X), step):
             rows = X[start : start + step, kept]
             block[: len(rows), first:] = rows
-            sd[start : start + step] = exact.predict(Batch(block[: len(rows)]), noise=True).sd
-        return sd
+            found = exact.predict(Batch(block[: len(rows)]), noise=True)
+            mean[start : start + step], sd[start : start + step] = found.mean, found.sd
+        return mean, sd
 
     def _design(self) -> ArrayDesign:
         names = [self.names[j] if self.names else f"x{j}" for j in self.kept.tolist()]

@@ -132,8 +132,6 @@ def predict(
     """Encode `new`, and label the `distributions` of its complete rows."""
     new = as_data(new)
     batch, complete, labels = design.encode(new)
-    if max(batch.X.max(initial=0.0), -batch.X.min(initial=0.0)) > MAX_MAGNITUDE:
-        raise ValueError(f"The new data holds a value beyond {MAX_MAGNITUDE:g}.")
     if weights is not None:
         if isinstance(weights, str):
             parts = Source(new).tables([weights], {})
@@ -145,6 +143,9 @@ def predict(
     # Quantiles are computed later, by when the caller may have changed the data.
     groups = (g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups)
     X = batch.X.copy(order="K") if design.formula is None else batch.X
+    with np.errstate(over="ignore"):
+        if X.ravel("K") @ X.ravel("K") > MAX_MAGNITUDE**2:
+            raise ValueError(f"The new data holds a value beyond {MAX_MAGNITUDE:g}.")
     found = distributions(replace(batch, X=X, groups=tuple(groups)))
     unseen = (int((group.codes < 0).sum()) for group in batch.groups)
     notes = [

@@ -142,8 +142,11 @@ def _cholesky(gram: Array) -> Array | None:
     divisor = np.where(norms > 0, norms, 1.0)
     scaled = gram / divisor / divisor[:, None]
     scaled[empty, empty] = 1.0
-    R, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
-    if failed or lapack.dpocon(R, 1.0)[0] * MAX_GRAM_INVERSE < 1:
+    try:  # NumPy's, since SciPy's threads would fight with those that made the Gram matrix
+        R = np.linalg.cholesky(scaled).T
+    except np.linalg.LinAlgError:
+        return None
+    if lapack.dpocon(R, 1.0)[0] * MAX_GRAM_INVERSE < 1:
         return None
     return np.asarray(R * norms)
 
