@@ -134,7 +134,7 @@ class Exact:
             mean[rows] = product[0]
             np.einsum("ij,ij->j", product[1:], product[1:], out=variance[rows])
         if noise:
-            variance += self.moments.noise / (1.0 if batch.weights is None else batch.weights)
+            variance += self.moments.noise * _noise(batch)
         return mean, variance
 
     @cached_property

@@ -23,11 +23,11 @@ BLOCK_ENTRIES = 2**16
 #: error; the fine rule's is about its square.
 MAX_DOUBT = 1e-6
 
-#: Quantiles farther out than this are beyond the rule's reach.
-MIN_TAIL = 1e-10
-
 #: The same for a short rule, whose two orders are closer together.
 MAX_SHORT_DOUBT = 1e-8
+
+#: Quantiles farther out than this are beyond the rule's reach.
+MIN_TAIL = 1e-10
 
 #: From this many (node, function) pairs, short rules repay their making.
 MANY_PAIRS = 100_000

@@ -18,7 +18,7 @@ from linbayes.inference.diagnostics import MIN_DRAWS, Diagnostics
 from linbayes.inference.monte_carlo import DrawMixture
 from linbayes.labels import CI_PROB
 from linbayes.models.batch import Array, Batch
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 from linbayes.models.scales import Scale
 from linbayes.prediction import Prediction
 
@@ -147,7 +147,7 @@ class MonteCarloFit(ApproximateFit):
         super().__init__(regression)
         found = read_draws(draws, regression, names)
         if len(absent := np.setdiff1d(np.arange(self._n_coef), found.weight_index)):
-            lacking = list_names([regression.coef_names[j] for j in absent])
+            lacking = listing([regression.coef_names[j] for j in absent])
             raise ValueError(
                 f"The draws lack the weights {lacking}, and from_draws needs them all."
             )

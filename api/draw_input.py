@@ -11,7 +11,7 @@ import xarray as xr
 
 from linbayes.inference.draws import Draws
 from linbayes.models.batch import Array
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 
 if TYPE_CHECKING:
     from linbayes.regression import Regression
@@ -48,8 +48,8 @@ def read_draws(
     used = [name for name in given if meanings[name] in known]
     if not used:
         raise ValueError(
-            f"None of the draws' variables ({list_names(list(given))}) is a parameter of the model "
-            f"({list_names(parameters)}). Map yours to ours, as in names={{'beta': 'w', 's2': "
+            f"None of the draws' variables ({listing(list(given))}) is a parameter of the model "
+            f"({listing(parameters)}). Map yours to ours, as in names={{'beta': 'w', 's2': "
             "'sigma2'}."
         )
     variables = {name: _read_variable(name, given[name]) for name in used}
@@ -97,7 +97,7 @@ def parameter_names(regression: "Regression", draws: Draws | None = None) -> lis
 def require_complete(draws: Draws, regression: "Regression", why: str) -> None:
     present = set(parameter_names(regression, draws))
     if absent := [name for name in parameter_names(regression) if name not in present]:
-        raise ValueError(f"{why} The draws lack {list_names(absent)}.")
+        raise ValueError(f"{why} The draws lack {listing(absent)}.")
 
 
 def _open(draws: Any) -> tuple[dict[str, Any], int | None]:
@@ -108,7 +108,7 @@ def _open(draws: Any) -> tuple[dict[str, Any], int | None]:
     if isinstance(draws, xr.DataTree):
         if "posterior" not in draws.children and not draws.data_vars:
             raise ValueError(
-                f"The draws have no 'posterior' group, only {list_names(list(draws.children))}."
+                f"The draws have no 'posterior' group, only {listing(list(draws.children))}."
             )
         statistics = draws.children.get("sample_stats", {})
         draws = draws.children.get("posterior", draws).to_dataset()
@@ -183,13 +183,13 @@ def _check_names(
     for theirs, ours in names.items():
         if theirs not in given:
             raise ValueError(
-                f"names has the key {theirs!r}, but the draws hold {list_names(list(given))}. Its "
+                f"names has the key {theirs!r}, but the draws hold {listing(list(given))}. Its "
                 "keys are your names and its values ours, as in {'beta': 'w'}."
             )
         if _key(ours) not in known:
             raise ValueError(
                 f"names maps {theirs!r} to {ours!r}, which the model does not have. It has 'w' "
-                f"and {list_names(parameters)}; add 2 to a scale's name for its variance."
+                f"and {listing(parameters)}; add 2 to a scale's name for its variance."
             )
     return names
 
@@ -241,8 +241,8 @@ def _match(name: str, variable: Variable, options: list[Slots]) -> Slots:
     if not numbered and set(labels) & set(ours):
         strangers = [label for label in labels if label not in ours]
         raise ValueError(
-            f"{name!r} has the labels {list_names(strangers)}, which the model does not have. Its "
-            f"own are {list_names(ours)}. Relabel them, or drop all labels to match by position."
+            f"{name!r} has the labels {listing(strangers)}, which the model does not have. Its "
+            f"own are {listing(ours)}. Relabel them, or drop all labels to match by position."
         )
     for slots in options:
         if len(slots.places) == size:

@@ -11,8 +11,8 @@ from linbayes.inference.sampling_distribution import DataSets, Estimates, assess
 from linbayes.labels import CI_PROB, interval
 from linbayes.models.batch import Array
 from linbayes.models.by_name import as_vector, snapshot
+from linbayes.models.columns import listing
 from linbayes.models.hyperpriors import positive_number
-from linbayes.models.rank import list_names
 from linbayes.posterior import Seed, require_counts
 from linbayes.regression import Regression
 
@@ -166,7 +166,7 @@ def _sizes(n: Any) -> Any:
 def _penalties(estimator: Estimator, penalty: Any) -> Array:
     if not callable(estimator) and estimator not in _BUILT_IN:
         raise ValueError(
-            f"estimator takes {list_names(_BUILT_IN)} or a function of (X, y), not {estimator!r}."
+            f"estimator takes {listing(_BUILT_IN)} or a function of (X, y), not {estimator!r}."
         )
     if (estimator == "map") != (penalty is not None):
         raise ValueError('penalty, which is sigma² / alpha², goes with estimator="map": give both.')

@@ -15,7 +15,7 @@ from linbayes.display import Printable, Section, noted
 from linbayes.labels import CI_PROB, contrast_matrix, interval
 from linbayes.models.batch import Array, Batch
 from linbayes.models.by_name import as_vector, require_positive, snapshot
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 from linbayes.prediction import Prediction, predict
 
 if TYPE_CHECKING:
@@ -237,7 +237,7 @@ def log_likelihood(regression: "Regression", w: Any, sigma: Any) -> Any:
         elif weights.shape[-1] != len(names):
             raise ValueError(
                 f"w has shape {weights.shape}, but its last axis must run over the {len(names)} "
-                f"coefficients: {list_names(names)}."
+                f"coefficients: {listing(names)}."
             )
         if isinstance(scale, dict):
             raise TypeError("sigma takes a number or an array.")

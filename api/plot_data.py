@@ -13,10 +13,9 @@ from linbayes.approximate_fit import ApproximateFit
 from linbayes.files import as_data
 from linbayes.least_squares import LeastSquares
 from linbayes.models.batch import Array
-from linbayes.models.columns import CATEGORIES, NUMBERS, TEXT
+from linbayes.models.columns import CATEGORIES, NUMBERS, TEXT, listing
 from linbayes.models.design import Design
 from linbayes.models.model import Model
-from linbayes.models.rank import list_names
 from linbayes.models.scales import Scale
 from linbayes.models.source import Source
 from linbayes.posterior import Posterior
@@ -55,14 +54,12 @@ def fitted_curve(
     if x is None and len(axes) == 1:
         x = axes[0]
     if x is None or x not in axes:
-        raise ValueError(
-            f"x must name a predictor of numbers or dates: {list_names(axes) or 'none'}."
-        )
+        raise ValueError(f"x must name a predictor of numbers or dates: {listing(axes) or 'none'}.")
     others = [name for name in kinds if name != x]
     if strangers := [name for name in at if name not in others]:
         raise ValueError(
-            f"at names {list_names(strangers)}, but the other predictors are "
-            f"{list_names(others) or 'none'}."
+            f"at names {listing(strangers)}, but the other predictors are "
+            f"{listing(others) or 'none'}."
         )
     held = {name: at[name] if name in at else _typical(table[name], kinds[name]) for name in others}
 

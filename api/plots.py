@@ -17,7 +17,7 @@ from linbayes.comparison import compare
 from linbayes.display import plain
 from linbayes.labels import CI_PROB, interval
 from linbayes.least_squares import LeastSquares
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 from linbayes.plot_data import densities, fitted_curve
 from linbayes.posterior import Posterior
 from linbayes.regression import Regression
@@ -188,7 +188,7 @@ def _choose(names: Sequence[str] | None, every: Sequence[str], most: int) -> tup
         return list(range(min(len(every), most))), omitted
     wanted = [names] if isinstance(names, str) else list(names)
     if not wanted or not set(wanted) <= set(every):
-        raise ValueError(f"names takes some of {list_names(every)}, not {names!r}.")
+        raise ValueError(f"names takes some of {listing(every)}, not {names!r}.")
     return [every.index(name) for name in wanted], ""
 
 

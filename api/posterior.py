@@ -14,7 +14,7 @@ from linbayes.analytic.linear import check_probabilities
 from linbayes.display import Printable, Section, noted
 from linbayes.labels import CI_PROB, contrast_matrix, interval, probabilities
 from linbayes.models.batch import Array
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 from linbayes.prediction import Prediction, predict
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class Posterior(Printable):
         names = self._model.design.names
         notes = self._regression._notes()
         if led := [names[j] for j in np.flatnonzero(self._exact.prior_share > PRIOR_SHARE)]:
-            notes.append(f"The prior, more than the data, determines {list_names(led)}.")
+            notes.append(f"The prior, more than the data, determines {listing(led)}.")
         return notes
 
     def _sections(self) -> Sequence[Section]:

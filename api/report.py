@@ -16,7 +16,7 @@ from linbayes.inference.draws import Draws
 from linbayes.inference.judgement import Judgement
 from linbayes.labels import CI_PROB
 from linbayes.models.batch import Array
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 from linbayes.report_wording import Wording
 
 if TYPE_CHECKING:
@@ -168,9 +168,9 @@ class Report(Printable):
     def _notes(self) -> list[str]:
         present, notes = set(self._names), []
         if absent := [name for name in self._regression._labels.parameters if name not in present]:
-            notes.append(f"Not in the draws, so not judged: {list_names(absent, 5)}.")
+            notes.append(f"Not in the draws, so not judged: {listing(absent, 5)}.")
         if self._draws.unused:
-            notes.append(f"Not parameters of this model: {list_names(self._draws.unused, 5)}.")
+            notes.append(f"Not parameters of this model: {listing(self._draws.unused, 5)}.")
         return notes
 
     def _sections(self) -> Sequence[Section]:

@@ -17,7 +17,7 @@ from linbayes.display import plain
 from linbayes.inference import scores
 from linbayes.inference.draws import Draws
 from linbayes.models.batch import Array
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 
 PANELS = 4
 SAMPLED, EXACT, BAND = "C0", "black", "0.88"
@@ -104,7 +104,7 @@ def _choose(
         return [int(j) for j in np.argsort(-misfit, kind="stable")[:PANELS]]
     wanted = list(dict.fromkeys([parameters] if isinstance(parameters, str) else parameters))
     if not wanted or not set(wanted) <= set(names):
-        raise ValueError(f"parameters must be some of {list_names(names)}, not {parameters!r}.")
+        raise ValueError(f"parameters must be some of {listing(names)}, not {parameters!r}.")
     return [names.index(name) for name in wanted]
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 
 from linbayes.display import noted
 from linbayes.models.batch import Array
+from linbayes.models.columns import listing
 from linbayes.models.hyperpriors import Flat, HalfCauchy, HalfNormal, Jeffreys, LogNormal, Uniform
 from linbayes.models.priors import Isotropic
-from linbayes.models.rank import list_names
 from linbayes.posterior import Posterior
 from linbayes.regression import Regression
 from linbayes.validation import MIN_LEVEL, check_level, validate
@@ -75,7 +75,7 @@ NAMES = tuple(_PROBLEMS)
 def problem(name: str) -> Posterior:
     """The exact posterior of one of `NAMES`, with its `.model` and its `.target()`."""
     if name not in NAMES:
-        raise ValueError(f"There is no problem {name!r}. The suite has {list_names(NAMES)}.")
+        raise ValueError(f"There is no problem {name!r}. The suite has {listing(NAMES)}.")
     return _PROBLEMS[name]().exact()
 
 

@@ -11,8 +11,8 @@ from scipy.special import ndtr, ndtri
 from linbayes.display import Printable, Section
 from linbayes.models.batch import Array
 from linbayes.models.by_name import snapshot
+from linbayes.models.columns import listing
 from linbayes.models.hyperpriors import positive_number
-from linbayes.models.rank import list_names
 
 #: Whether each alternative rejects in the lower tail, and in the upper.
 _TAILS = {"two-sided": (True, True), "less": (True, False), "greater": (False, True)}
@@ -46,7 +46,7 @@ class ZTest(Printable):
         object.__setattr__(self, "level", _probability(self.level, "level"))
         if self.alternative not in _TAILS:
             raise ValueError(
-                f"alternative takes {list_names(list(_TAILS))}, not {self.alternative!r}."
+                f"alternative takes {listing(list(_TAILS))}, not {self.alternative!r}."
             )
 
     @property

@@ -13,7 +13,7 @@ import pytensor
 from linbayes.inference.calibration import Simulation
 from linbayes.inference.nuts import Settings, run
 from linbayes.models.batch import Array
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 
 TUNE, TARGET_ACCEPT = 400, 0.9
 
@@ -101,7 +101,7 @@ def _check(model: Any, source: Any) -> None:
     needed = [variable.name for variable in model.basic_RVs]
     if absent := [name for name in needed if name not in source.named_vars]:
         raise ValueError(
-            f"simulate_from must have the model's variables, and lacks {list_names(absent)}."
+            f"simulate_from must have the model's variables, and lacks {listing(absent)}."
         )
     theirs, ours = (each.eval_rv_shapes() for each in (source, model))
     for name in ours.keys() & theirs.keys():

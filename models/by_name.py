@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.batch import Array
-from linbayes.models.rank import list_names
+from linbayes.models.columns import listing
 
 
 def snapshot(values: Any, what: str) -> Any:
@@ -41,7 +41,7 @@ def as_vector(values: Any, names: Sequence[str], what: str, default: float | Non
     if array.shape not in ((), (len(names),)):
         raise ValueError(
             f"{what} has shape {array.shape}, but there are {len(names)} coefficients: "
-            f"{list_names(names)}."
+            f"{listing(names)}."
         )
     return np.broadcast_to(array, len(names))
 
@@ -74,7 +74,7 @@ def _check_names(given: Mapping[str, Any], names: Sequence[str], what: str, comp
     known = set(names)
     if unknown := [name for name in given if name not in known]:
         raise ValueError(
-            f"{what} names {list_names(unknown)}, but the coefficients are {list_names(names)}."
+            f"{what} names {listing(unknown)}, but the coefficients are {listing(names)}."
         )
     if complete and (absent := [name for name in names if name not in given]):
-        raise ValueError(f"{what} has no value for {list_names(absent)}.")
+        raise ValueError(f"{what} has no value for {listing(absent)}.")

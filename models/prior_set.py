@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.blocks import Block, Blocks
+from linbayes.models.columns import listing
 from linbayes.models.design import Design
 from linbayes.models.factor import Factor
 from linbayes.models.hyperpriors import Exponential, Flat
@@ -19,7 +20,7 @@ from linbayes.models.priors import (
     response_sd,
     scaled_block,
 )
-from linbayes.models.rank import list_names, require_full_rank
+from linbayes.models.rank import require_full_rank
 from linbayes.models.scales import Scale, ScaleLike, describe_scale, read_scale
 
 
@@ -116,7 +117,7 @@ def _read_group_sd(design: Design, group_sd: Any) -> dict[str, Scale | float]:
         forms = (text, f"({text})", f"(1|{text})", text.replace("0+", ""))
         name = next((spellings[form] for form in forms if form in spellings), None)
         if name is None:
-            raise ValueError(f"group_sd names {key!r}, but the terms are {list_names(names)}.")
+            raise ValueError(f"group_sd names {key!r}, but the terms are {listing(names)}.")
         scale = read_scale("group_sd", value)
         if scale is not None:
             scales[name] = (

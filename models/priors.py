@@ -12,9 +12,10 @@ from scipy.linalg import solve_triangular
 from linbayes.models.batch import Array, Indices
 from linbayes.models.blocks import Block
 from linbayes.models.by_name import as_vector, covariance_root, require_positive, snapshot
+from linbayes.models.columns import listing
 from linbayes.models.design import Design
 from linbayes.models.factor import Factor
-from linbayes.models.rank import list_names, require_full_rank
+from linbayes.models.rank import require_full_rank
 from linbayes.models.scales import Scale, ScaleLike, describe_scale, read_scale
 
 #: The default prior's width, in standard deviations of y.
@@ -257,7 +258,7 @@ def _stand_in_spreads(design: Design, factor: Factor, constant: Indices) -> Arra
     spreads = np.array([sizes.get(parts[j], 0.0) / 2 * (factor.mean[j] == 0) for j in constant])
     if not spreads.all():
         raise ValueError(
-            f"Column {list_names([design.names[j] for j in constant[spreads == 0]])} is constant, "
+            f"Column {listing([design.names[j] for j in constant[spreads == 0]])} is constant, "
             "so the default prior has no spread to scale its weight by. Drop it, or give a prior "
             "in raw units, such as prior=lb.Isotropic(alpha=1)."
         )

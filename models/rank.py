@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from linbayes.models.batch import Array, Indices
+from linbayes.models.columns import listing
 
 
 def dependent_columns(rows: Array, rounding: Array) -> Indices:
@@ -29,10 +30,5 @@ def require_full_rank(
         raise ValueError(f"Column {name!r} is constant or zero throughout, {consequence}")
     if len(dependent):
         every = names()
-        listed = list_names([every[j] for j in dependent])
+        listed = listing([every[j] for j in dependent])
         raise ValueError(f"Columns {listed} are linearly dependent, {consequence}")
-
-
-def list_names(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
