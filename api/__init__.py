@@ -25,7 +25,9 @@ if TYPE_CHECKING:
         LogNormal,
         Uniform,
     )
-    from linbayes.models.priors import ARD, Conjugate, Gaussian, GPrior, Isotropic, Standardized
+    from linbayes.models.priors import ARD, Conjugate, Gaussian, GPrior, Isotropic
+    from linbayes.models.overrides import Normal
+    from linbayes.models.scaled_priors import Standardized, Whitened
     from linbayes.posterior import Posterior
     from linbayes.prediction import Prediction
     from linbayes.regression import Regression
@@ -37,9 +39,9 @@ if TYPE_CHECKING:
 __all__ = [
     "ARD", "Conjugate", "Exponential", "Flat", "GPrior", "Gamma", "Gaussian", "HalfCauchy",
     "HalfNormal", "HalfStudentT", "Hyperprior", "InverseGamma", "Isotropic", "Jeffreys",
-    "LogNormal", "Posterior", "Prediction", "Regression", "Report", "Standardized", "Uniform",
-    "assert_matches", "calibrate", "compare", "lecture", "load", "plots", "read", "suite",
-    "validate",
+    "LogNormal", "Normal", "Posterior", "Prediction", "Regression", "Report", "Standardized",
+    "Uniform", "Whitened", "assert_matches", "calibrate", "compare", "lecture", "load", "plots",
+    "read", "suite", "validate",
 ]  # fmt: skip
 
 _SUBMODULES = ("lecture", "plots", "suite")
@@ -50,7 +52,9 @@ _NAMES = {
     "files": "read",
     "models.hyperpriors": "Exponential Flat Gamma HalfCauchy HalfNormal HalfStudentT Hyperprior "
     "InverseGamma Jeffreys LogNormal Uniform",
-    "models.priors": "ARD Conjugate Gaussian GPrior Isotropic Standardized",
+    "models.priors": "ARD Conjugate Gaussian GPrior Isotropic",
+    "models.overrides": "Normal",
+    "models.scaled_priors": "Standardized Whitened",
     "posterior": "Posterior",
     "prediction": "Prediction",
     "regression": "Regression",

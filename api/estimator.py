@@ -9,10 +9,11 @@ from linbayes.estimator_fit import Fit
 from linbayes.models.array_design import ArrayDesign
 from linbayes.models.batch import Array
 from linbayes.models.factor import Factor
-from linbayes.models.hyperpriors import Exponential, Flat
+from linbayes.models.hyperpriors import Flat, HalfCauchy
 from linbayes.models.model import Tally
 from linbayes.models.prior_set import PriorSet
-from linbayes.models.priors import Prior, Standardized
+from linbayes.models.priors import Prior
+from linbayes.models.scaled_priors import Standardized
 from linbayes.models.scales import ScaleLike
 from linbayes.posterior import Posterior
 
@@ -31,7 +32,7 @@ except ModuleNotFoundError as error:
         name="sklearn",
     ) from error
 
-DEFAULT_PRIOR = Standardized(alpha=Exponential(1))
+DEFAULT_PRIOR = Standardized(alpha=HalfCauchy(1))
 
 
 class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -41,7 +42,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     prior
         The prior on the weights, with the intercept first. The default,
-        ``Standardized(alpha=Exponential(1))``, learns α and needs no scaling of the features.
+        ``Standardized(alpha=HalfCauchy(1))``, learns α and needs no scaling of the features.
     sigma, sigma2
         The noise's standard deviation, or its variance, as in `Regression`.
     fit_intercept
@@ -108,7 +109,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         prior = DEFAULT_PRIOR if self.prior is None else self.prior
-        priors = PriorSet.read(ArrayDesign(factor.n_fixed), prior, self.sigma, self.sigma2, None)
+        priors = PriorSet.read(None, prior, self.sigma, self.sigma2, None)
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         return Fit(factor, names, priors, bool(self.fit_intercept))
 
@@ -125,7 +126,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if weights is None:
             return tally.factor
         # Repeats differ from precisions only in these totals, and need not be whole numbers here.
-        return replace(tally.factor, n=float(weights.sum()), log_precision=0.0)
+        return replace(tally.factor, n=float(weights.sum()), log_precision=0.0, unweighted_response=None)
 
 
 def _weights(sample_weight: Any, n_rows: int) -> Array:

@@ -14,13 +14,16 @@ from linbayes.models.factor_columns import select_columns, with_intercept
 from linbayes.models.hyperpriors import Flat
 from linbayes.models.model import Model
 from linbayes.models.prior_set import PriorSet
-from linbayes.models.priors import Gaussian, GPrior, Standardized
+from linbayes.models.priors import Gaussian, GPrior
+from linbayes.models.scaled_priors import DefaultPrior, ScaledPrior
 from linbayes.models.rows import batch_length
 from linbayes.posterior import Posterior
 from linbayes.regression import Regression
 
 #: Where the fit is perfect σ has no posterior, and is held at this share of the size of y.
 NOISE_FLOOR = 1e-6
+
+SCALED = ScaledPrior | DefaultPrior
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,7 @@ class Fit:
     @cached_property
     def kept(self) -> Indices:
         """The features in the model. A prior that is scaled by their spread needs them to vary."""
-        if self.intercept and isinstance(self.priors.weights, Standardized | GPrior | Flat):
+        if self.intercept and isinstance(self.priors.weights, SCALED | GPrior | Flat):
             return np.flatnonzero(self.factor.varies[:-1])
         return np.arange(self.factor.n_fixed)
 
@@ -94,7 +97,7 @@ class Fit:
         warnings.warn("y is constant, so it is predicted with no uncertainty.", stacklevel=2)
         priors = replace(self.priors, sigma=NOISE_FLOOR * size)
         scaled_by_size = not self.intercept and self.factor.mean[-1] != 0
-        if scaled_by_size or not isinstance(priors.weights, Standardized):
+        if scaled_by_size or not isinstance(priors.weights, SCALED):
             return priors
         # The default prior's limit as sd(y) goes to zero.
         mean = {self._design().names[0]: self.factor.mean[-1]} if self.intercept else 0.0

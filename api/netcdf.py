@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 FORMAT = b"linbayes"
-VERSION = 1
+VERSION = 2
 
 
 class Writer:
@@ -49,8 +49,8 @@ def writing(path: Path) -> Iterator[Writer]:
     path.write_bytes(image.getbuffer())
 
 
-def read(path: Path) -> Mapping[str, Any]:
-    """Every variable, checked against its checksum."""
+def read(path: Path) -> tuple[int, Mapping[str, Any]]:
+    """The format version, and every variable, checked against its checksum."""
     import h5py
 
     if not path.is_file():
@@ -65,12 +65,12 @@ def read(path: Path) -> Mapping[str, Any]:
                 "linbayes",
             )
             version = int(np.squeeze(file.attrs["format_version"])) if ours else None
-            if version == VERSION:
-                return dict(_variables(file, path.stat().st_size))
+            if version is not None and 1 <= version <= VERSION:
+                return version, dict(_variables(file, path.stat().st_size))
     if version is None:
         raise foreign
     raise ValueError(
-        f"{path} has format version {version}, and this release reads only version {VERSION}. "
+        f"{path} has format version {version}, and this release reads up to {VERSION}. "
         "Upgrade linbayes to open a file from a newer one."
     )
 

@@ -1,6 +1,6 @@
 """A prior as numbers: blocks of weights, each flat, fixed, or multiplied by a scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,15 @@ class Block:
     """No scale, one for the whole block, or one for each of its weights."""
     times_sigma: bool = False
     exponent: float = 1.0
+
+    def without(self, index: Indices) -> "Block":
+        """The marginal prior of the weights other than those at `index`."""
+        assert self.root is not None
+        kept = ~np.isin(self.index, index)
+        root = self.root[kept]
+        if root.ndim == 2:
+            root = np.linalg.qr(root.T, mode="r").T
+        return replace(self, index=self.index[kept], root=root)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,19 @@
 """The square root of the rows' cross-products: all that a posterior needs of the data."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack
+from scipy.linalg import lapack, lstsq
 
 from linbayes.models.batch import Array, Indices
 
 EPS = float(np.finfo(float).eps)
+
+#: A column counts as a combination of others if they leave less than this share of its norm.
+SPAN_TOLERANCE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Factor:
     between: Array
     slope_moments: Array
     """For each grouping, the weighted mean of its variable and the sum of squares about it."""
+    unweighted_response: tuple[float, float] | None = None
+    """The mean and sd of y with repeats counted but not precisions; None if there are none."""
 
     @property
     def n_fixed(self) -> int:
@@ -96,6 +102,30 @@ class Factor:
         """Which columns of [X y] are not constant to within their rounding."""
         return np.asarray(self.sd * np.sqrt(self.total_weight) > self.rounding)
 
+    @property
+    def response_moments(self) -> tuple[float, float]:
+        """The mean and sd of y, with repeats counted but not precisions."""
+        return self.unweighted_response or (float(self.mean[-1]), float(self.sd[-1]))
+
+    @cached_property
+    def spans_constant(self) -> bool:
+        """Whether the fixed columns can form a constant, as a full set of indicators does."""
+        return self.spans(self._stacked[:, :1])
+
+    def spans(self, columns: Array) -> bool:
+        """Whether some columns, on the factor's rows, are combinations of the fixed ones."""
+        X = self.rows_about(np.zeros(len(self.shift)))[:, : self.n_fixed]
+        norms = np.sqrt(np.einsum("ij,ij->j", X, X))
+        X /= np.where(norms > 0, norms, 1.0)
+        fit = lstsq(X, columns, SPAN_TOLERANCE**1.5, check_finite=False, lapack_driver="gelsy")[0]
+        return bool(np.linalg.norm(columns - X @ fit) <= SPAN_TOLERANCE * np.linalg.norm(columns))
+
+    def group_columns(self, grouping: int) -> Array:
+        """A grouping's indicators on the factor's rows."""
+        if grouping == self.lead:
+            return np.eye(len(self._stacked), len(self.level_norms)) * self.level_norms
+        return self._stacked[:, 1 + self.dense_positions.searchsorted(self.group_positions(grouping))]
+
     def rows_about(self, origin: Array) -> Array:
         """A new array with [between; R] for the columns [X y] − origin."""
         rows = self._stacked[:, 1:].copy()
@@ -147,7 +177,16 @@ class Factor:
             level_norms=norms,
             between=cos * a.between + sin * b.between,
             slope_moments=np.column_stack([a.slope_moments[:, 0] + share * gap, squares]),
+            unweighted_response=self._pooled_response(other),
         )
+
+    def _pooled_response(self, other: "Factor") -> tuple[float, float] | None:
+        if self.unweighted_response is None and other.unweighted_response is None:
+            return None
+        (mean, sd), (other_mean, other_sd) = self.response_moments, other.response_moments
+        share, gap = other.n / (self.n + other.n), other_mean - mean
+        variance = (1 - share) * (sd**2 + share * gap**2) + share * other_sd**2
+        return mean + share * gap, math.sqrt(variance)
 
     def _shifted(self, shift: Array) -> "Factor":
         step = np.concatenate([[0.0], self.shift - shift])

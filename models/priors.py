@@ -1,7 +1,7 @@
 """Priors on the fixed weights. Each turns into blocks once the data's moments are known."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,14 +12,12 @@ from scipy.linalg import solve_triangular
 from linbayes.models.batch import Array, Indices
 from linbayes.models.blocks import Block
 from linbayes.models.by_name import as_vector, covariance_root, require_positive, snapshot
-from linbayes.models.columns import listing
+from linbayes.models.data_scales import DataScales
+from linbayes.models.overrides import Normal, by_position, read_overrides
 from linbayes.models.design import Design
 from linbayes.models.factor import Factor
 from linbayes.models.rank import require_full_rank
 from linbayes.models.scales import Scale, ScaleLike, describe_scale, read_scale
-
-#: The default prior's width, in standard deviations of y.
-DEFAULT_WIDTH = 2.5
 
 #: A printed model lists this many weights' priors.
 LISTED = 12
@@ -38,11 +36,18 @@ class Prior(ABC):
     """A Gaussian or flat prior on the fixed weights."""
 
     @abstractmethod
-    def part(self, design: Design, factor: Factor) -> FixedPart: ...
+    def part(self, data: DataScales) -> FixedPart: ...
 
     @abstractmethod
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         """The prior in the data's units, a line at a time."""
+
+    def check(self, design: Design) -> None:  # noqa: B027 - most priors suit any design
+        """Raise if the prior does not fit the design's coefficients."""
+
+    def resolved(self, data: DataScales) -> "Prior":
+        """The prior that this one stands for on some data."""
+        return self
 
     def __repr__(self) -> str:
         given = ((f.name, getattr(self, f.name)) for f in fields(self))  # type: ignore[arg-type]
@@ -51,7 +56,7 @@ class Prior(ABC):
 
 
 @dataclass(frozen=True, repr=False)
-class _WithAlpha(Prior):
+class WithAlpha(Prior):
     alpha: ScaleLike = None
     alpha2: ScaleLike = field(default=None, kw_only=True)
 
@@ -70,55 +75,52 @@ class _WithAlpha(Prior):
 
 
 @dataclass(frozen=True, repr=False)
-class Standardized(_WithAlpha):
-    """The default: w_j · sd(x_j) / sd(y) ~ N(0, α²), so α is free of units, and 2.5 if not given.
+class Overridable(WithAlpha):
+    """`overrides` gives some weights a `Normal` of their own, by coefficient or by term."""
 
-    The intercept, taken at the column means, is N(ȳ, (2.5 · sd(y))²) whatever α is. With no
-    intercept, root mean squares replace the standard deviations.
-    """
+    overrides: Mapping[str, Normal] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.alpha is None and self.alpha2 is None:
-            object.__setattr__(self, "alpha", DEFAULT_WIDTH)
         super().__post_init__()
+        object.__setattr__(self, "overrides", read_overrides(self.overrides))
 
-    def part(self, design: Design, factor: Factor) -> FixedPart:
-        slopes, location = _slopes(design), np.zeros(design.width)
-        if design.intercept is None:
-            spread = np.hypot(factor.sd, factor.mean)
-            y_spread = float(spread[-1]) or response_sd(design, factor)
-        else:
-            spread, y_spread = factor.sd, response_sd(design, factor)
-        x_spread = spread[slopes]
-        constant = x_spread == 0 if design.intercept is None else ~factor.varies[slopes]
-        if constant.any():
-            x_spread[constant] = _stand_in_spreads(design, factor, slopes[constant])
-        blocks = [scaled_block(slopes, y_spread / x_spread, self.scale)]
-        if design.intercept is not None:
-            location[design.intercept] = factor.mean[-1]
-            blocks.append(Block(np.array([design.intercept]), np.array([DEFAULT_WIDTH * y_spread])))
-        return FixedPart(blocks, location, design.intercept is not None)
+    def check(self, design: Design) -> None:
+        if self.overrides:
+            by_position(self.overrides, design.names)
 
-    def describe(self, design: Design, part: FixedPart) -> list[str]:
-        lines = [line for block in part.blocks[::-1] for line in _normals(design, part, block)]
-        return lines + _hyperprior_lines(part)
+    @abstractmethod
+    def common_part(self, data: DataScales) -> FixedPart:
+        """The prior as it would be with no overrides."""
+
+    def part(self, data: DataScales) -> FixedPart:
+        part = self.common_part(data)
+        if not self.overrides:
+            return part
+        own = by_position(self.overrides, data.design.names)
+        index, location = np.array(list(own), dtype=np.intp), part.location.copy()
+        location[index] = [normal.mu for normal in own.values()]
+        blocks = [block.without(index) for block in part.blocks]
+        blocks.append(Block(index, np.array([normal.sigma for normal in own.values()])))
+        return FixedPart(blocks, location, part.centred and data.design.intercept not in own)
 
 
 @dataclass(frozen=True, repr=False)
-class Isotropic(_WithAlpha):
+class Isotropic(Overridable):
     """N(0, α²I) on every weight, the intercept included, in the data's own units."""
 
-    def part(self, design: Design, factor: Factor) -> FixedPart:
-        block = scaled_block(np.arange(design.width), np.ones(design.width), self.scale)
-        return FixedPart([block], np.zeros(design.width), False)
+    def common_part(self, data: DataScales) -> FixedPart:
+        width = data.design.width
+        block = scaled_block(np.arange(width), np.ones(width), self.scale)
+        return FixedPart([block], np.zeros(width), False)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         sd = "alpha" if isinstance(self.scale, Scale) else f"{self.scale:.6g}"
-        return [f"every weight ~ Normal(0, {sd})", *_hyperprior_lines(part)]
+        own = [line for block in part.blocks[1:] for line in normal_lines(design, part, block)]
+        return [*own, f"every {'other ' * bool(own)}weight ~ Normal(0, {sd})", *hyperprior_lines(part)]
 
 
 @dataclass(frozen=True, repr=False)
-class ARD(_WithAlpha):
+class ARD(WithAlpha):
     """w_j ~ N(0, α_j²) for every weight, in the data's own units, each α_j under one hyperprior."""
 
     def __post_init__(self) -> None:
@@ -129,7 +131,8 @@ class ARD(_WithAlpha):
                 "lb.Gaussian(0, sd=...)."
             )
 
-    def part(self, design: Design, factor: Factor) -> FixedPart:
+    def part(self, data: DataScales) -> FixedPart:
+        design = data.design
         assert isinstance(self.scale, Scale)
         scales = tuple(replace(self.scale, label=name) for name in design.names)
         block = Block(np.arange(design.width), np.ones(design.width), scales)
@@ -154,6 +157,9 @@ class Gaussian(Prior):
         if not isinstance(self.sd, dict | None):
             require_positive(np.asarray(self.sd), "Gaussian's sd")
 
+    def check(self, design: Design) -> None:
+        self.mean_and_root(design.names)
+
     def mean_and_root(self, names: Sequence[str]) -> tuple[Array, Array]:
         """The mean, and the sds or the covariance's Cholesky factor, in the order of `names`."""
         if self.sd is None:
@@ -162,12 +168,13 @@ class Gaussian(Prior):
             root = require_positive(as_vector(self.sd, names, "Gaussian's sd"), "Gaussian's sd")
         return as_vector(self.mean, names, "Gaussian's mean", default=0.0), root
 
-    def part(self, design: Design, factor: Factor) -> FixedPart:
+    def part(self, data: DataScales) -> FixedPart:
+        design = data.design
         mean, root = self.mean_and_root(design.names)
         return FixedPart([Block(np.arange(design.width), root)], mean, False)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
-        return _normals(design, part, part.blocks[0])
+        return _with_cov(design, part)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -180,13 +187,20 @@ class Conjugate(Prior):
     def __post_init__(self) -> None:
         _snapshot_fields(self)
 
-    def part(self, design: Design, factor: Factor) -> FixedPart:
-        root = covariance_root(self.cov, design.names, "Conjugate's cov")
-        mean = as_vector(self.mean, design.names, "Conjugate's mean", default=0.0)
+    def check(self, design: Design) -> None:
+        self._mean_and_root(design.names)
+
+    def _mean_and_root(self, names: Sequence[str]) -> tuple[Array, Array]:
+        root = covariance_root(self.cov, names, "Conjugate's cov")
+        return as_vector(self.mean, names, "Conjugate's mean", default=0.0), root
+
+    def part(self, data: DataScales) -> FixedPart:
+        design = data.design
+        mean, root = self._mean_and_root(design.names)
         return FixedPart([Block(np.arange(design.width), root, times_sigma=True)], mean, False)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
-        return _normals(design, part, part.blocks[0])
+        return _with_cov(design, part)
 
 
 @dataclass(frozen=True, repr=False)
@@ -202,8 +216,9 @@ class GPrior(Prior):
         if read_scale("g", self.g) is None:
             raise TypeError("GPrior needs g: a number, often the number of rows, or a hyperprior.")
 
-    def part(self, design: Design, factor: Factor) -> FixedPart:
-        slopes, centred = _slopes(design), design.intercept is not None
+    def part(self, data: DataScales) -> FixedPart:
+        design, factor, slopes = data.design, data.factor, data.slopes
+        centred = design.intercept is not None
         rows = factor.rows_about(factor.mean * centred)[:, slopes]
         require_full_rank(
             rows,
@@ -220,7 +235,7 @@ class GPrior(Prior):
         return flat._replace(blocks=[block, *flat.blocks])
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
-        g = _hyperprior_lines(part) or [describe_scale("g", read_scale("g", self.g) or 0.0)]
+        g = hyperprior_lines(part) or [describe_scale("g", read_scale("g", self.g) or 0.0)]
         if design.intercept is None:
             return ["weights ~ Normal(0, covariance g sigma² (XᵀX)⁻¹)", *g]
         slopes = "slopes ~ Normal(0, covariance g sigma² (XᵀX)⁻¹), X centred"
@@ -241,47 +256,18 @@ def scaled_block(index: Indices, root: Array, scale: Scale | float, exponent: fl
     return Block(index, root * scale**exponent)
 
 
-def response_sd(design: Design, factor: Factor) -> float:
-    """sd(y), which sets the size of every default prior."""
-    if not factor.varies[-1]:
-        raise ValueError(
-            f"The response {design.response} has no spread to scale the default priors by. Give "
-            "priors in its units, such as prior=lb.Isotropic(alpha=1) with sigma=lb.HalfNormal(1)."
-        )
-    return float(factor.sd[-1])
-
-
-def _stand_in_spreads(design: Design, factor: Factor, constant: Indices) -> Array:
-    """A level with no rows yet is scaled like one with half of them; other constants are errors."""
-    sizes = {"": 1.0} | dict(zip(design.names, np.hypot(factor.mean, factor.sd), strict=False))
-    parts = design.numeric_parts
-    spreads = np.array([sizes.get(parts[j], 0.0) / 2 * (factor.mean[j] == 0) for j in constant])
-    if not spreads.all():
-        raise ValueError(
-            f"Column {listing([design.names[j] for j in constant[spreads == 0]])} is constant, "
-            "so the default prior has no spread to scale its weight by. Drop it, or give a prior "
-            "in raw units, such as prior=lb.Isotropic(alpha=1)."
-        )
-    return spreads
-
-
-def _slopes(design: Design) -> Indices:
-    every = np.arange(design.width)
-    return every if design.intercept is None else every[every != design.intercept]
-
-
 def _snapshot_fields(prior: Any) -> None:
     for name in (f.name for f in fields(prior)):
         if (value := getattr(prior, name)) is not None:
             object.__setattr__(prior, name, snapshot(value, f"{type(prior).__name__}'s {name}"))
 
 
-def _hyperprior_lines(part: FixedPart) -> list[str]:
+def hyperprior_lines(part: FixedPart) -> list[str]:
     blocks = (block for block in part.blocks if len(block.index))
     return [describe_scale(scale.name, scale) for block in blocks for scale in block.scales]
 
 
-def _normals(design: Design, part: FixedPart, block: Block) -> list[str]:
+def normal_lines(design: Design, part: FixedPart, block: Block) -> list[str]:
     assert block.root is not None
     correlated = block.root.ndim == 2
     sds: Iterable[float] = np.linalg.norm(block.root, axis=1) if correlated else block.root
@@ -293,4 +279,10 @@ def _normals(design: Design, part: FixedPart, block: Block) -> list[str]:
         lines.append(f"{name} ~ Normal({part.location[j]:.6g}, {sd:.6g}{factors})")
     if len(block.index) > LISTED:
         lines.append(f"and {len(block.index) - LISTED:,} more weights")
-    return lines + ["with the correlations of cov"] * correlated
+    return lines
+
+
+def _with_cov(design: Design, part: FixedPart) -> list[str]:
+    (block,) = part.blocks
+    correlated = np.ndim(block.root) == 2
+    return normal_lines(design, part, block) + ["with the correlations of cov"] * correlated

@@ -1,6 +1,7 @@
 """One pass from rows to their factor."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -192,22 +193,29 @@ def _factor(
         raise _not_finite()
     if sizes.min(initial=1.0, where=sizes > 0) < 1 / MAX_MAGNITUDE:
         raise ValueError(f"A column is below {1 / MAX_MAGNITUDE:g} throughout. Change its units.")
-    log_precision = 0.0
+    n = len(batch) if batch.counts is None else batch.counts.sum()
+    log_precision, response = 0.0, None
     if batch.weights is not None:
         logs = np.log(batch.weights)
         log_precision = float(logs.sum() if batch.counts is None else logs @ batch.counts)
+        assert batch.y is not None
+        mean, squares = _mean_and_squares(batch.y, batch.counts)
+        response = mean, math.sqrt(squares / n)
     slope_moments = np.zeros((len(batch.groups), 2))
     for moments, group in zip(slope_moments, batch.groups, strict=True):
         values = np.ones(len(batch)) if group.values is None else group.values
-        precisions = _precisions(batch)
-        mean = values[0] + np.average(values - values[0], weights=precisions)
-        moments[:] = mean, np.sum((values - mean) ** 2 * (1 if precisions is None else precisions))
-    n = len(batch) if batch.counts is None else batch.counts.sum()
+        moments[:] = _mean_and_squares(values, _precisions(batch))
     group_sizes = tuple(group.size for group in batch.groups)
     return Factor(
         R, shift, float(n), len(batch), log_precision, group_sizes, lead, level_norms, between,
-        slope_moments,
+        slope_moments, response,
     )  # fmt: skip
+
+
+def _mean_and_squares(values: Array, weights: Array | None) -> tuple[float, float]:
+    """Measured from the first value, so that a constant has a sum of squares of exactly zero."""
+    mean = float(values[0] + np.average(values - values[0], weights=weights))
+    return mean, float(np.sum((values - mean) ** 2 * (1 if weights is None else weights)))
 
 
 def _not_finite() -> NotFiniteError:

@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models import hyperpriors, priors
+from linbayes.models import hyperpriors
 from linbayes.models.design import Design
 from linbayes.models.hyperpriors import BuiltIn, Hyperprior
 from linbayes.models.prior_set import PriorSet
+from linbayes.models.overrides import Normal
+from linbayes.models.priors import ARD, Conjugate, Gaussian, GPrior, Isotropic
+from linbayes.models.scaled_priors import DefaultPrior, Standardized, Whitened
 from linbayes.models.scales import Scale, read_scale
 
 PRIORS: dict[str, Any] = {
-    name: getattr(priors, name)
-    for name in ("Standardized", "Isotropic", "ARD", "Gaussian", "Conjugate", "GPrior")
+    family.__name__: family
+    for family in (Whitened, Standardized, Isotropic, ARD, Gaussian, Conjugate, GPrior, Normal)
 }
 HYPERPRIORS: dict[str, Any] = {
     name: getattr(hyperpriors, name)
@@ -23,6 +26,7 @@ HYPERPRIORS: dict[str, Any] = {
     )
 }  # fmt: skip
 FAMILIES = PRIORS | HYPERPRIORS
+_SAVED = FAMILIES | {"DefaultPrior": DefaultPrior}
 
 _SCALE_FIELDS = ("alpha", "alpha2", "g")
 
@@ -30,7 +34,7 @@ _SCALE_FIELDS = ("alpha", "alpha2", "g")
 def record(given: PriorSet) -> dict[str, Any]:
     """The arguments of `Regression` that give these priors."""
     prior = given.weights
-    if FAMILIES.get(type(prior).__name__) is not type(prior):
+    if _SAVED.get(type(prior).__name__) is not type(prior):
         raise _own_family(prior)
     arguments = {}
     for name in (field.name for field in fields(prior)):  # type: ignore[arg-type]
@@ -47,10 +51,10 @@ def record(given: PriorSet) -> dict[str, Any]:
 
 def from_record(saved: dict[str, Any], design: Design) -> PriorSet:
     arguments = {
-        name: _read_scale(value) if name in _SCALE_FIELDS else value
+        name: _read_scale(value) if name in _SCALE_FIELDS else _read_field(name, value)
         for name, value in saved["prior"]["arguments"].items()
     }
-    prior = FAMILIES[saved["prior"]["family"]](**arguments)
+    prior = _SAVED[saved["prior"]["family"]](**arguments)
     sigma, sigma2 = (_read_scale(saved.get(name)) for name in ("sigma", "sigma2"))
     group_sd = {term: _read_scale(scale) for term, scale in saved["group_sd"].items()}
     return PriorSet.read(design, prior, sigma, sigma2, group_sd or None)
@@ -77,7 +81,17 @@ def _read_scale(saved: Any) -> Hyperprior | float | None:
     return HYPERPRIORS[saved["family"]](**saved["arguments"])  # type: ignore[no-any-return]
 
 
+def _read_field(name: str, saved: Any) -> Any:
+    if saved is not None and name == "intercept":
+        return Normal(*saved)
+    if saved is not None and name == "overrides":
+        return {weight: Normal(*pair) for weight, pair in saved.items()}
+    return saved
+
+
 def _numbers(value: Any) -> Any:
+    if isinstance(value, Normal):
+        return [value.mu, value.sigma]
     if isinstance(value, dict):
         return {name: _numbers(entry) for name, entry in value.items()}
     return np.asarray(value).tolist()

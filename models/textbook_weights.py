@@ -84,26 +84,39 @@ class WeightPrior:
         assert self.correlated.root is not None
         return np.asarray(self.correlated.root / self.unit[self.correlated.index, None])
 
+    def colour(self, scores: Any) -> Any:
+        """Independent scores as ones with the prior's correlations."""
+        if self.correlated is None:
+            return scores
+        own = scores[..., self.correlated.index]
+        return own.set(own @ self._correlation_root().T)
+
+    def whiten(self, scores: Any) -> Any:
+        """The inverse of `colour`."""
+        if self.correlated is None:
+            return scores
+        own = scores[..., self.correlated.index]
+        return own.set(own @ np.linalg.inv(self._correlation_root()).T)
+
+    @property
+    def log_volume(self) -> float:
+        """The log determinant of `colour`."""
+        return 0.0 if self.correlated is None else np.linalg.slogdet(self._correlation_root())[1]
+
     def _draw(self, location: Any, sd: Any, size: Any) -> Any:
         batch = () if rv_size_is_none(size) else tuple(size)
         shape = (*batch, len(self.unit))
         scores = (pm.Flat if self.flat.any() else pm.Normal).dist(shape=shape)
-        if self.correlated is not None:
-            own = scores[..., self.correlated.index]
-            scores = own.set(own @ self._correlation_root().T)
-        return self.shift(location + sd * scores, -1)
+        return self.shift(location + sd * self.colour(scores), -1)
 
     def _logp(self, w: Any, location: Any, sd: Any) -> Any:
-        scores, log_volume = (self.shift(w, 1) - location) / sd, 0.0
-        if self.correlated is not None:
-            root, own = self._correlation_root(), scores[..., self.correlated.index]
-            scores, log_volume = own.set(own @ np.linalg.inv(root).T), np.linalg.slogdet(root)[1]
+        scores = self.whiten((self.shift(w, 1) - location) / sd)
         each = pm.logp(pm.Normal.dist(), scores) - pt.log(sd)
-        return (each * ~self.flat).sum(axis=-1) - log_volume
+        return (each * ~self.flat).sum(axis=-1) - self.log_volume
 
 
 class _Standardise(Transform):  # type: ignore[misc]
-    """(u − location) / unit, where the unit of a weight that the data says little of is its sd."""
+    """(u − location) / unit, decorrelated. A weight that the data says little of has its sd as unit."""
 
     name = "standardised"
 
@@ -117,13 +130,15 @@ class _Standardise(Transform):  # type: ignore[misc]
         return pt.switch(self.prior.relative, sd, self.prior.unit)
 
     def forward(self, value: Any, *inputs: Any) -> Any:
-        return (self.prior.shift(value, 1) - self.prior.location) / self._unit(inputs)
+        prior = self.prior
+        return prior.whiten((prior.shift(value, 1) - prior.location) / self._unit(inputs))
 
     def backward(self, value: Any, *inputs: Any) -> Any:
-        return self.prior.shift(self.prior.location + value * self._unit(inputs), -1)
+        prior = self.prior
+        return prior.shift(prior.location + prior.colour(value) * self._unit(inputs), -1)
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return (pt.log(self._unit(inputs)) + pt.zeros_like(value)).sum(axis=-1)
+        return (pt.log(self._unit(inputs)) + pt.zeros_like(value)).sum(axis=-1) + self.prior.log_volume
 
 
 def _marginal_sds(model: Model, block: Block) -> Array:

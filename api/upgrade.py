@@ -1,0 +1,32 @@
+"""Older format versions, rewritten as the current one. No other module knows of them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from linbayes.models.hyperpriors import Exponential
+from linbayes.models.model import Model
+from linbayes.models.overrides import Normal
+from linbayes.models.scaled_priors import Standardized
+from linbayes.models.scales import Scale
+
+
+def with_version_1_defaults(model: Model) -> Model:
+    """Version 1 scaled the defaults by the sd of y, with precisions counted and with no floor.
+
+    They become explicit priors, which hold whatever rows are added.
+    """
+    design, factor, priors = model.design, model.factor, model.priors
+    y_sd = float(factor.sd[-1])
+    weights, sigma, group_sd = priors.weights, priors.sigma, dict(priors.group_sd)
+    if isinstance(weights, Standardized) and design.intercept is not None:
+        weights = replace(weights, intercept=Normal(factor.mean[-1], 2.5 * y_sd))
+    if sigma is None:
+        mean = y_sd * math.sqrt(factor.total_weight / factor.n)
+        sigma = Scale("sigma", Exponential(1 / mean))
+    for grouping, (mean, squares) in zip(design.groupings, factor.slope_moments, strict=True):
+        if grouping.name not in group_sd:
+            spread = np.sqrt(squares / factor.total_weight) or abs(mean)
+            group_sd[grouping.name] = Scale("tau", Exponential(spread / y_sd), label=grouping.name)
+    return replace(model, priors=replace(priors, weights=weights, sigma=sigma, group_sd=group_sd))
