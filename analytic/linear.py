@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, product
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr
@@ -58,6 +58,31 @@ class Distributions(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Shifted:
+    """Some `Distributions`, each moved by a known amount."""
+
+    base: Distributions
+    shift: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.base.mean + self.shift
+
+    @property
+    def sd(self) -> Array:
+        return self.base.sd
+
+    def quantile(self, q: Array) -> Array:
+        return self.base.quantile(q) + self.shift
+
+    def cdf(self, values: Array, upper: bool = False) -> Array:
+        return self.base.cdf(values - self.shift, upper)
+
+    def logpdf(self, values: Array) -> Array:
+        return self.base.logpdf(values - self.shift)
+
+
+@dataclass(frozen=True, eq=False)
 class Linear:
     """Each function is a mixture of Gaussians over the nodes of the scales."""
 
@@ -67,6 +92,10 @@ class Linear:
     load: Callable[[Rows], Loadings]
     known_moments: tuple[Array, Array] | None = None
     """Means and variances, if a faster way than the loadings gave them."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`load` may be a local function, which cannot be pickled; the loadings themselves can."""
+        return vars(self) | {"load": self.load(slice(0, self.size)).take}
 
     @property
     def mean(self) -> Array:

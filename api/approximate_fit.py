@@ -70,9 +70,9 @@ class ApproximateFit(Printable):
     def predict(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
         """The distribution of a new observation at each row, or with ``noise=False`` of its mean.
 
-        `weights` are the new rows' precisions. An unseen group's effect is integrated over.
+        `weights` are as for `Posterior.predict`. An unseen group's effect is integrated over.
         """
-        return predict(self._model.design, new, weights, lambda batch: self._predict(batch, noise))
+        return predict(self._model, new, noise, weights, self._predict)
 
     @property
     @abstractmethod

@@ -9,7 +9,7 @@ import pandas as pd
 
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.linear import Distributions
+from linbayes.analytic.linear import Distributions, Shifted
 from linbayes.analytic.maximum import effective_parameters, evidence_maximum, posterior_mode
 from linbayes.analytic.scale_posterior import within_quadrature
 from linbayes.approximate_fit import ApproximateFit
@@ -116,13 +116,20 @@ class MonteCarloPrediction(Prediction):
     """A `Prediction` that averages over draws, and knows its own error."""
 
     def __init__(self, prediction: Prediction, chains: int) -> None:
-        super().__init__(prediction._distributions, prediction._complete, prediction._index)
+        super().__init__(
+            prediction._distributions,
+            prediction._complete,
+            prediction._index,
+            notes=prediction._notes,
+        )
         self._chains = chains
 
     @property
     def mcse(self) -> "xr.DataArray":
         """The Monte Carlo standard error of `mean`, which allows for autocorrelation."""
         mixture = self._distributions
+        if isinstance(mixture, Shifted):
+            mixture = mixture.base
         assert isinstance(mixture, DrawMixture)
         errors = np.empty(len(mixture.batch))
         for rows, means, _ in mixture.components():

@@ -12,7 +12,9 @@ from scipy.special import softmax
 
 from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.display import noted
+from linbayes.flags import require_flags
 from linbayes.models.batch import Array, Indices
+from linbayes.models.factor import EPS
 from linbayes.models.model import Model
 from linbayes.models.scales import Scale
 from linbayes.posterior import Posterior
@@ -43,12 +45,11 @@ def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -
 
     A note below the table says why a column is absent.
     """
+    require_flags(loo=loo)
     posteriors = _posteriors(models)
     fitted = {name: posterior._model for name, posterior in posteriors.items()}
     rows = {name: _Observed.of(model) for name, model in fitted.items() if model.sources}
-    _require_same_rows(fitted, rows)
-
-    notes = []
+    notes = _require_same_rows(fitted, rows)
     columns: dict[str, Array] = {}
     if (odd := _unshared_improper_part(fitted, rows)) is None:
         logs = np.array([posterior._exact.log_evidence for posterior in posteriors.values()])
@@ -128,6 +129,8 @@ class _Observed(NamedTuple):
     """What is compared of a model's rows."""
 
     y: Array
+    rounding: Array
+    """How far each y may have moved when an offset was taken off and put back."""
     counts: Array
     labels: Any
     """None if no row was dropped: the tables may then be the same but for their index."""
@@ -140,9 +143,10 @@ class _Observed(NamedTuple):
         digests = {
             int(j): hashlib.blake2b() for b in blocks for j in b.index if j < model.design.width
         }
-        y, counts, labels = [], [], []
+        y, rounding, counts, labels = [], [], [], []
         for batch in model.batches("compare"):
-            y.append(np.array(batch.y))
+            y.append(np.array(batch.observed))
+            rounding.append(EPS * np.abs(batch.with_offset(np.zeros(len(batch)))))
             counts.append(np.ones(len(batch)) if batch.counts is None else batch.counts)
             if model.n_dropped and batch.labels is not None:
                 labels.append(np.asarray(batch.labels))
@@ -150,17 +154,28 @@ class _Observed(NamedTuple):
                 digest.update((batch.X[:, j] + 0.0).tobytes())  # the sum turns −0 into 0
         every = np.concatenate(labels) if sum(map(len, labels)) == model.factor.n_rows else None
         columns = {j: digest.digest() for j, digest in digests.items()}
-        return cls(np.concatenate(y), np.concatenate(counts), every, columns)
+        return cls(
+            np.concatenate(y), np.concatenate(rounding), np.concatenate(counts), every, columns
+        )
 
 
-def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed]) -> None:
-    first = next(iter(rows or models))
+def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed]) -> list[str]:
+    """Raise if the models' rows differ. Returns a note for each model that cannot be checked."""
+    first, notes = next(iter(rows or models)), []
     for name, model in models.items():
         a, b = models[first].factor, model.factor
         if (a.n_rows, a.n) != (b.n_rows, b.n):
             fault = "different rows"
         elif name in rows:
             fault = _difference(rows[first], rows[name])
+        elif set(model.design.offsets) != set(models[first].design.offsets):
+            # The factors are of different remainders of the response.
+            same = model.design.response == models[first].design.response
+            fault = "" if same else "different responses"
+            notes.append(
+                f"{name!r} was saved without its rows and differs from {first!r} in its offset, so "
+                "only the name and the length of their responses could be checked to agree."
+            )
         else:  # only the factor is left to judge by
             gaps = np.abs([a.mean[-1] - b.mean[-1], a.sd[-1] - b.sd[-1]])
             same = gaps.max() <= 1e-9 * a.sd[-1] + 1e-14 * abs(a.mean[-1])
@@ -175,13 +190,14 @@ def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed
                 "cannot be compared. Fit every model to the same response on the same rows, in "
                 "the same order; drop the rows with a missing value first."
             )
+    return notes
 
 
 def _difference(a: _Observed, b: _Observed) -> str:
     labelled = a.labels is not None and b.labels is not None
     if labelled and not pd.Index(a.labels).equals(pd.Index(b.labels)):
         return "different rows"
-    if not np.allclose(a.y, b.y, rtol=1e-14, atol=0):
+    if not np.allclose(a.y, b.y, rtol=1e-14, atol=a.rounding + b.rounding):
         return "different responses"
     return "" if np.array_equal(a.counts, b.counts) else "different counts"
 

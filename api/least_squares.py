@@ -157,14 +157,13 @@ class LeastSquares(Printable):
         """The Student t around each row's fitted value, scaled by its standard error.
 
         Its quantiles are the ends of prediction intervals, or with ``noise=False`` of confidence
-        intervals for the mean. `weights` are the new rows' precisions.
+        intervals for the mean. `weights` are as for `Posterior.predict`.
         """
+        return predict(self._regression._model, new, noise, weights, self._predict)
 
-        def distributions(batch: Batch) -> StudentT:
-            precisions = 1.0 if batch.weights is None else batch.weights
-            return self._solution.student(batch.X, noise / precisions)
-
-        return predict(self._design, new, weights, distributions)
+    def _predict(self, batch: Batch, noise: bool) -> StudentT:
+        precisions = 1.0 if batch.weights is None else batch.weights
+        return self._solution.student(batch.X, noise / precisions)
 
     @property
     def _identity(self) -> Array:

@@ -93,7 +93,7 @@ def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:
     if not sum(map(len, batches)):
         raise ValueError("Every row of the data has a missing value.")
     usable = np.concatenate([batch.labels for batch in batches if len(batch)])
-    return table.loc[usable], np.concatenate([b.y for b in batches if b.y is not None])
+    return table.loc[usable], np.concatenate([batch.observed for batch in batches])
 
 
 def _typical(column: Any, kind: str) -> Any:

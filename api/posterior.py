@@ -10,10 +10,10 @@ import pandas as pd
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.analytic.linear import check_probabilities
+from linbayes.analytic.linear import Distributions, check_probabilities
 from linbayes.display import Printable, Section, noted
 from linbayes.labels import CI_PROB, contrast_matrix, interval, probabilities
-from linbayes.models.batch import Array
+from linbayes.models.batch import Array, Batch
 from linbayes.models.columns import listing
 from linbayes.prediction import Prediction, predict
 
@@ -95,11 +95,11 @@ class Posterior(Printable):
     def predict(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
         """The distribution of a new observation at each row, or with ``noise=False`` of its mean.
 
-        `weights`, an array or a column name, are the new rows' precisions; they default to 1. An
+        `weights` are the new rows' precisions: a number, an array or a column name. After a fit
+        with weights the noise needs them, and they default to the column that the fit named. An
         unseen group's effect is integrated over.
         """
-        design = self._model.design
-        return predict(design, new, weights, lambda batch: self._exact.predict(batch, noise))
+        return predict(self._model, new, noise, weights, self._predict)
 
     def contrast(self, coefficients: Any) -> Prediction:
         """The distribution of Σ c_j · w_j, along `contrast`.
@@ -140,6 +140,9 @@ class Posterior(Printable):
         from linbayes.storage import save
 
         save(self, path, rows=rows)
+
+    def _predict(self, batch: Batch, noise: bool) -> Distributions:
+        return self._exact.predict(batch, noise)
 
     def _quantiles(self, q: Array) -> tuple[Array, Array]:
         check_probabilities(q)

@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linbayes.analytic.linear import Distributions
+from linbayes.analytic.linear import Distributions, Shifted
 from linbayes.display import Printable, Section, noted
 from linbayes.files import as_data
+from linbayes.flags import require_flags
 from linbayes.labels import CI_PROB, interval, probabilities
 from linbayes.models import tables
 from linbayes.models.batch import Array, Batch
-from linbayes.models.columns import Column, Mask
+from linbayes.models.columns import NUMBERS, Column, Mask, row_name
 from linbayes.models.design import Design
+from linbayes.models.model import Model
 from linbayes.models.reduce import MAX_MAGNITUDE
 from linbayes.models.source import Source
 
@@ -127,26 +129,31 @@ def row_values(name: str, values: Any, rows: int, labels: Any) -> Array:
 
 
 def predict(
-    design: Design, new: Any, weights: Any, distributions: Callable[[Batch], Distributions]
+    model: Model,
+    new: Any,
+    noise: bool,
+    weights: Any,
+    distributions: Callable[[Batch, bool], Distributions],
 ) -> Prediction:
-    """Encode `new`, and label the `distributions` of its complete rows."""
-    new = as_data(new)
+    """Encode `new`, and label the `distributions` of its complete rows, plus any offset."""
+    require_flags(noise=noise)
+    design, new = model.design, as_data(new)
     batch, complete, labels = design.encode(new)
+    if weights is None and noise and model.weighted:
+        weights = _weights_as_fitted(design, new)
+    elif isinstance(weights, str):
+        weights = _read_column(new, weights)
     if weights is not None:
-        if isinstance(weights, str):
-            parts = Source(new).tables([weights], {})
-            weights = np.concatenate([part.columns[weights].numbers() for part in parts])
-        precisions = row_values("weights", weights, len(complete), labels)[complete]
-        if not np.all((precisions > 0) & np.isfinite(precisions)):
-            raise ValueError("The weights of the new rows must be positive and finite.")
-        batch = replace(batch, weights=precisions)
+        batch, complete = _with_weights(batch, complete, labels, weights)
     # Quantiles are computed later, by when the caller may have changed the data.
     groups = (g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups)
     X = batch.X.copy(order="K") if design.formula is None else batch.X
     with np.errstate(over="ignore"):
         if X.ravel("K") @ X.ravel("K") > MAX_MAGNITUDE**2:
             raise ValueError(f"The new data holds a value beyond {MAX_MAGNITUDE:g}.")
-    found = distributions(replace(batch, X=X, groups=tuple(groups)))
+    found = distributions(replace(batch, X=X, groups=tuple(groups)), bool(noise))
+    if batch.offset is not None:
+        found = Shifted(found, batch.offset)
     unseen = (int((group.codes < 0).sum()) for group in batch.groups)
     notes = [
         f"{count:,} of the rows are in groups of ({grouping.name}) that the fit has not seen."
@@ -154,3 +161,36 @@ def predict(
         if count
     ]
     return Prediction(found, complete, labels, notes=notes)
+
+
+def _weights_as_fitted(design: Design, new: Any) -> Array:
+    """The new rows' values in the column that gave the fit its weights."""
+    request = (
+        "The model was fitted with weights, so a new observation's noise depends on its weight. "
+        "Pass weights= (one number, an array or a column name), or noise=False for the mean."
+    )
+    if design.weights_column is None:
+        raise ValueError(request)
+    try:
+        return _read_column(new, design.weights_column)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{request} {error}") from error
+
+
+def _read_column(new: Any, name: str) -> Array:
+    parts = Source(new).tables([name], {name: NUMBERS})
+    return np.concatenate([part.columns[name].numbers() for part in parts])
+
+
+def _with_weights(batch: Batch, complete: Mask, labels: Any, weights: Any) -> tuple[Batch, Mask]:
+    """The rows with their weights. One that lacks its weight is no longer complete."""
+    values = row_values("weights", weights, len(complete), labels)
+    if (wrong := complete & (values <= 0)).any():
+        row = int(wrong.argmax())
+        raise ValueError(
+            f"The weights of the new rows must be positive and finite, but {row_name(labels, row)} "
+            f"has {values[row]:g}. The mean, with noise=False, needs none."
+        )
+    known = ~np.isnan(values)
+    batch = replace(batch, weights=values[complete])
+    return batch if known.all() else batch.take(known[complete].nonzero()[0]), complete & known

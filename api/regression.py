@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from linbayes.analytic.exact import Exact, exact_posterior
 from linbayes.display import Printable, Section
 from linbayes.files import as_data
+from linbayes.flags import require_flags
 from linbayes.labels import Labels
 from linbayes.models.design import Design, from_arrays, from_formula
 from linbayes.models.hyperpriors import Flat
@@ -149,6 +150,7 @@ class Regression(Printable):
         With ``likelihood=False`` it stops at the mean, for a likelihood of your own. A keyword
         such as ``sigma=`` or ``w=`` replaces that variable's prior by a PyMC ``.dist()``.
         """
+        require_flags(likelihood=likelihood)
         from linbayes.models.textbook import to_pymc
 
         return to_pymc(self._model, likelihood, replacements)
@@ -159,7 +161,7 @@ class Regression(Printable):
         """The model of the old rows and the new, in time that depends on the new ones alone.
 
         Default priors are scaled to all the rows; transforms keep what they first learned. `y` is
-        for a model from arrays.
+        for a model from arrays. After a fit with an array of weights, the new rows need `weights`.
         """
         model = self._model.update(as_data(rows), y, weights=weights, counts=counts)
         if dropped := model.n_dropped - self.n_dropped:
@@ -170,7 +172,7 @@ class Regression(Printable):
     def prior_predictive(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
         """The exact distribution of each new row's response before any data is seen."""
         prior = Exact(self._model.factor, self._model.prior, observed=False)
-        return predict(self._model.design, new, weights, lambda batch: prior.predict(batch, noise))
+        return predict(self._model, new, noise, weights, prior.predict)
 
     def log_likelihood(self, w: Any, sigma: Any) -> Any:
         """log p(y | w, σ), with `w` by name or along the last axis."""

@@ -9,6 +9,7 @@ import xarray as xr
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.scale_density import ScaleDensity
 from linbayes.analytic.scale_posterior import within_quadrature
+from linbayes.flags import require_flags
 from linbayes.inference.coverage import observations
 from linbayes.inference.densities import HALF_LOG_2PI, WeightsPrior, log_sigma
 from linbayes.inference.monte_carlo import mean_responses
@@ -45,6 +46,8 @@ def sample(
 ) -> xr.DataTree:
     """See `Regression.sample`."""
     require_counts(draws=draws, chains=chains, **({} if tune is None else {"tune": tune}))
+    asked = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
+    require_flags(**asked, log_prior=log_prior, progress=progress is None or progress)
     if form not in ("tuned", "textbook"):
         raise ValueError(f'form must be "tuned" or "textbook", not {form!r}.')
     model, rng = regression._model, np.random.default_rng(seed)
@@ -75,10 +78,9 @@ def sample(
         of_weights = tuple(leading), shaped(WeightsPrior(model.prior)(w, t).value)
         groups["log_prior"] = labelled(w, _log_hyperpriors(model, t)).assign(w=of_weights)
     if rows:
-        y = np.concatenate([batch.y for batch in rows if batch.y is not None])
+        y = np.concatenate([batch.observed for batch in rows])
         obs = {"obs": np.arange(len(y))}
         groups["observed_data"] = xr.Dataset({"y": ("obs", y)}, obs)
-        asked = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
         for name in filter(asked.get, asked):
             noise = rng if name == "posterior_predictive" else None
             values = shaped(_pointwise(model, rows, w, t, noise))
@@ -145,7 +147,7 @@ def _pointwise(
             assert part.y is not None
             values = -(((part.y - means) / sd) ** 2) / 2 - np.log(sd) - HALF_LOG_2PI
         else:
-            values = means + sd * rng.standard_normal(means.shape)
+            values = part.with_offset(means + sd * rng.standard_normal(means.shape))
         result[:, start : start + len(part)] = values
         start += len(part)
     return result

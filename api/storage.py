@@ -10,6 +10,7 @@ import numpy as np
 
 from linbayes import netcdf
 from linbayes.atomic import PathLike, replacing
+from linbayes.flags import require_flags
 from linbayes.models import saved_priors
 from linbayes.models.batch import Batch, GroupColumn
 from linbayes.models.design import Design
@@ -31,10 +32,11 @@ _ARRAYS = {
 
 def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
     """Write the file whole, or leave what was at `path` as it was."""
+    require_flags(rows=rows)
     model = posterior._model
     texts = {
         "design": model.design.to_json(),
-        "description": json.dumps(_description(model, rows), allow_nan=False),
+        "description": json.dumps(_description(model, bool(rows)), allow_nan=False),
     }
     with replacing(path, model.paths()) as draft, netcdf.writing(draft) as file:
         for name, text in texts.items():
@@ -73,6 +75,7 @@ def _description(model: Model, rows: bool) -> dict[str, Any]:
         "column_major": [name for name in _ARRAYS if np.isfortran(getattr(factor, name))],
         "n_dropped": model.n_dropped,
         "missing": dict(model.missing),
+        "weighted": model.weighted,
         "rows": rows,
     }
 
@@ -81,6 +84,8 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
     # An update may bring weights to rows that had none, so every row gets a weight and a count.
     for batch in model.batches("Saving with rows=True"):
         columns = {"y": batch.y, "weights": batch.weights, "counts": batch.counts}
+        if batch.offset is not None:
+            columns["offset"] = batch.offset
         for i, group in enumerate(batch.groups):
             columns[f"codes_{i}"] = group.codes.astype(np.int64)
             if group.values is not None:
@@ -97,10 +102,12 @@ def _model(variables: Mapping[str, Any]) -> Model:
     priors = saved_priors.from_record(saved["priors"], design)
     factor = _factor(saved, variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}
-    model = Model(design, factor, priors, None, int(saved["n_dropped"]), missing)
+    model = Model(
+        design, factor, priors, None, int(saved["n_dropped"]), missing, bool(saved["weighted"])
+    )
     if not saved["rows"]:
         return model
-    again = Model.fit(design, HeldRows([_rows(variables, factor)]), priors, factor.lead)
+    again = Model.fit(design, HeldRows([_rows(variables, factor, design)]), priors, factor.lead)
     return replace(model, sources=again.sources)
 
 
@@ -129,7 +136,7 @@ def _factor(saved: dict[str, Any], variables: Mapping[str, Any], design: Design)
     )
 
 
-def _rows(variables: Mapping[str, Any], factor: Factor) -> Batch:
+def _rows(variables: Mapping[str, Any], factor: Factor, design: Design) -> Batch:
     def column(name: str) -> Any:
         return _array(variables, name, (factor.n_rows,))
 
@@ -142,7 +149,8 @@ def _rows(variables: Mapping[str, Any], factor: Factor) -> Batch:
         groups.append(GroupColumn(codes, slope, size))
     weights, counts = (None if (v == 1).all() else v for v in map(column, ("weights", "counts")))
     X = _array(variables, "X", (factor.n_rows, factor.n_fixed))
-    return Batch(X, column("y"), weights, counts, tuple(groups))
+    offset = column("offset") if design.offsets else None
+    return Batch(X, column("y"), weights, counts, tuple(groups), offset=offset)
 
 
 def _array(

@@ -93,6 +93,10 @@ class ArrayDesign(Design):
         return self.ones
 
     @property
+    def weights_column(self) -> str | None:
+        return self.roles.get("weights")
+
+    @property
     def columns(self) -> tuple[str, ...]:
         return (*self.names, *self.roles.values())
 

@@ -33,6 +33,7 @@ class Batch:
     X: Array
     """Shape (rows, fixed coefficients), the intercept's ones included, in any memory order."""
     y: Array | None = None
+    """The response less the `offset`: what the weights have to explain."""
     weights: Array | None = None
     """Positive precisions: row i has noise variance σ² / weights[i]."""
     counts: Array | None = None
@@ -44,9 +45,21 @@ class Batch:
     """How many rows of the source were left out for a missing value."""
     missing: Mapping[str, int] = field(default_factory=dict)
     """For each column to blame, how many of those rows lacked it."""
+    offset: Array | None = None
+    """The known part of each row's mean."""
 
     def __len__(self) -> int:
         return len(self.X)
+
+    @property
+    def observed(self) -> Array:
+        """The response itself."""
+        assert self.y is not None
+        return self.with_offset(self.y)
+
+    def with_offset(self, values: Array) -> Array:
+        """Values on the scale of `y`, along their last axis, on the scale of the response."""
+        return values if self.offset is None else values + self.offset
 
     def take(self, rows: slice | Indices) -> "Batch":
         """The same batch on some of its rows, without the record of dropped ones."""
@@ -56,4 +69,4 @@ class Batch:
 
         groups = tuple(GroupColumn(g.codes[rows], pick(g.values), g.size) for g in self.groups)
         y, weights, counts, labels = map(pick, (self.y, self.weights, self.counts, self.labels))
-        return Batch(self.X[rows], y, weights, counts, groups, labels)
+        return Batch(self.X[rows], y, weights, counts, groups, labels, offset=pick(self.offset))

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from linbayes.models.batch import Batch
@@ -18,6 +18,8 @@ class Grouping:
 
     name: str
     levels: tuple[Any, ...]
+    columns: tuple[str, ...] = field(default=(), compare=False)
+    """The source columns that decide a row's level."""
 
 
 class Design(ABC):
@@ -56,6 +58,16 @@ class Design(ABC):
     @property
     def groupings(self) -> tuple[Grouping, ...]:
         return ()
+
+    @property
+    def offsets(self) -> tuple[str, ...]:
+        """The terms whose coefficient is 1, as written."""
+        return ()
+
+    @property
+    @abstractmethod
+    def weights_column(self) -> str | None:
+        """The source column that holds the rows' precisions, if one was named."""
 
     @property
     def coef_names(self) -> tuple[str, ...]:

@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from linbayes.models.batch import Batch, GroupColumn
+from linbayes.models.batch import Array, Batch, GroupColumn
 from linbayes.models.evaluation import Evaluation
 from linbayes.models.formula import Formula
 from linbayes.models.layout import Layout
 from linbayes.models.summaries import State, Summary
 from linbayes.models.tables import Table
 from linbayes.models.usable import Usable, usable_rows
+
+_Evaluated = tuple[Any, list[Any], dict[Any, Any], tuple[Any, ...]]
+"""The response, the offsets, the fixed factors' values and the group columns."""
 
 
 @dataclass(frozen=True)
@@ -56,32 +59,37 @@ class Encoder:
         """Complete rows in batches of `length`. The first reports those that were dropped."""
         weights, counts = self._role(rows, "weights"), self._role(rows, "counts")
         if len(rows):
-            y, values, groups = self._evaluate(Evaluation(rows, self.state, counts, False))
+            y, offsets, values, groups = self._evaluate(Evaluation(rows, self.state, counts, False))
         else:
-            y, values, groups = self._nothing()
+            y, offsets, values, groups = self._nothing()
+        offset: Array | None = sum(offsets, np.zeros(len(rows))) if self.formula.offsets else None
+        if y is not None and offset is not None:
+            y = y - offset
         # X is built a batch at a time; here a matrix with no columns keeps its place.
-        whole = Batch(np.empty((len(rows), 0)), y, weights, counts, groups, rows.labels)
+        whole = Batch(
+            np.empty((len(rows), 0)), y, weights, counts, groups, rows.labels, offset=offset
+        )
         for start in range(0, max(len(rows), 1), length):
             stop = min(start + length, len(rows))
             X = layout.matrix(values, start, stop) if stop else np.empty((0, layout.width))
-            part = whole.take(slice(start, stop))
-            dropped = (0, {}) if start else (usable.n_dropped, usable.missing)
-            yield Batch(X, part.y, part.weights, part.counts, part.groups, part.labels, *dropped)
+            n_dropped, missing = (0, {}) if start else (usable.n_dropped, usable.missing)
+            yield replace(whole.take(slice(start, stop)), X=X, n_dropped=n_dropped, missing=missing)
 
     def _role(self, table: Table, role: str) -> Any:
         return table.columns[self.roles[role]].numbers() if role in self.roles else None
 
-    def _evaluate(self, evaluation: Evaluation) -> tuple[Any, dict[Any, Any], tuple[Any, ...]]:
+    def _evaluate(self, evaluation: Evaluation) -> _Evaluated:
         formula = self.formula
         y = evaluation.number(formula.response, "The response") if self.with_response else None
         values = {factor: evaluation.factor(factor) for factor in formula.factors}
-        return y, values, tuple(map(evaluation.group, formula.groups))
+        offsets = [evaluation.number(offset, "An offset") for offset in formula.offsets]
+        return y, offsets, values, tuple(map(evaluation.group, formula.groups))
 
-    def _nothing(self) -> tuple[Any, dict[Any, Any], tuple[Any, ...]]:
+    def _nothing(self) -> _Evaluated:
         """What `_evaluate` stands for when there are no rows, and so no types to check."""
         none, codes = np.empty(0), np.empty(0, dtype=np.intp)
         groups = tuple(
             GroupColumn(codes, none if g.slope else None, len(self.state[g.state_key]))
             for g in self.formula.groups
         )
-        return none if self.with_response else None, {}, groups
+        return none if self.with_response else None, [], {}, groups

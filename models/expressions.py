@@ -37,6 +37,13 @@ def column(name: str) -> Node:
     return Node(name, "column", value=name)
 
 
+def misplaced_offset(node: Node) -> ValueError:
+    return ValueError(
+        f"{node.text} can only be added to the other terms, with +. Put any arithmetic inside it, "
+        "as in offset(-2 * z)."
+    )
+
+
 _UFUNCS = {
     name: function
     for name, function in vars(np).items()
@@ -48,6 +55,7 @@ _UFUNCS = {
 FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[int, ...]]] = {
     **{name: (function, (function.nin,)) for name, function in _UFUNCS.items()},
     "I": (operator.pos, (1,)),
+    "offset": (operator.pos, (1,)),
     "exp10": (lambda x: 10.0**x, (1,)),
     "where": (np.where, (3,)),
     "clip": (np.clip, (3,)),
@@ -79,7 +87,7 @@ _OPERATORS: dict[type, str] = {
 _CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 _ALLOWED = (
     "A term may hold columns, numbers, arithmetic, comparisons, NumPy's elementwise functions, "
-    f"and {', '.join(['I', 'C', *SCALINGS, *BASES])}."
+    f"and {', '.join(['I', 'C', 'offset', *SCALINGS, *BASES])}."
 )
 _STATISTICS = ("mean", "std", "var", "median", "min", "max", "sum", "nanmean", "nanstd", "average")
 
@@ -99,7 +107,9 @@ class Reader:
         for inner in node.walk():
             if inner is not node and inner.op in ("C", *BASES):
                 raise ValueError(f"{inner.text} makes several columns, so it must stand alone.")
-        if not node.columns:
+            if inner is not node and inner.op == "offset":
+                raise misplaced_offset(inner)
+        if not node.columns and node.op != "offset":
             raise ValueError(f"The term {node.text} uses no column.")
         return node
 

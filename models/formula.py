@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from linbayes.models.expressions import Node, Reader, column
+from linbayes.models.expressions import Node, Reader, column, misplaced_offset
+
+#: A formula is refused before it is expanded beyond this, which takes a second or two.
+MAX_TERMS = 250_000
 
 Term = tuple[Node, ...]
 """The factors of a product. The intercept has none."""
@@ -40,6 +43,8 @@ class Formula:
     response: Node
     terms: tuple[Term, ...]
     groups: tuple[GroupTerm, ...]
+    offsets: tuple[Node, ...]
+    """Terms whose coefficient is 1."""
     mentioned: tuple[str, ...]
     """Every column that the text names, those that it subtracts included."""
     dot: tuple[str, ...] | None
@@ -53,7 +58,8 @@ class Formula:
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
         """Everything on the right of ``~``."""
-        return (*self.factors, *(f for group in self.groups for f in (*group.slope, *group.keys)))
+        grouped = (factor for group in self.groups for factor in (*group.slope, *group.keys))
+        return (*self.factors, *grouped, *self.offsets)
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
@@ -67,8 +73,8 @@ class Formula:
         return {node.value for node in nodes if node.op == "column"}
 
 
-def parse(text: str, available: Sequence[str] = ()) -> Formula:
-    """Read a formula. ``.`` stands for the `available` columns that are no response or group."""
+def parse(text: str, available: Sequence[str] = (), most_terms: float = MAX_TERMS) -> Formula:
+    """Read a formula. ``.`` stands for the `available` columns that have no other role."""
     if not isinstance(text, str):
         raise TypeError(f"The formula must be text such as 'y ~ x', not {type(text).__name__}.")
     return _parse(text, tuple(available))
@@ -118,10 +124,11 @@ class _Parser:
                 "as in I(a / b) ~ x."
             )
         response = responses[0][0]
-        fixed, groups = self._split_groups(right)
+        fixed, groups, offsets = self._split(right)
         dot = None
         if "." in fixed:
-            taken = {*response.columns, *(c for g in groups for k in g.keys for c in k.columns)}
+            others = (response, *offsets, *(key for group in groups for key in group.keys))
+            taken = {name for factor in others for name in factor.columns}
             dot = tuple(name for name in available if name not in taken)
         terms = self._terms(fixed, dot or ())
         if not terms and not groups and dot != ():
@@ -130,7 +137,7 @@ class _Parser:
             raise ValueError(f"{response.text} is the response, so it cannot be a term as well.")
         factors = [self._factor(word) for word in words if _is_factor(word)]
         mentioned = dict.fromkeys(name for factor in factors for name in factor.columns)
-        return Formula(self._text, response, terms, groups, tuple(mentioned), dot)
+        return Formula(self._text, response, terms, groups, offsets, tuple(mentioned), dot)
 
     def restore(self, text: str) -> str:
         def spelling(match: re.Match[str]) -> str:
@@ -177,6 +184,9 @@ class _Parser:
             for word in words
         ]
         nodes = {name: node for node, name in factors.items()}
+        for node in factors:
+            if node.op == "offset":
+                raise misplaced_offset(node)
         terms = [[f.expr for f in term.factors] for term in Algebra(" ".join(spelled))]
         return tuple(
             tuple(nodes[name] for name in term if name != "1")
@@ -205,8 +215,9 @@ class _Parser:
                         "I(), as in I(x / 2), and a column name of digits in backticks."
                     )
 
-    def _split_groups(self, words: list[str]) -> tuple[list[str], tuple[GroupTerm, ...]]:
-        """The words of the fixed part, and the group terms that stood among them."""
+    def _split(self, words: list[str]) -> tuple[list[str], tuple[GroupTerm, ...], tuple[Node, ...]]:
+        """The words of the fixed part, and the group terms and offsets that stood among them."""
+        offsets: list[Node] = []
         fixed: list[str] = []
         groups: list[GroupTerm] = []
         start = depth = 0
@@ -215,14 +226,18 @@ class _Parser:
             if depth and end < len(words):
                 continue
             part, start = words[start:end], end
-            if depth or part[0] != "(" or not {"|", "||"} & set(part):
+            added = fixed[-1:] in ([], ["+"]) and words[end : end + 1] in ([], ["+"], ["-"])
+            if added and _is_factor(part[0]) and (node := self._factor(part[0])).op == "offset":
+                offsets.append(node)
+                fixed.append(_NOTHING)
+            elif depth or part[0] != "(" or not {"|", "||"} & set(part):
                 fixed += part
-            elif fixed[-1:] in ([], ["+"]) and words[end : end + 1] in ([], ["+"], ["-"]):
+            elif added:
                 groups += self._group_terms(part[1:-1])
                 fixed.append(_NOTHING)
             else:
                 raise ValueError(f"A group term can only be added, with +: {self._text!r}.")
-        return fixed, tuple(dict.fromkeys(groups))
+        return fixed, tuple(dict.fromkeys(groups)), tuple(dict.fromkeys(offsets))
 
     def _group_terms(self, words: list[str]) -> list[GroupTerm]:
         bar = next(i for i, word in enumerate(words) if word in ("|", "||"))

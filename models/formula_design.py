@@ -1,5 +1,6 @@
 """The design of `from_formula`: learned in passes over the data, then applied to any table."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,13 +14,14 @@ from linbayes.models.columns import TIMES, Mask, unit_note
 from linbayes.models.design import Design, Grouping
 from linbayes.models.encoding import Encoder
 from linbayes.models.evaluation import date_origin
-from linbayes.models.formula import parse
+from linbayes.models.formula import Formula, parse
+from linbayes.models.formula_checks import refuse_misreadings
 from linbayes.models.formula_rows import FormulaRows, Reading
 from linbayes.models.layout import Layout
 from linbayes.models.rows import Rows
 from linbayes.models.saved_state import check_state
 from linbayes.models.source import Source
-from linbayes.models.summaries import Summary, level_label
+from linbayes.models.summaries import State, Summary, level_label
 from linbayes.models.tables import require_columns
 
 
@@ -39,6 +41,7 @@ class FormulaDesign(Design):
             formula = parse(text, [name for name in names if name not in roles.values()])
         encoder = Encoder(formula, {}, roles)
         reading = Reading(source.data, encoder, given)
+        refuse_misreadings(formula, reading.tables(source))
         design = cls.from_passes(encoder, partial(reading.summarise, source))
         return design, FormulaRows(design.encoder, design.layout, reading, source)
 
@@ -49,7 +52,8 @@ class FormulaDesign(Design):
         """Learn what `encoder` lacks. `one_pass` merges its summaries of all the tables."""
         while True:
             summary = one_pass(encoder)
-            encoder = replace(encoder, state=encoder.state | summary.result())
+            state = encoder.state | summary.result()
+            encoder = replace(encoder, state=state | _offset_origins(encoder.formula, state))
             if not summary.unfinished:
                 break
         design = cls(encoder)
@@ -92,9 +96,21 @@ class FormulaDesign(Design):
     @cached_property
     def groupings(self) -> tuple[Grouping, ...]:
         return tuple(
-            Grouping(term.name, tuple(map(level_label, self.encoder.state[term.state_key])))
+            Grouping(
+                term.name,
+                tuple(map(level_label, self.encoder.state[term.state_key])),
+                tuple(name for key in term.keys for name in key.columns),
+            )
             for term in self.encoder.formula.groups
         )
+
+    @property
+    def offsets(self) -> tuple[str, ...]:
+        return tuple(offset.text for offset in self.encoder.formula.offsets)
+
+    @property
+    def weights_column(self) -> str | None:
+        return self.encoder.roles.get("weights")
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -112,7 +128,7 @@ class FormulaDesign(Design):
         slopes = (factor for group in formula.groups for factor in group.slope)
         notes = (
             unit_note(name, kind, date_origin(factor, state) or 0)
-            for factor in (formula.response, *formula.factors, *slopes)
+            for factor in (formula.response, *formula.factors, *slopes, *formula.offsets)
             for name in factor.columns
             if factor.op != "C" and (kind := state[f"kind:{name}"]) in TIMES
         )
@@ -163,9 +179,16 @@ class FormulaDesign(Design):
         names = (*dot, *roles.values())
         if set(roles) - {"weights", "counts"} or not all(type(name) is str for name in names):
             raise ValueError("its columns are not named by text")
-        formula = parse(record["formula"], dot)
+        formula = parse(record["formula"], dot, most_terms=math.inf)
         check_state(formula, record["state"])
         return cls(Encoder(formula, record["state"], roles))
+
+
+def _offset_origins(formula: Formula, state: State) -> State:
+    """One origin for the dates of the response and the offsets, since they are subtracted."""
+    factors = (formula.response, *formula.offsets) if formula.offsets else ()
+    keys = {f"origin:{name}" for factor in factors for name in factor.columns} & state.keys()
+    return dict.fromkeys(keys, min((state[key] for key in keys), default=None))
 
 
 def _append(known: list[Any], found: list[Any]) -> list[Any]:
@@ -189,10 +212,12 @@ def _concatenate(batches: list[Batch]) -> Batch:
         for parts in zip(*(batch.groups for batch in batches), strict=True)
     )
     missing = pd.DataFrame([batch.missing for batch in batches]).sum()
+    offsets = [batch.offset for batch in batches if batch.offset is not None]
     return Batch(
         np.concatenate([batch.X for batch in batches]),
         groups=groups,
         labels=batches[0].labels.append([batch.labels for batch in batches[1:]]),
         n_dropped=sum(batch.n_dropped for batch in batches),
         missing={name: int(count) for name, count in missing.items()},
+        offset=np.concatenate(offsets) if offsets else None,
     )

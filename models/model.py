@@ -33,6 +33,7 @@ class Tally:
     n_batches: int = 0
     n_dropped: int = 0
     missing: Counter[str] = field(default_factory=Counter)
+    weighted: bool = False
 
     @classmethod
     def of(cls, rows: Rows, lead: int | None = None) -> "Tally":
@@ -59,8 +60,9 @@ class Tally:
         if self.lead is None:
             self.lead = largest_grouping(batch)
         self.factor = _merged(self.factor, reduce_batch(batch, self.lead))
+        self.weighted |= batch.weights is not None
         digit, sample = 0, batch.X[:: max(1, batch.X.size // 256)]
-        for values in (batch.y, batch.weights, batch.counts, sample):
+        for values in (batch.y, batch.offset, batch.weights, batch.counts, sample):
             if values is not None and values.size:
                 digit = zlib.crc32(np.ascontiguousarray(values).data, digit)
         self.checksum = (self.checksum * _BASE + digit) % _PRIME
@@ -75,6 +77,7 @@ class Tally:
             self.n_batches + later.n_batches,
             self.n_dropped + later.n_dropped,
             self.missing + later.missing,
+            self.weighted or later.weighted,
         )
 
 
@@ -130,6 +133,8 @@ class Model:
     n_dropped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)
     """For each column to blame, how many of the dropped rows lacked it."""
+    weighted: bool = False
+    """Whether any row came with a weight. No later row can then be taken to have weight 1."""
 
     @classmethod
     def fit(cls, design: Design, rows: Rows, priors: PriorSet, lead: int | None = None) -> "Model":
@@ -138,8 +143,10 @@ class Model:
         if tally.factor is None:
             why = describe_missing(tally.n_dropped, tally.missing) or "The data is empty."
             raise ValueError(f"There are no usable rows. {why}")
-        source = Source(rows, tally.factor, tally.checksum)
-        return cls(design, tally.factor, priors, (source,), tally.n_dropped, tally.missing)
+        sources = (Source(rows, tally.factor, tally.checksum),)
+        return cls(
+            design, tally.factor, priors, sources, tally.n_dropped, tally.missing, tally.weighted
+        )
 
     @cached_property
     def prior(self) -> Blocks:
@@ -150,6 +157,11 @@ class Model:
         self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
     ) -> "Model":
         """The model of the old rows and the new, at the cost of the new ones alone."""
+        if self.weighted and weights is None and self.design.weights_column is None:
+            raise ValueError(
+                "The model was fitted with weights, so the new rows need theirs. Pass weights=, "
+                "with a value for each row."
+            )
         design, rows = self.design.extend(data, y, weights=weights, counts=counts)
         new = Tally.of(rows, self.factor.lead)
         factor, sources = self.factor, self.sources
@@ -157,7 +169,8 @@ class Model:
             factor = factor.merge(new.factor)
             sources = sources and Source(rows, new.factor, new.checksum).after(sources)
         missing = Counter(self.missing) + new.missing
-        return Model(design, factor, self.priors, sources, self.n_dropped + new.n_dropped, missing)
+        n_dropped, weighted = self.n_dropped + new.n_dropped, self.weighted or new.weighted
+        return Model(design, factor, self.priors, sources, n_dropped, missing, weighted)
 
     def paths(self) -> list[Path]:
         """The files that the rows came from."""

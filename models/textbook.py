@@ -12,6 +12,7 @@ from pymc.distributions.transforms import Interval
 
 from linbayes.models.batch import Array
 from linbayes.models.hyperpriors import Hyperprior
+from linbayes.models.likelihood_marks import OWN_LIKELIHOOD
 from linbayes.models.model import Model
 from linbayes.models.pymc_hyperprior import require_distribution
 from linbayes.models.scales import Scale
@@ -19,7 +20,7 @@ from linbayes.models.textbook_weights import WeightPrior
 
 
 def to_pymc(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> Any:
-    """y ~ Normal(X·w + the group effects, σ / √weights), with the priors of `model`."""
+    """y ~ Normal(X·w + group effects + offset, σ / √weights), with the priors of `model`."""
     _check_replacements(model, replacements)
     batches = list(model.batches("to_pymc()"))
     design, factor = model.design, model.factor
@@ -39,7 +40,7 @@ def to_pymc(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> 
 
     with pm.Model(coords=coords) as pymc_model:
         X = data("X", [batch.X for batch in batches], ("obs", fixed_dim))
-        observed = data("y_observed", [batch.y for batch in batches])
+        observed = data("y_observed", [batch.observed for batch in batches])
         weights = data("weights", [batch.weights for batch in batches])
         counts = data("counts", [batch.counts for batch in batches])
 
@@ -53,7 +54,11 @@ def to_pymc(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> 
             start = factor.group_positions(i)[0]
             mu = mu + w[start : start + len(grouping.levels)][level] * value
 
+        if design.offsets:
+            mu = mu + data("offset", [batch.offset for batch in batches])
+
         if not likelihood:
+            pm.Data(OWN_LIKELIHOOD, 1)
             pm.Deterministic("mu", mu, dims="obs")
             return pymc_model
         noise = sigma / weights**0.5
