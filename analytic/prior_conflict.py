@@ -23,11 +23,11 @@ def without_prior(exact: Exact) -> tuple[Array, Array]:
     sizes = np.hypot(factor.sd, factor.mean)
     sizes = np.where(sizes > 0, sizes, 1.0)
     fixed = np.arange(factor.n_fixed)
-    vague = Block(fixed, VAGUE * sizes[-1] / sizes[fixed])
+    vague = VAGUE * sizes[-1] / sizes[fixed]
     groups = [block.without(fixed) for block in prior.blocks if block.index.max() > fixed[-1]]
-    free = replace(prior, blocks=(*groups, vague))
+    free = replace(prior, blocks=(*groups, Block(fixed, vague)))
     typical = conditional.unshear(rule.x[rule.weights.argmax()])
     at = typical[[prior.scales.index(scale) for scale in free.scales]]
     weights = Exact(factor, free, at=at).weights
     errors = weights.sd[fixed]
-    return weights.mean[fixed], np.where(errors < vague.root / 100, errors, np.inf)
+    return weights.mean[fixed], np.where(errors < vague / 100, errors, np.inf)

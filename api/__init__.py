@@ -25,8 +25,8 @@ if TYPE_CHECKING:
         LogNormal,
         Uniform,
     )
-    from linbayes.models.priors import ARD, Conjugate, Gaussian, GPrior, Isotropic
     from linbayes.models.overrides import Normal
+    from linbayes.models.priors import ARD, Conjugate, Gaussian, GPrior, Isotropic
     from linbayes.models.scaled_priors import Standardized, Whitened
     from linbayes.posterior import Posterior
     from linbayes.prediction import Prediction

@@ -126,7 +126,9 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if weights is None:
             return tally.factor
         # Repeats differ from precisions only in these totals, and need not be whole numbers here.
-        return replace(tally.factor, n=float(weights.sum()), log_precision=0.0, unweighted_response=None)
+        return replace(
+            tally.factor, n=float(weights.sum()), log_precision=0.0, unweighted_response=None
+        )
 
 
 def _weights(sample_weight: Any, n_rows: int) -> Array:

@@ -15,8 +15,8 @@ from linbayes.models.hyperpriors import Flat
 from linbayes.models.model import Model
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors import Gaussian, GPrior
-from linbayes.models.scaled_priors import DefaultPrior, ScaledPrior
 from linbayes.models.rows import batch_length
+from linbayes.models.scaled_priors import DefaultPrior, ScaledPrior
 from linbayes.posterior import Posterior
 from linbayes.regression import Regression
 

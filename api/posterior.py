@@ -11,6 +11,7 @@ import pandas as pd
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.analytic.linear import Distributions, check_probabilities
+from linbayes.analytic.prior_conflict import without_prior
 from linbayes.display import Printable, Section, noted
 from linbayes.labels import CI_PROB, contrast_matrix, interval, probabilities
 from linbayes.models.batch import Array, Batch
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 
 #: The summary points out a weight whose posterior keeps more of its prior variance than this.
 PRIOR_SHARE = 0.5
+
+#: And one that a prior of the user's has moved by more sds than this.
+MOVED_SDS = 2
 
 Seed = int | np.random.Generator | None
 
@@ -151,8 +155,20 @@ class Posterior(Printable):
     def _notes(self) -> list[str]:
         names = self._model.design.names
         notes = self._regression._notes()
-        if led := [names[j] for j in np.flatnonzero(self._exact.prior_share > PRIOR_SHARE)]:
-            notes.append(f"The prior, more than the data, determines {listing(led)}.")
+        led = self._exact.prior_share > PRIOR_SHARE
+        if led.any():
+            listed = listing([names[j] for j in np.flatnonzero(led)])
+            notes.append(f"The prior, more than the data, determines {listed}.")
+        if self._model.priors.may_overrule and len(names) < self._model.factor.n_rows:
+            estimates, errors = without_prior(self._exact)
+            mean, sd = (v[: len(names)] for v in (self._exact.weights.mean, self._exact.weights.sd))
+            # A prior that is narrow has its own note, and moves a weight by many of its small sds.
+            unit = np.where(led | np.isinf(errors), errors, np.minimum(sd, errors))
+            if len(moved := np.flatnonzero(np.abs(mean - estimates) > MOVED_SDS * unit)):
+                notes.append(
+                    f"The prior moves {listing([names[j] for j in moved])} by over {MOVED_SDS} sd "
+                    "from where the data put it. Check the prior's units, or compare the default."
+                )
         return notes
 
     def _sections(self) -> Sequence[Section]:

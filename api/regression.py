@@ -14,6 +14,7 @@ from linbayes.labels import Labels
 from linbayes.models.design import Design, from_arrays, from_formula
 from linbayes.models.hyperpriors import Flat
 from linbayes.models.model import Model, describe_missing
+from linbayes.models.overrides import Normal
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors import Prior
 from linbayes.models.rows import Rows
@@ -39,10 +40,11 @@ class Regression(Printable):
         A table (pandas, Polars, Arrow, xarray, Dask or a dict), a file's path, `lb.read` of one,
         or a function that returns batches of rows.
     prior
-        The prior on the weights; `Standardized` by default.
+        The prior on the weights: by default `Whitened`, unless the slopes crowd the rows. A dict
+        such as ``{"x": lb.Normal(0, 5)}`` sets some weights' priors and leaves the rest.
     sigma, sigma2
         The noise's standard deviation, or its variance: a number, or a hyperprior on exactly
-        that quantity. By default σ is exponential with mean sd(y).
+        that quantity. By default σ is exponential, with the spread of y as its mean.
     group_sd
         The standard deviation of the group effects: a number, a hyperprior, or a dict of those by
         term.
@@ -55,7 +57,7 @@ class Regression(Printable):
         formula: str,
         data: Any,
         *,
-        prior: Prior | Flat | None = None,
+        prior: Prior | Flat | Mapping[str, Normal] | None = None,
         sigma: ScaleLike = None,
         sigma2: ScaleLike = None,
         group_sd: ScaleLike = None,
@@ -76,7 +78,7 @@ class Regression(Printable):
         X: Any,
         y: Any,
         *,
-        prior: Prior | Flat | None = None,
+        prior: Prior | Flat | Mapping[str, Normal] | None = None,
         sigma: ScaleLike = None,
         sigma2: ScaleLike = None,
         weights: Any = None,
@@ -219,8 +221,7 @@ class Regression(Printable):
         return f"{name}, on {self.n_rows:,} row{'s' * (self.n_rows != 1)}{repeats}"
 
     def _notes(self) -> list[str]:
-        dropped = describe_missing(self.n_dropped, self._model.missing)
-        return [*self._model.design.notes, *filter(None, [dropped])]
+        return list(self._model.notes)
 
     def _sections(self) -> Sequence[Section]:
         model = self._model

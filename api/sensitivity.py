@@ -9,7 +9,7 @@ import xarray as xr
 from linbayes.analytic.exact import exact_posterior
 from linbayes.labels import CI_PROB, interval
 from linbayes.models.by_name import require_positive, snapshot
-from linbayes.models.priors import Isotropic, Standardized
+from linbayes.models.priors import Overridable, Prior
 from linbayes.regression import Regression
 
 
@@ -18,9 +18,9 @@ def prior_sensitivity(
 ) -> xr.Dataset:
     """The exact posterior with α held at each of some values, and all else as in the model.
 
-    It reuses the model's factor, and so reads no rows. The prior must be `Standardized` or
-    `Isotropic`. By default α runs from a hundredth to a hundred times the model's own, or its
-    posterior median if it has a hyperprior.
+    It reuses the model's factor, and so reads no rows. The prior must be `Whitened`,
+    `Standardized` or `Isotropic`. By default α runs from a hundredth to a hundred times the model's
+    own, or its posterior median if it has a hyperprior.
 
     Returns
     -------
@@ -30,12 +30,14 @@ def prior_sensitivity(
     if not isinstance(model, Regression):
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
     fitted, prior = model._model, model._model.priors.weights
-    if not isinstance(prior, Standardized | Isotropic):
+    data = fitted.priors.data_scales(fitted.design, fitted.factor)
+    prior = prior.resolved(data) if isinstance(prior, Prior) else prior
+    if not isinstance(prior, Overridable):
         raise ValueError(
             f"{type(prior).__name__} has no single alpha to vary. Build the model with "
-            "prior=lb.Standardized() or prior=lb.Isotropic(alpha=1), or use lb.compare."
+            "prior=lb.Whitened() or prior=lb.Isotropic(alpha=1), or use lb.compare."
         )
-    if not len(prior.part(fitted.design, fitted.factor).blocks[0].index):
+    if not len(prior.part(data).blocks[0].index):
         raise ValueError("The model has no weight that alpha scales, so nothing would move.")
     if alpha is None:
         own = prior.scale
@@ -47,7 +49,8 @@ def prior_sensitivity(
             raise ValueError(f"alpha takes a list of standard deviations, not {alpha!r}.")
 
     ends = interval(ci_prob)[0]
-    priors = (replace(fitted.priors, weights=type(prior)(value)) for value in values.tolist())
+    held = (replace(prior, alpha=value, alpha2=None) for value in values.tolist())
+    priors = (replace(fitted.priors, weights=each) for each in held)
     blocks = [each.blocks(fitted.design, fitted.factor) for each in priors]
     found, evidence = np.empty((4, len(values), fitted.factor.n_coef)), np.empty(len(values))
     for i, each in enumerate(blocks):

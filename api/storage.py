@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from linbayes.models.model import Model
 from linbayes.models.rows import HeldRows
 from linbayes.posterior import Posterior
 from linbayes.regression import Regression
+from linbayes.upgrade import upgraded
 
 #: The factor's arrays, with their dimensions.
 _ARRAYS = {
@@ -54,9 +56,10 @@ def load(path: PathLike) -> Posterior:
     `loo` and `to_pymc` need a file saved with ``rows=True``.
     """
     file = Path(path).expanduser()
-    variables = netcdf.read(file)
+    version, variables = netcdf.read(file)
     try:
-        model = _model(variables)
+        saved = json.loads(variables["description"].tobytes())
+        model = upgraded(version, saved, partial(_model, variables))
     except KeyError as error:
         raise netcdf.damaged(file, f"{error} is missing or unknown") from error
     except (ValueError, TypeError, IndexError, AttributeError, RecursionError) as error:
@@ -69,13 +72,13 @@ def _description(model: Model, rows: bool) -> dict[str, Any]:
     return {
         "priors": saved_priors.record(model.priors),
         "factor": {
-            name: getattr(factor, name) for name in ("n", "n_rows", "log_precision", "lead")
+            name: getattr(factor, name)
+            for name in ("n", "n_rows", "log_precision", "lead", "unweighted_response")
         },
         # BLAS rounds differently in the two memory orders, and a loaded fit is to be identical.
         "column_major": [name for name in _ARRAYS if np.isfortran(getattr(factor, name))],
         "n_dropped": model.n_dropped,
         "missing": dict(model.missing),
-        "weighted": model.weighted,
         "rows": rows,
     }
 
@@ -96,15 +99,12 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
             file.write(name, filled, ("obs",), model.factor.n_rows)
 
 
-def _model(variables: Mapping[str, Any]) -> Model:
-    saved = json.loads(variables["description"].tobytes())
+def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
     design = Design.from_json(variables["design"].tobytes().decode())
     priors = saved_priors.from_record(saved["priors"], design)
     factor = _factor(saved, variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}
-    model = Model(
-        design, factor, priors, None, int(saved["n_dropped"]), missing, bool(saved["weighted"])
-    )
+    model = Model(design, factor, priors, None, int(saved["n_dropped"]), missing)
     if not saved["rows"]:
         return model
     again = Model.fit(design, HeldRows([_rows(variables, factor, design)]), priors, factor.lead)
@@ -130,10 +130,13 @@ def _factor(saved: dict[str, Any], variables: Mapping[str, Any], design: Design)
         name: _array(variables, name, shape, "F" if name in saved["column_major"] else "C")
         for name, shape in shapes.items()
     }
-    log_precision = float(scalars["log_precision"])
+    if (response := scalars["unweighted_response"]) is not None:
+        mean, sd = _array({"y's moments": np.array(response, float)}, "y's moments", (2,))
+        response = float(mean), float(sd)
     return Factor(
-        n=n, n_rows=n_rows, log_precision=log_precision, group_sizes=sizes, lead=lead, **arrays
-    )
+        n=n, n_rows=n_rows, log_precision=float(scalars["log_precision"]), group_sizes=sizes,
+        lead=lead, unweighted_response=response, **arrays,
+    )  # fmt: skip
 
 
 def _rows(variables: Mapping[str, Any], factor: Factor, design: Design) -> Batch:

@@ -1,7 +1,9 @@
 """Older format versions, rewritten as the current one. No other module knows of them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,20 @@ from linbayes.models.scaled_priors import Standardized
 from linbayes.models.scales import Scale
 
 
-def with_version_1_defaults(model: Model) -> Model:
+def upgraded(version: int, saved: dict[str, Any], read: Callable[[dict[str, Any]], Model]) -> Model:
+    """The model of a file's description. `read` takes one of the current version."""
+    if version > 1:
+        return read(saved)
+    model = read(saved | {"factor": saved["factor"] | {"unweighted_response": None}})
+    factor = model.factor
+    has_weights = factor.log_precision != 0 or not math.isclose(factor.total_weight, factor.n)
+    if has_weights or model.design.weights_column is not None:
+        # Only the weighted moments were kept. No prior reads them, once all are explicit.
+        model = replace(model, factor=replace(factor, unweighted_response=factor.response_moments))
+    return _with_version_1_defaults(model)
+
+
+def _with_version_1_defaults(model: Model) -> Model:
     """Version 1 scaled the defaults by the sd of y, with precisions counted and with no floor.
 
     They become explicit priors, which hold whatever rows are added.

@@ -57,7 +57,9 @@ def table():
     rng, rows = np.random.default_rng(0), {}
     for make, n, width in PROBLEMS:
         data = [make(rng, n, width) for _ in range(REPEATS)]
-        means = (np.mean([scores(*each, n, prior) for each in data], 0) for prior in PRIORS.values())
+        means = (
+            np.mean([scores(*each, n, prior) for each in data], 0) for prior in PRIORS.values()
+        )
         rows[f"{make.__name__}, {n} × {width}"] = [f"{a:.2f}, {b:.0%}" for a, b in means]
     return pd.DataFrame(rows, list(PRIORS)).T
 

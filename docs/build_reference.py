@@ -15,7 +15,7 @@ from linbayes.target import Target
 
 SECTIONS = {
     "Models": "Regression read load BayesianRegressor",
-    "Priors": "Standardized Isotropic Gaussian Flat Conjugate GPrior ARD",
+    "Priors": "Whitened Standardized Isotropic Gaussian Flat Conjugate GPrior ARD Normal",
     "Hyperpriors": "HalfNormal HalfCauchy HalfStudentT Exponential Gamma InverseGamma LogNormal "
     "Uniform Jeffreys Hyperprior",
     "Answers": "Posterior Prediction compare",

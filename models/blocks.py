@@ -25,6 +25,10 @@ class Block:
     times_sigma: bool = False
     exponent: float = 1.0
 
+    @property
+    def correlated(self) -> bool:
+        return self.root is not None and self.root.ndim == 2
+
     def without(self, index: Indices) -> "Block":
         """The marginal prior of the weights other than those at `index`."""
         assert self.root is not None

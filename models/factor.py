@@ -124,7 +124,9 @@ class Factor:
         """A grouping's indicators on the factor's rows."""
         if grouping == self.lead:
             return np.eye(len(self._stacked), len(self.level_norms)) * self.level_norms
-        return self._stacked[:, 1 + self.dense_positions.searchsorted(self.group_positions(grouping))]
+        return self._stacked[
+            :, 1 + self.dense_positions.searchsorted(self.group_positions(grouping))
+        ]
 
     def rows_about(self, origin: Array) -> Array:
         """A new array with [between; R] for the columns [X y] − origin."""

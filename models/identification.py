@@ -39,14 +39,14 @@ def column_notes(design: Design, factor: Factor) -> list[str]:
     return notes
 
 
-def grouping_notes(design: Design, factor: Factor, unknown: set[str]) -> list[str]:
-    """`unknown` holds the printed names of the scales that are estimated."""
+def grouping_notes(design: Design, factor: Factor, known: set[str], sigma_known: bool) -> list[str]:
+    """`known` holds the group terms whose sd is given."""
     names = [f"tau[{grouping.name}]" for grouping in design.groupings]
-    estimated = [i for i, name in enumerate(names) if name in unknown]
+    estimated = [i for i, grouping in enumerate(design.groupings) if grouping.name not in known]
     notes = []
     for i in estimated:
         size, has_slope = factor.group_sizes[i], factor.slope_moments[i, 1] > 0
-        if size == factor.n and not has_slope and "sigma" in unknown:
+        if size == factor.n and not has_slope and not sigma_known:
             notes.append(
                 f"Each level of ({design.groupings[i].name}) has one row, so the data cannot "
                 f"separate {names[i]} from sigma. Drop the term, or give sigma as a number."

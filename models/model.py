@@ -14,6 +14,7 @@ from linbayes.models.batch import Batch
 from linbayes.models.blocks import Blocks
 from linbayes.models.design import Design
 from linbayes.models.factor import Factor
+from linbayes.models.identification import column_notes, grouping_notes
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.reduce import NotFiniteError, largest_grouping, reduce_batch
 from linbayes.models.rows import Rows
@@ -33,7 +34,6 @@ class Tally:
     n_batches: int = 0
     n_dropped: int = 0
     missing: Counter[str] = field(default_factory=Counter)
-    weighted: bool = False
 
     @classmethod
     def of(cls, rows: Rows, lead: int | None = None) -> "Tally":
@@ -60,7 +60,6 @@ class Tally:
         if self.lead is None:
             self.lead = largest_grouping(batch)
         self.factor = _merged(self.factor, reduce_batch(batch, self.lead))
-        self.weighted |= batch.weights is not None
         digit, sample = 0, batch.X[:: max(1, batch.X.size // 256)]
         for values in (batch.y, batch.offset, batch.weights, batch.counts, sample):
             if values is not None and values.size:
@@ -77,7 +76,6 @@ class Tally:
             self.n_batches + later.n_batches,
             self.n_dropped + later.n_dropped,
             self.missing + later.missing,
-            self.weighted or later.weighted,
         )
 
 
@@ -133,8 +131,6 @@ class Model:
     n_dropped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)
     """For each column to blame, how many of the dropped rows lacked it."""
-    weighted: bool = False
-    """Whether any row came with a weight. No later row can then be taken to have weight 1."""
 
     @classmethod
     def fit(cls, design: Design, rows: Rows, priors: PriorSet, lead: int | None = None) -> "Model":
@@ -144,14 +140,30 @@ class Model:
             why = describe_missing(tally.n_dropped, tally.missing) or "The data is empty."
             raise ValueError(f"There are no usable rows. {why}")
         sources = (Source(rows, tally.factor, tally.checksum),)
-        return cls(
-            design, tally.factor, priors, sources, tally.n_dropped, tally.missing, tally.weighted
-        )
+        return cls(design, tally.factor, priors, sources, tally.n_dropped, tally.missing)
 
     @cached_property
     def prior(self) -> Blocks:
         """The priors as numbers. An error about a prior arises here, when it is first used."""
         return self.priors.blocks(self.design, self.factor)
+
+    @property
+    def weighted(self) -> bool:
+        """Whether any row came with a weight. No later row can then be taken to have weight 1."""
+        return self.factor.unweighted_response is not None
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What a user should know of the model before reading its weights."""
+        design, factor, priors = self.design, self.factor, self.priors
+        known = {term for term, sd in priors.group_sd.items() if isinstance(sd, float)}
+        return [
+            *design.notes,
+            *filter(None, [describe_missing(self.n_dropped, self.missing)]),
+            *priors.notes(design, factor),
+            *column_notes(design, factor),
+            *grouping_notes(design, factor, known, isinstance(priors.sigma, float)),
+        ]
 
     def update(
         self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
@@ -169,8 +181,7 @@ class Model:
             factor = factor.merge(new.factor)
             sources = sources and Source(rows, new.factor, new.checksum).after(sources)
         missing = Counter(self.missing) + new.missing
-        n_dropped, weighted = self.n_dropped + new.n_dropped, self.weighted or new.weighted
-        return Model(design, factor, self.priors, sources, n_dropped, missing, weighted)
+        return Model(design, factor, self.priors, sources, self.n_dropped + new.n_dropped, missing)
 
     def paths(self) -> list[Path]:
         """The files that the rows came from."""

@@ -10,14 +10,13 @@ import numpy as np
 from linbayes.models.batch import Array
 from linbayes.models.blocks import Block, Blocks
 from linbayes.models.columns import listing
+from linbayes.models.data_scales import DataScales
 from linbayes.models.design import Design
 from linbayes.models.factor import Factor
 from linbayes.models.hyperpriors import Exponential, Flat
-from linbayes.models.data_scales import DataScales
-from linbayes.models.priors import FixedPart, Prior, flat_part
-from linbayes.models.priors import scaled_block
-from linbayes.models.scaled_priors import DefaultPrior, is_crowded
+from linbayes.models.priors import FixedPart, Prior, flat_part, scaled_block
 from linbayes.models.rank import require_full_rank
+from linbayes.models.scaled_priors import DefaultPrior, is_crowded
 from linbayes.models.scales import Scale, ScaleLike, describe_scale, read_scale
 
 
@@ -64,7 +63,9 @@ class PriorSet:
             centre[: design.width] = factor.mean[: design.width]
             centre[design.intercept] = 0.0
         sigma = self._sigma(data)
-        blocks = Blocks((*lead, *_merge_fixed(others, design.width)), location, sigma, design.intercept, centre)
+        blocks = Blocks(
+            (*lead, *_merge_fixed(others, design.width)), location, sigma, design.intercept, centre
+        )
         _require_determined(design, factor, blocks)
         return blocks
 
@@ -82,6 +83,12 @@ class PriorSet:
             )
             lines.append(describe_scale(tau, self._tau(data, i)))
         return [*lines, describe_scale("sigma", self._sigma(data))]
+
+    @property
+    def may_overrule(self) -> bool:
+        """Whether the user chose a prior on the weights that could pull against the data."""
+        prior = self.weights
+        return bool(prior.overrides) if isinstance(prior, DefaultPrior) else prior != Flat()
 
     def notes(self, design: Design, factor: Factor) -> list[str]:
         """What a user would not expect of the defaults."""

@@ -13,9 +13,9 @@ from linbayes.models.batch import Array, Indices
 from linbayes.models.blocks import Block
 from linbayes.models.by_name import as_vector, covariance_root, require_positive, snapshot
 from linbayes.models.data_scales import DataScales
-from linbayes.models.overrides import Normal, by_position, read_overrides
 from linbayes.models.design import Design
 from linbayes.models.factor import Factor
+from linbayes.models.overrides import Normal, by_position, read_overrides
 from linbayes.models.rank import require_full_rank
 from linbayes.models.scales import Scale, ScaleLike, describe_scale, read_scale
 
@@ -116,7 +116,11 @@ class Isotropic(Overridable):
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         sd = "alpha" if isinstance(self.scale, Scale) else f"{self.scale:.6g}"
         own = [line for block in part.blocks[1:] for line in normal_lines(design, part, block)]
-        return [*own, f"every {'other ' * bool(own)}weight ~ Normal(0, {sd})", *hyperprior_lines(part)]
+        return [
+            *own,
+            f"every {'other ' * bool(own)}weight ~ Normal(0, {sd})",
+            *hyperprior_lines(part),
+        ]
 
 
 @dataclass(frozen=True, repr=False)
@@ -284,5 +288,4 @@ def normal_lines(design: Design, part: FixedPart, block: Block) -> list[str]:
 
 def _with_cov(design: Design, part: FixedPart) -> list[str]:
     (block,) = part.blocks
-    correlated = np.ndim(block.root) == 2
-    return normal_lines(design, part, block) + ["with the correlations of cov"] * correlated
+    return normal_lines(design, part, block) + ["with the correlations of cov"] * block.correlated

@@ -8,8 +8,8 @@ import numpy as np
 from linbayes.models import hyperpriors
 from linbayes.models.design import Design
 from linbayes.models.hyperpriors import BuiltIn, Hyperprior
-from linbayes.models.prior_set import PriorSet
 from linbayes.models.overrides import Normal
+from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors import ARD, Conjugate, Gaussian, GPrior, Isotropic
 from linbayes.models.scaled_priors import DefaultPrior, Standardized, Whitened
 from linbayes.models.scales import Scale, read_scale
@@ -26,7 +26,7 @@ HYPERPRIORS: dict[str, Any] = {
     )
 }  # fmt: skip
 FAMILIES = PRIORS | HYPERPRIORS
-_SAVED = FAMILIES | {"DefaultPrior": DefaultPrior}
+_SAVED: dict[str, Any] = FAMILIES | {"DefaultPrior": DefaultPrior}
 
 _SCALE_FIELDS = ("alpha", "alpha2", "g")
 

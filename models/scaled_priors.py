@@ -65,7 +65,7 @@ class ScaledPrior(Overridable):
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         slopes, *others = part.blocks
         lines = [line for block in (*others, slopes) for line in normal_lines(design, part, block)]
-        if np.ndim(slopes.root) == 2 and len(slopes.index) > 1:
+        if slopes.correlated and len(slopes.index) > 1:
             lines.append("with the slopes correlated as their least-squares estimates are")
         return lines + hyperprior_lines(part)
 

@@ -116,7 +116,7 @@ class WeightPrior:
 
 
 class _Standardise(Transform):  # type: ignore[misc]
-    """(u − location) / unit, decorrelated. A weight that the data says little of has its sd as unit."""
+    """(u − location) / unit, decorrelated. Where the data say little, the unit is the prior sd."""
 
     name = "standardised"
 
@@ -138,7 +138,9 @@ class _Standardise(Transform):  # type: ignore[misc]
         return prior.shift(prior.location + prior.colour(value) * self._unit(inputs), -1)
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return (pt.log(self._unit(inputs)) + pt.zeros_like(value)).sum(axis=-1) + self.prior.log_volume
+        return (pt.log(self._unit(inputs)) + pt.zeros_like(value)).sum(
+            axis=-1
+        ) + self.prior.log_volume
 
 
 def _marginal_sds(model: Model, block: Block) -> Array:

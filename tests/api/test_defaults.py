@@ -246,7 +246,10 @@ def test_a_note_names_the_scales_that_the_data_cannot_separate(arms, terms, note
 def test_a_note_names_a_weight_that_the_prior_has_moved(arms, terms, prior, name):
     (note,) = (
         note
-        for note in lb.Regression(f"y ~ {terms}", arms, prior=prior).exact().summary().attrs["notes"]
+        for note in lb.Regression(f"y ~ {terms}", arms, prior=prior)
+        .exact()
+        .summary()
+        .attrs["notes"]
         if "from where the data put" in note
     )
     assert repr(name) in note

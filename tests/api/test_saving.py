@@ -106,6 +106,7 @@ def test_version_1_still_opens():
 
 def test_version_1_still_opens_with_levels_transforms_and_groups():
     options = {"sigma2": lb.InverseGamma(2, 1), "group_sd": lb.HalfNormal(1)}
+    options["prior"] = lb.Standardized()
     expected = lb.Regression("y ~ scale(x) + C(x > 2) + (1|g)", SIX, **options).exact()
     loaded, new = lb.load(VERSION_1.with_stem("version-1-groups")), {"x": [1, 9], "g": ["b", "z"]}
     assert_frame_equal(loaded.predict(new).summary(), expected.predict(new).summary(), rtol=1e-8)
@@ -122,7 +123,7 @@ def test_the_file_is_small_netcdf_without_the_rows(path):
     lb.Regression.from_arrays(X, y).exact().save(path)
     assert path.stat().st_size < 20_000
     with xr.open_dataset(path) as dataset:
-        assert dataset.attrs == {"format": "linbayes", "format_version": 1}
+        assert dataset.attrs == {"format": "linbayes", "format_version": 2}
         rows = np.column_stack([np.ones(len(y)), np.column_stack([X, y]) - dataset["shift"].values])
         assert_allclose(dataset.R.values.T @ dataset.R.values, rows.T @ rows, atol=1e-7)
     with pytest.raises(ValueError, match=r"loo\(\) needs the rows.*rows=True"):
@@ -203,8 +204,8 @@ def test_foreign_and_newer_files(saved, tmp_path):
         with pytest.raises(ValueError, match="not a linbayes model"):
             lb.load(other)
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         lb.load(saved)
 
 
