@@ -83,7 +83,13 @@ def without_rounding(rows: Array, noise: Array) -> Array:
 
 def _by_gram(A: Array, B: Array) -> tuple[Array, Array, Array, Mask]:
     wide = A.shape[1] < A.shape[2]
-    squares, vectors = np.linalg.eigh(A @ A.mT if wide else A.mT @ A)
+    gram = A @ A.mT if wide else A.mT @ A
+    if len(A) == 1 and not wide:  # whitened columns are orthogonal, and of one length, already
+        size, identity = gram[0, 0, 0], np.eye(A.shape[2])
+        if np.abs(gram[0] - size * identity).max() < 64 * EPS * size:
+            d = np.full((1, len(identity)), np.sqrt(size))
+            return d, identity[None], A.mT @ B / d[:, :, None], np.ones(1, dtype=bool)
+    squares, vectors = np.linalg.eigh(gram)
     accurate = squares[:, 0] > MIN_EIGENVALUE_RATIO * squares[:, -1]
     d = np.sqrt(np.where(accurate[:, None], squares, 1.0))
     if wide:

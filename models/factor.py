@@ -110,6 +110,11 @@ class Factor:
     @cached_property
     def spans_constant(self) -> bool:
         """Whether the fixed columns can form a constant, as a full set of indicators does."""
+        if self.lead is None and len(self.R) == self.R.shape[1]:
+            # The ones come first, so a dependence would leave next to nothing on R's diagonal.
+            norms = np.hypot(self.sd, self.mean) * math.sqrt(self.total_weight)
+            if np.all((np.abs(self.R.diagonal()[1:]) > 1e-6 * norms)[:-1]):
+                return False
         return self.spans(self._stacked[:, :1])
 
     def spans(self, columns: Array) -> bool:

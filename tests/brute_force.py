@@ -77,14 +77,25 @@ def rule(distribution, low, high, nodes=100, on_square=False):
     return s, weights * half * s * density
 
 
-def standardized(X, y, alpha=2.5, weights=None):
-    """The default prior's mean and covariance, for X with the intercept first."""
-    centre, y_mean = np.average(X, 0, weights), np.average(y, 0, weights)
-    x_sd = np.sqrt(np.average((X - centre) ** 2, 0, weights))
-    y_sd = np.sqrt(np.average((y - y_mean) ** 2, 0, weights))
+def standardized(X, y, alpha=2.5):
+    """That prior's mean and covariance, for X with the intercept first."""
+    centre, y_mean, x_sd, y_sd = X.mean(axis=0), y.mean(), X.std(axis=0), y.std()
     root = np.diag(np.append(2.5 * y_sd, alpha * y_sd / x_sd[1:]))
     root[0, 1:] = -centre[1:] * root.diagonal()[1:]
     return np.append(y_mean, np.zeros(X.shape[1] - 1)), root @ root.T
+
+
+def whitened(X, y, weights=None, alpha=2.5):
+    """The default prior's mean and covariance, and s, for X with the intercept first."""
+    centre, y_mean = np.average(X, 0, weights)[1:], np.average(y, 0, weights)
+    s = np.sqrt(np.mean((y - y_mean) ** 2))
+    C = np.atleast_2d(np.cov(X[:, 1:].T, ddof=0, aweights=weights))
+    cov = np.zeros((X.shape[1],) * 2)
+    cov[0, 0] = (2.5 * s) ** 2
+    cov[1:, 1:] = (alpha * s) ** 2 * np.linalg.inv(C)
+    uncentre = np.eye(X.shape[1])
+    uncentre[0, 1:] = -centre
+    return np.append(y_mean, 0 * centre), uncentre @ cov @ uncentre.T, s
 
 
 def regression(n, m, seed=0, noise=0.5, intercept=True):

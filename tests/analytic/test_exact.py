@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from brute_force import Dense, regression, rule, standardized
+from brute_force import Dense, regression, rule, standardized, whitened
 from high_precision import scipy_twin
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
@@ -70,8 +70,8 @@ def test_hyperpriors_on_both_variances(n, m):
 def test_default_priors(weighted):
     X, y = regression(25, 4)
     weights = np.random.default_rng(0).uniform(0.2, 5, 25) if weighted else np.ones(25)
-    mean, cov = standardized(X, y, weights=weights)
-    noise = stats.expon(scale=np.sqrt(np.cov(y, aweights=weights, ddof=0) * weights.mean()))
+    mean, cov, s = whitened(X, y, weights)
+    noise = stats.expon(scale=s * np.sqrt(weights.mean()))
     dense = Dense(X, y, lambda sigma: (cov, sigma), [rule(noise, 0.1, 30)], mean, weights)
     model = lb.Regression.from_arrays(X, y, weights=weights if weighted else None)
     agree(model.exact(), dense, regression(50, 4, 1)[0], scales=["sigma"])
@@ -127,8 +127,8 @@ NEAR_ONE = lb.LogNormal(0, 0.3), rule(stats.lognorm(0.3), 0.11, 9, 44)
 def test_one_grouping_with_weights():
     data, X, G, _ = grouped()
     model = lb.Regression("y ~ x + (1|g)", data, weights="w", group_sd=lb.Uniform(0.2, 1.2))
-    mean, cov = standardized(X, data.y, weights=data.w)
-    noise = stats.expon(scale=np.sqrt(np.cov(data.y, aweights=data.w, ddof=0) * data.w.mean()))
+    mean, cov, s = whitened(X, data.y, data.w)
+    noise = stats.expon(scale=s * np.sqrt(data.w.mean()))
     rules = [rule(noise, 0.2, 8), rule(stats.uniform(0.2, 1), 0.2, 1.2, 40)]
     dense = Dense(
         np.hstack([X, G]),

@@ -4,7 +4,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
-from brute_force import regression, standardized
+from brute_force import regression, whitened
 from numpy.testing import assert_allclose
 
 import linbayes as lb
@@ -51,7 +51,7 @@ def test_equals_refits(kind, priors):
 
 def test_default_priors_keep_their_full_data_values():
     X, y = changed("outlier")
-    mean, cov = standardized(X, y)
+    mean, cov, _ = whitened(X, y)
     held = {"prior": lb.Gaussian(mean, cov=cov), "sigma": lb.Exponential(1 / y.std())}
     found = lb.Regression.from_arrays(X, y).exact().loo()
     assert_allclose(found.elpd_i, refits(X, y, range(len(y)), **held), atol=1e-6)

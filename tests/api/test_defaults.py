@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from brute_force import Dense, regression, rule
+from brute_force import Dense, regression, rule, whitened
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -27,31 +27,6 @@ def row(posterior, name):
 
 def notes(posterior):
     return " ".join(posterior.summary().attrs["notes"])
-
-
-def whitened(X, y, weights=None, alpha=2.5):
-    """The default prior's mean and covariance, for X with the intercept first."""
-    centre, y_mean = np.average(X, 0, weights)[1:], np.average(y, 0, weights)
-    s = np.sqrt(np.mean((y - y_mean) ** 2))
-    cov = np.zeros((X.shape[1],) * 2)
-    cov[0, 0] = (2.5 * s) ** 2
-    cov[1:, 1:] = (alpha * s) ** 2 * np.linalg.inv(np.cov(X[:, 1:].T, ddof=0, aweights=weights))
-    uncentre = np.eye(X.shape[1])
-    uncentre[0, 1:] = -centre
-    return np.append(y_mean, 0 * centre), uncentre @ cov @ uncentre.T, s
-
-
-@pytest.mark.parametrize("weighted", [False, True])
-def test_the_default_is_its_definition(weighted):
-    X, y = regression(25, 4)
-    weights = np.exp(2 * np.sin(np.arange(25))) if weighted else np.ones(25)
-    mean, cov, s = whitened(X, y, weights)
-    sigma = rule(stats.expon(scale=s * np.sqrt(weights.mean())), 0.05, 20)
-    dense = Dense(X, y, lambda sigma: (cov, sigma), [sigma], mean, weights)
-    posterior = lb.Regression.from_arrays(X, y, weights=weights if weighted else None).exact()
-    assert_allclose(posterior.mean.w, dense.mean, rtol=1e-8)
-    assert_allclose(posterior.cov, dense.cov, rtol=1e-7)
-    assert posterior.log_evidence == pytest.approx(dense.log_evidence, abs=1e-8)
 
 
 @pytest.mark.parametrize("prior", [None, {"year": lb.Normal(0, 5)}, {"arm": lb.Normal(0, 5000)}])

@@ -31,7 +31,7 @@ def with_ones(X):
 
 def test_the_default_learns_alpha_and_sigma():
     X, y = regression(25, 3)
-    rules = [rule(stats.expon(), 1e-3, 30, 60), rule(stats.expon(scale=y.std()), 0.1, 4, 60)]
+    rules = [rule(stats.halfcauchy(), 1e-3, 1e4, 150), rule(stats.expon(scale=y.std()), 0.1, 4, 60)]
     dense = Dense(
         X, y, lambda alpha, sigma: (standardized(X, y, alpha)[1], sigma), rules,
         mean=standardized(X, y)[0],
@@ -112,8 +112,9 @@ def test_a_constant_response():
     with pytest.warns(UserWarning, match="y is constant"):
         through_origin.fit(with_ones(X), np.full(20, 3.0))
     assert_allclose(through_origin.coef_, [3, 0, 0, 0], atol=1e-9)
-    with pytest.raises(ValueError, match="no spread"):  # no line through the origin fits it
-        through_origin.fit(X, np.full(20, 3.0))
+    # No line through the origin fits it, which leaves an ordinary fit.
+    expected = lb.Regression.from_arrays(X, [3] * 20, prior=lb.Standardized(lb.HalfCauchy(1)))
+    assert_allclose(through_origin.fit(X, np.full(20, 3.0)).coef_, expected.exact().mean.w)
 
 
 def test_pipelines_and_grid_searches():
