@@ -3,7 +3,7 @@
 import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,9 @@ class Node:
     """``column``, ``number``, ``match``, ``C``, a transform, or one of `FUNCTIONS`."""
     args: tuple["Node", ...] = field(default=(), compare=False)
     value: Any = field(default=None, compare=False)
-    """A column's name, a number, what to match, or a transform's options."""
+    """A column's name, a number, what to match, a transform's options or an operator's sign."""
+    unbracketed: bool = field(default=False, compare=False)
+    """Whether it is one side of a comparison, with no brackets of its own."""
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -31,6 +33,12 @@ class Node:
     @property
     def columns(self) -> list[str]:
         return [node.value for node in self.walk() if node.op == "column"]
+
+    @property
+    def is_logical(self) -> bool:
+        if self.op == "I":
+            return self.args[0].is_logical
+        return self.op.startswith(("match", "less", "greater", "equal", "not_equal", "logical"))
 
 
 def column(name: str) -> Node:
@@ -84,6 +92,7 @@ _OPERATORS: dict[type, str] = {
     ast.In: "equal",
     ast.NotIn: "not_equal",
 }
+_LOGICAL_SIGNS: dict[type, str] = {ast.BitAnd: "&", ast.BitOr: "|", ast.Invert: "~"}
 _CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 _ALLOWED = (
     "A term may hold columns, numbers, arithmetic, comparisons, NumPy's elementwise functions, "
@@ -132,9 +141,15 @@ class Reader:
             case ast.BinOp(op=ast.BitXor()):
                 raise self._refuse(tree, "Write a power with **.")
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return Node(text, _OPERATORS[type(op)], (self._node(left), self._node(right)))
+                args = self._node(left), self._node(right)
+                return Node(text, _OPERATORS[type(op)], args, _LOGICAL_SIGNS.get(type(op)))
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-                return Node(text, _OPERATORS[type(sign)], (self._node(operand),))
+                return Node(
+                    text,
+                    _OPERATORS[type(sign)],
+                    (self._node(operand),),
+                    _LOGICAL_SIGNS.get(type(sign)),
+                )
             case ast.Compare(left, [relation], [right]) if type(relation) in _OPERATORS:
                 return self._comparison(tree, left, relation, right)
             case ast.Compare() | ast.BoolOp():
@@ -143,14 +158,19 @@ class Reader:
                 return self._call(tree)
         raise self._refuse(tree)
 
-    def _comparison(self, tree: ast.AST, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Node:
+    def _comparison(self, tree: ast.expr, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Node:
         text, relation, subject = self._text(tree), _OPERATORS[type(op)], self._node(left)
         if isinstance(op, ast.In | ast.NotIn):
             values = self._literal(right)
         elif isinstance(right, ast.Constant) and isinstance(right.value, str):
             values = [right.value]
         else:
-            return Node(text, relation, (subject, self._node(right)))
+            # Brackets leave no trace in the tree but the room that they take.
+            sides = (
+                replace(subject, unbracketed=left.col_offset == tree.col_offset),
+                replace(self._node(right), unbracketed=right.end_col_offset == tree.end_col_offset),
+            )
+            return Node(text, relation, sides)
         if subject.op != "column" or not isinstance(values, list) or not values:
             raise self._refuse(tree, "Compare a column with one text, or with a list of values.")
         return Node(text, "match", (subject,), (relation, values))

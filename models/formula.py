@@ -9,7 +9,7 @@ from typing import Any
 
 from linbayes.models.expressions import Node, Reader, column, misplaced_offset
 
-#: A formula is refused before it is expanded beyond this, which takes a second or two.
+#: A formula is refused before it is expanded beyond this many terms.
 MAX_TERMS = 250_000
 
 Term = tuple[Node, ...]
@@ -77,14 +77,14 @@ def parse(text: str, available: Sequence[str] = (), most_terms: float = MAX_TERM
     """Read a formula. ``.`` stands for the `available` columns that have no other role."""
     if not isinstance(text, str):
         raise TypeError(f"The formula must be text such as 'y ~ x', not {type(text).__name__}.")
-    return _parse(text, tuple(available))
+    return _parse(text, tuple(available), most_terms)
 
 
 @lru_cache(maxsize=64)
-def _parse(text: str, available: tuple[str, ...]) -> Formula:
+def _parse(text: str, available: tuple[str, ...], most_terms: float) -> Formula:
     from formulaic.errors import FormulaicError
 
-    parser = _Parser(text)
+    parser = _Parser(text, most_terms)
     try:
         return parser.formula(available)
     except (FormulaicError, SyntaxError, RecursionError, OverflowError) as error:
@@ -103,8 +103,8 @@ _STAND_IN = re.compile(r"__column\d+__")
 class _Parser:
     """Awkward names are swapped for plain stand-ins, so that no parser can confuse two of them."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, most_terms: float) -> None:
+        self._text, self._most_terms = text, most_terms
         self._stand_ins: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._reader = Reader(self._names, self.restore)
@@ -167,7 +167,7 @@ class _Parser:
         return column(node.value) if node.op == "column" and "(" not in word else node
 
     def _terms(self, words: list[str], dot: Sequence[str] = ()) -> tuple[Term, ...]:
-        from formulaic import Formula as Algebra
+        from linbayes.models import term_algebra
 
         self._refuse_arithmetic(words)
         everything = f"({' + '.join(map(self._stand_in, dot))})" if dot else _NOTHING
@@ -187,10 +187,15 @@ class _Parser:
         for node in factors:
             if node.op == "offset":
                 raise misplaced_offset(node)
-        terms = [[f.expr for f in term.factors] for term in Algebra(" ".join(spelled))]
+        algebra = " ".join(spelled)
+        if term_algebra.most_terms(algebra) > self._most_terms:
+            raise ValueError(
+                f"The formula {self._text!r} expands to too many terms: over "
+                f"{self._most_terms:,}. Cross fewer columns, or only in pairs: (a + b + c)**2."
+            )
         return tuple(
             tuple(nodes[name] for name in term if name != "1")
-            for term in terms
+            for term in term_algebra.expand(algebra)
             if _NOTHING not in term
         )
 

@@ -13,7 +13,7 @@ from linbayes.models.batch import MAX_FACTOR_ENTRIES, Array
 from linbayes.models.contrasts import Coding
 from linbayes.models.evaluation import fixed_levels, transform_key
 from linbayes.models.expressions import Node
-from linbayes.models.formula import Term, term_text
+from linbayes.models.formula import MAX_TERMS, Term, term_text
 from linbayes.models.summaries import State
 from linbayes.models.transforms import BASES
 
@@ -104,6 +104,11 @@ class Layout:
             [(factor, True), None] if self._spans_intercept(factor) else [(factor, False)]
             for factor in term
         ]
+        if math.prod(map(len, choices)) > MAX_TERMS:
+            raise ValueError(
+                f"The term {term_text(term)} crosses too many categories. For an effect of each "
+                f"combination that occurs, write (1|{term_text(term)})."
+            )
         return [tuple(filter(None, choice)) for choice in itertools.product(*choices)]
 
     def _spans_intercept(self, factor: Node) -> bool:
@@ -133,14 +138,15 @@ def _cross(block: list[tuple[Node, Any]], left: Array, right: Array) -> Array:
 
 def _join(pieces: list[Scope]) -> list[Scope]:
     """Put pieces back together: P, beside P times a reduced factor, is P times the whole factor."""
-    joined: list[Scope] = []
-    for piece in sorted(pieces, key=len):
-        for other in joined:
-            extra = set(piece) - set(other)
-            if len(piece) == len(other) + 1 and len(extra) == 1 and next(iter(extra))[1]:
-                whole = tuple((f, reduced and (f, reduced) not in extra) for f, reduced in piece)
-                joined = _join([*(scope for scope in joined if scope is not other), whole])
+    joined: dict[frozenset[tuple[Node, bool]], tuple[int, Scope]] = {}
+    for position, piece in enumerate(sorted(pieces, key=len)):
+        while True:
+            own = frozenset(piece)
+            smaller = [key for part in piece if part[1] and (key := own - {part}) in joined]
+            if not smaller:
                 break
-        else:
-            joined.append(piece)
-    return joined
+            earliest = min(smaller, key=lambda key: joined[key][0])
+            del joined[earliest]
+            piece = tuple((f, reduced and (f, reduced) in earliest) for f, reduced in piece)
+        joined[own] = position, piece
+    return [piece for _, piece in joined.values()]

@@ -30,6 +30,9 @@ def bind_options(name: str, values: list[Any], keywords: dict[str, Any]) -> dict
     options = defaults | given | keywords
     if name in SCALINGS and not all(isinstance(v, int | float) for v in options.values()):
         raise TypeError("each must be a number, True or False")
+    knots = options.get("knots")
+    if isinstance(knots, list) and not all(isinstance(knot, int | float) for knot in knots):
+        raise TypeError("knots must be numbers")
     for size in ("df", "degree"):
         least = 0 if (name, size) == ("bs", "degree") else 1
         if options.get(size) not in (None, *range(least, _MOST_BASIS_COLUMNS + 1)):
@@ -67,7 +70,11 @@ def learn_basis(text: str, name: str, options: dict[str, Any], x: Array) -> dict
     if name == "poly" and not options["raw"] and len(np.unique(x)) <= options["degree"]:
         raise ValueError(f"{text} needs more than {options['degree']} distinct values.")
     state: dict[str, Any] = {}
+    if name == "bs" and isinstance(options["knots"], list):
+        options = options | {"knots": sorted(options["knots"])}
     values = _call(text, name, options, x, state)
+    if name == "bs":
+        _check_knots(text, options, state)
     about = getattr(values, "__formulaic_metadata__", None)
     if isinstance(values, dict):
         fields = list(values)
@@ -76,8 +83,35 @@ def learn_basis(text: str, name: str, options: dict[str, Any], x: Array) -> dict
     return {
         "state": {key: _plain(value) for key, value in state.items()},
         "fields": [str(field) for field in fields],
-        "spans_intercept": bool(getattr(about, "spans_intercept", False)),
+        "spans_intercept": _sums_to_one(name, options),
     }
+
+
+def _check_knots(text: str, options: dict[str, Any], state: dict[str, Any]) -> None:
+    """formulaic takes any knots, also those that give a column of zeros or no B-spline at all."""
+    low, high, order = state["lower_bound"], state["upper_bound"], options["degree"] + 1
+    inner, repeats = np.unique(state["knots"][order:-order], return_counts=True)
+    outside = (inner <= low) | (inner >= high)
+    if options["df"] is not None and (tied := outside | (repeats > 1)).any():
+        raise ValueError(
+            f"{text} has tied knots: they are quantiles of the data, and too many values are "
+            f"{inner[tied][0]:g}. Lower df, or give knots=[...] between {low:g} and {high:g}."
+        )
+    if outside.any():
+        raise ValueError(
+            f"{text} has the knot {inner[outside][0]:g}, which is not strictly between its bounds, "
+            f"{low:g} and {high:g}. Leave it out, or set lower_bound= and upper_bound=."
+        )
+    if (repeats > order).any():
+        raise ValueError(f"{text} has tied knots: each may be given at most {order} times.")
+
+
+def _sums_to_one(name: str, options: dict[str, Any]) -> bool:
+    """Whether a basis's columns add up to the intercept's."""
+    if name in ("poly", "bs"):
+        return bool(options.get("include_intercept"))
+    bounded = options["lower_bound"] is not None or options["upper_bound"] is not None
+    return options["constraints"] is None and not (bounded and options["extrapolation"] == "zero")
 
 
 def apply_basis(

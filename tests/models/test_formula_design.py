@@ -47,6 +47,8 @@ STREAMABLE = [
     "y~-1+x",
     "y ~ g:h",
     "y ~ x:g:h + z",
+    "y ~ h + g:C(k):C(b):h + C(b):g",
+    "y ~ (z + g:x + h + x)**5",
     "y ~ g*h*C(k) - g:h",
     "y ~ .",
     "y ~ . - k - 1",
@@ -74,6 +76,8 @@ NEED_ALL_ROWS = [
 def test_matches_formulaic_at_fit_and_after_saving(formula, table):
     y, X = formulaic.model_matrix(formula, table, context={})
     design, rows = from_formula(formula, table)
+    # formulaic keeps the first column of cr and cc, which the intercept makes redundant.
+    X = pd.DataFrame(X).drop(columns=X.filter(regex=r"^c[rc]\(.*\[1\]$").columns)
     assert design.names == tuple(X.columns)
     assert design.intercept == (0 if "Intercept" in X else None)
     assert_allclose(stacked(rows), X.to_numpy(float), atol=1e-12)

@@ -76,7 +76,7 @@ def test_pymc_predicts_new_rows_from_our_draws(name):
         pm.set_data(columns, coords={"obs": range(3)})
         draws = model.exact().draw(2000, seed=1)
         y = pm.sample_posterior_predictive(draws, predictions=True, progressbar=False, **QUICK)
-    y, exact = y["predictions"]["y"].values[0], model.exact().predict(new)
+    y, exact = y["predictions"]["y"].values[0], model.exact().predict(new, weights=1)
     assert_allclose((y.mean(axis=0) - exact.mean) / exact.sd, 0, atol=0.1)
     assert_allclose(y.std(axis=0), exact.sd, rtol=0.07)
 
