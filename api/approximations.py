@@ -141,7 +141,8 @@ class MonteCarloFit(ApproximateFit):
     """Averages over anybody's draws, from `Regression.from_draws`, with their errors.
 
     The draws must hold every weight. They need σ only to predict with noise, and a grouping's τ
-    only to predict for an unseen level.
+    only to predict for an unseen level. Draws of a model with another likelihood predict only with
+    ``noise=False``.
     """
 
     _method = "Monte Carlo"
@@ -150,6 +151,7 @@ class MonteCarloFit(ApproximateFit):
         self, regression: "Regression", draws: Any, names: Mapping[str, str] | None = None
     ) -> None:
         from linbayes.draw_input import parameter_names, read_draws
+        from linbayes.draw_noise import sign_of_other_noise
 
         super().__init__(regression)
         found = read_draws(draws, regression, names)
@@ -174,6 +176,7 @@ class MonteCarloFit(ApproximateFit):
         self._draws = np.full((len(given), len(self._labels.parameters)), np.nan)
         self._draws[:, np.append(found.weight_index, self._n_coef + found.scale_index)] = given
         self._divergences = found.divergences
+        self._other_noise = sign_of_other_noise(draws, found.unused)
 
     @property
     def mcse(self) -> "xr.Dataset":
@@ -202,6 +205,12 @@ class MonteCarloFit(ApproximateFit):
         return {name: getattr(self._diagnosed, name) for name in names}
 
     def _predict(self, batch: Batch, noise: bool) -> Distributions:
+        if noise and self._other_noise:
+            raise ValueError(
+                f"The noise of these draws need not be Gaussian: {self._other_noise}. Predict the "
+                "mean with noise=False, or new observations with pm.sample_posterior_predictive. "
+                "If it is Gaussian, pass from_draws a dict of only the weights and the scales."
+            )
         return self._mixture(self._draws, batch, noise)
 
     def _notes(self) -> list[str]:

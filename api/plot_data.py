@@ -9,18 +9,24 @@ import pandas as pd
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
+from linbayes.analytic.linear import Distributions
 from linbayes.approximate_fit import ApproximateFit
+from linbayes.approximations import MonteCarloFit
 from linbayes.files import as_data
 from linbayes.least_squares import LeastSquares
-from linbayes.models.batch import Array
+from linbayes.models.batch import Array, Batch
 from linbayes.models.columns import CATEGORIES, NUMBERS, TEXT, listing
 from linbayes.models.design import Design
+from linbayes.models.formula_design import FormulaDesign
 from linbayes.models.model import Model
 from linbayes.models.scales import Scale
 from linbayes.models.source import Source
 from linbayes.posterior import Posterior
+from linbayes.prediction import predict
 
 POINTS = 200
+
+Fit = Posterior | ApproximateFit | LeastSquares
 
 
 class Curve(NamedTuple):
@@ -28,57 +34,92 @@ class Curve(NamedTuple):
 
     name: str
     held: dict[str, Any]
+    averaged: list[str]
+    """The group terms whose effects are set to 0, their mean in the population."""
+    weight: float | None
+    """That of a new observation."""
     grid: Any
     mean: Array
     """The lower end, the median and the upper end for the mean response, along `grid`."""
-    new: Array
-    """The same for a new observation."""
+    new: Array | None
+    """The same for a new observation; None if its noise is not known."""
     x: Any
     y: Array
     """The curve at each row's x, plus the row's residual."""
 
 
 def fitted_curve(
-    fit: Posterior | ApproximateFit | LeastSquares,
+    fit: Fit,
     data: Any,
     x: str | None,
     y: Any,
     at: Mapping[str, Any],
+    weight: float | None,
     ends: Array,
 ) -> Curve:
-    design = fit._regression._model.design
+    model = fit._regression._model
+    design = model.design
     table, response = _usable_rows(design, data, y)
     ones = None if design.formula or design.intercept is None else design.names[design.intercept]
     kinds = {name: kind for name, kind in design.predictors.items() if name != ones}
-    axes = [name for name, kind in kinds.items() if kind not in (TEXT, CATEGORIES)]
-    if x is None and len(axes) == 1:
-        x = axes[0]
-    if x is None or x not in axes:
-        raise ValueError(f"x must name a predictor of numbers or dates: {listing(axes) or 'none'}.")
+    in_terms, in_offsets = _term_and_offset_columns(design)
+    x = _axis(x, {n: k for n, k in kinds.items() if n in in_terms | in_offsets}, in_terms)
     others = [name for name in kinds if name != x]
     if strangers := [name for name in at if name not in others]:
         raise ValueError(
             f"at names {listing(strangers)}, but the other predictors are "
             f"{listing(others) or 'none'}."
         )
-    held = {name: at[name] if name in at else _typical(table[name], kinds[name]) for name in others}
+    filled = {
+        name: at[name] if name in at else _typical(table[name], kinds[name]) for name in others
+    }
+    held = {name: filled[name] for name in others if name in {*at, *in_terms, *in_offsets}}
+    averaged = [g.name for g in design.groupings if not set(g.columns) <= set(held)]
+    if weight is None and model.weighted:
+        weight = float(np.exp(model.factor.log_precision / model.factor.n))
 
-    def along(values: Any) -> Any:
-        return pd.DataFrame({x: values}).assign(**held, **({ones: 1.0} if ones else {}))
+    def of_population(batch: Batch, noise: bool) -> Distributions:
+        codes, zeros = np.zeros(len(batch), dtype=np.intp), np.zeros(len(batch))
+        groups = (
+            replace(column, codes=codes, values=zeros) if grouping.name in averaged else column
+            for grouping, column in zip(design.groupings, batch.groups, strict=True)
+        )
+        return fit._predict(replace(batch, groups=tuple(groups)), noise)
 
-    def median(rows: Any) -> Array:
-        return fit.predict(rows, noise=False).quantile(0.5).to_numpy()
+    def along(values: Any, noise: bool, q: Sequence[float]) -> Array:
+        rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
+        return predict(model, rows, noise, weight, of_population).quantile(q).to_numpy()
 
     column = table[x].astype(float) if kinds[x] == NUMBERS else table[x]
     grid = column.min() + pd.Series(np.linspace(0, 1, POINTS)) * (column.max() - column.min())
     grid = grid.clip(upper=column.max())  # a spline refuses a value that rounding took outside
-    mean, new = (
-        fit.predict(along(grid), noise=noise).quantile([ends[0], 0.5, ends[1]]).to_numpy()
-        for noise in (False, True)
-    )
-    if held:
-        response = response + median(along(column)) - median(table)
-    return Curve(x, held, grid, mean, new, column, response)
+    band = [ends[0], 0.5, ends[1]]
+    mean = along(grid, False, band)
+    new = None if isinstance(fit, MonteCarloFit) and fit._other_noise else along(grid, True, band)
+    if held or averaged:
+        fitted = fit.predict(table, noise=False).quantile(0.5).to_numpy()
+        response = response + along(column, False, [0.5])[0] - fitted
+    return Curve(x, held, averaged, weight, grid, mean, new, column, response)
+
+
+def _term_and_offset_columns(design: Design) -> tuple[set[str], set[str]]:
+    """The columns under the fixed terms and the slopes, and those under the offsets."""
+    if not isinstance(design, FormulaDesign):
+        return set(design.predictors), set()
+    formula = design.encoder.formula
+    factors = (*formula.factors, *(factor for group in formula.groups for factor in group.slope))
+    in_offsets = {name for offset in formula.offsets for name in offset.columns}
+    return {name for factor in factors for name in factor.columns}, in_offsets
+
+
+def _axis(x: str | None, kinds: Mapping[str, str], preferred: set[str]) -> str:
+    axes = [name for name, kind in kinds.items() if kind not in (TEXT, CATEGORIES)]
+    likely = [name for name in axes if name in preferred] or axes
+    if x is None and len(likely) == 1:
+        x = likely[0]
+    if x is None or x not in axes:
+        raise ValueError(f"x must name a predictor of numbers or dates: {listing(axes) or 'none'}.")
+    return x
 
 
 def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:

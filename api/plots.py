@@ -83,6 +83,7 @@ def fit(
     *,
     y: Any = None,
     at: Mapping[str, Any] | None = None,
+    weight: float | None = None,
     ci_prob: float = CI_PROB,
     ax: Axes | None = None,
 ) -> Figure:
@@ -90,21 +91,26 @@ def fit(
 
     `data` is the table whose rows are drawn; a model from arrays takes X, and `y`. Other predictors
     are held at the values in `at`, or else at their median or commonest level, and each point is
-    moved to those values by the fit, so that its distance from the line is its residual.
+    moved to those values by the fit, so that its distance from the line is its residual. The
+    line is the population's, with no group's effect, unless `at` names a group. `weight` is the new
+    observation's; by default, the geometric mean of the fit's weights.
     """
     _require(posterior, Posterior, ApproximateFit, LeastSquares)
-    curve = fitted_curve(posterior, data, x, y, at or {}, interval(ci_prob)[0])
+    curve = fitted_curve(posterior, data, x, y, at or {}, weight, interval(ci_prob)[0])
     figure, ax = _single(ax, (6.5, 4.0))
     percent = f"{100 * ci_prob:g}%"
-    for band, alpha, what in ((curve.new, 0.15, "new observation"), (curve.mean, 0.35, "mean")):
-        label = f"{what}, {percent}"
-        ax.fill_between(curve.grid, band[0], band[2], color="C0", alpha=alpha, lw=0, label=label)
+    new = "new observation" + ("" if curve.weight is None else f" of weight {curve.weight:.3g}")
+    for band, alpha, what in ((curve.new, 0.15, new), (curve.mean, 0.35, "mean")):
+        if band is not None:
+            label = f"{what}, {percent}"
+            ax.fill_between(curve.grid, *band[::2], color="C0", alpha=alpha, lw=0, label=label)
     ax.plot(curve.grid, curve.mean[1], color="C0")
-    label = "data, adjusted" if curve.held else "data"
+    label = "data, adjusted" if curve.held or curve.averaged else "data"
     ax.plot(curve.x, curve.y, ".", color="0.2", markersize=4, label=label, rasterized=True)
     ax.set_xlabel(_label(curve.name), **_TEXT)
     ax.set_ylabel(_label(posterior._regression._model.design.response), **_TEXT)
-    held = ", ".join(f"{name} = {value}" for name, value in curve.held.items())
+    settings = {**curve.held, **{f"({term})": 0 for term in curve.averaged}}
+    held = ", ".join(f"{name} = {value}" for name, value in settings.items())
     ax.set_title(_label(f"at {held}", 90) if held else "", size="small", **_TEXT)
     ax.legend(frameon=False, fontsize="small")
     return figure

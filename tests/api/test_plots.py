@@ -106,3 +106,42 @@ def test_names_are_never_read_as_mathematics():
         with plt.rc_context({"svg.fonttype": "none"}):
             figure.savefig(drawn := io.StringIO(), format="svg")
         assert f">{broken}</text>" in drawn.getvalue()
+
+
+def test_fit_draws_the_population_unless_a_group_is_named():
+    data = DATA.assign(site=np.arange(30) % 3)
+    posterior = lb.Regression("y ~ x + (1|site) + (0 + x|g)", data, sigma=1).exact()
+    ax = lb.plots.fit(posterior, data).axes[0]
+    (x, y), points = ax.lines[0].get_data(), ax.lines[1].get_ydata()
+
+    def population(x):
+        return posterior.contrast(pd.DataFrame({"Intercept": 1.0, "x": np.array(x)}))
+
+    assert_allclose(y, population(x).quantile(0.5))
+    edge, height = ax.collections[1].get_paths()[0].vertices.T
+    assert_allclose(abs(population(edge).cdf(height) - 0.5), 0.445, rtol=1e-5)
+    residuals = data.y.to_numpy() - posterior.predict(data, noise=False).quantile(0.5).to_numpy()
+    assert_allclose(points, population(data.x).quantile(0.5) + residuals)
+    assert ax.get_title() == "at (1|site) = 0, (x|g) = 0"
+    at = {"site": 2, "g": "b"}
+    own = lb.plots.fit(posterior, data, at=at).axes[0].lines[0].get_ydata()
+    assert_allclose(own, posterior.predict({"x": np.array(x), **at}, noise=False).quantile(0.5))
+
+
+def test_fit_holds_an_offset_and_adds_it_back():
+    data = DATA.assign(z=np.arange(30.0))
+    fit = lb.Regression("y ~ x + offset(z)", data).ols()
+    line, points = lb.plots.fit(fit, data, at={"z": 100}).axes[0].lines
+    assert_allclose(
+        line.get_ydata(), fit.coef[0].item() + fit.coef[1].item() * line.get_xdata() + 100
+    )
+    assert_allclose(points.get_ydata(), data.y - data.z + 100)
+
+
+@pytest.mark.parametrize(("given", "weight"), [(None, 200), (3, 3)])
+def test_fit_gives_a_new_observation_a_typical_weight(given, weight):
+    fit = lb.Regression("y ~ x", DATA, weights=np.tile([100, 400], 15)).ols()
+    band = lb.plots.fit(fit, DATA, weight=given).axes[0].collections[0]
+    x, y = band.get_paths()[0].vertices.T
+    assert_allclose(abs(fit.predict({"x": x}, weights=weight).cdf(y) - 0.5), 0.445)
+    assert f"of weight {weight}," in band.get_label()

@@ -1,0 +1,28 @@
+"""Whether somebody's draws may come from a model whose noise is not Gaussian."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from linbayes.models.likelihood_marks import OWN_LIKELIHOOD
+
+#: What the degrees of freedom of a Student t are usually called.
+_FREEDOM = ("nu", "df")
+
+
+def sign_of_other_noise(draws: Any, unread: Sequence[str]) -> str | None:
+    """What suggests another likelihood, as a clause; `unread` are the variables of no parameter."""
+    if isinstance(draws, str | PathLike):
+        with xr.open_datatree(Path(draws), engine="h5netcdf") as tree:
+            return sign_of_other_noise(tree, unread)
+    groups: Mapping[str, Any] = draws.children if isinstance(draws, xr.DataTree) else {}
+    # The mean along `obs` is still there if only the posterior group was passed on.
+    mean = groups.get("posterior", draws).get("mu")
+    if OWN_LIKELIHOOD in groups.get("constant_data", ()) or "obs" in getattr(mean, "dims", ()):
+        return "they come from a model built on to_pymc(likelihood=False)"
+    return next(
+        (f"they hold {name!r}, as a Student t's do" for name in _FREEDOM if name in unread), None
+    )
