@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from linbayes import file_spellings as spellings
 from linbayes.file_grid import Chunk, Header, respell
 from linbayes.file_spellings import matches, nullify
-from linbayes.models.columns import CATEGORIES, DATES, NUMBERS, TEXT, ZONED_DATES, looks_numeric
+from linbayes.models.columns import CATEGORIES, DATES, NUMBERS, TEXT, ZONED_DATES
+from linbayes.models.text_levels import SPREADSHEET_ERROR, looks_numeric
 
 _SAMPLE = 1000
 #: Notes and sources may follow a row of totals.

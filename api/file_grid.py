@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linbayes.models.batch import Indices
-from linbayes.models.columns import looks_numeric
+from linbayes.models.text_levels import looks_numeric
 
 #: How far down a header is looked for.
 HEAD_ROWS = 200

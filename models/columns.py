@@ -3,7 +3,7 @@
 import datetime as dt
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linbayes.models.batch import Array, Indices
+from linbayes.models.text_levels import looks_numeric
 
 Mask = NDArray[np.bool_]
 
@@ -70,6 +71,16 @@ class Categories:
     levels: list[Any]
     order: tuple[Any, ...] | None = None
     """The order that a pandas Categorical gives its levels, unused ones included."""
+    aliases: list[Any] | None = None
+    """Another name for each level: a float32's exact value, or a period's own text."""
+
+    def named_as(self, known: Sequence[Any]) -> "Categories":
+        """With each level under its alias, if only that is `known`."""
+        if self.aliases is None:
+            return self
+        names, pairs = set(known), zip(self.levels, self.aliases, strict=True)
+        levels = [alias if alias in names and level not in names else level for level, alias in pairs]
+        return replace(self, levels=levels, order=None)
 
     def first_row(self, level: Any) -> int:
         return int(np.argmax(self.codes == self.levels.index(level)))
@@ -132,12 +143,35 @@ class Column:
         return self._floats
 
     @cached_property
+    def category_values(self) -> "Column":
+        """The values that a Categorical may take."""
+        return Column(self.name, pd.Series(self._typed.dtype.categories), None)
+
+    @cached_property
+    def as_written(self) -> "Column":
+        """The column with each short float as the decimal that it prints as, so that 0.1 is 0.1."""
+        series = self._typed
+        if self.kind == CATEGORIES and series.dtype.categories.dtype.kind == "f":
+            series = series.astype(series.dtype.categories.dtype)
+        if series.dtype.kind != "f" or series.dtype.itemsize >= 8:
+            return self
+        codes, exact = pd.factorize(self.numbers(), use_na_sentinel=False)
+        printed = exact.astype(f"f{series.dtype.itemsize}").astype(str).astype(np.float64)
+        values = np.where(exact == np.round(exact), exact, printed)  # a large ID keeps its digits
+        return Column(self.name, pd.Series(values[codes]), self.labels)
+
+    @cached_property
     def categories(self) -> Categories:
-        """The values as levels. None may be missing."""
+        """The values as levels, which are the same however they are stored. None may be missing."""
         if self.kind == NUMBERS:
             self.numbers()  # infinity is no more a level than it is a number
+        if self.kind == CATEGORIES:
+            codes, used = pd.factorize(self._typed.array.codes)
+            order, aliases = self.category_values._levels()
+            return _distinct(codes, [order[i] for i in used], [aliases[i] for i in used], tuple(order))
+        has_periods = isinstance(self.series.dtype, pd.PeriodDtype)
         try:
-            codes, values = pd.factorize(self._typed.array)
+            codes, values = pd.factorize((self.series if has_periods else self._typed).array)
         except (TypeError, NotImplementedError):
             raise TypeError(
                 f"Column {self.name!r} holds {self.cell(0)}, which is neither a number "
@@ -145,14 +179,16 @@ class Column:
             ) from None
         if self.kind == NUMBERS and self._typed.dtype.kind != "f":
             return Categories(codes, np.asarray(values).tolist())  # already distinct levels
-        levels = list(map(as_level, values.tolist()))
-        distinct = {level: code for code, level in enumerate(dict.fromkeys(levels))}
-        if len(distinct) < len(levels):
-            codes = np.array([distinct[level] for level in levels])[codes]
-        if self.kind != CATEGORIES:
-            return Categories(codes, list(distinct))
-        order = tuple(map(as_level, self._typed.dtype.categories.tolist()))
-        return Categories(codes, list(distinct), order)
+        if self.kind == TEXT:
+            return _distinct(codes, levels := list(map(as_level, values.tolist())), levels)
+        distinct = pd.Series(values).astype(self.series.dtype if has_periods else self._typed.dtype)
+        return _distinct(codes, *Column(self.name, distinct, None)._levels())
+
+    def _levels(self) -> tuple[list[Any], list[Any]]:
+        """The level of each value, and its alias."""
+        stored = list(map(as_level, self.series.tolist()))
+        typed = self.as_written._typed
+        return stored if typed is self.series else list(map(as_level, typed.tolist())), stored
 
     def _as_other_kind(self, kind: str, origin: int) -> Array:
         """Numbers from a column that is not of the kind expected, or else the reason why not."""
@@ -194,9 +230,19 @@ class Column:
             series = series.dt.to_timestamp()
         elif isinstance(dtype, pd.ArrowDtype) and dtype.kind not in "biufU":
             series = series.array.__arrow_array__().to_pandas()
-        if series.dtype == np.float16:
-            return series.astype(np.float64)
         return _from_objects(series) if series.dtype == object else series
+
+
+def _distinct(
+    codes: Indices, levels: list[Any], aliases: list[Any], order: tuple[Any, ...] | None = None
+) -> Categories:
+    """Values that differ may yet be one level."""
+    if len(set(levels)) < len(levels):
+        alias_of = dict(zip(levels, aliases, strict=True))
+        position = {level: code for code, level in enumerate(alias_of)}
+        codes = np.array([position[level] for level in levels])[codes]
+        levels, aliases = list(alias_of), list(alias_of.values())
+    return Categories(codes, levels, order, None if aliases == levels else aliases)
 
 
 def _from_objects(series: Any) -> Any:
@@ -214,10 +260,14 @@ def _from_objects(series: Any) -> Any:
         return pd.to_timedelta(series)
     if types and all_are(bool, np.bool_):
         return series.astype("boolean")
+    if types == {Decimal} and all(value.as_tuple().exponent == 0 for value in present):
+        return _from_objects(pd.Series([None if pd.isna(v) else int(v) for v in series], series.index, object))
     if types and all_are(int, np.integer) and max(map(abs, present)) < 2**63:
         return series.where(~missing, None).astype("Int64")  # large IDs stay distinct
     if all_are(Real, Decimal, np.bool_):
-        return series.where(~missing, np.nan).astype(np.float64)
+        return series.where(~missing, np.nan).astype(np.float32 if types == {np.float32} else float)
+    if all_are(pd.Period):
+        return pd.to_datetime(series.map(pd.Period.to_timestamp, na_action="ignore"))
     if all_are(dt.date, np.datetime64):
         zoned = {getattr(value, "tzinfo", None) is not None for value in present}
         if len(zoned) == 1:
@@ -238,17 +288,3 @@ def as_level(value: Any) -> str | float:
     if isinstance(value, dt.date):
         return str(value).removesuffix(" 00:00:00")
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def looks_numeric(value: Any) -> bool:
-    """Whether a person would take the value for a number, as in ``'1,250.5'`` or ``'12 %'``."""
-    if not isinstance(value, str):
-        return isinstance(value, Real | Decimal)
-    digits = value.strip(" $€£%()-−").translate(_NO_MARKS)
-    try:
-        return bool(np.isfinite(float(digits))) and "_" not in digits
-    except ValueError:
-        return False
-
-
-_NO_MARKS = str.maketrans("", "", ".,' \u00a0\u202f")

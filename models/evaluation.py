@@ -1,5 +1,6 @@
 """The values of a formula's factors on one table, whose rows are all complete."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -23,13 +24,19 @@ from linbayes.models.columns import (
     row_name,
 )
 from linbayes.models.expressions import FUNCTIONS, Node
-from linbayes.models.formula import GroupTerm, term_text
-from linbayes.models.summaries import Earliest, Kind, Levels, Moments, Part, State, Values
+from linbayes.models.formula import GroupTerm
+from linbayes.models.summaries import Earliest, Kind, Levels, Moments, Part, State, Values, key_levels
 from linbayes.models.tables import Table
+from linbayes.models.text_levels import refuse_respelling, respellings
 
 
 def transform_key(factor: Node, node: Node) -> str:
     return f"transform:{node.text} in {factor.text}"
+
+
+def earlier_key(state_key: str) -> str:
+    """Where a grouping's levels wait while a pass finds those of new rows."""
+    return f"earlier {state_key}"
 
 
 def date_origin(factor: Node, state: State) -> int | None:
@@ -50,10 +57,12 @@ class Evaluation:
     A value that has to wait for that evidence comes back as None.
     """
 
-    def __init__(self, table: Table, state: State, counts: Array | None, in_memory: bool) -> None:
+    def __init__(self, table: Table, state: State, counts: Array | None, in_memory: bool, fitting: bool = True) -> None:
+        self._fitting = fitting
         self._table, self._state, self._counts, self._in_memory = table, state, counts, in_memory
         self.parts: dict[str, Part] = {}
         self.unfinished = False
+        self._matched: set[Node] = set()
 
     def factor(self, factor: Node) -> Array | Indices | None:
         """A category's codes; otherwise numbers, with shape (rows,) or (columns, rows)."""
@@ -64,13 +73,15 @@ class Evaluation:
         if found is None:
             return None
         if levels is None:
-            part = Levels.of(factor.text, found, [found])
+            part = Levels.of((factor,), found, [found])
             if factor.op == "column" and self._table.columns[factor.value].kind == TEXT:
                 part = replace(part, unasked=Kind.of(self._table.columns[factor.value], TEXT))
             self.parts[f"levels:{factor.text}"] = part
             return None
-        codes = _recode(found, levels)
+        codes = _recode(found := found.named_as(levels), levels)
         if codes.min() < 0:
+            if factor.op == "column":
+                refuse_respelling(factor.text, levels, found.levels)
             raise self._unseen_level(factor, found, int(codes.argmin()), levels)
         return codes
 
@@ -85,13 +96,17 @@ class Evaluation:
         keys = [found for key in term.keys if (found := self._categories(key)) is not None]
         if len(keys) < len(term.keys):
             return None
-        found = keys[0]
-        for key in keys[1:]:
-            found = found.cross(key)
-        if term.state_key not in self._state:
-            self.parts[term.state_key] = Levels.of(term_text(term.keys), found, keys)
+        levels = self._state.get(term.state_key)
+        earlier = levels or self._state.get(earlier_key(term.state_key), ())
+        for i, key in enumerate(keys):
+            if earlier and key.aliases:
+                keys[i] = key.named_as(key_levels(earlier, i, len(keys)))
+        found = functools.reduce(Categories.cross, keys)
+        if levels is None:
+            if earlier:
+                self._refuse_changed_keys(term, keys, earlier)
+            self.parts[term.state_key] = replace(Levels.of(term.keys, found, keys), earlier=earlier)
             return None
-        levels = self._state[term.state_key]
         codes = _recode(found, levels if len(keys) == 1 else list(map(tuple, levels)))
         if codes.min() < 0:
             self._refuse_changed_keys(term, keys, levels)
@@ -107,7 +122,7 @@ class Evaluation:
             return str(self._state[f"kind:{name}"])
         column = self._table.columns[name]
         kind = column.kind
-        if kind == CATEGORIES and any(isinstance(v, str) for v in column.categories.order or ()):
+        if kind == CATEGORIES and column.category_values.kind == TEXT:
             kind = TEXT
         if f"kind:{name}" not in self.parts:
             self.parts[f"kind:{name}"] = Kind.of(column, kind)
@@ -125,6 +140,7 @@ class Evaluation:
         if node.op == "column":
             self._kind(node.value)
             return self._table.columns[node.value].categories
+        self._matched.add(factor)
         values = self._input(node, factor)
         if values is None:
             return None
@@ -169,6 +185,8 @@ class Evaluation:
 
     def _column(self, column: Column, kind: str, factor: Node) -> Array | None:
         if kind not in (DATES, ZONED_DATES):
+            if factor in self._matched or any(map(_is_logical, factor.walk())):
+                column = column.as_written
             return column.numbers(DURATIONS if kind == DURATIONS else NUMBERS)
         if {DATES, ZONED_DATES} <= set(map(self._kind, factor.columns)):
             raise ValueError(f"{factor.text} mixes dates with and without a time zone.")
@@ -196,11 +214,17 @@ class Evaluation:
                 return None
             hits = compare(x, marks[:, None])
         else:
-            found, is_text = column.categories, isinstance(wanted[0], str)
+            found, is_text = column.categories.named_as(wanted), isinstance(wanted[0], str)
             if relation not in ("equal", "not_equal"):
                 raise ValueError(f"In {node.text}, text can be compared only by ==, != and in.")
             if not any(isinstance(level, str) == is_text for level in found.levels):
                 raise ValueError(f"{node.text} compares text with a number: {column.cell(0)}.")
+            respelt = (pair for pair in respellings(wanted, found.levels) if pair[0] in wanted)
+            if self._fitting and (twins := next(respelt, None)):
+                raise ValueError(
+                    f"{node.text} names {twins[0]!r}, but {column.name} holds {twins[1]!r}. Correct "
+                    "the spelling, or make the comparison a column of its own if they do differ."
+                )
             levels, marks = np.array(found.levels, dtype=object), np.array(wanted, dtype=object)
             hits = compare(levels, marks[:, None])[:, found.codes]
         return np.asarray(hits.all(0) if relation == "not_equal" else hits.any(0), dtype=np.float64)
@@ -222,6 +246,8 @@ class Evaluation:
             return np.asarray((x - learned[0]) / learned[1])
         if node.value.get("extrapolation") == "raise":
             low, high = learned["state"]["lower_bound"], learned["state"]["upper_bound"]
+            if ((x < low) | (x > high)).any():
+                x = _onto(_onto(x, low), high)
             if (outside := (x < low) | (x > high)).any():
                 raise ValueError(
                     f"{node.text} is outside its bounds, {low:g} to {high:g}, "
@@ -246,9 +272,9 @@ class Evaluation:
     def _refuse_changed_keys(
         self, term: GroupTerm, keys: list[Categories], levels: list[Any]
     ) -> None:
-        """Text where the fit had numbers, or the reverse, would make every group look new."""
+        """Text where the fit had numbers, the reverse, or a respelling, makes a group look new."""
         for i, (node, found) in enumerate(zip(term.keys, keys, strict=True)):
-            known = levels if len(keys) == 1 else list(dict.fromkeys(row[i] for row in levels))
+            known = key_levels(levels, i, len(keys))
             types = {isinstance(level, str) for level in known}
             for level in found.levels:
                 if isinstance(level, str) not in types:
@@ -257,22 +283,23 @@ class Evaluation:
                         f"{node.text} has changed type: it is {level!r} in {where}, but its "
                         f"levels are {listing(known)}. Convert the column."
                     )
+            if node.op == "column":
+                refuse_respelling(node.text, known, found.levels)
 
 
 def _recode(found: Categories, levels: list[Any]) -> Indices:
     """Each row's position among `levels`, or -1."""
     position = {level: i for i, level in enumerate(levels)}
     codes = [position.get(level, -1) for level in found.levels]
-    if -1 in codes:  # a file's cells lose the spaces around them, and a data frame's keep them
-        bare = {_stripped(level): i for level, i in position.items()}
-        codes = [position.get(level, bare.get(_stripped(level), -1)) for level in found.levels]
     return np.array(codes, dtype=np.intp)[found.codes]
 
 
-def _stripped(level: Any) -> Any:
-    if isinstance(level, tuple):
-        return tuple(map(_stripped, level))
-    return level.strip() if isinstance(level, str) else level
+def _onto(x: Array, bound: float) -> Array:
+    """With the bound in place of any value that is the bound, but for being stored as float32."""
+    with np.errstate(over="ignore"):
+        short = np.float32(bound)
+    forms = (float(short), float(str(short)))
+    return np.where(np.isin(x, forms), bound, x) if bound in forms else x
 
 
 def _is_logical(node: Node) -> bool:

@@ -10,13 +10,17 @@ import pandas as pd
 from linbayes.models import partitions
 from linbayes.models.progress import with_progress
 from linbayes.models.rows import batch_length
-from linbayes.models.tables import Table, as_frame, column_names, is_table, select
+from linbayes.models.tables import Table, as_frame, column_names, is_table, library, require_columns, select
+
+
+def is_file(data: Any) -> bool:
+    return not (is_table(data) or partitions.is_dask(data)) and hasattr(data, "tables")
 
 
 class Source:
-    """One table, a stream of them, a Dask data frame, or a file.
+    """One table, a stream of them, a Dask data frame, an Arrow dataset, or a file.
 
-    A file is anything with ``names(wanted)`` and ``tables(columns, kinds)``.
+    A file is anything with the methods of `linbayes.files.File`.
     """
 
     def __init__(self, data: Any) -> None:
@@ -25,9 +29,10 @@ class Source:
         self.data = data
         self.in_memory = is_table(data)
         self._is_dask = partitions.is_dask(data)
-        self._is_file = not (self.in_memory or self._is_dask) and hasattr(data, "tables")
+        self._is_file = is_file(data)
+        self._is_dataset = library(data) == "pyarrow" and hasattr(data, "scanner")
         # A pass over a stream is never cut short: the next might go on from where it stopped.
-        self.rewinds = self.in_memory or self._is_file
+        self.rewinds = self.in_memory or self._is_file or self._is_dataset
         if isinstance(data, Iterator):
             raise TypeError(
                 "The data is an iterator, which can be read only once. Pass a list of tables, "
@@ -37,7 +42,7 @@ class Source:
             raise _not_a_table(data)
         if self._is_dask and not hasattr(data, "select_dtypes"):
             raise _not_a_table(data)
-        if not (self.in_memory or self._is_file or callable(data) or isinstance(data, Iterable)):
+        if not (self.rewinds or callable(data) or isinstance(data, Iterable)):
             raise _not_a_table(data)
 
     @property
@@ -50,6 +55,8 @@ class Source:
             return list(self.data.names(wanted))
         if self._is_dask:
             return [str(name) for name in self.data.columns]
+        if self._is_dataset:
+            return column_names(self.data)
         return next((column_names(part) for part in self._parts((), {})), [])
 
     def tables(self, columns: Sequence[str], kinds: Mapping[str, str]) -> Iterator[Table]:
@@ -81,6 +88,9 @@ class Source:
     def _parts(self, columns: Sequence[str], kinds: Mapping[str, str]) -> Iterator[Any]:
         if self._is_file:
             parts = self.data.tables(columns, kinds)
+        elif self._is_dataset:
+            require_columns(columns, column_names(self.data))
+            parts = self.data.to_batches(columns=list(columns) or None)
         elif self._is_dask:
             parts = (part.compute() for part in self._delayed(columns))
         else:

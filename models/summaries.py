@@ -1,9 +1,7 @@
 """What one table teaches a formula. Summaries merge, so tables may be read apart or in parallel."""
 
-import re
-import unicodedata
-import warnings
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -11,8 +9,10 @@ import numpy as np
 
 from linbayes.models import transforms
 from linbayes.models.batch import Array
-from linbayes.models.columns import NUMBERS, TEXT, Categories, Column, looks_numeric
+from linbayes.models.columns import TEXT, Categories, Column
 from linbayes.models.expressions import Node
+from linbayes.models.formula import term_text
+from linbayes.models.text_levels import (disguised_quantities, looks_numeric, refuse_respelling, refuse_spreadsheet_errors)
 
 State = dict[str, Any]
 """What a formula has learned, as plain values under keys such as ``levels:species``."""
@@ -101,15 +101,19 @@ class Earliest:
 class Levels:
     """The values that occur, with a Categorical's order for each part of a crossed key."""
 
-    text: str
+    keys: tuple[Node, ...]
     seen: frozenset[Any]
     orders: tuple[tuple[Any, ...] | None, ...]
+    n_rows: int
+    earlier: Sequence[Any] = ()
+    """The levels of a fit that these rows extend."""
     unasked: Kind | None = None
     """Set for text that is a category by default, and might be numbers or dates gone wrong."""
 
     @classmethod
-    def of(cls, text: str, found: Categories, keys: list[Categories]) -> "Levels":
-        return cls(text, frozenset(found.levels), tuple(key.order for key in keys))
+    def of(cls, keys: tuple[Node, ...], found: Categories, parts: list[Categories]) -> "Levels":
+        orders = tuple(part.order for part in parts)
+        return cls(keys, frozenset(found.levels), orders, len(found.codes))
 
     def merge(self, other: "Levels") -> "Levels":
         orders = tuple(
@@ -118,11 +122,10 @@ class Levels:
         unasked = self.unasked
         if unasked and all(map(looks_numeric, self.seen)):
             unasked = other.unasked
-        return replace(self, seen=self.seen | other.seen, orders=orders, unasked=unasked)
+        seen, n_rows = self.seen | other.seen, self.n_rows + other.n_rows
+        return replace(self, seen=seen, orders=orders, n_rows=n_rows, unasked=unasked)
 
     def result(self) -> list[Any]:
-        if self.unasked:
-            self._refuse_disguised(self.unasked)
         ranks = [order and {level: i for i, level in enumerate(order)} for order in self.orders]
 
         def position(level: Any) -> list[Any]:
@@ -131,41 +134,39 @@ class Levels:
 
         alike = ranks == [None] and len(set(map(type, self.seen))) == 1
         levels = sorted(self.seen, key=None if alike else position)
-        label, count = Counter(str(level_label(level)) for level in levels).most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"{self.text} has {count} different levels that all read {label!r}.")
         if self.unasked:
-            self._warn_of_respellings(levels)
-        return [list(level) if isinstance(level, tuple) else level for level in levels]
+            self._refuse_disguised(self.unasked, levels)
+        if not alike:
+            label, count = Counter(str(level_label(level)) for level in levels).most_common(1)[0]
+            if count > 1:
+                text = term_text(self.keys)
+                raise ValueError(f"{text} has {count} different levels that all read {label!r}.")
+        for i, key in enumerate(self.keys):
+            if key.op == "column":
+                found = key_levels(levels, i, len(self.keys))
+                refuse_spreadsheet_errors(key.text, found)
+                refuse_respelling(key.text, key_levels(self.earlier, i, len(self.keys)), found)
+        return levels if len(self.keys) == 1 else list(map(list, levels))
 
-    def _warn_of_respellings(self, levels: list[Any]) -> None:
-        first: dict[str, Any] = {}
-        for level in levels:
-            words = unicodedata.normalize("NFKC", str(level)).casefold().split()
-            twin = first.setdefault(" ".join(words).rstrip("."), level)
-            if twin is not level:
-                warnings.warn(
-                    f"{self.text} has both {twin!r} and {level!r}, which count as two levels. "
-                    f"Correct the spelling, or write C({self.text}) if they do differ.",
-                    stacklevel=1,
-                )
-                return
-
-    def _refuse_disguised(self, column: Kind) -> None:
-        half = len(self.seen) / 2
-        if sum(_DATE.match(str(level)) is not None for level in self.seen) >= half:
-            looks, remedy = "dates", "Convert the column with pd.to_datetime"
-        elif sum(map(looks_numeric, self.seen)) >= half:
-            looks, remedy = NUMBERS, "Correct the cell or convert the column with pd.to_numeric"
-        else:
+    def _refuse_disguised(self, column: Kind, levels: list[Any]) -> None:
+        if (disguise := disguised_quantities(levels, self.n_rows)) is None:
             return
+        looks, examples = disguise
+        cell = column.cell
+        if not any(looks_numeric(value) or cell.startswith(repr(value)) for value in examples):
+            cell = f"{examples[0]!r}, beside {cell}"
+        remedy = "Convert the column with pd.to_datetime"
+        if looks != "dates":
+            remedy = "Write plain numbers with no unit, or convert the column with pd.to_numeric"
         raise ValueError(
-            f"Column {column.name!r} looks like {looks}, but it holds text: {column.cell}. "
-            f"{remedy}, or write C({self.text}) if it is a category."
+            f"Column {column.name!r} looks like {looks}, but it holds text: {cell}. "
+            f"{remedy}, or write C({self.keys[0].text}) if it is a category."
         )
 
 
-_DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)(\b|T)")
+def key_levels(levels: Sequence[Any], i: int, n_keys: int) -> Sequence[Any]:
+    """The levels of key `i`, among those of a crossing of `n_keys`."""
+    return levels if n_keys == 1 else list(dict.fromkeys(level[i] for level in levels))
 
 
 def level_label(level: Any) -> Any:

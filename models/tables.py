@@ -33,7 +33,7 @@ def is_table(data: Any) -> bool:
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
     return isinstance(data, pd.DataFrame | Mapping) or (
-        library(data) in ("polars", "pyarrow") and hasattr(type(data), "schema")
+        library(data) in ("polars", "pyarrow") and hasattr(type(data), "select")
     )
 
 
@@ -74,7 +74,7 @@ def as_frame(table: Any, columns: Sequence[str], start: int = 0) -> Any:
     require_columns(columns, names)
     columns = list(columns) or names[:1]  # some column has to give the number of rows
     if library(table) == "polars":
-        frame = _from_arrow(table.lazy().select(columns).collect().to_arrow())
+        frame = _from_polars(table, [names.index(name) for name in columns])
     elif library(table) == "pyarrow":
         frame = _from_arrow(table.select(columns))
     else:
@@ -86,6 +86,23 @@ def as_frame(table: Any, columns: Sequence[str], start: int = 0) -> Any:
     return frame
 
 
+def _from_polars(table: Any, positions: list[int]) -> Any:
+    import polars as pl
+
+    # By position, since Polars takes a name such as * for a pattern.
+    frame = table.lazy().select(pl.nth(positions)).collect()
+    columns = frame.get_columns()
+    for j, column in enumerate(columns):
+        if str(column.dtype) in ("Int128", "UInt128"):  # Arrow has no such type
+            columns[j] = column.cast(pl.Int64, strict=False)
+            if columns[j].null_count() > column.null_count():
+                raise ValueError(
+                    f"Column {column.name!r} holds integers beyond 64 bits. Cast it to Float64 if "
+                    "they are amounts, or to String if they are labels."
+                )
+    return _from_arrow(pl.DataFrame(columns).to_arrow())
+
+
 def _from_arrow(table: Any) -> Any:
     import pyarrow as pa
 
@@ -94,8 +111,13 @@ def _from_arrow(table: Any) -> Any:
         return pd.ArrowDtype(type_) if pa.types.is_integer(type_) else None
 
     frame = table.to_pandas(ignore_metadata=True, date_as_object=False, types_mapper=exact)
+    from_pandas = (table.schema.pandas_metadata or {}).get("columns", ())
+    categoricals = {c["field_name"] for c in from_pandas if c["pandas_type"] == "categorical"}
     for name, dtype in frame.dtypes.items():
-        if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+        if not isinstance(dtype, pd.CategoricalDtype):
+            if name in categoricals:  # Parquet gives back only text as a dictionary
+                frame[name] = frame[name].astype("category")
+        elif not (dtype.ordered or name in categoricals):
             # An Arrow dictionary lists its values as they came, which is no choice of baseline.
             frame[name] = frame[name].cat.reorder_categories(dtype.categories.sort_values())
     return frame
@@ -163,11 +185,12 @@ def as_series(name: str, values: Any) -> Any:
         if frame.shape[1] != 1:
             raise ValueError(f"{name} must be one column, but it has shape {frame.shape}.")
         return frame.iloc[:, 0]
-    if library(values) in ("polars", "pyarrow"):
+    if library(values) == "polars":
+        return _from_polars(values.to_frame(name), [0])[name]
+    if library(values) == "pyarrow":
         import pyarrow as pa
 
-        array = values.to_arrow() if library(values) == "polars" else values
-        return _from_arrow(pa.table({name: array}))[name]
+        return _from_arrow(pa.table({name: values}))[name]
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values, copy=False)
     if _is_scalar(values):
