@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def main() -> None:
     """Bayesian linear regression with an exact posterior.
 
-    FILE is a CSV, TSV, Parquet or Excel file, and FORMULA is such as "y ~ x + g + (1|site)".
+    FILE is a table, such as CSV, Parquet or Excel, and FORMULA is such as "y ~ x + g + (1|site)".
     Results go to standard output, and notes to standard error.
     """
 
@@ -85,7 +85,9 @@ def _plot(posterior: "Posterior", path: Path, ci_prob: float) -> None:
 @click.argument("file", type=INPUT)
 @click.option("-o", "--output", type=OUTPUT, help="Write the CSV here, not to standard output.")
 @click.option("--no-noise", is_flag=True, help="Predict each row's mean, not a new observation.")
-@click.option("--weights", metavar="COLUMN", help="The new rows' precisions; 1 by default.")
+@click.option(
+    "--weights", metavar="COLUMN", help="The new rows' precisions; by default the fit's column."
+)
 @ci_prob_option
 @file_options
 def predict(
@@ -101,6 +103,7 @@ def predict(
     MODEL is a file from fit --save, or from posterior.save().
     """
     from linbayes.cli_predictions import write_predictions
+    from linbayes.file_formats import is_plain_text
     from linbayes.storage import load
 
     def write(stream: Any) -> None:
@@ -110,8 +113,10 @@ def predict(
         write(click.open_file("-", "wb"))
         return
     with replacing(output, [model, file.path]) as draft:
-        if output.suffix.lower() in (".parquet", ".pq", ".xlsx", ".xls", ".tsv"):
-            raise ValueError(f"predict writes CSV, so name the output {output.stem}.csv.")
+        if output.suffix.lower() == ".tsv" or not is_plain_text(output):
+            raise ValueError(
+                f"predict writes CSV, so name the output {output.name.partition('.')[0]}.csv."
+            )
         with draft.open("wb") as stream:
             write(stream)
 

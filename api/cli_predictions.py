@@ -30,7 +30,12 @@ def write_predictions(
     weights: str | None,
     ci_prob: float,
 ) -> None:
-    kinds = posterior._model.design.predictors | ({weights: NUMBERS} if weights else {})
+    design = posterior._model.design
+    file = design.prepared(file)
+    if noise and weights is None and design.weights_column:
+        wanted = [*design.predictors, design.weights_column]
+        weights = design.weights_column if design.weights_column in file.names(wanted) else None
+    kinds = design.predictors | ({weights: NUMBERS} if weights else {})
     batches = file.tables_with_text(list(kinds), kinds)
     n_rows = n_blank = 0
     for table, text in with_progress(batches, lambda batch: len(batch[0])):

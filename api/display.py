@@ -2,6 +2,7 @@
 
 import html
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -29,12 +30,19 @@ def plain(value: Any) -> str:
 
 def as_text(sections: Iterable[Section], max_rows: int | None = MAX_ROWS) -> str:
     """Lines and tables, one below the other."""
-    return "\n".join(
+    text = "\n".join(
         plain(section)
         if isinstance(section, str)
         else _plain_table(section).to_string(max_rows=max_rows, **_formats(section))
         for section in sections
     )
+    return encodable(text)
+
+
+def encodable(text: str) -> str:
+    """With an escape for each character that standard output cannot write."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def as_html(sections: Iterable[Section]) -> str:

@@ -11,15 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linbayes import file_spellings as spellings
-from linbayes.file_grid import Chunk, Header, respell
+from linbayes.file_grid import Chunk, Header, Request, respell
 from linbayes.file_spellings import matches, nullify
 from linbayes.models.columns import CATEGORIES, DATES, NUMBERS, TEXT, ZONED_DATES
+from linbayes.models.expectations import Conventions, Expectations
 from linbayes.models.text_levels import SPREADSHEET_ERROR, looks_numeric
 
 _SAMPLE = 1000
 #: Notes and sources may follow a row of totals.
 _FOOTER_ROWS = 12
-_TOTAL = r"\s*(?i:((grand|sub) ?)?totals?|sum|average|mean)\s*:?\s*"
+_TOTAL = r"\s*(?i:((grand|sub)[ -]?)?totals?)\s*:?\s*"
+_SUMMARY = rf"{_TOTAL}|\s*(?i:sum|average|mean)\s*:?\s*"
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,43 @@ class CellOptions:
 class CellReader:
     """The table under one header, as chunks of text and as typed columns."""
 
-    def __init__(self, file: str, header: Header, wanted: Sequence[str], options: CellOptions):
+    def __init__(
+        self,
+        file: str,
+        header: Header,
+        wanted: Sequence[str],
+        options: CellOptions,
+        expectations: Expectations,
+    ) -> None:
         self._file, self._header, self._options = file, header, options
         self.header = header.row[1]
         self.names = respell(self.header, wanted)
         self._settled: dict[tuple[Any, ...], Any] = {}
+        self._expectations = expectations
+        self._missing = [*options.missing, *expectations.conventions.get("missing", ())]
+        asked = set(wanted)
+        used = {j: name for j, name in enumerate(self.names) if name in asked}
+        response = [j for j, name in used.items() if name in expectations.response]
+        self._request = Request(list(used), response, options.skip or ())
+
+    def conventions(self) -> Conventions:
+        """What the options said, and what the cells read so far have settled."""
+        found: Conventions = {"missing": list(self._options.missing)}
+        for which in ("decimal", "dayfirst"):
+            given = getattr(self._options, which)
+            readings = {
+                self.names[j]: self._settled.get((f"_{which}", j), given)
+                for j in self._request.used
+            }
+            found[which] = {name: value for name, value in readings.items() if value is not None}
+        return found
 
     def chunks(self) -> Iterator[Chunk]:
         """The rows that hold anything, with a check on the last."""
         last = None
         for last in self._start if len(self._start) < 2 else self._read():
             yield last
-        if last is not None and self._options.skip is None:
+        if last is not None and self._options.skip != ():
             self._refuse_total(last)
 
     def column(self, chunk: Chunk, j: int, hint: str | None) -> Any:
@@ -62,8 +89,8 @@ class CellReader:
         return [chunk for _, chunk in zip(range(2), self._read(), strict=False)]
 
     def _read(self) -> Iterator[Chunk]:
-        for chunk in self._header.grid.chunks(self._header.row):
-            if len((kept := chunk.without(self._options.skip or ())).rows):
+        for chunk in self._header.grid.chunks(self._header.row, self._request):
+            if len((kept := chunk.without(self._request.skip)).rows):
                 yield kept
 
     def _scan(self) -> Iterator[Chunk]:
@@ -80,10 +107,32 @@ class CellReader:
     def _cells(self, chunk: Chunk, j: int, as_text: bool = False) -> Any:
         """The cells without spaces around them, and null where missing."""
         cells = pc.utf8_trim_whitespace(chunk.cells[j])
-        gaps = pc.is_in(cells, pa.array([*spellings.MISSING, *self._options.missing]))
+        gaps = pc.is_in(cells, pa.array([*spellings.MISSING, *self._missing]))
         if not as_text:
             gaps = pc.or_(gaps, pc.is_in(pc.ascii_lower(cells), pa.array(spellings.MISSING_NUMBER)))
         return nullify(cells, gaps)
+
+    def _levels(self, chunk: Chunk, j: int) -> tuple[Any, Any]:
+        """The cells that spell a level of the design, as that level; and the other cells."""
+        cells = self._cells(chunk, j, as_text=True)
+        if not (known := self._once(self._known_levels, j)):
+            return pa.nulls(len(cells), pa.string()), cells
+        spelt, raw = pa.array(known), chunk.cells[j]
+        found = pc.coalesce(
+            pc.index_in(raw, spelt), pc.index_in(pc.utf8_trim_whitespace(raw), spelt)
+        )
+        return pa.array(known.values()).take(found), nullify(cells, found.is_valid())
+
+    def _known_levels(self, j: int) -> dict[str, str]:
+        """The design's levels by their spellings, if any would be trimmed, missing or an error."""
+        levels = self._expectations.levels.get(self.names[j], ())
+        known = {level.strip(): level for level in levels} | {level: level for level in levels}
+        known = {cell: level for cell, level in known.items() if cell not in self._options.missing}
+        odd = (
+            cell != level or cell in spellings.MISSING or cell.startswith("#")
+            for cell, level in known.items()
+        )
+        return known if any(odd) else {}
 
     def _typed_in(self, chunk: Chunk, j: int) -> Any:
         """The cells, except those that a sheet stores as numbers."""
@@ -121,17 +170,19 @@ class CellReader:
     def _level_kind(self, j: int) -> str:
         """Levels are numbers or dates, and sort as such, only if all in the file are."""
         possible = {
-            spellings.LEVEL_NUMBER: NUMBERS,
+            spellings.ANY_NUMBER: NUMBERS,
             spellings.BOOLEAN: NUMBERS,
             spellings.DATE: DATES,
         }
         fractions: set[str] = set()
         for chunk in self._scan():
-            values = pc.unique(self._cells(chunk, j, as_text=True)).drop_null()
+            values = pc.unique(pc.coalesce(*self._levels(chunk, j))).drop_null()
             fractions.update(values.filter(matches(values, r"-?\d+[.,]\d*[1-9]\d*")).to_pylist())
             possible = {
                 form: kind for form, kind in possible.items() if matches(values, form).all()
             }
+            if spellings.ANY_NUMBER in possible and matches(values, spellings.CODE).any():
+                return TEXT
             if not possible or matches(values, spellings.SHORT_YEAR).any():
                 return TEXT
         self._refuse_twins(j, fractions)
@@ -149,15 +200,23 @@ class CellReader:
                 )
 
     def _text(self, chunk: Chunk, j: int) -> Any:
-        cells = self._cells(chunk, j, as_text=True)
-        if matches(pc.unique(cells), spellings.SPREADSHEET_ERROR).any():
-            wrong = matches(cells, spellings.SPREADSHEET_ERROR)
+        known, cells = self._levels(chunk, j)
+        distinct = pc.unique(cells)
+        errors = [
+            *distinct.filter(matches(distinct, SPREADSHEET_ERROR)).to_pylist(),
+            *self._header.grid.errors,
+        ]
+        if errors and (wrong := np.asarray(pc.is_in(cells, pa.array(errors)))).any():
             raise self._error(chunk, j, wrong, "which is a spreadsheet's error. {ways_out}")
-        return cells.to_pandas().array
+        return (
+            (cells if known.null_count == len(known) else pc.coalesce(known, cells))
+            .to_pandas()
+            .array
+        )
 
     def _numbers(self, chunk: Chunk, j: int) -> Any:
         cells, values = chunk.cells[j], None
-        if chunk.stored is None and not self._options.missing:
+        if chunk.stored is None and not self._missing:
             values = self._plain_floats(cells, j)
         if values is None:
             cells = self._typed_in(chunk, j)
@@ -220,19 +279,25 @@ class CellReader:
         if decimal:
             return decimal
         # Every mark in the column could be either, as in 1.234 or 1,234.
-        commas = any(matches(self._typed_in(c, j), r".*\d,\d.*").any() for c in self._scan())
-        sep = self._header.grid.sep
-        if sep == "," and not commas:
+        recalled: str | None = self._expectations.convention("decimal", self.names[j])
+
+        def holds(pattern: str) -> bool:
+            return any(matches(self._typed_in(chunk, j), pattern).any() for chunk in self._scan())
+
+        # Between commas a point is the decimal mark, but no program writes 850 beside 1.050.
+        plain = self._header.grid.sep == "," and recalled != "," and not holds(r".*\d,\d.*")
+        if plain and not (holds(r".*\.\d\d0") and holds(r"-?\d+")):
             return "."
         decimal = self._other_evidence(j, votes)
-        return decimal or (None if commas or sep == ";" else ".")
+        return decimal or recalled
 
     def _dates(self, chunk: Chunk, j: int) -> Any:
         cells, dayfirst = self._cells(chunk, j), self._options.dayfirst
         present = np.asarray(cells.is_valid())
         if (wrong := present & ~matches(cells, spellings.DATE)).any():
             raise self._error(chunk, j, wrong, "which is not a date. {ways_out}")
-        if dayfirst is None and (short := matches(cells, spellings.SHORT_YEAR)).any():
+        recalled = self._expectations.convention("dayfirst", self.names[j])
+        if dayfirst is recalled is None and (short := matches(cells, spellings.SHORT_YEAR)).any():
             problem = (
                 "a date with a year of two digits. Pass dayfirst=True or dayfirst=False to read "
                 "the last number as a year from 1969 to 2068."
@@ -259,8 +324,9 @@ class CellReader:
         def votes(cells: Any) -> dict[bool, int]:
             return {key: matches(cells, form).sum() for key, form in spellings.DATE_ORDER.items()}
 
-        own = self._own_evidence(j, votes)
-        return self._other_evidence(j, votes) if own is None else own
+        order = self._own_evidence(j, votes)
+        order = self._other_evidence(j, votes) if order is None else order
+        return self._expectations.convention("dayfirst", self.names[j]) if order is None else order
 
     def _own_evidence(self, j: int, votes: Callable[[Any], dict[Any, int]]) -> Any:
         """The reading that column `j` favours, if any."""
@@ -281,13 +347,18 @@ class CellReader:
     def _refuse_total(self, chunk: Chunk) -> None:
         """A row of totals would be fitted as data if its label is in an unused column."""
         for j, cells in enumerate(chunk.cells):
-            at_end = matches(cells[-_FOOTER_ROWS:], _TOTAL).any()
-            if at_end and (found := matches(cells, _TOTAL)).sum() == 1:
-                problem = (
-                    f"so that row looks like a summary. Pass skip=[{chunk.rows[found.argmax()]}] "
-                    "to leave it out, or skip=[] if it is data."
-                )
-                raise self._error(chunk, j, found, problem)
+            footer = cells[-_FOOTER_ROWS:]
+            for label in footer.filter(matches(footer, _SUMMARY)):
+                # A label that recurs is a level, as "average" may be, unless it marks subtotals.
+                found = np.asarray(pc.equal(cells, label))
+                subtotals = j not in self._request.used and matches(cells, _TOTAL)[found].all()
+                if found.sum() == 1 or (subtotals and not found.all()):
+                    rows = [*self._request.skip, *chunk.rows[found][:_FOOTER_ROWS].tolist()]
+                    problem = (
+                        f"so that row looks like a summary. Pass skip={rows} to leave it out, or "
+                        "skip=[] if it is data."
+                    )
+                    raise self._error(chunk, j, found, problem)
 
 
 def _whole_if_possible(values: Any, cells: Any) -> Any:

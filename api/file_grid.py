@@ -48,17 +48,28 @@ class Chunk:
         return Chunk(self.rows[keep], [column.filter(keep) for column in self.cells], stored)
 
 
+@dataclass(frozen=True)
+class Request:
+    """What is asked of the rows below a header. Columns are given by position."""
+
+    used: Sequence[int]
+    response: Sequence[int]
+    skip: Sequence[int]
+
+
 class Grid(ABC):
     """One way to see a file as cells: with some separator, or on some sheet."""
 
     sep: str
     """Empty for a sheet."""
+    errors: frozenset[str] = frozenset()
+    """The cells that a sheet marks as errors."""
 
     @abstractmethod
     def head(self, n_rows: int) -> list[Row]: ...
 
     @abstractmethod
-    def chunks(self, header: Row) -> Iterator[Chunk]:
+    def chunks(self, header: Row, request: Request) -> Iterator[Chunk]:
         """The rows below the header, as wide as it is."""
 
 

@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 #: These, in any letter case, are missing too where a number or a date belongs. In text they count.
 MISSING_NUMBER = (*map(str.lower, MISSING), "none", "nat", "n.a.", "-", "--", "–", "—", ".", "?")
-SPREADSHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)"
 BOOLEAN = "(?i:true|false)"
-#: A number that can name a level and lose nothing: ``007`` and a 20-digit ID are text.
-LEVEL_NUMBER = r"-?(0|[1-9]\d{0,17})([.,]\d+)?"
+#: Numbers that would lose something as levels: ``007``, a 20-digit ID, the well ``1E5``.
+CODE = r"[-+]?(0\d|\d{19}).*|\d+[eE]\d+|.*[.,]"
 
 _SPACERS = " '’\u00a0\u202f"
 
@@ -24,6 +23,7 @@ def _number(decimal: str, thousands: str) -> str:
 
 #: A number under each decimal mark.
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
+ANY_NUMBER = "|".join(NUMBER.values())
 INFINITY = "[-+]?(?i:inf|infinity)"
 
 _MONTH = "(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\\.?"

@@ -1,10 +1,10 @@
-"""CSV, TSV, Parquet and Excel files as data for a model, read in batches."""
+"""Text files, workbooks and files of typed columns as data for a model, read in batches."""
 
 import codecs
+import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,14 @@ import pandas as pd
 import pyarrow as pa
 
 from linbayes.file_cells import CellOptions, CellReader
+from linbayes.file_formats import TYPED, WORKBOOKS, TypedTable, unread_format
 from linbayes.file_grid import Chunk, Header, find_header, respell
 from linbayes.file_sheet import sheets
 from linbayes.file_text import SEPARATORS, TextGrid
+from linbayes.flags import require_flags
 from linbayes.models.columns import listing
+from linbayes.models.expectations import Conventions, Expectations
 from linbayes.models.tables import as_frame, require_columns
-
-_PARQUET = (".parquet", ".pq")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_PARQUET_BATCH_ROWS = 2**17
 
 
 def read(
@@ -42,7 +41,7 @@ def read(
     Parameters
     ----------
     path
-        A Parquet file or a workbook, known by its extension; any other file is read as text.
+        The extension gives the format. A file of no known format is read as text.
     sep
         The character between cells.
     decimal
@@ -64,8 +63,14 @@ def read(
     if not file.is_file():
         problem = "is not a regular file" if file.exists() else "does not exist"
         raise ValueError(f"{os.fspath(path)} {problem}.")
-    if file.suffix.lower() in _PARQUET:
-        return _ParquetFile(file)
+    if format_name := unread_format(file):
+        raise ValueError(
+            f"{file.name} is {format_name}, which is not read. Unpack it or save it as CSV or "
+            "Parquet, or load it yourself and pass the data frame."
+        )
+    if dayfirst is not None:
+        require_flags(dayfirst=dayfirst)
+        dayfirst = bool(dayfirst)
     sep = "\t" if sep == "\\t" else sep
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
         raise ValueError(f"sep must be one character, such as ',' or ';', not {sep!r}.")
@@ -80,6 +85,13 @@ def read(
     except LookupError:
         raise ValueError(f"encoding={encoding!r} is no known encoding.") from None
     gaps = tuple(map(str, missing)) if _is_list(missing) else (str(missing),)
+    if file.suffix.lower() in TYPED:
+        if gaps or rows:
+            raise ValueError(
+                f"missing= and skip= are for text files and workbooks, not {file.name}. Load it "
+                "yourself, correct it and pass the data frame."
+            )
+        return _TypedFile(file)
     return _CellFile(file, sep, header, sheet, encoding, CellOptions(decimal, dayfirst, gaps, rows))
 
 
@@ -95,6 +107,14 @@ class File(ABC):
 
     def __repr__(self) -> str:
         return f"read({str(self.path)!r})"
+
+    def expecting(self, expectations: Expectations) -> "File":
+        """The file as read by a design that knows these things."""
+        return self
+
+    def conventions(self, columns: Sequence[str]) -> Conventions:
+        """How the cells read so far spell numbers, dates and missing values."""
+        return {}
 
     @abstractmethod
     def names(self, wanted: Sequence[str] = ()) -> list[str]:
@@ -128,7 +148,16 @@ class _CellFile(File):
         super().__init__(path)
         self._sep, self._header, self._sheet = sep, header, sheet
         self._encoding, self._options = encoding, options
+        self._expectations = Expectations()
         self._latest: tuple[Any, CellReader] | None = None
+
+    def expecting(self, expectations: Expectations) -> File:
+        file = copy.copy(self)
+        file._expectations, file._latest = expectations, None
+        return file
+
+    def conventions(self, columns: Sequence[str]) -> Conventions:
+        return self._reader(columns).conventions()
 
     def names(self, wanted: Sequence[str] = ()) -> list[str]:
         return [name for name in self._reader(wanted).names if name]
@@ -170,11 +199,12 @@ class _CellFile(File):
             if header is None:
                 where = "" if self._header is None else f" in row {self._header}"
                 raise ValueError(f"{self.path.name} has no header{where}: it is empty there.")
-            self._latest = key, CellReader(self.path.name, header, wanted, self._options)
+            reader = CellReader(self.path.name, header, wanted, self._options, self._expectations)
+            self._latest = key, reader
         return self._latest[1]
 
     def _find_header(self, wanted: Sequence[str]) -> Header | None:
-        if self.path.suffix.lower() not in _WORKBOOKS:
+        if self.path.suffix.lower() not in WORKBOOKS:
             seps = SEPARATORS if self._sep is None else [self._sep]
             grids = (TextGrid(self.path, self._encoding, sep) for sep in seps)
             return find_header(grids, wanted, self._header)
@@ -192,9 +222,9 @@ class _CellFile(File):
         return max(found.values(), key=lambda header: header.matches, default=None)
 
 
-class _ParquetFile(File):
+class _TypedFile(File):
     def names(self, wanted: Sequence[str] = ()) -> list[str]:
-        return respell(self._stored_names(), wanted)
+        return respell(_stored_names(TypedTable(self.path)), wanted)
 
     def tables(
         self, columns: Sequence[str], kinds: Mapping[str, str] | None = None
@@ -208,32 +238,21 @@ class _ParquetFile(File):
             yield table, _text_table(map(_as_text, batch.columns), batch.schema.names, table.index)
 
     def _tables(self, columns: Sequence[str], everything: bool) -> Iterator[tuple[Any, Any]]:
-        names, stored = self.names(columns), self._stored_names()
+        source = TypedTable(self.path)
+        stored = _stored_names(source)
+        names = respell(stored, columns)
         require_columns(columns, names)
         chosen = [stored[names.index(name)] for name in columns]
+        categories = dict.fromkeys(source.dictionaries.intersection(chosen), "category")
         start = 1
-        with self._open() as file:
-            needed = stored if everything else chosen or stored[:1]
-            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, columns=needed):
-                table = as_frame(batch, chosen, start)[chosen].set_axis(list(columns), axis=1)
-                yield table.rename_axis("row"), batch
-                start += len(batch)
+        for batch in source.batches(stored if everything else chosen or stored[:1]):
+            table = as_frame(batch, chosen, start)[chosen].astype(categories)
+            yield table.set_axis(list(columns), axis=1).rename_axis("row"), batch
+            start += len(batch)
 
-    def _stored_names(self) -> list[str]:
-        with self._open() as file:
-            names = file.schema_arrow.names
-        return [name for name in names if not name.startswith("__index_level_")]
 
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        from pyarrow import parquet
-
-        try:
-            # Without a buffer, a whole row group would be held in memory.
-            with parquet.ParquetFile(self.path, buffer_size=2**20, pre_buffer=False) as file:
-                yield file
-        except (pa.ArrowInvalid, OSError) as error:
-            raise ValueError(f"{self.path.name} cannot be read as Parquet: {error}") from error
+def _stored_names(source: TypedTable) -> list[str]:
+    return [name for name in source.names() if not name.startswith("__index_level_")]
 
 
 def _as_text(values: Any) -> Any:

@@ -142,7 +142,7 @@ def predict(
     if weights is None and noise and model.weighted:
         weights = _weights_as_fitted(design, new)
     elif isinstance(weights, str):
-        weights = _read_column(new, weights)
+        weights = _read_column(design, new, weights)
     if weights is not None:
         batch, complete = _with_weights(batch, complete, labels, weights)
     # Quantiles are computed later, by when the caller may have changed the data.
@@ -172,13 +172,13 @@ def _weights_as_fitted(design: Design, new: Any) -> Array:
     if design.weights_column is None:
         raise ValueError(request)
     try:
-        return _read_column(new, design.weights_column)
+        return _read_column(design, new, design.weights_column)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{request} {error}") from error
 
 
-def _read_column(new: Any, name: str) -> Array:
-    parts = Source(new).tables([name], {name: NUMBERS})
+def _read_column(design: Design, new: Any, name: str) -> Array:
+    parts = Source(design.prepared(new)).tables([name], {name: NUMBERS})
     return np.concatenate([part.columns[name].numbers() for part in parts])
 
 

@@ -32,6 +32,7 @@ from linbayes.models.columns import (
 from linbayes.models.design import Design
 from linbayes.models.partitions import aligned_parts, is_dask
 from linbayes.models.rows import Rows, batch_length
+from linbayes.models.source import is_file
 from linbayes.models.usable import usable_rows
 
 
@@ -111,7 +112,7 @@ class ArrayDesign(Design):
     def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
         if is_dask(new):
             new = new.compute()
-        elif hasattr(new, "tables") and not tables.is_table(new):
+        elif is_file(new):
             new = pd.concat(new.tables(self.names, self.predictors))
         X, _ = self._match(new, {})
         labels = X.index if isinstance(X, pd.DataFrame) else None

@@ -79,7 +79,9 @@ class Categories:
         if self.aliases is None:
             return self
         names, pairs = set(known), zip(self.levels, self.aliases, strict=True)
-        levels = [alias if alias in names and level not in names else level for level, alias in pairs]
+        levels = [
+            alias if alias in names and level not in names else level for level, alias in pairs
+        ]
         return replace(self, levels=levels, order=None)
 
     def first_row(self, level: Any) -> int:
@@ -168,7 +170,9 @@ class Column:
         if self.kind == CATEGORIES:
             codes, used = pd.factorize(self._typed.array.codes)
             order, aliases = self.category_values._levels()
-            return _distinct(codes, [order[i] for i in used], [aliases[i] for i in used], tuple(order))
+            return _distinct(
+                codes, [order[i] for i in used], [aliases[i] for i in used], tuple(order)
+            )
         has_periods = isinstance(self.series.dtype, pd.PeriodDtype)
         try:
             codes, values = pd.factorize((self.series if has_periods else self._typed).array)
@@ -261,9 +265,13 @@ def _from_objects(series: Any) -> Any:
     if types and all_are(bool, np.bool_):
         return series.astype("boolean")
     if types == {Decimal} and all(value.as_tuple().exponent == 0 for value in present):
-        return _from_objects(pd.Series([None if pd.isna(v) else int(v) for v in series], series.index, object))
-    if types and all_are(int, np.integer) and max(map(abs, present)) < 2**63:
-        return series.where(~missing, None).astype("Int64")  # large IDs stay distinct
+        return _from_objects(
+            pd.Series([None if pd.isna(v) else int(v) for v in series], series.index, object)
+        )
+    if types and all_are(int, np.integer):  # large IDs stay distinct
+        low, high = int(min(present)), int(max(present))
+        if high < 2**64 and low >= (0 if high >= 2**63 else -(2**63)):
+            return series.where(~missing, None).astype("UInt64" if high >= 2**63 else "Int64")
     if all_are(Real, Decimal, np.bool_):
         return series.where(~missing, np.nan).astype(np.float32 if types == {np.float32} else float)
     if all_are(pd.Period):

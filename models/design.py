@@ -90,6 +90,10 @@ class Design(ABC):
     def notes(self) -> tuple[str, ...]:
         """Sentences to print with the model, such as the unit of a date."""
 
+    def prepared(self, data: Any) -> Any:
+        """A file, set to read its cells as the fit did; any other data as it is."""
+        return data
+
     @abstractmethod
     def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
         """The complete rows of `new`, a mask of them among all rows, and all rows' labels."""

@@ -59,7 +59,8 @@ class Encoder:
         """Complete rows in batches of `length`. The first reports those that were dropped."""
         weights, counts = self._role(rows, "weights"), self._role(rows, "counts")
         if len(rows):
-            y, offsets, values, groups = self._evaluate(Evaluation(rows, self.state, counts, False))
+            evaluation = Evaluation(rows, self.state, counts, False, self.with_response)
+            y, offsets, values, groups = self._evaluate(evaluation)
         else:
             y, offsets, values, groups = self._nothing()
         offset: Array | None = sum(offsets, np.zeros(len(rows))) if self.formula.offsets else None

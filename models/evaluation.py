@@ -25,7 +25,16 @@ from linbayes.models.columns import (
 )
 from linbayes.models.expressions import FUNCTIONS, Node
 from linbayes.models.formula import GroupTerm
-from linbayes.models.summaries import Earliest, Kind, Levels, Moments, Part, State, Values, key_levels
+from linbayes.models.summaries import (
+    Earliest,
+    Kind,
+    Levels,
+    Moments,
+    Part,
+    State,
+    Values,
+    key_levels,
+)
 from linbayes.models.tables import Table
 from linbayes.models.text_levels import refuse_respelling, respellings
 
@@ -57,7 +66,14 @@ class Evaluation:
     A value that has to wait for that evidence comes back as None.
     """
 
-    def __init__(self, table: Table, state: State, counts: Array | None, in_memory: bool, fitting: bool = True) -> None:
+    def __init__(
+        self,
+        table: Table,
+        state: State,
+        counts: Array | None,
+        in_memory: bool,
+        fitting: bool = True,
+    ) -> None:
         self._fitting = fitting
         self._table, self._state, self._counts, self._in_memory = table, state, counts, in_memory
         self.parts: dict[str, Part] = {}
@@ -222,8 +238,8 @@ class Evaluation:
             respelt = (pair for pair in respellings(wanted, found.levels) if pair[0] in wanted)
             if self._fitting and (twins := next(respelt, None)):
                 raise ValueError(
-                    f"{node.text} names {twins[0]!r}, but {column.name} holds {twins[1]!r}. Correct "
-                    "the spelling, or make the comparison a column of its own if they do differ."
+                    f"{node.text} names {twins[0]!r}, but {column.name} holds {twins[1]!r}. "
+                    "Correct the spelling, or make the comparison a column if they do differ."
                 )
             levels, marks = np.array(found.levels, dtype=object), np.array(wanted, dtype=object)
             hits = compare(levels, marks[:, None])[:, found.codes]

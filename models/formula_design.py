@@ -13,14 +13,15 @@ from linbayes.models.batch import Batch, GroupColumn
 from linbayes.models.columns import TIMES, Mask, unit_note
 from linbayes.models.design import Design, Grouping
 from linbayes.models.encoding import Encoder
-from linbayes.models.evaluation import date_origin
+from linbayes.models.evaluation import date_origin, earlier_key
+from linbayes.models.expectations import Expectations, remember
 from linbayes.models.formula import Formula, parse
 from linbayes.models.formula_checks import refuse_misreadings
 from linbayes.models.formula_rows import FormulaRows, Reading
 from linbayes.models.layout import Layout
 from linbayes.models.rows import Rows
 from linbayes.models.saved_state import check_state
-from linbayes.models.source import Source
+from linbayes.models.source import Source, is_file
 from linbayes.models.summaries import State, Summary, level_label
 from linbayes.models.tables import require_columns
 
@@ -32,7 +33,8 @@ class FormulaDesign(Design):
 
     @classmethod
     def learn(cls, text: str, data: Any, weights: Any, counts: Any) -> tuple[Design, Rows]:
-        formula, source = parse(text), Source(data)
+        formula = parse(text)
+        source = Source(_prepared(data, formula, {}))
         given = {"weights": weights, "counts": counts}
         roles = {role: name for role, name in given.items() if isinstance(name, str)}
         if formula.dot is not None:
@@ -43,6 +45,8 @@ class FormulaDesign(Design):
         reading = Reading(source.data, encoder, given)
         refuse_misreadings(formula, reading.tables(source))
         design = cls.from_passes(encoder, partial(reading.summarise, source))
+        if conventions := source.conventions(reading.columns):
+            design = cls(replace(encoder, state=remember(design.encoder.state, conventions)))
         return design, FormulaRows(design.encoder, design.layout, reading, source)
 
     @classmethod
@@ -134,11 +138,14 @@ class FormulaDesign(Design):
         )
         return tuple(dict.fromkeys(notes))
 
+    def prepared(self, data: Any) -> Any:
+        return _prepared(data, self.encoder.formula, self.encoder.state)
+
     def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
         encoder = replace(self.encoder, roles={}, with_response=False)
         batches: list[Batch] = []
         masks, labels = [], []
-        for table in Source(new).tables(encoder.columns, self.predictors):
+        for table in Source(self.prepared(new)).tables(encoder.columns, self.predictors):
             usable, rows = encoder.complete(table)
             batches += encoder.batches(usable, rows, self.layout, max(len(rows), 1))
             masks.append(np.ones(len(table), dtype=bool) if usable.keep is None else usable.keep)
@@ -155,17 +162,19 @@ class FormulaDesign(Design):
         given = {"weights": weights, "counts": counts}
         roles = self.encoder.roles | {r: name for r, name in given.items() if isinstance(name, str)}
         known = replace(self.encoder, roles=roles)
-        source = Source(data)
+        source = Source(self.prepared(data))
         reading = Reading(source.data, known, given)
         state = known.state
         if groups := {term.state_key for term in known.formula.groups}:
-            # With the groups forgotten, a pass finds those of the new rows.
-            rest = {key: value for key, value in state.items() if key not in groups}
+            # With the groups set aside, a pass finds those of the new rows.
+            rest = {earlier_key(key) if key in groups else key: v for key, v in state.items()}
             summary = reading.summarise(source, replace(known, state=rest))
             if summary.n_rows:
                 found = summary.result()
                 state = state | {key: _append(state[key], found[key]) for key in groups}
-                reading.summarise(source, known)  # refuses a grouping that has changed type
+        elif is_file(data):
+            next(reading.tables(source), None)  # its first rows show its conventions
+        state = remember(state, source.conventions(reading.columns))
         design = FormulaDesign(replace(known, state=state))
         return design, FormulaRows(design.encoder, design.layout, reading, source)
 
@@ -182,6 +191,10 @@ class FormulaDesign(Design):
         formula = parse(record["formula"], dot, most_terms=math.inf)
         check_state(formula, record["state"])
         return cls(Encoder(formula, record["state"], roles))
+
+
+def _prepared(data: Any, formula: Formula, state: State) -> Any:
+    return data.expecting(Expectations.of(formula, state)) if is_file(data) else data
 
 
 def _offset_origins(formula: Formula, state: State) -> State:

@@ -6,13 +6,16 @@ from typing import Any
 
 from linbayes.models.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_DATES
 from linbayes.models.evaluation import transform_key
+from linbayes.models.expectations import CONVENTIONS, are_conventions
 from linbayes.models.formula import Formula
 from linbayes.models.summaries import State
 from linbayes.models.transforms import BASES, SCALINGS
 
 
 def check_state(formula: Formula, state: State) -> None:
-    rules: dict[str, Callable[[Any], bool]] = {}
+    rules: dict[str, Callable[[Any], bool]] = (
+        {CONVENTIONS: are_conventions} if CONVENTIONS in state else {}
+    )
     for factor in (formula.response, *formula.inputs):
         for node in factor.walk():
             if node.op == "column":

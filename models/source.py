@@ -10,7 +10,15 @@ import pandas as pd
 from linbayes.models import partitions
 from linbayes.models.progress import with_progress
 from linbayes.models.rows import batch_length
-from linbayes.models.tables import Table, as_frame, column_names, is_table, library, require_columns, select
+from linbayes.models.tables import (
+    Table,
+    as_frame,
+    column_names,
+    is_table,
+    library,
+    require_columns,
+    select,
+)
 
 
 def is_file(data: Any) -> bool:
@@ -48,6 +56,10 @@ class Source:
     @property
     def path(self) -> Path | None:
         return getattr(self.data, "path", None) if self._is_file else None
+
+    def conventions(self, columns: Sequence[str]) -> dict[str, Any]:
+        """How a file spells its cells, as far as they have been read."""
+        return dict(self.data.conventions(columns)) if self._is_file else {}
 
     def names(self, wanted: Sequence[str]) -> list[str]:
         """All the column names. A file finds its header by those that are `wanted`."""

@@ -12,7 +12,12 @@ from linbayes.models.batch import Array
 from linbayes.models.columns import TEXT, Categories, Column
 from linbayes.models.expressions import Node
 from linbayes.models.formula import term_text
-from linbayes.models.text_levels import (disguised_quantities, looks_numeric, refuse_respelling, refuse_spreadsheet_errors)
+from linbayes.models.text_levels import (
+    disguised_quantities,
+    looks_numeric,
+    refuse_respelling,
+    refuse_spreadsheet_errors,
+)
 
 State = dict[str, Any]
 """What a formula has learned, as plain values under keys such as ``levels:species``."""

@@ -80,7 +80,9 @@ def _is_date(text: str) -> bool:
     if re.match(r"\d\d?([-/.])\d\d?\1\d\d\b", text):
         return True
     # 2001.5 mg has no year.
-    return len(numbers) > 1 and bool(_YEAR.search(re.sub(r"(?<![\d.])\d+[.,]\d+(?![\d.])", "", text)))
+    return len(numbers) > 1 and bool(
+        _YEAR.search(re.sub(r"(?<![\d.])\d+[.,]\d+(?![\d.])", "", text))
+    )
 
 
 def _is_amount(text: str, shapes: Counter[str]) -> bool:
@@ -98,7 +100,9 @@ def _is_amount(text: str, shapes: Counter[str]) -> bool:
 
 
 def refuse_spreadsheet_errors(name: str, levels: Iterable[Any]) -> None:
-    suspects = (level for level in levels if isinstance(level, str) and level.startswith(("#", "Err:")))
+    suspects = (
+        level for level in levels if isinstance(level, str) and level.startswith(("#", "Err:"))
+    )
     for level in suspects:
         if re.fullmatch(SPREADSHEET_ERROR, level):
             raise ValueError(
@@ -122,8 +126,8 @@ def respellings(known: Sequence[Any], found: Iterable[Any]) -> Iterator[tuple[st
 def refuse_respelling(name: str, known: Sequence[Any], found: Iterable[Any]) -> None:
     if twins := next(respellings(known, found), None):
         raise ValueError(
-            f"{name} has both {twins[0]!r} and {twins[1]!r}, which look like one level spelt twice. "
-            f"Correct the spelling, or fit with C({name}) if they do differ."
+            f"{name} has both {twins[0]!r} and {twins[1]!r}, which look like one level spelt "
+            f"twice. Correct the spelling, or fit with C({name}) if they do differ."
         )
 
 
