@@ -32,7 +32,6 @@ _UNREAD = {
     "a file of arrays": ".npy .npz .mat",
     "a database": ".db .sqlite .duckdb",
 }
-_BATCH_ROWS = 2**17
 
 
 def unread_format(path: Path) -> str | None:
@@ -71,13 +70,13 @@ class TypedTable:
             with self._parquet() as file:
                 return list(file.schema_arrow.names)
 
-    def batches(self, columns: Sequence[str]) -> Iterator[Any]:
+    def batches(self, columns: Sequence[str], n_rows: int) -> Iterator[Any]:
         with self._named_errors():
             if self._format != "Parquet":
-                yield from self._whole.select(columns).to_batches(_BATCH_ROWS)
+                yield from self._whole.select(columns).to_batches(n_rows)
                 return
             with self._parquet() as file:
-                yield from file.iter_batches(_BATCH_ROWS, columns=columns)
+                yield from file.iter_batches(n_rows, columns=columns)
 
     @cached_property
     def dictionaries(self) -> set[str]:

@@ -21,6 +21,8 @@ from linbayes.models.columns import listing
 from linbayes.models.expectations import Conventions, Expectations
 from linbayes.models.tables import as_frame, require_columns
 
+_PARQUET_BATCH_ROWS = 2**17
+
 
 def read(
     path: str | os.PathLike[str],
@@ -245,7 +247,8 @@ class _TypedFile(File):
         chosen = [stored[names.index(name)] for name in columns]
         categories = dict.fromkeys(source.dictionaries.intersection(chosen), "category")
         start = 1
-        for batch in source.batches(stored if everything else chosen or stored[:1]):
+        needed = stored if everything else chosen or stored[:1]
+        for batch in source.batches(needed, _PARQUET_BATCH_ROWS):
             table = as_frame(batch, chosen, start)[chosen].astype(categories)
             yield table.set_axis(list(columns), axis=1).rename_axis("row"), batch
             start += len(batch)

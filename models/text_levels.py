@@ -96,7 +96,7 @@ def _is_amount(text: str, shapes: Counter[str]) -> bool:
     if re.fullmatch(r"\d+[^\W\d]", text):  # 5g and 10g, but not 1A and 1B
         return len(shapes) == 1 and shapes[_shape(text)] > 1
     # A unit recurs, unlike the words of "1 low" and "2 high".
-    return bool(re.match(r"\W*\d", text)) and shapes[_shape(text)] > 1
+    return bool(re.match(r"[-+−~≈.]? ?\d", text)) and shapes[_shape(text)] > 1
 
 
 def refuse_spreadsheet_errors(name: str, levels: Iterable[Any]) -> None:

@@ -75,9 +75,9 @@ def test_notes_go_to_standard_error_once():
 
 
 @pytest.mark.parametrize("spelling", ["A", "a.", "ａ"])
-def test_a_level_in_two_spellings_gets_a_note(spelling):
+def test_a_level_in_two_spellings_is_refused(spelling):
     Path("typo.csv").write_text(SIX.replace("3,1,a", f"3,1,{spelling}"), encoding="utf-8")
-    assert repr(spelling) in run("fit typo.csv 'y ~ g'").stderr
+    assert repr(spelling) in refusal("fit typo.csv 'y ~ g'")
     assert not run("fit typo.csv 'y ~ C(g)'").stderr
 
 
