@@ -115,8 +115,10 @@ def _ods_merges(path: Path, sheet: str) -> Iterator[Merge]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, CellError):
-        return value.value
-    if isinstance(value, float):
+    if type(value) is str:
+        return value
+    if type(value) is float:
         return repr(value).removesuffix(".0")
+    if type(value) is CellError:
+        return value.value
     return value.isoformat() if isinstance(value, dt.date) else str(value)

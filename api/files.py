@@ -249,7 +249,8 @@ class _TypedFile(File):
         start = 1
         needed = stored if everything else chosen or stored[:1]
         for batch in source.batches(needed, _PARQUET_BATCH_ROWS):
-            table = as_frame(batch, chosen, start)[chosen].astype(categories)
+            table = as_frame(batch, chosen, start)[chosen]
+            table = table.astype(categories) if categories else table
             yield table.set_axis(list(columns), axis=1).rename_axis("row"), batch
             start += len(batch)
 

@@ -149,16 +149,19 @@ class Column:
         """The values that a Categorical may take."""
         return Column(self.name, pd.Series(self._typed.dtype.categories), None)
 
+    @property
+    def short_float(self) -> Any:
+        """The NumPy dtype of the values if they are floats of under 64 bits, or else None."""
+        dtype = (self.category_values if self.kind == CATEGORIES else self)._typed.dtype
+        return np.dtype(f"f{dtype.itemsize}") if dtype.kind == "f" and dtype.itemsize < 8 else None
+
     @cached_property
     def as_written(self) -> "Column":
         """The column with each short float as the decimal that it prints as, so that 0.1 is 0.1."""
-        series = self._typed
-        if self.kind == CATEGORIES and series.dtype.categories.dtype.kind == "f":
-            series = series.astype(series.dtype.categories.dtype)
-        if series.dtype.kind != "f" or series.dtype.itemsize >= 8:
+        if self.short_float is None:
             return self
         codes, exact = pd.factorize(self.numbers(), use_na_sentinel=False)
-        printed = exact.astype(f"f{series.dtype.itemsize}").astype(str).astype(np.float64)
+        printed = exact.astype(self.short_float).astype(str).astype(np.float64)
         values = np.where(exact == np.round(exact), exact, printed)  # a large ID keeps its digits
         return Column(self.name, pd.Series(values[codes]), self.labels)
 
@@ -173,7 +176,7 @@ class Column:
             return _distinct(
                 codes, [order[i] for i in used], [aliases[i] for i in used], tuple(order)
             )
-        has_periods = isinstance(self.series.dtype, pd.PeriodDtype)
+        has_periods = self.kind == DATES and isinstance(self.series.iloc[0], pd.Period)
         try:
             codes, values = pd.factorize((self.series if has_periods else self._typed).array)
         except (TypeError, NotImplementedError):
@@ -184,7 +187,10 @@ class Column:
         if self.kind == NUMBERS and self._typed.dtype.kind != "f":
             return Categories(codes, np.asarray(values).tolist())  # already distinct levels
         if self.kind == TEXT:
-            return _distinct(codes, levels := list(map(as_level, values.tolist())), levels)
+            levels = values.tolist()
+            if set(map(type, levels)) == {str} and all(map(str.isascii, levels)):
+                return Categories(codes, levels)  # already distinct levels
+            return _distinct(codes, levels := list(map(as_level, levels)), levels)
         distinct = pd.Series(values).astype(self.series.dtype if has_periods else self._typed.dtype)
         return _distinct(codes, *Column(self.name, distinct, None)._levels())
 

@@ -193,6 +193,11 @@ class Evaluation:
             args = [self._numbers(arg, factor) for arg in node.args]
             if any(arg is None for arg in args):
                 return None
+            if (
+                _is_threshold(node)
+                and (short := self._table.columns[node.columns[0]].short_float) is not None
+            ):
+                args = [np.asarray(arg, dtype=short) for arg in args]  # cheaper than `as_written`
             values = np.asarray(FUNCTIONS[node.op][0](*args), dtype=np.float64)
             if _is_logical(node):  # NaN > 0 is unknown, not false
                 values = np.where(np.isnan(np.broadcast_arrays(*args)).any(axis=0), np.nan, values)  # type: ignore[arg-type]
@@ -201,7 +206,7 @@ class Evaluation:
 
     def _column(self, column: Column, kind: str, factor: Node) -> Array | None:
         if kind not in (DATES, ZONED_DATES):
-            if factor in self._matched or any(map(_is_logical, factor.walk())):
+            if factor in self._matched or _compares_computed_values(factor):
                 column = column.as_written
             return column.numbers(DURATIONS if kind == DURATIONS else NUMBERS)
         if {DATES, ZONED_DATES} <= set(map(self._kind, factor.columns)):
@@ -318,7 +323,20 @@ def _onto(x: Array, bound: float) -> Array:
     return np.where(np.isin(x, forms), bound, x) if bound in forms else x
 
 
+_COMPARISONS = ("less", "greater", "equal", "not_equal")
+
+
+def _is_threshold(node: Node) -> bool:
+    """Whether the node compares a bare column with a constant."""
+    bare = any(arg.op == "column" for arg in node.args)
+    return node.op.startswith(_COMPARISONS) and bare and len(node.columns) == 1
+
+
+def _compares_computed_values(factor: Node) -> bool:
+    return any(n.op.startswith(_COMPARISONS) and not _is_threshold(n) for n in factor.walk())
+
+
 def _is_logical(node: Node) -> bool:
     if node.op == "I":
         return _is_logical(node.args[0])
-    return node.op.startswith(("match", "less", "greater", "equal", "not_equal", "logical"))
+    return node.op.startswith(("match", "logical", *_COMPARISONS))

@@ -149,8 +149,9 @@ class Levels:
         for i, key in enumerate(self.keys):
             if key.op == "column":
                 found = key_levels(levels, i, len(self.keys))
-                refuse_spreadsheet_errors(key.text, found)
-                refuse_respelling(key.text, key_levels(self.earlier, i, len(self.keys)), found)
+                known = key_levels(self.earlier, i, len(self.keys))
+                refuse_spreadsheet_errors(key.text, known, found)
+                refuse_respelling(key.text, known, found)
         return levels if len(self.keys) == 1 else list(map(list, levels))
 
     def _refuse_disguised(self, column: Kind, levels: list[Any]) -> None:

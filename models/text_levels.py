@@ -17,6 +17,8 @@ SPREADSHEET_ERROR = r"#[^\s\d]\S*[!?]|#GETTING_DATA|Err:\d{3}"
 #: Labels repeat. Text with digits is no label if this many values fill this share of the rows.
 _MANY_VALUES, _MOST_ROWS = 12, 0.75
 
+_CURRENCIES = {chr(code) for code in range(0x2100) if unicodedata.category(chr(code)) == "Sc"}
+_SIGNS = " %()-−" + "".join(_CURRENCIES)
 _NO_MARKS = str.maketrans("", "", ".,' \u00a0\u202f")
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _RANK_OR_BAND = re.compile(
@@ -33,15 +35,11 @@ def looks_numeric(value: Any) -> bool:
     """Whether a person would take the value for a number, as in ``'1,250.5'`` or ``'12 %'``."""
     if not isinstance(value, str):
         return isinstance(value, Real | Decimal)
-    digits = value.strip(" %()-−" + "".join(filter(_is_currency, value))).translate(_NO_MARKS)
+    digits = value.strip(_SIGNS).translate(_NO_MARKS)
     try:
         return bool(np.isfinite(float(digits))) and "_" not in digits
     except ValueError:
         return False
-
-
-def _is_currency(character: str) -> bool:
-    return unicodedata.category(character) == "Sc"
 
 
 def disguised_quantities(levels: Collection[Any], n_rows: int) -> tuple[str, list[Any]] | None:
@@ -91,7 +89,7 @@ def _is_amount(text: str, shapes: Counter[str]) -> bool:
         return True
     if _RANK_OR_BAND.fullmatch(text) or text.startswith("#"):
         return False
-    if any(map(_is_currency, text)) or re.search(r"(^|\s)\W*\d+[.,:]\d", text):
+    if not _CURRENCIES.isdisjoint(text) or re.search(r"(^|\s)\W*\d+[.,:]\d", text):
         return True
     if re.fullmatch(r"\d+[^\W\d]", text):  # 5g and 10g, but not 1A and 1B
         return len(shapes) == 1 and shapes[_shape(text)] > 1
@@ -99,12 +97,10 @@ def _is_amount(text: str, shapes: Counter[str]) -> bool:
     return bool(re.match(r"[-+−~≈.]? ?\d", text)) and shapes[_shape(text)] > 1
 
 
-def refuse_spreadsheet_errors(name: str, levels: Iterable[Any]) -> None:
-    suspects = (
-        level for level in levels if isinstance(level, str) and level.startswith(("#", "Err:"))
-    )
-    for level in suspects:
-        if re.fullmatch(SPREADSHEET_ERROR, level):
+def refuse_spreadsheet_errors(name: str, known: Sequence[Any], found: Iterable[Any]) -> None:
+    for level in found:
+        suspect = isinstance(level, str) and level.startswith(("#", "Err:"))
+        if suspect and re.fullmatch(SPREADSHEET_ERROR, level) and level not in known:
             raise ValueError(
                 f"{name} holds {level!r}, which is a spreadsheet's error. Correct it, or make it "
                 "a missing value."
@@ -117,8 +113,11 @@ def respellings(known: Sequence[Any], found: Iterable[Any]) -> Iterator[tuple[st
     seen = set(old)
     if not (new := [level for level in found if isinstance(level, str) and level not in seen]):
         return
-    first = dict(zip(_bare(old), old, strict=False))
-    for bare, level in zip(_bare(new), new, strict=True):
+    forms = _bare(old + new)
+    if len(set(forms)) == len(forms):
+        return
+    first = dict(zip(forms, old, strict=False))
+    for bare, level in zip(forms[len(old) :], new, strict=True):
         if (twin := first.setdefault(bare, level)) != level:
             yield twin, level
 

@@ -106,6 +106,11 @@ def test_a_categorical_stays_one(column):
         assert_array_equal(fitted("y ~ k", data), fitted("y ~ k", frame))
 
 
+def test_a_stored_category_of_numbers_serves_a_fit_of_numbers():
+    pd.DataFrame({"x": pd.Categorical([10, None, 2])}).to_parquet("data.parquet")
+    assert_array_equal(saved("y ~ 0 + x", FRAME).encode(lb.read("data.parquet"))[0].X, [[10], [2]])
+
+
 def test_an_arrow_dictionary_of_numbers_stays_a_category():
     parquet.write_table(pa.table({"y": [1, 2], "k": pa.array([7, 3]).dictionary_encode()}), "k.pq")
     assert from_formula("y ~ k", lb.read("k.pq"))[0].names == ("Intercept", "k[T.7]")

@@ -179,6 +179,7 @@ def test_a_comparison_is_the_same_however_the_value_is_stored(stored):
     formula = (
         "y ~ I(x == 0.1) + I(x > 0.2) + I(x >= 0.7) + I(x in [0.2]) + C(x, levels=[0.7, 0.2, 0.1])"
     )
+    formula += " + I(x - 0.1 > 0) + I(0.2 < x)"
     assert_array_equal(matrix(formula, table(stored)), matrix(formula, table(TENTHS)))
 
 
@@ -197,6 +198,7 @@ def test_a_splines_bounds_hold_however_they_are_stored():
     ("column", "levels"),
     [
         (TENTHS.astype("float32"), TENTHS.astype("float32").tolist()),
+        (MONTHS.astype(object), ["2021-01", "2021-02", "2021-03"]),
         (MONTHS.astype("category"), ["2021-01", "2021-02", "2021-03"]),
     ],
 )
