@@ -208,11 +208,9 @@ class CellReader:
         ]
         if errors and (wrong := np.asarray(pc.is_in(cells, pa.array(errors)))).any():
             raise self._error(chunk, j, wrong, "which is a spreadsheet's error. {ways_out}")
-        return (
-            (cells if known.null_count == len(known) else pc.coalesce(known, cells))
-            .to_pandas()
-            .array
-        )
+        if known.null_count < len(known):
+            cells = pc.coalesce(known, cells)
+        return cells.to_pandas().array
 
     def _numbers(self, chunk: Chunk, j: int) -> Any:
         cells, values = chunk.cells[j], None
@@ -349,6 +347,8 @@ class CellReader:
         for j, cells in enumerate(chunk.cells):
             footer = cells[-_FOOTER_ROWS:]
             for label in footer.filter(matches(footer, _SUMMARY)):
+                if label.as_py().strip() in self._expectations.levels.get(self.names[j], ()):
+                    continue
                 # A label that recurs is a level, as "average" may be, unless it marks subtotals.
                 found = np.asarray(pc.equal(cells, label))
                 subtotals = j not in self._request.used and matches(cells, _TOTAL)[found].all()

@@ -10,8 +10,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", 
 #: These, in any letter case, are missing too where a number or a date belongs. In text they count.
 MISSING_NUMBER = (*map(str.lower, MISSING), "none", "nat", "n.a.", "-", "--", "–", "—", ".", "?")
 BOOLEAN = "(?i:true|false)"
-#: Numbers that would lose something as levels: ``007``, a 20-digit ID, the well ``1E5``.
-CODE = r"[-+]?(0\d|\d{19}).*|\d+[eE]\d+|.*[.,]"
+#: Numbers that would lose something as levels: ``007``, a 20-digit ID, ``1E5``, ``10.100.200``.
+CODE = r"[-+]?(0\d|\d{19}).*|\d+[eE]\d+|.*[.,]|\d+(\.\d+){2,}|\d+( \d+)+"
 
 _SPACERS = " '’\u00a0\u202f"
 

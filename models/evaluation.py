@@ -1,6 +1,7 @@
 """The values of a formula's factors on one table, whose rows are all complete."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -37,6 +38,9 @@ from linbayes.models.summaries import (
 )
 from linbayes.models.tables import Table
 from linbayes.models.text_levels import refuse_respelling, respellings
+
+_COMPARISONS = ("less", "greater", "equal", "not_equal")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def transform_key(factor: Node, node: Node) -> str:
@@ -78,6 +82,7 @@ class Evaluation:
         self._table, self._state, self._counts, self._in_memory = table, state, counts, in_memory
         self.parts: dict[str, Part] = {}
         self.unfinished = False
+        # The factors whose values become levels.
         self._matched: set[Node] = set()
 
     def factor(self, factor: Node) -> Array | Indices | None:
@@ -193,11 +198,11 @@ class Evaluation:
             args = [self._numbers(arg, factor) for arg in node.args]
             if any(arg is None for arg in args):
                 return None
-            if (
-                _is_threshold(node)
-                and (short := self._table.columns[node.columns[0]].short_float) is not None
-            ):
-                args = [np.asarray(arg, dtype=short) for arg in args]  # cheaper than `as_written`
+            short = (
+                self._table.columns[node.columns[0]].short_float if _is_threshold(node) else None
+            )
+            if short is not None:  # rounding the constant is cheaper than `as_written`
+                args = [np.asarray(arg, dtype=short) for arg in args]
             values = np.asarray(FUNCTIONS[node.op][0](*args), dtype=np.float64)
             if _is_logical(node):  # NaN > 0 is unknown, not false
                 values = np.where(np.isnan(np.broadcast_arrays(*args)).any(axis=0), np.nan, values)  # type: ignore[arg-type]
@@ -297,8 +302,9 @@ class Evaluation:
         for i, (node, found) in enumerate(zip(term.keys, keys, strict=True)):
             known = key_levels(levels, i, len(keys))
             types = {isinstance(level, str) for level in known}
+            dated = node.op == "column" and self._kind(node.value) in (DATES, ZONED_DATES)
             for level in found.levels:
-                if isinstance(level, str) not in types:
+                if isinstance(level, str) not in types or (dated and not _ISO_DAY.match(level)):
                     where = row_name(self._table.labels, found.first_row(level))
                     raise ValueError(
                         f"{node.text} has changed type: it is {level!r} in {where}, but its "
@@ -321,9 +327,6 @@ def _onto(x: Array, bound: float) -> Array:
         short = np.float32(bound)
     forms = (float(short), float(str(short)))
     return np.where(np.isin(x, forms), bound, x) if bound in forms else x
-
-
-_COMPARISONS = ("less", "greater", "equal", "not_equal")
 
 
 def _is_threshold(node: Node) -> bool:

@@ -123,6 +123,8 @@ def test_numbers_as_levels_sort_as_numbers():
         assert from_formula("y ~ C(x)", file)[0].names == expected
     grouped = from_formula("y ~ (1|x)", text("y;x\n1;1.200,5\n2;300\n3;+2\n"))[0]
     assert grouped.groupings[0].levels == (2, 300, 1200.5)
+    codes = from_formula("y ~ (1|x)", text("y,x\n1,10.100.200\n2,10.100.201\n"))[0]
+    assert codes.groupings[0].levels == ("10.100.200", "10.100.201")
 
 
 GERMAN = "y;x;day\n1;1.200,5;13.04.2021\n2;900;14.04.2021\n"
@@ -269,6 +271,11 @@ def test_a_fitted_level_is_read_as_that_level(level, term):
     assert_array_equal(batch.X, expected.X)
     assert [list(g.codes) for g in batch.groups] == [list(g.codes) for g in expected.groups]
     assert len(numbers(design.extend(file)[1])) == 4
+
+
+def test_a_fitted_level_is_no_row_of_totals():
+    design = saved("y ~ g", FRAME.assign(g=["average", "good"] * 2))
+    assert_array_equal(design.encode(text("g\ngood\naverage\n"))[0].X, [[1, 1], [1, 0]])
 
 
 def test_the_formula_can_name_such_a_level_and_an_option_can_unname_it():

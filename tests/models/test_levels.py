@@ -143,6 +143,13 @@ def test_a_record_keeps_levels_that_a_fit_would_refuse():
     assert design.extend(both)[0].groupings == design.groupings
 
 
+def test_a_date_spelt_otherwise_is_no_new_group():
+    design, _ = from_formula("y ~ (1|x)", table(pd.to_datetime(["2021-04-03", "2021-04-13"])))
+    assert list(design.encode({"x": ["2021-04-13", "2021-05-01"]})[0].groups[0].codes) == [1, -1]
+    with pytest.raises(ValueError, match="x has changed type: it is '13/04/2021'"):
+        design.encode({"x": ["13/04/2021"]})
+
+
 def test_a_spreadsheets_error_is_no_level():
     with pytest.raises(ValueError, match="'#REF!', which is a spreadsheet's error"):
         from_formula("y ~ (1|x)", table(["a", "b", "#REF!"]))
