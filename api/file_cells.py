@@ -115,24 +115,17 @@ class CellReader:
     def _levels(self, chunk: Chunk, j: int) -> tuple[Any, Any]:
         """The cells that spell a level of the design, as that level; and the other cells."""
         cells = self._cells(chunk, j, as_text=True)
-        if not (known := self._once(self._known_levels, j)):
+        if (known := self._once(self._known_levels, j)) is None:
             return pa.nulls(len(cells), pa.string()), cells
-        spelt, raw = pa.array(known), chunk.cells[j]
-        found = pc.coalesce(
-            pc.index_in(raw, spelt), pc.index_in(pc.utf8_trim_whitespace(raw), spelt)
-        )
-        return pa.array(known.values()).take(found), nullify(cells, found.is_valid())
+        spellings_tried = (chunk.cells[j], pc.utf8_trim_whitespace(chunk.cells[j]))
+        found = pc.coalesce(*(pc.index_in(spelt, known) for spelt in spellings_tried))
+        return known.take(found), nullify(cells, found.is_valid())
 
-    def _known_levels(self, j: int) -> dict[str, str]:
-        """The design's levels by their spellings, if any would be trimmed, missing or an error."""
-        levels = self._expectations.levels.get(self.names[j], ())
-        known = {level.strip(): level for level in levels} | {level: level for level in levels}
-        known = {cell: level for cell, level in known.items() if cell not in self._options.missing}
-        odd = (
-            cell != level or cell in spellings.MISSING or cell.startswith("#")
-            for cell, level in known.items()
-        )
-        return known if any(odd) else {}
+    def _known_levels(self, j: int) -> Any:
+        """The design's levels, if any would otherwise be trimmed, missing or an error."""
+        levels = {*self._expectations.levels.get(self.names[j], ())} - {*self._options.missing}
+        odd = (v != v.strip() or v in spellings.MISSING or v.startswith("#") for v in levels)
+        return pa.array(sorted(levels)) if any(odd) else None
 
     def _typed_in(self, chunk: Chunk, j: int) -> Any:
         """The cells, except those that a sheet stores as numbers."""

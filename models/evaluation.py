@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -99,7 +99,9 @@ class Evaluation:
                 part = replace(part, unasked=Kind.of(self._table.columns[factor.value], TEXT))
             self.parts[f"levels:{factor.text}"] = part
             return None
-        codes = _recode(found := found.named_as(levels), levels)
+        codes = _recode(found, levels)
+        if codes.min() < 0:
+            codes = _recode(found := _as_fitted(found, levels), levels)
         if codes.min() < 0:
             if factor.op == "column":
                 refuse_respelling(factor.text, levels, found.levels)
@@ -118,19 +120,17 @@ class Evaluation:
         if len(keys) < len(term.keys):
             return None
         levels = self._state.get(term.state_key)
-        earlier = levels or self._state.get(earlier_key(term.state_key), ())
-        for i, key in enumerate(keys):
-            if earlier and key.aliases:
-                keys[i] = key.named_as(key_levels(earlier, i, len(keys)))
-        found = functools.reduce(Categories.cross, keys)
         if levels is None:
-            if earlier:
-                self._refuse_changed_keys(term, keys, earlier)
-            self.parts[term.state_key] = replace(Levels.of(term.keys, found, keys), earlier=earlier)
+            if earlier := self._state.get(earlier_key(term.state_key), ()):
+                keys = self._fitted_keys(term, keys, earlier)
+            part = Levels.of(term.keys, functools.reduce(Categories.cross, keys), keys)
+            self.parts[term.state_key] = replace(part, earlier=earlier)
             return None
-        codes = _recode(found, levels if len(keys) == 1 else list(map(tuple, levels)))
+        crossed = levels if len(keys) == 1 else list(map(tuple, levels))
+        codes = _recode(functools.reduce(Categories.cross, keys), crossed)
         if codes.min() < 0:
-            self._refuse_changed_keys(term, keys, levels)
+            keys = self._fitted_keys(term, keys, levels)
+            codes = _recode(functools.reduce(Categories.cross, keys), crossed)
         known = [slope for slope in slopes if slope is not None]
         if len(known) < len(slopes):
             return None
@@ -295,15 +295,17 @@ class Evaluation:
             f"first fit: C({spelled}, levels={str(declared).replace('Ellipsis', '...')})."
         )
 
-    def _refuse_changed_keys(
+    def _fitted_keys(
         self, term: GroupTerm, keys: list[Categories], levels: list[Any]
-    ) -> None:
-        """Text where the fit had numbers, the reverse, or a respelling, makes a group look new."""
-        for i, (node, found) in enumerate(zip(term.keys, keys, strict=True)):
+    ) -> list[Categories]:
+        """The keys under the fit's names. Another type or spelling would make a group look new."""
+        fitted = []
+        for i, (node, key) in enumerate(zip(term.keys, keys, strict=True)):
             known = key_levels(levels, i, len(keys))
-            types = {isinstance(level, str) for level in known}
+            fitted.append(found := _as_fitted(key, known))
+            names, types = set(known), {isinstance(level, str) for level in known}
             dated = node.op == "column" and self._kind(node.value) in (DATES, ZONED_DATES)
-            for level in found.levels:
+            for level in (level for level in found.levels if level not in names):
                 if isinstance(level, str) not in types or (dated and not _ISO_DAY.match(level)):
                     where = row_name(self._table.labels, found.first_row(level))
                     raise ValueError(
@@ -312,6 +314,19 @@ class Evaluation:
                     )
             if node.op == "column":
                 refuse_respelling(node.text, known, found.levels)
+        return fitted
+
+
+def _as_fitted(found: Categories, known: Sequence[Any]) -> Categories:
+    """A file's cells lose the spaces around them, so a padded level answers to its bare text."""
+    found = found.named_as(known)
+    padded = {
+        level.strip(): level for level in known if isinstance(level, str) and level != level.strip()
+    }
+    if not (bare := padded.keys() - set(known) if padded else ()):
+        return found
+    levels = [padded[level] if level in bare else level for level in found.levels]
+    return replace(found, levels=levels, order=None)
 
 
 def _recode(found: Categories, levels: list[Any]) -> Indices:
