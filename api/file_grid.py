@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linbayes.models.batch import Indices
-from linbayes.models.columns import looks_numeric
+from linbayes.models.text_levels import looks_numeric
 
 #: How far down a header is looked for.
 HEAD_ROWS = 200
@@ -48,17 +48,28 @@ class Chunk:
         return Chunk(self.rows[keep], [column.filter(keep) for column in self.cells], stored)
 
 
+@dataclass(frozen=True)
+class Request:
+    """What is asked of the rows below a header. Columns are given by position."""
+
+    used: Sequence[int]
+    response: Sequence[int]
+    skip: Sequence[int]
+
+
 class Grid(ABC):
     """One way to see a file as cells: with some separator, or on some sheet."""
 
     sep: str
     """Empty for a sheet."""
+    errors: frozenset[str] = frozenset()
+    """The cells that a sheet marks as errors."""
 
     @abstractmethod
     def head(self, n_rows: int) -> list[Row]: ...
 
     @abstractmethod
-    def chunks(self, header: Row) -> Iterator[Chunk]:
+    def chunks(self, header: Row, request: Request) -> Iterator[Chunk]:
         """The rows below the header, as wide as it is."""
 
 
