@@ -1,7 +1,7 @@
 """The exact posterior, as arrays."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -98,11 +98,7 @@ class Exact:
 
     def predict(self, batch: Batch, noise: bool) -> Linear:
         """The distribution of each row's response, or of its mean. The batch is not copied."""
-
-        def load(rows: Rows) -> projection.Loadings:
-            part = batch.take(rows)
-            return projection.of_rows(self.conditional, part, _noise(part) if noise else None)
-
+        load = partial(_row_loadings, self.conditional, batch, noise)
         known = None
         full_rank = not self.moments.outside and self.conditional.first.d.all()
         if full_rank and not batch.groups and len(batch) > 4 * batch.X.shape[1]:
@@ -144,6 +140,13 @@ class Exact:
         if np.any((np.abs(factor.mean) > 100 * factor.sd) & factor.varies):
             return affine, True
         return self.conditional.prior.to_weights(affine.T).T, False
+
+
+def _row_loadings(
+    conditional: Conditional, batch: Batch, noise: bool, rows: Rows
+) -> projection.Loadings:
+    part = batch.take(rows)
+    return projection.of_rows(conditional, part, _noise(part) if noise else None)
 
 
 def _noise(batch: Batch) -> Array:

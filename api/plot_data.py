@@ -127,7 +127,7 @@ def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:
     if isinstance(data, np.ndarray) and data.dtype.names is None and design.formula is None:
         design.encode(data)  # for its message about a wrong shape
         data = pd.DataFrame(data.reshape(len(data), -1), columns=list(design.names))
-    parts = Source(as_data(data)).tables(design.columns, design.predictors)
+    parts = Source(design.prepared(as_data(data))).tables(design.columns, design.predictors)
     frames = (pd.DataFrame({name: c.series for name, c in part.columns.items()}) for part in parts)
     table = pd.concat(frames, ignore_index=True)
     batches = list(design.extend(table, None if y is None else np.asarray(y))[1].batches())

@@ -5,6 +5,7 @@ import datetime as dt
 import gzip
 import io
 import lzma
+import pickle
 import sys
 import zipfile
 from pathlib import Path
@@ -358,6 +359,14 @@ def test_an_arrow_dataset_is_a_stream():
     assert_array_equal(fitted("y ~ .", data), fitted("y ~ .", FRAME.sort_values("g")))
     with pytest.raises(ValueError, match="no column 'z'"):
         fitted("y ~ z", data)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ offset(x) + (1|g)"])
+def test_a_prediction_can_be_pickled(formula):
+    posterior = lb.Regression(formula, FRAME).exact()
+    for prediction in (posterior.predict(FRAME), posterior.contrast({"Intercept": 1})):
+        expected = prediction.summary()
+        assert_array_equal(pickle.loads(pickle.dumps(prediction)).summary(), expected)
 
 
 def test_printing_to_a_narrow_encoding(monkeypatch):

@@ -327,9 +327,9 @@ def test_spellings_of_group_terms(formula, names, groups, six):
 
 def test_extend_keeps_transforms_and_appends_groups(six):
     design, _ = from_formula("y ~ center(x) + (1|g)", six.assign(w=2), weights="w")
-    longer, rows = design.extend({"y": [1, 2], "x": [6, 7], "g": ["A", "b"], "w": [3, 4]})
+    longer, rows = design.extend({"y": [1, 2], "x": [6, 7], "g": ["Z", "b"], "w": [3, 4]})
     (batch,) = rows.batches()
-    assert (design.groupings[0].levels, longer.groupings[0].levels) == ((*"abc",), (*"abcA",))
+    assert (design.groupings[0].levels, longer.groupings[0].levels) == ((*"abc",), (*"abcZ",))
     assert_array_equal(batch.X[:, 1], [3.5, 4.5])
     assert (list(batch.groups[0].codes), list(batch.weights)) == ([3, 1], [3, 4])
 
