@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from linbayes.analytic import mixture
 from linbayes.analytic.conditional import LOG_2PI
-from linbayes.analytic.linear import Distributions, Linear
+from linbayes.analytic.linear import Distributions, Linear, Shifted
 from linbayes.models.batch import Array
 
 #: Log densities at values whose last axis runs over the rows.
@@ -114,6 +114,9 @@ def _expectation(p: Distributions, term: Callable[[Array, Array], Array]) -> Arr
 
 def _log_density(p: Distributions) -> LogDensity:
     """Good wherever p has mass, which spares the exact posterior its integral for each outlier."""
+    if isinstance(p, Shifted):
+        unshifted = _log_density(p.base)
+        return lambda values: unshifted(values - p.shift)
     if not isinstance(p, Linear):
         return p.logpdf
     rule = p.scales.rule

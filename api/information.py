@@ -41,11 +41,12 @@ def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> Any:
 
 
 def compare_approximations(
-    model: Regression, new: Any, *, draws: Any = None, seed: Seed = None
+    model: Regression, new: Any, *, weights: Any = None, draws: Any = None, seed: Seed = None
 ) -> pd.DataFrame:
     """Monte Carlo, the evidence framework and MAP, against the exact prediction at `new`.
 
-    `draws` is anything that `Regression.from_draws` takes; by default, 1,000 exact ones.
+    `draws` is anything that `Regression.from_draws` takes; by default, 1,000 exact ones. `weights`
+    are as for `Posterior.predict`.
 
     Returns
     -------
@@ -55,7 +56,7 @@ def compare_approximations(
     if not isinstance(model, Regression):
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
     posterior = model.exact()
-    exact = posterior.predict(new)._distributions
+    exact = posterior.predict(new, weights=weights)._distributions
     if not len(exact.mean):
         raise ValueError("Every new row has a missing value.")
     fits = {
@@ -65,7 +66,7 @@ def compare_approximations(
     }
     rows, finite = {}, np.isfinite(exact.sd).all()
     for name, fit in fits.items():
-        approximate = fit.predict(new)._distributions
+        approximate = fit.predict(new, weights=weights)._distributions
         divergences = information.divergence(exact, approximate)
         rows[name] = {"kl_mean": divergences.mean(), "kl_max": divergences.max()}
         if finite:

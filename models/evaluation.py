@@ -165,7 +165,7 @@ class Evaluation:
         values = self._input(node, factor)
         if values is None:
             return None
-        series = pd.Series(values.astype(bool) if _is_logical(node) else values)
+        series = pd.Series(values.astype(bool) if node.is_logical else values)
         return Column(node.text, series, self._table.labels).categories
 
     def _input(self, node: Node, factor: Node) -> Array | None:
@@ -204,7 +204,7 @@ class Evaluation:
             if short is not None:  # rounding the constant is cheaper than `as_written`
                 args = [np.asarray(arg, dtype=short) for arg in args]
             values = np.asarray(FUNCTIONS[node.op][0](*args), dtype=np.float64)
-            if _is_logical(node):  # NaN > 0 is unknown, not false
+            if node.is_logical:  # NaN > 0 is unknown, not false
                 values = np.where(np.isnan(np.broadcast_arrays(*args)).any(axis=0), np.nan, values)  # type: ignore[arg-type]
             return values
         return self._transform(node, factor)
@@ -352,9 +352,3 @@ def _is_threshold(node: Node) -> bool:
 
 def _compares_computed_values(factor: Node) -> bool:
     return any(n.op.startswith(_COMPARISONS) and not _is_threshold(n) for n in factor.walk())
-
-
-def _is_logical(node: Node) -> bool:
-    if node.op == "I":
-        return _is_logical(node.args[0])
-    return node.op.startswith(("match", "logical", *_COMPARISONS))

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import linbayes as lb
+from linbayes.cli import main
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": RNG.normal(size=30), "w": RNG.uniform(9e3, 11e3, 30)})
@@ -81,3 +83,18 @@ def test_a_flag_must_be_a_boolean(flag, tmp_path):
     for call in calls:
         with pytest.raises(TypeError, match="must be True or False"):
             call()
+
+
+def test_the_command_reads_the_column_of_the_fit(tmp_path):
+    fit, new, out = (str(tmp_path / name) for name in ("fit.nc", "new.csv", "out.csv"))
+    BY_COLUMN[0].exact().save(fit)
+    DATA.to_csv(new, index=False)
+    assert CliRunner().invoke(main, ["predict", fit, new, "-o", out]).exit_code == 0
+    assert_allclose(pd.read_csv(out)["sd"], BY_COLUMN[0].exact().predict(DATA).sd)
+    DATA[["x"]].to_csv(new, index=False)
+    assert "fitted with weights" in CliRunner().invoke(main, ["predict", fit, new]).output
+
+
+def test_approximations_are_compared_at_the_given_weights():
+    table = lb.lecture.compare_approximations(BY_ARRAY[0], DATA, weights=1e4, seed=0)
+    assert table.equals(lb.lecture.compare_approximations(BY_COLUMN[0], DATA.assign(w=1e4), seed=0))
