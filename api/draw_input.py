@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from linbayes.inference.arrangement import axes_are_swapped
 from linbayes.inference.draws import Draws
 from linbayes.models.batch import Array
 from linbayes.models.columns import listing
@@ -17,6 +18,15 @@ if TYPE_CHECKING:
     from linbayes.regression import Regression
 
 _LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|$)")
+
+#: PyMC's name for a variable on the sampler's own scale, such as sigma_log__.
+_TRANSFORMED = re.compile(r"(.+)_[a-z0-9-]+__")
+
+#: Two variables for one parameter agree if they are this close, which single precision allows.
+AGREEMENT = 1e-5
+
+#: The sampler's names mapped to ours, or to None for a variable to ignore.
+type Names = Mapping[str, str | None]
 
 
 class Slots(NamedTuple):
@@ -34,16 +44,18 @@ class Variable(NamedTuple):
 
 
 def read_draws(
-    draws: Any, regression: "Regression", names: Mapping[str, str] | None = None
+    draws: Any, regression: "Regression", names: Names | None = None
 ) -> Draws:
     """Match a tree, a dataset, a netCDF file or a dict of arrays to the model's parameters.
 
-    `names` maps the sampler's variable names to ours. The values are copied, and not checked.
+    `names` maps the sampler's variable names to ours. The values are copied, and not judged.
     """
     given, divergences = _open(draws)
     known = _vocabulary(regression)
     n_coef, parameters = len(regression.coef_names), parameter_names(regression)
-    renamed = _check_names(names, given, known, parameters)
+    names = _check_names(names, given, known, parameters)
+    renamed = {theirs: ours for theirs, ours in names.items() if ours is not None}
+    given = {name: values for name, values in given.items() if name in renamed or name not in names}
     meanings = {name: _key(renamed.get(name, name)) for name in given}
     used = [name for name in given if meanings[name] in known]
     if not used:
@@ -57,6 +69,8 @@ def read_draws(
 
     columns: dict[int, Array] = {}
     sources: dict[int, str] = {}
+    twins: set[str] = set()
+    conflicts: list[tuple[str, str]] = []
     # A bare `w` comes last, so that it can stand for the weights that have no variable of theirs.
     for name in sorted(used, key=lambda n: (meanings[n] == "w", known[meanings[n]][0].squared)):
         options = known[meanings[name]]
@@ -70,19 +84,51 @@ def read_draws(
                 raise ValueError(
                     f"names maps both {sources[place]!r} and {name!r} to {parameters[place]}."
                 )
+            # A negative variance stays negative, for the verdict to point out.
+            values = np.sign(values) * np.abs(values) ** 0.5 if slots.squared else values
             if place not in columns or name in renamed:
-                # A negative variance stays negative, for the verdict to point out.
-                columns[place] = (
-                    np.sign(values) * np.abs(values) ** 0.5 if slots.squared else values
-                )
-                sources[place] = name
+                columns[place], sources[place] = values, name
+            elif sources[place] not in renamed:
+                twins.add(name)
+                if not np.allclose(values, columns[place], AGREEMENT, 0, equal_nan=True):
+                    conflicts.append((sources[place], name))
 
     places = np.array(sorted(columns), dtype=np.intp)
     table = np.stack([columns[place] for place in places.tolist()], axis=-1).reshape(*shape, -1)
     count = int(np.searchsorted(places, n_coef))
-    unused = tuple(name for name in given if name not in used)
-    weights, scales = table[..., :count], table[..., count:]
-    return Draws(weights, places[:count], scales, places[count:] - n_coef, divergences, unused)
+    read = {*sources.values(), *twins}
+    unused = tuple(name for name in given if not {name, _TRANSFORMED.sub(r"\1", name)} & read)
+    found = Draws(
+        table[..., :count], places[:count], table[..., count:], places[count:] - n_coef,
+        divergences, unused, tuple(conflicts),
+    )  # fmt: skip
+    if axes_are_swapped(found.series):
+        raise ValueError(
+            f"The chain and draw axes look swapped: each of these {shape[0]:,} chains of "
+            f"{shape[1]:,} follows on from the one before. Draws are shaped (chain, draw, ...), "
+            "while emcee and Stan put the draw first. Use values.swapaxes(0, 1)."
+        )
+    return found
+
+
+def read_for_verdict(draws: Any, regression: "Regression", names: Names | None) -> Draws:
+    """As `read_draws`, but refuse draws of which a parameter's may be going unread."""
+    read = read_draws(draws, regression, names)
+    if read.conflicts:
+        first, second = read.conflicts[0]
+        raise ValueError(
+            f"{first!r} and {second!r} stand for the same parameter, and their draws disagree. Say "
+            f"what else one of them is, or ignore it, as in names={{{second!r}: None}}."
+        )
+    if read.unused and (absent := absent_parameters(read, regression)):
+        theirs, ours = read.unused[0], "w" if absent[0].startswith("w[") else absent[0]
+        raise ValueError(
+            f"The draws hold {listing(read.unused, 5)}, which would go unread, and lack "
+            f"{listing(absent, 5)}, which would go unjudged. Say what each variable stands for, as "
+            f"in names={{{theirs!r}: {ours!r}}}, or ignore it with names={{{theirs!r}: None}}. "
+            "Convert a precision to an sd first."
+        )
+    return read
 
 
 def parameter_names(regression: "Regression", draws: Draws | None = None) -> list[str]:
@@ -94,9 +140,13 @@ def parameter_names(regression: "Regression", draws: Draws | None = None) -> lis
     return [*(f"w[{name}]" for name in coefs), *map(str, scales)]
 
 
-def require_complete(draws: Draws, regression: "Regression", why: str) -> None:
+def absent_parameters(draws: Draws, regression: "Regression") -> list[str]:
     present = set(parameter_names(regression, draws))
-    if absent := [name for name in parameter_names(regression) if name not in present]:
+    return [name for name in regression._labels.parameters if name not in present]
+
+
+def require_complete(draws: Draws, regression: "Regression", why: str) -> None:
+    if absent := absent_parameters(draws, regression):
         raise ValueError(f"{why} The draws lack {listing(absent)}.")
 
 
@@ -175,10 +225,10 @@ def _vocabulary(regression: "Regression") -> dict[str, list[Slots]]:
 
 def _check_names(
     names: Any, given: Mapping[str, Any], known: Mapping[str, Any], parameters: list[str]
-) -> Mapping[str, str]:
+) -> Names:
     if names is None:
         return {}
-    if not isinstance(names, Mapping) or not all(isinstance(v, str) for v in names.values()):
+    if not isinstance(names, Mapping) or not all(isinstance(v, str | None) for v in names.values()):
         raise TypeError(f"names must be a dict such as {{'beta': 'w'}}, not {names!r}.")
     for theirs, ours in names.items():
         if theirs not in given:
@@ -186,12 +236,23 @@ def _check_names(
                 f"names has the key {theirs!r}, but the draws hold {listing(list(given))}. Its "
                 "keys are your names and its values ours, as in {'beta': 'w'}."
             )
-        if _key(ours) not in known:
+        if ours is not None and _key(ours) not in known:
             raise ValueError(
                 f"names maps {theirs!r} to {ours!r}, which the model does not have. It has 'w' "
                 f"and {listing(parameters)}; add 2 to a scale's name for its variance."
             )
     return names
+
+
+def real_array(values: Any, name: str) -> Array:
+    """Any library's array as NumPy's, with NaN where it is masked."""
+    try:
+        floats = np.ma.asarray(values).astype(float, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be an array of real numbers, with chains of equal length."
+        ) from error
+    return np.asarray(np.ma.filled(floats, np.nan))
 
 
 def _read_variable(name: str, values: Any) -> Variable:
@@ -205,12 +266,7 @@ def _read_variable(name: str, values: Any) -> Variable:
         values = values.transpose("chain", "draw", ...)
         if values.ndim == 3 and values.dims[2] in values.coords:
             labels = [str(label) for label in values[values.dims[2]].values]
-    try:
-        array = np.ma.filled(np.ma.asarray(values).astype(float, casting="same_kind"), np.nan)
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"{name!r} must be an array of real numbers, with chains of equal length."
-        ) from None
+    array = real_array(values, repr(name))
     if array.ndim not in (2, 3) or not array.size:
         raise ValueError(
             f"{name!r} must be shaped (chain, draw) or (chain, draw, entry), and not be empty, but "

@@ -10,14 +10,15 @@ import pandas as pd
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.exact import Exact
 from linbayes.display import Printable, Section
-from linbayes.draw_input import parameter_names
+from linbayes.draw_input import absent_parameters, parameter_names
 from linbayes.inference.diagnostics import Diagnostics
 from linbayes.inference.draws import Draws
 from linbayes.inference.judgement import Judgement
 from linbayes.labels import CI_PROB
 from linbayes.models.batch import Array
 from linbayes.models.columns import listing
-from linbayes.report_wording import Wording
+from linbayes.name_clash import name_clash
+from linbayes.report_wording import Wording, too_blunt
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,12 +51,13 @@ class Report(Printable):
     def verdict(self) -> Verdict:
         """One of "pass", "fail" and "inconclusive".
 
-        It is "fail" if a test rejects, a chain is constant, or a draw is NaN or impossible; else
-        "inconclusive" if the least effective sample size is under 400; else "pass".
+        It is "fail" if a test rejects, a chain is constant or a copy, or a draw is NaN or
+        impossible. Else it is "inconclusive" if the least effective sample size is under 400, or if
+        the tests could miss a mean that is off by 0.6 sd. Else it is "pass".
         """
         if self.failed:
             return "fail"
-        return "pass" if self.ess >= MIN_ESS else "inconclusive"
+        return "pass" if self.ess >= MIN_ESS and self._judgement.sharp else "inconclusive"
 
     @property
     def failed(self) -> bool:
@@ -74,8 +76,16 @@ class Report(Printable):
 
     @property
     def ess(self) -> float:
-        """The least effective sample size: ArviZ's, of the table and of the slowest score."""
+        """The least effective sample size: ArviZ's, of the table and of the slowest score.
+
+        It is lowered for draws that recur, as resampled ones do.
+        """
         return self._slowest[1]
+
+    @property
+    def unjudged(self) -> list[str]:
+        """The model's parameters that are not in the draws."""
+        return absent_parameters(self._draws, self._regression)
 
     @property
     def divergences(self) -> int | None:
@@ -95,7 +105,7 @@ class Report(Printable):
 
         `parameters` are row labels of `table`. The default is the four that fit worst.
         """
-        if any(defect.kind != "constant" for defect in self._judgement.defects):
+        if any(defect.kind in ("not finite", "outside") for defect in self._judgement.defects):
             raise ValueError(f"These draws cannot be plotted. {self.reason}")
         from linbayes.report_plot import plot_draws
 
@@ -139,39 +149,37 @@ class Report(Printable):
 
     @cached_property
     def _sizes(self) -> Array:
-        return np.nan_to_num(np.minimum(self._diagnostics.ess_bulk, self._diagnostics.ess_tail))
+        sizes = np.minimum(self._diagnostics.ess_bulk, self._diagnostics.ess_tail)
+        return np.asarray(np.nan_to_num(sizes) / self._draws.repeats.design_effect)
 
     @cached_property
     def _slowest(self) -> tuple[str, float]:
         name, least = self._names[self._sizes.argmin()], float(self._sizes.min())
         if (score := self._judgement.slowest) is not None:
             size = float(Diagnostics(score.values, CI_PROB).ess_bulk[0])
+            size /= self._draws.repeats.design_effect
             if size < least:
                 return self._wording.subject(score.subjects[0]), size
         return name, least
 
     @cached_property
     def _reasons(self) -> list[str]:
+        wording, judgement = self._wording, self._judgement
         if self.verdict == "fail":
-            return self._wording.failure(self._judgement)
-        if self.verdict == "pass":
-            lines = self._wording.success(self._judgement, self._level)
+            lines = wording.failure(judgement) + name_clash(self._draws, self._truth, judgement)
+        elif self.verdict == "pass":
+            lines = wording.success(judgement, self._level)
+        elif self.ess < MIN_ESS:
+            lines = [wording.too_few(*self._slowest, MIN_ESS)]
         else:
-            lines = [self._wording.too_few(*self._slowest, MIN_ESS)]
-        if self._exact is None:
-            lines.append(
-                "Only the weights given the scales were tested. The scales could not be checked: "
-                "they are too many for an exact answer. lb.calibrate tests them."
-            )
-        return lines
-
-    def _notes(self) -> list[str]:
-        present, notes = set(self._names), []
-        if absent := [name for name in self._regression._labels.parameters if name not in present]:
-            notes.append(f"Not in the draws, so not judged: {listing(absent, 5)}.")
+            lines = [f"{too_blunt(judgement)} Run the chains for longer."]
+        if not judgement.defects:
+            lines += wording.repeats()
+        if absent := self.unjudged:
+            lines.append(f"Not in the draws, so not judged: {listing(absent, 5)}.")
         if self._draws.unused:
-            notes.append(f"Not parameters of this model: {listing(self._draws.unused, 5)}.")
-        return notes
+            lines.append(f"Not parameters of this model: {listing(self._draws.unused, 5)}.")
+        return lines
 
     def _sections(self) -> Sequence[Section]:
         _, chains, length = self._draws.series.shape
@@ -185,7 +193,6 @@ class Report(Printable):
             + self._regression._title(),
             table,
             f"divergences: {count}",
-            *self._notes(),
             *self._reasons,
             f"verdict: {self.verdict}",
         ]

@@ -16,6 +16,8 @@ from linbayes.analytic.mixture import log_normal
 from linbayes.display import plain
 from linbayes.inference import scores
 from linbayes.inference.draws import Draws
+from linbayes.inference.scale_conditionals import ScaleConditionals
+from linbayes.inference.scaled_rows import ScaledRows
 from linbayes.models.batch import Array
 from linbayes.models.columns import listing
 
@@ -39,14 +41,15 @@ def plot_draws(
     verdict: str,
     level: float,
 ) -> Figure:
-    """Without an exact posterior, the weights are shown whitened, beside a standard normal."""
+    """Without an exact posterior, conditional scores are shown, beside a standard normal."""
     exact = truth if isinstance(truth, Exact) else None
     if isinstance(truth, Exact):
         values = scores.of_parameters(truth, draws).values
     else:
-        values = scores.whitened(truth, draws).values
+        conditionals = ScaleConditionals(ScaledRows(truth.factor, truth.prior), draws)
+        values = (scores.whitened(truth, draws) + conditionals.scores()).values[: len(names)]
     uniforms = ndtr(values.reshape(len(values), -1))
-    chosen = _choose(uniforms, ess, names[: len(values)], parameters)
+    chosen = _choose(uniforms, ess, names, parameters)
     contours = exact is not None and len(draws.scale_index) > 1
     rows = [[f"{kind} {j}" for j in chosen] + ["scales"] * contours for kind in ("pdf", "ecdf")]
     widths = [1.0] * len(chosen) + [1.6] * contours
@@ -57,7 +60,8 @@ def plot_draws(
             _histogram(axes[f"pdf {j}"], values[j], x, stats.norm.pdf(x))
         else:
             _marginal(axes[f"pdf {j}"], exact, draws, j)
-        title = plain(names[j]) + ", whitened" * (exact is None)
+        view = ", whitened" if j < len(draws.weight_index) else " given the rest"
+        title = plain(names[j]) + view * (exact is None)
         axes[f"pdf {j}"].set_title(title, parse_math=False, fontsize="medium")
         _ecdf(axes[f"ecdf {j}"], uniforms[j], ess[j], level / len(values))
     axes[f"pdf {chosen[0]}"].set_ylabel("density")
@@ -100,7 +104,7 @@ def _choose(
     if parameters is None:
         inner = PROBABILITIES[1:-1]
         gaps = np.array([_ecdf_gap(row)[1:-1] for row in uniforms]) / np.sqrt(inner * (1 - inner))
-        misfit = np.abs(gaps).max(axis=1) * np.sqrt(ess[: len(names)])
+        misfit = np.abs(gaps).max(axis=1) * np.sqrt(ess)
         return [int(j) for j in np.argsort(-misfit, kind="stable")[:PANELS]]
     wanted = list(dict.fromkeys([parameters] if isinstance(parameters, str) else parameters))
     if not wanted or not set(wanted) <= set(names):

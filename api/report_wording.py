@@ -8,15 +8,18 @@ import numpy as np
 from linbayes.analytic.exact import Exact
 from linbayes.inference.diagnostics import MIN_DRAWS
 from linbayes.inference.draws import Draws
-from linbayes.inference.judgement import Defect, Finding, Judgement
+from linbayes.inference.judgement import MAX_MISSABLE, Defect, Finding, Judgement
 from linbayes.inference.score_tests import TAIL, TAIL_MASS, correlation
-from linbayes.inference.scores import Subject, typical_correlation
+from linbayes.inference.scores import MAX_JOINT, Subject, typical_correlation
 
 #: How many errors are spelt out.
 MAX_SENTENCES = 3
 
 #: Scores stop at 7.5, so a mean of them beyond this understates the error.
 MAX_SHIFT = 6.0
+
+#: Draws that recur are mentioned if they raise a mean's variance by this factor.
+NOTABLE_REPEATS = 1.1
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,31 @@ class Wording:
             "distance": f"the distance of {names or 'the weights'} from the mean",
             "pair": f"the narrow direction of {names}",
             "axis": f"the principal axis led by {names}",
+            "centred": f"{names} (given everything else)",
+            "non-centred": f"{names} (given everything else, non-centred)",
         }[subject.view]
 
     def success(self, judgement: Judgement, level: float) -> list[str]:
+        tests = f"none of {judgement.n_tests:,} tests rejects at level {level:g}."
+        if self.exact is not None:
+            lines = [f"The draws agree with the exact answer: {tests}", could_have_missed(judgement)]
+        else:
+            lines = [
+                f"The weights are right given the scales, and each scale given everything else: {tests}",
+                could_have_missed(judgement, "marginal sd"),
+                "With no exact posterior, they cannot see a missed mode. lb.calibrate can.",
+            ]
+        if len(self.draws.weight_index) > MAX_JOINT:
+            lines.append(f"Correlations were tested only within runs of {MAX_JOINT} weights.")
+        return lines
+
+    def repeats(self) -> list[str]:
+        repeats = self.draws.repeats
+        if repeats.design_effect < NOTABLE_REPEATS:
+            return []
         return [
-            f"The draws agree with the exact answer: none of {judgement.n_tests:,} tests rejects "
-            f"at level {level:g}.",
-            could_have_missed(judgement),
+            f"The draws are copies of {repeats.distinct:,} distinct ones, as after resampling, "
+            f"which divides their effective number by {repeats.design_effect:.3g}."
         ]
 
     def too_few(self, name: str, ess: float, needed: int) -> str:
@@ -68,6 +89,10 @@ class Wording:
             "not finite": f"{name} is NaN or infinite in {share}.",
             "outside": f"{name} is outside its hyperprior's support in {share}.",
             "constant": f"{name} is constant in {defect.number:,} of {chains:,} chains.",
+            "copied": f"The chains are copies: in {defect.number:,} of {chains:,}, the draws of "
+            f"{name} repeat an earlier chain's. Give each chain a seed of its own.",
+            "replayed": f"Stretches of the chains are copies of each other: {share} repeat an "
+            "earlier run of draws. Pass each draw once, and give each chain a seed of its own.",
         }[defect.kind]
 
     def _finding(self, finding: Finding) -> str:
@@ -114,10 +139,18 @@ class Wording:
         return f"{text}; it is {sampled:.3g} in the draws and should be {exact:.3g}"
 
 
-def could_have_missed(judgement: Judgement) -> str:
+def could_have_missed(judgement: Judgement, unit: str = "sd") -> str:
     shift, spread = judgement.missable
     sd = "a wrong sd" if spread >= 0.99 else f"an sd off by less than {100 * spread:.2g}%"
-    return f"They could have missed a mean off by less than {shift:.2g} sd, or {sd}."
+    return f"They could have missed a mean off by less than {shift:.2g} {unit}, or {sd}."
+
+
+def too_blunt(judgement: Judgement) -> str:
+    shift = judgement.missable[0]
+    error = f"a mean off by {shift:.2g} sd" if shift < MAX_SHIFT else "any error in a mean"
+    return (
+        f"No test rejects, but they could have missed {error}, and a pass allows {MAX_MISSABLE:g} sd."
+    )
 
 
 def more_like_this(count: int) -> list[str]:
@@ -138,6 +171,8 @@ def telling(findings: tuple[Finding, ...]) -> list[Finding]:
     def nearness(finding: Finding) -> int:
         if all(subject.view == "marginal" for subject in finding.subjects):
             return 2 if finding.kind == "product" else 3
+        if finding.subjects[0].view in ("centred", "non-centred"):
+            return 1
         return int(finding.kind == "product" or finding.subjects[0].view == "pair")
 
     nearest = max(map(nearness, findings))

@@ -1,13 +1,13 @@
 """Judging draws against the exact posterior."""
 
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.exact import Exact
+from linbayes.analytic.scale_density import ScaleDensity
 from linbayes.analytic.scale_posterior import within_quadrature
-from linbayes.draw_input import read_draws, require_complete
+from linbayes.draw_input import Names, read_for_verdict, require_complete
 from linbayes.inference.judgement import judge
 from linbayes.posterior import Posterior
 from linbayes.regression import Regression
@@ -22,7 +22,7 @@ def validate(
     posterior: Posterior | Regression,
     *,
     level: float = 0.01,
-    names: Mapping[str, str] | None = None,
+    names: Names | None = None,
 ) -> Report:
     """Test whether draws come from the exact posterior.
 
@@ -31,14 +31,15 @@ def validate(
     draws
         A `DataTree` or its `Dataset`, the path of a netCDF file, or a dict of arrays shaped (chain,
         draw, ...), without warm-up and in the order in which they were drawn. Draws of only some
-        parameters are judged on those.
+        parameters are judged on those, and may then hold no variable that goes unread.
     posterior
         The exact posterior, or its model. A model with too many scales for `exact` has its weights
-        tested given the scales in the draws.
+        tested given the scales, and each scale given everything else.
     level
         The most often that a correct sampler fails.
     names
-        Your variable names mapped to ours, such as ``{"beta": "w", "s2": "sigma2"}``.
+        Your variable names mapped to ours, such as ``{"beta": "w", "s2": "sigma2"}``. A name
+        that is mapped to None is ignored.
     """
     check_level(level)
     if not isinstance(posterior, Posterior | Regression):
@@ -47,17 +48,19 @@ def validate(
             f"{type(posterior).__name__}."
         )
     regression = posterior.model if isinstance(posterior, Posterior) else posterior
-    model, read = regression._model, read_draws(draws, regression, names)
+    model, read = regression._model, read_for_verdict(draws, regression, names)
     truth: Exact | Conditional
     if within_quadrature(model.prior):
         truth = regression._exact
     else:
         truth = Conditional(model.factor, model.prior)
+        # An improper posterior can have proper conditionals, which draws could match. This raises.
+        ScaleDensity(truth).slow_rays  # noqa: B018
         require_complete(
             read,
             regression,
-            "This model has too many scales for an exact posterior, so its weights can only be "
-            "tested given all the scales.",
+            "This model has too many scales for an exact posterior, so each scale is tested "
+            "given everything else, and the weights given all the scales.",
         )
     return Report(regression, read, truth, judge(read, truth, level), level)
 
@@ -67,7 +70,7 @@ def assert_matches(
     posterior: Posterior | Regression,
     *,
     level: float = 0.01,
-    names: Mapping[str, str] | None = None,
+    names: Names | None = None,
 ) -> None:
     """Raise an `AssertionError` that holds the report, unless `validate` says "pass"."""
     __tracebackhide__ = True  # pytest then points at the caller's line

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from linbayes.inference.arrangement import Repeats
 from linbayes.models.batch import Array, Indices
 
 
@@ -21,10 +22,16 @@ class Draws:
     divergences: int | None = None
     """None if the sampler does not record them."""
     unused: tuple[str, ...] = ()
-    """The sampler's variables that are no parameters of the model."""
+    """The sampler's variables that were not read, and that nobody said to ignore."""
+    conflicts: tuple[tuple[str, str], ...] = ()
+    """Pairs of variables that stand for one parameter and disagree. The first was read."""
 
     @cached_property
     def series(self) -> Array:
         """Shaped (parameter, chain, draw): the weights, then the scales."""
         joined = np.concatenate([self.weights, self.scales], axis=-1)
         return np.ascontiguousarray(np.moveaxis(joined, -1, 0))
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return Repeats(self.series)

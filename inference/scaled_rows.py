@@ -49,6 +49,26 @@ class ScaledRows:
         u += self.prior.location
         return self.prior.to_weights(u)
 
+    def coordinates(self, w: Array) -> list[Array]:
+        """The inverse of `weights`, for a row of w for each draw."""
+        u = self.prior.from_weights(w) - self.prior.location
+        return [_over_root(u[:, block.index], block) for block in self.prior.blocks]
+
+    def fitted(self, b: int, xi: Array) -> Array:
+        """Block b's share of y, for a row of its ξ for each draw."""
+        dense = b - (self.factor.lead is not None)
+        if dense >= 0:
+            return xi @ self.columns[dense].T
+        return np.pad(xi * self.level_norms, ((0, 0), (0, len(self.y) - xi.shape[1])))
+
+
+def _over_root(values: Array, block: Block) -> Array:
+    if block.root is None:
+        return values
+    if block.root.ndim == 1:
+        return values / block.root
+    return np.asarray(np.linalg.solve(block.root, values.T).T)
+
 
 def _times_root(values: Array, block: Block, transposed: bool = False) -> Array:
     if block.root is None:

@@ -67,6 +67,12 @@ class Family:
             return self
         return replace(self, freedom=np.minimum(self.freedom, max(freedom, 1.0)))
 
+    def inflated(self, factor: float) -> "Family":
+        """With each statistic's variance multiplied by `factor`."""
+        if self.kind == "outlier":
+            return self
+        return replace(self, standard_error=self.standard_error * factor**0.5, ess=self.ess / factor)
+
     def _threshold(self, level: float) -> Array:
         return np.asarray(-stdtrit(self.freedom, level / self.count / 2))
 

@@ -25,7 +25,7 @@ MAX_JOINT = 512
 #: A marginal CDF is first evaluated at this many draws, evenly spaced in their scores.
 FIRST_KNOTS = 17
 
-View = Literal["marginal", "given", "distance", "pair", "axis"]
+View = Literal["marginal", "given", "distance", "pair", "axis", "centred", "non-centred"]
 
 
 class Subject(NamedTuple):
@@ -33,7 +33,8 @@ class Subject(NamedTuple):
 
     A parameter's own distribution ("marginal"); a weight given the scales ("given"); how far one
     weight or all are from their mean given the scales ("distance"); the narrow direction of two
-    weights ("pair"); or a principal axis, named by the weights that load most on it ("axis").
+    weights ("pair"); a principal axis, named by the weights that load most on it ("axis"); or a
+    scale given everything else ("centred"), with its weights in units of it ("non-centred").
     """
 
     view: View
@@ -48,8 +49,8 @@ class Scores:
     """Shaped (subject, chain, draw)."""
 
     @classmethod
-    def of_each(cls, view: View, values: Array, start: int = 0) -> "Scores":
-        subjects = [Subject(view, (start + j,)) for j in range(len(values))]
+    def of_each(cls, view: View, values: Array) -> "Scores":
+        subjects = [Subject(view, (j,)) for j in range(len(values))]
         return cls(subjects, np.ascontiguousarray(values.clip(-MAX_SCORE, MAX_SCORE)))
 
     def __len__(self) -> int:
@@ -76,13 +77,13 @@ def of_parameters(exact: Exact, draws: Draws) -> Scores:
     return Scores.of_each("marginal", values)
 
 
-def of_scale_ranks(draws: Draws) -> Scores:
-    """Each scale by its rank among the draws: no test of it, but something to test others by."""
-    start = len(draws.weight_index)
-    values = draws.series[start:]
-    ranks = values.reshape(len(values), -1).argsort(axis=1).argsort(axis=1)
-    scores = ndtri((ranks + 0.5) / ranks.shape[1])
-    return Scores.of_each("marginal", scores.reshape(values.shape), start)
+def of_ranks(draws: Draws) -> Scores:
+    """Each parameter by its rank among the draws: no test of it, but something to test others by."""
+    values = draws.series
+    order = values.reshape(len(values), -1).argsort(axis=1)
+    scores = np.empty(order.shape)
+    np.put_along_axis(scores, order, ndtri((np.arange(order.shape[1]) + 0.5) / order.shape[1]), 1)
+    return Scores.of_each("marginal", scores.reshape(values.shape))
 
 
 def scale_products(exact: Exact, index: Indices) -> Array:

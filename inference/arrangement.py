@@ -1,0 +1,113 @@
+"""What is amiss in how draws are laid out, whatever their distribution.
+
+Standard errors take chains to be independent, and dependence to lie between neighbouring draws.
+Swapped axes, copied chains and resampling each break that. Series are shaped (parameter, chain,
+draw).
+"""
+
+import numpy as np
+
+from linbayes.models.batch import Array, Indices
+
+#: The layout shows in any parameter, so this many are looked at, spread over all of them.
+PROBES = 8
+
+#: Independent chains follow each other by this many standard errors under once in a million runs.
+FOLLOWING = 5.0
+
+#: Two chains coincide where they are closer than this share of a step, over the number of chains.
+COINCIDENT = 0.01
+
+#: Fewer coincidences than this could be chance.
+MIN_COINCIDENCES = 8
+
+#: Repeating a lesser share of the moves, as a restart from a checkpoint does, makes no copy.
+MIN_REPLAYED = 0.1
+
+
+def axes_are_swapped(series: Array) -> bool:
+    """Whether each "chain" follows on from the last, more closely than each "draw" does."""
+    probes = series[_probes(series)]
+    if not np.isfinite(probes).all():
+        return False
+    centred = probes - np.median(probes, axis=(1, 2), keepdims=True)
+    reach = 1e-4 * np.median(np.abs(centred), axis=(1, 2), keepdims=True)
+    # Copies of a chain follow each other too, and are another fault.
+    distinct = np.append(True, (np.abs(np.diff(centred, axis=1)) > reach).any(axis=(0, 2)))
+    sides = np.sign(centred[:, distinct])
+    across = (sides[:, 1:] * sides[:, :-1]).mean(axis=(0, 2))
+    if across.sum() <= FOLLOWING * np.linalg.norm(across):
+        return False
+    return sides.shape[2] == 1 or bool(across.mean() > (sides[..., 1:] * sides[..., :-1]).mean())
+
+
+def copied_chains(series: Array) -> tuple[int, int] | None:
+    """A parameter, and how many of its chains mostly coincide with an earlier one; or None.
+
+    Chains with one seed and different starts draw together, so they need not be equal throughout.
+    """
+    for j in _probes(series).tolist():
+        x = series[j, :, 1:]
+        steps = np.minimum(np.abs(np.diff(series[j])), np.abs(x))
+        near = COINCIDENT / len(x) * steps
+        needed = np.maximum(np.count_nonzero(steps, axis=1) / 2, MIN_COINCIDENCES)
+        # Sorting finds the chains that are near any other, which spares comparing all pairs.
+        order = x.argsort(axis=0)
+        gaps = np.diff(np.take_along_axis(x, order, 0), axis=0, prepend=-np.inf, append=np.inf)
+        nearest = np.empty(x.shape)
+        np.put_along_axis(nearest, order, np.minimum(gaps[:-1], gaps[1:]), 0)
+        suspects = np.flatnonzero((nearest < near).sum(axis=1) >= needed)
+        if count := sum(
+            bool(((np.abs(x[:c] - x[c]) < near[c]).sum(axis=1) >= needed[c]).any())
+            for c in suspects
+        ):
+            return j, count
+    return None
+
+
+def stuck_chains(series: Array) -> Indices:
+    """For each parameter, the chains that never move, unless they are too short for that to tell.
+
+    A Metropolis chain stays put for k steps with a chance of about pᵏ. It stays longer in some
+    places than in others, so only a quarter of its length is held against it.
+    """
+    _, chains, length = series.shape
+    stays = np.count_nonzero(series[..., 1:] == series[..., :-1], axis=2)
+    constant = (stays == length - 1) & (length > 1)
+    p = (stays * ~constant).sum(axis=1) / np.maximum((~constant).sum(axis=1) * (length - 1), 1)
+    return np.asarray(constant.sum(axis=1) * (chains * p ** ((length - 1) / 4) < 1e-3))
+
+
+class Repeats:
+    """Draws that recur. Those in a row, as after a rejection, are autocorrelation like any other."""
+
+    def __init__(self, series: Array) -> None:
+        points = np.ascontiguousarray(series.reshape(len(series), -1).T)
+        whole = points.view(np.dtype((np.void, points[0].nbytes)))
+        _, labels, counts = np.unique(whole.ravel(), return_inverse=True, return_counts=True)
+        moved = np.diff(labels.reshape(series.shape[1:]), prepend=-1).ravel() != 0
+        runs = np.diff(np.flatnonzero(moved), append=len(labels))
+        self._visits = labels[moved]
+        self.distinct = len(counts)
+        #: By how much the others raise a mean's variance: Σ count² over Σ run² (Kish's formula).
+        self.design_effect = float(counts @ counts / (runs @ runs))
+
+    @property
+    def replayed(self) -> int:
+        """How many moves repeat an earlier one, if whole stretches recur; else 0.
+
+        A resampled draw recurs among new neighbours, and a copied one among the same.
+        """
+        visits = self._visits
+        ends = np.sort([visits[:-1], visits[1:]], axis=0)
+        count = len(visits) - 1 - len(np.unique(ends[0] * self.distinct + ends[1]))
+        recurring = len(visits) - self.distinct
+        # Among few distinct draws, the same neighbours also meet by chance.
+        by_chance = self.design_effect**2
+        needed = max(recurring / 2, MIN_REPLAYED * len(visits), MIN_COINCIDENCES, 10 * by_chance)
+        return count if count > needed else 0
+
+
+def _probes(series: Array) -> Indices:
+    count = len(series)
+    return np.linspace(0, count - 1, min(count, PROBES)).round().astype(np.intp)
