@@ -1,6 +1,7 @@
 """Testing a sampler, or a model, where there is no exact answer."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,8 @@ from scipy.special import ndtri
 from tqdm import tqdm
 
 from linbayes.display import Printable, Section
-from linbayes.draw_input import parameter_names, read_draws, require_complete
+from linbayes.draw_input import parameter_names, read_for_verdict, require_complete
+from linbayes.flags import require_flags
 from linbayes.inference.calibration import Simulation, judge_ranks, rank, simulate_regression
 from linbayes.inference.draws import Draws
 from linbayes.inference.judgement import Finding
@@ -19,7 +21,13 @@ from linbayes.models.model import Model
 from linbayes.posterior import Seed, require_counts
 from linbayes.regression import Regression
 from linbayes.report import Verdict
-from linbayes.report_wording import MAX_SENTENCES, could_have_missed, more_like_this, telling
+from linbayes.report_wording import (
+    MAX_SENTENCES,
+    could_have_missed,
+    more_like_this,
+    telling,
+    too_blunt,
+)
 from linbayes.validation import check_level
 
 if TYPE_CHECKING:
@@ -27,8 +35,12 @@ if TYPE_CHECKING:
 
 CHAINS = 2
 
-#: A pass needs this many simulations, and this many independent draws in the typical one.
-MIN_SIMULATIONS, MIN_KEPT = 50, 10
+#: With fewer independent draws than this, a fit's ranks are too coarse to show an error.
+MIN_KEPT = 10
+
+#: The share of the fits that may diverge, or have too few draws, in a pass. An error that is
+#: confined to some fits is diluted by the others, and the ranks can miss it.
+MAX_TROUBLED = 0.1
 
 
 def calibrate(
@@ -65,6 +77,7 @@ def calibrate(
         The most often that a correct sampler fails.
     """
     require_counts(simulations=simulations, draws=draws)
+    require_flags(progress=progress)
     check_level(level)
     if simulations < 2:
         raise ValueError("simulations must be at least 2; a few hundred are usual.")
@@ -86,8 +99,9 @@ def calibrate(
         ranks.append(rank(run, rng))
         divergences.append(run.divergences)
     uniforms, kept = map(np.array, zip(*ranks, strict=True))
-    divergent = None if None in divergences else sum(map(bool, divergences))
-    return Calibration([*labels, "log likelihood"], uniforms, np.median(kept), divergent, level)
+    divergent = None if set(divergences) == {None} else sum(map(bool, divergences))
+    short = int(np.count_nonzero(kept < MIN_KEPT))
+    return Calibration([*labels, "log likelihood"], uniforms, short, divergent, level)
 
 
 def _of_regression(
@@ -103,10 +117,14 @@ def _of_regression(
     def fit(simulated: Model) -> Draws:
         regression = Regression._of(simulated)
         if sampler is None:
-            found = regression.sample(draws, chains=CHAINS, seed=rng, progress=False)
+            from linbayes.inference.nuts import SamplingWarning
+
+            # The verdict counts the troubled fits, in place of a warning for each.
+            with warnings.catch_warnings(action="ignore", category=SamplingWarning):
+                found = regression.sample(draws, chains=CHAINS, seed=rng, progress=False)
         else:
             found = sampler(regression)
-        read = read_draws(found, model)
+        read = read_for_verdict(found, model, None)
         require_complete(read, model, "Calibration ranks every parameter.")
         return read
 
@@ -136,19 +154,22 @@ class Calibration(Printable):
     """What `calibrate` found. Its text ends in the reason and the verdict."""
 
     def __init__(
-        self, labels: list[str], uniforms: Array, kept: float, divergent: int | None, level: float
+        self, labels: list[str], uniforms: Array, short: int, divergent: int | None, level: float
     ) -> None:
-        self._labels, self._uniforms, self._kept = labels, uniforms, kept
+        self._labels, self._uniforms, self._short = labels, uniforms, short
         self._divergent, self._level = divergent, level
         self._judgement = judge_ranks(uniforms, level)
 
     @property
     def verdict(self) -> Verdict:
-        """One of "pass", "fail" and, with too few simulations or draws, "inconclusive"."""
+        """One of "pass", "fail" and "inconclusive".
+
+        It is "fail" if a test rejects. Else it is "inconclusive" if over a tenth of the fits
+        diverged or had too few draws, or if the tests could miss a mean that is off by 0.6 sd.
+        """
         if self._judgement.failed:
             return "fail"
-        enough = len(self._uniforms) >= MIN_SIMULATIONS and self._kept >= MIN_KEPT
-        return "pass" if enough else "inconclusive"
+        return "inconclusive" if self._obstacles() else "pass"
 
     @property
     def reason(self) -> str:
@@ -185,11 +206,21 @@ class Calibration(Printable):
                 f"{self._level:g}.",
                 could_have_missed(judgement),
             ]
-        if len(self._uniforms) < MIN_SIMULATIONS:
-            return [f"No test rejects, but a pass needs {MIN_SIMULATIONS} simulations."]
-        return [
-            f"No test rejects, but the typical fit has only {self._kept:.0f} independent draws, "
-            f"and a pass needs {MIN_KEPT}. Take more draws."
+        return self._obstacles()
+
+    def _obstacles(self) -> list[str]:
+        """What stands in the way of a pass, when no test rejects."""
+        count, lines = len(self._uniforms), []
+        if not self._judgement.sharp:
+            lines.append(f"{too_blunt(self._judgement)} Run more simulations.")
+        troubles = {
+            "diverged. Reparametrise the model, or narrow its priors": self._divergent or 0,
+            f"had under {MIN_KEPT} independent draws. Take more draws": self._short,
+        }
+        return lines + [
+            f"The ranks cannot be relied on: {number:,} of {count:,} fits {trouble}."
+            for trouble, number in troubles.items()
+            if number > MAX_TROUBLED * count
         ]
 
     def _sentence(self, finding: Finding) -> str:

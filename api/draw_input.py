@@ -43,9 +43,7 @@ class Variable(NamedTuple):
     labels: list[str] | None
 
 
-def read_draws(
-    draws: Any, regression: "Regression", names: Names | None = None
-) -> Draws:
+def read_draws(draws: Any, regression: "Regression", names: Names | None = None) -> Draws:
     """Match a tree, a dataset, a netCDF file or a dict of arrays to the model's parameters.
 
     `names` maps the sampler's variable names to ours. The values are copied, and not judged.

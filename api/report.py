@@ -175,6 +175,10 @@ class Report(Printable):
             lines = [f"{too_blunt(judgement)} Run the chains for longer."]
         if not judgement.defects:
             lines += wording.repeats()
+        return lines + self._notes()
+
+    def _notes(self) -> list[str]:
+        lines = []
         if absent := self.unjudged:
             lines.append(f"Not in the draws, so not judged: {listing(absent, 5)}.")
         if self._draws.unused:

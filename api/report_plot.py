@@ -60,8 +60,7 @@ def plot_draws(
             _histogram(axes[f"pdf {j}"], values[j], x, stats.norm.pdf(x))
         else:
             _marginal(axes[f"pdf {j}"], exact, draws, j)
-        view = ", whitened" if j < len(draws.weight_index) else " given the rest"
-        title = plain(names[j]) + view * (exact is None)
+        title = plain(names[j]) + ", whitened" * (exact is None)
         axes[f"pdf {j}"].set_title(title, parse_math=False, fontsize="medium")
         _ecdf(axes[f"ecdf {j}"], uniforms[j], ess[j], level / len(values))
     axes[f"pdf {chosen[0]}"].set_ylabel("density")

@@ -45,10 +45,14 @@ class Wording:
     def success(self, judgement: Judgement, level: float) -> list[str]:
         tests = f"none of {judgement.n_tests:,} tests rejects at level {level:g}."
         if self.exact is not None:
-            lines = [f"The draws agree with the exact answer: {tests}", could_have_missed(judgement)]
+            lines = [
+                f"The draws agree with the exact answer: {tests}",
+                could_have_missed(judgement),
+            ]
         else:
             lines = [
-                f"The weights are right given the scales, and each scale given everything else: {tests}",
+                "The weights are right given the scales, and each scale given everything else: "
+                + tests,
                 could_have_missed(judgement, "marginal sd"),
                 "With no exact posterior, they cannot see a missed mode. lb.calibrate can.",
             ]
@@ -149,7 +153,8 @@ def too_blunt(judgement: Judgement) -> str:
     shift = judgement.missable[0]
     error = f"a mean off by {shift:.2g} sd" if shift < MAX_SHIFT else "any error in a mean"
     return (
-        f"No test rejects, but they could have missed {error}, and a pass allows {MAX_MISSABLE:g} sd."
+        f"No test rejects, but the tests could have missed {error}, and a pass allows "
+        f"{MAX_MISSABLE:g} sd."
     )
 
 

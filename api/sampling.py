@@ -1,5 +1,6 @@
 """NUTS for a `Regression`, with the draws labelled for ArviZ."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from linbayes.flags import require_flags
 from linbayes.inference.coverage import observations
 from linbayes.inference.densities import HALF_LOG_2PI, WeightsPrior, log_sigma
 from linbayes.inference.monte_carlo import mean_responses
-from linbayes.inference.nuts import Settings, run
+from linbayes.inference.nuts import SamplingWarning, Settings, run
 from linbayes.inference.samplers import Sampled, sample_collapsed, sample_joint
 from linbayes.inference.scaled_rows import ScaledRows
+from linbayes.inference.standard_errors import average
 from linbayes.inference.start import rough_log_scales
 from linbayes.models.batch import Array, Batch
+from linbayes.models.blocks import Blocks
 from linbayes.models.model import Model
 from linbayes.posterior import Seed, require_counts
 
@@ -29,6 +32,9 @@ MAX_POINTWISE = 500_000_000
 
 #: `observed_data` comes unasked only if a second pass over this many entries of X finds it.
 CHEAP_ENTRIES = 200_000
+
+#: NUTS needs a few draws for each effective one. With this many, it is stuck somewhere.
+STUCK_TIME = 25
 
 
 def sample(
@@ -60,6 +66,7 @@ def sample(
 
     settings = Settings(int(draws), int(chains), None if tune is None else int(tune), progress)
     w, t, statistics = _run(regression, form, settings, rng)
+    _warn_of_trouble(model.prior, t.reshape(chains, draws, -1), statistics["diverging"])
 
     leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
 
@@ -75,7 +82,7 @@ def sample(
     by_draw = {name: (tuple(leading), values) for name, values in statistics.items()}
     groups["sample_stats"] = xr.Dataset(by_draw, leading, attrs)
     if log_prior:
-        of_weights = tuple(leading), shaped(WeightsPrior(model.prior)(w, t).value)
+        of_weights = tuple(leading), shaped(_log_prior_of_weights(model.prior, w, t))
         groups["log_prior"] = labelled(w, _log_hyperpriors(model, t)).assign(w=of_weights)
     if rows:
         y = np.concatenate([batch.observed for batch in rows])
@@ -97,6 +104,24 @@ def _run(regression: "Regression", form: str, settings: Settings, rng: Any) -> S
     if form == "tuned":
         return sample_collapsed(factor, prior, settings, rng)
     return _run_textbook(regression, settings, rng)
+
+
+def _warn_of_trouble(prior: Blocks, t: Array, diverging: Array) -> None:
+    """From the logs of the scales, shaped (chain, draw, scale)."""
+    troubles = []
+    if count := np.count_nonzero(diverging):
+        troubles.append(f"{count:,} of {diverging.size:,} transitions diverged")
+    if prior.scales and (times := average(np.moveaxis(t, 2, 0)).time).max() > STUCK_TIME:
+        size, scale = diverging.size / times.max(), prior.scales[times.argmax()]
+        troubles.append(f"the chains hold only {size:.0f} effective draws of {scale}")
+    if troubles:
+        way_out = (
+            "model.exact().draw() gives exact ones"
+            if within_quadrature(prior)
+            else "Check them with lb.validate, and try more draws or narrower hyperpriors"
+        )
+        message = f"The draws may be wrong: {', and '.join(troubles)}. {way_out}."
+        warnings.warn(message, SamplingWarning, stacklevel=4)
 
 
 def _run_textbook(regression: "Regression", settings: Settings, rng: Any) -> Sampled:
@@ -151,6 +176,16 @@ def _pointwise(
         result[:, start : start + len(part)] = values
         start += len(part)
     return result
+
+
+def _log_prior_of_weights(prior: Blocks, w: Array, t: Array) -> Array:
+    """Without the density of effects whose τ is unknown.
+
+    That density is the model's structure, and τ's hyperprior the belief. Power-scaling it too would
+    distort τ by as many powers as there are levels, and flag every parameter.
+    """
+    learned = [b for b in prior.blocks if any(scale.name == "tau" for scale in b.scales)]
+    return WeightsPrior(prior, without=learned)(w, t).value
 
 
 def _log_hyperpriors(model: Model, t: Array) -> Array:

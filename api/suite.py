@@ -1,7 +1,8 @@
 """Named problems with exact answers, from easy to cruel, for testing a sampler."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,6 +72,10 @@ _PROBLEMS: dict[str, Callable[[], Regression]] = {
 #: The problems, from the easiest to the hardest.
 NAMES = tuple(_PROBLEMS)
 
+_COLUMNS = (
+    "verdict", "dim", "unjudged", "mean_error", "sd_error", "ess", "seconds", "ess_per_second",
+)  # fmt: skip
+
 
 def problem(name: str) -> Posterior:
     """The exact posterior of one of `NAMES`, with its `.model` and its `.target()`."""
@@ -87,9 +92,9 @@ def run(
     Parameters
     ----------
     sampler
-        Takes a `Target`. Returns its points, shaped (chain, draw, dim) or (draw, dim) and without
-        warm-up, or any draws that `validate` takes. If it raises, that problem's verdict is
-        "error" and the others still run.
+        Takes a `Target`. Returns its points as any library's array, shaped (chain, draw, dim) or
+        (draw, dim) and without warm-up, or any draws that `validate` takes. If it raises, or its
+        draws cannot be read, that problem's verdict is "error" and the others still run.
     problems
         Some of `NAMES`.
     level
@@ -97,9 +102,10 @@ def run(
 
     Returns
     -------
-    A row for each problem. `mean_error` is the largest error of a mean, in posterior sds, and
-    `sd_error` the largest relative error of an sd. The reason for each verdict but a pass
-    prints below the table, and is in ``attrs["notes"]``.
+    A row for each problem. `unjudged` counts the parameters that were not in the draws.
+    `mean_error` is the largest error of a mean, in posterior sds, and `sd_error` the largest
+    relative error of an sd. The reason for each verdict but a pass of every parameter prints
+    below the table, and is in ``attrs["notes"]``.
     """
     check_level(level)
     if not callable(sampler):
@@ -107,26 +113,37 @@ def run(
     posteriors = {
         name: problem(name) for name in ([problems] if isinstance(problems, str) else problems)
     }
+    own_level = max(level / max(len(posteriors), 1), MIN_LEVEL)
     rows, notes = [], []
     for name, posterior in posteriors.items():
-        target, start = posterior.target(), time.perf_counter()
-        try:
-            draws = sampler(target)
-        except Exception as error:
-            rows.append({"verdict": "error", "dim": target.dim})
-            notes.append(f"{name}: the sampler raised {error!r}.")
-            continue
-        seconds = time.perf_counter() - start
-        draws = target.to_draws(draws) if isinstance(draws, np.ndarray | list) else draws
-        report = validate(draws, posterior, level=max(level / len(posteriors), MIN_LEVEL))
+        row, note = _attempt(sampler, posterior, own_level)
+        rows.append(row)
+        if row["verdict"] != "pass" or row["unjudged"]:
+            notes.append(f"{name}: {note}")
+    return noted(pd.DataFrame(rows, pd.Index(posteriors, name="problem"), _COLUMNS), notes)
+
+
+def _attempt(
+    sampler: Callable[["Target"], Any], posterior: Posterior, level: float
+) -> tuple[dict[str, Any], str]:
+    """One problem's row of the table, and the reason for its verdict."""
+    target = posterior.target()
+    row = {"verdict": "error", "dim": target.dim, "unjudged": target.dim}
+    start = time.perf_counter()
+    try:
+        draws = sampler(target)
+    except Exception as error:
+        return row, f"the sampler raised {error!r}."
+    seconds = time.perf_counter() - start
+    try:
+        named = isinstance(draws, Mapping | str | PathLike)  # xarray's trees and datasets too
+        report = validate(draws if named else target.to_draws(draws), posterior, level=level)
         table = report.table
-        ratios = table["sd"] / table["exact_sd"].replace(np.inf, np.nan)
-        rows.append({
-            "verdict": report.verdict, "dim": target.dim,
-            "mean_error": table["error_in_sds"].abs().max(), "sd_error": (ratios - 1).abs().max(),
-            "ess": report.ess, "seconds": seconds, "ess_per_second": report.ess / seconds,
-        })  # fmt: skip
-        if report.verdict != "pass":
-            notes.append(f"{name}: {report.reason}")
-    columns = ["verdict", "dim", "mean_error", "sd_error", "ess", "seconds", "ess_per_second"]
-    return noted(pd.DataFrame(rows, pd.Index(posteriors, name="problem"), columns), notes)
+    except Exception as error:  # another library's array may raise anything when it is read
+        return row, f"the draws could not be judged. {error}"
+    ratios = table["sd"] / table["exact_sd"].replace(np.inf, np.nan)
+    return row | {
+        "verdict": report.verdict, "unjudged": len(report.unjudged),
+        "mean_error": table["error_in_sds"].abs().max(), "sd_error": (ratios - 1).abs().max(),
+        "ess": report.ess, "seconds": seconds, "ess_per_second": report.ess / seconds,
+    }, report.reason  # fmt: skip

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linbayes.analytic.whitening import colour
+from linbayes.draw_input import real_array
 from linbayes.inference.densities import Likelihood, WeightsPrior
 from linbayes.inference.scale_table import ScaleTable
 from linbayes.inference.transport import Support, Transport
@@ -93,7 +94,9 @@ class Target:
 
     def to_draws(self, x: Any) -> "xr.DataTree":
         """Points shaped (chain, draw, dim), or (draw, dim), as named draws for `lb.validate`."""
-        x = np.asarray(x, dtype=float)
+        if "draw" in getattr(x, "dims", ()):
+            x = x.transpose("chain", "draw", ..., missing_dims="ignore")
+        x = real_array(x, "x")
         if x.ndim not in (2, 3) or x.shape[-1] != self.dim:
             raise ValueError(
                 f"x must have shape (chain, draw, {self.dim}) or (draw, {self.dim}), not {x.shape}."

@@ -1,8 +1,8 @@
 """How often `validate` fails correct draws and catches wrong ones, beside the usual diagnostics.
 
-    python benchmarks/error_rates.py [correct] [wrong] [mistakes] [--effort 0.1] [--only TEXT]
+    python benchmarks/error_rates.py [correct] [wrong] [mistakes] [many] [--effort 0.1]
 
-prints the tables of docs/validation.md. The whole takes some 25 minutes of CPU time.
+prints the tables of docs/validation.md. `--only TEXT` picks rows by name.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from functools import partial
 
 import numpy as np
 from known_draws import CORRECT, WRONG
+from many_scales import MANY_CORRECT, MANY_WRONG
 from real_mistakes import MISTAKES
 
 import linbayes as lb
@@ -26,7 +27,7 @@ def measure(name, scenario, runs):
     """The cells of one row. The seed comes from the name, so each row can be rerun alone."""
     start, rng = time.process_time(), np.random.default_rng(zlib.crc32(name.encode()))
     posterior, source = scenario()
-    diagnosed = math.ceil(DIAGNOSED / (len(posterior.model.coef_names) + 2))
+    diagnosed = math.ceil(DIAGNOSED / (len(getattr(posterior, "model", posterior).coef_names) + 2))
     failed, alarms, divergent = [], [], []
     for run in range(runs):
         report = lb.validate(source(rng), posterior)
@@ -70,6 +71,11 @@ def main():
                 for rows in (30, 342)
                 for name, each in MISTAKES.items()
             ],
+        ),
+        "many": (
+            "Draws",
+            [(f"correct: {name}", each, 400) for name, each in MANY_CORRECT.items()]
+            + [(name, each, 40) for name, each in MANY_WRONG.items()],
         ),
     }
     parser = argparse.ArgumentParser(description=__doc__)

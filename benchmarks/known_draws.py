@@ -142,6 +142,19 @@ def clip_one(z, rng):
     return z
 
 
+def resampled(scenario, size=4000):
+    """The scenario's draws, pooled and drawn from with replacement."""
+    posterior, original = scenario()
+
+    def source(rng):
+        draws = original(rng)
+        draws = draws if isinstance(draws, dict) else as_arrays(draws)
+        chosen = rng.integers(draws["w"][..., 0].size, size=(4, size // 4))
+        return {name: np.concatenate(values)[chosen] for name, values in draws.items()}
+
+    return posterior, source
+
+
 def missed_mode(weights, share=0.1):
     """The data is either signal or noise, and the draws never visit the lesser reading."""
     rng = np.random.default_rng(0)
@@ -187,6 +200,9 @@ CORRECT = {
     "random-walk Metropolis, 10 weights, every 5th": partial(metropolis, 10, 1000, thin=5),
     "independent, the suite's funnel": partial(independent, "funnel"),
     "NUTS, the suite's hyperpriors, 4 × 500": partial(nuts, "hyperpriors"),
+    "random-walk Metropolis, 1 weight, 500 × 8": partial(metropolis, 1, 8, chains=500),
+    "independent, resampled with replacement": partial(resampled, partial(autoregressive, 3)),
+    "NUTS, 4 × 500, resampled to 4,000": partial(resampled, partial(nuts, "hyperpriors")),
 }
 
 WRONG = {

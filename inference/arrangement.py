@@ -79,7 +79,7 @@ def stuck_chains(series: Array) -> Indices:
 
 
 class Repeats:
-    """Draws that recur. Those in a row, as after a rejection, are autocorrelation like any other."""
+    """Draws that recur. Those in a row, as after a rejection, are mere autocorrelation."""
 
     def __init__(self, series: Array) -> None:
         points = np.ascontiguousarray(series.reshape(len(series), -1).T)
@@ -89,7 +89,7 @@ class Repeats:
         runs = np.diff(np.flatnonzero(moved), append=len(labels))
         self._visits = labels[moved]
         self.distinct = len(counts)
-        #: By how much the others raise a mean's variance: Σ count² over Σ run² (Kish's formula).
+        #: The factor by which the others raise a mean's variance: Σ count² / Σ run length².
         self.design_effect = float(counts @ counts / (runs @ runs))
 
     @property

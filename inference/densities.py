@@ -1,7 +1,7 @@
 """The prior's and the likelihood's log densities at given weights and scales, in NumPy."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +28,13 @@ def log_sigma(prior: Blocks, t: Array) -> Array:
 
 
 class WeightsPrior:
-    """log p(w | scales), a flat weight adding nothing."""
+    """log p(w | scales), a flat weight adding nothing, nor a block that it goes `without`."""
 
-    def __init__(self, prior: Blocks) -> None:
+    def __init__(self, prior: Blocks, without: Sequence[Block] = ()) -> None:
         self._prior = prior
-        self._blocks = list(_proper_blocks(prior))
+        self._blocks = [
+            each for each in _proper_blocks(prior) if not any(each[0] is b for b in without)
+        ]
 
     def __call__(self, w: Array, t: Array) -> Term:
         prior = self._prior

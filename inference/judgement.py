@@ -131,13 +131,17 @@ def _in_marginal_sds(
     the correlation ρ with it then shows ρ of the error in its mean, and ρ² of that in its square.
     """
     z = singles.values.reshape(len(singles), -1)
-    # The greatest of many correlations is this large by chance.
+    # Among the scores of other parameters, the greatest correlation is this large by chance.
     chance = np.sqrt(2 * math.log(2 * len(z)) / ess)
+    subjects = np.array(
+        [each.parameters[0] if each.parameters else -1 for each in singles.subjects]
+    )
     shift = square = 0.0
     for start in range(0, len(ranks), MAX_JOINT):
         x = ranks.values[start : start + MAX_JOINT].reshape(-1, z.shape[1])
         rho = np.abs(x @ z.T / z.shape[1]).clip(max=1)
-        rho = (rho - chance * (1 - rho**2)).clip(0)
+        foreign = subjects != start + np.arange(len(x))[:, None]
+        rho = (rho - foreign * chance * (1 - rho**2)).clip(0)
         with np.errstate(divide="ignore"):
             shift = max(shift, float((shifts / rho).min(axis=1).max()))
             square = max(square, float((squares / rho**2).min(axis=1).max()))

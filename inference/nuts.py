@@ -24,6 +24,16 @@ STATISTICS = (
     "step_size", "mean_tree_accept",
 )  # fmt: skip
 
+#: ArviZ looks for some of those under other names.
+ARVIZ_NAMES = {
+    "lp": "logp", "tree_depth": "depth", "reached_max_treedepth": "maxdepth_reached",
+    "acceptance_rate": "mean_tree_accept",
+}  # fmt: skip
+
+
+class SamplingWarning(UserWarning):
+    """NUTS ran, but its draws may be wrong."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -94,9 +104,8 @@ def run(
     kept = settings.chains * settings.draws
     values = {name: _column(draws, name, tune).reshape(kept, -1) for name in draws[0].column_names}
     shape = settings.chains, settings.draws
-    return Trace(
-        values, {name: _column(statistics, name, tune).reshape(shape) for name in STATISTICS}
-    )
+    record = {name: _column(statistics, name, tune).reshape(shape) for name in STATISTICS}
+    return Trace(values, record | {name: record[own].copy() for name, own in ARVIZ_NAMES.items()})
 
 
 def _wait(sampler: Any, meanwhile: Callable[[], Any]) -> Any:

@@ -17,13 +17,16 @@ from linbayes.models.columns import listing
 
 TUNE, TARGET_ACCEPT = 400, 0.9
 
+#: The share of prior draws that a transform may fail to reach, as rounding at a bound causes.
+MAX_UNREACHED = 0.02
+
 
 class PyMCExperiment:
     """Parameters and data are drawn from `source`, and `model` is fitted to the data."""
 
     def __init__(self, model: Any, source: Any, count: int, rng: np.random.Generator) -> None:
         _check(model, source)
-        self._model, self._count = model.copy(), count
+        self._model, self._count = _copy(model, rng), count
         self._free = [variable.name for variable in model.free_RVs]
         observed = [variable.name for variable in model.observed_RVs]
         names = self._free + observed
@@ -36,6 +39,7 @@ class PyMCExperiment:
                 "Calibration draws from the prior, and a variable of this model cannot be drawn: "
                 "it is improper (Flat), or a CustomDist with no `dist` or `random`."
             ) from error
+        _check_transforms(source, count, rng)
         self._drawn = dict(zip(names, drawn, strict=True))
         self._shapes = [self._drawn[name].shape[1:] for name in self._free]
         self._data = {name: self._swappable(name) for name in observed}
@@ -86,6 +90,43 @@ class PyMCExperiment:
         data = pytensor.shared(self._drawn[name][0].astype(variable.dtype), f"simulated {name}")
         model.rvs_to_values[variable], model.values_to_rvs[data] = data, variable
         return data
+
+
+def _copy(model: Any, rng: np.random.Generator) -> Any:
+    """PyMC refuses to copy a model that has initial values, so they are carried over by hand."""
+    starts = model.rvs_to_initial_values
+    model.rvs_to_initial_values = dict.fromkeys(starts)
+    try:
+        copy = model.copy()
+    finally:
+        model.rvs_to_initial_values = starts
+    for variable, start in starts.items():
+        if isinstance(start, pytensor.graph.Variable):  # it belongs to the original's graph
+            start = pm.draw(start, random_seed=rng, mode="FAST_COMPILE")
+        copy.set_initval(copy[variable.name], start)
+    return copy
+
+
+def _check_transforms(source: Any, count: int, rng: np.random.Generator) -> None:
+    """A transform such as `ordered` constrains the fit and not the simulation, so the two differ.
+
+    Prior draws that lie outside its range do not come back from it.
+    """
+    for variable in source.free_RVs:
+        if (transform := source.rvs_to_transforms.get(variable)) is None:
+            continue
+        inputs = variable.owner.inputs
+        back = transform.backward(transform.forward(variable, *inputs), *inputs)
+        with np.errstate(all="ignore"):
+            drawn, returned = pm.draw([variable, back], count, random_seed=rng, mode="FAST_COMPILE")
+            reached = np.isclose(returned, drawn, 1e-4, 1e-4 * np.median(np.abs(drawn)))
+        if 1 - reached.reshape(count, -1).all(axis=1).mean() > MAX_UNREACHED:
+            raise ValueError(
+                f"{variable.name} cannot be simulated: its transform ({transform.name}) "
+                "constrains it in the fit, but draws from its prior ignore that. Write the "
+                "constraint as a distribution, such as pm.Truncated or a sum of positive steps, or "
+                "pass simulate_from= a model whose draws obey it."
+            )
 
 
 def _check(model: Any, source: Any) -> None:

@@ -26,7 +26,7 @@ from linbayes.models.scales import Scale
 
 #: A cell is halved while its share of the mass, times its squared bend, exceeds this. The scores
 #: are then right to about 0.002, far below any Monte Carlo error.
-TOLERANCE = 0.01
+TOLERANCE = 0.003
 
 #: Halving this often takes any cell down to the spacing of floats.
 MAX_ROUNDS = 60
@@ -88,12 +88,18 @@ class ScaleConditionals:
 
         if k < len(parts):
             b, part = parts[k]
-            n, e, S = float(self._xi[b][:, part].shape[1]), blocks[b].exponent, squares(b, part, t[:, k])
+            n, e, S = (
+                float(self._xi[b][:, part].shape[1]),
+                blocks[b].exponent,
+                squares(b, part, t[:, k]),
+            )
         else:  # σ, which sets the residuals' sd, and that of each block that is a multiple of it
             n, e = self._rows.factor.n, 1.0
             S = _squared_norms(self._residuals * np.exp(-noise)[:, None])
             scaled = [(b, part, t[:, j]) for j, (b, part) in enumerate(parts)]
-            fixed = [(b, slice(None), 0 * noise) for b, each in enumerate(blocks) if not each.scales]
+            fixed = [
+                (b, slice(None), 0 * noise) for b, each in enumerate(blocks) if not each.scales
+            ]
             for b, part, own in scaled + fixed:
                 if blocks[b].times_sigma and blocks[b].root is not None:
                     n, S = n + self._xi[b][:, part].shape[1], S + squares(b, part, own)
@@ -147,7 +153,7 @@ def normal_scores(scale: Scale, t: Array, change: Change, peak: Array, width: Ar
         values = scale.log_density(t[i] + d) - at_draw[i] + change(i, d)
         return np.asarray(np.fmax(values, -REACH).clip(max=REACH))
 
-    features = [at + spread * step for at, spread in scale.modes for step in (-3, 0, 3)]
+    features = [at + spread * step for at, spread in scale.modes for step in (-6, -2, 2, 6)]
     features += [knot + side for knot in scale.knots for side in (-JUMP, JUMP)]
     width = np.fmax(width, JUMP)
     outward = np.geomspace(width, LOG_RANGE, 2 + int(math.log(LOG_RANGE / width.min(), 4))).T

@@ -71,7 +71,9 @@ class Family:
         """With each statistic's variance multiplied by `factor`."""
         if self.kind == "outlier":
             return self
-        return replace(self, standard_error=self.standard_error * factor**0.5, ess=self.ess / factor)
+        return replace(
+            self, standard_error=self.standard_error * factor**0.5, ess=self.ess / factor
+        )
 
     def _threshold(self, level: float) -> Array:
         return np.asarray(-stdtrit(self.freedom, level / self.count / 2))

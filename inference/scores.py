@@ -78,7 +78,7 @@ def of_parameters(exact: Exact, draws: Draws) -> Scores:
 
 
 def of_ranks(draws: Draws) -> Scores:
-    """Each parameter by its rank among the draws: no test of it, but something to test others by."""
+    """Each parameter by its draws' ranks: no test of it, but something to test others by."""
     values = draws.series
     order = values.reshape(len(values), -1).argsort(axis=1)
     scores = np.empty(order.shape)

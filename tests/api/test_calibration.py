@@ -1,6 +1,7 @@
 """Simulation-based calibration passes what is right and catches planted mistakes."""
 
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import nutpie
@@ -8,6 +9,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from brute_force import regression
+from pymc.distributions import transforms
 from scipy import signal
 
 import linbayes as lb
@@ -87,9 +89,9 @@ def test_too_little_is_inconclusive():
 def test_our_sampler_of_many_scales_passes_and_shows_progress(capsys):
     prior = lb.ARD(lb.LogNormal(-0.5, 0.7))
     model = lb.Regression.from_arrays(*regression(20, 4), prior=prior, sigma2=lb.Gamma(4, 4))
-    result = calibrate(model, 60, draws=200, progress=True)
+    result = calibrate(model, 150, draws=200, progress=True)
     assert result.verdict == "pass", result
-    assert "60/60" in capsys.readouterr().err
+    assert "150/150" in capsys.readouterr().err
 
 
 def student(scale_of):
@@ -112,7 +114,7 @@ def test_an_extended_model_compiles_once_and_a_mistake_in_it_is_caught(monkeypat
     monkeypatch.setattr(nutpie, "compile_pymc_model", counted)
     model = student(lambda noise: noise)
     observed = model.rvs_to_values[model["y"]]
-    result = calibrate(model, 60, draws=200)
+    result = calibrate(model, 150, draws=200)
     assert result.verdict == "pass", result
     assert list(result.table.index) == ["sigma", "w[x0]", "w[x1]", "log likelihood"]
     assert len(compiles) == 1
@@ -143,3 +145,51 @@ def test_what_cannot_be_calibrated():
         pm.Potential("extra", -(flat["m"] ** 2))
     with pytest.raises(ValueError, match=r"Potential \('extra'\)"):
         calibrate(flat)
+
+
+def test_blunt_tests_are_inconclusive():
+    result = calibrate(KNOWN, 50, sampler=distorted(lambda z: z))
+    assert result.verdict == "inconclusive"
+    assert "could have missed a mean off by 0." in result.reason
+
+
+@pytest.mark.parametrize(
+    ("trouble", "message"),
+    [
+        (lambda draws: draws | {"diverging": np.eye(1, 600) > 0}, "50 of 150 fits diverged"),
+        (lambda draws: {"w": draws["w"][:, :8]}, "50 of 150 fits had under 10"),
+    ],
+)
+def test_trouble_in_a_third_of_the_fits_is_inconclusive(trouble, message):
+    correct, troubled = distorted(lambda z: z), cycle([True, False, False])
+    result = calibrate(
+        KNOWN, 150, sampler=lambda m: (trouble if next(troubled) else dict)(correct(m))
+    )
+    assert result.verdict == "inconclusive"
+    assert message in result.reason
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [transforms.ordered, transforms.log, transforms.Interval(-1, 1)],
+    ids=lambda t: t.name,
+)
+def test_a_constraint_that_only_the_fit_obeys_is_refused(transform):
+    with pm.Model() as model:
+        m = pm.Normal("m", shape=2, transform=transform, initval=[0.1, 0.5])
+        pm.Normal("y", m, observed=[0.0, 1.0])
+    with pytest.raises(ValueError, match=f"m cannot be simulated: its transform .{transform.name}"):
+        calibrate(model)
+
+
+def test_initial_values_and_an_ordered_model_with_its_own_simulator():
+    with pm.Model() as model:
+        s = pm.LogNormal("s", 0, 0.3, initval="prior")
+        m = pm.Normal("m", shape=2, transform=transforms.ordered, initval=np.array([-1.0, 1.0]))
+        pm.Normal("y", m, s, observed=[0.0, 1.0])
+    with pm.Model() as source:
+        m = pm.Deterministic("m", pm.Normal("unsorted", shape=2).sort())
+        pm.Normal("y", m, pm.LogNormal("s", 0, 0.3), observed=[0.0, 1.0])
+    result = calibrate(model, 150, draws=200, simulate_from=source)
+    assert result.verdict == "pass", result
+    assert model.rvs_to_initial_values[s] == "prior"

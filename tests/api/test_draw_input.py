@@ -74,8 +74,11 @@ def test_a_file_with_its_divergences(tmp_path):
 def test_some_parameters_and_some_strangers():
     draws = {"w": labelled(W[..., [3, 1]], ["kind[T.c]", "x"]), "lp": SIGMA}
     assert_array_equal(list(by_name(draws).values()), [W[..., 1], W[..., 3]])
-    text = str(lb.validate(draws, MODEL))
+    with pytest.raises(ValueError, match="'lp', which would go unread"):
+        lb.validate(draws, MODEL)
+    text = str(lb.validate(draws, MODEL, names={"lp": None}))
     assert "not judged: 'w[Intercept]', 'w[kind[T.b]]', 'sigma', 'alpha'." in text
+    text = str(lb.validate({"w": W, "lp": SIGMA, **SCALES}, MODEL))
     assert "Not parameters of this model: 'lp'." in text
 
 

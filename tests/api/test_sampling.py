@@ -223,3 +223,29 @@ with event.install_recorder("numba:run_pass") as passes:
 assert not passes.buffer and "pymc" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_weak_priors_of_a_grouped_model_are_not_called_sensitive():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=400), "g": np.arange(400) % 40})
+    data["y"] = data.x + rng.normal(size=40)[data.g] + rng.normal(size=400)
+    model = lb.Regression("y ~ x + (1|g)", data, prior=lb.Isotropic(5))
+    draws = model.sample(seed=1, log_prior=True, log_likelihood=True)
+    fixed = draws["posterior"]["w"].values[..., :2]
+    assert_allclose(draws["log_prior"]["w"], stats.norm(0, 5).logpdf(fixed).sum(axis=-1))
+    assert set(az.psense_summary(draws)["diagnosis"]) == {"✓"}
+
+
+def test_arviz_finds_the_samplers_statistics():
+    draws = WITHIN_QUADRATURE["default"]().sample(200, seed=1)
+    assert "treedepth" in az.diagnose(draws, show_diagnostics=False, return_diagnostics=True)[1]
+    statistics = draws["sample_stats"]
+    assert (statistics["n_steps"] < 2 ** (statistics["tree_depth"] + 1)).all()
+    assert (statistics["energy"] > -statistics["lp"]).all()
+    assert 0.6 < statistics["acceptance_rate"].mean() < 1
+
+
+def test_chains_that_stick_in_a_mode_warn():
+    with pytest.warns(UserWarning, match=r"effective draws of .*exact\(\).draw\(\)"):
+        lb.suite.problem("two_modes").model.sample(seed=1)

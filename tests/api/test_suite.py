@@ -1,7 +1,9 @@
 """The suite's problems are what their names say, and its table tells samplers apart."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
 import linbayes as lb
 
@@ -64,3 +66,60 @@ def test_bad_arguments():
         lb.suite.run(print, ["banana"])
     with pytest.raises(TypeError, match="sampler must be a function"):
         lb.suite.run("nuts")
+
+
+def independent_points(target):
+    """The weights of "gaussian", whose scales are known."""
+    return target.model.exact().draw(500, chains=2, seed=0)["posterior"]["w"].values
+
+
+class Foreign:
+    """An array of another library."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        Foreign,
+        tuple,
+        memoryview,
+        lambda x: pd.DataFrame(np.concatenate(x)),
+        lambda x: xr.DataArray(x, dims=("chain", "draw", "k")).transpose("k", "draw", "chain"),
+    ],
+)
+def test_any_array_type(convert):
+    table = lb.suite.run(lambda target: convert(independent_points(target)), ["gaussian"])
+    assert table.loc["gaussian", ["verdict", "unjudged"]].tolist() == ["pass", 0]
+
+
+def test_what_was_left_unjudged_shows():
+    def only_sigma(target):
+        return target.model.exact().draw(1000, seed=0)["posterior"].to_dataset()[["sigma"]]
+
+    table = lb.suite.run(only_sigma, ["hyperpriors"])
+    assert table.loc["hyperpriors", ["verdict", "unjudged"]].tolist() == ["pass", 6]
+    assert "not judged: 'w[x0]'" in repr(table)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        (None, "must be an array"),
+        (np.zeros((9, 2)), "must have shape"),
+        ({"beta": np.ones((1, 9, 5)), "sigma": np.ones((1, 9))}, "names="),
+    ],
+)
+def test_unreadable_draws_on_one_problem_leave_the_others(result, message):
+    table = lb.suite.run(
+        lambda target: result if target.dim > 3 else independent_points(target),
+        ["hyperpriors", "gaussian"],
+    )
+    assert list(table["verdict"]) == ["error", "pass"]
+    assert list(table["unjudged"]) == [7, 0]
+    assert message in repr(table)

@@ -278,12 +278,17 @@ def ard_draws(shrink=1.0):
     return model, {"w": w, "alpha": alpha, "sigma": sigma}
 
 
-def test_many_scales_are_judged_on_the_weights_given_them():
+def test_many_scales_are_judged_beside_the_weights_given_them():
     model, draws = ard_draws()
     report = lb.validate(draws, model)
-    assert report.verdict == "pass"
-    assert "scales could not be checked" in report.reason
-    fails(ard_draws(shrink=1.2)[1], model, r"w\[x\d\]")
+    assert report.verdict == "fail"
+    assert "(given everything else)" in report.reason
+
+    def of_weights(report):
+        return [f for f in report._judgement.findings if f.subjects[0].view == "given"]
+
+    assert not of_weights(report)
+    assert of_weights(lb.validate(ard_draws(shrink=1.2)[1], model))
     with pytest.raises(ValueError, match=r"given all the scales. The draws lack 'sigma'"):
         lb.validate({"w": draws["w"], "alpha": draws["alpha"]}, model)
 
