@@ -16,6 +16,7 @@ from scipy.special import ndtri
 from linbayes.analytic.conditional import Conditional
 from linbayes.analytic.least_squares import log_likelihood, residual_squares
 from linbayes.analytic.whitening import colour
+from linbayes.inference.arrangement import Repeats
 from linbayes.inference.coverage import observations, with_new_response
 from linbayes.inference.draws import Draws
 from linbayes.inference.judgement import Judgement, decide
@@ -53,7 +54,7 @@ def rank(simulation: Simulation, rng: np.random.Generator) -> tuple[Array, int]:
     centred = series - np.median(series, axis=(1, 2), keepdims=True)
     sides = np.sign(centred)
     reach = np.abs(centred) > np.quantile(np.abs(centred), 0.8, axis=(1, 2), keepdims=True)
-    time = average(np.concatenate([sides, reach])).time.max()
+    time = average(np.concatenate([sides, reach])).time.max() * Repeats(series).design_effect
     rows = series.reshape(len(series), -1).T
     step = min(math.ceil(max(2 * time, len(rows) / MAX_KEPT)), len(rows))
     points = np.vstack([simulation.truth, rows[step - 1 :: step]])

@@ -237,6 +237,7 @@ def test_weak_priors_of_a_grouped_model_are_not_called_sensitive():
     assert set(az.psense_summary(draws)["diagnosis"]) == {"✓"}
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_arviz_finds_the_samplers_statistics():
     draws = WITHIN_QUADRATURE["default"]().sample(200, seed=1)
     assert "treedepth" in az.diagnose(draws, show_diagnostics=False, return_diagnostics=True)[1]
