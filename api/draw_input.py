@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from linbayes.inference.arrangement import axes_are_swapped
+from linbayes.inference.arrangement import axes_are_swapped, interleaved_chains
 from linbayes.inference.draws import Draws
 from linbayes.models.batch import Array
 from linbayes.models.columns import listing
@@ -100,12 +100,7 @@ def read_draws(draws: Any, regression: "Regression", names: Names | None = None)
         table[..., :count], places[:count], table[..., count:], places[count:] - n_coef,
         divergences, unused, tuple(conflicts),
     )  # fmt: skip
-    if axes_are_swapped(found.series):
-        raise ValueError(
-            f"The chain and draw axes look swapped: each of these {shape[0]:,} chains of "
-            f"{shape[1]:,} follows on from the one before. Draws are shaped (chain, draw, ...), "
-            "while emcee and Stan put the draw first. Use values.swapaxes(0, 1)."
-        )
+    _check_axes(found.series)
     return found
 
 
@@ -279,6 +274,21 @@ def _common_shape(variables: Mapping[str, Variable]) -> tuple[int, ...]:
         found = ", ".join(f"{name!r} has {shape}" for shape, name in shapes.items())
         raise ValueError(f"All variables must start with the same (chain, draw), but {found}.")
     return next(iter(shapes))
+
+
+def _check_axes(series: Array) -> None:
+    _, chains, length = series.shape
+    layout = "Draws are shaped (chain, draw, ...), while emcee and Stan put the draw first."
+    if axes_are_swapped(series):
+        raise ValueError(
+            f"The chain and draw axes look swapped: each of these {chains:,} chains of {length:,} "
+            f"follows on from the one before. {layout} Use values.swapaxes(0, 1)."
+        )
+    if period := interleaved_chains(series):
+        raise ValueError(
+            f"The draws look like {period:,} chains that take turns, or copies with that period. "
+            f"{layout} Do not flatten or reshape them, but use values.swapaxes(0, 1)."
+        )
 
 
 def _match(name: str, variable: Variable, options: list[Slots]) -> Slots:

@@ -1,11 +1,12 @@
 """What is amiss in how draws are laid out, whatever their distribution.
 
 Standard errors take chains to be independent, and dependence to lie between neighbouring draws.
-Swapped axes, copied chains and resampling each break that. Series are shaped (parameter, chain,
-draw).
+Swapped axes, interleaved or copied chains, and resampling each break that. Series are shaped
+(parameter, chain, draw).
 """
 
 import numpy as np
+from scipy import fft
 
 from linbayes.models.batch import Array, Indices
 
@@ -14,6 +15,9 @@ PROBES = 8
 
 #: Independent chains follow each other by this many standard errors under once in a million runs.
 FOLLOWING = 5.0
+
+#: Interleaved chains show as an autocorrelation that stands out at one lag by at least this.
+MIN_SPIKE = 0.05
 
 #: Two chains coincide where they are closer than this share of a step, over the number of chains.
 COINCIDENT = 0.01
@@ -39,6 +43,26 @@ def axes_are_swapped(series: Array) -> bool:
     if across.sum() <= FOLLOWING * np.linalg.norm(across):
         return False
     return sides.shape[2] == 1 or bool(across.mean() > (sides[..., 1:] * sides[..., :-1]).mean())
+
+
+def interleaved_chains(series: Array) -> int | None:
+    """How many chains take turns along the draw axis, as in a flattened (draw, chain); or None.
+
+    A draw then resembles the one that many places back, and none of those between.
+    """
+    probes, length = series[_probes(series)], series.shape[2]
+    # A longer period is a copy, and one of two is what antithetic chains have.
+    lags = np.arange(3, length // 10)
+    if not len(lags) or not np.isfinite(probes).all():
+        return None
+    sides = np.sign(probes - np.median(probes, axis=(1, 2), keepdims=True))
+    size = fft.next_fast_len(length + lags[-1], real=True)
+    power = np.square(np.abs(fft.rfft(sides, size))).sum(axis=(0, 1))
+    correlation = fft.irfft(power, size)[: lags[-1] + 1] / sides.size
+    between = np.maximum.accumulate(np.abs(correlation[1:]))[lags - 2]
+    spikes = correlation[lags] - 2 * between
+    found = spikes.max() > MIN_SPIKE + FOLLOWING / np.sqrt(series[0].size)
+    return int(lags[spikes.argmax()]) if found else None
 
 
 def copied_chains(series: Array) -> tuple[int, int] | None:

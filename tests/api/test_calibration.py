@@ -48,7 +48,9 @@ def test_default_priors_weights_counts_and_groups_are_held_and_pass():
     assert result.table["coverage_90"].between(0.8, 0.98).all()
     assert seen[0].n_rows == 30
     assert str(seen[0]).splitlines()[1:] == str(model).splitlines()[1:]
-    spread = [float(each.prior_predictive(table[:1], weights=1).sd[0]) for each in (model, *seen[:2])]
+    spread = [
+        float(each.prior_predictive(table[:1], weights=1).sd[0]) for each in (model, *seen[:2])
+    ]
     assert spread == pytest.approx([spread[0]] * 3)
 
 

@@ -84,6 +84,14 @@ def test_swapped_axes_are_an_error(chains, length, phi):
         lb.validate(swapped, POSTERIOR)
 
 
+@pytest.mark.parametrize(("walkers", "chains"), [(4, 1), (100, 1), (16, 16)])
+def test_flattened_or_reshaped_walkers_are_an_error(walkers, chains):
+    draws = correct(walkers, 400, 0.9)
+    mixed = each(lambda v: v.swapaxes(0, 1).reshape(chains, -1, *v.shape[2:]), draws)
+    with pytest.raises(ValueError, match=f"{walkers} chains that take turns"):
+        lb.validate(mixed, POSTERIOR)
+
+
 @pytest.mark.parametrize("phi", [-0.7, 0.0, 0.9])
 def test_many_short_chains_pass(phi):
     lb.assert_matches(correct(3000, 16, phi), POSTERIOR)
