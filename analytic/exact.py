@@ -5,15 +5,15 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from linbayes.analytic import projection
-from linbayes.analytic.conditional import Conditional
-from linbayes.analytic.linear import BLOCK_ENTRIES, Linear, Rows
-from linbayes.analytic.moments import Moments, mix
-from linbayes.analytic.scale_posterior import ScalePosterior, within_quadrature
-from linbayes.analytic.whitening import colour
-from linbayes.models.batch import Array, Batch
-from linbayes.models.blocks import Blocks
-from linbayes.models.factor import EPS, Factor
+from linbayes.analytic.gaussian.spectral import projection
+from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.analytic.gaussian.spectral.moments import Moments, mix
+from linbayes.analytic.gaussian.spectral.whitening import colour
+from linbayes.analytic.mixture.linear import BLOCK_ENTRIES, Linear, Rows
+from linbayes.analytic.rules.choice import ScalePosterior, within_quadrature
+from linbayes.models.data.batch import Array, Batch
+from linbayes.models.priors.terms import Blocks
+from linbayes.models.statistics.factor import EPS, Factor
 
 
 class Exact:

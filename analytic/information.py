@@ -7,10 +7,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import ndtr, ndtri
 
-from linbayes.analytic import mixture
-from linbayes.analytic.conditional import LOG_2PI
-from linbayes.analytic.linear import Distributions, Linear, Shifted
-from linbayes.models.batch import Array
+from linbayes.analytic.gaussian.spectral.chain import LOG_2PI
+from linbayes.analytic.mixture import gaussians as mixture
+from linbayes.analytic.mixture.linear import Distributions, Linear, Shifted
+from linbayes.models.data.batch import Array
 
 #: Log densities at values whose last axis runs over the rows.
 LogDensity = Callable[[Array], Array]

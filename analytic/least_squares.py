@@ -9,10 +9,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import poch, stdtr, stdtrit
 
-from linbayes.analytic.conditional import LOG_2PI
-from linbayes.models.batch import Array
-from linbayes.models.factor import Factor, triangle
-from linbayes.models.rank import dependent_columns, require_full_rank
+from linbayes.analytic.gaussian.spectral.chain import LOG_2PI
+from linbayes.models.data.batch import Array
+from linbayes.models.statistics.factor import Factor, triangle
+from linbayes.models.statistics.rank import dependent_columns, require_full_rank
 
 
 def residual_squares(factor: Factor, w: Array) -> Array:

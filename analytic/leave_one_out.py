@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linbayes.analytic.conditional import LOG_2PI
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.linear import log_expectation
-from linbayes.analytic.rule import Rule
-from linbayes.models.batch import Array, Batch, Indices
-from linbayes.models.columns import Mask
-from linbayes.models.factor import EPS, Factor
-from linbayes.models.rank import dependent_columns
-from linbayes.models.reduce import reduce_batch
+from linbayes.analytic.gaussian.spectral.chain import LOG_2PI
+from linbayes.analytic.mixture.linear import log_expectation
+from linbayes.analytic.rules.rule import Rule
+from linbayes.models.data.batch import Array, Batch, Indices
+from linbayes.models.data.columns import Mask
+from linbayes.models.statistics.factor import EPS, Factor
+from linbayes.models.statistics.rank import dependent_columns
+from linbayes.models.statistics.reduce import reduce_batch
 
 #: A row whose rank-one formula may be off by more than this is left out of the factor instead.
 MAX_ROUNDING = 1e-8

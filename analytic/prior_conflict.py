@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from linbayes.analytic.exact import Exact
-from linbayes.models.batch import Array
-from linbayes.models.blocks import Block
+from linbayes.models.data.batch import Array
+from linbayes.models.priors.terms import Block
 
 #: The stand-in for no prior is this many times as wide as y over the column. Unlike a flat one,
 #: it leaves a posterior where columns are dependent.

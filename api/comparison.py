@@ -11,14 +11,14 @@ import pandas as pd
 from scipy.special import softmax
 
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.display import noted
 from linbayes.flags import require_flags
-from linbayes.models.batch import Array, Indices
-from linbayes.models.factor import EPS
+from linbayes.models.data.batch import Array, Indices
 from linbayes.models.model import Model
-from linbayes.models.scales import Scale
-from linbayes.posterior import Posterior
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.statistics.factor import EPS
 from linbayes.regression import Regression
+from linbayes.results.display import noted
+from linbayes.results.posterior import Posterior
 
 
 def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -> pd.DataFrame:

@@ -7,26 +7,26 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from linbayes.analytic.exact import Exact, exact_posterior
-from linbayes.display import Printable, Section
 from linbayes.files import as_data
 from linbayes.flags import require_flags
-from linbayes.labels import Labels
-from linbayes.models.design import Design, from_arrays, from_formula
-from linbayes.models.hyperpriors import Flat
+from linbayes.models.data.rows import Rows
+from linbayes.models.design.base import Design, from_arrays, from_formula
 from linbayes.models.model import Model, describe_missing
-from linbayes.models.overrides import Normal
-from linbayes.models.prior_set import PriorSet
-from linbayes.models.priors import Prior
-from linbayes.models.rows import Rows
-from linbayes.models.scales import ScaleLike
-from linbayes.posterior import Posterior, Seed
-from linbayes.prediction import Prediction, predict
+from linbayes.models.priors.hyperparameters import ScaleLike
+from linbayes.models.priors.hyperpriors import Flat
+from linbayes.models.priors.overrides import Normal
+from linbayes.models.priors.resolve import PriorSet
+from linbayes.models.priors.weights import Prior
+from linbayes.results.display import Printable, Section
+from linbayes.results.labels import Labels
+from linbayes.results.posterior import Posterior, Seed
+from linbayes.results.prediction import Prediction, predict
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from linbayes.approximations import EvidenceFit, MapFit, MonteCarloFit
-    from linbayes.least_squares import LeastSquares
+    from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
+    from linbayes.results.least_squares import LeastSquares
 
 
 class Regression(Printable):
@@ -153,7 +153,7 @@ class Regression(Printable):
         such as ``sigma=`` or ``w=`` replaces that variable's prior by a PyMC ``.dist()``.
         """
         require_flags(likelihood=likelihood)
-        from linbayes.models.textbook import to_pymc
+        from linbayes.models.pymc.build import to_pymc
 
         return to_pymc(self._model, likelihood, replacements)
 
@@ -178,31 +178,31 @@ class Regression(Printable):
 
     def log_likelihood(self, w: Any, sigma: Any) -> Any:
         """log p(y | w, σ), with `w` by name or along the last axis."""
-        from linbayes.least_squares import log_likelihood
+        from linbayes.results.least_squares import log_likelihood
 
         return log_likelihood(self, w, sigma)
 
     def ols(self) -> "LeastSquares":
         """Least squares, with the classical tests and intervals. It ignores the priors."""
-        from linbayes.least_squares import LeastSquares
+        from linbayes.results.least_squares import LeastSquares
 
         return LeastSquares(self)
 
     def map(self) -> "MapFit":
         """The weights' mode, at the mode of the log scales, predicting as if it were the truth."""
-        from linbayes.approximations import MapFit
+        from linbayes.results.approximations import MapFit
 
         return MapFit(self)
 
     def evidence_framework(self) -> "EvidenceFit":
         """The weights' posterior with the unknown scales set to the maximum of the evidence."""
-        from linbayes.approximations import EvidenceFit
+        from linbayes.results.approximations import EvidenceFit
 
         return EvidenceFit(self)
 
     def from_draws(self, draws: Any, *, names: Mapping[str, str] | None = None) -> "MonteCarloFit":
         """Summaries and predictions by Monte Carlo, from any draws that `lb.validate` takes."""
-        from linbayes.approximations import MonteCarloFit
+        from linbayes.results.approximations import MonteCarloFit
 
         return MonteCarloFit(self, draws, names)
 

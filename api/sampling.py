@@ -7,22 +7,22 @@ import numpy as np
 import nutpie
 import xarray as xr
 
-from linbayes.analytic.conditional import Conditional
-from linbayes.analytic.scale_density import ScaleDensity
-from linbayes.analytic.scale_posterior import within_quadrature
+from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.analytic.rules.choice import within_quadrature
+from linbayes.analytic.rules.density import ScaleDensity
 from linbayes.flags import require_flags
-from linbayes.inference.coverage import observations
-from linbayes.inference.densities import HALF_LOG_2PI, WeightsPrior, log_sigma
-from linbayes.inference.monte_carlo import mean_responses
-from linbayes.inference.nuts import SamplingWarning, Settings, run
-from linbayes.inference.samplers import Sampled, sample_collapsed, sample_joint
+from linbayes.inference.density import HALF_LOG_2PI, WeightsPrior, log_sigma
+from linbayes.inference.sampling.nuts import SamplingWarning, Settings, run
+from linbayes.inference.sampling.run import Sampled, sample_collapsed, sample_joint
+from linbayes.inference.sampling.start import rough_log_scales
 from linbayes.inference.scaled_rows import ScaledRows
-from linbayes.inference.standard_errors import average
-from linbayes.inference.start import rough_log_scales
-from linbayes.models.batch import Array, Batch
-from linbayes.models.blocks import Blocks
+from linbayes.inference.simulation.coverage import observations
+from linbayes.inference.simulation.monte_carlo import mean_responses
+from linbayes.inference.validation.standard_errors import average
+from linbayes.models.data.batch import Array, Batch
 from linbayes.models.model import Model
-from linbayes.posterior import Seed, require_counts
+from linbayes.models.priors.terms import Blocks
+from linbayes.results.posterior import Seed, require_counts
 
 if TYPE_CHECKING:
     from linbayes.regression import Regression

@@ -8,17 +8,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linbayes.display import noted
-from linbayes.models.batch import Array
-from linbayes.models.columns import listing
-from linbayes.models.hyperpriors import Flat, HalfCauchy, HalfNormal, Jeffreys, LogNormal, Uniform
-from linbayes.models.priors import Isotropic
-from linbayes.posterior import Posterior
+from linbayes.checking.validate import MIN_LEVEL, check_level, validate
+from linbayes.models.data.batch import Array
+from linbayes.models.data.columns import listing
+from linbayes.models.priors.hyperpriors import (
+    Flat,
+    HalfCauchy,
+    HalfNormal,
+    Jeffreys,
+    LogNormal,
+    Uniform,
+)
+from linbayes.models.priors.weights import Isotropic
 from linbayes.regression import Regression
-from linbayes.validation import MIN_LEVEL, check_level, validate
+from linbayes.results.display import noted
+from linbayes.results.posterior import Posterior
 
 if TYPE_CHECKING:
-    from linbayes.target import Target
+    from linbayes.checking.target import Target
 
 __all__ = ["NAMES", "problem", "run"]
 

@@ -102,7 +102,7 @@ def generated_fit(n_partitions: int, partition_rows: int) -> tuple[Any, float]:
 def cluster() -> None:
     from distributed import Client, LocalCluster
 
-    from linbayes.models.partitions import FAN_IN
+    from linbayes.models.data.dask import FAN_IN
 
     with (
         tempfile.TemporaryDirectory() as folder,

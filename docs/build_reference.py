@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import linbayes as lb
-from linbayes.approximations import EvidenceFit, MapFit, MonteCarloFit
-from linbayes.calibration import Calibration
-from linbayes.least_squares import LeastSquares
-from linbayes.target import Target
+from linbayes.checking.calibrate import Calibration
+from linbayes.checking.target import Target
+from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
+from linbayes.results.least_squares import LeastSquares
 
 SECTIONS = {
     "Models": "Regression read load BayesianRegressor",

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.inference.arrangement import Repeats
-from linbayes.models.batch import Array, Indices
+from linbayes.models.data.batch import Array, Indices
 
 
 @dataclass(frozen=True)

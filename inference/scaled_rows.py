@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from linbayes.inference.packing import Sparse, Tables
-from linbayes.inference.scale_table import ORDER, ScaleTable
-from linbayes.models.batch import Array, Indices
-from linbayes.models.blocks import Block, Blocks
-from linbayes.models.factor import Factor
+from linbayes.inference.sampling.native.packing import Sparse, Tables
+from linbayes.inference.sampling.native.tables import ORDER, ScaleTable
+from linbayes.models.data.batch import Array, Indices
+from linbayes.models.priors.terms import Block, Blocks
+from linbayes.models.statistics.factor import Factor
 
 
 class ScaledRows:

@@ -4,10 +4,10 @@ from itertools import combinations
 
 import numpy as np
 
-from linbayes.models.collinearity import decorrelate
-from linbayes.models.columns import listing
-from linbayes.models.design import Design
-from linbayes.models.factor import Factor
+from linbayes.models.data.columns import listing
+from linbayes.models.design.base import Design
+from linbayes.models.statistics.collinearity import decorrelate
+from linbayes.models.statistics.factor import Factor
 
 #: A column is nearly dependent if the others multiply its weight's variance by more than this.
 MAX_VARIANCE_INFLATION = 100.0

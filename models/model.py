@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.batch import Batch
-from linbayes.models.blocks import Blocks
-from linbayes.models.design import Design
-from linbayes.models.factor import Factor
+from linbayes.models.data.batch import Batch
+from linbayes.models.data.rows import Rows
+from linbayes.models.design.base import Design
 from linbayes.models.identification import column_notes, grouping_notes
-from linbayes.models.prior_set import PriorSet
-from linbayes.models.reduce import NotFiniteError, largest_grouping, reduce_batch
-from linbayes.models.rows import Rows
+from linbayes.models.priors.resolve import PriorSet
+from linbayes.models.priors.terms import Blocks
+from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.reduce import NotFiniteError, largest_grouping, reduce_batch
 
 #: The batches' checksums are the digits of one number, taken modulo a prime, so that they merge.
 _BASE, _PRIME = 2**32, 2**64 - 59

@@ -18,7 +18,7 @@ from reference import POSTERIORDB, posteriordb_model
 from scipy import stats
 
 import linbayes as lb
-from linbayes.inference import nuts
+from linbayes.inference.sampling import nuts
 
 PENGUINS = pd.read_csv(Path(__file__).parents[2] / "notebooks/data/penguins.csv").dropna()
 

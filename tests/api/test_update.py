@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import linbayes as lb
-from linbayes import file_text, files
+from linbayes import files
+from linbayes.files import text as file_text
 from linbayes.models import model as model_module
-from linbayes.models import progress
+from linbayes.models.data import progress
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 

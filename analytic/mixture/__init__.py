@@ -1,0 +1,1 @@
+"""A distribution for each weight, contrast or prediction."""

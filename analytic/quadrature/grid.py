@@ -1,0 +1,144 @@
+"""The trapezoid rule on a product grid: the fast method, for a density that is smooth and decays.
+
+Its every other node already meets the tolerance, which leaves enough in hand to interpolate it.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import comb
+
+from linbayes.analytic.quadrature.charts import Sheared
+from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
+from linbayes.analytic.quadrature.panels import Highest, Values, integrate_lines
+from linbayes.models.data.batch import Array, Indices
+
+#: Farther than this from an axis's centre, its nodes spread out.
+STRETCH = 1.5
+
+#: A grid reaches this many nats below its highest value.
+DEPTH = 31.0
+
+_STENCIL = np.arange(12)
+_BARYCENTRIC = (-1.0) ** _STENCIL * comb(len(_STENCIL) - 1, _STENCIL)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The nodes centre + STRETCH · sinh(z), for z = start + i · step."""
+
+    centre: float
+    start: float
+    step: float
+    size: int
+
+    @classmethod
+    def spanning(cls, low: float, centre: float, high: float, spacing: float) -> "Axis":
+        start, stop = (math.asinh((end - centre) / STRETCH) for end in (low, high))
+        size = max(math.ceil((stop - start) * STRETCH / spacing) + 1, len(_STENCIL))
+        return cls(centre, start, spacing / STRETCH, size)
+
+    @property
+    def spacing(self) -> float:
+        return self.step * STRETCH
+
+    def at(self, index: Array) -> tuple[Array, Array]:
+        """The position and the width of a node, whose index need not be whole."""
+        z = self.start + self.step * index
+        return self.centre + STRETCH * np.sinh(z), self.spacing * np.cosh(z)
+
+    @cached_property
+    def nodes(self) -> tuple[Array, Array]:
+        return self.at(np.arange(float(self.size)))
+
+    def index(self, position: Array) -> Array:
+        return (np.arcsinh((position - self.centre) / STRETCH) - self.start) / self.step
+
+
+def mesh(points: list[Array]) -> Array:
+    """All combinations as nodes, the last coordinate varying fastest."""
+    x = np.empty((len(points), *map(len, points)))
+    for k, values in enumerate(points):
+        x[k] = values.reshape(-1, *[1] * (len(points) - k - 1))
+    return x.reshape(len(points), -1).T
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    chart: Sheared
+    axes: tuple[Axis, ...]
+    logs: Array
+    """The log density at the nodes, with a dimension for each axis."""
+
+    def marginal(self, k: int) -> Marginals:
+        """The distribution of the log of scale number `k`."""
+        sheared = bool(self.chart.sheared[k])
+        table, last = self.logs - self.logs.max(), len(self.axes) - 1
+        for other in reversed(range(len(self.axes))):
+            if other != k and not (sheared and other == last):
+                rows = np.moveaxis(table, other, -1)
+                top = rows.max(axis=-1)
+                table = top + np.log(np.exp(rows - top[..., None]) @ self.axes[other].nodes[1])
+        table, shifts = self._along_sigma(k, table) if sheared else (table[:, None], np.zeros(1))
+        axis = self.axes[k]
+
+        def integrand(_: Indices, points: Array) -> Values:
+            y = self.chart.stretch(points, k).clip(reached.min(), reached.max())
+            index = axis.index(y[..., None] - shifts)
+            inside = (index > -0.5) & (index < axis.size - 0.5)
+            logs = _interpolate(table, index.clip(0, axis.size - 1)) - table.max()
+            values = (np.exp(logs) * inside).sum(axis=-1) + 1e-300
+            errors = np.minimum(1e-11 + 1e-14 / values, 1.0)
+            return Values(np.log(values) - self.chart.squeeze(y, k)[1], errors)
+
+        row, column = (table > table.max() - DEPTH).nonzero()
+        reached = axis.nodes[0][row] + shifts[column]
+        ends = axis.index(np.array([reached.min(), reached.max()]) - shifts.mean())
+        breaks = axis.at(np.linspace(ends[0], ends[1], 7))[0] + shifts.mean()
+        breaks = np.sort(self.chart.squeeze(breaks, k)[0])[None]
+        return Marginals(integrate_lines(integrand, breaks, Highest(), for_cdf=True, tails=False))
+
+    def _along_sigma(self, k: int, table: Array) -> tuple[Array, Array]:
+        """Log masses on nodes of log σ that are close enough for a sum along a diagonal."""
+        axis = self.axes[-1]
+        coarsest = axis.nodes[1][table.max(axis=0) > -16].max()
+        finer = math.ceil(coarsest / self.axes[k].spacing)
+        index = np.arange((axis.size - 1) * finer + 1) / finer
+        if finer > 1:
+            table = _interpolate(table.T, np.tile(index[:, None], len(table))).T
+        shifts, widths = axis.at(index)
+        return table + np.log(widths), shifts
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent nodes, by rejection from the highest corner of each cell."""
+        bound = self.logs + np.log(mesh([a.nodes[1] for a in self.axes])).sum(axis=1).reshape(
+            self.logs.shape
+        )
+        for k in range(bound.ndim):
+            rows = np.moveaxis(bound, k, 0)
+            # Nodes are under half an sd apart, so between them a peak rises by far less than this.
+            bound = np.moveaxis(np.maximum(rows[1:], rows[:-1]), 0, k) + 0.1
+        chances = np.exp(bound - bound.max()).ravel()
+        accepted = np.empty((0, bound.ndim))
+        while len(accepted) < n:
+            size = int((n - len(accepted)) * 1.35**bound.ndim) + 16
+            cells = np.unravel_index(
+                rng.choice(chances.size, size, p=chances / chances.sum()), bound.shape
+            )
+            placed = [a.at(i + rng.random(size)) for a, i in zip(self.axes, cells, strict=True)]
+            x = np.column_stack([position for position, _ in placed])
+            logs = self.chart(x) + sum(np.log(width) for _, width in placed)
+            accepted = np.vstack([accepted, x[rng.exponential(size=size) > bound[cells] - logs]])
+        return self.chart.nodes(accepted[:n])
+
+
+def _interpolate(table: Array, index: Array) -> Array:
+    """Each column of `table` at fractional rows; the last axis of `index` runs over columns."""
+    start = (index.astype(np.intp) - len(_STENCIL) // 2 + 1).clip(0, len(table) - len(_STENCIL))
+    gaps = (index - start)[..., None] - _STENCIL
+    weights = _BARYCENTRIC / np.where(gaps == 0, 1e-30, gaps)
+    windows = np.lib.stride_tricks.sliding_window_view(table.T.copy(), len(_STENCIL), axis=1)
+    values = windows[np.arange(table.shape[1]), start]
+    return np.asarray(np.einsum("...i,...i->...", weights, values) / weights.sum(axis=-1))

@@ -1,0 +1,159 @@
+"""Nested adaptive integration over the scales: the method that copes with any hyperprior.
+
+Each line has its own panels, because an edge or a narrow peak of α's hyperprior crosses the
+coordinates (log α/σ, log σ) on a diagonal.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from linbayes.analytic.gaussian.spectral.chain import MAX_LOG_RATIO
+from linbayes.analytic.quadrature.breaks import Layout
+from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
+from linbayes.analytic.quadrature.panels import (
+    DEPTH,
+    Highest,
+    Integrals,
+    Nodes,
+    Values,
+    integrate_lines,
+)
+from linbayes.analytic.rules.density import ScaleDensity
+from linbayes.analytic.rules.rule import EDGE_DEPTH, Rule, doubt, not_converged
+from linbayes.models.data.batch import Array, Indices
+
+MAX_LINES = 2048
+PROFILE_REACH = 200
+
+#: Integrals that cannot be had to this relative error are refused.
+MAX_ERROR = 1e-3
+
+
+class Nested:
+    """The integral of the density, with the log of scale `outer` outermost.
+
+    A `guide`, a finished rule for the same integrand, spares the search for where the mass is.
+    """
+
+    def __init__(
+        self,
+        density: ScaleDensity,
+        outer: int | None = None,
+        guide: Rule | None = None,
+    ) -> None:
+        self.density = density
+        self.layout = Layout(density, outer, guide)
+        self.highest = [Highest() for _ in density.scales]
+        #: For each scale, the highest log integrand seen near each whole value of its log.
+        self._profiles: Array | None = None
+
+    def rule_for_moments(self) -> Rule:
+        """A rule for the scales' moments too, which can come from far beyond the mass."""
+        orders, centres = (
+            np.array(self.density.orders),
+            np.arange(-PROFILE_REACH, PROFILE_REACH + 1),
+        )
+        self._profiles = np.full((len(orders), len(centres)), -np.inf)
+        rule = self.rule()
+        profiles = self._profiles - self._profiles.max()
+        leaning = profiles + orders[:, None] * centres
+        heights = leaning.max(axis=1)
+        if not np.any((profiles < 6 - DEPTH) & (leaning > heights[:, None] - 27)):
+            t = self.density.conditional.unshear(rule.x)
+            if doubt(rule.probes @ np.exp(orders * t - heights)).max() < 1e-7:
+                return rule
+
+        def envelope(x: Array) -> Array:
+            powers = orders * self.density.conditional.unshear(x) - heights
+            return np.asarray(np.logaddexp.reduce(powers, axis=1, initial=0.0))
+
+        wider = Nested(ScaleDensity(self.density.conditional, envelope)).rule()
+        gap = abs(wider.log_mass - rule.log_mass)
+        if gap > 10 * (wider.error + rule.error) + 1e-8:
+            raise not_converged()
+        return replace(wider, error=wider.error + gap)
+
+    def rule(self) -> Rule:
+        """Nodes that suit the tilted density, with weights for the density without its tilt."""
+        result = self._whole(keep_nodes=True)
+        nodes = _joined(result.nodes)
+        order = np.lexsort(nodes.x.T[::-1])
+        _, x, log_density, log_weight, coarse = Nodes._make(array[order] for array in nodes)
+        edge = log_density < log_density.max() - EDGE_DEPTH
+        log_weight = log_weight - result.logs[0]
+        if self.density.tilt is not None:
+            log_weight -= self.density.tilt(x)
+        weights = np.exp(log_weight - log_weight.max())
+        log_mass = result.logs[0] + log_weight.max() + math.log(weights.sum())
+        weights /= weights.sum()
+        # As σ vanishes the evidence can level off, but not beyond the ratios that are resolved.
+        unresolved = (x[:, :-1] > MAX_LOG_RATIO - 10).any(axis=1) | (x[:, -1] < 10 - MAX_LOG_RATIO)
+        if self.density.conditional.sigma_unknown and weights[unresolved].sum() > 1e-12:
+            raise not_converged()
+        used = weights > 0
+        arrays = (array[used] for array in (x, weights, weights * coarse, weights * edge))
+        return Rule(*arrays, float(log_mass), float(result.errors[0]))  # type: ignore[call-arg]
+
+    def log_integral(self) -> float:
+        return float(self._whole().logs[0])
+
+    def marginal(self) -> Marginals:
+        """The distribution of the outermost coordinate."""
+        return Marginals(self._whole(for_cdf=True))
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent nodes, each coordinate by inverting its CDF given the ones before."""
+        x = self.marginal().quantile(rng.random(n))[:, None]
+        while x.shape[1] < len(self.highest):
+            parts = np.array_split(x, math.ceil(n / 256))
+            given = (Marginals(self._lines(part)) for part in parts)
+            drawn = [m.quantile(rng.random(len(m)), np.arange(len(m))) for m in given]
+            x = np.column_stack([x, np.concatenate(drawn)])
+        return x
+
+    def _whole(self, keep_nodes: bool = False, for_cdf: bool = False) -> Integrals:
+        result = self._lines(np.empty((1, 0)), keep_nodes, for_cdf)
+        if not (np.isfinite(result.logs[0]) and result.errors[0] < MAX_ERROR):
+            raise not_converged()
+        return result
+
+    def _lines(self, outer: Array, keep_nodes: bool = False, for_cdf: bool = False) -> Integrals:
+        """Integrate over the remaining coordinates, for each row of the `outer` ones."""
+        level = outer.shape[1]
+
+        def integrand(line: Indices, points: Array) -> Values:
+            x = np.empty((*points.shape, level + 1))
+            x[:, :, :level], x[:, :, level] = outer[line, None], points
+            x = x.reshape(-1, level + 1)
+            if level + 1 == len(self.highest):
+                return Values(self._log_integrand(x).reshape(points.shape))
+            logs, errors, nodes = np.empty(len(x)), np.empty(len(x)), []
+            for start in range(0, len(x), MAX_LINES):
+                part = slice(start, start + MAX_LINES)
+                inner = self._lines(x[part], keep_nodes)
+                logs[part], errors[part] = inner.logs, inner.errors
+                nodes += [piece._replace(owner=piece.owner + start) for piece in inner.nodes]
+            joined = _joined(nodes) if keep_nodes else None
+            return Values(logs.reshape(points.shape), errors.reshape(points.shape), joined)
+
+        breaks = self.layout.breaks(outer)
+        magnitude = 1 + np.abs(outer).max(initial=0.0) + np.abs(self.density.noise_range).max()
+        return integrate_lines(
+            integrand, breaks, self.highest[level],
+            magnitude=magnitude, keep_nodes=keep_nodes, for_cdf=for_cdf,
+        )  # fmt: skip
+
+    def _log_integrand(self, coordinates: Array) -> Array:
+        x = self.layout.nodes(coordinates)
+        logs = self.density(x)
+        if self._profiles is not None:
+            for k, profile in enumerate(self._profiles):
+                t = self.density.log_scale(x, k).clip(-PROFILE_REACH, PROFILE_REACH)
+                np.maximum.at(profile, (t + (PROFILE_REACH + 0.5)).astype(np.intp), logs)
+        return logs
+
+
+def _joined(pieces: list[Nodes]) -> Nodes:
+    return Nodes._make(np.concatenate(arrays) for arrays in zip(*pieces, strict=True))

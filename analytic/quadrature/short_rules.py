@@ -1,0 +1,67 @@
+"""Rules with far fewer nodes than a grid. Each holds a second rule, which checks it."""
+
+import numpy as np
+
+from linbayes.analytic.quadrature.grid import Grid, mesh
+from linbayes.analytic.rules.rule import Rule
+from linbayes.models.data.batch import Array
+
+
+def gauss_rule(grid: Grid, rule: Rule, order: int) -> Rule:
+    """Gauss's rule for the posterior itself, for an integrand that barely varies."""
+    return _paired(_nested(grid, order), _nested(grid, order * 3 // 4), rule)
+
+
+def alternate_rule(grid: Grid, rule: Rule) -> Rule:
+    """The grid's even nodes, checked by its odd ones."""
+    return _paired(_alternate(grid, 0), _alternate(grid, 1), rule)
+
+
+def _paired(main: tuple[Array, Array], check: tuple[Array, Array], rule: Rule) -> Rule:
+    weights, coarse = np.append(main[1], 0 * check[1]), np.append(0 * main[1], check[1])
+    return Rule(
+        np.vstack([main[0], check[0]]), weights, coarse, 0 * weights, rule.log_mass, rule.error
+    )
+
+
+def _alternate(grid: Grid, start: int) -> tuple[Array, Array]:
+    points, widths = (mesh([axis.nodes[i][start::2] for axis in grid.axes]) for i in (0, 1))
+    logs = grid.logs[(slice(start, None, 2),) * len(grid.axes)].ravel()
+    weights = np.exp(logs - logs.max()) * widths.prod(axis=1)
+    used = weights > 1e-14 * weights.sum()
+    return grid.chart.nodes(points[used]), weights[used] / weights.sum()
+
+
+def _nested(grid: Grid, order: int) -> tuple[Array, Array]:
+    x, weights, logs = np.empty((1, 0)), np.ones(1), grid.logs.reshape(1, -1)
+    for k, axis in enumerate(grid.axes):
+        inner = grid.axes[k:]
+        if k:
+            rest = mesh([a.nodes[0] for a in inner])
+            nodes = np.hstack([x.repeat(len(rest), axis=0), np.tile(rest, (len(x), 1))])
+            logs = grid.chart(nodes).reshape(len(x), -1)
+        widths = mesh([a.nodes[1] for a in inner]).prod(axis=1)
+        masses = np.exp(logs - logs.max(axis=1, keepdims=True)) * widths
+        masses = masses.reshape(len(x), axis.size, -1).sum(axis=2)
+        # Toward zero an integrand is smooth in the scale itself, and far above it, in its log.
+        knee = axis.centre + 1
+        points, shares = _gauss(np.logaddexp(0, axis.nodes[0] - knee), masses, order)
+        points = knee + np.log(np.expm1(np.maximum(points, 1e-300)))
+        x = np.column_stack([x.repeat(order, axis=0), points.ravel()])
+        weights = (weights[:, None] * shares).ravel()
+    return grid.chart.nodes(x), weights
+
+
+def _gauss(points: Array, masses: Array, order: int) -> tuple[Array, Array]:
+    """For each row of masses on the points, by Lanczos and the eigenvalues of its Jacobi matrix."""
+    centre = points[masses.sum(axis=0).argmax()]
+    jacobi = np.zeros((len(masses), order + 1, order + 1))
+    current, before = np.sqrt(masses / masses.sum(axis=1, keepdims=True)), np.zeros(masses.shape)
+    for j in range(order):
+        following = (points - centre) * current - before
+        jacobi[:, j, j] = np.einsum("ij,ij->i", following, current)
+        following -= jacobi[:, j, j, None] * current
+        jacobi[:, j + 1, j] = norms = np.linalg.norm(following, axis=1)
+        current, before = following / norms[:, None], current * norms[:, None]
+    values, vectors = np.linalg.eigh(jacobi[:, :-1, :-1])
+    return centre + values, vectors[:, 0] ** 2

@@ -1,0 +1,35 @@
+from . import lecture as lecture
+from . import plots as plots
+from . import suite as suite
+from .checking.calibrate import calibrate as calibrate
+from .checking.report import Report as Report
+from .checking.validate import assert_matches as assert_matches
+from .checking.validate import validate as validate
+from .comparison import compare as compare
+from .estimator import BayesianRegressor as BayesianRegressor
+from .files import read as read
+from .models.priors.hyperpriors import Exponential as Exponential
+from .models.priors.hyperpriors import Flat as Flat
+from .models.priors.hyperpriors import Gamma as Gamma
+from .models.priors.hyperpriors import HalfCauchy as HalfCauchy
+from .models.priors.hyperpriors import HalfNormal as HalfNormal
+from .models.priors.hyperpriors import HalfStudentT as HalfStudentT
+from .models.priors.hyperpriors import Hyperprior as Hyperprior
+from .models.priors.hyperpriors import InverseGamma as InverseGamma
+from .models.priors.hyperpriors import Jeffreys as Jeffreys
+from .models.priors.hyperpriors import LogNormal as LogNormal
+from .models.priors.hyperpriors import Uniform as Uniform
+from .models.priors.overrides import Normal as Normal
+from .models.priors.scaled import Standardized as Standardized
+from .models.priors.scaled import Whitened as Whitened
+from .models.priors.weights import ARD as ARD
+from .models.priors.weights import Conjugate as Conjugate
+from .models.priors.weights import Gaussian as Gaussian
+from .models.priors.weights import GPrior as GPrior
+from .models.priors.weights import Isotropic as Isotropic
+from .regression import Regression as Regression
+from .results.posterior import Posterior as Posterior
+from .results.prediction import Prediction as Prediction
+from .storage.format import load as load
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Judging draws: `validate`, `calibrate` and targets."""

@@ -1,0 +1,318 @@
+"""Reading anybody's draws, and matching their variables to a model's parameters."""
+
+import re
+from collections.abc import Mapping
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from linbayes.inference.arrangement import axes_are_swapped, interleaved_chains
+from linbayes.inference.draws import Draws
+from linbayes.models.data.batch import Array
+from linbayes.models.data.columns import listing
+
+if TYPE_CHECKING:
+    from linbayes.regression import Regression
+
+_LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|$)")
+
+#: PyMC's name for a variable on the sampler's own scale, such as sigma_log__.
+_TRANSFORMED = re.compile(r"(.+)_[a-z0-9-]+__")
+
+#: Two variables for one parameter agree if they are this close, which single precision allows.
+AGREEMENT = 1e-5
+
+#: The sampler's names mapped to ours, or to None for a variable to ignore.
+type Names = Mapping[str, str | None]
+
+
+class Slots(NamedTuple):
+    """Where a variable's entries go, among the weights followed by the scales."""
+
+    places: list[int]
+    labels: list[str]
+    squared: bool = False
+
+
+class Variable(NamedTuple):
+    values: Array
+    """Shaped (chain, draw, entry)."""
+    labels: list[str] | None
+
+
+def read_draws(draws: Any, regression: "Regression", names: Names | None = None) -> Draws:
+    """Match a tree, a dataset, a netCDF file or a dict of arrays to the model's parameters.
+
+    `names` maps the sampler's variable names to ours. The values are copied, and not judged.
+    """
+    given, divergences = _open(draws)
+    known = _vocabulary(regression)
+    n_coef, parameters = len(regression.coef_names), parameter_names(regression)
+    names = _check_names(names, given, known, parameters)
+    renamed = {theirs: ours for theirs, ours in names.items() if ours is not None}
+    given = {name: values for name, values in given.items() if name in renamed or name not in names}
+    meanings = {name: _key(renamed.get(name, name)) for name in given}
+    used = [name for name in given if meanings[name] in known]
+    if not used:
+        raise ValueError(
+            f"None of the draws' variables ({listing(list(given))}) is a parameter of the model "
+            f"({listing(parameters)}). Map yours to ours, as in names={{'beta': 'w', 's2': "
+            "'sigma2'}."
+        )
+    variables = {name: _read_variable(name, given[name]) for name in used}
+    shape = _common_shape(variables)
+
+    columns: dict[int, Array] = {}
+    sources: dict[int, str] = {}
+    twins: set[str] = set()
+    conflicts: list[tuple[str, str]] = []
+    # A bare `w` comes last, so that it can stand for the weights that have no variable of theirs.
+    for name in sorted(used, key=lambda n: (meanings[n] == "w", known[meanings[n]][0].squared)):
+        options = known[meanings[name]]
+        if meanings[name] == "w":
+            options = [*options, Slots([j for j in range(n_coef) if j not in columns], [])]
+        slots = _match(name, variables[name], options)
+        for place, values in zip(
+            slots.places, variables[name].values.transpose(2, 0, 1), strict=True
+        ):
+            if name in renamed and sources.get(place) in renamed:
+                raise ValueError(
+                    f"names maps both {sources[place]!r} and {name!r} to {parameters[place]}."
+                )
+            # A negative variance stays negative, for the verdict to point out.
+            values = np.sign(values) * np.abs(values) ** 0.5 if slots.squared else values
+            if place not in columns or name in renamed:
+                columns[place], sources[place] = values, name
+            elif sources[place] not in renamed:
+                twins.add(name)
+                if not np.allclose(values, columns[place], AGREEMENT, 0, equal_nan=True):
+                    conflicts.append((sources[place], name))
+
+    places = np.array(sorted(columns), dtype=np.intp)
+    table = np.stack([columns[place] for place in places.tolist()], axis=-1).reshape(*shape, -1)
+    count = int(np.searchsorted(places, n_coef))
+    read = {*sources.values(), *twins}
+    unused = tuple(name for name in given if not {name, _TRANSFORMED.sub(r"\1", name)} & read)
+    found = Draws(
+        table[..., :count], places[:count], table[..., count:], places[count:] - n_coef,
+        divergences, unused, tuple(conflicts),
+    )  # fmt: skip
+    _check_axes(found.series)
+    return found
+
+
+def read_for_verdict(draws: Any, regression: "Regression", names: Names | None) -> Draws:
+    """As `read_draws`, but refuse draws of which a parameter's may be going unread."""
+    read = read_draws(draws, regression, names)
+    if read.conflicts:
+        first, second = read.conflicts[0]
+        raise ValueError(
+            f"{first!r} and {second!r} stand for the same parameter, and their draws disagree. Say "
+            f"what else one of them is, or ignore it, as in names={{{second!r}: None}}."
+        )
+    if read.unused and (absent := absent_parameters(read, regression)):
+        theirs, ours = read.unused[0], "w" if absent[0].startswith("w[") else absent[0]
+        raise ValueError(
+            f"The draws hold {listing(read.unused, 5)}, which would go unread, and lack "
+            f"{listing(absent, 5)}, which would go unjudged. Say what each variable stands for, as "
+            f"in names={{{theirs!r}: {ours!r}}}, or ignore it with names={{{theirs!r}: None}}. "
+            "Convert a precision to an sd first."
+        )
+    return read
+
+
+def parameter_names(regression: "Regression", draws: Draws | None = None) -> list[str]:
+    """The weights and then the prior's scales; with `draws`, those along its `series`."""
+    coefs, scales = regression.coef_names, regression._model.prior.scales
+    if draws is not None:
+        coefs = tuple(coefs[j] for j in draws.weight_index)
+        scales = tuple(scales[k] for k in draws.scale_index)
+    return [*(f"w[{name}]" for name in coefs), *map(str, scales)]
+
+
+def absent_parameters(draws: Draws, regression: "Regression") -> list[str]:
+    present = set(parameter_names(regression, draws))
+    return [name for name in regression._labels.parameters if name not in present]
+
+
+def require_complete(draws: Draws, regression: "Regression", why: str) -> None:
+    if absent := absent_parameters(draws, regression):
+        raise ValueError(f"{why} The draws lack {listing(absent)}.")
+
+
+def _open(draws: Any) -> tuple[dict[str, Any], int | None]:
+    """The variables by name, and the number of divergences if it is recorded."""
+    if isinstance(draws, str | PathLike):
+        draws = _load(fspath(draws))
+    statistics = draws
+    if isinstance(draws, xr.DataTree):
+        if "posterior" not in draws.children and not draws.data_vars:
+            raise ValueError(
+                f"The draws have no 'posterior' group, only {listing(list(draws.children))}."
+            )
+        statistics = draws.children.get("sample_stats", {})
+        draws = draws.children.get("posterior", draws).to_dataset()
+    if not isinstance(draws, Mapping):
+        raise TypeError(
+            "draws must be a DataTree, a Dataset, the path of a netCDF file, or a dict of arrays "
+            f"shaped (chain, draw, ...) such as {{'w': w, 'sigma': sigma}}, not a "
+            f"{type(draws).__name__}."
+        )
+    diverging = statistics.get("diverging")
+    variables = {str(name): values for name, values in draws.items() if name != "diverging"}
+    return variables, None if diverging is None else int(np.count_nonzero(diverging))
+
+
+def _load(path: str) -> xr.DataTree:
+    if not Path(path).is_file():
+        raise ValueError(f"There is no file {path!r} to read draws from.")
+    try:
+        with xr.open_datatree(Path(path), engine="h5netcdf") as tree:
+            return tree.load()
+    except OSError as error:
+        raise ValueError(
+            f"{path!r} is not a netCDF-4 file. Write one with draws.to_netcdf(path)."
+        ) from error
+
+
+def _key(name: str) -> str:
+    """Formula libraries differ in how they space and quote a term."""
+    return name if name.startswith("w[") else re.sub(r"[\s`]", "", name)
+
+
+def _vocabulary(regression: "Regression") -> dict[str, list[Slots]]:
+    """Each name that a variable may have, with its meanings, the likeliest first."""
+    coefs, scales = regression.coef_names, regression._model.prior.scales
+    known: dict[str, list[Slots]] = {"w": [Slots(list(range(len(coefs))), list(coefs))]}
+
+    def add(name: str, slots: Slots) -> None:
+        known.setdefault(_key(name), []).append(slots)
+
+    for name, (own, index) in regression._labels.variables.items():
+        places = [len(coefs) + k for k in ([own] if isinstance(own, int) else own)]
+        labels = [] if index is None else list(index)
+        add(name, Slots(places, labels))
+        add(f"{name}2", Slots(places, labels, squared=True))
+    for place, scale in enumerate(scales, len(coefs)):
+        if scale.label is not None:
+            add(str(scale), Slots([place], []))
+            add(f"{scale.name}2[{scale.label}]", Slots([place], [], squared=True))
+            add(f"{scale.label}_sigma", Slots([place], []))  # Bambi's name
+
+    # Bambi has a variable for each term, along its levels: a[T.u]:b[T.v] is "a:b" at "u, v".
+    terms: dict[str, Slots] = {}
+    for place, name in enumerate(coefs):
+        add(f"w[{name}]", Slots([place], []))
+        add(name, Slots([place], []))
+        if levels := _LEVEL.findall(name):
+            term = terms.setdefault(_LEVEL.sub("", name), Slots([], []))
+            term.places.append(place)
+            term.labels.append(", ".join(levels))
+    for name, term in terms.items():
+        add(name, term)
+    return known
+
+
+def _check_names(
+    names: Any, given: Mapping[str, Any], known: Mapping[str, Any], parameters: list[str]
+) -> Names:
+    if names is None:
+        return {}
+    if not isinstance(names, Mapping) or not all(isinstance(v, str | None) for v in names.values()):
+        raise TypeError(f"names must be a dict such as {{'beta': 'w'}}, not {names!r}.")
+    for theirs, ours in names.items():
+        if theirs not in given:
+            raise ValueError(
+                f"names has the key {theirs!r}, but the draws hold {listing(list(given))}. Its "
+                "keys are your names and its values ours, as in {'beta': 'w'}."
+            )
+        if ours is not None and _key(ours) not in known:
+            raise ValueError(
+                f"names maps {theirs!r} to {ours!r}, which the model does not have. It has 'w' "
+                f"and {listing(parameters)}; add 2 to a scale's name for its variance."
+            )
+    return names
+
+
+def real_array(values: Any, name: str) -> Array:
+    """Any library's array as NumPy's, with NaN where it is masked."""
+    try:
+        floats = np.ma.asarray(values).astype(float, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be an array of real numbers, with chains of equal length."
+        ) from error
+    return np.asarray(np.ma.filled(floats, np.nan))
+
+
+def _read_variable(name: str, values: Any) -> Variable:
+    labels = None
+    if isinstance(values, xr.DataArray):
+        if not {"chain", "draw"} <= set(values.dims):
+            raise ValueError(
+                f"{name!r} must have the dimensions 'chain' and 'draw', and has {values.dims}. For "
+                "a single chain, use .expand_dims('chain')."
+            )
+        values = values.transpose("chain", "draw", ...)
+        if values.ndim == 3 and values.dims[2] in values.coords:
+            labels = [str(label) for label in values[values.dims[2]].values]
+    array = real_array(values, repr(name))
+    if array.ndim not in (2, 3) or not array.size:
+        raise ValueError(
+            f"{name!r} must be shaped (chain, draw) or (chain, draw, entry), and not be empty, but "
+            f"its shape is {array.shape}. For a single chain, use values[None]."
+        )
+    return Variable(np.atleast_3d(array), labels)
+
+
+def _common_shape(variables: Mapping[str, Variable]) -> tuple[int, ...]:
+    shapes = {variable.values.shape[:2]: name for name, variable in variables.items()}
+    if len(shapes) > 1:
+        found = ", ".join(f"{name!r} has {shape}" for shape, name in shapes.items())
+        raise ValueError(f"All variables must start with the same (chain, draw), but {found}.")
+    return next(iter(shapes))
+
+
+def _check_axes(series: Array) -> None:
+    _, chains, length = series.shape
+    layout = "Draws are shaped (chain, draw, ...), while emcee and Stan put the draw first."
+    if axes_are_swapped(series):
+        raise ValueError(
+            f"The chain and draw axes look swapped: each of these {chains:,} chains of {length:,} "
+            f"follows on from the one before. {layout} Use values.swapaxes(0, 1)."
+        )
+    if period := interleaved_chains(series):
+        raise ValueError(
+            f"The draws look like {period:,} chains that take turns, or copies with that period. "
+            f"{layout} Do not flatten or reshape them, but use values.swapaxes(0, 1)."
+        )
+
+
+def _match(name: str, variable: Variable, options: list[Slots]) -> Slots:
+    """A place for each entry: by label, or by position where no label is one of ours."""
+    labels, size = variable.labels or [], variable.values.shape[2]
+    for slots in options:
+        place_of = dict(zip(slots.labels, slots.places, strict=False))
+        if labels and set(labels) <= set(place_of):
+            if len(set(labels)) < size:
+                raise ValueError(f"{name!r} has the same label twice.")
+            return slots._replace(places=[place_of[label] for label in labels])
+    ours = options[0].labels
+    numbered = labels == [str(i) for i in range(size)]  # what ArviZ gives an unlabelled axis
+    if not numbered and set(labels) & set(ours):
+        strangers = [label for label in labels if label not in ours]
+        raise ValueError(
+            f"{name!r} has the labels {listing(strangers)}, which the model does not have. Its "
+            f"own are {listing(ours)}. Relabel them, or drop all labels to match by position."
+        )
+    for slots in options:
+        if len(slots.places) == size:
+            return slots
+    raise ValueError(
+        f"{name!r} has {size} entries for each draw, and the model has {len(options[0].places)}. "
+        "Shape it (chain, draw, entry), with values[None] for a single "
+        "chain; to give only some, label them or pass each under its own name."
+    )

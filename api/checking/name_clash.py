@@ -1,0 +1,80 @@
+"""Whether a scale fails because the sampler means something else by its name."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.inference.draws import Draws
+from linbayes.inference.scaled_rows import ScaledRows
+from linbayes.inference.validation.judgement import Judgement, decide
+from linbayes.inference.validation.scale_conditionals import ScaleConditionals
+from linbayes.inference.validation.scores import Scores
+from linbayes.models.data.batch import Array
+
+MEANINGS = {
+    "sigma": "the sd of the noise",
+    "alpha": "the prior sd of the weights",
+    "tau": "the sd of a grouping's effects",
+    "g": "the g of the g-prior",
+}
+
+#: What else a variable may hold, and the log of the scale in that case.
+READINGS: dict[str, Callable[[Array], Array]] = {
+    "the precision of ": lambda values: -np.log(values) / 2,
+    "the variance of ": lambda values: np.log(values) / 2,
+    "the log of ": lambda values: values,
+    "": np.log,
+}
+
+#: A sampler's bug seldom moves a mean by this many sds, and another quantity mostly does.
+GROSS_SHIFT = 1.0
+
+#: A reading fits unless the tests of that one scale reject it at this level.
+LEVEL = 1e-3
+
+
+def name_clash(draws: Draws, truth: Exact | Conditional, judgement: Judgement) -> list[str]:
+    """A sentence on the scale that fails worst, if it fits as something else or is far off."""
+    first = len(draws.weight_index)
+    errors = [(np.inf, d.parameter) for d in judgement.defects if d.kind == "outside"]
+    errors += [
+        (abs(f.size) * (f.kind == "mean"), f.subjects[0].parameters[0])
+        for f in judgement.findings
+        if f.kind != "product" and f.subjects[0].view in ("marginal", "centred")
+    ]
+    if not (errors := [(size, row) for size, row in errors if row >= first]):
+        return []
+    size, row = max(errors)
+    scales = (truth.conditional if isinstance(truth, Exact) else truth).prior.scales
+    own = int(draws.scale_index[row - first])
+    name = scales[own].name
+    meaning = f"here {name} is {MEANINGS[name]}"
+    advice = "Convert it to an sd, map it with names=, or ignore it with None there."
+    others = [k for k, s in enumerate(scales) if s.label is None or s.name == "tau"]
+    score = _scorer(draws, truth)
+    for k in dict.fromkeys([own, *others]):
+        for reading, to_log in READINGS.items():
+            with np.errstate(all="ignore"):
+                t = to_log(draws.series[row])
+            if (reading or k != own) and np.isfinite(t).all() and _fits(score(k, t)):
+                return [
+                    f"The names may clash: {meaning}, and your {scales[own]} would fit as "
+                    f"{reading}{scales[k]}. {advice}"
+                ]
+    if size < GROSS_SHIFT:
+        return []
+    return [f"The names may clash: {meaning}. Is yours a precision, or something else? {advice}"]
+
+
+def _scorer(draws: Draws, truth: Exact | Conditional) -> Callable[[int, Array], Array]:
+    """The scores of given logs, taken as draws of scale k."""
+    if isinstance(truth, Exact):
+        return lambda k, t: truth.scales.marginal(k).score(t.ravel()).reshape(t.shape)
+    return ScaleConditionals(ScaledRows(truth.factor, truth.prior), draws).with_scale
+
+
+def _fits(values: Array) -> bool:
+    judgement = decide(1, Scores.of_each("marginal", values[None]), [], LEVEL)
+    return judgement.sharp and not judgement.failed

@@ -1,0 +1,202 @@
+"""The verdict on a set of draws, with its evidence."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.checking.draws import absent_parameters, parameter_names
+from linbayes.checking.name_clash import name_clash
+from linbayes.checking.wording import Wording, too_blunt
+from linbayes.inference.diagnostics import Diagnostics
+from linbayes.inference.draws import Draws
+from linbayes.inference.validation.judgement import Judgement
+from linbayes.models.data.batch import Array
+from linbayes.models.data.columns import listing
+from linbayes.results.display import Printable, Section
+from linbayes.results.labels import CI_PROB
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from linbayes.regression import Regression
+
+#: With fewer effective draws than this, finding no error says too little.
+MIN_ESS = 400
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+class Report(Printable):
+    """What `validate` found. Its text ends in the reason and the verdict."""
+
+    def __init__(
+        self,
+        regression: "Regression",
+        draws: Draws,
+        truth: Exact | Conditional,
+        judgement: Judgement,
+        level: float,
+    ) -> None:
+        self._regression, self._draws, self._judgement = regression, draws, judgement
+        self._exact, self._level = truth if isinstance(truth, Exact) else None, level
+        self._truth, self._names = truth, parameter_names(regression, draws)
+        self._diagnostics = Diagnostics(draws.series, CI_PROB)
+
+    @property
+    def verdict(self) -> Verdict:
+        """One of "pass", "fail" and "inconclusive".
+
+        It is "fail" if a test rejects, a chain is constant or a copy, or a draw is NaN or
+        impossible. Else it is "inconclusive" if the least effective sample size is under 400, or if
+        the tests could miss a mean that is off by 0.6 sd. Else it is "pass".
+        """
+        if self.failed:
+            return "fail"
+        return "pass" if self.ess >= MIN_ESS and self._judgement.sharp else "inconclusive"
+
+    @property
+    def failed(self) -> bool:
+        """Whether the verdict is "fail". This alone needs none of ArviZ's diagnostics."""
+        return self._judgement.failed
+
+    @property
+    def reason(self) -> str:
+        """Why, in plain words: what is wrong and by how much, or what a pass could have missed."""
+        return " ".join(self._reasons)
+
+    @property
+    def level(self) -> float:
+        """The most often that a correct sampler fails."""
+        return self._level
+
+    @property
+    def ess(self) -> float:
+        """The least effective sample size: ArviZ's, of the table and of the slowest score.
+
+        It is lowered for draws that recur, as resampled ones do.
+        """
+        return self._slowest[1]
+
+    @property
+    def unjudged(self) -> list[str]:
+        """The model's parameters that are not in the draws."""
+        return absent_parameters(self._draws, self._regression)
+
+    @property
+    def divergences(self) -> int | None:
+        """How many transitions diverged; None if the draws do not record it."""
+        return self._draws.divergences
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Exact beside sampled, and ArviZ's diagnostics, a row for each parameter.
+
+        `error_in_sds` is the sampled mean less the exact one, over the exact sd.
+        """
+        return self._table.copy()
+
+    def plot(self, parameters: Sequence[str] | None = None) -> "Figure":
+        """The exact densities over the draws, their PIT ECDFs, and the scales' joint contours.
+
+        `parameters` are row labels of `table`. The default is the four that fit worst.
+        """
+        if any(defect.kind in ("not finite", "outside") for defect in self._judgement.defects):
+            raise ValueError(f"These draws cannot be plotted. {self.reason}")
+        from linbayes.plots.checks import plot_draws
+
+        return plot_draws(
+            self._draws,
+            self._truth,
+            self._names,
+            self._sizes,
+            parameters,
+            self.verdict,
+            self._level,
+        )
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        draws, series = self._draws, self._draws.series
+        with np.errstate(all="ignore"):
+            mean = series.mean(axis=(1, 2))
+            squares = np.square(series - mean[:, None, None]).sum(axis=(1, 2))
+            columns = {"mean": mean, "sd": np.sqrt(squares / (series[0].size - 1))}
+            if self._exact is not None:
+                weights, scales = self._exact.weights, self._exact.scales.moments
+                exact_mean, exact_sd = (
+                    np.concatenate([own[draws.weight_index], other[draws.scale_index]])
+                    for own, other in zip((weights.mean, weights.sd), scales, strict=True)
+                )
+                error = np.where(np.isinf(exact_sd), np.nan, (mean - exact_mean) / exact_sd)
+                columns = {
+                    "exact_mean": exact_mean, "mean": mean, "exact_sd": exact_sd,
+                    "sd": columns["sd"], "error_in_sds": error,
+                }  # fmt: skip
+        for name in ("mcse_mean", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"):
+            columns[name] = getattr(self._diagnostics, name)
+        present = set(self._names)
+        order = [name for name in self._regression._labels.parameters if name in present]
+        return pd.DataFrame(columns, self._names).loc[order]
+
+    @cached_property
+    def _wording(self) -> Wording:
+        return Wording(self._names, self._draws, self._exact)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        sizes = np.minimum(self._diagnostics.ess_bulk, self._diagnostics.ess_tail)
+        return np.asarray(np.nan_to_num(sizes) / self._draws.repeats.design_effect)
+
+    @cached_property
+    def _slowest(self) -> tuple[str, float]:
+        name, least = self._names[self._sizes.argmin()], float(self._sizes.min())
+        if (score := self._judgement.slowest) is not None:
+            size = float(Diagnostics(score.values, CI_PROB).ess_bulk[0])
+            size /= self._draws.repeats.design_effect
+            if size < least:
+                return self._wording.subject(score.subjects[0]), size
+        return name, least
+
+    @cached_property
+    def _reasons(self) -> list[str]:
+        wording, judgement = self._wording, self._judgement
+        if self.verdict == "fail":
+            lines = wording.failure(judgement) + name_clash(self._draws, self._truth, judgement)
+        elif self.verdict == "pass":
+            lines = wording.success(judgement, self._level)
+        elif self.ess < MIN_ESS:
+            lines = [wording.too_few(*self._slowest, MIN_ESS)]
+        else:
+            lines = [f"{too_blunt(judgement)} Run the chains for longer."]
+        if not judgement.defects:
+            lines += wording.repeats()
+        return lines + self._notes()
+
+    def _notes(self) -> list[str]:
+        lines = []
+        if absent := self.unjudged:
+            lines.append(f"Not in the draws, so not judged: {listing(absent, 5)}.")
+        if self._draws.unused:
+            lines.append(f"Not parameters of this model: {listing(self._draws.unused, 5)}.")
+        return lines
+
+    def _sections(self) -> Sequence[Section]:
+        _, chains, length = self._draws.series.shape
+        count = "not recorded" if self.divergences is None else f"{self.divergences:,}"
+        rounding = {"error_in_sds": 3, "ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
+        table = self._table.round(rounding)
+        for name in ("mcse_mean", "mcse_sd"):
+            table[name] = [float(f"{value:.2g}") for value in table[name]]
+        return [
+            f"{chains:,} chain{'s' * (chains != 1)} of {length:,} draw{'s' * (length != 1)} for "
+            + self._regression._title(),
+            table,
+            f"divergences: {count}",
+            *self._reasons,
+            f"verdict: {self.verdict}",
+        ]

@@ -1,0 +1,188 @@
+"""A judgement in plain words."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from linbayes.analytic.exact import Exact
+from linbayes.inference.diagnostics import MIN_DRAWS
+from linbayes.inference.draws import Draws
+from linbayes.inference.validation.judgement import MAX_MISSABLE, Defect, Finding, Judgement
+from linbayes.inference.validation.score_tests import TAIL, TAIL_MASS, correlation
+from linbayes.inference.validation.scores import MAX_JOINT, Subject, typical_correlation
+
+#: How many errors are spelt out.
+MAX_SENTENCES = 3
+
+#: Scores stop at 7.5, so a mean of them beyond this understates the error.
+MAX_SHIFT = 6.0
+
+#: Draws that recur are mentioned if they raise a mean's variance by this factor.
+NOTABLE_REPEATS = 1.1
+
+
+@dataclass(frozen=True)
+class Wording:
+    names: list[str]
+    """Along `Draws.series`."""
+    draws: Draws
+    exact: Exact | None
+
+    def subject(self, subject: Subject) -> str:
+        names = " and ".join(self.names[j] for j in subject.parameters)
+        given = f" given the {'scales' if len(self.draws.scale_index) else 'other weights'}"
+        return {
+            "marginal": names,
+            "given": f"{names} (whitened{given})",
+            "distance": f"the distance of {names or 'the weights'} from the mean",
+            "pair": f"the narrow direction of {names}",
+            "axis": f"the principal axis led by {names}",
+            "centred": f"{names} (given everything else)",
+            "non-centred": f"{names} (given everything else, non-centred)",
+        }[subject.view]
+
+    def success(self, judgement: Judgement, level: float) -> list[str]:
+        tests = f"none of {judgement.n_tests:,} tests rejects at level {level:g}."
+        if self.exact is not None:
+            lines = [
+                f"The draws agree with the exact answer: {tests}",
+                could_have_missed(judgement),
+            ]
+        else:
+            lines = [
+                "The weights are right given the scales, and each scale given everything else: "
+                + tests,
+                could_have_missed(judgement, "marginal sd"),
+                "With no exact posterior, they cannot see a missed mode. lb.calibrate can.",
+            ]
+        if len(self.draws.weight_index) > MAX_JOINT:
+            lines.append(f"Correlations were tested only within runs of {MAX_JOINT} weights.")
+        return lines
+
+    def repeats(self) -> list[str]:
+        repeats = self.draws.repeats
+        if repeats.design_effect < NOTABLE_REPEATS:
+            return []
+        return [
+            f"The draws are copies of {repeats.distinct:,} distinct ones, as after resampling, "
+            f"which divides their effective number by {repeats.design_effect:.3g}."
+        ]
+
+    def too_few(self, name: str, ess: float, needed: int) -> str:
+        if self.draws.series.shape[2] < MIN_DRAWS:
+            return (
+                f"A chain needs {MIN_DRAWS} draws for an effective sample size. Check that the "
+                "arrays are shaped (chain, draw, ...); independent draws can be one chain."
+            )
+        return (
+            f"No test rejects, but there are too few effective draws to tell: {math.floor(ess)} "
+            f"for {name}, and a pass needs {needed}. Run the chains for longer."
+        )
+
+    def failure(self, judgement: Judgement) -> list[str]:
+        if defects := judgement.defects:
+            return [*map(self._defect, defects[:MAX_SENTENCES]), *more_like_this(len(defects))]
+        findings = telling(judgement.findings)
+        return [*map(self._finding, findings[:MAX_SENTENCES]), *more_like_this(len(findings))]
+
+    def _defect(self, defect: Defect) -> str:
+        name, (chains, length) = self.names[defect.parameter], self.draws.series.shape[1:]
+        share = f"{defect.number:,} of {chains * length:,} draws"
+        return {
+            "not finite": f"{name} is NaN or infinite in {share}.",
+            "outside": f"{name} is outside its hyperprior's support in {share}.",
+            "constant": f"{name} is constant in {defect.number:,} of {chains:,} chains.",
+            "copied": f"The chains are copies: in {defect.number:,} of {chains:,}, the draws of "
+            f"{name} repeat an earlier chain's. Give each chain a seed of its own.",
+            "replayed": f"Stretches of the chains are copies of each other: {share} repeat an "
+            "earlier run of draws. Pass each draw once, and give each chain a seed of its own.",
+        }[defect.kind]
+
+    def _finding(self, finding: Finding) -> str:
+        name, size = self.subject(finding.subjects[0]), finding.size
+        match finding.kind:
+            case "mean":
+                amount = f"{abs(size):.2g}" if abs(size) < MAX_SHIFT else f"over {MAX_SHIFT:g}"
+                text = f"The mean of {name} is too {'high' if size > 0 else 'low'} by {amount} sd"
+            case "spread":
+                way = "wide" if size > 1 else "narrow"
+                text = f"The spread of {name} is {abs(size - 1):.0%} too {way}"
+            case "tails":
+                text = (
+                    f"The tails of {name} are too {'heavy' if size > TAIL_MASS else 'light'}: "
+                    f"{size:.2%} of the draws lie beyond {TAIL} sd, where {TAIL_MASS:.2%} should"
+                )
+            case "skew":
+                way = "right" if size > 0 else "left"
+                text = f"The draws of {name} lean to the {way}, with {size:.2g} of excess skewness"
+            case "outlier":
+                return (
+                    f"A draw of {name} lies at least {size:.1f} sd out, farther than so many draws "
+                    "ever reach. Is the warm-up still among them?"
+                )
+            case "product":
+                text = self._dependence(finding.subjects[0], finding.subjects[1], size)
+        return f"{text} ({finding.standard_errors:.1f} standard errors)."
+
+    def _dependence(self, first: Subject, second: Subject, size: float) -> str:
+        if first.view != second.view:
+            return (
+                f"The weights do not follow {self.subject(second)} as they should: it has a "
+                f"correlation of {size:.2g} with {self.subject(first)}, and should have none"
+            )
+        a, b = pair = [*first.parameters, *second.parameters]
+        text = f"The correlation of {self.names[a]} and {self.names[b]}"
+        if first.view == "marginal":
+            return f"{text} is too {'high' if size > 0 else 'low'} by {abs(size):.2g}"
+        text += f" is wrong: {size:.2g} is left after whitening"
+        if self.exact is None or np.isinf(self.exact.weights.sd[pair]).any():
+            return text
+        sampled = correlation(self.draws.series[a], self.draws.series[b])
+        exact = typical_correlation(self.exact, np.array(pair))[1][0, 1]
+        return f"{text}; it is {sampled:.3g} in the draws and should be {exact:.3g}"
+
+
+def could_have_missed(judgement: Judgement, unit: str = "sd") -> str:
+    shift, spread = judgement.missable
+    sd = "a wrong sd" if spread >= 0.99 else f"an sd off by less than {100 * spread:.2g}%"
+    return f"They could have missed a mean off by less than {shift:.2g} {unit}, or {sd}."
+
+
+def too_blunt(judgement: Judgement) -> str:
+    shift = judgement.missable[0]
+    error = f"a mean off by {shift:.2g} sd" if shift < MAX_SHIFT else "any error in a mean"
+    return (
+        f"No test rejects, but the tests could have missed {error}, and a pass allows "
+        f"{MAX_MISSABLE:g} sd."
+    )
+
+
+def more_like_this(count: int) -> list[str]:
+    left = count - MAX_SENTENCES
+    return [f"There {'is' if left == 1 else 'are'} {left:,} more like this."] if left > 0 else []
+
+
+def telling(findings: tuple[Finding, ...]) -> list[Finding]:
+    """One finding for each subject, and of those the sort that points nearest to the cause.
+
+    A wrong marginal upsets the joint tests too, and a wrong correlation the whitened spreads.
+    """
+
+    def gravity(finding: Finding) -> tuple[float, bool, float]:
+        sizes = {"mean": abs(finding.size), "spread": abs(finding.size - 1)}
+        return sizes.get(finding.kind, 0.0), finding.kind != "outlier", finding.standard_errors
+
+    def nearness(finding: Finding) -> int:
+        if all(subject.view == "marginal" for subject in finding.subjects):
+            return 2 if finding.kind == "product" else 3
+        if finding.subjects[0].view in ("centred", "non-centred"):
+            return 1
+        return int(finding.kind == "product" or finding.subjects[0].view == "pair")
+
+    nearest = max(map(nearness, findings))
+    best: dict[tuple[Subject, ...], Finding] = {}
+    for finding in sorted(findings, key=gravity, reverse=True):
+        if nearness(finding) == nearest:
+            best.setdefault(finding.subjects, finding)
+    return list(best.values())

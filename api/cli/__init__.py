@@ -1,0 +1,202 @@
+"""The `linbayes` command. Each subcommand imports what it needs, so that --help is instant."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from linbayes.cli.messages import VERDICT_STATUS, Commands, note
+from linbayes.cli.options import (
+    INPUT,
+    OUTPUT,
+    ci_prob_option,
+    file_options,
+    json_option,
+    model_options,
+    pairs,
+)
+from linbayes.storage.atomic import check_target, replacing
+
+if TYPE_CHECKING:
+    from linbayes.files import File
+    from linbayes.results.posterior import Posterior
+
+
+@click.group("linbayes", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="linbayes")
+def main() -> None:
+    """Bayesian linear regression with an exact posterior.
+
+    FILE is a table, such as CSV, Parquet or Excel, and FORMULA is such as "y ~ x + g + (1|site)".
+    Results go to standard output, and notes to standard error.
+    """
+
+
+@main.command()
+@click.argument("file", type=INPUT)
+@click.argument("formula")
+@click.option("--save", type=OUTPUT, help="Write the fit here, for predict or lb.load.")
+@click.option("--plot", type=OUTPUT, help="Draw the coefficients here, as .png, .pdf or .svg.")
+@ci_prob_option
+@json_option
+@model_options
+@file_options
+def fit(
+    file: "File",
+    formula: str,
+    save: Path | None,
+    plot: Path | None,
+    ci_prob: float,
+    as_json: bool,
+    model: dict[str, Any],
+) -> None:
+    """Print the exact posterior's summary."""
+    from linbayes.cli import results as cli_results
+    from linbayes.regression import Regression
+
+    # Refused now, and not after a long fit.
+    targets = [check_target(path, [file.path]) for path in (save, plot) if path]
+    if len(set(targets)) < len(targets):
+        raise ValueError("--save and --plot name the same file. Give each its own.")
+    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"--plot takes a name that ends in .png, .pdf or .svg, not {plot.name}.")
+
+    posterior = Regression(formula, file, **model).exact()
+    result = cli_results.of_fit(posterior, ci_prob, as_json)
+    if save:
+        posterior.save(save)
+    if plot:
+        _plot(posterior, plot, ci_prob)
+    click.echo(result)
+
+
+def _plot(posterior: "Posterior", path: Path, ci_prob: float) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")  # no window is wanted, and there may be no display
+    from linbayes.plots import coefficients
+
+    with replacing(path) as draft:
+        coefficients(posterior, ci_prob=ci_prob).savefig(draft, format=path.suffix[1:].lower())
+
+
+@main.command()
+@click.argument("model", type=INPUT)
+@click.argument("file", type=INPUT)
+@click.option("-o", "--output", type=OUTPUT, help="Write the CSV here, not to standard output.")
+@click.option("--no-noise", is_flag=True, help="Predict each row's mean, not a new observation.")
+@click.option(
+    "--weights", metavar="COLUMN", help="The new rows' precisions; by default the fit's column."
+)
+@ci_prob_option
+@file_options
+def predict(
+    model: Path,
+    file: "File",
+    output: Path | None,
+    no_noise: bool,
+    weights: str | None,
+    ci_prob: float,
+) -> None:
+    """Write the rows as CSV, with predictions and intervals.
+
+    MODEL is a file from fit --save, or from posterior.save().
+    """
+    from linbayes.cli.predictions import write_predictions
+    from linbayes.files.formats import is_plain_text
+    from linbayes.storage.format import load
+
+    def write(stream: Any) -> None:
+        write_predictions(stream, load(model), file, not no_noise, weights, ci_prob)
+
+    if output is None:
+        write(click.open_file("-", "wb"))
+        return
+    with replacing(output, [model, file.path]) as draft:
+        if output.suffix.lower() == ".tsv" or not is_plain_text(output):
+            raise ValueError(
+                f"predict writes CSV, so name the output {output.name.partition('.')[0]}.csv."
+            )
+        with draft.open("wb") as stream:
+            write(stream)
+
+
+@main.command()
+@click.argument("file", type=INPUT)
+@click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
+@click.option("--no-loo", is_flag=True, help="Skip leave-one-out, which is slow on many rows.")
+@json_option
+@model_options
+@file_options
+def compare(
+    file: "File", formulas: tuple[str, ...], no_loo: bool, as_json: bool, model: dict[str, Any]
+) -> None:
+    """Rank formulas by evidence and by exact leave-one-out."""
+    from linbayes import comparison
+    from linbayes.cli import results as cli_results
+    from linbayes.models.design.formula.parse import parse
+    from linbayes.regression import Regression
+
+    grouped = [formula for formula in formulas if parse(formula).groups]
+    ungrouped = (model | {"group_sd": None}) if grouped else model
+    models = {
+        formula: Regression(formula, file, **(model if formula in grouped else ungrouped))
+        for formula in formulas
+    }
+    click.echo(cli_results.of_comparison(comparison.compare(models, loo=not no_loo), as_json))
+
+
+@main.command()
+@click.argument("file", type=INPUT)
+@click.argument("formula")
+@click.option("--draws", type=INPUT, help="A netCDF file of draws to judge, from any sampler.")
+@click.option(
+    "--name", "names", metavar="YOURS=OURS", multiple=True, callback=pairs,
+    help="What a variable in --draws stands for, such as beta=w. May be repeated.",
+)  # fmt: skip
+@click.option("--samples", type=click.IntRange(1), help="Draws for each chain.  [default: 1000]")
+@click.option("--chains", type=click.IntRange(1), help="Chains to run.  [default: 4]")
+@click.option("--seed", type=click.IntRange(0), help="The sampler's seed.")
+@click.option(
+    "--level", type=float, default=0.01, show_default=True,
+    help="The most often that a correct sampler fails.",
+)  # fmt: skip
+@json_option
+@model_options
+@file_options
+def validate(
+    file: "File",
+    formula: str,
+    draws: Path | None,
+    names: dict[str, str],
+    samples: int | None,
+    chains: int | None,
+    seed: int | None,
+    level: float,
+    as_json: bool,
+    model: dict[str, Any],
+) -> None:
+    """Sample, or read draws, and judge them by the exact posterior.
+
+    The exit status is 0 for pass, 1 for fail, 2 for bad input and 3 for inconclusive.
+    """
+    from linbayes.checking import validate as validation
+    from linbayes.cli import results as cli_results
+    from linbayes.regression import Regression
+
+    given = {"draws": samples, "chains": chains, "seed": seed}
+    sampling: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if draws and sampling:
+        raise ValueError("With --draws nothing is sampled. Drop --samples, --chains and --seed.")
+    if names and not draws:
+        raise ValueError("--name is for the variables of --draws, which was not given.")
+    validation.check_level(level)
+
+    regression = Regression(formula, file, **model)
+    if not draws:
+        regression._model.prior  # noqa: B018 - a bad prior is refused before the note
+        note("Sampling. The first run on a machine also compiles the sampler.")
+    found = draws or regression.sample(**sampling)
+    report = validation.validate(found, regression, level=level, names=names or None)
+    click.echo(cli_results.of_report(report, as_json))
+    click.get_current_context().exit(VERDICT_STATUS[report.verdict])

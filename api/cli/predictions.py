@@ -1,0 +1,81 @@
+"""A file's rows beside their predictions, as CSV, a batch at a time."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linbayes.cli.messages import note
+from linbayes.files import File
+from linbayes.models.data.columns import NUMBERS
+from linbayes.models.data.progress import with_progress
+from linbayes.results.display import plain
+from linbayes.results.posterior import Posterior
+
+#: A spreadsheet computes a cell that starts so, unless it is a number.
+_FORMULA = r"^[\s\p{Z}]*[=+\-@＝＋－＠]"
+_NUMBER = r"^\s*[+-]?([\d.,' ]*|[\d.,]+[eE][+-]?\d+)\s*$"
+#: What a terminal obeys: control characters but tab and newline, and changes of direction.
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\x{202a}-\x{202e}\x{2066}-\x{2069}]"
+
+
+def write_predictions(
+    stream: BinaryIO,
+    posterior: Posterior,
+    file: File,
+    noise: bool,
+    weights: str | None,
+    ci_prob: float,
+) -> None:
+    design = posterior._model.design
+    file = design.prepared(file)
+    if noise and weights is None and design.weights_column:
+        wanted = [*design.predictors, design.weights_column]
+        weights = design.weights_column if design.weights_column in file.names(wanted) else None
+    kinds = design.predictors | ({weights: NUMBERS} if weights else {})
+    batches = file.tables_with_text(list(kinds), kinds)
+    n_rows = n_blank = 0
+    for table, text in with_progress(batches, lambda batch: len(batch[0])):
+        summary = posterior.predict(table, noise=noise, weights=weights).summary(ci_prob)
+        if not n_rows:
+            header = _header(list(text.columns), list(summary.columns))
+            _write(stream, [_as_inert_text(pa.array(header))])
+        cells = (_as_inert_text(pa.array(column)) for _, column in text.items())
+        numbers = (pa.array(column).cast(pa.string()).to_pylist() for _, column in summary.items())
+        _write(stream, zip(*cells, *numbers, strict=True))
+        n_rows += len(table)
+        n_blank += int(summary["mean"].isna().sum())
+    stream.flush()
+    if not n_rows:
+        raise ValueError(f"{file.path.name} has no rows.")
+    if n_blank:
+        note(f"No prediction for {n_blank:,} of {n_rows:,} rows, because of a missing value.")
+
+
+def _header(own: list[str], added: list[str]) -> list[str]:
+    taken = {name.strip().casefold() for name in own}
+    while taken.intersection(added):
+        added = [f"predicted_{name}" for name in added]
+    return own + added
+
+
+def _as_inert_text(cells: Any) -> list[str]:
+    """Cells that neither a spreadsheet nor a terminal would act on."""
+    live = pc.and_not(
+        pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER)
+    )
+    texts: list[str] = cells.to_pylist()
+    for i in pc.indices_nonzero(pc.match_substring_regex(cells, _CONTROL)).to_pylist():
+        texts[i] = "\n".join(map(plain, texts[i].split("\n")))
+    for i in pc.indices_nonzero(live).to_pylist():
+        texts[i] = "'" + texts[i]
+    return texts
+
+
+def _write(stream: BinaryIO, rows: Iterable[Sequence[str | None]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    stream.write(text.getvalue().encode())

@@ -1,0 +1,87 @@
+"""The command's results, as text or as JSON."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from linbayes.cli.messages import note
+from linbayes.regression import Regression
+from linbayes.results.display import as_text
+from linbayes.results.labels import CI_PROB
+from linbayes.results.posterior import Posterior
+
+if TYPE_CHECKING:
+    from linbayes.checking.report import Report
+
+
+def of_fit(posterior: Posterior, ci_prob: float, as_json: bool) -> str:
+    model, notes = posterior.model, posterior._notes()
+    for text in notes:
+        note(text)
+    if not as_json:
+        title, summary, evidence = posterior._sections()[:3]
+        summary = summary if ci_prob == CI_PROB else posterior.summary(ci_prob)
+        return as_text([title, summary, evidence], max_rows=None)
+    rows = zip(_keys(model).values(), posterior.summary(ci_prob).to_numpy().tolist(), strict=True)
+    return _json(
+        formula=model.formula,
+        rows_used=model.n_rows,
+        rows_dropped=model.n_dropped,
+        log_evidence=posterior.log_evidence if model._model.prior.proper else None,
+        error=posterior.error,
+        ci_prob=ci_prob,
+        parameters={
+            key: {"mean": mean, "sd": sd, "interval": ends} for key, (mean, sd, *ends) in rows
+        },
+        notes=notes,
+    )
+
+
+def of_comparison(table: pd.DataFrame, as_json: bool) -> str:
+    for text in table.attrs["notes"]:
+        note(text)
+    if as_json:
+        return _json(models=table.to_dict("index"), notes=table.attrs["notes"])
+    return as_text([table], max_rows=None)
+
+
+def of_report(report: "Report", as_json: bool) -> str:
+    if not as_json:
+        return as_text(report._sections(), max_rows=None)
+    return _json(
+        verdict=report.verdict,
+        reason=report.reason,
+        level=report.level,
+        ess=report.ess,
+        divergences=report.divergences,
+        parameters=report.table.rename(index=_keys(report._regression)).to_dict("index"),
+        notes=report._notes(),
+    )
+
+
+def _keys(model: Regression) -> dict[str, str]:
+    """Each summary row's key in JSON: a coefficient's own name, unless a scale has it."""
+    labels, names = model._labels.parameters, model.coef_names
+    scales = labels[len(names) :]
+    taken, keys = {*names, *scales}, []
+    for name in names:
+        if name in scales:
+            while name in taken:
+                name = f"w[{name}]"
+        keys.append(name)
+    return dict(zip(labels, [*keys, *scales], strict=True))
+
+
+def _json(**result: Any) -> str:
+    return json.dumps(_finite(result), indent=2, allow_nan=False)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, so a moment that does not exist is null."""
+    if isinstance(value, dict):
+        return {key: _finite(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [_finite(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,193 @@
+"""Pictures of a report and of a calibration."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
+from scipy.special import logsumexp, ndtr
+
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.analytic.mixture.gaussians import log_normal
+from linbayes.analytic.quadrature.grid import mesh
+from linbayes.inference.draws import Draws
+from linbayes.inference.scaled_rows import ScaledRows
+from linbayes.inference.validation import scores
+from linbayes.inference.validation.scale_conditionals import ScaleConditionals
+from linbayes.models.data.batch import Array
+from linbayes.models.data.columns import listing
+from linbayes.results.display import plain
+
+PANELS = 4
+SAMPLED, EXACT, BAND = "C0", "black", "0.88"
+
+#: Where an ECDF is drawn, and the masses inside the contours.
+PROBABILITIES = np.linspace(0, 1, 51)
+CONTOURS = (0.99, 0.9, 0.5)
+
+#: The ends of a density's panel, and between them the quartiles.
+SHOWN = (0.002, 0.25, 0.75, 0.998)
+
+
+def plot_draws(
+    draws: Draws,
+    truth: Exact | Conditional,
+    names: list[str],
+    ess: Array,
+    parameters: Sequence[str] | None,
+    verdict: str,
+    level: float,
+) -> Figure:
+    """Without an exact posterior, conditional scores are shown, beside a standard normal."""
+    exact = truth if isinstance(truth, Exact) else None
+    if isinstance(truth, Exact):
+        values = scores.of_parameters(truth, draws).values
+    else:
+        conditionals = ScaleConditionals(ScaledRows(truth.factor, truth.prior), draws)
+        values = (scores.whitened(truth, draws) + conditionals.scores()).values[: len(names)]
+    uniforms = ndtr(values.reshape(len(values), -1))
+    chosen = _choose(uniforms, ess, names, parameters)
+    contours = exact is not None and len(draws.scale_index) > 1
+    rows = [[f"{kind} {j}" for j in chosen] + ["scales"] * contours for kind in ("pdf", "ecdf")]
+    widths = [1.0] * len(chosen) + [1.6] * contours
+    figure, axes = _figure(rows, widths, verdict)
+    for j in chosen:
+        if exact is None:
+            x = np.linspace(-4, 4, 201)
+            _histogram(axes[f"pdf {j}"], values[j], x, stats.norm.pdf(x))
+        else:
+            _marginal(axes[f"pdf {j}"], exact, draws, j)
+        title = plain(names[j]) + ", whitened" * (exact is None)
+        axes[f"pdf {j}"].set_title(title, parse_math=False, fontsize="medium")
+        _ecdf(axes[f"ecdf {j}"], uniforms[j], ess[j], level / len(values))
+    axes[f"pdf {chosen[0]}"].set_ylabel("density")
+    axes[f"ecdf {chosen[0]}"].set_ylabel("ECDF − uniform")
+    if exact is not None and contours:
+        _scales(axes["scales"], exact, draws, names)
+    _legend(figure, axes[f"pdf {chosen[0]}"], axes[f"ecdf {chosen[0]}"])
+    return figure
+
+
+def plot_ranks(
+    ranks: Array, names: list[str], parameters: Sequence[str] | None, verdict: str, level: float
+) -> Figure:
+    chosen = _choose(ranks.T, np.ones(len(names)), names, parameters)
+    figure, axes = _figure([[str(j) for j in chosen]], [1.0] * len(chosen), verdict)
+    for j in chosen:
+        _ecdf(axes[str(j)], ranks[:, j], len(ranks), level / len(names))
+        axes[str(j)].set_title(plain(names[j]), parse_math=False, fontsize="medium")
+        axes[str(j)].set_xlabel("rank of the truth")
+    axes[str(chosen[0])].set_ylabel("ECDF − uniform")
+    _legend(figure, axes[str(chosen[0])])
+    return figure
+
+
+def _figure(rows: Any, widths: list[float], verdict: str) -> tuple[Figure, dict[Any, Any]]:
+    size = max(2.6 * sum(widths), 5.0), 0.9 + 2.1 * len(rows)
+    figure, axes = plt.subplot_mosaic(rows, width_ratios=widths, figsize=size, layout="constrained")
+    figure.suptitle(f"verdict: {verdict}")
+    return figure, axes
+
+
+def _legend(figure: Figure, *axes: Any) -> None:
+    handles = [handle for ax in axes for handle in ax.get_legend_handles_labels()[0]]
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
+
+
+def _choose(
+    uniforms: Array, ess: Array, names: list[str], parameters: Sequence[str] | None
+) -> list[int]:
+    if parameters is None:
+        inner = PROBABILITIES[1:-1]
+        gaps = np.array([_ecdf_gap(row)[1:-1] for row in uniforms]) / np.sqrt(inner * (1 - inner))
+        misfit = np.abs(gaps).max(axis=1) * np.sqrt(ess)
+        return [int(j) for j in np.argsort(-misfit, kind="stable")[:PANELS]]
+    wanted = list(dict.fromkeys([parameters] if isinstance(parameters, str) else parameters))
+    if not wanted or not set(wanted) <= set(names):
+        raise ValueError(f"parameters must be some of {listing(names)}, not {parameters!r}.")
+    return [names.index(name) for name in wanted]
+
+
+def _ecdf_gap(uniforms: Array) -> Array:
+    below = np.searchsorted(np.sort(uniforms), PROBABILITIES, "right")
+    return np.asarray(below / len(uniforms) - PROBABILITIES)
+
+
+def _ecdf(ax: Any, uniforms: Array, ess: float, level: float) -> None:
+    """The band is binomial on `ess` draws, and holds at all the points drawn at once."""
+    n, tail = max(round(ess), 1), level / len(PROBABILITIES) / 2
+    low, high = stats.binom.ppf([[tail], [1 - tail]], n, PROBABILITIES) / n - PROBABILITIES
+    ax.fill_between(PROBABILITIES, low, high, color=BAND, label="where correct draws stay")
+    ax.axhline(0, color=EXACT, linewidth=0.6)
+    ax.plot(PROBABILITIES, _ecdf_gap(uniforms), color=SAMPLED)
+    ax.set(xlabel="exact CDF of the draws (PIT)", xlim=(0, 1))
+
+
+def _marginal(ax: Any, exact: Exact, draws: Draws, j: int) -> None:
+    values, n_weights = draws.series[j], len(draws.weight_index)
+    shown = np.array(SHOWN)
+    if j < n_weights:
+        weight = scores.weights_at(exact, draws.weight_index[[j]])
+        low, high = _span(values, weight.quantile(shown)[:, 0])
+        # Not `logpdf`, which integrates anew wherever it doubts a digit that no eye could see.
+        rule = exact.scales.rule
+        _, means, variances = next(weight.components(rule))
+        x = np.linspace(low, high, 201)
+        density = np.array(
+            [rule.weights @ np.exp(log_normal(at, means, variances)) for at in x[:, None]]
+        )
+    else:
+        marginal = exact.scales.marginal(int(draws.scale_index[j - n_weights]))
+        low, high = _span(values, np.exp(marginal.quantile(shown)))
+        x = np.linspace(low, high, 201)
+        density = marginal.pdf(np.log(x)) / x
+    _histogram(ax, values, x, density.ravel())
+
+
+def _span(values: Array, exact: Array) -> tuple[float, float]:
+    """Enough to show both the draws and the exact density, but not all of a heavy tail."""
+    first, lower, upper, last = np.column_stack([exact, np.quantile(values, SHOWN)])
+    reach = 4 * (upper - lower)
+    return np.maximum(first, lower - reach).min(), np.minimum(last, upper + reach).max()
+
+
+def _histogram(ax: Any, values: Array, x: Array, density: Array) -> None:
+    counts, edges = np.histogram(values, np.linspace(x[0], x[-1], 41))
+    heights = counts / values.size / np.diff(edges)
+    ax.stairs(heights, edges, fill=True, color=SAMPLED, alpha=0.55, label="draws")
+    ax.plot(x, density, color=EXACT, linewidth=1.2, label="exact")
+    ax.set_yticks([])
+    ax.locator_params(axis="x", nbins=4)
+
+
+def _scales(ax: Any, exact: Exact, draws: Draws, names: list[str]) -> None:
+    """The last scale, which is σ if that is unknown, against the first."""
+    pair, count = draws.scale_index[[-1, 0]].tolist(), len(exact.scales.density.scales)
+    order = pair + [k for k in range(count) if k not in pair]
+    ends = ndtr(np.array([-3.8, 3.8]))
+    sizes = (120, 120) if count == 2 else (48, 48, 24)
+    limits = [exact.scales.marginal(k).quantile(ends) for k in order]
+    points: list[Array] = [
+        np.linspace(a, b, size) for (a, b), size in zip(limits, sizes, strict=True)
+    ]
+    nodes = exact.conditional.shear(mesh(points)[:, np.argsort(order)])
+    logs = logsumexp(exact.scales.density(nodes).reshape(*sizes[:2], -1), axis=2)
+    density = np.exp(logs - logs.max())
+    descending = np.sort(density, axis=None)[::-1]
+    levels = descending[np.searchsorted(descending.cumsum() / density.sum(), CONTOURS)]
+
+    shown = draws.scales.reshape(-1, len(draws.scale_index))
+    shown = shown[:: max(len(shown) // 2000, 1)]
+    ax.scatter(shown[:, -1], shown[:, 0], s=4, color=SAMPLED, alpha=0.3, linewidths=0)
+    x, y = np.exp(points[0]), np.exp(points[1])
+    ax.contour(x, y, density.T, np.unique(levels), colors=EXACT, linewidths=1.0)
+    ax.set(
+        xscale="log" if x[-1] > 30 * x[0] else "linear",
+        yscale="log" if y[-1] > 30 * y[0] else "linear",
+    )
+    ax.set_title("exact contours: 50%, 90%, 99%", fontsize="medium")
+    ax.set_xlabel(plain(names[-1]), parse_math=False)
+    ax.set_ylabel(plain(names[len(draws.weight_index)]), parse_math=False)

@@ -1,0 +1,223 @@
+"""Three approximations to the posterior's integrals: MAP, the evidence framework, Monte Carlo."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.analytic.mixture.linear import Distributions, Shifted
+from linbayes.analytic.rules.choice import within_quadrature
+from linbayes.analytic.rules.maximum import effective_parameters, evidence_maximum, posterior_mode
+from linbayes.inference.diagnostics import MIN_DRAWS, Diagnostics
+from linbayes.inference.simulation.monte_carlo import DrawMixture
+from linbayes.models.data.batch import Array, Batch
+from linbayes.models.data.columns import listing
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.results.base import ApproximateFit
+from linbayes.results.display import Section
+from linbayes.results.labels import CI_PROB
+from linbayes.results.prediction import Prediction
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from linbayes.regression import Regression
+
+
+class MapFit(ApproximateFit):
+    """The most probable weights, from `Regression.map`, taken as if they were the truth.
+
+    Under `Isotropic` they are ridge regression with penalty σ²/α². Unknown scales are set first, to
+    the mode of the posterior of their logs: the joint mode of weights and scales is often a useless
+    spike at α = 0. Predictions vary by the noise alone.
+    """
+
+    _method = "MAP plug-in"
+
+    def __init__(self, regression: "Regression") -> None:
+        super().__init__(regression)
+        at = posterior_mode(regression._exact.scales)
+        weights = Exact(self._model.factor, self._model.prior, at=at).weights.mean
+        self._point = np.append(weights, np.exp(at))
+
+    @property
+    def _moments(self) -> tuple[Array, Array]:
+        return self._point, np.zeros(len(self._point))
+
+    def _predict(self, batch: Batch, noise: bool) -> Distributions:
+        return self._mixture(self._point[None], batch, noise)
+
+    def _sections(self) -> Sequence[Section]:
+        title, summary, *notes = super()._sections()
+        assert isinstance(summary, pd.DataFrame)
+        return [title, summary[["mean"]].set_axis(["mode"], axis=1), *notes]
+
+
+class EvidenceFit(ApproximateFit):
+    """The evidence framework, from `Regression.evidence_framework`.
+
+    Each scale that has a hyperprior is set to the global maximum of p(y | scales), which may be at
+    0; the hyperprior itself plays no part. The weights are integrated out exactly.
+    """
+
+    _method = "Evidence framework"
+
+    def __init__(self, regression: "Regression") -> None:
+        super().__init__(regression)
+        factor, prior = self._model.factor, self._model.prior
+        if not within_quadrature(prior):
+            raise ValueError(
+                "This model has too many unknown scales to find the global maximum of its "
+                "evidence. Use draws = model.sample(), and model.from_draws(draws)."
+            )
+        self._maximum = evidence_maximum(Conditional(factor, prior))
+        self._exact = Exact(factor, prior, at=self._maximum.log_scales)
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(y | scales) at its maximum. An error under a flat prior on any weight."""
+        if len(self._model.prior.flat_index):
+            raise ValueError("The evidence is not defined under a flat prior. Give a proper one.")
+        return self._exact.log_evidence
+
+    @cached_property
+    def effective_parameters(self) -> float:
+        """How many weights the data determines, and not the prior: the trace of the hat matrix."""
+        return effective_parameters(self._exact)
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        scales = np.where(self._maximum.vanishing, 0.0, np.exp(self._maximum.log_scales))
+        kept = np.ones(self._n_coef, dtype=bool)
+        for block in self._model.prior.blocks:
+            kept[block.index] = not set(block.scales) & set(self._vanishing)
+        weights = self._exact.weights
+        mean, sd = np.where(kept, [weights.mean, weights.sd], 0.0)
+        return np.append(mean, scales), np.append(sd, 0 * scales)
+
+    @property
+    def _vanishing(self) -> list[Scale]:
+        return [self._model.prior.scales[k] for k in np.flatnonzero(self._maximum.vanishing)]
+
+    def _predict(self, batch: Batch, noise: bool) -> Distributions:
+        return self._exact.predict(batch, noise)
+
+    def _notes(self) -> list[str]:
+        notes = [f"{self.effective_parameters:.2f} effective parameters of {self._n_coef:,}."]
+        notes += [f"The evidence is highest at {scale} = 0." for scale in self._vanishing]
+        return notes + super()._notes()
+
+
+class MonteCarloPrediction(Prediction):
+    """A `Prediction` that averages over draws, and knows its own error."""
+
+    def __init__(self, prediction: Prediction, chains: int) -> None:
+        super().__init__(
+            prediction._distributions,
+            prediction._complete,
+            prediction._index,
+            notes=prediction._notes,
+        )
+        self._chains = chains
+
+    @property
+    def mcse(self) -> "xr.DataArray":
+        """The Monte Carlo standard error of `mean`, which allows for autocorrelation."""
+        mixture = self._distributions
+        if isinstance(mixture, Shifted):
+            mixture = mixture.base
+        assert isinstance(mixture, DrawMixture)
+        errors = np.empty(len(mixture.batch))
+        for rows, means, _ in mixture.components():
+            errors[rows] = _diagnose(means, self._chains).mcse_mean
+        return self._labelled("mcse", errors)
+
+
+class MonteCarloFit(ApproximateFit):
+    """Averages over anybody's draws, from `Regression.from_draws`, with their errors.
+
+    The draws must hold every weight. They need σ only to predict with noise, and a grouping's τ
+    only to predict for an unseen level. Draws of a model with another likelihood predict only with
+    ``noise=False``.
+    """
+
+    _method = "Monte Carlo"
+
+    def __init__(
+        self, regression: "Regression", draws: Any, names: Mapping[str, str] | None = None
+    ) -> None:
+        from linbayes.checking.draw_noise import sign_of_other_noise
+        from linbayes.checking.draws import parameter_names, read_draws
+
+        super().__init__(regression)
+        found = read_draws(draws, regression, names)
+        if len(absent := np.setdiff1d(np.arange(self._n_coef), found.weight_index)):
+            lacking = listing([regression.coef_names[j] for j in absent])
+            raise ValueError(
+                f"The draws lack the weights {lacking}, and from_draws needs them all."
+            )
+        self._chains, length = found.weights.shape[:2]
+        if length < MIN_DRAWS:
+            raise ValueError(f"Each chain needs at least {MIN_DRAWS} draws, and has {length}.")
+        given = np.concatenate([found.weights, found.scales], axis=-1).reshape(
+            self._chains * length, -1
+        )
+        faulty = ~np.isfinite(given).all(axis=0)
+        faulty[self._n_coef :] |= (found.scales < 0).any(axis=(0, 1))
+        if faulty.any():
+            raise ValueError(
+                f"The draws of {parameter_names(regression, found)[faulty.argmax()]} must be "
+                "finite, and a scale's not negative. Check the sampler with lb.validate."
+            )
+        self._draws = np.full((len(given), len(self._labels.parameters)), np.nan)
+        self._draws[:, np.append(found.weight_index, self._n_coef + found.scale_index)] = given
+        self._divergences = found.divergences
+        self._other_noise = sign_of_other_noise(draws, found.unused)
+
+    @property
+    def mcse(self) -> "xr.Dataset":
+        """The Monte Carlo standard errors of `mean`, which allow for autocorrelation."""
+        return self._dataset(self._diagnosed.mcse_mean)
+
+    def predict(self, new: Any, *, noise: bool = True, weights: Any = None) -> MonteCarloPrediction:
+        """The mixture of the draws' predictions. Its `mcse` is the error of its mean."""
+        return MonteCarloPrediction(
+            super().predict(new, noise=noise, weights=weights), self._chains
+        )
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return self._draws.mean(axis=0), self._draws.std(axis=0, ddof=1)
+
+    @cached_property
+    def _diagnosed(self) -> Diagnostics:
+        return _diagnose(self._draws, self._chains)
+
+    def _quantiles(self, q: Array) -> Array:
+        return np.quantile(self._draws, q, axis=0)
+
+    def _diagnostics(self) -> dict[str, Array]:
+        names = ["ess_bulk", "ess_tail", *["r_hat"] * (self._chains > 1), "mcse_mean", "mcse_sd"]
+        return {name: getattr(self._diagnosed, name) for name in names}
+
+    def _predict(self, batch: Batch, noise: bool) -> Distributions:
+        if noise and self._other_noise:
+            raise ValueError(
+                f"The noise of these draws need not be Gaussian: {self._other_noise}. Predict the "
+                "mean with noise=False, or new observations with pm.sample_posterior_predictive. "
+                "If it is Gaussian, pass from_draws a dict of only the weights and the scales."
+            )
+        return self._mixture(self._draws, batch, noise)
+
+    def _notes(self) -> list[str]:
+        diverged = f", of which {self._divergences:,} diverged" if self._divergences else ""
+        return [f"From {len(self._draws):,} draws{diverged}.", *super()._notes()]
+
+
+def _diagnose(draws: Array, chains: int) -> Diagnostics:
+    """Of draws shaped (chain and draw, parameter)."""
+    return Diagnostics(draws.T.reshape(draws.shape[1], chains, -1), CI_PROB)

@@ -1,0 +1,144 @@
+"""Names and coordinates for arrays over a model's weights and scales."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.models.data.batch import Array, Indices
+from linbayes.models.model import Model
+from linbayes.models.priors.by_name import as_vector, snapshot
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+#: ArviZ's default interval.
+CI_PROB = 0.89
+
+#: The layouts of results with up to this many weights are kept for the next model.
+MAX_REMEMBERED = 1000
+
+#: Each variable's name, with its own dimension and that one's labels if it has one.
+type Layout = tuple[tuple[str, tuple[str, tuple[str, ...]] | None], ...]
+
+
+class Labels:
+    """Arrays come with the weights, or the prior's scales, along their last axis."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @cached_property
+    def coef(self) -> pd.Index:
+        return pd.Index(self._model.design.coef_names, dtype=object, name="coef")
+
+    @cached_property
+    def scale_order(self) -> Indices:
+        """The prior's scales in the order in which results show them."""
+        scales = self._model.prior.scales
+        groups = [grouping.name for grouping in self._model.design.groupings]
+
+        def rank(k: int) -> int:
+            if scales[k].name == "tau":
+                return groups.index(str(scales[k].label))
+            return -2 if scales[k].name == "sigma" else -1
+
+        return np.array(sorted(range(len(scales)), key=rank), dtype=np.intp)
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """ArviZ's row labels: the weights, then the scales in `scale_order`."""
+        scales = self._model.prior.scales
+        return [*(f"w[{name}]" for name in self.coef), *(str(scales[k]) for k in self.scale_order)]
+
+    @cached_property
+    def variables(self) -> dict[str, tuple[int | list[int], pd.Index | None]]:
+        """For each variable of scales, its place among them, and its coordinate if it has one."""
+        scales = self._model.prior.scales
+        found: dict[str, tuple[int | list[int], pd.Index | None]] = {}
+        for name in dict.fromkeys(scales[k].name for k in self.scale_order):
+            places = [int(k) for k in self.scale_order if scales[k].name == name]
+            labels = [scales[k].label for k in places]
+            if labels[0] is None:
+                found[name] = places[0], None
+            else:
+                dim = "group" if name == "tau" else "coef"
+                dim = "fixed_coef" if dim == "coef" and len(labels) < len(self.coef) else dim
+                found[name] = places, pd.Index(labels, dtype=object, name=dim)
+        return found
+
+    def joined(self, weights: Array, scales: Array) -> Array:
+        """One array along `parameters`."""
+        return np.concatenate([weights, scales[..., self.scale_order]], axis=-1)
+
+    def dataset(
+        self, weights: Array, scales: Array, leading: Mapping[str, Any] | None = None
+    ) -> "xr.Dataset":
+        """`w` along `coef`, and each scale. `leading` holds the coordinates of earlier axes."""
+        values = {name: np.array(scales[..., at]) for name, (at, _) in self.variables.items()}
+        values = {"w": np.array(weights), **values}
+        axes = tuple(
+            (name, None if index is None else (index.name, tuple(index)))
+            for name, (_, index) in self.variables.items()
+        )
+        layout = ("w", ("coef", self._model.design.coef_names)), *axes
+        if leading or weights.size > MAX_REMEMBERED:
+            return _dataset(values, layout, leading or {})
+        return _blank(layout).copy(data=values)
+
+    def tree(self, weights: Array, scales: Array) -> "xr.DataTree":
+        """Draws shaped (chain, draw, ...) as a tree with a `posterior` group."""
+        import xarray as xr
+
+        leading = {"chain": np.arange(weights.shape[0]), "draw": np.arange(weights.shape[1])}
+        return xr.DataTree.from_dict({"posterior": self.dataset(weights, scales, leading)})
+
+
+def _dataset(
+    values: Mapping[str, Array], layout: Layout, leading: Mapping[str, Any]
+) -> "xr.Dataset":
+    import xarray as xr
+
+    coords = {axis[0]: pd.Index(axis[1], dtype=object) for _, axis in layout if axis}
+    dims = {name: (*leading, *(axis[:1] if axis else ())) for name, axis in layout}
+    return xr.Dataset({name: (dims[name], values[name]) for name in dims}, {**leading, **coords})
+
+
+@lru_cache(maxsize=16)
+def _blank(layout: Layout) -> "xr.Dataset":
+    """To copy from: xarray takes a quarter as long to build a dataset as a small fit takes."""
+    return _dataset(
+        {name: np.zeros(len(axis[1]) if axis else ()) for name, axis in layout}, layout, {}
+    )
+
+
+def contrast_matrix(coefficients: Any, names: Sequence[str]) -> tuple[Array, list[Any]]:
+    """One contrast or several, by position or by name, as a matrix and its rows' labels."""
+    if isinstance(coefficients, pd.DataFrame):
+        coefficients = {label: row.dropna() for label, row in coefficients.iterrows()}
+    given = snapshot(coefficients, "A contrast")
+    rows: Mapping[Any, Any] = {0: given}
+    if isinstance(given, dict):
+        rows = given if any(not isinstance(v, float) for v in given.values()) else rows
+    elif np.ndim(given) == 2:
+        rows = dict(enumerate(given))
+    return np.array([as_vector(row, names, "A contrast", 0.0) for row in rows.values()]), list(rows)
+
+
+def probabilities(q: float | Sequence[float] | Array) -> tuple[Array, dict[str, Array]]:
+    """`q` as a vector, and the coordinate that results get if it was one already."""
+    values = np.asarray(q, dtype=float)
+    if values.ndim > 1 or not np.all((values >= 0) & (values <= 1)):
+        raise ValueError(f"q must be a probability between 0 and 1, or a list of them, not {q!r}.")
+    return np.atleast_1d(values), {"quantile": values} if values.ndim else {}
+
+
+def interval(ci_prob: float) -> tuple[Array, list[str]]:
+    """The probabilities of an equal-tailed interval's ends, and ArviZ's names for them."""
+    if not (isinstance(ci_prob, Real) and 0 < ci_prob < 1):
+        raise ValueError(f"ci_prob must be between 0 and 1, such as 0.9, not {ci_prob!r}.")
+    percent = f"{100 * ci_prob:.10g}"
+    return np.array([1 - ci_prob, 1 + ci_prob]) / 2, [f"eti{percent}_lb", f"eti{percent}_ub"]

@@ -1,0 +1,258 @@
+"""The frequentist answer, with labels."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtrc
+
+from linbayes.analytic import least_squares
+from linbayes.analytic.least_squares import Solution, StudentT
+from linbayes.models.data.batch import Array, Batch
+from linbayes.models.data.columns import listing
+from linbayes.models.priors.by_name import as_vector, require_positive, snapshot
+from linbayes.results.display import Printable, Section, noted
+from linbayes.results.labels import CI_PROB, contrast_matrix, interval
+from linbayes.results.prediction import Prediction, predict
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from linbayes.regression import Regression
+
+
+class FTest(NamedTuple):
+    """An F statistic, its p-value, and the degrees of freedom of its numerator and denominator."""
+
+    statistic: float
+    p_value: float
+    df_num: int
+    df_den: int
+
+
+class LeastSquares(Printable):
+    """The maximum-likelihood fit of a `Regression`, from its `ols` method.
+
+    It respects `weights` and `counts`, and ignores the priors, a known σ among them. A group term
+    is refused, since a group effect is defined by its prior.
+    """
+
+    def __init__(self, regression: "Regression") -> None:
+        design = regression._model.design
+        if design.groupings:
+            raise ValueError(
+                f"ols() ignores priors, so it cannot fit the group term "
+                f"({design.groupings[0].name}), whose effects are defined by theirs. Write the "
+                "grouping as a category, such as C(g), or use exact()."
+            )
+        self._regression, self._design = regression, design
+        self._solution = Solution(regression._model.factor, design.intercept, lambda: design.names)
+
+    @property
+    def coef(self) -> "xr.DataArray":
+        """The estimates, along `coef`."""
+        return self._estimates.copy(deep=False, data=self._solution.coef.copy())
+
+    @property
+    def se(self) -> "xr.DataArray":
+        """Their standard errors."""
+        return self._estimates.copy(deep=False, data=self._solution.student(self._identity).scale)
+
+    @property
+    def cov(self) -> "xr.DataArray":
+        """Their estimated covariance, along `coef` and `coef2`."""
+        import xarray as xr
+
+        root = self.sigma * self._solution.spread(self._identity)
+        coords = {dim: self._regression._labels.coef.rename(dim) for dim in ("coef", "coef2")}
+        return xr.DataArray(root.T @ root, coords, tuple(coords), "cov")
+
+    @property
+    def rss(self) -> float:
+        """The weighted sum of squared residuals; 0 if they are only rounding error."""
+        return self._solution.rss
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom, N − rank X, with repeats counted in N."""
+        return round(self._solution.freedom)
+
+    @property
+    def sigma(self) -> float:
+        """The root of the unbiased estimate of the noise variance, RSS / (N − rank X)."""
+        return self._solution.sigma
+
+    @property
+    def sigma_ml(self) -> float:
+        """The root of the maximum-likelihood estimate, RSS / N, which is biased low."""
+        return math.sqrt(self.rss / self._solution.factor.n)
+
+    @property
+    def log_likelihood(self) -> float:
+        """The maximum of the log-likelihood; inf for a perfect fit."""
+        if not self.rss:
+            return math.inf
+        return float(least_squares.log_likelihood(self._solution.factor, self.rss, self.sigma_ml))
+
+    @property
+    def r_squared(self) -> float:
+        """The share of y's variance that is explained; of its mean square, with no constant."""
+        explained = self._solution.explained_squares
+        if not explained + self.rss:
+            raise ValueError(f"R² is not defined: {self._design.response} does not vary.")
+        return explained / (explained + self.rss)
+
+    @property
+    def r_squared_adjusted(self) -> float:
+        """R² with both sums of squares divided by their degrees of freedom."""
+        solution = self._solution
+        freedom = solution.factor.n - solution.spans_constant
+        if self.r_squared == 1:
+            return 1.0
+        return 1 - (1 - self.r_squared) * freedom / solution.freedom
+
+    def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """Each weight's estimate, standard error, t test against 0 and confidence interval."""
+        table = self._t_table(self._identity, 0.0, ci_prob)
+        table.index = pd.Index([f"w[{name}]" for name in self._design.names])
+        return noted(table, self._regression._notes())
+
+    def t_test(self, contrasts: Any, value: Any = 0.0, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """Two-sided tests of Σ c_j · w_j = `value`, a row for each contrast.
+
+        Contrasts are written as for `Posterior.contrast`.
+        """
+        matrix, labels, values = self._hypotheses(contrasts, value)
+        if not matrix.any(axis=1).all():
+            raise ValueError("A contrast is zero throughout, so there is nothing to test.")
+        return self._t_table(matrix, values, ci_prob).set_axis(labels)
+
+    def f_test(self, contrasts: Any = None, value: Any = 0.0) -> FTest:
+        """The joint test that every contrast equals `value`.
+
+        Give contrasts as for `Posterior.contrast`, or a list of coefficient names. By default it
+        tests the whole model against a constant, or against zero if it cannot form one.
+        """
+        solution = self._solution
+        if contrasts is None:
+            count, squares = (
+                self._design.width - solution.spans_constant,
+                solution.explained_squares,
+            )
+            if not count:
+                raise ValueError("The model is only a constant. Name the weight to test.")
+            if np.any(value):
+                raise ValueError("value needs contrasts: say which weights should equal it.")
+        else:
+            matrix, _, values = self._hypotheses(contrasts, value)
+            count, squares = len(matrix), solution.hypothesis_squares(matrix, values)
+        statistic = squares / count / self._noise() ** 2
+        p_value = float(fdtrc(count, solution.freedom, statistic))
+        return FTest(statistic, p_value, count, self.df_resid)
+
+    def predict(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
+        """The Student t around each row's fitted value, scaled by its standard error.
+
+        Its quantiles are the ends of prediction intervals, or with ``noise=False`` of confidence
+        intervals for the mean. `weights` are as for `Posterior.predict`.
+        """
+        return predict(self._regression._model, new, noise, weights, self._predict)
+
+    def _predict(self, batch: Batch, noise: bool) -> StudentT:
+        precisions = 1.0 if batch.weights is None else batch.weights
+        return self._solution.student(batch.X, noise / precisions)
+
+    @property
+    def _identity(self) -> Array:
+        return np.eye(self._design.width)
+
+    @cached_property
+    def _estimates(self) -> "xr.DataArray":
+        """Copied for each result, which is faster than making its index again."""
+        import xarray as xr
+
+        return xr.DataArray(self._solution.coef, {"coef": self._regression._labels.coef}, "coef")
+
+    def _noise(self) -> float:
+        if not self.sigma:
+            raise ValueError(
+                "The fit is perfect, so there is no noise to test against. The estimates are in "
+                ".coef."
+            )
+        return self.sigma
+
+    def _hypotheses(self, contrasts: Any, value: Any) -> tuple[Array, list[Any], Array]:
+        listed = [contrasts] if isinstance(contrasts, str) else contrasts
+        if isinstance(listed, list | tuple) and listed and all(isinstance(n, str) for n in listed):
+            contrasts = {name: {name: 1.0} for name in listed}
+        matrix, labels = contrast_matrix(contrasts, self._design.names)
+        values = snapshot(value, "value")
+        if isinstance(values, dict) or np.shape(values) not in ((), (len(labels),)):
+            raise ValueError(f"value takes one number, or one for each of {len(labels)} contrasts.")
+        return matrix, labels, np.broadcast_to(values, len(labels))
+
+    def _t_table(self, matrix: Array, values: Array | float, ci_prob: float) -> pd.DataFrame:
+        self._noise()
+        ends, names = interval(ci_prob)
+        student = self._solution.student(matrix)
+        gaps = student.location - values
+        p_values = 2 * student.cdf(student.location - np.abs(gaps))
+        columns = [student.location, student.scale, gaps / student.scale, p_values]
+        names = ["estimate", "se", "t", "p_value", *(n.replace("eti", "ci") for n in names)]
+        return pd.DataFrame(np.vstack([*columns, student.quantile(ends)]).T, columns=names)
+
+    def _sections(self) -> Sequence[Section]:
+        title, notes = f"Least squares for {self._regression._title()}", self._regression._notes()
+        if not self.rss:
+            estimates = pd.DataFrame({"estimate": self._solution.coef}, list(self._design.names))
+            return [title, estimates, "The fit is perfect, so there are no tests.", *notes]
+        lines = [
+            f"sigma {self.sigma:.5g} on {self.df_resid:,} degrees of freedom (maximum likelihood: "
+            f"{self.sigma_ml:.5g}), log-likelihood {self.log_likelihood:.4f}",
+            f"R² {self.r_squared:.4f}, adjusted {self.r_squared_adjusted:.4f}",
+        ]
+        if self._design.width > self._solution.spans_constant:
+            test = self.f_test()
+            lines[-1] += (
+                f", F({test.df_num}, {test.df_den}) = {test.statistic:.5g}, p = {test.p_value:.3g}"
+            )
+        return [title, self.summary(), *lines, *notes]
+
+
+def log_likelihood(regression: "Regression", w: Any, sigma: Any) -> Any:
+    """log p(y | w, σ): a float, or an array over the leading axes of `w` and the axes of `sigma`.
+
+    Two `DataArray`s, such as draws, broadcast by name and give one.
+    """
+    factor, names = regression._model.factor, regression.coef_names
+
+    def at(w: Any, sigma: Any) -> Any:
+        weights, scale = snapshot(w, "w"), snapshot(sigma, "sigma")
+        if np.ndim(weights) < 2:
+            weights = as_vector(weights, names, "w")
+        elif weights.shape[-1] != len(names):
+            raise ValueError(
+                f"w has shape {weights.shape}, but its last axis must run over the {len(names)} "
+                f"coefficients: {listing(names)}."
+            )
+        if isinstance(scale, dict):
+            raise TypeError("sigma takes a number or an array.")
+        rss = least_squares.residual_squares(factor, weights)
+        found = least_squares.log_likelihood(
+            factor, rss, require_positive(np.array(scale), "sigma")
+        )
+        return found if found.ndim else float(found)
+
+    dims = getattr(w, "dims", ())
+    if "coef" not in dims or (len(dims) == 1 and not hasattr(sigma, "dims")):
+        return at(w, np.asarray(sigma))
+    import xarray as xr
+
+    if "coef" in w.coords:
+        given = {str(name): float(j) for j, name in enumerate(w.coords["coef"].values)}
+        w = w.isel(coef=as_vector(given, names, "w").astype(np.intp))
+    result = xr.apply_ufunc(at, w, sigma, input_core_dims=[["coef"], []], keep_attrs=False)
+    return result.rename("log_likelihood") if result.ndim else float(result)

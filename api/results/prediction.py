@@ -1,0 +1,196 @@
+"""Predictive distributions, labelled row for row with the new data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.analytic.mixture.linear import Distributions, Shifted
+from linbayes.files import as_data
+from linbayes.flags import require_flags
+from linbayes.models.data import tables
+from linbayes.models.data.batch import Array, Batch
+from linbayes.models.data.columns import NUMBERS, Column, Mask, row_name
+from linbayes.models.data.source import Source
+from linbayes.models.design.base import Design
+from linbayes.models.model import Model
+from linbayes.models.statistics.reduce import MAX_MAGNITUDE
+from linbayes.results.display import Printable, Section, noted
+from linbayes.results.labels import CI_PROB, interval, probabilities
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Prediction(Printable):
+    """A distribution for each row, along `obs`. A row with a missing value gives NaN."""
+
+    def __init__(
+        self,
+        distributions: Distributions,
+        complete: Mask,
+        labels: Any = None,
+        dim: str = "obs",
+        notes: Sequence[str] = (),
+    ) -> None:
+        self._distributions, self._complete, self._dim = distributions, complete, dim
+        self._given_labels, self._notes = labels, notes
+        self._index = pd.RangeIndex(len(complete)) if labels is None else pd.Index(labels)
+
+    @property
+    def mean(self) -> "xr.DataArray":
+        """The means; inf where one does not exist."""
+        return self._labelled("mean", self._distributions.mean)
+
+    @property
+    def sd(self) -> "xr.DataArray":
+        """The standard deviations; inf where one does not exist."""
+        return self._labelled("sd", self._distributions.sd)
+
+    def quantile(self, q: float | Sequence[float] | Array) -> "xr.DataArray":
+        """The quantiles at a probability, or at several along `quantile`."""
+        values, leading = probabilities(q)
+        found = self._distributions.quantile(values)
+        return self._labelled("value", found if leading else found[0], leading)
+
+    def logpdf(self, y: Any) -> "xr.DataArray":
+        """The log density at `y`: one value for each row, or one for all."""
+        return self._at("logpdf", self._distributions.logpdf, y)
+
+    def cdf(self, y: Any) -> "xr.DataArray":
+        """The probability of a value up to `y`: one value for each row, or one for all."""
+        return self._at("cdf", self._distributions.cdf, y)
+
+    def exceeds(self, y: Any) -> "xr.DataArray":
+        """The probability of a value above `y`."""
+        return self._at("exceeds", lambda at: self._distributions.cdf(at, upper=True), y)
+
+    def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """The mean, the sd and an equal-tailed interval, a row for each row."""
+        ends, names = interval(ci_prob)
+        own = self._distributions
+        values = self._filled(np.vstack([own.mean, own.sd, own.quantile(ends)]))
+        return noted(pd.DataFrame(values.T, self._index, ["mean", "sd", *names]), self._notes)
+
+    def _sections(self) -> Sequence[Section]:
+        if len(self._index) <= 1000:
+            return [self.summary(), *self._notes]
+        values = self._filled(np.vstack([self._distributions.mean, self._distributions.sd]))
+        return [pd.DataFrame(values.T, self._index, ["mean", "sd"]), *self._notes]
+
+    def _at(self, name: str, function: Callable[[Array], Array], y: Any) -> "xr.DataArray":
+        if isinstance(y, float) and np.isinf(y):  # an open end of an interval
+            return self._labelled(name, function(np.full(self._complete.sum(), y)))
+        values = row_values("y", y, len(self._complete), self._given_labels)[self._complete]
+        absent = np.isnan(values)
+        found = function(
+            np.where(absent, np.nan_to_num(self._distributions.mean, posinf=0), values)
+        )
+        return self._labelled(name, np.where(absent, np.nan, found))
+
+    def _filled(self, values: Array) -> Array:
+        if values.shape[-1] == len(self._complete):
+            return values.copy()
+        filled = np.full((*values.shape[:-1], len(self._complete)), np.nan)
+        filled[..., self._complete] = values
+        return filled
+
+    def _labelled(
+        self, name: str, values: Array, leading: Mapping[str, Array] | None = None
+    ) -> "xr.DataArray":
+        import xarray as xr
+
+        coords = {**(leading or {}), self._dim: self._index.to_flat_index().rename(self._dim)}
+        return xr.DataArray(self._filled(values), coords, tuple(coords), name)
+
+
+def require_same_order(name: str, index: Any, labels: Any) -> None:
+    """Rows are paired by position, which would be wrong if `index` is a shuffle of `labels`."""
+    if index is not None and labels is not None:
+        tables.shared_labels(
+            {"the new data": pd.Series(index=labels), name: pd.Series(index=index)}
+        )
+
+
+def row_values(name: str, values: Any, rows: int, labels: Any) -> Array:
+    """One number for each row, by position."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        require_same_order(name, values.index, labels)
+    elif tables.library(values) == "xarray" and len(values.indexes) == values.ndim == 1:
+        require_same_order(name, next(iter(values.indexes.values())), labels)
+    if np.ndim(values) == 0:
+        values = np.full(rows, np.asarray(values))
+    series = tables.as_series(name, values)
+    if len(series) != rows:
+        raise ValueError(f"{name} has {len(series):,} values, but there are {rows:,} rows.")
+    return np.asarray(Column(name, series, series.index).numbers())
+
+
+def predict(
+    model: Model,
+    new: Any,
+    noise: bool,
+    weights: Any,
+    distributions: Callable[[Batch, bool], Distributions],
+) -> Prediction:
+    """Encode `new`, and label the `distributions` of its complete rows, plus any offset."""
+    require_flags(noise=noise)
+    design, new = model.design, as_data(new)
+    batch, complete, labels = design.encode(new)
+    if weights is None and noise and model.weighted:
+        weights = _weights_as_fitted(design, new)
+    elif isinstance(weights, str):
+        weights = _read_column(design, new, weights)
+    if weights is not None:
+        batch, complete = _with_weights(batch, complete, labels, weights)
+    # Quantiles are computed later, by when the caller may have changed the data.
+    groups = (g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups)
+    X = batch.X.copy(order="K") if design.formula is None else batch.X
+    with np.errstate(over="ignore"):
+        if X.ravel("K") @ X.ravel("K") > MAX_MAGNITUDE**2:
+            raise ValueError(f"The new data holds a value beyond {MAX_MAGNITUDE:g}.")
+    found = distributions(replace(batch, X=X, groups=tuple(groups)), bool(noise))
+    if batch.offset is not None:
+        found = Shifted(found, batch.offset)
+    unseen = (int((group.codes < 0).sum()) for group in batch.groups)
+    notes = [
+        f"{count:,} of the rows are in groups of ({grouping.name}) that the fit has not seen."
+        for grouping, count in zip(design.groupings, unseen, strict=True)
+        if count
+    ]
+    return Prediction(found, complete, labels, notes=notes)
+
+
+def _weights_as_fitted(design: Design, new: Any) -> Array:
+    """The new rows' values in the column that gave the fit its weights."""
+    request = (
+        "The model was fitted with weights, so a new observation's noise depends on its weight. "
+        "Pass weights= (one number, an array or a column name), or noise=False for the mean."
+    )
+    if design.weights_column is None:
+        raise ValueError(request)
+    try:
+        return _read_column(design, new, design.weights_column)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{request} {error}") from error
+
+
+def _read_column(design: Design, new: Any, name: str) -> Array:
+    parts = Source(design.prepared(new)).tables([name], {name: NUMBERS})
+    return np.concatenate([part.columns[name].numbers() for part in parts])
+
+
+def _with_weights(batch: Batch, complete: Mask, labels: Any, weights: Any) -> tuple[Batch, Mask]:
+    """The rows with their weights. One that lacks its weight is no longer complete."""
+    values = row_values("weights", weights, len(complete), labels)
+    if (wrong := complete & (values <= 0)).any():
+        row = int(wrong.argmax())
+        raise ValueError(
+            f"The weights of the new rows must be positive and finite, but {row_name(labels, row)} "
+            f"has {values[row]:g}. The mean, with noise=False, needs none."
+        )
+    known = ~np.isnan(values)
+    batch = replace(batch, weights=values[complete])
+    return batch if known.all() else batch.take(known[complete].nonzero()[0]), complete & known

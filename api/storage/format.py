@@ -1,0 +1,165 @@
+"""A fit as one netCDF file. docs/saving.md describes the format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from linbayes.flags import require_flags
+from linbayes.models.data.batch import Batch, GroupColumn
+from linbayes.models.data.rows import HeldRows
+from linbayes.models.design.base import Design
+from linbayes.models.model import Model
+from linbayes.models.priors import records as saved_priors
+from linbayes.models.statistics.factor import Factor
+from linbayes.regression import Regression
+from linbayes.results.posterior import Posterior
+from linbayes.storage import netcdf
+from linbayes.storage.atomic import PathLike, replacing
+from linbayes.storage.upgrade import upgraded
+
+#: The factor's arrays, with their dimensions.
+_ARRAYS = {
+    "R": ("factor_row", "factor_column"),
+    "shift": ("shifted_column",),
+    "level_norms": ("level",),
+    "between": ("level", "factor_column"),
+    "slope_moments": ("grouping", "moment"),
+}
+
+
+def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
+    """Write the file whole, or leave what was at `path` as it was."""
+    require_flags(rows=rows)
+    model = posterior._model
+    texts = {
+        "design": model.design.to_json(),
+        "description": json.dumps(_description(model, bool(rows)), allow_nan=False),
+    }
+    with replacing(path, model.paths()) as draft, netcdf.writing(draft) as file:
+        for name, text in texts.items():
+            file.write(name, np.frombuffer(text.encode(), np.uint8), (f"{name}_byte",))
+        for name, dims in _ARRAYS.items():
+            file.write(name, getattr(model.factor, name), dims)
+        if rows:
+            _write_rows(file, model)
+
+
+def load(path: PathLike) -> Posterior:
+    """The posterior that `Posterior.save` wrote. Nothing in the file is run as code.
+
+    It predicts, validates draws and, through ``.model``, samples and updates as the original did.
+    `loo` and `to_pymc` need a file saved with ``rows=True``.
+    """
+    file = Path(path).expanduser()
+    version, variables = netcdf.read(file)
+    try:
+        saved = json.loads(variables["description"].tobytes())
+        model = upgraded(version, saved, partial(_model, variables))
+    except KeyError as error:
+        raise netcdf.damaged(file, f"{error} is missing or unknown") from error
+    except (ValueError, TypeError, IndexError, AttributeError, RecursionError) as error:
+        raise netcdf.damaged(file, error.__cause__ or error) from error
+    return Regression._of(model).exact()
+
+
+def _description(model: Model, rows: bool) -> dict[str, Any]:
+    factor = model.factor
+    return {
+        "priors": saved_priors.record(model.priors),
+        "factor": {
+            name: getattr(factor, name)
+            for name in ("n", "n_rows", "log_precision", "lead", "unweighted_response")
+        },
+        # BLAS rounds differently in the two memory orders, and a loaded fit is to be identical.
+        "column_major": [name for name in _ARRAYS if np.isfortran(getattr(factor, name))],
+        "n_dropped": model.n_dropped,
+        "missing": dict(model.missing),
+        "rows": rows,
+    }
+
+
+def _write_rows(file: netcdf.Writer, model: Model) -> None:
+    # An update may bring weights to rows that had none, so every row gets a weight and a count.
+    for batch in model.batches("Saving with rows=True"):
+        columns = {"y": batch.y, "weights": batch.weights, "counts": batch.counts}
+        if batch.offset is not None:
+            columns["offset"] = batch.offset
+        for i, group in enumerate(batch.groups):
+            columns[f"codes_{i}"] = group.codes.astype(np.int64)
+            if group.values is not None:
+                columns[f"slope_{i}"] = group.values
+        file.write("X", batch.X, ("obs", "fixed_coef"), model.factor.n_rows)
+        for name, values in columns.items():
+            filled = np.ones(len(batch)) if values is None else values
+            file.write(name, filled, ("obs",), model.factor.n_rows)
+
+
+def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
+    design = Design.from_json(variables["design"].tobytes().decode())
+    priors = saved_priors.from_record(saved["priors"], design)
+    factor = _factor(saved, variables, design)
+    missing = {name: int(count) for name, count in saved["missing"].items()}
+    model = Model(design, factor, priors, None, int(saved["n_dropped"]), missing)
+    if not saved["rows"]:
+        return model
+    again = Model.fit(design, HeldRows([_rows(variables, factor, design)]), priors, factor.lead)
+    return replace(model, sources=again.sources)
+
+
+def _factor(saved: dict[str, Any], variables: Mapping[str, Any], design: Design) -> Factor:
+    scalars, sizes = saved["factor"], tuple(len(g.levels) for g in design.groupings)
+    n, n_rows, lead = float(scalars["n"]), int(scalars["n_rows"]), scalars["lead"]
+    known_lead = type(lead) is int and 0 <= lead < len(sizes) if sizes else lead is None
+    if not (known_lead and 0 < n < np.inf and n_rows > 0):
+        raise ValueError("its counts do not fit its design")
+    levels = 0 if lead is None else sizes[lead]
+    width = design.width + sum(sizes) - levels + 2
+    shapes = {
+        "R": (min(len(variables["R"]), width), width),
+        "shift": (width - 1,),
+        "level_norms": (levels,),
+        "between": (levels, width),
+        "slope_moments": (len(sizes), 2),
+    }
+    arrays = {
+        name: _array(variables, name, shape, "F" if name in saved["column_major"] else "C")
+        for name, shape in shapes.items()
+    }
+    if (response := scalars["unweighted_response"]) is not None:
+        mean, sd = _array({"y's moments": np.array(response, float)}, "y's moments", (2,))
+        response = float(mean), float(sd)
+    return Factor(
+        n=n, n_rows=n_rows, log_precision=float(scalars["log_precision"]), group_sizes=sizes,
+        lead=lead, unweighted_response=response, **arrays,
+    )  # fmt: skip
+
+
+def _rows(variables: Mapping[str, Any], factor: Factor, design: Design) -> Batch:
+    def column(name: str) -> Any:
+        return _array(variables, name, (factor.n_rows,))
+
+    groups = []
+    for i, size in enumerate(factor.group_sizes):
+        codes = column(f"codes_{i}").astype(np.intp)
+        if not 0 <= codes.min() <= codes.max() < size:
+            raise ValueError("a row belongs to no group")
+        slope = column(f"slope_{i}") if f"slope_{i}" in variables else None
+        groups.append(GroupColumn(codes, slope, size))
+    weights, counts = (None if (v == 1).all() else v for v in map(column, ("weights", "counts")))
+    X = _array(variables, "X", (factor.n_rows, factor.n_fixed))
+    offset = column("offset") if design.offsets else None
+    return Batch(X, column("y"), weights, counts, tuple(groups), offset=offset)
+
+
+def _array(
+    variables: Mapping[str, Any], name: str, shape: tuple[int, ...], order: Any = "C"
+) -> Any:
+    values = np.empty(shape) if 0 in shape else variables[name]
+    if values.shape != shape or not np.isfinite(values).all():
+        raise ValueError(f"{name} is not an array of finite numbers with shape {shape}")
+    return np.asarray(values, dtype=np.float64, order=order)

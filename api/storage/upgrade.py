@@ -1,0 +1,47 @@
+"""Older format versions, rewritten as the current one. No other module knows of them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.model import Model
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.hyperpriors import Exponential
+from linbayes.models.priors.overrides import Normal
+from linbayes.models.priors.scaled import Standardized
+
+
+def upgraded(version: int, saved: dict[str, Any], read: Callable[[dict[str, Any]], Model]) -> Model:
+    """The model of a file's description. `read` takes one of the current version."""
+    if version > 1:
+        return read(saved)
+    model = read(saved | {"factor": saved["factor"] | {"unweighted_response": None}})
+    factor = model.factor
+    has_weights = factor.log_precision != 0 or not math.isclose(factor.total_weight, factor.n)
+    if has_weights or model.design.weights_column is not None:
+        # Only the weighted moments were kept. No prior reads them, once all are explicit.
+        model = replace(model, factor=replace(factor, unweighted_response=factor.response_moments))
+    return _with_version_1_defaults(model)
+
+
+def _with_version_1_defaults(model: Model) -> Model:
+    """Version 1 scaled the defaults by the sd of y, with precisions counted and with no floor.
+
+    They become explicit priors, which hold whatever rows are added.
+    """
+    design, factor, priors = model.design, model.factor, model.priors
+    y_sd = float(factor.sd[-1])
+    weights, sigma, group_sd = priors.weights, priors.sigma, dict(priors.group_sd)
+    if isinstance(weights, Standardized) and design.intercept is not None:
+        weights = replace(weights, intercept=Normal(factor.mean[-1], 2.5 * y_sd))
+    if sigma is None:
+        mean = y_sd * math.sqrt(factor.total_weight / factor.n)
+        sigma = Scale("sigma", Exponential(1 / mean))
+    for grouping, (mean, squares) in zip(design.groupings, factor.slope_moments, strict=True):
+        if grouping.name not in group_sd:
+            spread = np.sqrt(squares / factor.total_weight) or abs(mean)
+            group_sd[grouping.name] = Scale("tau", Exponential(spread / y_sd), label=grouping.name)
+    return replace(model, priors=replace(priors, weights=weights, sigma=sigma, group_sd=group_sd))

@@ -1,0 +1,65 @@
+"""The posterior of many scales with the weights integrated out, which leaves no funnel.
+
+With g = s²/σ², a weight's prior is one more row, ξ = 0 with weight 1/g, and a level that is
+integrated out leaves its row with weight 1/(1 + d²g). The evidence is that of weighted least
+squares on these rows. With more weights than rows, the rows' covariance I + Σ g·x·xᵀ is the
+smaller matrix to factorise.
+"""
+
+import numpy as np
+
+from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.analytic.gaussian.spectral.whitening import colour
+from linbayes.inference.sampling.native.kernels import Collapsed
+from linbayes.inference.sampling.native.packing import Sparse
+from linbayes.inference.sampling.native.tables import ScaleTable
+from linbayes.inference.sampling.start import rough_log_scales
+from linbayes.inference.sampling.transport import Support, Transport
+from linbayes.inference.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.models.data.batch import Array
+from linbayes.models.priors.terms import Blocks
+from linbayes.models.statistics.factor import EPS, Factor
+
+
+class CollapsedDensity:
+    def __init__(self, factor: Factor, prior: Blocks) -> None:
+        self._conditional = Conditional(factor, prior)
+        rows = ScaledRows(factor, prior)
+        levels, classes = len(rows.level_norms), np.concatenate(rows.classes)
+        dense = np.column_stack([*rows.columns, rows.y])
+        n, width = len(dense), dense.shape[1] - 1
+        proper = classes > 0
+        floor, gain = np.zeros(len(classes)), np.ones(len(classes))
+        wide = bool(n < width and proper.all())
+        if wide:
+            width, fixed, base = n, np.eye(n), np.eye(n + 1)
+            base[n, :n] = rows.y
+            parts = [Sparse.diagonal(rows.level_norms), Sparse.of(dense[:, :-1].T)]
+        else:
+            fixed = dense[levels:]
+            base = fixed.T @ fixed
+            floor[:levels], gain[:levels] = 1.0, rows.level_norms**2
+            # Most levels of crossed groupings never meet, but for the rounding of the centring.
+            parts = [
+                significant(dense[:levels], 8 * EPS),
+                Sparse.of(np.eye(width)[proper[levels:]]),
+            ]
+
+        keys = [(id(scale.hyperprior), scale.on_square) for scale in prior.scales]
+        tables = {
+            key: ScaleTable.of(s, Transport.identity())
+            for key, s in dict(zip(keys, prior.scales, strict=True)).items()
+        }
+        self.data = Collapsed(
+            joined_tables([tables[key] for key in keys]), Sparse.of(rows.powers), int(wide), width,
+            float(factor.n - np.count_nonzero(~proper)), base, Sparse.of(fixed),
+            Sparse.stack(parts), classes[proper], floor[proper], gain[proper],
+        )  # fmt: skip
+        starts = zip(prior.scales, rough_log_scales(rows), strict=True)
+        self.start = np.array([Support(scale).from_log(np.array([t]))[0] for scale, t in starts])
+
+    def draws(self, positions: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Exact draws of the weights given the logs of the scales, and those logs."""
+        conditional = self._conditional
+        scores = rng.standard_normal((len(positions), conditional.factor.n_coef))
+        return colour(conditional, conditional.shear(positions), scores), positions

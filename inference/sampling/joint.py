@@ -1,0 +1,203 @@
+"""The posterior of the scales and the weights, in coordinates z that are close to standard normal.
+
+The density is prior × likelihood × Jacobian, whatever the coordinates. The closed form only chooses
+them: each scale's from its marginal, and for each block a basis, ξ = Vθ. The later θ are placed
+first, and then, with λ = σ²/s²,
+
+    θ = d·w·(c − C·later θ)/h + σ·z/√h,    h = d²·w + λ.
+
+That is exact for the first block, where w = 1. A later block sees the data through what the earlier
+ones leave of it. Its d and C hold at typical scales, and the trust w follows the scales from there.
+
+In a good basis the rows are nearly diagonal, and are kept sparse. A bad one costs time, no more.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from linbayes.analytic.gaussian.decompose import decompose
+from linbayes.analytic.gaussian.spectral.chain import MAX_LOG_RATIO
+from linbayes.analytic.rules.choice import ScalePosterior
+from linbayes.inference.sampling.native.kernels import Joint
+from linbayes.inference.sampling.native.packing import Sparse
+from linbayes.inference.sampling.native.tables import ScaleTable
+from linbayes.inference.sampling.transport import Support, Transport
+from linbayes.inference.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.models.data.batch import Array
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.terms import Blocks
+from linbayes.models.statistics.factor import Factor
+
+#: An entry this small beside its column is left by rounding where a rotation aimed for zero.
+ROUNDING = 1e-12
+
+#: A row's trust does not follow a source that gives less than this share of its information.
+MIN_SHARE = 1e-3
+
+#: The score of σ that counts as typical when the weights can fit every row.
+LOW_SIGMA = -2.0
+
+
+class JointDensity:
+    def __init__(self, factor: Factor, prior: Blocks, scales: ScalePosterior) -> None:
+        self._rows = rows = ScaledRows(factor, prior)
+        transports, gaussian = _transports(scales)
+        #: Otherwise the scales, or later blocks, may keep a dependence that bends the density.
+        self.nearly_standard = gaussian or len(transports) == len(prior.blocks) == 1
+        tables = [ScaleTable.of(*pair) for pair in zip(prior.scales, transports, strict=True)]
+        #: For each block with more weights than rows, a basis of those that the rows touch.
+        self._touched = [_row_space(columns) for columns in rows.columns]
+        at = np.zeros(len(tables))
+        if isinstance(prior.sigma, Scale) and factor.lead is not None and factor.n <= factor.n_coef:
+            # σ may be near 0, where a basis has to part the rows within levels from those between.
+            at[-1] = LOW_SIGMA
+        logs = [table.at(z)[0] for table, z in zip(tables, at, strict=True)]
+        precision = np.exp(-2 * (rows.powers @ [*logs, 1.0]).clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
+        precision[0] = 0.0
+
+        columns = [
+            c if Q is None else c @ Q for c, Q in zip(rows.columns, self._touched, strict=True)
+        ]
+        levels = len(rows.level_norms)
+        self._widths = [levels] * (levels > 0) + [c.shape[1] for c in columns]
+        block_class = np.array([classes[0] for classes in rows.classes])
+        theta_class = block_class.repeat(self._widths)
+
+        stages = _Stages(rows.level_norms, columns, rows.y, precision[theta_class])
+        self._bases = stages.bases
+        parts = [_likelihood_rows(rows, columns, stages)]
+        starts = np.cumsum([0, *self._widths])
+        for V, start, width, c in zip(
+            self._all_bases, starts, self._widths, block_class, strict=False
+        ):
+            if c > 0:  # |Vθ|, so that not even V's orthogonality is taken on trust
+                own = (
+                    Sparse.diagonal(np.ones(width))
+                    if V is None
+                    else significant(np.linalg.qr(V, "r"), ROUNDING)
+                )
+                parts.append(own.shifted(start))
+        class_size = np.bincount(theta_class, minlength=len(precision)).astype(float)
+        class_size[0] = factor.n
+        self.data = Joint(
+            joined_tables(tables), Sparse.of(rows.powers), Sparse.stack(parts),
+            np.arange(len(parts)).repeat([part.n_rows for part in parts]), class_size,
+            theta_class, stages.d, stages.targets, stages.trust,
+        )  # fmt: skip
+        self.start = np.zeros(len(tables) + len(theta_class))
+
+    @property
+    def _all_bases(self) -> list[Array | None]:
+        return [None] * (len(self._widths) - len(self._bases)) + list(self._bases)
+
+    def draws(self, positions: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The weights and the logs of the scales, a row for each of the sampler's positions."""
+        rows = self._rows
+        t, *thetas, _ = np.split(positions, np.cumsum([len(rows.prior.scales), *self._widths]), 1)
+        xi = [
+            theta if V is None else theta @ V.T
+            for theta, V in zip(thetas, self._all_bases, strict=True)
+        ]
+        for b, Q in enumerate(self._touched, len(xi) - len(self._touched)):
+            if Q is not None:  # the likelihood is flat in the other directions: draw their prior
+                logs = (
+                    np.column_stack([t, np.ones(len(t))]) @ rows.powers[[0, rows.classes[b][0]]].T
+                )
+                free = rng.standard_normal((len(t), len(Q)))
+                free -= free @ Q @ Q.T
+                xi[b] = xi[b] @ Q.T + np.exp(logs.sum(axis=1, keepdims=True)) * free
+        return rows.weights(xi), t
+
+
+class _Stages:
+    """The change of variables at typical scales, where each θ's prior has σ²/s² = `precision`."""
+
+    def __init__(
+        self, level_norms: Array, columns: list[Array], y: Array, precision: Array
+    ) -> None:
+        levels, size = len(level_norms), len(precision)
+        self.d = np.append(level_norms, np.empty(size - levels))
+        self.bases: list[Array] = []
+        later = np.column_stack([*columns, y])
+        # Row j is θ_j's [C c], and also what it passes on, times the root of `kept`.
+        passed, kept = np.zeros((size, later.shape[1])), np.ones(size)
+        passed[:levels], rest = later[:levels], later[levels:]
+        left = passed.copy()
+        trust = np.zeros((size - levels, size + 1))
+        start = levels
+        kept[:levels] = precision[:levels] / (precision[:levels] + level_norms**2)
+        left[:levels] *= np.sqrt(kept[:levels, None])
+        for width in (block.shape[1] for block in columns):
+            own, at = slice(start, start + width), slice(start - levels, start - levels + width)
+            rows = np.vstack([left[:start], rest])
+            V = basis(rows[:, at])
+            U, R = np.linalg.qr(rows[:, at] @ V)
+            passed[:start, at] = passed[:start, at] @ V
+            passed[own, at.stop :] = U.T @ rows[:, at.stop :]
+            rows[:, at.stop :] -= U @ passed[own, at.stop :]
+            left[:start], rest = rows[:start], rows[start:]
+            self.d[own] = R.diagonal()
+            kept[own] = precision[own] / (precision[own] + self.d[own] ** 2)
+            left[own] = passed[own] * np.sqrt(kept[own, None])
+            trust[at, :start] = U[:start].T ** 2
+            self.bases.append(V)
+            start += width
+        self.targets = Sparse.of(passed).shifted(levels)
+        self.trust = _trust(trust, kept, levels)
+
+        #: θ's mean at the typical scales, but for the levels, and then −1.
+        self.mean = np.append(np.zeros(size - levels), -1.0)
+        gain = self.d / (precision + self.d**2)
+        for j in reversed(range(levels, size)):
+            self.mean[j - levels] = -gain[j] * (passed[j] @ self.mean)
+
+
+def _transports(scales: ScalePosterior) -> tuple[list[Transport], bool]:
+    """One for each scale, and whether moments, which cost less than marginals, served for all."""
+    transports, gaussian = [], True
+    for k, scale in enumerate(scales.density.scales):
+        found = None
+        if scales.grid is not None and not scale.knots:
+            t = scales.density.log_scale(scales.rule.x, k)
+            found = Transport.from_moments(t, scales.rule.weights)
+        gaussian &= found is not None
+        transports.append(found or Transport.from_marginal(scales.marginal(k), Support(scale)))
+    return transports, gaussian
+
+
+def basis(columns: Array) -> Array:
+    """The right singular vectors, the largest first."""
+    d, V, _, _ = decompose(columns[None].copy(), columns.shape[1])
+    return np.ones((1, 1)) if V is None else V[0][:, np.argsort(-d[0])]
+
+
+def _trust(shares: Array, kept: Array, levels: int) -> Sparse:
+    """Each θ's trust from what the earlier ones pass on, scaled to be 1 at the typical scales."""
+    followed = (shares.sum(axis=1, keepdims=True) > MIN_SHARE) & (np.append(kept, 0.0) > 0)
+    shares = shares * followed
+    shares[:, -1] = np.maximum(1 - shares.sum(axis=1), 1e-12)
+    shares[:, :-1] /= np.where(kept > 0, kept, 1.0)
+    constant = Sparse.of(np.ones((levels, 1))).shifted(len(kept))
+    return Sparse.stack([constant, Sparse.of(shares)])
+
+
+def _likelihood_rows(rows: ScaledRows, columns: list[Array], stages: _Stages) -> Sparse:
+    """Rows over [θ, −1] with the residual sum of squares of all the data."""
+    levels = len(rows.level_norms)
+    dense = np.column_stack([*(c @ V for c, V in zip(columns, stages.bases, strict=True)), rows.y])
+    dense = np.vstack([dense[:levels], np.linalg.qr(dense[levels:], mode="r")])
+    X = dense[:, :-1]
+    dropped = X * (np.abs(X) <= ROUNDING * np.linalg.norm(X, axis=0))
+    # Beside a tiny σ even these would count, so they are held at their typical value.
+    dense[:, -1] -= dropped @ stages.mean[:-1]
+    X -= dropped
+    return Sparse.of(dense).after_diagonal(rows.level_norms)
+
+
+def _row_space(columns: Array) -> Array | None:
+    if columns.shape[1] <= len(columns):
+        return None
+    # Householder's method keeps the digits of small columns only if the large ones come first.
+    order = np.argsort(-np.abs(columns).max(axis=0))
+    Q = linalg.qr(columns.T[order], mode="economic", pivoting=True)[0]
+    return np.asarray(Q[np.argsort(order)])

@@ -1,0 +1,1 @@
+"""The compiled log densities."""

@@ -1,0 +1,345 @@
+"""The log densities that NUTS calls, compiled once for all models.
+
+Sizes and data arrive through a pointer, so Numba's cache serves every shape, prior and process.
+The code is plain loops over pointers because array expressions take ten times as long to compile.
+Everything is in one file because the cache watches only the file of the function that it holds.
+
+A scale enters through `Powers`: each row of that matrix gives the log of a standard deviation as a
+combination of the logs of the unknown scales and 1. Row 0 is log σ, and each other one a
+ρ = log(s/σ).
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numba
+from numba import types
+from numba.extending import intrinsic, register_jitable
+
+from linbayes.analytic.gaussian.spectral.chain import MAX_LOG_RATIO
+from linbayes.inference.sampling.native.packing import Sparse, Tables
+
+#: What nutpie takes for a point to step back from.
+NOT_FINITE = 4
+
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+_VECTOR = types.CPointer(types.float64)
+
+# Chains run in threads, so each call takes working memory of its own.
+_calloc = types.ExternalFunction("calloc", _VECTOR(types.intp, types.intp))
+_free = types.ExternalFunction("free", types.void(_VECTOR))
+
+
+class Joint(NamedTuple):
+    """The scales and the coordinates θ of the weights; see `linbayes.inference.sampling.joint`."""
+
+    tables: Tables
+    powers: Sparse
+    # The density: each row times [θ, −1] is Gaussian with the sd of its class.
+    rows: Sparse
+    row_class: Any
+    class_size: Any
+    # The change of variables.
+    theta_class: Any
+    """0 for a flat weight."""
+    d: Any
+    targets: Sparse
+    trust: Sparse
+    """Over [what each θ passes on, 1]."""
+
+
+class Collapsed(NamedTuple):
+    """The scales alone; see `linbayes.inference.sampling.collapsed`."""
+
+    tables: Tables
+    powers: Sparse
+    wide: int
+    """1 if the matrix is the covariance of the rows, and 0 if it is the weights' precision."""
+    width: int
+    freedom: float
+    base: Any
+    """The part of the matrix, bordered by y, that no scale touches."""
+    fixed: Sparse
+    terms: Sparse
+    term_class: Any
+    term_floor: Any
+    term_gain: Any
+
+
+def _inner[F](function: F) -> F:
+    """Callable from compiled code only, which spares compiling a wrapper for Python."""
+    register_jitable(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return function
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _after(_context: Any, pointer: Any, _offset: Any) -> Any:
+    """pointer + offset."""
+    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+
+
+@_inner
+def _dot(matrix: Any, i: int, vector: Any) -> float:
+    total = 0.0
+    for at in range(matrix.start[i], matrix.start[i + 1]):
+        total += matrix.value[at] * vector[matrix.column[at]]
+    return total
+
+
+@_inner
+def _add_row(matrix: Any, i: int, multiple: float, vector: Any) -> None:
+    for at in range(matrix.start[i], matrix.start[i + 1]):
+        vector[matrix.column[at]] += multiple * matrix.value[at]
+
+
+@_inner
+def _seven(work: Any, size: int) -> Any:
+    """Seven vectors, one after another."""
+    b, c, d = _after(work, size), _after(work, 2 * size), _after(work, 3 * size)
+    return work, b, c, d, _after(d, size), _after(d, 2 * size), _after(d, 3 * size)
+
+
+@_inner
+def _scale_size(p: Any) -> Any:
+    return p.tables.n_scales + p.powers.n_rows
+
+
+@_inner
+def _scale_arrays(p: Any, work: Any) -> Any:
+    """t, t′, derivatives by z and by t; the classes' logs, σ²/s², and derivatives by the logs."""
+    return _seven(work, _scale_size(p))
+
+
+@_inner
+def _place_scales(p: Any, z: Any, work: Any) -> float:
+    """Fill the scales' part of `work`, and return their log prior in terms of z."""
+    t, slope, gradient, _, logs, precision, _ = _scale_arrays(p, work)
+    tables, total = p.tables, 0.0
+    for k in range(tables.n_scales):
+        low, high = tables.first[k], tables.last[k]
+        if not tables.left[low] <= z[k] <= tables.left[high] + tables.width[high]:
+            return -math.inf
+        while low < high:
+            middle = (low + high + 1) >> 1
+            if z[k] < tables.left[middle]:
+                high = middle - 1
+            else:
+                low = middle
+        stretch = 2 / tables.width[low]
+        x = (z[k] - tables.left[low]) * stretch - 1
+        value = rate = density = pull = 0.0
+        for at in range(low * tables.order, (low + 1) * tables.order):
+            rate, value = rate * x + value, value * x + tables.log_scale[at]
+            pull, density = pull * x + density, density * x + tables.log_density[at]
+        t[k], slope[k], gradient[k] = value, rate * stretch, pull * stretch
+        total += density
+    t[tables.n_scales] = 1.0
+    for c in range(p.powers.n_rows):
+        ratio = _dot(p.powers, c, t)
+        if c > 0 and abs(ratio) > MAX_LOG_RATIO:
+            ratio = MAX_LOG_RATIO if ratio > 0 else -MAX_LOG_RATIO
+        logs[c], precision[c] = ratio, math.exp(-2 * ratio) if c > 0 else 0.0
+    return total
+
+
+@_inner
+def _finish(p: Any, dim: int, total: float, work: Any, gradient: Any) -> int:
+    """Carry the derivatives back to the scales' z, release `work`, and check the result."""
+    _, slope, by_z, by_t, logs, _, by_log = _scale_arrays(p, work)
+    for c in range(p.powers.n_rows):
+        if c == 0 or abs(logs[c]) < MAX_LOG_RATIO:
+            _add_row(p.powers, c, by_log[c], by_t)
+    for k in range(p.tables.n_scales):
+        gradient[k] = by_z[k] + by_t[k] * slope[k]
+    _free(work)
+    for k in range(dim):
+        total += gradient[k]
+    return 0 if abs(total) < math.inf else NOT_FINITE
+
+
+@_inner
+def _place_weights(p: Any, z: Any, work: Any) -> float:
+    """Fill the weights' part of `work`, and return the log Jacobian of θ(z)."""
+    _, _, _, _, logs, precision, _ = _scale_arrays(p, work)
+    m, sigma = p.targets.n_rows, math.exp(logs[0])
+    theta, trust, variance, passed, mean, _, _ = _seven(_after(work, 7 * _scale_size(p)), m + 1)
+    theta[m], passed[m], total, product = -1.0, 1.0, m * logs[0], 1.0
+    for j in range(m):
+        own = precision[p.theta_class[j]]
+        trust[j] = _dot(p.trust, j, passed)
+        variance[j] = 1 / (p.d[j] * p.d[j] * trust[j] + own)
+        passed[j] = trust[j] * own * variance[j]
+        if not 1e-100 < product < 1e100:  # one logarithm serves many weights
+            total, product = total + math.log(product) / 2, 1.0
+        product *= variance[j]
+    for j in range(m - 1, -1, -1):
+        mean[j] = -p.d[j] * trust[j] * variance[j] * _dot(p.targets, j, theta)
+        theta[j] = mean[j] + sigma * math.sqrt(variance[j]) * z[p.tables.n_scales + j]
+    return total + math.log(product) / 2  # type: ignore[no-any-return]
+
+
+def joint_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -> int:
+    """log(hyperpriors × the weights' prior × likelihood × Jacobian), and its gradient."""
+    p = data[0]
+    m, first = p.targets.n_rows, p.tables.n_scales
+    work = _calloc(7 * (_scale_size(p) + m + 1), 8)
+    _, _, _, _, logs, precision, by_log = _scale_arrays(p, work)
+    weights = _seven(_after(work, 7 * _scale_size(p)), m + 1)
+    theta, trust, variance, passed, mean, by_theta, by_passed = weights
+    total = _place_scales(p, z, work) + _place_weights(p, z, work)
+    sigma, row = math.exp(logs[0]), 0
+    for c in range(p.powers.n_rows):
+        log_sd = logs[0] + logs[c] if c > 0 else logs[0]
+        inverse, squares = math.exp(-log_sd), 0.0
+        while row < p.rows.n_rows and p.row_class[row] == c:
+            score = _dot(p.rows, row, theta) * inverse
+            _add_row(p.rows, row, -score * inverse, by_theta)
+            squares += score * score
+            row += 1
+        total -= p.class_size[c] * log_sd + squares / 2
+        by_log[c] = squares - p.class_size[c]
+        if c > 0:
+            by_log[0] += by_log[c]
+    result[0] = total
+
+    # Back through the two loops of _place_weights.
+    for j in range(m):
+        _add_row(p.targets, j, -by_theta[j] * p.d[j] * trust[j] * variance[j], by_theta)
+        gradient[first + j] = by_theta[j] * sigma * math.sqrt(variance[j])
+    for j in range(m - 1, -1, -1):
+        spread = gradient[first + j] * z[first + j] + 1
+        linear = by_theta[j] * mean[j]
+        onward = by_passed[j] * passed[j]
+        by_log_variance = linear + onward + spread / 2
+        prior_share = precision[p.theta_class[j]] * variance[j]
+        data_share = p.d[j] * p.d[j] * trust[j] * variance[j]
+        by_log[0] += spread
+        if p.theta_class[j] > 0:
+            by_log[p.theta_class[j]] += 2 * (by_log_variance * prior_share - onward)
+        by_log_trust = (linear + onward) * prior_share - spread / 2 * data_share
+        _add_row(p.trust, j, by_log_trust / trust[j], by_passed)
+    return _finish(p, first + m, total, work, gradient)
+
+
+def joint_position(dim: Any, _size: Any, z: Any, position: Any, data: Any) -> int:
+    """The logs of the scales, and θ."""
+    p = data[0]
+    m, first = p.targets.n_rows, p.tables.n_scales
+    work = _calloc(7 * (_scale_size(p) + m + 1), 8)
+    _place_scales(p, z, work)
+    _place_weights(p, z, work)
+    theta = _after(work, 7 * _scale_size(p))
+    for j in range(first + m):
+        position[j] = work[j] if j < first else theta[j - first]
+    _free(work)
+    return 0
+
+
+@_inner
+def _inner_product(a: Any, b: Any, start: int, stop: int) -> float:
+    total = 0.0
+    for k in range(start, stop):
+        total += a[k] * b[k]
+    return total
+
+
+@_inner
+def _add_multiple(a: Any, multiple: float, b: Any, start: int, stop: int) -> None:
+    for k in range(start, stop):
+        a[k] += multiple * b[k]
+
+
+def collapsed_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -> int:
+    """log(hyperpriors × evidence), and its gradient, from base + Σ weight · term · termᵀ = LLᵀ."""
+    p = data[0]
+    n, terms, size = p.width, p.terms, p.width + 1
+    work = _calloc(7 * _scale_size(p) + terms.n_rows + (2 * size + 3) * size, 8)
+    _, _, _, _, logs, precision, by_log = _scale_arrays(p, work)
+    weight = _after(work, 7 * _scale_size(p))
+    mean = _after(weight, terms.n_rows)
+    pivot, solved, lower = _after(mean, size), _after(mean, 2 * size), _after(mean, 3 * size)
+    inverse = _after(lower, size * size)
+    total = _place_scales(p, z, work)
+
+    for at in range(size * size):
+        lower[at] = p.base[at]
+    for i in range(terms.n_rows):
+        growth = p.term_gain[i] / precision[p.term_class[i]]
+        weight[i] = growth if p.wide else 1 / (p.term_floor[i] + growth)
+        total += 0.0 if p.wide else math.log(weight[i]) / 2
+        for a in range(terms.start[i], terms.start[i + 1]):
+            row, multiple = _after(lower, terms.column[a] * size), weight[i] * terms.value[a]
+            for b in range(terms.start[i], a + 1):
+                row[terms.column[b]] += multiple * terms.value[b]
+    for j in range(n):  # Cholesky's factor by columns, which leaves L⁻¹b in the border
+        above = _after(lower, j * size)
+        square = above[j] - _inner_product(above, above, 0, j)
+        pivot[j] = 1 / math.sqrt(square)
+        total -= math.log(square) / 2
+        for i in range(j + 1, size):
+            row = _after(lower, i * size)
+            row[j] = (row[j] - _inner_product(row, above, 0, j)) * pivot[j]
+    for i in range(n):  # row j of `inverse` is column j of L⁻¹
+        inverse[i * size + i], row = pivot[i], _after(lower, i * size)
+        for j in range(i):
+            inverse[j * size + i] = -pivot[i] * _inner_product(row, _after(inverse, j * size), j, i)
+    for j in range(n):
+        mean[j] = _inner_product(_after(inverse, j * size), _after(lower, n * size), j, n)
+    mean[n] = -1.0
+
+    # Summed from the residuals, since the border's last entry would lose a close fit's digits.
+    squares, noise_precision = 0.0, math.exp(-2 * logs[0])
+    for i in range(p.fixed.n_rows):
+        residual = _dot(p.fixed, i, mean)
+        squares += residual * residual * noise_precision
+    for i in range(terms.n_rows):
+        residual = _dot(terms, i, mean)
+        square = weight[i] * residual * residual * noise_precision
+        squares += square
+        for k in range(n):
+            solved[k] = 0.0
+        for a in range(terms.start[i], terms.start[i + 1]):
+            j = terms.column[a]
+            _add_multiple(solved, terms.value[a], _after(inverse, j * size), j, n)
+        leverage = weight[i] * _inner_product(solved, solved, 0, n)
+        share = 1 - p.term_floor[i] * weight[i]
+        change = square - leverage if p.wide else share * (square + leverage - 1)
+        by_log[p.term_class[i]] += change
+    result[0] = total = total - p.freedom * logs[0] - squares / 2
+    by_log[0] = squares - p.freedom
+    return _finish(p, p.tables.n_scales, total, work, gradient)
+
+
+def collapsed_position(dim: Any, _size: Any, z: Any, position: Any, data: Any) -> int:
+    """The logs of the scales."""
+    p = data[0]
+    work = _calloc(7 * _scale_size(p), 8)
+    _place_scales(p, z, work)
+    for k in range(p.tables.n_scales):
+        position[k] = work[k]
+    _free(work)
+    return 0
+
+
+@cache
+def compiled(layout: Any) -> tuple[Any, Any]:
+    """nutpie's two C functions for the Numba type of some `Joint` or `Collapsed` data."""
+    density, position = (
+        (joint_density, joint_position)
+        if layout.instance_class is Joint
+        else (collapsed_density, collapsed_position)
+    )
+    size, data = types.uint64, types.CPointer(layout)
+    return (
+        _c_function(density, types.int64(size, _VECTOR, _VECTOR, _VECTOR, data)),
+        _c_function(position, types.int64(size, size, _VECTOR, _VECTOR, data)),
+    )
+
+
+def _c_function(function: Callable[..., int], signature: Any) -> Any:
+    try:
+        return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
+    except (RuntimeError, OSError):  # there is nowhere to write the cache
+        return numba.cfunc(signature, **_OPTIONS)(function)

@@ -1,0 +1,121 @@
+"""A scale's log and its hyperprior's log density, as polynomials in an unbounded coordinate z.
+
+Compiled code reads the polynomials, so a new family of hyperpriors needs no new compiling.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from linbayes.inference.sampling.transport import Support, Transport
+from linbayes.models.data.batch import Array
+from linbayes.models.data.columns import Mask
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.hyperpriors import LOG_RANGE
+from linbayes.models.statistics.factor import EPS
+
+#: The number of coefficients in a panel, and the error in the log density at which it is split.
+ORDER, TOLERANCE = 12, 1e-10
+
+#: Below this log density, rounding hides any likelihood.
+NEGLIGIBLE = -1e15
+
+#: Only rounding noise keeps this many panels splitting at once.
+MAX_SPLITS = 2000
+
+#: A panel splits into this many, since a round costs more than a panel.
+PIECES = 8
+
+_NODES = chebyshev.chebpts1(ORDER)
+_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, ORDER - 1)).T
+_TO_POWERS = np.array(
+    [np.pad(chebyshev.cheb2poly(row), (0, ORDER))[:ORDER] for row in np.eye(ORDER)]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleTable:
+    """Each panel's polynomials run over [−1, 1], with the highest power first."""
+
+    left: Array
+    width: Array
+    log_scale: Array
+    log_density: Array
+    """Of z: the hyperprior's, with every Jacobian."""
+
+    @classmethod
+    def of(cls, scale: Scale, transport: Transport) -> "ScaleTable":
+        support = Support(scale)
+
+        def evaluate(z: Array) -> tuple[Array, Array]:
+            v, log_stretch = transport(z)
+            t, log_slope = support.to_log(v)
+            return t, scale.log_density(t) + log_slope + log_stretch
+
+        breaks = _breaks(scale, support, transport)
+        left, width, done = breaks[:-1], np.diff(breaks), []
+        while len(left):
+            t, logs = evaluate(left[:, None] + width[:, None] * (_NODES + 1) / 2)
+            possible = logs.max(axis=1) > NEGLIGIBLE
+            finite = logs.min(axis=1) > -1e100
+            logs = np.fmax(logs, -1e100)
+            split = possible & _unresolved(t, logs) & (width > 1e-12 * (1 + np.abs(left)))
+            split &= split.sum() < MAX_SPLITS
+            powers = _powers(logs)
+            powers[~(possible & finite), -1] = -np.inf
+            done.append([each[~split] for each in (left, width, _powers(t), powers)])
+            left, width = left[split], width[split] / PIECES
+            left, width = (
+                (left + width * np.arange(PIECES)[:, None]).ravel(),
+                np.tile(width, PIECES),
+            )
+        columns = [np.concatenate(parts) for parts in zip(*done, strict=True)]
+        return cls(*(column[columns[0].argsort()] for column in columns))
+
+    def at(self, z: float) -> tuple[float, float, float, float]:
+        """t and the log density, each followed by its derivative."""
+        if not self.left[0] <= z <= self.left[-1] + self.width[-1]:
+            return 0.0, 0.0, -math.inf, 0.0
+        panel = self.left.searchsorted(z, "right") - 1
+        stretch = 2 / float(self.width[panel])
+        x = (z - float(self.left[panel])) * stretch - 1
+        t = slope = log = pull = 0.0
+        for a, b in zip(
+            self.log_scale[panel].tolist(), self.log_density[panel].tolist(), strict=True
+        ):
+            slope, t, pull, log = slope * x + t, t * x + a, pull * x + log, log * x + b
+        return t, slope * stretch, log, pull * stretch
+
+
+def _breaks(scale: Scale, support: Support, transport: Transport) -> Array:
+    """The first panels' ends: every feature that their nodes could miss, and doubling outward."""
+    narrow = [(at, width) for at, width in scale.modes if width < 0.2]
+    marks = [at + width * step for at, width in narrow for step in (-8, -1, 1, 8)]
+    features = support.from_log(np.array([*marks, *scale.knots]))
+    # A density that falls slowly has mass far beyond the scales that a float can hold.
+    reach = [LOG_RANGE + (40 / rate if rate > 0 else 0.0) for rate in scale.decay]
+    low = transport.inverse(min(-reach[0], transport.v[0] - 1))
+    high = transport.inverse(max(reach[1], transport.v[-1] + 1))
+    steps = 2.0 ** np.arange(math.log2(max(-low, high, 2.0)) + 1)
+    outward = np.concatenate([transport.z[0] - steps, transport.z[-1] + steps, [low, high]])
+    breaks = np.concatenate([transport.z, outward, [transport.inverse(v) for v in features]])
+    return np.unique(breaks.clip(low, high))
+
+
+def _unresolved(t: Array, logs: Array) -> Mask:
+    def remainder(values: Array) -> Array:
+        return np.asarray(np.abs((values - values[:, :1]) @ _TO_CHEBYSHEV[:, -2:]).sum(axis=1))
+
+    rounding = 16 * EPS * (1 + np.abs(t).max(axis=1))
+    noise = rounding * np.ptp(logs, axis=1) / np.maximum(np.ptp(t, axis=1), rounding)
+    allowed = TOLERANCE + 1e-13 * np.abs(logs).min(axis=1) + np.minimum(noise, 1e-4)
+    return np.asarray((remainder(logs) > allowed) | (remainder(t) > 16 * rounding))
+
+
+def _powers(values: Array) -> Array:
+    """By way of Chebyshev's coefficients, and about the first value, which both keep digits."""
+    powers = (values - values[:, :1]) @ _TO_CHEBYSHEV @ _TO_POWERS
+    powers[:, 0] += values[:, 0]
+    return np.asarray(powers[:, ::-1])

@@ -1,0 +1,135 @@
+"""Changes of variable for a scale: from a score z, by way of an unbounded v, to t = log scale."""
+
+import math
+
+import numpy as np
+from scipy.interpolate import PPoly
+from scipy.special import expit, log_expit, ndtr, ndtri
+
+from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
+from linbayes.models.data.batch import Array
+from linbayes.models.priors.hyperparameters import Scale
+
+#: A transport follows its distribution between these scores, and is straight beyond them.
+SCORES = np.arange(-4.5, 4.6, 0.5)
+
+#: Each round cuts the rough pieces in three, so the last ones are too narrow for NUTS to land in.
+MAX_ROUNDS = 15
+
+#: Only rounding noise asks for this many new points at once.
+MAX_POINTS = 1000
+
+
+class Support:
+    """A map from the whole line v onto the values of t = log scale that have any density."""
+
+    def __init__(self, scale: Scale) -> None:
+        with np.errstate(divide="ignore"):
+            self.lower, upper = np.log(scale.hyperprior.support) / scale.power
+        knots = np.unique(scale.knots)
+        empty = scale.log_density((knots[1:] + knots[:-1]) / 2) == -np.inf
+        self._gap_ends, self._gaps = knots[1:][empty], np.diff(knots)[empty]
+        self.upper = upper - self._gaps.sum()
+
+    def to_log(self, v: Array) -> tuple[Array, Array]:
+        """t, and log dt/dv."""
+        lower, upper = self.lower, self.upper
+        if lower > -math.inf and upper < math.inf:
+            t = np.where(v < 0, lower, upper) - np.copysign(expit(-np.abs(v)), v + 0.0) * (
+                upper - lower
+            )
+            log_slope = math.log(upper - lower) + log_expit(v) + log_expit(-v)
+        elif lower > -math.inf:
+            t, log_slope = lower - log_expit(-v), log_expit(v)
+        elif upper < math.inf:
+            t, log_slope = upper + log_expit(v), log_expit(-v)
+        else:
+            t, log_slope = v, np.zeros(v.shape)
+        return t + (t[..., None] > self._gap_ends - self._gaps.cumsum()) @ self._gaps, log_slope
+
+    def from_log(self, t: Array) -> Array:
+        """v, with a t on or beyond a bound taken as just inside it."""
+        t = t - (t[..., None] - self._gap_ends + self._gaps).clip(0, self._gaps).sum(axis=-1)
+        above, below = np.maximum(t - self.lower, 1e-15), np.maximum(self.upper - t, 1e-15)
+        if self.lower > -math.inf and self.upper < math.inf:
+            return np.asarray(np.log(above / below))
+        if self.lower > -math.inf:
+            return np.asarray(above + np.log(-np.expm1(-above)))
+        return np.asarray(-below - np.log(-np.expm1(-below)) if self.upper < math.inf else t)
+
+
+class Transport:
+    """An increasing piecewise cubic v(z), through some points with some slopes."""
+
+    def __init__(self, z: Array, v: Array, slopes: Array) -> None:
+        self.z, self.v = z, v
+        step = np.diff(z)
+        secants = np.diff(v) / step
+        # Within three times its secant at both ends, a cubic is increasing.
+        limits = 2.9 * np.minimum(np.append(secants[0], secants), np.append(secants, secants[-1]))
+        self._slopes = np.fmin(slopes, limits).clip(1e-6 * limits)
+        left, right = self._slopes[:-1], self._slopes[1:]
+        cubic, square = (
+            (left + right - 2 * secants) / step**2,
+            (3 * secants - 2 * left - right) / step,
+        )
+        self._spline = PPoly.construct_fast(np.array([cubic, square, left, v[:-1]]), z)
+
+    @classmethod
+    def identity(cls) -> "Transport":
+        return cls(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]), np.ones(2))
+
+    @classmethod
+    def from_moments(cls, t: Array, weights: Array) -> "Transport | None":
+        """Cornish and Fisher's, for weighted values that are close to Gaussian; else None."""
+        mean = weights @ t
+        sd = math.sqrt(weights @ (t - mean) ** 2)
+        scores = (t - mean) / sd
+        squares = scores * scores
+        skewness, kurtosis = weights @ (squares * scores), weights @ (squares * squares) - 3
+        z = np.array([-6.0, SCORES[0], 0.0, SCORES[-1], 6.0])
+        values = z + skewness * (z**2 - 1) / 6
+        # A tail that ends much sooner than a Gaussian's is a wall, at which NUTS diverges.
+        reached = scores[weights > 1e-15]
+        walled = reached.min() > values[0] or reached.max() < values[-1]
+        if walled or abs(skewness) > 0.45 or abs(kurtosis) > 0.5:
+            return None
+        return cls(z[1:-1], mean + sd * values[1:-1], sd * (1 + skewness * z[1:-1] / 3))
+
+    @classmethod
+    def from_marginal(cls, marginal: Marginals, support: Support) -> "Transport":
+        """One that makes z standard normal, also across the marginal's jumps and valleys."""
+
+        def exact(v: Array) -> tuple[Array, Array]:
+            t, log_slope = support.to_log(v)
+            z = ndtri(marginal.cdf(t))
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return z, np.exp(-(z**2) / 2 - log_slope) / math.sqrt(2 * math.pi) / marginal.pdf(t)
+
+        v, wanted = np.empty(0), SCORES
+        for _ in range(MAX_ROUNDS):
+            v = np.union1d(v, support.from_log(marginal.quantile(ndtr(wanted))))
+            z, slopes = exact(v)
+            distinct = np.append(True, z[1:] > np.maximum.accumulate(z)[:-1] + 1e-10)
+            transport = cls(z[distinct], v[distinct], slopes[distinct])
+            step = np.diff(transport.z)
+            thirds = transport.z[:-1] + step * np.array([[1 / 3], [2 / 3]])
+            error = np.abs(exact(transport(thirds)[0])[0] - thirds).max(axis=0)
+            # The log density's gradient is off by about 30 · error / step², and the CDF by 1e-11.
+            rough = error > 0.003 * step**2 + 1e-11 * np.exp(thirds[0] ** 2 / 2)
+            wanted = thirds[:, rough].ravel()
+            if not 0 < len(wanted) < MAX_POINTS:
+                break
+        return transport
+
+    def __call__(self, z: Array) -> tuple[Array, Array]:
+        """v, and log dv/dz."""
+        inside = z.clip(self.z[0], self.z[-1])
+        slope = self._spline(inside, 1)
+        return self._spline(inside) + slope * (z - inside), np.log(slope)
+
+    def inverse(self, v: float) -> float:
+        if self.v[0] < v < self.v[-1]:
+            return float(self._spline.solve(v, extrapolate=False)[0])
+        end = 0 if v <= self.v[0] else -1
+        return float(self.z[end] + (v - self.v[end]) / self._slopes[end])

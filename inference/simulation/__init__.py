@@ -1,0 +1,1 @@
+"""Simulated data, and experiments on them."""

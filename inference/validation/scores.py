@@ -1,0 +1,215 @@
+"""Draws as scores that are standard normal if the sampler is right."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import chdtr, ndtr, ndtri
+
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.analytic.gaussian.spectral.whitening import whiten
+from linbayes.analytic.mixture import gaussians as mixture
+from linbayes.analytic.mixture.linear import Linear
+from linbayes.analytic.quadrature.chebyshev_cdf import MAX_SCORE
+from linbayes.inference.draws import Draws
+from linbayes.models.data.batch import Array, Indices
+
+#: Draws that cannot be whitened are tested along at most this many pairs, and as many axes.
+MAX_CONTRASTS = 64
+
+#: Correlations are tested within runs of this many weights, which bounds the cost.
+MAX_JOINT = 512
+
+#: A marginal CDF is first evaluated at this many draws, evenly spaced in their scores.
+FIRST_KNOTS = 17
+
+View = Literal["marginal", "given", "distance", "pair", "axis", "centred", "non-centred"]
+
+
+class Subject(NamedTuple):
+    """What a score measures.
+
+    A parameter's own distribution ("marginal"); a weight given the scales ("given"); how far one
+    weight or all are from their mean given the scales ("distance"); the narrow direction of two
+    weights ("pair"); a principal axis, named by the weights that load most on it ("axis"); or a
+    scale given everything else ("centred"), with its weights in units of it ("non-centred").
+    """
+
+    view: View
+    parameters: tuple[int, ...]
+    """Positions in `Draws.series`."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    subjects: list[Subject]
+    values: Array
+    """Shaped (subject, chain, draw)."""
+
+    @classmethod
+    def of_each(cls, view: View, values: Array) -> "Scores":
+        subjects = [Subject(view, (j,)) for j in range(len(values))]
+        return cls(subjects, np.ascontiguousarray(values.clip(-MAX_SCORE, MAX_SCORE)))
+
+    def __len__(self) -> int:
+        return len(self.subjects)
+
+    def __getitem__(self, rows: slice) -> "Scores":
+        return Scores(self.subjects[rows], self.values[rows])
+
+    def single(self, row: int) -> "Scores":
+        """A copy, which does not keep the other rows alive."""
+        return Scores([self.subjects[row]], self.values[[row]])
+
+    def __add__(self, other: "Scores") -> "Scores":
+        return Scores(self.subjects + other.subjects, np.concatenate([self.values, other.values]))
+
+
+def of_parameters(exact: Exact, draws: Draws) -> Scores:
+    """Each weight and each scale by its marginal CDF."""
+    count, values = len(draws.weight_index), draws.series.copy()
+    if count:
+        values[:count] = _by_cdf(weights_at(exact, draws.weight_index), values[:count])
+    for row, k in zip(values[count:], draws.scale_index.tolist(), strict=True):
+        row[:] = exact.scales.marginal(k).score(np.log(row).ravel()).reshape(row.shape)
+    return Scores.of_each("marginal", values)
+
+
+def of_ranks(draws: Draws) -> Scores:
+    """Each parameter by its draws' ranks: no test of it, but something to test others by."""
+    values = draws.series
+    order = values.reshape(len(values), -1).argsort(axis=1)
+    scores = np.empty(order.shape)
+    np.put_along_axis(scores, order, ndtri((np.arange(order.shape[1]) + 0.5) / order.shape[1]), 1)
+    return Scores.of_each("marginal", scores.reshape(values.shape))
+
+
+def scale_products(exact: Exact, index: Indices) -> Array:
+    """The expected products of the scales' scores."""
+    rule, density = exact.scales.rule.thinned, exact.scales.density
+    scores = np.empty((len(index), len(rule.x)))
+    for row, k in zip(scores, index.tolist(), strict=True):
+        row[:] = exact.scales.marginal(k).score(density.log_scale(rule.x, k))
+    return np.asarray((scores * rule.weights) @ scores.T)
+
+
+def whitened(conditional: Conditional, draws: Draws) -> Scores:
+    """All the weights given all the scales: independent of each other, and of the scales."""
+    weights = draws.weights.reshape(-1, draws.weights.shape[2])
+    with np.errstate(all="ignore"):
+        scores = whiten(conditional, _nodes(conditional, draws), weights)
+    return Scores.of_each("given", _as_series(np.nan_to_num(scores, nan=np.inf), draws))
+
+
+def distance(independent: Scores) -> Scores:
+    """The sum of squares by its χ² CDF, which gathers an error that is spread over all weights."""
+    squares = np.einsum("scd,scd->cd", independent.values, independent.values)
+    scores = ndtri(chdtr(len(independent), squares)).clip(-MAX_SCORE, MAX_SCORE)
+    return Scores([Subject("distance", ())], scores[None])
+
+
+def distance_of_each(scores: Scores) -> Scores:
+    """Each score's square by its χ² CDF, for scores that depend on each other."""
+    return Scores.of_each("distance", ndtri(2 * ndtr(np.abs(scores.values)) - 1))
+
+
+def given_scales(exact: Exact, draws: Draws) -> Scores:
+    """Some of the weights, each given all the scales: independent of the scales only."""
+    weights = exact.weights
+    means, variances = weights.at(
+        _nodes(exact.conditional, draws), weights.load(draws.weight_index)
+    )
+    scores = (draws.weights.reshape(means.shape) - means) / mixture.standard_deviations(variances)
+    return Scores.of_each("given", _as_series(scores, draws))
+
+
+def of_contrasts(exact: Exact, draws: Draws) -> Scores:
+    """The directions in which wrong correlations show most, each by its marginal CDF."""
+    index = draws.weight_index[:MAX_JOINT]
+    sds, correlation = typical_correlation(exact, index)
+    first, second = np.triu_indices(len(index), 1)
+    strongest = np.argsort(-np.abs(correlation[first, second]), kind="stable")[:MAX_CONTRASTS]
+    first, second, units = first[strongest], second[strongest], np.eye(len(index))
+    pairs = units[first] - np.copysign(1, correlation[first, second])[:, None] * units[second]
+    axes = np.linalg.eigh(correlation)[1].T
+    axes = np.delete(axes, np.s_[MAX_CONTRASTS // 2 : -MAX_CONTRASTS // 2], axis=0)
+    subjects = [Subject("pair", pair) for pair in zip(first.tolist(), second.tolist(), strict=True)]
+    subjects += [Subject("axis", tuple(np.argsort(-np.abs(a))[:2].tolist())) for a in axes]
+
+    matrix = np.zeros((len(subjects), exact.weights.size))
+    matrix[:, index] = np.vstack([pairs, axes]) / sds
+    values = np.tensordot(matrix[:, index], draws.series[: len(index)], 1)
+    return Scores(subjects, _by_cdf(exact.contrasts(matrix), values))
+
+
+def typical_correlation(exact: Exact, index: Indices) -> tuple[Array, Array]:
+    """Some weights' sds and correlations; at the likeliest scales if their own do not exist."""
+    conditional, rule = exact.conditional, exact.scales.rule
+    if np.isinf(exact.weights.sd[index]).any():
+        likeliest = conditional.unshear(rule.x[rule.weights.argmax()])
+        exact = Exact(conditional.factor, conditional.prior, at=likeliest)
+    loadings = exact.weights.load(index)
+    if loadings.outside.any():  # what the data leaves untouched is known only for all at once
+        cov = exact.covariance[np.ix_(index, index)]
+    else:
+        cov = exact.moments.covariance(exact.conditional, loadings)
+    sds = np.sqrt(cov.diagonal())
+    return sds, cov / np.outer(sds, sds)
+
+
+def weights_at(exact: Exact, index: Indices) -> Linear:
+    """The marginals of some of the weights."""
+    return Linear(exact.scales, exact.moments, len(index), exact.weights.load(index).take)
+
+
+def _nodes(conditional: Conditional, draws: Draws) -> Array:
+    chains, length, count = draws.scales.shape
+    return conditional.shear(np.log(draws.scales).reshape(chains * length, count))
+
+
+def _as_series(rows: Array, draws: Draws) -> Array:
+    return rows.T.reshape(-1, *draws.weights.shape[:2])
+
+
+def _by_cdf(functions: Linear, values: Array) -> Array:
+    scores, rule = np.empty(values.shape), functions.scales.rule.thinned
+    for rows, means, variances in functions.components(rule):
+        sds = mixture.standard_deviations(variances)
+        for own, mean, sd, out in zip(values[rows], means.T, sds.T, scores[rows], strict=True):
+            out[:] = (
+                (own - mean) / sd if len(mean) == 1 else _by_mixture(rule.weights, mean, sd, own)
+            )
+    return scores.clip(-MAX_SCORE, MAX_SCORE)
+
+
+def _by_mixture(weights: Array, means: Array, sds: Array, values: Array) -> Array:
+    """Scores that are exact at some order statistics, the extremes among them, and linear between.
+
+    A gap between knots is halved until its midpoint was already right to well within the Monte
+    Carlo error, which finds the spikes and valleys of a mixture.
+    """
+    ordered, n = np.sort(values, axis=None), values.size
+    known = np.full(n, np.nan)
+
+    def evaluate(ranks: Indices) -> None:
+        cdf = ndtr((ordered[ranks, None] - means) / sds) @ weights
+        known[ranks] = ndtri(cdf.clip(0, 1)).clip(-MAX_SCORE, MAX_SCORE)
+
+    def interpolate(at: Array) -> Array:
+        knots = ~np.isnan(known)
+        return np.asarray(np.interp(at, ordered[knots], known[knots]))
+
+    evenly = ndtr(np.linspace(1, -1, FIRST_KNOTS) * ndtri(0.5 / n))
+    ranks = np.unique((evenly * n).astype(np.intp))
+    evaluate(ranks)
+    low, high = ranks[:-1], ranks[1:]
+    while (open_ := (high - low > 1) & (known[high] > known[low])).any():
+        low, high = low[open_], high[open_]
+        middle = (low + high) // 2
+        guess = interpolate(ordered[middle])
+        evaluate(middle)
+        off = np.abs(known[middle] - guess) > 0.5 / math.sqrt(n)
+        low, high = np.append(low[off], middle[off]), np.append(middle[off], high[off])
+    return interpolate(values)

@@ -1,0 +1,151 @@
+"""A design: how a row of data becomes a row of numbers, now and for any later table."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from linbayes.models.data.batch import Batch
+from linbayes.models.data.columns import Mask
+from linbayes.models.data.dask import is_dask
+from linbayes.models.data.rows import Rows
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A group term, such as ``1|g`` or ``x|g``, with one effect for each level."""
+
+    name: str
+    levels: tuple[Any, ...]
+    columns: tuple[str, ...] = field(default=(), compare=False)
+    """The source columns that decide a row's level."""
+
+
+class Design(ABC):
+    """What was learned about the columns. Immutable; made by `from_formula` or `from_arrays`."""
+
+    @property
+    @abstractmethod
+    def formula(self) -> str | None:
+        """The formula as written; None for arrays."""
+
+    @property
+    @abstractmethod
+    def response(self) -> str:
+        """The name of y."""
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """The fixed coefficients, one for each column of X."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """``len(names)``, without making the names."""
+
+    @property
+    @abstractmethod
+    def intercept(self) -> int | None:
+        """Which column of X is the intercept, if one is."""
+
+    @property
+    def numeric_parts(self) -> Sequence[str]:
+        """For each fixed coefficient, the name of what gives it units; "" if it has none."""
+        return self.names
+
+    @property
+    def groupings(self) -> tuple[Grouping, ...]:
+        return ()
+
+    @property
+    def offsets(self) -> tuple[str, ...]:
+        """The terms whose coefficient is 1, as written."""
+        return ()
+
+    @property
+    @abstractmethod
+    def weights_column(self) -> str | None:
+        """The source column that holds the rows' precisions, if one was named."""
+
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        """The fixed coefficients, then each grouping's effects."""
+        effects = (f"{g.name}[{level}]" for g in self.groupings for level in g.levels)
+        return (*self.names, *effects)
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The source columns that a fit reads."""
+
+    @property
+    @abstractmethod
+    def predictors(self) -> dict[str, str]:
+        """The source columns that a prediction reads, with the kind of each."""
+
+    @property
+    @abstractmethod
+    def notes(self) -> tuple[str, ...]:
+        """Sentences to print with the model, such as the unit of a date."""
+
+    def prepared(self, data: Any) -> Any:
+        """A file, set to read its cells as the fit did; any other data as it is."""
+        return data
+
+    @abstractmethod
+    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+        """The complete rows of `new`, a mask of them among all rows, and all rows' labels."""
+
+    @abstractmethod
+    def extend(
+        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+    ) -> tuple["Design", Rows]:
+        """The design with any new groups appended, and the new rows alone."""
+
+    @abstractmethod
+    def record(self) -> dict[str, Any]:
+        """Everything that was learned, as plain lists and dicts."""
+
+    def to_json(self) -> str:
+        return json.dumps(self.record(), allow_nan=False)
+
+    @staticmethod
+    def from_json(text: str) -> "Design":
+        """The design that `to_json` wrote. Nothing in the text is run as code."""
+        from linbayes.models.design.arrays import ArrayDesign
+        from linbayes.models.design.formula.design import FormulaDesign
+
+        try:
+            record = json.loads(text)
+            return (FormulaDesign if "formula" in record else ArrayDesign).from_record(record)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise ValueError(f"The saved design is damaged: {error}") from error
+
+
+def from_formula(
+    formula: str, data: Any, *, weights: Any = None, counts: Any = None
+) -> tuple[Design, Rows]:
+    """Learn a formula's levels and transforms from a table, a stream of tables or a file.
+
+    `weights` (precisions) and `counts` (repeats) each take an array or a column name.
+    """
+    from linbayes.models.design.formula.design import FormulaDesign
+
+    return FormulaDesign.learn(formula, data, weights, counts)
+
+
+def from_arrays(X: Any, y: Any, *, weights: Any = None, counts: Any = None) -> tuple[Design, Rows]:
+    """Use X as given; its first column of ones, if it has one, is the intercept.
+
+    When X is a table, `y`, `weights` and `counts` may name columns, which then leave X.
+    """
+    from linbayes.models.design.arrays import ArrayDesign
+
+    vectors = {"y": y, "weights": weights, "counts": counts}
+    if is_dask(X):
+        from linbayes.models.design import partitioned_arrays
+
+        return partitioned_arrays.learn(X, vectors)
+    return ArrayDesign.learn(X, vectors)

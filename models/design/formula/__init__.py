@@ -1,0 +1,1 @@
+"""Formulas, parsed and interpreted but never run as Python."""

@@ -1,0 +1,236 @@
+"""The design of `from_formula`: learned in passes over the data, then applied to any table."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linbayes.models.data.batch import Batch, GroupColumn
+from linbayes.models.data.columns import TIMES, Mask, unit_note
+from linbayes.models.data.expectations import Expectations, remember
+from linbayes.models.data.rows import Rows
+from linbayes.models.data.source import Source, is_file
+from linbayes.models.data.tables import require_columns
+from linbayes.models.design.base import Design, Grouping
+from linbayes.models.design.formula.checks import refuse_misreadings
+from linbayes.models.design.formula.encoding import Encoder
+from linbayes.models.design.formula.evaluation import date_origin, earlier_key
+from linbayes.models.design.formula.layout import Layout
+from linbayes.models.design.formula.parse import Formula, parse
+from linbayes.models.design.formula.passes import FormulaRows, Reading
+from linbayes.models.design.formula.saved_state import check_state
+from linbayes.models.design.formula.state import State, Summary, level_label
+
+
+@dataclass(frozen=True, repr=False)
+class FormulaDesign(Design):
+    encoder: Encoder
+    """Its roles are only those that were given by name, since those apply to later tables."""
+
+    @classmethod
+    def learn(cls, text: str, data: Any, weights: Any, counts: Any) -> tuple[Design, Rows]:
+        formula = parse(text)
+        source = Source(_prepared(data, formula, {}))
+        given = {"weights": weights, "counts": counts}
+        roles = {role: name for role, name in given.items() if isinstance(name, str)}
+        if formula.dot is not None:
+            names = source.names([*formula.mentioned, *roles.values()])
+            require_columns(formula.mentioned, names)
+            formula = parse(text, [name for name in names if name not in roles.values()])
+        encoder = Encoder(formula, {}, roles)
+        reading = Reading(source.data, encoder, given)
+        refuse_misreadings(formula, reading.tables(source))
+        design = cls.from_passes(encoder, partial(reading.summarise, source))
+        if conventions := source.conventions(reading.columns):
+            design = cls(replace(encoder, state=remember(design.encoder.state, conventions)))
+        return design, FormulaRows(design.encoder, design.layout, reading, source)
+
+    @classmethod
+    def from_passes(
+        cls, encoder: Encoder, one_pass: Callable[[Encoder], Summary]
+    ) -> "FormulaDesign":
+        """Learn what `encoder` lacks. `one_pass` merges its summaries of all the tables."""
+        while True:
+            summary = one_pass(encoder)
+            state = encoder.state | summary.result()
+            encoder = replace(encoder, state=state | _offset_origins(encoder.formula, state))
+            if not summary.unfinished:
+                break
+        design = cls(encoder)
+        design.layout.check_size(summary.n_rows)
+        if not design.coef_names:
+            raise ValueError(f"The formula {design.formula!r} gives no coefficients on this data.")
+        return design
+
+    def __repr__(self) -> str:
+        return f"FormulaDesign({self.formula!r})"
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.encoder.formula.terms, self.encoder.state)
+
+    @property
+    def formula(self) -> str:
+        return self.encoder.formula.text
+
+    @property
+    def response(self) -> str:
+        return self.encoder.formula.response.text
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names()
+
+    @property
+    def numeric_parts(self) -> list[str]:
+        return self.layout.numeric_parts()
+
+    @property
+    def width(self) -> int:
+        return self.layout.width
+
+    @property
+    def intercept(self) -> int | None:
+        return 0 if () in self.encoder.formula.terms else None
+
+    @cached_property
+    def groupings(self) -> tuple[Grouping, ...]:
+        return tuple(
+            Grouping(
+                term.name,
+                tuple(map(level_label, self.encoder.state[term.state_key])),
+                tuple(name for key in term.keys for name in key.columns),
+            )
+            for term in self.encoder.formula.groups
+        )
+
+    @property
+    def offsets(self) -> tuple[str, ...]:
+        return tuple(offset.text for offset in self.encoder.formula.offsets)
+
+    @property
+    def weights_column(self) -> str | None:
+        return self.encoder.roles.get("weights")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.encoder.columns
+
+    @property
+    def predictors(self) -> dict[str, str]:
+        return {
+            name: self.encoder.state[f"kind:{name}"] for name in self.encoder.formula.predictors
+        }
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        formula, state = self.encoder.formula, self.encoder.state
+        slopes = (factor for group in formula.groups for factor in group.slope)
+        notes = (
+            unit_note(name, kind, date_origin(factor, state) or 0)
+            for factor in (formula.response, *formula.factors, *slopes, *formula.offsets)
+            for name in factor.columns
+            if factor.op != "C" and (kind := state[f"kind:{name}"]) in TIMES
+        )
+        return tuple(dict.fromkeys(notes))
+
+    def prepared(self, data: Any) -> Any:
+        return _prepared(data, self.encoder.formula, self.encoder.state)
+
+    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+        encoder = replace(self.encoder, roles={}, with_response=False)
+        batches: list[Batch] = []
+        masks, labels = [], []
+        for table in Source(self.prepared(new)).tables(encoder.columns, self.predictors):
+            usable, rows = encoder.complete(table)
+            batches += encoder.batches(usable, rows, self.layout, max(len(rows), 1))
+            masks.append(np.ones(len(table), dtype=bool) if usable.keep is None else usable.keep)
+            labels.append(table.labels)
+        if not batches:
+            raise ValueError("The new data has no rows.")
+        return _concatenate(batches), np.concatenate(masks), labels[0].append(labels[1:])
+
+    def extend(
+        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+    ) -> tuple[Design, Rows]:
+        if y is not None:
+            raise TypeError(f"The response {self.response} comes from the table, so pass no y.")
+        given = {"weights": weights, "counts": counts}
+        roles = self.encoder.roles | {r: name for r, name in given.items() if isinstance(name, str)}
+        known = replace(self.encoder, roles=roles)
+        source = Source(self.prepared(data))
+        reading = Reading(source.data, known, given)
+        state = known.state
+        if groups := {term.state_key for term in known.formula.groups}:
+            # With the groups set aside, a pass finds those of the new rows.
+            rest = {earlier_key(key) if key in groups else key: v for key, v in state.items()}
+            summary = reading.summarise(source, replace(known, state=rest))
+            if summary.n_rows:
+                found = summary.result()
+                state = state | {key: _append(state[key], found[key]) for key in groups}
+        elif is_file(data):
+            next(reading.tables(source), None)  # its first rows show its conventions
+        state = remember(state, source.conventions(reading.columns))
+        design = FormulaDesign(replace(known, state=state))
+        return design, FormulaRows(design.encoder, design.layout, reading, source)
+
+    def record(self) -> dict[str, Any]:
+        formula, state, roles = self.encoder.formula, self.encoder.state, self.encoder.roles
+        return {"formula": formula.text, "dot": formula.dot, "roles": roles, "state": state}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Design:
+        dot, roles = record["dot"] or (), record["roles"]
+        names = (*dot, *roles.values())
+        if set(roles) - {"weights", "counts"} or not all(type(name) is str for name in names):
+            raise ValueError("its columns are not named by text")
+        formula = parse(record["formula"], dot, most_terms=math.inf)
+        check_state(formula, record["state"])
+        return cls(Encoder(formula, record["state"], roles))
+
+
+def _prepared(data: Any, formula: Formula, state: State) -> Any:
+    return data.expecting(Expectations.of(formula, state)) if is_file(data) else data
+
+
+def _offset_origins(formula: Formula, state: State) -> State:
+    """One origin for the dates of the response and the offsets, since they are subtracted."""
+    factors = (formula.response, *formula.offsets) if formula.offsets else ()
+    keys = {f"origin:{name}" for factor in factors for name in factor.columns} & state.keys()
+    return dict.fromkeys(keys, min((state[key] for key in keys), default=None))
+
+
+def _append(known: list[Any], found: list[Any]) -> list[Any]:
+    def key(level: Any) -> Any:
+        return tuple(level) if isinstance(level, list) else level
+
+    seen = set(map(key, known))
+    return known + [level for level in found if key(level) not in seen]
+
+
+def _concatenate(batches: list[Batch]) -> Batch:
+    """Batches for prediction as one."""
+    if len(batches) == 1:
+        return batches[0]
+    groups = tuple(
+        GroupColumn(
+            np.concatenate([part.codes for part in parts]),
+            None if parts[0].values is None else np.concatenate([part.values for part in parts]),
+            parts[0].size,
+        )
+        for parts in zip(*(batch.groups for batch in batches), strict=True)
+    )
+    missing = pd.DataFrame([batch.missing for batch in batches]).sum()
+    offsets = [batch.offset for batch in batches if batch.offset is not None]
+    return Batch(
+        np.concatenate([batch.X for batch in batches]),
+        groups=groups,
+        labels=batches[0].labels.append([batch.labels for batch in batches[1:]]),
+        n_dropped=sum(batch.n_dropped for batch in batches),
+        missing={name: int(count) for name, count in missing.items()},
+        offset=np.concatenate(offsets) if offsets else None,
+    )

@@ -1,0 +1,113 @@
+"""The passes that a formula makes over its data: to learn from it, and to turn it into numbers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
+from linbayes.models.data.columns import CATEGORIES, Column
+from linbayes.models.data.dask import is_dask
+from linbayes.models.data.rows import Rows, batch_length
+from linbayes.models.data.source import Source
+from linbayes.models.data.tables import Table, as_series, shared_labels
+from linbayes.models.data.usable import length_error
+from linbayes.models.design.formula.encoding import Encoder
+from linbayes.models.design.formula.layout import Layout
+from linbayes.models.design.formula.state import Kind, Summary
+
+
+class Reading:
+    """What to ask a source for. Weights and counts that came as arrays join it as columns."""
+
+    def __init__(self, data: Any, encoder: Encoder, given: dict[str, Any]) -> None:
+        arrays = {r: v for r, v in given.items() if v is not None and not isinstance(v, str)}
+        if arrays and is_dask(data):
+            raise TypeError(
+                f"With a Dask data frame, {next(iter(arrays))} takes the name of a column. Add "
+                "the values to the frame with assign()."
+            )
+        shared_labels({"the data": data, **arrays})
+        self._arrays = {role: as_series(role, values) for role, values in arrays.items()}
+        named = {role: name for role, name in encoder.roles.items() if role not in arrays}
+        self.columns = replace(encoder, roles=named).columns
+        self.roles = named | {role: f"{role}=" for role in arrays}
+        # Every pass asks a file for the same kinds, so that it reads its cells the same way.
+        self._kinds = dict.fromkeys(encoder.formula.level_columns, CATEGORIES) | {
+            name: encoder.state[f"kind:{name}"]
+            for name in self.columns
+            if f"kind:{name}" in encoder.state
+        }
+
+    def tables(self, source: Source) -> Iterator[Table]:
+        start = 0
+        for table in source.tables(self.columns, self._kinds):
+            columns, stop = dict(table.columns), start + len(table)
+            for role, series in self._arrays.items():
+                if len(series) < stop:
+                    raise length_error(role, len(series), f"at least {stop}")
+                columns[self.roles[role]] = Column(role, series.iloc[start:stop], table.labels)
+            yield Table(columns, table.labels)
+            start = stop
+        for role, series in self._arrays.items():
+            if len(series) != start:
+                raise length_error(role, len(series), start)
+
+    def summarise(self, source: Source, encoder: Encoder) -> Summary:
+        """The evidence for what `encoder` lacks, from no more rows than that takes."""
+        encoder = replace(encoder, roles=self.roles)
+
+        def enough(summary: Summary) -> bool:
+            return _needs_no_more_rows(encoder, summary)
+
+        def summarise(part: Source) -> Summary:
+            summary = Summary()
+            for table in self.tables(part):
+                if part.rewinds and enough(summary):
+                    break
+                summary = summary.merge(encoder.summarise(table, part.in_memory))
+            return summary
+
+        return source.map_reduce(self.columns, summarise, Summary.merge, enough)
+
+
+def _needs_no_more_rows(encoder: Encoder, summary: Summary) -> bool:
+    """Whether only the columns' kinds were lacking. The fit holds every later row to those."""
+    only_kinds = all(isinstance(part, Kind) for part in summary.parts.values())
+    if not (summary.n_rows and only_kinds) or summary.unfinished:
+        return False
+    # The limit on a design's size depends on the number of rows only if it is this wide.
+    width = Layout(encoder.formula.terms, encoder.state | summary.result()).width
+    return width**2 <= MAX_FACTOR_ENTRIES
+
+
+class FormulaRows(Rows):
+    def __init__(self, encoder: Encoder, layout: Layout, reading: Reading, source: Source) -> None:
+        self._encoder, self._layout = replace(encoder, roles=reading.roles), layout
+        self._reading, self._source = reading, source
+
+    @property
+    def path(self) -> Path | None:
+        return self._source.path
+
+    def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
+        encoder, layout, empty = self._encoder, self._layout, True
+        for table in self._reading.tables(self._source):
+            empty = False
+            usable, rows = encoder.complete(table)
+            for batch in encoder.batches(usable, rows, layout, batch_length(layout.width)):
+                if any((group.codes < 0).any() for group in batch.groups):
+                    raise ValueError("The rows have changed since the fit: a group is new.")
+                yield batch
+        if empty:
+            raise ValueError(
+                "The data gave no rows when it was read again. A function passed as data must "
+                "return a fresh iterator on each call."
+            )
+
+    def map_reduce[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        # The workers are sent no reference to the other partitions.
+        encoder, layout, reading = self._encoder, self._layout, self._reading
+        return self._source.map_reduce(
+            reading.columns, lambda part: work(FormulaRows(encoder, layout, reading, part)), merge
+        )

@@ -1,0 +1,1 @@
+"""Priors as users give them, and as terms, noise and hyperparameters."""

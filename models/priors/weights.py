@@ -1,0 +1,291 @@
+"""Priors on the fixed weights. Each turns into blocks once the data's moments are known."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from linbayes.models.data.batch import Array, Indices
+from linbayes.models.design.base import Design
+from linbayes.models.priors.by_name import as_vector, covariance_root, require_positive, snapshot
+from linbayes.models.priors.data_scales import DataScales
+from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale, read_scale
+from linbayes.models.priors.overrides import Normal, by_position, read_overrides
+from linbayes.models.priors.terms import Block
+from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.rank import require_full_rank
+
+#: A printed model lists this many weights' priors.
+LISTED = 12
+
+
+class FixedPart(NamedTuple):
+    """A prior's blocks over the fixed weights."""
+
+    blocks: list[Block]
+    location: Array
+    centred: bool
+    """The intercept is taken at the column means."""
+
+
+class Prior(ABC):
+    """A Gaussian or flat prior on the fixed weights."""
+
+    @abstractmethod
+    def part(self, data: DataScales) -> FixedPart: ...
+
+    @abstractmethod
+    def describe(self, design: Design, part: FixedPart) -> list[str]:
+        """The prior in the data's units, a line at a time."""
+
+    def check(self, design: Design) -> None:  # noqa: B027 - most priors suit any design
+        """Raise if the prior does not fit the design's coefficients."""
+
+    def resolved(self, data: DataScales) -> "Prior":
+        """The prior that this one stands for on some data."""
+        return self
+
+    def __repr__(self) -> str:
+        given = ((f.name, getattr(self, f.name)) for f in fields(self))  # type: ignore[arg-type]
+        arguments = ", ".join(f"{name}={value!r}" for name, value in given if value is not None)
+        return f"{type(self).__name__}({arguments})"
+
+
+@dataclass(frozen=True, repr=False)
+class WithAlpha(Prior):
+    alpha: ScaleLike = None
+    alpha2: ScaleLike = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        scale = read_scale("alpha", self.alpha, self.alpha2)
+        if scale is None:
+            raise TypeError(
+                f"{type(self).__name__} needs alpha= (a standard deviation) or alpha2= (a "
+                "variance): a number, or a hyperprior such as lb.HalfNormal(1)."
+            )
+        object.__setattr__(self, "_scale", scale)
+
+    @property
+    def scale(self) -> Scale | float:
+        return self.__dict__["_scale"]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, repr=False)
+class Overridable(WithAlpha):
+    """`overrides` gives some weights a `Normal` of their own, by coefficient or by term."""
+
+    overrides: Mapping[str, Normal] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "overrides", read_overrides(self.overrides))
+
+    def check(self, design: Design) -> None:
+        if self.overrides:
+            by_position(self.overrides, design.names)
+
+    @abstractmethod
+    def common_part(self, data: DataScales) -> FixedPart:
+        """The prior as it would be with no overrides."""
+
+    def part(self, data: DataScales) -> FixedPart:
+        part = self.common_part(data)
+        if not self.overrides:
+            return part
+        own = by_position(self.overrides, data.design.names)
+        index, location = np.array(list(own), dtype=np.intp), part.location.copy()
+        location[index] = [normal.mu for normal in own.values()]
+        blocks = [block.without(index) for block in part.blocks]
+        blocks.append(Block(index, np.array([normal.sigma for normal in own.values()])))
+        return FixedPart(blocks, location, part.centred and data.design.intercept not in own)
+
+
+@dataclass(frozen=True, repr=False)
+class Isotropic(Overridable):
+    """N(0, α²I) on every weight, the intercept included, in the data's own units."""
+
+    def common_part(self, data: DataScales) -> FixedPart:
+        width = data.design.width
+        block = scaled_block(np.arange(width), np.ones(width), self.scale)
+        return FixedPart([block], np.zeros(width), False)
+
+    def describe(self, design: Design, part: FixedPart) -> list[str]:
+        sd = "alpha" if isinstance(self.scale, Scale) else f"{self.scale:.6g}"
+        own = [line for block in part.blocks[1:] for line in normal_lines(design, part, block)]
+        return [
+            *own,
+            f"every {'other ' * bool(own)}weight ~ Normal(0, {sd})",
+            *hyperprior_lines(part),
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class ARD(WithAlpha):
+    """w_j ~ N(0, α_j²) for every weight, in the data's own units, each α_j under one hyperprior."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.scale, Scale):
+            raise TypeError(
+                "ARD needs a hyperprior, such as alpha=lb.HalfCauchy(1). For known scales, use "
+                "lb.Gaussian(0, sd=...)."
+            )
+
+    def part(self, data: DataScales) -> FixedPart:
+        design = data.design
+        assert isinstance(self.scale, Scale)
+        scales = tuple(replace(self.scale, label=name) for name in design.names)
+        block = Block(np.arange(design.width), np.ones(design.width), scales)
+        return FixedPart([block], np.zeros(design.width), False)
+
+    def describe(self, design: Design, part: FixedPart) -> list[str]:
+        return ["every weight ~ Normal(0, its own alpha)", describe_scale("each alpha", self.scale)]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Gaussian(Prior):
+    """A fixed Gaussian with `sd` or `cov`. Values go by position or by coefficient name."""
+
+    mean: Any = 0.0
+    sd: Any = None
+    cov: Any = None
+
+    def __post_init__(self) -> None:
+        if (self.sd is None) == (self.cov is None):
+            raise ValueError("Gaussian needs either sd= or cov=, and not both.")
+        _snapshot_fields(self)
+        if not isinstance(self.sd, dict | None):
+            require_positive(np.asarray(self.sd), "Gaussian's sd")
+
+    def check(self, design: Design) -> None:
+        self.mean_and_root(design.names)
+
+    def mean_and_root(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """The mean, and the sds or the covariance's Cholesky factor, in the order of `names`."""
+        if self.sd is None:
+            root = covariance_root(self.cov, names, "Gaussian's cov")
+        else:
+            root = require_positive(as_vector(self.sd, names, "Gaussian's sd"), "Gaussian's sd")
+        return as_vector(self.mean, names, "Gaussian's mean", default=0.0), root
+
+    def part(self, data: DataScales) -> FixedPart:
+        design = data.design
+        mean, root = self.mean_and_root(design.names)
+        return FixedPart([Block(np.arange(design.width), root)], mean, False)
+
+    def describe(self, design: Design, part: FixedPart) -> list[str]:
+        return _with_cov(design, part)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Conjugate(Prior):
+    """N(mean, σ² · cov). With ``sigma2=InverseGamma(a, b)`` this is Normal-Inverse-Gamma."""
+
+    mean: Any
+    cov: Any
+
+    def __post_init__(self) -> None:
+        _snapshot_fields(self)
+
+    def check(self, design: Design) -> None:
+        self._mean_and_root(design.names)
+
+    def _mean_and_root(self, names: Sequence[str]) -> tuple[Array, Array]:
+        root = covariance_root(self.cov, names, "Conjugate's cov")
+        return as_vector(self.mean, names, "Conjugate's mean", default=0.0), root
+
+    def part(self, data: DataScales) -> FixedPart:
+        design = data.design
+        mean, root = self._mean_and_root(design.names)
+        return FixedPart([Block(np.arange(design.width), root, times_sigma=True)], mean, False)
+
+    def describe(self, design: Design, part: FixedPart) -> list[str]:
+        return _with_cov(design, part)
+
+
+@dataclass(frozen=True, repr=False)
+class GPrior(Prior):
+    """Zellner's prior: slopes ~ N(0, g σ² (XᵀX)⁻¹) on centred X, and a flat intercept.
+
+    `g` is a number or a hyperprior. Zellner and Siow's is ``InverseGamma(1 / 2, N / 2)``.
+    """
+
+    g: ScaleLike
+
+    def __post_init__(self) -> None:
+        if read_scale("g", self.g) is None:
+            raise TypeError("GPrior needs g: a number, often the number of rows, or a hyperprior.")
+
+    def part(self, data: DataScales) -> FixedPart:
+        design, factor, slopes = data.design, data.factor, data.slopes
+        centred = design.intercept is not None
+        rows = factor.rows_about(factor.mean * centred)[:, slopes]
+        require_full_rank(
+            rows,
+            factor.rounding[slopes],
+            factor.n_rows - centred,
+            lambda: [design.names[j] for j in slopes],
+            "so GPrior's (XᵀX)⁻¹ does not exist. Drop a column, or use the default prior.",
+        )
+        root = solve_triangular(np.linalg.qr(rows, mode="r"), np.eye(len(slopes)))
+        g = read_scale("g", self.g)
+        assert g is not None
+        block = replace(scaled_block(slopes, root, g, exponent=0.5), times_sigma=True)
+        flat = flat_part(design, factor, np.setdiff1d(np.arange(design.width), slopes))
+        return flat._replace(blocks=[block, *flat.blocks])
+
+    def describe(self, design: Design, part: FixedPart) -> list[str]:
+        g = hyperprior_lines(part) or [describe_scale("g", read_scale("g", self.g) or 0.0)]
+        if design.intercept is None:
+            return ["weights ~ Normal(0, covariance g sigma² (XᵀX)⁻¹)", *g]
+        slopes = "slopes ~ Normal(0, covariance g sigma² (XᵀX)⁻¹), X centred"
+        return [f"{design.names[design.intercept]} ~ Flat()", slopes, *g]
+
+
+def flat_part(design: Design, factor: Factor, index: Indices) -> FixedPart:
+    """A flat prior on the weights at `index`. Its location and centring only aid the numerics."""
+    location = np.zeros(design.width)
+    if design.intercept is not None:
+        location[design.intercept] = factor.mean[-1]
+    return FixedPart([Block(index, None)], location, design.intercept is not None)
+
+
+def scaled_block(index: Indices, root: Array, scale: Scale | float, exponent: float = 1.0) -> Block:
+    if isinstance(scale, Scale):
+        return Block(index, root, (scale,), exponent=exponent)
+    return Block(index, root * scale**exponent)
+
+
+def _snapshot_fields(prior: Any) -> None:
+    for name in (f.name for f in fields(prior)):
+        if (value := getattr(prior, name)) is not None:
+            object.__setattr__(prior, name, snapshot(value, f"{type(prior).__name__}'s {name}"))
+
+
+def hyperprior_lines(part: FixedPart) -> list[str]:
+    blocks = (block for block in part.blocks if len(block.index))
+    return [describe_scale(scale.name, scale) for block in blocks for scale in block.scales]
+
+
+def normal_lines(design: Design, part: FixedPart, block: Block) -> list[str]:
+    assert block.root is not None
+    correlated = block.root.ndim == 2
+    sds: Iterable[float] = np.linalg.norm(block.root, axis=1) if correlated else block.root
+    factors = "".join(f" × {scale.name}" for scale in block.scales) + " × sigma" * block.times_sigma
+    lines = []
+    for j, sd in islice(zip(block.index, sds, strict=True), LISTED):
+        centred = part.centred and j == design.intercept and design.width > 1
+        name = design.names[j] + (" (at the column means)" if centred else "")
+        lines.append(f"{name} ~ Normal({part.location[j]:.6g}, {sd:.6g}{factors})")
+    if len(block.index) > LISTED:
+        lines.append(f"and {len(block.index) - LISTED:,} more weights")
+    return lines
+
+
+def _with_cov(design: Design, part: FixedPart) -> list[str]:
+    (block,) = part.blocks
+    return normal_lines(design, part, block) + ["with the correlations of cov"] * block.correlated

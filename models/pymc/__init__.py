@@ -1,0 +1,1 @@
+"""The model in PyMC. Only this package imports it."""

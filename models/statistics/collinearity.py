@@ -1,0 +1,49 @@
+"""The inverse of the columns' correlation matrix, and the directions in which it has none.
+
+With the standardised columns as U·diag(d)·Vᵀ, the correlation matrix is V·diag(d²)·Vᵀ, and its
+inverse has the root V·diag(1/d). Row j of that root has the squared norm 1/(1 − R²ⱼ), the column's
+variance inflation factor. A direction whose d is only rounding is open: it gets d = 1, as if it
+were uncorrelated with the rest.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from linbayes.models.data.batch import Array, Indices
+from linbayes.models.statistics.factor import Factor, triangle
+
+#: A combination of columns within this multiple of its rounding error counts as zero. The margin
+#: is for columns that were computed from others, or passed through text.
+ROUNDING_MARGIN = 100.0
+
+
+class Decorrelation(NamedTuple):
+    root: Array
+    """Square, with root · rootᵀ the inverse of the correlation matrix."""
+    open_share: Array
+    """For each column, the share of its weight that lies in open directions."""
+
+    @property
+    def variance_inflation(self) -> Array:
+        return np.asarray(np.einsum("ij,ij->i", self.root, self.root))
+
+
+def decorrelate(factor: Factor, columns: Indices, spreads: Array, centred: bool) -> Decorrelation:
+    """Of some columns over their `spreads`. Unless `centred`, moments are taken about zero."""
+    width, norms = len(columns), spreads * math.sqrt(factor.total_weight)
+    rows = factor.rows_about(factor.mean * centred)[:, columns] / norms
+    rounding = ROUNDING_MARGIN * factor.rounding[columns] / norms
+    if len(rows) >= width > 0:
+        rows = triangle(rows)
+        root, singular = lapack.dtrtri(rows)
+        # The Frobenius norm bounds the largest singular value, so no direction can be open.
+        if not singular and np.linalg.norm(rounding[:, None] * root) < 1:
+            return Decorrelation(root, np.zeros(width))
+    _, d, Vt = np.linalg.svd(rows)
+    d = np.pad(d, (0, width - len(d)))
+    # The decomposition's own rounding is relative to the largest direction.
+    is_open = d <= np.linalg.norm(Vt * rounding, axis=1) + 1e-14 * d.max(initial=0.0)
+    return Decorrelation(Vt.T / np.where(is_open, 1.0, d), (Vt[is_open] ** 2).sum(axis=0))

@@ -1,0 +1,239 @@
+"""The square root of the rows' cross-products: all that a posterior needs of the data."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack, lstsq
+
+from linbayes.models.data.batch import Array, Indices
+
+EPS = float(np.finfo(float).eps)
+
+#: A column counts as a combination of others if they leave less than this share of its norm.
+SPAN_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A few rows with the same weighted cross-products as all the data.
+
+    The columns are [1, X − shift, y − shift], where X holds the fixed columns and then the
+    indicators of every grouping but the largest. That one, Z, is kept by level:
+
+        [Z  1  X − shift  y − shift]  =  Q · ⎡ diag(level_norms)  between ⎤
+                                             ⎣        0              R    ⎦
+
+    with Q orthonormal. R is triangular, unless there are fewer rows than columns.
+    """
+
+    R: Array
+    shift: Array
+    n: float
+    """The number of observations, repeats included."""
+    n_rows: int
+    log_precision: float
+    """Σ counts · log weights: the weights' share of the likelihood's constant."""
+    group_sizes: tuple[int, ...]
+    lead: int | None
+    """Which grouping is kept by level."""
+    level_norms: Array
+    between: Array
+    slope_moments: Array
+    """For each grouping, the weighted mean of its variable and the sum of squares about it."""
+    unweighted_response: tuple[float, float] | None = None
+    """The mean and sd of y with repeats counted but not precisions; None if there are none."""
+
+    @property
+    def n_fixed(self) -> int:
+        return len(self.shift) - 1 - sum(self.group_sizes) + len(self.level_norms)
+
+    @property
+    def n_coef(self) -> int:
+        return self.n_fixed + sum(self.group_sizes)
+
+    def group_positions(self, grouping: int) -> Indices:
+        """Where a grouping's effects lie along the coefficients."""
+        start = self.n_fixed + sum(self.group_sizes[:grouping])
+        return np.arange(start, start + self.group_sizes[grouping])
+
+    @cached_property
+    def dense_positions(self) -> Indices:
+        """Where the columns of X lie along the coefficients."""
+        everything = np.arange(self.n_coef)
+        if self.lead is None:
+            return everything
+        return np.delete(everything, self.group_positions(self.lead))
+
+    @cached_property
+    def _stacked(self) -> Array:
+        return self.R if self.lead is None else np.vstack([self.between, self.R])
+
+    @cached_property
+    def total_weight(self) -> float:
+        ones = self._stacked[:, 0]
+        return float(ones @ ones)
+
+    @cached_property
+    def _mean_offset(self) -> Array:
+        return np.asarray(self._stacked[:, 0] @ self._stacked[:, 1:] / self.total_weight)
+
+    @cached_property
+    def mean(self) -> Array:
+        """The weighted means of [X y]."""
+        return self.shift + self._mean_offset
+
+    @cached_property
+    def sd(self) -> Array:
+        """The weighted standard deviations of [X y], with no correction for degrees of freedom."""
+        centred = self.rows_about(self.mean)
+        return np.asarray(np.sqrt(np.einsum("ij,ij->j", centred, centred) / self.total_weight))
+
+    @cached_property
+    def rounding(self) -> Array:
+        """The norm below which a remainder of each column of [X y] is only rounding error."""
+        spread = 8 * np.sqrt(min(self.R.shape)) * self.sd
+        return np.asarray(EPS * np.sqrt(self.total_weight) * (2 * np.abs(self.mean) + spread))
+
+    @cached_property
+    def varies(self) -> NDArray[np.bool_]:
+        """Which columns of [X y] are not constant to within their rounding."""
+        return np.asarray(self.sd * np.sqrt(self.total_weight) > self.rounding)
+
+    @property
+    def response_moments(self) -> tuple[float, float]:
+        """The mean and sd of y, with repeats counted but not precisions."""
+        return self.unweighted_response or (float(self.mean[-1]), float(self.sd[-1]))
+
+    @cached_property
+    def spans_constant(self) -> bool:
+        """Whether the fixed columns can form a constant, as a full set of indicators does."""
+        if self.lead is None and len(self.R) == self.R.shape[1]:
+            # The ones come first, so a dependence would leave next to nothing on R's diagonal.
+            norms = np.hypot(self.sd, self.mean) * math.sqrt(self.total_weight)
+            if np.all((np.abs(self.R.diagonal()[1:]) > 1e-6 * norms)[:-1]):
+                return False
+        return self.spans(self._stacked[:, :1])
+
+    def spans(self, columns: Array) -> bool:
+        """Whether some columns, on the factor's rows, are combinations of the fixed ones."""
+        X = self.rows_about(np.zeros(len(self.shift)))[:, : self.n_fixed]
+        norms = np.sqrt(np.einsum("ij,ij->j", X, X))
+        X /= np.where(norms > 0, norms, 1.0)
+        fit = lstsq(X, columns, SPAN_TOLERANCE**1.5, check_finite=False, lapack_driver="gelsy")[0]
+        return bool(np.linalg.norm(columns - X @ fit) <= SPAN_TOLERANCE * np.linalg.norm(columns))
+
+    def group_columns(self, grouping: int) -> Array:
+        """A grouping's indicators on the factor's rows."""
+        if grouping == self.lead:
+            return np.eye(len(self._stacked), len(self.level_norms)) * self.level_norms
+        return self._stacked[
+            :, 1 + self.dense_positions.searchsorted(self.group_positions(grouping))
+        ]
+
+    def rows_about(self, origin: Array) -> Array:
+        """A new array with [between; R] for the columns [X y] − origin."""
+        rows = self._stacked[:, 1:].copy()
+        if self.lead is None:  # written so that a centred column is exactly orthogonal to the ones
+            rows[0] = self.R[0, 0] * (self.mean - origin)
+        else:
+            rows += self._stacked[:, :1] * (self.shift - origin)
+        return rows
+
+    def matches(self, other: "Factor") -> bool:
+        """Whether both hold the same cross-products, to within rounding."""
+        if (self.n, self.R.shape, self.between.shape) != (
+            other.n,
+            other.R.shape,
+            other.between.shape,
+        ):
+            return False
+        ours, theirs = self._stacked, other._shifted(self.shift)._stacked
+        norms = np.linalg.norm(ours, axis=0)
+        scale = 1 / np.where(norms > 0, norms, 1.0)
+        probe = np.cos(np.arange(len(scale))) * scale
+        gaps = (ours @ probe) @ ours - (theirs @ probe) @ theirs
+        levels = (ours - theirs)[: len(self.between)] * scale
+        tolerance = 1e-13 * len(scale)
+        return bool(np.all(np.abs(gaps) * scale < tolerance) and np.all(np.abs(levels) < tolerance))
+
+    def merge(self, other: "Factor") -> "Factor":
+        """The factor of both sets of rows. Either may lack levels that the other appends."""
+        sizes = tuple(map(max, self.group_sizes, other.group_sizes))
+        a, b = self._widened(sizes), other._widened(sizes)
+        share = b.total_weight / (a.total_weight + b.total_weight)
+        shift = a.mean + share * (b.mean - a.mean)
+        a, b = a._shifted(shift), b._shifted(shift)
+
+        # One Givens rotation for each level; what it leaves over joins the rows of R.
+        norms = np.hypot(a.level_norms, b.level_norms)
+        divisor = np.where(norms > 0, norms, 1.0)
+        cos, sin = (a.level_norms / divisor)[:, None], (b.level_norms / divisor)[:, None]
+        left_over = (cos * b.between - sin * a.between)[(a.level_norms > 0) & (b.level_norms > 0)]
+
+        gap = b.slope_moments[:, 0] - a.slope_moments[:, 0]
+        squares = a.slope_moments[:, 1] + b.slope_moments[:, 1] + gap**2 * a.total_weight * share
+        return replace(
+            a,
+            R=triangle(np.vstack([a.R, b.R, left_over])),
+            n=a.n + b.n,
+            n_rows=a.n_rows + b.n_rows,
+            log_precision=a.log_precision + b.log_precision,
+            level_norms=norms,
+            between=cos * a.between + sin * b.between,
+            slope_moments=np.column_stack([a.slope_moments[:, 0] + share * gap, squares]),
+            unweighted_response=self._pooled_response(other),
+        )
+
+    def _pooled_response(self, other: "Factor") -> tuple[float, float] | None:
+        if self.unweighted_response is None and other.unweighted_response is None:
+            return None
+        (mean, sd), (other_mean, other_sd) = self.response_moments, other.response_moments
+        share, gap = other.n / (self.n + other.n), other_mean - mean
+        variance = (1 - share) * (sd**2 + share * gap**2) + share * other_sd**2
+        return mean + share * gap, math.sqrt(variance)
+
+    def _shifted(self, shift: Array) -> "Factor":
+        step = np.concatenate([[0.0], self.shift - shift])
+        R, between = (rows + rows[:, :1] * step for rows in (self.R, self.between))
+        return replace(self, R=R, between=between, shift=shift)
+
+    def _widened(self, sizes: tuple[int, ...]) -> "Factor":
+        if sizes == self.group_sizes:
+            return self
+        end, insert_at, new_levels = self.n_fixed, [], 0
+        for grouping, (old, new) in enumerate(zip(self.group_sizes, sizes, strict=True)):
+            if grouping == self.lead:
+                new_levels = new - old
+            else:
+                end += old
+                insert_at += [end] * (new - old)
+        at = np.array(insert_at, dtype=np.intp)
+        return replace(
+            self,
+            R=np.insert(self.R, at + 1, 0.0, axis=1),
+            shift=np.insert(self.shift, at, 0.0),
+            group_sizes=sizes,
+            level_norms=np.pad(self.level_norms, (0, new_levels)),
+            between=np.pad(np.insert(self.between, at + 1, 0.0, axis=1), ((0, new_levels), (0, 0))),
+        )
+
+
+def triangle(rows: Array) -> Array:
+    """Householder's R, overwriting `rows`.
+
+    Fewer rows than columns would not get any fewer, so then only the first column is reduced.
+    """
+    n, width = rows.shape
+    if n >= width:
+        reduced = lapack.dgeqrt(min(width, 32), rows, overwrite_a=True)[0]
+        return np.asarray(np.triu(reduced[:width]))
+    reflector = rows[:, 0].copy()
+    norm = float(np.linalg.norm(reflector))
+    if norm > 0:
+        reflector[0] += np.copysign(norm, reflector[0])
+        rows -= np.outer(reflector / (norm * abs(reflector[0])), reflector @ rows)
+        rows[1:, 0] = 0.0
+    return rows

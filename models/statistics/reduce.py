@@ -1,0 +1,222 @@
+"""One pass from rows to their factor."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from scipy.linalg import lapack
+
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Array, Batch
+from linbayes.models.statistics.factor import Factor, triangle
+
+#: Entries copied at a time: a block stays in the processor's cache.
+BLOCK_ENTRIES = 2**16
+
+#: Up to this size Householder is as fast as anything, and it is the more accurate.
+SMALL_ENTRIES = 2**13
+
+#: Cholesky loses digits in proportion to ‖G⁻¹‖, for the Gram matrix G of [1 X y] scaled to a unit
+#: diagonal. With y among the columns, this bound keeps ten digits of the residual sum too.
+MAX_GRAM_INVERSE = 1e6
+
+#: Squares of anything larger or smaller, times a ratio of scales, would leave float64's range.
+MAX_MAGNITUDE = 1e60
+
+
+class NotFiniteError(ValueError):
+    """The rows hold NaN or infinity, or values whose squares overflow."""
+
+
+def largest_grouping(batch: Batch) -> int | None:
+    return int(np.argmax([group.size for group in batch.groups])) if batch.groups else None
+
+
+def merge_all(factors: Iterable[Factor]) -> Factor:
+    return functools.reduce(Factor.merge, factors)
+
+
+def reduce_batch(batch: Batch, lead: int | None) -> Factor:
+    """The factor of a batch that is not empty, with grouping number `lead` kept by level."""
+    width = batch.X.shape[1] + 2 + sum(g.size for i, g in enumerate(batch.groups) if i != lead)
+    if min(len(batch), width) * (width - 2) > MAX_FACTOR_ENTRIES:
+        raise ValueError(
+            f"{len(batch):,} rows by {width - 2:,} columns need a factor with more than the limit "
+            f"of {MAX_FACTOR_ENTRIES:,} entries. Use fewer columns, or fewer levels in the "
+            "groupings other than the largest."
+        )
+    with np.errstate(all="ignore"):
+        if lead is None:
+            return _reduce_plain(batch)
+        step = max(16 * BLOCK_ENTRIES // width, 4 * width)
+        return merge_all(_reduce_grouped(part, lead) for part in _parts(batch, step))
+
+
+def _parts(batch: Batch, step: int) -> Iterator[Batch]:
+    if len(batch) <= step:
+        return iter([batch])
+    return (batch.take(slice(start, start + step)) for start in range(0, len(batch), step))
+
+
+def _precisions(batch: Batch) -> Array | None:
+    if batch.weights is None or batch.counts is None:
+        return batch.counts if batch.weights is None else batch.weights
+    return batch.weights * batch.counts
+
+
+def _centre(batch: Batch) -> tuple[Array, Array]:
+    """Rough means and spreads of [X y], from a sample of rows; exact for a constant column."""
+    assert batch.y is not None
+    sample = slice(None, None, max(1, len(batch) // 64))
+    rows = np.column_stack([batch.X[sample], batch.y[sample]])
+    first = rows[0].copy()
+    rows -= first
+    if (precisions := _precisions(batch)) is None:
+        offset = rows.sum(axis=0) / len(rows)
+    else:  # a few heavy rows, which a sample would miss, can decide the mean
+        offset = np.append(precisions @ batch.X, precisions @ batch.y) / precisions.sum() - first
+        offset[~rows.any(axis=0)] = 0.0
+    return first + offset, np.abs(rows).max(axis=0)
+
+
+def _shifted_rows(batch: Batch, shift: Array) -> Array:
+    """A weighted copy of [1, X − shift, y − shift]."""
+    assert batch.y is not None
+    rows = np.empty((len(batch), len(shift) + 1), order="F" if batch.X.flags.f_contiguous else "C")
+    rows[:, 0] = 1.0
+    np.subtract(batch.X, shift[:-1], out=rows[:, 1:-1])
+    np.subtract(batch.y, shift[-1], out=rows[:, -1])
+    if (precisions := _precisions(batch)) is not None:
+        rows *= np.sqrt(precisions)[:, None]
+    return rows
+
+
+def _reduce_plain(batch: Batch) -> Factor:
+    shift, spread = _centre(batch)
+    width = len(shift) + 1
+    step = max(BLOCK_ENTRIES // width, 8 * width)
+    R = None
+    if len(batch) >= width and len(batch) * width > SMALL_ENTRIES:
+        R = _cholesky_in_place(batch, shift, spread, step)
+        if R is not None:
+            shift[:-1] = np.where((spread == 0) & (shift == 1), 1.0, 0.0)[:-1]
+        else:
+            blocks = (_shifted_rows(part, shift) for part in _parts(batch, step))
+            R = _cholesky(sum((rows.T @ rows for rows in blocks), np.zeros((width, width))))
+    if R is None:
+        for part in _parts(batch, step):
+            rows = _shifted_rows(part, shift)
+            R = triangle(rows if R is None else np.vstack([R, rows]))
+    assert R is not None
+    return _factor(batch, R, shift, None, np.empty(0), np.empty((0, width)))
+
+
+def _cholesky_in_place(batch: Batch, shift: Array, spread: Array, step: int) -> Array | None:
+    """R with no copy of X, where no column but the intercept needs a shift."""
+    assert batch.y is not None
+    ones = ((spread == 0) & (shift == 1))[:-1]
+    if _precisions(batch) is not None or np.any(~ones & (np.abs(shift) > 4 * spread)[:-1]):
+        return None
+    gram = np.zeros((len(shift) + 1, len(shift) + 1))
+    ends, columns = slice(None, None, len(shift)), ones.nonzero()[0]
+    border = np.ones((2, min(step, len(batch))))
+    for start in range(0, len(batch), step):
+        X = batch.X[start : start + step]
+        border = border[:, : len(X)]
+        np.subtract(batch.y[start : start + step], shift[-1], out=border[1])
+        gram[1:-1, 1:-1] += X.T @ X
+        gram[ends, 1:-1] += border @ X
+        gram[ends, ends] += border @ border.T
+        if any((X[:, j] != 1).any() for j in columns):  # after the products, which cache the block
+            return None
+    gram[1:-1, ends] = gram[ends, 1:-1].T
+    gram[1:-1][ones] = gram[:, 1:-1][:, ones] = 0.0
+    return _cholesky(gram)
+
+
+def _cholesky(gram: Array) -> Array | None:
+    """R from the Gram matrix, or None if that would cost digits."""
+    norms = np.sqrt(gram.diagonal())
+    if not np.isfinite(norms).all():
+        raise _not_finite()
+    empty = (norms == 0).nonzero()[0]
+    divisor = np.where(norms > 0, norms, 1.0)
+    scaled = gram / divisor / divisor[:, None]
+    scaled[empty, empty] = 1.0
+    try:  # NumPy's, since SciPy's threads would fight with those that made the Gram matrix
+        R = np.linalg.cholesky(scaled).T
+    except np.linalg.LinAlgError:
+        return None
+    if lapack.dpocon(R, 1.0)[0] * MAX_GRAM_INVERSE < 1:
+        return None
+    return np.asarray(R * norms)
+
+
+def _reduce_grouped(batch: Batch, lead: int) -> Factor:
+    from scipy import sparse
+
+    n, fixed = batch.X.shape
+    precisions = _precisions(batch)
+    root = np.ones(n) if precisions is None else np.sqrt(precisions)
+    indicators = [
+        sparse.csr_array(
+            (root if g.values is None else root * g.values, g.codes, np.arange(n + 1)), (n, g.size)
+        )
+        for g in batch.groups
+    ]
+    Z = indicators.pop(lead)
+    shift, _ = _centre(batch)
+    rows = _shifted_rows(batch, shift)
+    if indicators:
+        rows = np.hstack([rows[:, :-1], *(z.toarray() for z in indicators), rows[:, -1:]])
+        shift = np.insert(shift, [fixed] * (rows.shape[1] - fixed - 2), 0.0)
+
+    norms = np.sqrt(np.bincount(Z.indices, Z.data**2, Z.shape[1]))
+    Z.data /= np.where(norms > 0, norms, 1.0)[Z.indices]
+    between = Z.T @ rows
+    rows -= Z @ between
+    # A second sweep leaves a column that is constant within levels at the rounding of its entries.
+    correction = Z.T @ rows
+    rows -= Z @ correction
+    if batch.groups[lead].values is None:
+        rows[:, 0] = 0.0
+    R = _cholesky(rows.T @ rows) if n >= rows.shape[1] and rows.size > SMALL_ENTRIES else None
+    R = triangle(rows) if R is None else R
+    return _factor(batch, R, shift, lead, norms, between + correction)
+
+
+def _factor(
+    batch: Batch, R: Array, shift: Array, lead: int | None, level_norms: Array, between: Array
+) -> Factor:
+    sizes = np.maximum(np.abs(R).max(axis=0)[1:], np.abs(shift))
+    if not (sizes.max() < MAX_MAGNITUDE and np.abs(between).max(initial=0.0) < MAX_MAGNITUDE):
+        raise _not_finite()
+    if sizes.min(initial=1.0, where=sizes > 0) < 1 / MAX_MAGNITUDE:
+        raise ValueError(f"A column is below {1 / MAX_MAGNITUDE:g} throughout. Change its units.")
+    n = len(batch) if batch.counts is None else batch.counts.sum()
+    log_precision, response = 0.0, None
+    if batch.weights is not None:
+        logs = np.log(batch.weights)
+        log_precision = float(logs.sum() if batch.counts is None else logs @ batch.counts)
+        assert batch.y is not None
+        mean, squares = _mean_and_squares(batch.y, batch.counts)
+        response = mean, math.sqrt(squares / n)
+    slope_moments = np.zeros((len(batch.groups), 2))
+    for moments, group in zip(slope_moments, batch.groups, strict=True):
+        values = np.ones(len(batch)) if group.values is None else group.values
+        moments[:] = _mean_and_squares(values, _precisions(batch))
+    group_sizes = tuple(group.size for group in batch.groups)
+    return Factor(
+        R, shift, float(n), len(batch), log_precision, group_sizes, lead, level_norms, between,
+        slope_moments, response,
+    )  # fmt: skip
+
+
+def _mean_and_squares(values: Array, weights: Array | None) -> tuple[float, float]:
+    """Measured from the first value, so that a constant has a sum of squares of exactly zero."""
+    mean = float(values[0] + np.average(values - values[0], weights=weights))
+    return mean, float(np.sum((values - mean) ** 2 * (1 if weights is None else weights)))
+
+
+def _not_finite() -> NotFiniteError:
+    return NotFiniteError(f"A column holds values beyond {MAX_MAGNITUDE:g}. Change its units.")

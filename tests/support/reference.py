@@ -1,0 +1,67 @@
+"""Outside test sets, which live beside the checkout and not in it."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import linbayes as lb
+
+REFERENCE = Path(__file__).resolve().parents[3] / "shared" / "reference"
+ABSENT = "the reference sets (../shared/reference) are absent"
+needs_reference = pytest.mark.skipif(not REFERENCE.is_dir(), reason=ABSENT)
+
+POSTERIORDB = sorted(path.stem for path in REFERENCE.glob("posteriordb/*.json")) or ["absent"]
+
+
+def posteriordb_case(name):
+    if not REFERENCE.is_dir():
+        pytest.skip(ABSENT)
+    path = REFERENCE / "posteriordb" / name
+    return json.loads(path.with_suffix(".json").read_text()), pd.read_csv(path.with_suffix(".csv"))
+
+
+def posteriordb_model(name):
+    case, data = posteriordb_case(name)
+    if "group" in case:
+        return lb.Regression(
+            f"y ~ 1 + (1|{case['group']})",
+            data,
+            prior=lb.Gaussian(case["prior"]["mu"]["mean"], case["prior"]["mu"]["sd"]),
+            group_sd=_hyperprior(case["prior"]["tau"]),
+            sigma=1,
+            weights=1 / data[case["known_noise_sd"]] ** 2,
+        )
+    weights, prior = case["prior"]["weights"], lb.Flat()
+    if weights["family"] != "flat":
+        # Where the intercept's prior is a wide Student t, a Gaussian of its scale stands in.
+        sd = [weights["intercept"]["scale"] if sd is None else sd for sd in weights["sd"]]
+        prior = lb.Gaussian(weights["mean"], sd)
+    sigma = _hyperprior(case["prior"]["sigma"])
+    return lb.Regression.from_arrays(data[case["columns"]], data.y, prior=prior, sigma=sigma)
+
+
+def posteriordb_errors(name):
+    """For each parameter, the mean's error in the reference's MCSEs and the sd's relative one."""
+    reference = pd.DataFrame(posteriordb_case(name)[0]["reference"]).T
+    posterior = posteriordb_model(name).exact()
+    ours = posterior.summary().rename(
+        index=lambda label: label.removeprefix("w[").removesuffix("]")
+    )
+    if "tau" in reference.index:
+        effects = enumerate(posterior.model.coef_names[1:], 1)
+        thetas = posterior.contrast({f"theta[{j}]": {"Intercept": 1, e: 1} for j, e in effects})
+        ours = pd.concat([thetas.summary(), ours.iloc[[0, -1]].set_axis(["mu", "tau"])])
+    ours = ours.loc[reference.index]
+    means = (ours["mean"] - reference["mean"]) / reference["mcse_mean"]
+    return means.abs().to_numpy(float), (ours["sd"] / reference["sd"] - 1).abs().to_numpy(float)
+
+
+def _hyperprior(given):
+    families = {"half_cauchy": lb.HalfCauchy, "half_normal": lb.HalfNormal}
+    if given["family"] == "flat":
+        return lb.Flat()
+    if given["family"] == "half_t":
+        return lb.HalfStudentT(given["df"], given["scale"])
+    return families[given["family"]](given["scale"])
