@@ -1,16 +1,13 @@
 """Entropy and Kullback-Leibler divergence, in nats."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import ndtr, ndtri
 
-from linbayes.analytic.gaussian.spectral.chain import LOG_2PI
-from linbayes.analytic.mixture import gaussians as mixture
-from linbayes.analytic.mixture.linear import Distributions, Linear, Shifted
-from linbayes.models.data.batch import Array
+from linbayes.analytic.mixture.distributions import Distributions, Shifted
+from linbayes.analytic.mixture.linear import Linear
+from linbayes.models.types import LOG_2PI, Array
 
 #: Log densities at values whose last axis runs over the rows.
 LogDensity = Callable[[Array], Array]
@@ -20,23 +17,6 @@ TOLERANCE = 1e-5
 
 #: Nodes with less probability than e to this power are left out.
 NEGLIGIBLE = -28.0
-
-
-@dataclass(frozen=True, eq=False)
-class Normals:
-    """A Gaussian for each row, as `Distributions`."""
-
-    mean: Array
-    sd: Array
-
-    def quantile(self, q: Array) -> Array:
-        return np.asarray(self.mean + np.outer(ndtri(q), self.sd))
-
-    def cdf(self, values: Array, upper: bool = False) -> Array:
-        return np.asarray(ndtr((values - self.mean) / (-self.sd if upper else self.sd)))
-
-    def logpdf(self, values: Array) -> Array:
-        return mixture.log_normal(values, self.mean, self.sd**2)
 
 
 def gaussian_entropy(root: Array) -> float:
@@ -117,18 +97,4 @@ def _log_density(p: Distributions) -> LogDensity:
     if isinstance(p, Shifted):
         unshifted = _log_density(p.base)
         return lambda values: unshifted(values - p.shift)
-    if not isinstance(p, Linear):
-        return p.logpdf
-    rule = p.scales.rule
-
-    def log_density(values: Array) -> Array:
-        result = np.empty(values.shape)
-        for rows, means, variances in p.components(rule):
-            variances = np.maximum(variances, 1e-300)
-            for own, out in zip(values[:, rows], result[:, rows], strict=True):
-                logs = mixture.log_normal(own, means, variances)
-                top = logs.max(axis=0)
-                out[:] = top + np.log(rule.weights @ np.exp(logs - top))
-        return result
-
-    return log_density
+    return p.bulk_logpdf if isinstance(p, Linear) else p.logpdf

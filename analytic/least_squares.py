@@ -1,32 +1,29 @@
-"""Maximum likelihood and its classical tests, from the factor alone."""
+"""Maximum likelihood and its classical tests, from the factor alone.
+
+With [X y] = Q·[[R, c], [0, r]]: ŵ = R⁻¹c, RSS = r², and a contrast a has the standard error
+σ̂·|R⁻ᵀa|, with σ̂² = RSS / (N − M). Source: Björck, "Numerical Methods for Least Squares Problems".
+"""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import poch, stdtr, stdtrit
 
-from linbayes.analytic.gaussian.spectral.chain import LOG_2PI
-from linbayes.models.data.batch import Array
-from linbayes.models.statistics.factor import Factor, triangle
+from linbayes.analytic.mixture.distributions import StudentT
+from linbayes.models.statistics.factor import Factor, Statistics, triangle
 from linbayes.models.statistics.rank import dependent_columns, require_full_rank
+from linbayes.models.types import LOG_2PI, Array
 
 
-def residual_squares(factor: Factor, w: Array) -> Array:
+def residual_squares(statistics: Statistics, w: Array) -> Array:
     """Σ weight · (y − x·w)², for the weights along the last axis of `w`."""
-    ends = np.full((*w.shape[:-1], 1), -1.0)
-    dense = np.concatenate([w[..., factor.dense_positions], ends], axis=-1)
-    residuals = dense @ factor.rows_about(np.zeros(len(factor.shift))).T
-    if factor.lead is not None:
-        effects = w[..., factor.group_positions(factor.lead)]
-        residuals[..., : len(factor.level_norms)] += effects * factor.level_norms
-    return np.asarray(np.einsum("...i,...i->...", residuals, residuals))
+    origin = np.zeros(statistics.n_fixed + 1)
+    return statistics.residual_squares(w.reshape(-1, w.shape[-1]), origin)[0].reshape(w.shape[:-1])
 
 
-def log_likelihood(factor: Factor, rss: Array | float, sigma: Array | float) -> Array:
+def log_likelihood(factor: Statistics, rss: Array | float, sigma: Array | float) -> Array:
     """log p(y | w, σ), from the residual sum of squares at w."""
     constant = factor.log_precision - factor.n * LOG_2PI
     return np.asarray((constant - rss / np.square(sigma)) / 2 - factor.n * np.log(sigma))
@@ -98,10 +95,7 @@ class Solution:
     @cached_property
     def spans_constant(self) -> bool:
         """Whether the columns can form a constant, as a full set of indicators does."""
-        if self.intercept is not None:
-            return True
-        centred = self.factor.rows_about(self.factor.mean)[:, :-1]
-        return bool(len(dependent_columns(centred, self.factor.rounding[:-1])))
+        return self.intercept is not None or self.factor.spans_constant
 
     @cached_property
     def explained_squares(self) -> float:
@@ -110,40 +104,3 @@ class Solution:
         fitted = rows[:, :-1] @ self.coef
         size = float(np.linalg.norm(fitted))
         return size**2 if size > self.factor.rounding[-1] else 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class StudentT:
-    """Student t distributions with common degrees of freedom, as `Distributions`."""
-
-    location: Array
-    scale: Array
-    freedom: float
-
-    @property
-    def mean(self) -> Array:
-        return self.location
-
-    @property
-    def sd(self) -> Array:
-        if self.freedom <= 2:
-            return np.full(len(self.scale), np.inf)
-        return self.scale * math.sqrt(self.freedom / (self.freedom - 2))
-
-    def quantile(self, q: Array) -> Array:
-        scores = np.copysign(stdtrit(self.freedom, np.minimum(q, 1 - q)), q - 0.5)
-        return np.asarray(self.location + scores[:, None] * self._scale)
-
-    def cdf(self, values: Array, upper: bool = False) -> Array:
-        scores = (values - self.location) / self._scale
-        return np.asarray(stdtr(self.freedom, -scores if upper else scores))
-
-    def logpdf(self, values: Array) -> Array:
-        nu, scores = self.freedom, (values - self.location) / self._scale
-        height = np.log(poch(nu / 2, 0.5) / math.sqrt(nu * math.pi) / self._scale)
-        return np.asarray(height - (nu + 1) * np.log(np.hypot(1, scores / math.sqrt(nu))))
-
-    @property
-    def _scale(self) -> Array:
-        """Never quite zero, so that a constant has a CDF too."""
-        return np.maximum(self.scale, 1e-150)

@@ -12,14 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.spectral.chain import LOG_2PI
+from linbayes.analytic.mixture.gaussians import Mixture
 from linbayes.analytic.mixture.linear import log_expectation
-from linbayes.analytic.rules.rule import Rule
-from linbayes.models.data.batch import Array, Batch, Indices
-from linbayes.models.data.columns import Mask
-from linbayes.models.statistics.factor import EPS, Factor
+from linbayes.analytic.rules.rule import Nodes
+from linbayes.models.data.batch import Batch
+from linbayes.models.data.progress import working
+from linbayes.models.problem import AddedVariance
+from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.rank import dependent_columns
-from linbayes.models.statistics.reduce import reduce_batch
+from linbayes.models.statistics.reduce import merged, reduce_batch
+from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
 
 #: A row whose rank-one formula may be off by more than this is left out of the factor instead.
 MAX_ROUNDING = 1e-8
@@ -40,60 +42,63 @@ class LeaveOneOut(NamedTuple):
 
 def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> LeaveOneOut:
     """`batches` gives the fitted rows, and is called a second time if some row needs more care."""
-    rule = exact.scales.rule
-    held = exact.conditional.held_on_plateau(rule.x, PLATEAU_DEPTH)
-    rule = rule if held is rule.x else replace(rule, x=held)
-    parts = [_by_rank_one(exact, rule, batch) for batch in batches()]
+    nodes = exact.rule.nodes
+    held = exact.solver.held_on_plateau(nodes.theta, PLATEAU_DEPTH)
+    nodes = nodes if held is nodes.theta else replace(nodes, theta=held)
+    with working("Leaving out"):
+        parts = [_by_rank_one(exact, nodes, batch) for batch in batches()]
     left_out, included, counts, unsure = (np.concatenate(a) for a in zip(*parts, strict=True))
     if unsure.any():
-        left_out[unsure] = list(_by_removal(exact, batches(), unsure))
+        with working("Refitting"):
+            left_out[unsure] = list(_by_removal(exact, batches(), unsure))
     return LeaveOneOut(left_out, included, counts)
 
 
-def _by_rank_one(exact: Exact, final: Rule, batch: Batch) -> tuple[Array, Array, Array, Mask]:
+def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Array, Array, Mask]:
     assert batch.y is not None
     y, (left_out, included) = batch.y, np.empty((2, len(batch)))
 
-    def block(rule: Rule, rows: Indices, means: Array, variances: Array) -> Array:
-        noise = np.concatenate([given.noise_variance for given in exact.scales.givens(rule)])
-        own = noise[:, None] if batch.weights is None else noise[:, None] / batch.weights[rows]
-        squares = np.square(y[rows] - means, out=means)
+    noise = AddedVariance.of(exact.problem, batch, noise=True)
+
+    def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
+        own, variances = noise.variances(nodes.theta) @ noise.loadings[rows].T, mixture.variances
+        squares = np.square(y[rows] - mixture.means, out=mixture.means)
         rest = np.maximum(own - variances, 1e-13 * own)  # σ²·(1 − h)
         logs = (squares / rest - np.log(rest)) / 2 + np.log(own)
-        log_inverse, doubts = log_expectation(rule, logs)
+        log_inverse, doubts = log_expectation(nodes, logs)
         left_out[rows] = -log_inverse - LOG_2PI / 2
         # Where h is nearly 1, or the row dwarfs the others, the formula has cancelled.
-        doubts[~(_rounding(rule, logs, log_inverse, own / rest) < MAX_ROUNDING)] = np.inf
+        doubts[~(_rounding(nodes, logs, log_inverse, own / rest) < MAX_ROUNDING)] = np.inf
         total = own + variances
-        included[rows] = log_expectation(rule, -(squares / total + np.log(total)) / 2)[0]
+        included[rows] = log_expectation(nodes, -(squares / total + np.log(total)) / 2)[0]
         return doubts
 
     unsure = np.zeros(len(batch), dtype=bool)
-    unsure[exact.predict(batch, noise=False).integrate(block, final)] = True
+    unsure[exact.predict(batch, noise=False).integrate(integrand, longest)] = True
     counts = np.ones(len(batch)) if batch.counts is None else batch.counts
     return left_out, included - LOG_2PI / 2, counts, unsure
 
 
-def _rounding(rule: Rule, logs: Array, log_mean: Array, inflation: Array) -> Array:
+def _rounding(nodes: Nodes, logs: Array, log_mean: Array, inflation: Array) -> Array:
     bound = 16 * EPS * inflation.max(axis=0) * (1 + np.abs(log_mean))
     if bound.max() < MAX_ROUNDING:
         return np.asarray(bound)
     errors = np.where(inflation > 1e12, 1.0, 16 * EPS * inflation * (1 + np.abs(log_mean)))
-    return np.asarray(rule.weights @ (np.maximum(np.exp(logs - log_mean), 1.0) * errors))
+    return np.asarray(nodes.weights @ (np.maximum(np.exp(logs - log_mean), 1.0) * errors))
 
 
 def _by_removal(exact: Exact, batches: Iterable[Batch], chosen: Mask) -> Iterator[float]:
     """The evidence with each chosen row over that without it, from merged factors."""
-    lead = exact.conditional.factor.lead
-    common: Factor | None = None
-    singles: list[tuple[str, Factor]] = []
+    lead = exact.problem.statistics.lead
+    common: Statistics | None = None
+    singles: list[tuple[str, Statistics]] = []
     start = 0
     for batch in batches:
         own, start = chosen[start : start + len(batch)], start + len(batch)
         counts = np.ones(len(batch)) if batch.counts is None else batch.counts
         others = replace(batch, counts=counts - own).take((counts > own).nonzero()[0])
         if len(others):
-            common = _merged(common, reduce_batch(others, lead))
+            common = merged(common, reduce_batch(others, lead))
         for row in own.nonzero()[0]:
             label = start - len(batch) + row if batch.labels is None else batch.labels[row]
             single = replace(batch.take(slice(row, row + 1)), counts=None)
@@ -103,38 +108,36 @@ def _by_removal(exact: Exact, batches: Iterable[Batch], chosen: Mask) -> Iterato
 
 
 def _all_but_one(
-    common: Factor | None, singles: list[tuple[str, Factor]]
-) -> Iterator[tuple[str, Factor | None]]:
+    common: Statistics | None, singles: list[tuple[str, Statistics]]
+) -> Iterator[tuple[str, Statistics | None]]:
     """By halving, so that n rows take n·log n merges and not n²."""
     if len(singles) == 1:
         yield singles[0][0], common
         return
     halves = singles[: len(singles) // 2], singles[len(singles) // 2 :]
     for half, other in (halves, halves[::-1]):
-        yield from _all_but_one(_merged(common, _total([f for _, f in other])), half)
+        yield from _all_but_one(merged(common, _total([f for _, f in other])), half)
 
 
-def _total(factors: list[Factor]) -> Factor:
+def _total(factors: list[Statistics]) -> Statistics:
     if len(factors) == 1:
         return factors[0]
     return _total(factors[: len(factors) // 2]).merge(_total(factors[len(factors) // 2 :]))
 
 
-def _merged(a: Factor | None, b: Factor) -> Factor:
-    return b if a is None else a.merge(b)
-
-
-def _log_evidence(exact: Exact, factor: Factor | None, label: str) -> float:
-    prior = exact.conditional.prior
+def _log_evidence(exact: Exact, statistics: Statistics | None, label: str) -> float:
+    problem = exact.problem
     try:
-        if factor is None:
-            if prior.proper:
+        if statistics is None:
+            if problem.proper:
                 return 0.0
             raise ValueError("With no rows the posterior is the improper prior.")
-        flat = prior.flat_index
-        rows = factor.rows_about(prior.origin(factor))[:, flat]
-        if len(flat) and len(dependent_columns(rows, exact.conditional.factor.rounding[flat])):
+        flat, origin = problem.flat_index, problem.origin(statistics.n_fixed + 1)
+        rows = statistics.fixed.rows_about(origin)[:, flat]
+        if len(flat) and len(dependent_columns(rows, problem.statistics.fixed.rounding[flat])):
             raise ValueError("It alone determines a weight that has a flat prior.")
-        return Exact(factor, prior).log_evidence
+        return Exact(
+            replace(problem, statistics=statistics), tolerance=exact.tolerance
+        ).log_evidence
     except ValueError as error:
         raise ValueError(f"Row {label} cannot be left out. {error}") from error

@@ -12,10 +12,9 @@ from scipy.special import softmax
 
 from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.flags import require_flags
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.model import Model
-from linbayes.models.priors.hyperparameters import Scale
-from linbayes.models.statistics.factor import EPS
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.types import EPS, Array, Indices
 from linbayes.regression import Regression
 from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior
@@ -53,7 +52,7 @@ def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -
     columns: dict[str, Array] = {}
     if (odd := _unshared_improper_part(fitted, rows)) is None:
         logs = np.array([posterior._exact.log_evidence for posterior in posteriors.values()])
-        if all(model.prior.proper for model in fitted.values()):
+        if all(model.problem.proper for model in fitted.values()):
             columns["log_evidence"] = logs
         else:
             notes.append("The models share an improper prior, so only ratios of evidence exist.")
@@ -139,9 +138,9 @@ class _Observed(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "_Observed":
-        blocks = [b for b in model.prior.blocks if b.root is None or _improper(b.scales)]
+        terms = [b for b in model.problem.terms if b.flat or _improper(b.hyperparameters)]
         digests = {
-            int(j): hashlib.blake2b() for b in blocks for j in b.index if j < model.design.width
+            int(j): hashlib.blake2b() for b in terms for j in b.index if j < model.design.width
         }
         y, rounding, counts, labels = [], [], [], []
         for batch in model.batches("compare"):
@@ -152,7 +151,7 @@ class _Observed(NamedTuple):
                 labels.append(np.asarray(batch.labels))
             for j, digest in digests.items():
                 digest.update((batch.X[:, j] + 0.0).tobytes())  # the sum turns −0 into 0
-        every = np.concatenate(labels) if sum(map(len, labels)) == model.factor.n_rows else None
+        every = np.concatenate(labels) if sum(map(len, labels)) == model.statistics.n_rows else None
         columns = {j: digest.digest() for j, digest in digests.items()}
         return cls(
             np.concatenate(y), np.concatenate(rounding), np.concatenate(counts), every, columns
@@ -163,7 +162,7 @@ def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed
     """Raise if the models' rows differ. Returns a note for each model that cannot be checked."""
     first, notes = next(iter(rows or models)), []
     for name, model in models.items():
-        a, b = models[first].factor, model.factor
+        a, b = models[first].statistics.fixed, model.statistics.fixed
         if (a.n_rows, a.n) != (b.n_rows, b.n):
             fault = "different rows"
         elif name in rows:
@@ -202,8 +201,8 @@ def _difference(a: _Observed, b: _Observed) -> str:
     return "" if np.array_equal(a.counts, b.counts) else "different counts"
 
 
-def _improper(scales: tuple[Scale, ...]) -> list[Scale]:
-    return [scale for scale in scales if not scale.hyperprior.proper]
+def _improper(hyperparameters: tuple[Hyperparameter, ...]) -> list[Scale]:
+    return [each for each in hyperparameters if isinstance(each, Scale) and not each.proper]
 
 
 def _unshared_improper_part(
@@ -217,7 +216,7 @@ def _unshared_improper_part(
 
 def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
     """The improper factors of a prior, with what gives each parameter its meaning."""
-    prior, design = model.prior, model.design
+    prior, design = model.problem, model.design
 
     def columns(index: Indices) -> frozenset[Hashable]:
         fixed = (int(j) for j in index if j < design.width)
@@ -228,12 +227,12 @@ def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
         )
 
     part: dict[str, Hashable] = {"flat weights": columns(prior.flat_index)}
-    for block in prior.blocks:
-        for scale in _improper(block.scales):
+    for term in prior.terms:
+        for scale in _improper(term.hyperparameters):
             kind = None if scale.name == "tau" else type(model.priors.weights)
-            part[str(scale)] = scale.hyperprior, scale.on_square, kind, columns(block.index)
-    if isinstance(sigma := prior.sigma, Scale) and not sigma.hyperprior.proper:
+            part[str(scale)] = scale.hyperprior, scale.on_square, kind, columns(term.index)
+    for sigma in _improper(prior.noise.hyperparameters):
         # σ is the noise of a row of weight 1, so other weights make it another parameter.
-        units = round(model.factor.log_precision / model.factor.n, 9)
-        part["sigma"] = sigma.hyperprior, sigma.on_square, units
+        units = round(model.statistics.log_precision / model.statistics.n, 9)
+        part[str(sigma)] = sigma.hyperprior, sigma.on_square, units
     return part

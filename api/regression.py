@@ -7,19 +7,21 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from linbayes.analytic.exact import Exact, exact_posterior
+from linbayes.analytic.rules.choice import TOLERANCE
 from linbayes.files import as_data
 from linbayes.flags import require_flags
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design, from_arrays, from_formula
-from linbayes.models.model import Model, describe_missing
+from linbayes.models.model import Model, describe_missing, lead_grouping
 from linbayes.models.priors.hyperparameters import ScaleLike
-from linbayes.models.priors.hyperpriors import Flat
+from linbayes.models.priors.hyperpriors import Flat, positive_number
 from linbayes.models.priors.overrides import Normal
 from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.priors.weights import Prior
+from linbayes.models.types import Seed
 from linbayes.results.display import Printable, Section
 from linbayes.results.labels import Labels
-from linbayes.results.posterior import Posterior, Seed
+from linbayes.results.posterior import Posterior
 from linbayes.results.prediction import Prediction, predict
 
 if TYPE_CHECKING:
@@ -107,16 +109,23 @@ class Regression(Printable):
     @property
     def n_rows(self) -> int:
         """How many rows the model uses."""
-        return self._model.factor.n_rows
+        return self._model.statistics.n_rows
 
     @property
     def n_dropped(self) -> int:
         """How many rows were left out for a missing value."""
         return self._model.n_dropped
 
-    def exact(self) -> Posterior:
-        """The posterior: in closed form if the scales are known, and else by quadrature."""
-        return Posterior(self, self._exact)
+    def exact(self, *, tolerance: float = TOLERANCE) -> Posterior:
+        """The posterior: in closed form if the scales are known, and else by quadrature.
+
+        `tolerance` is the most error that is accepted in the integral over the hyperparameters, in
+        posterior sds and in the log evidence. Where 1e-9 comes cheaply, the answer has that.
+        """
+        tolerance = positive_number(tolerance, "tolerance")
+        if tolerance == TOLERANCE:
+            return Posterior(self, self._exact)
+        return Posterior(self, exact_posterior(self._model.problem, tolerance))
 
     def sample(
         self,
@@ -173,7 +182,7 @@ class Regression(Printable):
 
     def prior_predictive(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
         """The exact distribution of each new row's response before any data is seen."""
-        prior = Exact(self._model.factor, self._model.prior, observed=False)
+        prior = Exact(self._model.problem, observed=False)
         return predict(self._model, new, noise, weights, prior.predict)
 
     def log_likelihood(self, w: Any, sigma: Any) -> Any:
@@ -208,7 +217,7 @@ class Regression(Printable):
 
     @cached_property
     def _exact(self) -> Exact:
-        return exact_posterior(self._model.factor, self._model.prior)
+        return exact_posterior(self._model.problem)
 
     @cached_property
     def _labels(self) -> Labels:
@@ -217,7 +226,9 @@ class Regression(Printable):
     def _title(self) -> str:
         model = self._model
         name = self.formula or f"{model.design.response} ~ X ({model.design.width:,} columns)"
-        repeats = f", {model.factor.n:,.0f} with repeats" if model.factor.n != self.n_rows else ""
+        repeats = (
+            f", {model.statistics.n:,.0f} with repeats" if model.statistics.n != self.n_rows else ""
+        )
         return f"{name}, on {self.n_rows:,} row{'s' * (self.n_rows != 1)}{repeats}"
 
     def _notes(self) -> list[str]:
@@ -226,14 +237,14 @@ class Regression(Printable):
     def _sections(self) -> Sequence[Section]:
         model = self._model
         try:
-            priors = model.priors.describe(model.design, model.factor)
+            priors = model.priors.describe(model.design, model.statistics)
         except ValueError as error:  # ols() still works, so printing must
             priors = [str(error)]
         return [f"Regression {self._title()}", *(f"  {line}" for line in priors), *self._notes()]
 
 
 def _fit(design: Design, rows: Rows, priors: PriorSet) -> Model:
-    model = Model.fit(design, rows, priors)
+    model = Model.fit(design, rows, priors, lead_grouping(design))
     if model.n_dropped:
         warnings.warn(describe_missing(model.n_dropped, model.missing), stacklevel=3)
     return model

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from linbayes.checking.validate import MIN_LEVEL, check_level, validate
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
 from linbayes.models.priors.hyperpriors import (
     Flat,
@@ -20,6 +19,7 @@ from linbayes.models.priors.hyperpriors import (
     Uniform,
 )
 from linbayes.models.priors.weights import Isotropic
+from linbayes.models.types import Array
 from linbayes.regression import Regression
 from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior

@@ -8,7 +8,7 @@ Swapped axes, interleaved or copied chains, and resampling each break that. Seri
 import numpy as np
 from scipy import fft
 
-from linbayes.models.data.batch import Array, Indices
+from linbayes.models.types import Array, Indices
 
 #: The layout shows in any parameter, so this many are looked at, spread over all of them.
 PROBES = 8

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Array
+from linbayes.models.types import Array
 
 #: The fewest draws for each chain that ArviZ takes.
 MIN_DRAWS = 4

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.inference.arrangement import Repeats
-from linbayes.models.data.batch import Array, Indices
+from linbayes.models.problem import Problem
+from linbayes.models.types import Array, Indices
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Draws:
         """Shaped (parameter, chain, draw): the weights, then the scales."""
         joined = np.concatenate([self.weights, self.scales], axis=-1)
         return np.ascontiguousarray(np.moveaxis(joined, -1, 0))
+
+    def theta(self, problem: Problem) -> Array:
+        """A row for each draw, of draws that hold every hyperparameter."""
+        chains, length, count = self.scales.shape
+        return problem.coordinates(self.scales.reshape(chains * length, count))
 
     @cached_property
     def repeats(self) -> Repeats:

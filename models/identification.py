@@ -6,11 +6,14 @@ import numpy as np
 
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import Design
-from linbayes.models.statistics.collinearity import decorrelate
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.collinearity import decorrelate, orthonormal_basis
+from linbayes.models.statistics.factor import Factor, Statistics
 
 #: A column is nearly dependent if the others multiply its weight's variance by more than this.
 MAX_VARIANCE_INFLATION = 100.0
+
+#: Columns count as parallel above this squared cosine.
+PARALLEL = 1 - 1e-9
 
 
 def column_notes(design: Design, factor: Factor) -> list[str]:
@@ -39,19 +42,21 @@ def column_notes(design: Design, factor: Factor) -> list[str]:
     return notes
 
 
-def grouping_notes(design: Design, factor: Factor, known: set[str], sigma_known: bool) -> list[str]:
+def grouping_notes(
+    design: Design, statistics: Statistics, known: set[str], sigma_known: bool
+) -> list[str]:
     """`known` holds the group terms whose sd is given."""
     names = [f"tau[{grouping.name}]" for grouping in design.groupings]
     estimated = [i for i, grouping in enumerate(design.groupings) if grouping.name not in known]
     notes = []
     for i in estimated:
-        size, has_slope = factor.group_sizes[i], factor.slope_moments[i, 1] > 0
-        if size == factor.n and not has_slope and not sigma_known:
+        size, has_slope = statistics.group_sizes[i], statistics.slope_moments[i, 1] > 0
+        if size == statistics.n and not has_slope and not sigma_known:
             notes.append(
                 f"Each level of ({design.groupings[i].name}) has one row, so the data cannot "
                 f"separate {names[i]} from sigma. Drop the term, or give sigma as a number."
             )
-        elif size <= design.width and factor.spans(factor.group_columns(i)):
+        elif size <= design.width and _fixed_span(statistics, i):
             notes.append(
                 f"The fixed columns can fit every level of ({design.groupings[i].name}), so the "
                 f"data cannot separate its effects from them, and says nothing of {names[i]}."
@@ -59,15 +64,30 @@ def grouping_notes(design: Design, factor: Factor, known: set[str], sigma_known:
     notes += [
         f"Two terms group the rows alike, so the data cannot separate {names[i]} from {names[j]}."
         for i, j in combinations(estimated, 2)
-        if _group_alike(factor, i, j)
+        if _group_alike(statistics, i, j)
     ]
     return notes
 
 
-def _group_alike(factor: Factor, first: int, second: int) -> bool:
+def _fixed_span(statistics: Statistics, grouping: int) -> bool:
+    """Whether the fixed columns can form every column of a grouping: |QᵀZ|² = |Z|²."""
+    from linbayes.models.statistics.sparse import CrossProducts
+
+    products, origin = CrossProducts.of(statistics), np.zeros(statistics.n_fixed + 1)
+    own = statistics.group_positions(grouping) - statistics.n_fixed
+    to_basis = orthonormal_basis(products.fixed.rows_about(origin)[:, :-1])[0]
+    spanned = np.square(products.border(origin)[own, :-1] @ to_basis).sum()
+    return bool(spanned > PARALLEL * products.among_groups.diagonal()[own].sum())
+
+
+def _group_alike(statistics: Statistics, first: int, second: int) -> bool:
     """Whether each column of one grouping is parallel to a column of the other."""
-    if factor.group_sizes[first] != factor.group_sizes[second]:
+    if statistics.group_sizes[first] != statistics.group_sizes[second]:
         return False
-    a, b = factor.group_columns(first), factor.group_columns(second)
-    norms = np.outer(np.linalg.norm(a, axis=0), np.linalg.norm(b, axis=0))
-    return bool((np.abs(a.T @ b) > (1 - 1e-10) * norms).any(axis=1).all())
+    from linbayes.models.statistics.sparse import CrossProducts
+
+    among = CrossProducts.of(statistics).among_groups
+    a, b = (statistics.group_positions(i) - statistics.n_fixed for i in (first, second))
+    squares, block = among.diagonal(), among[a][:, b].tocoo()
+    parallel = block.data**2 > PARALLEL * squares[a][block.row] * squares[b][block.col]
+    return len(np.unique(block.row[parallel])) == len(a)

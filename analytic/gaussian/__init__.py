@@ -1,1 +1,18 @@
-"""Part of the exact posterior."""
+"""The weights' Gaussian and the evidence, given the hyperparameters.
+
+`solver_for` gives a `Solver` for any `Problem`. `solver` holds the seam, and `functions` the linear
+functions of the weights that it projects. The kinds below it, `spectral` and `cholesky`, are private.
+"""
+
+from linbayes.analytic.gaussian import spectral
+from linbayes.analytic.gaussian.solver import Solver
+from linbayes.models.problem import Problem
+
+
+def solver_for(problem: Problem, observed: bool = True) -> Solver:
+    """The fastest solver that takes the problem. Unless `observed`, it gives the prior alone."""
+    if spectral.accepts(problem):
+        return spectral.SpectralSolver(problem, observed)
+    from linbayes.analytic.gaussian.cholesky import CholeskySolver  # spares importing scipy.sparse
+
+    return CholeskySolver(problem, observed)

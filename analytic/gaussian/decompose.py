@@ -1,13 +1,16 @@
-"""The singular value decomposition of some columns, by the fastest method that is accurate."""
+"""The singular value decomposition of some columns, by the fastest method that is accurate.
+
+A = U·diag(d)·Vᵀ comes from the eigenvectors of AᵀA where d varies little, from LAPACK's SVD
+otherwise, and from Jacobi's method where the columns' scales differ widely (Drmač and Veselić, "New
+Fast and Accurate Jacobi SVD Algorithm", 2008).
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from linbayes.models.data.batch import Array
-from linbayes.models.data.columns import Mask
-from linbayes.models.statistics.factor import EPS
+from linbayes.models.types import EPS, Array, Mask
 
 #: Below this ratio of its eigenvalues, a Gram matrix would keep fewer than twelve digits.
 MIN_EIGENVALUE_RATIO = 1e-4

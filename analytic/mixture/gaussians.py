@@ -1,26 +1,73 @@
-"""Mixtures of Gaussians: components along the first axis, one mixture in each column."""
+"""Weighted mixtures of Gaussians: F(x) = Σ weightᵢ · Φ((x − meanᵢ) / sdᵢ)."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from linbayes.models.data.batch import Array
+from linbayes.models.types import Array
+
+#: No variance is quite zero, so that a constant has a CDF too.
+MIN_VARIANCE = 1e-300
+
+#: Halley's method cubes the error, so after a step from within this many scores it is at rounding.
+LAST_STEP = 1e-4
 
 
-def standard_deviations(variances: Array) -> Array:
-    """Never quite zero, so that a constant has a CDF too."""
-    return np.sqrt(np.maximum(variances, 1e-300))
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The arrays are shaped (component, mixture)."""
+
+    weights: Array
+    means: Array
+    variances: Array
+
+    @cached_property
+    def sds(self) -> Array:
+        return np.sqrt(np.maximum(self.variances, MIN_VARIANCE))
+
+    def scores(self, values: Array | float) -> Array:
+        return (values - self.means) / self.sds
+
+    def tails(self, values: Array, upper: bool = False) -> Array:
+        """Each component's probability up to the values, or with `upper` above them."""
+        scores = self.scores(values)
+        if not self.variances.all():  # a constant's CDF is a step, 1 at the constant itself
+            scores[(self.variances == 0) & (scores == 0)] = np.inf
+        return np.asarray(ndtr(-scores if upper else scores))
+
+    def log_densities(self, values: Array | float) -> Array:
+        """Of each component."""
+        return log_normal(values, self.means, np.maximum(self.variances, MIN_VARIANCE))
+
+    def quantile(self, q: float) -> Array:
+        """A mixture of points alone has the sample quantile, since its weights are then equal."""
+        smooth, used = self.variances.any(axis=0), self.weights > 0
+        result = np.full(len(smooth), np.inf if q else -np.inf)
+        if not smooth.all():
+            result[~smooth] = np.quantile(self.means[:, ~smooth], q, axis=0)
+        if 0 < q < 1 and smooth.any():
+            part = np.s_[:, :] if used.all() and smooth.all() else np.ix_(used, smooth)
+            result[smooth] = _quantile(self.weights[used], self.means[part], self.sds[part], q)
+        return result
 
 
-def log_normal(values: Array, means: Array, variances: Array) -> Array:
+def log_average(weights: Array, logs: Array) -> Array:
+    """log Σ weight · exp(logs), over the first axis."""
+    top = logs.max(axis=0)
+    return np.asarray(top + np.log(weights @ np.exp(logs - top)))
+
+
+def log_normal(values: Array | float, means: Array, variances: Array) -> Array:
     return np.asarray(-((values - means) ** 2 / variances + np.log(2 * math.pi * variances)) / 2)
 
 
-def quantile(weights: Array, means: Array, sds: Array, q: float) -> Array:
+def _quantile(weights: Array, means: Array, sds: Array, q: float) -> Array:
     """By Halley's method on the normal score of the CDF, which is nearly linear."""
     if q > 0.5:
-        return -quantile(weights, -means, sds, 1 - q)
+        return -_quantile(weights, -means, sds, 1 - q)
     target = float(ndtri(q))
     components = means + target * sds
     low, high = components.min(axis=0), components.max(axis=0)
@@ -44,7 +91,7 @@ def quantile(weights: Array, means: Array, sds: Array, q: float) -> Array:
             halfway = (np.arcsinh((low - centre) / scale) + np.arcsinh((high - centre) / scale)) / 2
             x = np.where(inside, x, np.clip(centre + scale * np.sinh(halfway), low, high))
             result[active] = x
-            close = inside & (np.abs(excess) * (1 + np.abs(bend / slope)) < 1e-4)
+            close = inside & (np.abs(excess) * (1 + np.abs(bend / slope)) < LAST_STEP)
             going = ~close & (high - low > 4e-16 * np.maximum(np.abs(low), np.abs(high)))
             if not going.any():
                 break

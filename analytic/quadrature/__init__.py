@@ -1,1 +1,4 @@
-"""Part of the exact posterior."""
+"""Product rules over up to three hyperparameters, good to 1e-9.
+
+`rules` offers `GridRule`, for a smooth density with one mode, and `PanelRule`, for any other.
+"""

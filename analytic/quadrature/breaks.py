@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from linbayes.analytic.rules.density import ScaleDensity
-from linbayes.analytic.rules.rule import Rule
-from linbayes.models.data.batch import Array
+from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.rule import Nodes
+from linbayes.models.types import Array
 
 #: This far past every bend, the log density is a straight line to within rounding.
 REACH = 40.0
@@ -46,30 +46,29 @@ class Marks(NamedTuple):
         return Marks(sharp, soft, max(self.width, other.width))
 
 
-class Layout:
+class Nesting:
     """The scales from the outermost integral inward, with the log of scale `outer` first."""
 
-    def __init__(self, density: ScaleDensity, outer: int | None, guide: Rule | None) -> None:
-        self.density, self.last = density, len(density.scales) - 1
+    def __init__(self, density: Density, outer: int | None, guide: Nodes | None) -> None:
+        self.density, self.last = density, len(density.hyperparameters) - 1
         self.order = sorted(range(self.last + 1), key=lambda k: k != outer)
         # Shearing is worth it only where log σ is innermost.
-        self.sheared = density.conditional.sheared & (self.order[-1] == self.last)
+        self.sheared = density.landscape.relative & (self.order[-1] == self.last)
         if outer is not None:
             self.sheared[outer] = False
-        self._unsheared = density.conditional.sheared & ~self.sheared
-        slowest = min(min(scale.decay) for scale in density.scales)
+        self._unsheared = density.landscape.relative & ~self.sheared
+        slowest = min(min(scale.decay) for scale in density.hyperparameters)
         self._reach = REACH if slowest >= 1 else FAR_REACH
         self._guided = None if guide is None else [self._from_guide(guide, k) for k in self.order]
 
-    def nodes(self, coordinates: Array) -> Array:
-        """The nodes of `Conditional` at these coordinates."""
+    def theta(self, coordinates: Array) -> Array:
         x = coordinates[:, np.argsort(self.order)]
-        return x - x[:, -1:] * self._unsheared if self._unsheared.any() else x
+        return x + x[:, -1:] * self.sheared
 
     def breaks(self, outer: Array) -> Array:
         """For the next coordinate, a sorted row for each row of the `outer` ones."""
         k, density = self.order[outer.shape[1]], self.density
-        of_sigma = density.conditional.sigma_unknown and k == self.last
+        of_sigma = density.landscape.ends_with_sigma and k == self.last
         marks = self._sigma_marks(outer) if of_sigma else self._own_marks(k, len(outer))
         if self.sheared[k]:
             marks = marks.less(self._sigma_marks(outer))
@@ -77,9 +76,9 @@ class Layout:
             common = self._guided[outer.shape[1]]
             sharp = marks.sharp.clip(common[0], common[-1])
             return np.sort(np.hstack([np.tile(common, (len(outer), 1)), sharp]), axis=1)
-        bends = np.tile(density.ranges[k], (len(outer), 1))
+        bends = np.tile(density.landscape.bends[k], (len(outer), 1))
         if self._unsheared[k]:
-            bends += outer[:, :1] if self.order[0] == self.last else density.noise_range
+            bends += outer[:, :1] if self.order[0] == self.last else density.landscape.noise_bends
         core = np.hstack([bends, marks.sharp, marks.soft])
         low, high = core.min(axis=1, keepdims=True) - 2, core.max(axis=1, keepdims=True) + 2
         pieces = math.ceil((high - low).max() / CORE_PANEL)
@@ -88,19 +87,21 @@ class Layout:
         even = low + (high - low) * np.linspace(0, 1, pieces + 1)
         return np.sort(np.hstack([even, marks.sharp, *ends]), axis=1)
 
-    def _from_guide(self, guide: Rule, k: int) -> Array:
-        values = guide.x[:, k] + guide.x[:, -1] * self._unsheared[k]
+    def _from_guide(self, guide: Nodes, k: int) -> Array:
+        values = guide.theta[:, k] - guide.theta[:, -1] * self.sheared[k]
         inner = np.quantile(values, GUIDE_QUANTILES, weights=guide.weights, method="inverted_cdf")
         low, high = values.min(), values.max()
         # A quantile may be a node on an edge, and a sliver there would be all rounding error.
-        gaps = np.abs(inner[:, None] - self.density.scales[k].knots).min(axis=1, initial=np.inf)
+        gaps = np.abs(inner[:, None] - self.density.hyperparameters[k].knots).min(
+            axis=1, initial=np.inf
+        )
         inner = inner[gaps > 1e-4 * (high - low)]
         even = np.linspace(low, high, math.ceil((high - low) / CORE_PANEL) + 1)[1:-1]
         margin = (high - low) / 50
         return np.unique([low - margin, *inner, *even, high + margin])
 
     def _own_marks(self, k: int, count: int) -> Marks:
-        scale = self.density.scales[k]
+        scale = self.density.hyperparameters[k]
         sharp = [*scale.knots, *(at for at, width in scale.modes if width < NARROW)]
         soft = [at for at, _ in scale.modes] + sharp
         width = max((width for _, width in scale.modes), default=0.0)
@@ -108,7 +109,7 @@ class Layout:
 
     def _sigma_marks(self, outer: Array) -> Marks:
         """Where, along log σ, the data and the hyperpriors of the outer coordinates bend."""
-        bends = np.tile(self.density.noise_range, (len(outer), 1))
+        bends = np.tile(self.density.landscape.noise_bends, (len(outer), 1))
         marks = self._own_marks(self.last, len(outer)).joined(Marks(bends[:, :0], bends))
         for column, k in enumerate(self.order[: outer.shape[1]]):
             if self.sheared[k]:

@@ -1,52 +1,53 @@
-"""Coordinates in which to lay a grid over the scales."""
+"""Coordinates y in which to lay a grid over θ."""
 
 import math
 
 import numpy as np
 
-from linbayes.analytic.rules.density import ScaleDensity
-from linbayes.models.data.batch import Array
-from linbayes.models.statistics.factor import EPS
+from linbayes.analytic.rules.density import Density
+from linbayes.models.types import Array
 
 #: With no residual to hold σ up, a mode could lie this far below the data's own size.
 NOISE_REACH = 30.0
 
+#: The stretching of an edge bends the density within this distance of it.
+EDGE_REACH = 3.0
+
 
 class Sheared:
-    """The coordinates of `Conditional`, in which the nodes share the most work."""
+    """With log σ subtracted from the solver's relative coordinates, so that nodes share work."""
 
-    def __init__(self, density: ScaleDensity) -> None:
-        self.density, self.sheared = density, density.conditional.sheared
+    def __init__(self, density: Density) -> None:
+        self.density, self.sheared = density, density.landscape.relative
 
     def __call__(self, y: Array) -> Array:
         """The log density in these coordinates."""
-        return self.density(y)
+        return self.density(self.theta(y))
 
-    def nodes(self, y: Array) -> Array:
-        """The nodes of `Conditional` at these coordinates."""
-        return y
-
-    def log_scale(self, y: Array, k: int) -> Array:
-        return self.density.log_scale(y, k)
+    def theta(self, y: Array) -> Array:
+        return self.density.unshear(y)
 
     def knots(self, k: int) -> list[float]:
-        """The values of a log scale at which the density is not smooth in these coordinates."""
-        return self.density.scales[k].knots
+        """The values of θₖ at which the density is not smooth in these coordinates."""
+        return self.density.hyperparameters[k].knots
 
     def marks(self, k: int) -> list[float]:
         """Values of a coordinate between which every mode lies."""
-        density, conditional = self.density, self.density.conditional
-        modes, bends = [at for at, _ in density.scales[k].modes], list(density.ranges[k])
+        landscape = self.density.landscape
+        modes, bends = (
+            [at for at, _ in self.density.hyperparameters[k].modes],
+            list(landscape.bends[k]),
+        )
         if self.sheared[k]:
-            modes = [at - end for at in modes for end in density.noise_range]
-        elif conditional.sheared[k]:
-            bends = [bend + end for bend, end in zip(bends, density.noise_range, strict=True)]
-        elif density.scales[k] is conditional.prior.sigma and not conditional.residual:
+            modes = [at - end for at in modes for end in landscape.noise_bends]
+        elif landscape.relative[k]:
+            bends = [bend + end for bend, end in zip(bends, landscape.noise_bends, strict=True)]
+        elif k == len(self.sheared) - 1 and landscape.ends_with_sigma and landscape.may_fit_exactly:
             bends.append(bends[0] - NOISE_REACH)
         return modes + bends
 
     def squeeze(self, y: Array, k: int) -> tuple[Array, Array | float]:
-        """A coordinate brought within its scale's support, and the log of the map's slope."""
+        """A coordinate brought within its support, and the log of the map's slope."""
         return y, 0.0
 
     def stretch(self, t: Array, k: int) -> Array:
@@ -55,52 +56,33 @@ class Sheared:
 
 
 class Stretched(Sheared):
-    """The logs of the scales, each with its support stretched over the whole line.
+    """θ itself, with each support stretched over the whole line.
 
-    Edges, and σ's plateau toward zero, then run along the axes. The price is a decomposition for
-    nearly every node.
+    Edges, and σ's plateau toward zero, then run along the axes. The price is that nodes share no
+    work.
     """
 
-    def __init__(self, density: ScaleDensity) -> None:
+    def __init__(self, density: Density) -> None:
         super().__init__(density)
         self.sheared = np.zeros_like(self.sheared)
-        with np.errstate(divide="ignore"):
-            self._ends = [np.log(s.hyperprior.support) / s.power for s in density.scales]
+        self._supports = [each.support for each in density.hyperparameters]
 
     def __call__(self, y: Array) -> Array:
-        x, logs = self.nodes(y), np.empty(len(y))
-        order = np.argsort(x[:, 0], kind="stable")
-        logs[order] = self.density.without_hyperpriors(x[order])
-        for k, scale in enumerate(self.density.scales):
-            t, log_slope = self.squeeze(y[:, k], k)
-            logs += scale.log_density(t) + log_slope
-        return logs
+        return self.density.on_line(y)
 
-    def nodes(self, y: Array) -> Array:
-        t = np.column_stack([self.log_scale(y, k) for k in range(y.shape[1])])
-        return self.density.conditional.shear(t)
-
-    def log_scale(self, y: Array, k: int) -> Array:
-        return self.squeeze(y[:, k], k)[0]
+    def theta(self, y: Array) -> Array:
+        return self.density.squeeze(y)[0]
 
     def knots(self, k: int) -> list[float]:
-        return [at for at in super().knots(k) if np.abs(at - self._ends[k]).min() > 1e-12]
+        ends = self._supports[k].ends
+        return [at for at in super().knots(k) if min(abs(at - end) for end in ends) > 1e-12]
 
     def marks(self, k: int) -> list[float]:
-        return super().marks(k) + [
-            e + step for e in self._ends[k] if math.isfinite(e) for step in (-3, 3)
-        ]
+        edges = filter(math.isfinite, self._supports[k].ends)
+        return super().marks(k) + [edge + side * EDGE_REACH for edge in edges for side in (-1, 1)]
 
     def squeeze(self, y: Array, k: int) -> tuple[Array, Array | float]:
-        low, high = self._ends[k]
-        below, above = np.logaddexp(0, low - y), np.logaddexp(0, y - high)
-        margin = (
-            4 * EPS * (1 + np.abs(self._ends[k]).max(initial=0, where=np.isfinite(self._ends[k])))
-        )
-        t = np.clip(y + below - above, low + margin, high - margin)
-        return t, np.log(-np.expm1(low - high)) - below - above
+        return self._supports[k].to_coordinate(y)
 
     def stretch(self, t: Array, k: int) -> Array:
-        low, high = self._ends[k]
-        below, above = (np.log(np.maximum(-np.expm1(gap), 1e-300)) for gap in (low - t, t - high))
-        return np.asarray(t + below - above)
+        return self._supports[k].to_line(t)

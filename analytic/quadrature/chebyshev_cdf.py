@@ -1,14 +1,16 @@
-"""The CDF and quantiles of a density that is known on Chebyshev panels."""
+"""The CDF and quantiles of a density that is known on Chebyshev panels.
+
+On each panel the density is Σ cₙ·Tₙ(x), whose antiderivative is another such sum (Trefethen,
+"Approximation Theory and Approximation Practice"). Beyond the panels it falls exponentially.
+"""
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import ndtri
 
 from linbayes.analytic.quadrature.panels import NODES, TO_CHEBYSHEV, Integrals, Panels
-from linbayes.models.data.batch import Array, Indices
-
-#: Scores are held to this: the panels resolve no rarer tail.
-MAX_SCORE = 7.5
+from linbayes.analytic.rules.rule import MAX_SCORE
+from linbayes.models.types import Array, Indices
 
 _TO_ANTIDERIVATIVE = chebyshev.chebint(TO_CHEBYSHEV, lbnd=-1)
 _TO_CUMULATIVE = chebyshev.chebvander(NODES, len(NODES)) @ _TO_ANTIDERIVATIVE

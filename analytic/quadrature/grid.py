@@ -1,6 +1,8 @@
 """The trapezoid rule on a product grid: the fast method, for a density that is smooth and decays.
 
-Its every other node already meets the tolerance, which leaves enough in hand to interpolate it.
+For such a density its error falls exponentially with the number of nodes (Trefethen and Weideman,
+"The Exponentially Convergent Trapezoidal Rule", 2014). Its every other node already meets the
+tolerance, which leaves enough in hand to interpolate it.
 """
 
 import math
@@ -13,7 +15,7 @@ from scipy.special import comb
 from linbayes.analytic.quadrature.charts import Sheared
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
 from linbayes.analytic.quadrature.panels import Highest, Values, integrate_lines
-from linbayes.models.data.batch import Array, Indices
+from linbayes.models.types import Array, Indices
 
 #: Farther than this from an axis's centre, its nodes spread out.
 STRETCH = 1.5
@@ -73,7 +75,7 @@ class Grid:
     """The log density at the nodes, with a dimension for each axis."""
 
     def marginal(self, k: int) -> Marginals:
-        """The distribution of the log of scale number `k`."""
+        """The distribution of coordinate `k` of θ."""
         sheared = bool(self.chart.sheared[k])
         table, last = self.logs - self.logs.max(), len(self.axes) - 1
         for other in reversed(range(len(self.axes))):
@@ -131,7 +133,7 @@ class Grid:
             x = np.column_stack([position for position, _ in placed])
             logs = self.chart(x) + sum(np.log(width) for _, width in placed)
             accepted = np.vstack([accepted, x[rng.exponential(size=size) > bound[cells] - logs]])
-        return self.chart.nodes(accepted[:n])
+        return self.chart.theta(accepted[:n])
 
 
 def _interpolate(table: Array, index: Array) -> Array:

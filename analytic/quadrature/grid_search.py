@@ -1,4 +1,9 @@
-"""Finding a grid: scan the whole range for modes, then refine until two rules agree."""
+"""Finding a grid: scan the whole range for modes, then refine until two rules agree.
+
+A scale's evidence has about the shape height − n·(e^{−2x} − 1 + 2x)/2, at a distance x from its peak
+in the log, where n observations inform it. Three scanned values fix those three numbers, and so
+where an axis must reach and how fine it must be.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,12 +12,18 @@ import numpy as np
 
 from linbayes.analytic.quadrature.charts import Sheared, Stretched
 from linbayes.analytic.quadrature.grid import DEPTH, Axis, Grid, mesh
-from linbayes.analytic.quadrature.panels import possible_rise
-from linbayes.analytic.rules.density import ScaleDensity
-from linbayes.analytic.rules.rule import EDGE_DEPTH, TOLERANCE, Rule
-from linbayes.models.data.batch import Array
+from linbayes.analytic.quadrature.panels import (
+    EDGE_DEPTH,
+    MAX_DOUBT,
+    TOLERANCE,
+    Integral,
+    possible_rise,
+)
+from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.rule import Nodes
+from linbayes.models.types import Array
 
-SCAN_STEP = 0.5
+SCAN_STEP, SCAN_MARGIN = 0.5, 2.0
 
 #: Past this many nodes, by the number of scales, nested integration is the cheaper way.
 MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
@@ -20,8 +31,24 @@ MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
 #: A hyperprior narrower than this could pass between the nodes of the scan.
 MIN_PRIOR_WIDTH = 0.05
 
-#: With two scales, nesting is faster than a decomposition of more columns than this for each node.
-MAX_STRETCHED_COLUMNS = 24
+#: With two scales, nesting is faster than nodes that share no work and take longer than this.
+MAX_STRETCHED_SECONDS = 1e-4
+
+#: The scan looks this far down, a little below where a grid ends.
+SCAN_DEPTH = DEPTH + 2
+
+#: A peak whose fourth point is off by more nats than this is scanned again, more finely. The error
+#: of a cubic at the peak itself is a fifteenth of that.
+MAX_MISFIT = 6.0
+
+#: How often a peak is scanned again, and how often a grid is refined, before panels take over.
+MAX_ZOOMS, MAX_REFINEMENTS = 6, 7
+
+#: A local maximum that could rise by less than this is a plateau's rounding, and no mode.
+MIN_RISE = 1e-6
+
+#: Nodes with a smaller share of the mass, and of every moment, are dropped.
+NEGLIGIBLE = 1e-17
 
 
 class Peaks(NamedTuple):
@@ -39,76 +66,100 @@ class Peaks(NamedTuple):
         return self.position - np.log1p(r + root) / 2, self.position + (r / 2 + root) / 2
 
 
-def find_grid(density: ScaleDensity) -> tuple[Grid, Rule] | None:
-    """A grid and its rule, or None if the density does not suit one."""
-    conditional, modes = density.conditional, [scale.modes for scale in density.scales]
+def find_grid(
+    density: Density, orders: list[int], most: float = math.inf
+) -> tuple[Grid, Integral] | None:
+    """A grid of at `most` so many nodes, or None if the density does not suit one.
+
+    It also integrates each hyperparameter's value to the power in `orders`.
+    """
+    landscape, modes = density.landscape, [each.modes for each in density.hyperparameters]
     if any(len(own) > 1 or (own and own[0][1] < MIN_PRIOR_WIDTH) for own in modes):
         return None
+    charts: list[tuple[Sheared, float]] = []
     # With no residual, σ's plateau toward zero runs along a diagonal of the sheared coordinates.
-    charts = [Sheared(density)] if conditional.residual or not conditional.sheared.any() else []
-    cheap_nodes = len(modes) == 2 and conditional.first.C.shape[2] <= MAX_STRETCHED_COLUMNS
-    if conditional.factor.lead is not None and (cheap_nodes or len(modes) > 2):
-        charts.append(Stretched(density))
+    if not (landscape.may_fit_exactly and landscape.relative.any()):
+        charts.append((Sheared(density), most))
+    if len(modes) > 2 or (len(modes) == 2 and landscape.node_seconds < MAX_STRETCHED_SECONDS):
+        charts.append(
+            (Stretched(density), most * landscape.shared_node_seconds / landscape.node_seconds)
+        )
     with np.errstate(all="ignore"):
-        return next(filter(None, map(_refine, charts)), None)
+        found = (
+            _refine(chart, orders, min(limit, MAX_NODES[len(modes)])) for chart, limit in charts
+        )
+        return next(filter(None, found), None)
 
 
-def _refine(chart: Sheared) -> tuple[Grid, Rule] | None:
-    axes = _scan(chart)
-    for _ in range(7):
-        if axes is None or math.prod(axis.size for axis in axes) > MAX_NODES[len(axes)]:
+def _refine(chart: Sheared, orders: list[int], most: float) -> tuple[Grid, Integral] | None:
+    axes = _scan(chart, most)
+    for _ in range(MAX_REFINEMENTS):
+        if axes is None or math.prod(axis.size for axis in axes) > most:
             break
-        found, axes = _try(chart, axes)
+        found, axes = _try(chart, axes, orders)
         if found is not None:
             return found
     return None
 
 
-def _scan(chart: Sheared) -> tuple[Axis, ...] | None:
-    points: list[Array] = []
-    for k in reversed(range(len(chart.sheared))):
-        marks = chart.marks(k)
-        step = SCAN_STEP if points else SCAN_STEP / 2  # the innermost nodes cost least
-        points.insert(0, np.arange(min(marks) - 2, max(marks) + 2 + step, step))
-    shape = tuple(map(len, points))
-    if math.prod(shape) > MAX_NODES[len(points)]:
+def _scan(chart: Sheared, most: float) -> tuple[Axis, ...] | None:
+    """A first axis for each coordinate, if there is just one mode."""
+    *outer, inner = points = [_scan_points(chart, k) for k in range(len(chart.sheared))]
+    if math.prod(map(len, points)) > most:
         return None
-    x = mesh(points)
-    lines = x.reshape(-1, shape[-1], len(shape))
-    logs = chart(x).reshape(lines.shape[:2])
-    rise = possible_rise(logs)
-    scanned = logs + rise
-    for _ in range(6):
+    lines = mesh(points).reshape(-1, len(inner), len(points))
+    logs = chart(lines.reshape(-1, len(points))).reshape(lines.shape[:2])
+    if (peaks := _zoom_on_peaks(chart, lines, logs)) is None:
+        return None
+    floor, rise = peaks.height.max() - SCAN_DEPTH, possible_rise(logs)
+    if _has_two_modes(logs + rise, rise, floor):
+        return None
+    heights = peaks.height.reshape([len(values) for values in outer])
+    others = [tuple(j for j in range(len(outer)) if j != k) for k in range(len(outer))]
+    axes = [
+        _outer_axis(values, heights.max(axis=j)) for values, j in zip(outer, others, strict=True)
+    ]
+    axes.append(_axis(peaks, int(peaks.height.argmax()), inner, (logs + rise).max(axis=0), floor))
+    return None if None in axes else tuple(axis for axis in axes if axis is not None)
+
+
+def _scan_points(chart: Sheared, k: int) -> Array:
+    marks = chart.marks(k)
+    step = SCAN_STEP / 2 if k == len(chart.sheared) - 1 else SCAN_STEP  # inner nodes cost least
+    return np.arange(min(marks) - SCAN_MARGIN, max(marks) + SCAN_MARGIN + step, step)
+
+
+def _zoom_on_peaks(chart: Sheared, lines: Array, logs: Array) -> Peaks | None:
+    """The peak of each line along the last coordinate, scanned again until those that count fit."""
+    for _ in range(MAX_ZOOMS):
         peaks = _fit_peaks(lines[:, :, -1], logs)
-        floor = peaks.height.max() - DEPTH - 2
-        # A cubic's error at the peak is a fifteenth of its error at the fourth point.
-        if not np.any((peaks.misfit > 6) & (peaks.height + peaks.misfit / 3 > floor)):
-            break
+        may_count = peaks.height + peaks.misfit / 3 > peaks.height.max() - SCAN_DEPTH
+        if not np.any((peaks.misfit > MAX_MISFIT) & may_count):
+            return peaks
         step = lines[0, 1, -1] - lines[0, 0, -1]
         lines = lines[:, :1].repeat(9, axis=1)
         lines[:, :, -1] = peaks.position[:, None] + step * np.linspace(-1, 1, 9)
-        logs = chart(lines.reshape(-1, len(shape))).reshape(lines.shape[:2])
-    else:
+        logs = chart(lines.reshape(-1, lines.shape[2])).reshape(lines.shape[:2])
+    return None
+
+
+def _outer_axis(points: Array, profile: Array) -> Axis | None:
+    """From the highest value at each of a coordinate's scanned points."""
+    peak, rise = _fit_peaks(points[None], profile[None]), possible_rise(profile)
+    floor = float(peak.height[0]) - SCAN_DEPTH
+    if _has_two_modes(_for_variance(profile + rise, points, float(peak.position[0])), rise, floor):
         return None
-    if _has_two_modes(scanned, rise, floor):
-        return None
-    axes = []
-    heights = peaks.height.reshape(shape[:-1])
-    for k, values in enumerate(points[:-1]):
-        profile = heights.max(axis=tuple(other for other in range(heights.ndim) if other != k))
-        peak = _fit_peaks(values[None], profile[None])
-        rise, own_floor = possible_rise(profile), float(peak.height[0]) - DEPTH - 2
-        possible = profile + rise
-        if _has_two_modes(possible + 2 * np.maximum(values - peak.position, 0), rise, own_floor):
-            return None
-        axes.append(_axis(peak, 0, values, possible, own_floor))
-    axes.append(_axis(peaks, int(peaks.height.argmax()), points[-1], scanned.max(axis=0), floor))
-    return None if None in axes else tuple(axes)  # type: ignore[arg-type]
+    return _axis(peak, 0, points, profile + rise, floor)
+
+
+def _for_variance(logs: Array, points: Array, centre: float) -> Array:
+    """Raised above the centre by a scale's square, which has to be integrated too."""
+    return np.asarray(logs + 2 * np.maximum(points - centre, 0))
 
 
 def _has_two_modes(possible: Array, rise: Array, floor: float) -> bool:
     """An axis has one centre, and a narrow mode far from it would fall between the nodes."""
-    return bool(((rise > 1e-6) & (possible > floor)).sum(axis=-1).max() > 1)
+    return bool(((rise > MIN_RISE) & (possible > floor)).sum(axis=-1).max() > 1)
 
 
 def _fit_peaks(points: Array, logs: Array) -> Peaks:
@@ -133,16 +184,17 @@ def _axis(peaks: Peaks, best: int, points: Array, possible: Array, floor: float)
         return None
     lows, highs = peaks.span(1.15 * (peaks.height - floor))
     low, high = max(np.fmin.reduce(lows), centre - 2), min(np.fmax.reduce(highs), centre + 6)
-    live = points[possible + 2 * np.maximum(points - centre, 0) > floor]
+    live = points[_for_variance(possible, points, centre) > floor]
     beyond = live[np.abs(live - centre) > SCAN_STEP]
     if len(beyond):
         low, high = min(low, beyond[0] - SCAN_STEP), max(high, beyond[-1] + SCAN_STEP)
+    # At this spacing every other node meets the tolerance on the fitted shape, for any n.
     return Axis.spanning(low, centre, high, math.pi / (7 * math.sqrt(2 * n) + 24))
 
 
 def _try(
-    chart: Sheared, axes: tuple[Axis, ...]
-) -> tuple[tuple[Grid, Rule] | None, tuple[Axis, ...] | None]:
+    chart: Sheared, axes: tuple[Axis, ...], orders: list[int]
+) -> tuple[tuple[Grid, Integral] | None, tuple[Axis, ...] | None]:
     """The finished grid, or else better axes if there is hope."""
     shape = tuple(axis.size for axis in axes)
     x = mesh([axis.nodes[0] for axis in axes])
@@ -155,20 +207,21 @@ def _try(
     total = weights.sum()
     weights /= total
     # The rule must also integrate the scales' moments, which lean toward large values.
-    leaning = weights.copy()
-    for k, order in enumerate(chart.density.orders):
-        t = chart.log_scale(x, k)
+    emphasised, theta = weights.copy(), chart.theta(x)
+    for k, (order, t) in enumerate(zip(orders, theta.T, strict=True)):
         if any(t.min() <= knot <= t.max() for knot in chart.knots(k)):
             return None, None
         moment = weights * np.exp(order * (t - t[best])).reshape(shape)
-        leaning += moment / moment.sum()
-    leaning_total = leaning.sum()
-    if not (math.isfinite(leaning_total) and math.isfinite(logs.min())):
+        emphasised += moment / moment.sum()
+    emphasised_total = emphasised.sum()
+    if not (math.isfinite(emphasised_total) and math.isfinite(logs.min())):
         return None, None
 
     every_other = (slice(None, None, 2),) * len(axes)
-    error = abs(leaning[every_other].sum() * 2 ** len(axes) / leaning_total - 1)
-    masses = [np.einsum(leaning, range(len(axes)), [k]) / leaning_total for k in range(len(axes))]
+    error = abs(emphasised[every_other].sum() * 2 ** len(axes) / emphasised_total - 1)
+    masses = [
+        np.einsum(emphasised, range(len(axes)), [k]) / emphasised_total for k in range(len(axes))
+    ]
     errors = [_alternation(mass) for mass in masses]
     if max(errors) <= TOLERANCE < error:
         errors = [error] * len(axes)
@@ -178,21 +231,14 @@ def _try(
 
     coarse = np.zeros(shape)
     coarse[every_other] = weights[every_other]
-    used = (leaning.ravel() > 1e-17).nonzero()[0]
-    nodes = chart.nodes(x.T.take(used, axis=1).T)
-    if isinstance(chart, Stretched):  # nodes that share their first stage must be neighbours
-        sorting = np.argsort(nodes[:, 0], kind="stable")
-        nodes, used = nodes[sorting], used[sorting]
-    kept = weights.ravel()[used]
-    rule = Rule(
-        nodes,
-        kept,
-        coarse.ravel()[used] / coarse.sum(),
-        kept * (relative[used] < -EDGE_DEPTH),
-        float(logs[best] + math.log(total)),
-        float(max(error, *errors)) + 1e-13,
+    used = (emphasised.ravel() > NEGLIGIBLE).nonzero()[0]
+    kept, check = weights.ravel()[used], coarse.ravel()[used] / coarse.sum()
+    edge = kept * (relative[used] < -EDGE_DEPTH)
+    nodes = Nodes(theta.T.take(used, axis=1).T, kept, check, edge, MAX_DOUBT)
+    integral = Integral(
+        nodes, float(logs[best] + math.log(total)), float(max(error, *errors)) + 1e-13
     )
-    return (Grid(chart, axes, logs.reshape(shape)), rule), axes
+    return (Grid(chart, axes, logs.reshape(shape)), integral), axes
 
 
 def _alternation(mass: Array) -> float:

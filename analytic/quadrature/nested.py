@@ -5,24 +5,27 @@ coordinates (log α/σ, log σ) on a diagonal.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from linbayes.analytic.gaussian.spectral.chain import MAX_LOG_RATIO
-from linbayes.analytic.quadrature.breaks import Layout
+from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
+from linbayes.analytic.quadrature.breaks import Nesting
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
 from linbayes.analytic.quadrature.panels import (
     DEPTH,
+    EDGE_DEPTH,
+    MAX_DOUBT,
+    TOLERANCE,
     Highest,
+    Integral,
     Integrals,
-    Nodes,
+    LineNodes,
     Values,
     integrate_lines,
 )
-from linbayes.analytic.rules.density import ScaleDensity
-from linbayes.analytic.rules.rule import EDGE_DEPTH, Rule, doubt, not_converged
-from linbayes.models.data.batch import Array, Indices
+from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.rule import Nodes, doubt, not_converged
+from linbayes.models.types import Array, Indices
 
 MAX_LINES = 2048
 PROFILE_REACH = 200
@@ -34,67 +37,68 @@ MAX_ERROR = 1e-3
 class Nested:
     """The integral of the density, with the log of scale `outer` outermost.
 
-    A `guide`, a finished rule for the same integrand, spares the search for where the mass is.
+    A `guide`, the nodes of a finished integral of the same integrand, spares the search for its mass.
     """
 
     def __init__(
         self,
-        density: ScaleDensity,
+        density: Density,
         outer: int | None = None,
-        guide: Rule | None = None,
+        guide: Nodes | None = None,
     ) -> None:
         self.density = density
-        self.layout = Layout(density, outer, guide)
-        self.highest = [Highest() for _ in density.scales]
+        self.nesting = Nesting(density, outer, guide)
+        self.highest = [Highest() for _ in density.hyperparameters]
         #: For each scale, the highest log integrand seen near each whole value of its log.
         self._profiles: Array | None = None
 
-    def rule_for_moments(self) -> Rule:
-        """A rule for the scales' moments too, which can come from far beyond the mass."""
-        orders, centres = (
-            np.array(self.density.orders),
-            np.arange(-PROFILE_REACH, PROFILE_REACH + 1),
-        )
+    def integral_for_moments(self, powers: list[int]) -> Integral:
+        """With nodes for these powers of the scales too, which can come from far beyond the mass."""
+        orders, centres = np.array(powers), np.arange(-PROFILE_REACH, PROFILE_REACH + 1)
         self._profiles = np.full((len(orders), len(centres)), -np.inf)
-        rule = self.rule()
+        found = self.integral()
         profiles = self._profiles - self._profiles.max()
-        leaning = profiles + orders[:, None] * centres
-        heights = leaning.max(axis=1)
-        if not np.any((profiles < 6 - DEPTH) & (leaning > heights[:, None] - 27)):
-            t = self.density.conditional.unshear(rule.x)
-            if doubt(rule.probes @ np.exp(orders * t - heights)).max() < 1e-7:
-                return rule
+        raised = profiles + orders[:, None] * centres
+        heights = raised.max(axis=1)
+        # No moment draws on a place where the density itself was all but dropped.
+        if not np.any((profiles < 6 - DEPTH) & (raised > heights[:, None] - 27)):
+            moments = found.nodes.probes @ np.exp(orders * found.nodes.theta - heights)
+            if doubt(moments).max() < MAX_DOUBT / 10:
+                return found
 
-        def envelope(x: Array) -> Array:
-            powers = orders * self.density.conditional.unshear(x) - heights
-            return np.asarray(np.logaddexp.reduce(powers, axis=1, initial=0.0))
+        def envelope(theta: Array) -> Array:
+            return np.asarray(np.logaddexp.reduce(orders * theta - heights, axis=1, initial=0.0))
 
-        wider = Nested(ScaleDensity(self.density.conditional, envelope)).rule()
-        gap = abs(wider.log_mass - rule.log_mass)
-        if gap > 10 * (wider.error + rule.error) + 1e-8:
+        wider = Nested(self.density.tilted(envelope)).integral()
+        gap = abs(wider.log_mass - found.log_mass)
+        if gap > 10 * (wider.error + found.error + TOLERANCE):
             raise not_converged()
-        return replace(wider, error=wider.error + gap)
+        return wider._replace(error=wider.error + gap)
 
-    def rule(self) -> Rule:
+    def integral(self) -> Integral:
         """Nodes that suit the tilted density, with weights for the density without its tilt."""
         result = self._whole(keep_nodes=True)
         nodes = _joined(result.nodes)
         order = np.lexsort(nodes.x.T[::-1])
-        _, x, log_density, log_weight, coarse = Nodes._make(array[order] for array in nodes)
+        _, x, log_density, log_weight, coarse = LineNodes._make(array[order] for array in nodes)
+        theta = self.nesting.theta(x)
         edge = log_density < log_density.max() - EDGE_DEPTH
         log_weight = log_weight - result.logs[0]
         if self.density.tilt is not None:
-            log_weight -= self.density.tilt(x)
+            log_weight -= self.density.tilt(theta)
         weights = np.exp(log_weight - log_weight.max())
         log_mass = result.logs[0] + log_weight.max() + math.log(weights.sum())
         weights /= weights.sum()
         # As σ vanishes the evidence can level off, but not beyond the ratios that are resolved.
         unresolved = (x[:, :-1] > MAX_LOG_RATIO - 10).any(axis=1) | (x[:, -1] < 10 - MAX_LOG_RATIO)
-        if self.density.conditional.sigma_unknown and weights[unresolved].sum() > 1e-12:
+        if self.density.landscape.ends_with_sigma and weights[unresolved].sum() > 1e-12:
             raise not_converged()
         used = weights > 0
-        arrays = (array[used] for array in (x, weights, weights * coarse, weights * edge))
-        return Rule(*arrays, float(log_mass), float(result.errors[0]))  # type: ignore[call-arg]
+        theta, weights, check, on_edge = (
+            array[used] for array in (theta, weights, weights * coarse, weights * edge)
+        )
+        kept = Nodes(theta, weights, check, on_edge, MAX_DOUBT)
+        return Integral(kept, float(log_mass), float(result.errors[0]))
 
     def log_integral(self) -> float:
         return float(self._whole().logs[0])
@@ -111,7 +115,7 @@ class Nested:
             given = (Marginals(self._lines(part)) for part in parts)
             drawn = [m.quantile(rng.random(len(m)), np.arange(len(m))) for m in given]
             x = np.column_stack([x, np.concatenate(drawn)])
-        return x
+        return self.nesting.theta(x)
 
     def _whole(self, keep_nodes: bool = False, for_cdf: bool = False) -> Integrals:
         result = self._lines(np.empty((1, 0)), keep_nodes, for_cdf)
@@ -138,22 +142,24 @@ class Nested:
             joined = _joined(nodes) if keep_nodes else None
             return Values(logs.reshape(points.shape), errors.reshape(points.shape), joined)
 
-        breaks = self.layout.breaks(outer)
-        magnitude = 1 + np.abs(outer).max(initial=0.0) + np.abs(self.density.noise_range).max()
+        breaks = self.nesting.breaks(outer)
+        magnitude = (
+            1 + np.abs(outer).max(initial=0.0) + np.abs(self.density.landscape.noise_bends).max()
+        )
         return integrate_lines(
             integrand, breaks, self.highest[level],
             magnitude=magnitude, keep_nodes=keep_nodes, for_cdf=for_cdf,
         )  # fmt: skip
 
     def _log_integrand(self, coordinates: Array) -> Array:
-        x = self.layout.nodes(coordinates)
-        logs = self.density(x)
+        theta = self.nesting.theta(coordinates)
+        logs = self.density(theta)
         if self._profiles is not None:
             for k, profile in enumerate(self._profiles):
-                t = self.density.log_scale(x, k).clip(-PROFILE_REACH, PROFILE_REACH)
+                t = theta[:, k].clip(-PROFILE_REACH, PROFILE_REACH)
                 np.maximum.at(profile, (t + (PROFILE_REACH + 0.5)).astype(np.intp), logs)
         return logs
 
 
-def _joined(pieces: list[Nodes]) -> Nodes:
-    return Nodes._make(np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+def _joined(pieces: list[LineNodes]) -> LineNodes:
+    return LineNodes._make(np.concatenate(arrays) for arrays in zip(*pieces, strict=True))

@@ -2,6 +2,9 @@
 
 The functions arrive as logs, which point toward a peak long before its value registers. So a
 panel that is far too wide is cropped to the nodes that matter, and one that is not is halved.
+
+A panel's rule on 33 Chebyshev points is checked by that on 17 of them (Trefethen, "Is Gauss
+Quadrature Better than Clenshaw-Curtis?", 2008). Arrays are shaped (panel, point).
 """
 
 from collections.abc import Callable
@@ -11,15 +14,38 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from linbayes.analytic.rules.rule import TOLERANCE, not_converged
-from linbayes.models.data.batch import Array, Indices
-from linbayes.models.statistics.factor import EPS
+from linbayes.analytic.rules.rule import Nodes, not_converged
+from linbayes.models.types import EPS, Array, Indices, Mask
+
+#: What two rules must agree to.
+TOLERANCE = 1e-9
+
+#: The doubt in an expectation is the coarse rule's error. The fine rule's is about its square.
+MAX_DOUBT = 1e-6
+
+#: Nodes whose density is this many nats below the highest form the rule's edge.
+EDGE_DEPTH = 25.0
 
 #: Anything this many nats below a function's highest value is dropped.
 DEPTH = 44.0
 
 #: Functions this far below the highest of all need only its absolute accuracy.
 MARGIN = 12.0
+
+#: A peak that could rise by more nats than this between two points is not yet resolved.
+MAX_RISE = 2.0
+
+#: A panel no wider than this many roundings of its position holds a jump, and cannot be resolved.
+MIN_GRAINS = 1e3
+
+#: A panel whose two rules differ by more than this says nothing yet of its line's integral.
+MAX_ROUGH_GAP = 0.1
+
+#: For a CDF, each panel's relative error, and the share of the whole that rounding hides anyway.
+CDF_TOLERANCE, CDF_FLOOR = 1e-10, 1e-16
+
+#: A minor line's integral stays this accurate, so that from outside its error looks like no peak.
+MINOR_TOLERANCE = 1e-4
 
 MAX_ROUNDS = 64
 MAX_PANELS_PER_LINE = 400
@@ -41,8 +67,16 @@ COARSE[::2] = _weights(NODES[::2])
 _PROBES = np.column_stack([FINE, COARSE - FINE, (COARSE - FINE) * NODES / 2])
 
 
-class Nodes(NamedTuple):
-    """Nodes of integrals, each with the number of the integral that owns it."""
+class Integral(NamedTuple):
+    """What a product rule found."""
+
+    nodes: Nodes
+    log_mass: float
+    error: float
+
+
+class LineNodes(NamedTuple):
+    """LineNodes of integrals, each with the number of the integral that owns it."""
 
     owner: Indices
     x: Array
@@ -57,7 +91,7 @@ class Values(NamedTuple):
 
     logs: Array
     errors: Array | float = 0.0
-    nodes: Nodes | None = None
+    nodes: LineNodes | None = None
 
 
 class Panels(NamedTuple):
@@ -84,7 +118,17 @@ class Integrals:
     log_tails: Array
     rates: Array
     panels: list[Panels] = field(default_factory=list)
-    nodes: list[Nodes] = field(default_factory=list)
+    nodes: list[LineNodes] = field(default_factory=list)
+
+
+class Estimates(NamedTuple):
+    """Of some panels' integrals."""
+
+    logs: Array
+    gap: Array
+    """Between the two rules, relatively."""
+    noise: Array
+    """The relative error that no halving could remove."""
 
 
 def integrate_lines(
@@ -106,61 +150,94 @@ def integrate_lines(
     count = len(breaks)
     line, panel = (breaks[:, 1:] > breaks[:, :-1]).nonzero()
     left, right = breaks[line, panel], breaks[line, panel + 1]
-    nothing = np.full(count, -np.inf)
-    top, error = nothing.copy(), nothing.copy()
-    ends = breaks[:, [0, -1]]
-    result = Integrals(nothing, error, ends, np.full(ends.shape, -np.inf), np.ones(ends.shape))
+    top, log_error, ends = np.full(count, -np.inf), np.full(count, -np.inf), breaks[:, [0, -1]]
+    result = Integrals(
+        top.copy(), log_error, ends, np.full(ends.shape, -np.inf), np.ones(ends.shape)
+    )
+
     for attempt in range(MAX_ROUNDS):
         width = right - left
         grain = EPS * (magnitude + np.maximum(np.abs(left), np.abs(right)))
-        points = left[:, None] + width[:, None] * ((NODES + 1) / 2)
-        # An end may lie on the edge of the support, and rounding must not put it outside.
-        points[:, [0, -1]] += np.minimum(8 * grain, width / 1e3)[:, None] * [1, -1]
+        points = _points(left, width, grain)
         values = integrand(line, points)
-        logs = values.logs
-        peak = logs.max(axis=1)
-        np.maximum.at(top, line, peak)
+        np.maximum.at(top, line, values.logs.max(axis=1))
         highest.value = max(highest.value, top.max())
+        tail_weights = np.zeros(points.shape)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            scaled = np.exp(logs - np.where(peak > -np.inf, peak, 0.0)[:, None])
-            sums = scaled @ _PROBES
-            mass = np.log(sums[:, 0] * width) + peak
-            gap = np.abs(sums[:, 1:]).max(axis=1) / sums[:, 0]
-            inherited = (scaled * values.errors) @ FINE / sums[:, 0]
-            noise = inherited + 4 * EPS * np.abs(peak) + np.minimum(30 * grain / width, 0.1)
-
-            extra = np.zeros(logs.shape)
+            found = _estimate(values, width, grain)
             if attempt == 0 and tails:
-                _add_tails(result, line, points, logs, top, extra)
-            rise = possible_rise(logs)
-            live = logs + rise > (top[line] - DEPTH)[:, None]
-            live[_is_far_below(line, logs + rise, top, highest, result)[line]] = False
-            resolved = live.any(axis=1) & ~(live & (rise > 2)).any(axis=1)
-            resolved |= live.any(axis=1) & (width < 1e3 * grain)  # a jump, not a peak
-            total = result.logs.copy()
-            np.logaddexp.at(total, line, np.where(resolved & (gap < 0.1), mass, -np.inf))
-            highest.integral = max(highest.integral, total.max())
-            share = np.exp(mass - np.maximum(total, highest.integral - MARGIN)[line])
-            allowed = 1e-10 + 1e-16 / share if for_cdf else TOLERANCE / 5 / share
-            # A minor line's integral stays smooth enough not to look like a peak from outside.
-            allowed = np.minimum(allowed, 1e-4 * np.exp(total[line] - mass))
-            done = resolved & (gap <= allowed + 2 * noise)
-            np.logaddexp.at(result.logs, line[done], mass[done])
-            np.logaddexp.at(error, line[done], (mass + np.log(gap + noise))[done])
-        result.panels.append(Panels(line[done], left[done], right[done], logs[done]))
+                _add_tails(result, line, points, values.logs, top, tail_weights)
+            live, resolved = _survey(line, values.logs, top, highest, result)
+            resolved |= live.any(axis=1) & (width < MIN_GRAINS * grain)
+            done = resolved & _is_accurate(line, found, resolved, highest, result, for_cdf)
+            np.logaddexp.at(result.logs, line[done], found.logs[done])
+            np.logaddexp.at(
+                log_error, line[done], (found.logs + np.log(found.gap + found.noise))[done]
+            )
+        result.panels.append(Panels(line[done], left[done], right[done], values.logs[done]))
         if keep_nodes:
-            fine, coarse = ((width * done)[:, None] * rule + extra for rule in (FINE, COARSE))
+            fine, coarse = (
+                (width * done)[:, None] * rule + tail_weights for rule in (FINE, COARSE)
+            )
             result.nodes.append(_nodes(line, points, values, fine, coarse, highest))
 
         again = live.any(axis=1) & ~done
         if not again.any():
             with np.errstate(invalid="ignore"):
-                result.errors = np.nan_to_num(np.exp(error - result.logs))
+                result.errors = np.nan_to_num(np.exp(log_error - result.logs))
             return result
         line, left, right = _split(line[again], left[again], right[again], live[again])
         if len(line) > MAX_PANELS_PER_LINE * count:
             break
     raise not_converged()
+
+
+def _points(left: Array, width: Array, grain: Array) -> Array:
+    points = left[:, None] + width[:, None] * ((NODES + 1) / 2)
+    # An end may lie on the edge of the support, and rounding must not put it outside.
+    points[:, [0, -1]] += np.minimum(8 * grain, width / MIN_GRAINS)[:, None] * [1, -1]
+    return np.asarray(points)
+
+
+def _estimate(values: Values, width: Array, grain: Array) -> Estimates:
+    peak = values.logs.max(axis=1)
+    scaled = np.exp(values.logs - np.where(peak > -np.inf, peak, 0.0)[:, None])
+    sums = scaled @ _PROBES
+    inherited = (scaled * values.errors) @ FINE / sums[:, 0]
+    # The logs are rounded, and so are the points, across which a resolved panel falls by up to 30.
+    rounding = 4 * EPS * np.abs(peak) + np.minimum(30 * grain / width, MAX_ROUGH_GAP)
+    gap = np.abs(sums[:, 1:]).max(axis=1) / sums[:, 0]
+    return Estimates(np.log(sums[:, 0] * width) + peak, gap, inherited + rounding)
+
+
+def _survey(
+    line: Indices, logs: Array, top: Array, highest: Highest, result: Integrals
+) -> tuple[Mask, Mask]:
+    """The points that may matter, and the panels that have some and hide no peak between them."""
+    rise = possible_rise(logs)
+    live = logs + rise > (top[line] - DEPTH)[:, None]
+    live[_is_far_below(line, logs + rise, top, highest, result)[line]] = False
+    return live, live.any(axis=1) & ~(live & (rise > MAX_RISE)).any(axis=1)
+
+
+def _is_accurate(
+    line: Indices,
+    found: Estimates,
+    resolved: Mask,
+    highest: Highest,
+    result: Integrals,
+    for_cdf: bool,
+) -> Mask:
+    """The smaller a panel's share of the integral, the larger the relative error that it may have."""
+    total = result.logs.copy()
+    np.logaddexp.at(
+        total, line, np.where(resolved & (found.gap < MAX_ROUGH_GAP), found.logs, -np.inf)
+    )
+    highest.integral = max(highest.integral, total.max())
+    share = np.exp(found.logs - np.maximum(total, highest.integral - MARGIN)[line])
+    allowed = CDF_TOLERANCE + CDF_FLOOR / share if for_cdf else TOLERANCE / 5 / share
+    allowed = np.minimum(allowed, MINOR_TOLERANCE * np.exp(total[line] - found.logs))
+    return np.asarray(found.gap <= allowed + 2 * found.noise)
 
 
 def possible_rise(logs: Array) -> Array:
@@ -175,7 +252,7 @@ def possible_rise(logs: Array) -> Array:
 
 def _is_far_below(
     line: Indices, possible: Array, top: Array, highest: Highest, result: Integrals
-) -> Array:
+) -> Mask:
     """Lines that cannot matter. Their highest value stands in for their integral."""
     bound = np.full(len(top), -np.inf)
     np.maximum.at(bound, line, possible.max(axis=1))
@@ -204,7 +281,7 @@ def _add_tails(
     result.logs = np.logaddexp(result.log_tails[:, 0], result.log_tails[:, 1])
 
 
-def _split(line: Indices, left: Array, right: Array, live: Array) -> tuple[Indices, Array, Array]:
+def _split(line: Indices, left: Array, right: Array, live: Mask) -> tuple[Indices, Array, Array]:
     last = len(NODES) - 1
     first_live, last_live = live.argmax(axis=1), last - live[:, ::-1].argmax(axis=1)
     half = (right - left) / 2
@@ -216,17 +293,17 @@ def _split(line: Indices, left: Array, right: Array, live: Array) -> tuple[Indic
 
 def _nodes(
     line: Indices, points: Array, values: Values, fine: Array, coarse: Array, highest: Highest
-) -> Nodes:
+) -> LineNodes:
     logs, fine, coarse = values.logs.ravel(), fine.ravel(), coarse.ravel()
     used = (fine > 0) & (logs > highest.value - DEPTH)
     inner = values.nodes
     if inner is None:
         at = used.nonzero()[0]
-        inner = Nodes(at, np.empty((len(at), 0)), logs[at], logs[at], np.ones(len(at)))
+        inner = LineNodes(at, np.empty((len(at), 0)), logs[at], logs[at], np.ones(len(at)))
     else:
-        inner = Nodes._make(array[used[inner.owner]] for array in inner)
+        inner = LineNodes._make(array[used[inner.owner]] for array in inner)
     at = inner.owner
-    return Nodes(
+    return LineNodes(
         line[at // len(NODES)],
         np.column_stack([points.ravel()[at], inner.x]),
         inner.log_density,

@@ -1,27 +1,27 @@
-"""Rules with far fewer nodes than a grid. Each holds a second rule, which checks it."""
+"""Nodes far fewer than a grid's. Each set holds a second rule, which checks it.
+
+Gauss's rule for a measure has as its nodes the eigenvalues of the measure's Jacobi matrix, and as
+its weights the squared first entries of the eigenvectors (Golub and Welsch, 1969).
+"""
 
 import numpy as np
 
 from linbayes.analytic.quadrature.grid import Grid, mesh
-from linbayes.analytic.rules.rule import Rule
-from linbayes.models.data.batch import Array
+from linbayes.analytic.rules.rule import Nodes
+from linbayes.models.types import Array
+
+#: The two rules are close in order, so their gap is hardly more than the better one's error.
+MAX_DOUBT = 1e-8
 
 
-def gauss_rule(grid: Grid, rule: Rule, order: int) -> Rule:
+def gauss_nodes(grid: Grid, order: int) -> Nodes:
     """Gauss's rule for the posterior itself, for an integrand that barely varies."""
-    return _paired(_nested(grid, order), _nested(grid, order * 3 // 4), rule)
+    return Nodes.paired(_nested(grid, order), _nested(grid, order * 3 // 4), MAX_DOUBT)
 
 
-def alternate_rule(grid: Grid, rule: Rule) -> Rule:
+def alternate_nodes(grid: Grid) -> Nodes:
     """The grid's even nodes, checked by its odd ones."""
-    return _paired(_alternate(grid, 0), _alternate(grid, 1), rule)
-
-
-def _paired(main: tuple[Array, Array], check: tuple[Array, Array], rule: Rule) -> Rule:
-    weights, coarse = np.append(main[1], 0 * check[1]), np.append(0 * main[1], check[1])
-    return Rule(
-        np.vstack([main[0], check[0]]), weights, coarse, 0 * weights, rule.log_mass, rule.error
-    )
+    return Nodes.paired(_alternate(grid, 0), _alternate(grid, 1), MAX_DOUBT)
 
 
 def _alternate(grid: Grid, start: int) -> tuple[Array, Array]:
@@ -29,7 +29,7 @@ def _alternate(grid: Grid, start: int) -> tuple[Array, Array]:
     logs = grid.logs[(slice(start, None, 2),) * len(grid.axes)].ravel()
     weights = np.exp(logs - logs.max()) * widths.prod(axis=1)
     used = weights > 1e-14 * weights.sum()
-    return grid.chart.nodes(points[used]), weights[used] / weights.sum()
+    return grid.chart.theta(points[used]), weights[used] / weights.sum()
 
 
 def _nested(grid: Grid, order: int) -> tuple[Array, Array]:
@@ -49,7 +49,7 @@ def _nested(grid: Grid, order: int) -> tuple[Array, Array]:
         points = knee + np.log(np.expm1(np.maximum(points, 1e-300)))
         x = np.column_stack([x.repeat(order, axis=0), points.ravel()])
         weights = (weights[:, None] * shares).ravel()
-    return grid.chart.nodes(x), weights
+    return grid.chart.theta(x), weights
 
 
 def _gauss(points: Array, masses: Array, order: int) -> tuple[Array, Array]:

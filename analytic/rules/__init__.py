@@ -1,1 +1,5 @@
-"""Part of the exact posterior."""
+"""The posterior of the hyperparameters, with the weights integrated out.
+
+`rule` holds the `Rule` seam, and `choice.integrate` picks a kind for a solver. `density` is what
+they integrate, `tails` says whether that can be done, and `modes` and `maximum` climb it.
+"""

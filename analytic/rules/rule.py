@@ -1,52 +1,221 @@
-"""A quadrature rule over the scales."""
+"""The `Rule` seam: weighted nodes that stand for p(θ | y), and what follows from them.
 
+E[f(θ) | y] ≈ Σ weightᵢ · f(θᵢ),    p(y) = ∫ p(y | θ) · p(θ) dθ.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from linbayes.models.data.batch import Array
+from linbayes.analytic.gaussian.functions import Functions
+from linbayes.analytic.gaussian.solver import Gaussians, Moments, Projector
+from linbayes.analytic.rules.density import Density, Tilt
+from linbayes.analytic.rules.tails import Tails
+from linbayes.models.problem import Problem
+from linbayes.models.types import Array
 
-#: What two rules must agree to.
-TOLERANCE = 1e-9
+#: Scores are held to this: no rule resolves a rarer tail.
+MAX_SCORE = 7.5
 
-#: Nodes whose density is this many nats below the highest form the rule's edge.
-EDGE_DEPTH = 25.0
+#: A marginal is accurate down to this probability, unless a rarer one is asked for.
+USUAL_TAIL = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
-    x: Array
-    """Nodes shaped (node, scale), sorted, in the sheared coordinates of `Conditional`."""
+class Nodes:
+    theta: Array
+    """Shaped (node, hyperparameter)."""
     weights: Array
-    """Positive, with sum 1."""
-    coarse: Array
-    """The weights of a rule on every other node."""
+    """Not negative, with sum 1."""
+    check: Array
+    """The weights of a lesser rule on the same nodes."""
     edge: Array
     """The weights on the edge: an integrand that gets much from there continues beyond it."""
-    log_mass: float
-    error: float
+    max_doubt: float
+    """An integral in more `doubt` than this needs other nodes."""
 
     @classmethod
-    def point(cls, x: Array, log_mass: float) -> "Rule":
-        return cls(x[None], np.ones(1), np.ones(1), np.zeros(1), log_mass, 0.0)
+    def trusted(cls, theta: Array, weights: Array) -> "Nodes":
+        """With nothing to check them by."""
+        return cls(theta, weights, weights, np.zeros(len(weights)), math.inf)
 
-    @cached_property
-    def thinned(self) -> "Rule":
-        """The coarse rule, which is enough for an integrand that is bounded and smooth."""
-        used = self.coarse > 1e-14
-        weights = self.coarse[used] / self.coarse[used].sum()
-        return Rule(self.x[used], weights, weights, 0 * weights, self.log_mass, self.error)
+    @classmethod
+    def paired(
+        cls, main: tuple[Array, Array], check: tuple[Array, Array], max_doubt: float
+    ) -> "Nodes":
+        """From two rules, each as its nodes and weights."""
+        weights, other = np.append(main[1], 0 * check[1]), np.append(0 * main[1], check[1])
+        return cls(np.vstack([main[0], check[0]]), weights, other, 0 * weights, max_doubt)
+
+    def __len__(self) -> int:
+        return len(self.weights)
 
     @cached_property
     def probes(self) -> Array:
         """Three rows of weights: for an integral, and for two signs that it is in doubt."""
-        return np.array([self.weights, self.coarse - self.weights, self.edge])
+        return np.array([self.weights, self.check - self.weights, self.edge])
 
 
 def doubt(sums: Array) -> Array:
     """The relative error that `probes` times a positive integrand may have."""
     return np.asarray((np.abs(sums[1]) + sums[2]) / np.maximum(sums[0], 1e-300))
+
+
+class Marginal(Protocol):
+    """The distribution of one reported value, as its hyperparameter's coordinate t."""
+
+    def pdf(self, t: Array) -> Array: ...
+
+    def cdf(self, t: Array) -> Array: ...
+
+    def score(self, t: Array) -> Array:
+        """The standard normal quantile of the CDF."""
+
+    def quantile(self, q: Array) -> Array: ...
+
+
+class Rule(ABC):
+    """Nodes of θ with the weights' Gaussian at each: enough for any prediction."""
+
+    #: The longest nodes that the Gaussians are mixed over.
+    nodes: Nodes
+    #: Whether the weights have a density at a node, and are not a single point.
+    continuous = True
+
+    def __init__(self, problem: Problem, tails: Tails) -> None:
+        self.problem, self.tails = problem, tails
+
+    @abstractmethod
+    def gaussians(self, nodes: Nodes) -> Projector: ...
+
+    @abstractmethod
+    def moments_of(self, functions: Functions) -> tuple[Array, Array]:
+        """Each function's mean and variance, to be believed unless the `tails` say otherwise."""
+
+    @property
+    def weighted_theta(self) -> tuple[Array, Array]:
+        """The nodes and weights that are best for a function of θ alone."""
+        return self.nodes.theta, self.nodes.weights
+
+    @property
+    def thinned(self) -> Nodes:
+        """Nodes that are enough for an integrand that is bounded and smooth."""
+        return self.nodes
+
+    def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
+        """Ever longer nodes to try before `longest`, on `count` integrands."""
+        return iter(())
+
+    def tilted(self, tilt: Tilt) -> Nodes:
+        """Nodes that suit exp(tilt), which is at least 1, as an integrand."""
+        return self.nodes
+
+    def log_expectation(self, term: Tilt) -> float:
+        """log E exp(term), integrated anew if need be."""
+        return float(np.logaddexp.reduce(term(self.nodes.theta) + np.log(self.nodes.weights)))
+
+
+class DensityRule(Rule):
+    """A rule that integrates a density, and so knows the evidence and θ's own posterior."""
+
+    #: log p(y), less the solver's offset.
+    log_mass: float
+    #: A cautious estimate, in `log_mass` and in posterior sds.
+    error: float
+    #: Whether the density is known to have one mode and no edge.
+    smooth = False
+
+    def __init__(self, density: Density, tails: Tails) -> None:
+        super().__init__(density.solver.problem, tails)
+        self.density, self.solver = density, density.solver
+        self._gaussians: WeakKeyDictionary[Nodes, Gaussians] = WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_gaussians": {}}
+
+    @property
+    def typical(self) -> Array:
+        """One θ in the bulk."""
+        return np.asarray(self.nodes.theta[self.nodes.weights.argmax()])
+
+    @property
+    def for_moments(self) -> Nodes:
+        """Nodes that give the weights' means and sds to within `error`."""
+        return self.nodes
+
+    def gaussians(self, nodes: Nodes) -> Gaussians:
+        """The weights' Gaussians at some nodes, kept for the next caller."""
+        if nodes not in self._gaussians:
+            self._gaussians[nodes] = self.solver.at(nodes.theta)
+        return self._gaussians[nodes]
+
+    @cached_property
+    def pooled(self) -> Moments:
+        """The weights' mean and covariance."""
+        return self.gaussians(self.for_moments).pool(self.for_moments.weights)
+
+    def moments_of(self, functions: Functions) -> tuple[Array, Array]:
+        return self.pooled.of(functions)
+
+    @abstractmethod
+    def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginal:
+        """Of hyperparameter number `k`, accurate down to probability `tail`."""
+
+    @abstractmethod
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent values of θ."""
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and the sd of each reported value; inf where it does not exist."""
+        theta, weights = self.weighted_theta
+        values = self.problem.report(theta)
+        means, sds = np.full((2, theta.shape[1]), np.inf)
+        for k, order in enumerate(self.tails.orders):
+            typical = values[weights.argmax(), k]
+            unit = abs(typical) or 1.0
+            if order > 0:
+                excess = (values[:, k] - typical) / unit
+                mean = weights @ excess
+                means[k] = typical + unit * mean
+            if order > 1:
+                sds[k] = unit * math.sqrt(weights @ (excess - mean) ** 2)
+        return means, sds
+
+    def quantile(self, q: Array) -> Array:
+        """Of the reported values, shaped (probability, hyperparameter)."""
+        inner = (q > 0) & (q < 1)
+        tail = float(np.minimum(q, 1 - q).min(initial=0.5, where=inner))
+        result = np.empty((len(q), len(self.problem.hyperparameters)))
+        for k, hyperparameter in enumerate(self.problem.hyperparameters):
+            result[:, k] = np.array(hyperparameter.bounds)[(q == 1).astype(int)]
+            with np.errstate(over="ignore"):
+                result[inner, k] = hyperparameter.value(self.marginal(k, tail).quantile(q[inner]))
+        return result
+
+
+class PointRule(DensityRule):
+    """All the mass on one θ."""
+
+    def __init__(self, density: Density, theta: Array) -> None:
+        super().__init__(density, Tails.light(len(theta)))
+        self.nodes, self.error = Nodes.trusted(theta[None], np.ones(1)), 0.0
+        self.log_mass = float(self.solver.log_evidence(theta[None])[0])
+
+    def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginal:
+        raise ValueError("A hyperparameter that is held at one value has no distribution.")
+
+    def quantile(self, q: Array) -> Array:
+        return self.problem.report(self.nodes.theta).repeat(len(q), axis=0)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        return self.nodes.theta.repeat(n, axis=0)
 
 
 def not_converged() -> ValueError:

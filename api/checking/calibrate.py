@@ -29,11 +29,11 @@ from linbayes.inference.validation.calibration import (
     simulate_regression,
 )
 from linbayes.inference.validation.judgement import Finding
-from linbayes.models.data.batch import Array
 from linbayes.models.model import Model
+from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.display import Printable, Section
-from linbayes.results.posterior import Seed, require_counts
+from linbayes.results.posterior import require_counts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -116,7 +116,7 @@ def _of_regression(
     sampler: Callable[[Regression], Any] | None,
     rng: np.random.Generator,
 ) -> tuple[list[str], Iterator[Simulation]]:
-    if not model._model.prior.proper:
+    if not model._model.problem.proper:
         raise ValueError("Calibration draws from the prior, which is improper. Give a proper one.")
 
     def fit(simulated: Model) -> Draws:

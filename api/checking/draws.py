@@ -11,8 +11,8 @@ import xarray as xr
 
 from linbayes.inference.arrangement import axes_are_swapped, interleaved_chains
 from linbayes.inference.draws import Draws
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array
 
 if TYPE_CHECKING:
     from linbayes.regression import Regression
@@ -126,7 +126,7 @@ def read_for_verdict(draws: Any, regression: "Regression", names: Names | None) 
 
 def parameter_names(regression: "Regression", draws: Draws | None = None) -> list[str]:
     """The weights and then the prior's scales; with `draws`, those along its `series`."""
-    coefs, scales = regression.coef_names, regression._model.prior.scales
+    coefs, scales = regression.coef_names, regression._model.problem.hyperparameters
     if draws is not None:
         coefs = tuple(coefs[j] for j in draws.weight_index)
         scales = tuple(scales[k] for k in draws.scale_index)
@@ -185,7 +185,7 @@ def _key(name: str) -> str:
 
 def _vocabulary(regression: "Regression") -> dict[str, list[Slots]]:
     """Each name that a variable may have, with its meanings, the likeliest first."""
-    coefs, scales = regression.coef_names, regression._model.prior.scales
+    coefs, scales = regression.coef_names, regression._model.problem.hyperparameters
     known: dict[str, list[Slots]] = {"w": [Slots(list(range(len(coefs))), list(coefs))]}
 
     def add(name: str, slots: Slots) -> None:

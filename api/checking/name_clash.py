@@ -5,13 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.analytic.gaussian.solver import Solver
 from linbayes.inference.draws import Draws
-from linbayes.inference.scaled_rows import ScaledRows
 from linbayes.inference.validation.judgement import Judgement, decide
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.inference.validation.scores import Scores
-from linbayes.models.data.batch import Array
+from linbayes.models.types import Array
 
 MEANINGS = {
     "sigma": "the sd of the noise",
@@ -35,7 +34,7 @@ GROSS_SHIFT = 1.0
 LEVEL = 1e-3
 
 
-def name_clash(draws: Draws, truth: Exact | Conditional, judgement: Judgement) -> list[str]:
+def name_clash(draws: Draws, truth: Exact | Solver, judgement: Judgement) -> list[str]:
     """A sentence on the scale that fails worst, if it fits as something else or is far off."""
     first = len(draws.weight_index)
     errors = [(np.inf, d.parameter) for d in judgement.defects if d.kind == "outside"]
@@ -47,9 +46,10 @@ def name_clash(draws: Draws, truth: Exact | Conditional, judgement: Judgement) -
     if not (errors := [(size, row) for size, row in errors if row >= first]):
         return []
     size, row = max(errors)
-    scales = (truth.conditional if isinstance(truth, Exact) else truth).prior.scales
+    scales = truth.problem.hyperparameters
     own = int(draws.scale_index[row - first])
-    name = scales[own].name
+    if (name := scales[own].name) not in MEANINGS:
+        return []
     meaning = f"here {name} is {MEANINGS[name]}"
     advice = "Convert it to an sd, map it with names=, or ignore it with None there."
     others = [k for k, s in enumerate(scales) if s.label is None or s.name == "tau"]
@@ -68,11 +68,11 @@ def name_clash(draws: Draws, truth: Exact | Conditional, judgement: Judgement) -
     return [f"The names may clash: {meaning}. Is yours a precision, or something else? {advice}"]
 
 
-def _scorer(draws: Draws, truth: Exact | Conditional) -> Callable[[int, Array], Array]:
+def _scorer(draws: Draws, truth: Exact | Solver) -> Callable[[int, Array], Array]:
     """The scores of given logs, taken as draws of scale k."""
     if isinstance(truth, Exact):
-        return lambda k, t: truth.scales.marginal(k).score(t.ravel()).reshape(t.shape)
-    return ScaleConditionals(ScaledRows(truth.factor, truth.prior), draws).with_scale
+        return lambda k, t: truth.rule.marginal(k).score(t.ravel()).reshape(t.shape)
+    return ScaleConditionals(truth.problem, draws).with_scale
 
 
 def _fits(values: Array) -> bool:

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.spectral.chain import Conditional
+from linbayes.analytic.gaussian.solver import Solver
 from linbayes.checking.draws import absent_parameters, parameter_names
 from linbayes.checking.name_clash import name_clash
 from linbayes.checking.wording import Wording, too_blunt
 from linbayes.inference.diagnostics import Diagnostics
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation.judgement import Judgement
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section
 from linbayes.results.labels import CI_PROB
 
@@ -38,7 +38,7 @@ class Report(Printable):
         self,
         regression: "Regression",
         draws: Draws,
-        truth: Exact | Conditional,
+        truth: Exact | Solver,
         judgement: Judgement,
         level: float,
     ) -> None:
@@ -127,7 +127,7 @@ class Report(Printable):
             squares = np.square(series - mean[:, None, None]).sum(axis=(1, 2))
             columns = {"mean": mean, "sd": np.sqrt(squares / (series[0].size - 1))}
             if self._exact is not None:
-                weights, scales = self._exact.weights, self._exact.scales.moments
+                weights, scales = self._exact.weights, self._exact.rule.moments
                 exact_mean, exact_sd = (
                     np.concatenate([own[draws.weight_index], other[draws.scale_index]])
                     for own, other in zip((weights.mean, weights.sd), scales, strict=True)

@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linbayes.analytic.gaussian.spectral.whitening import colour
 from linbayes.checking.draws import real_array
-from linbayes.inference.density import Likelihood, WeightsPrior
+from linbayes.inference.density import log_likelihood, log_prior
 from linbayes.inference.sampling.native.tables import ScaleTable
-from linbayes.inference.sampling.transport import Support, Transport
-from linbayes.models.data.batch import Array
+from linbayes.inference.sampling.transport import Transport
+from linbayes.models.types import Array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,13 +26,13 @@ class Target:
     """
 
     def __init__(self, posterior: "Posterior") -> None:
-        factor, prior = posterior._model.factor, posterior._model.prior
+        factor, prior = posterior._model.statistics, posterior._model.problem
         self._labels, self._exact, self._n_coef = posterior._labels, posterior._exact, factor.n_coef
         self._regression = posterior.model
-        self._terms = Likelihood(factor, prior), WeightsPrior(prior)
+        self._problem = prior
         self._order = self._labels.scale_order
-        self._scales = [prior.scales[k] for k in self._order]
-        self._supports = [Support(scale) for scale in self._scales]
+        self._scales = [prior.hyperparameters[k] for k in self._order]
+        self._supports = [scale.support for scale in self._scales]
         self._tables = [ScaleTable.of(scale, Transport.identity()) for scale in self._scales]
 
     def __repr__(self) -> str:
@@ -58,12 +57,12 @@ class Target:
     def start(self) -> Array:
         """A point to start from: the scales' medians, and the weights' mean given those."""
         exact = self._exact
-        t = np.array(
-            [exact.scales.marginal(k).quantile(np.array([0.5]))[0] for k in range(len(self._order))]
-        )
-        w = colour(exact.conditional, exact.conditional.shear(t[None]), np.zeros((1, self._n_coef)))
+        t = self._problem.coordinates(exact.rule.quantile(np.array([0.5])))[0]
+        if not np.isfinite(t).all():  # the medians of many correlations need not fit together
+            t = exact.rule.typical
+        w = exact.solver.at(t[None]).colour(np.zeros((1, self._n_coef)))
         v = (
-            support.from_log(t[[k]]) for support, k in zip(self._supports, self._order, strict=True)
+            support.to_line(t[[k]]) for support, k in zip(self._supports, self._order, strict=True)
         )
         return np.concatenate([w[0], *v])
 
@@ -86,10 +85,12 @@ class Target:
         t = np.empty(len(v))
         t[self._order] = logs
         with np.errstate(all="ignore"):
-            data, prior = (term(w, t) for term in self._terms)
-            value = float(data.value + prior.value + hyperpriors.sum())
-            by_v = (data.by_log_scales + prior.by_log_scales)[self._order] * slopes + pulls
-            gradient = np.concatenate([data.by_weights + prior.by_weights, by_v])
+            data, prior = (
+                log(self._problem, w[None], t[None]) for log in (log_likelihood, log_prior)
+            )
+            value = float(data.value[0] + prior.value[0] + hyperpriors.sum())
+            by_v = (data.by_theta + prior.by_theta)[0, self._order] * slopes + pulls
+            gradient = np.concatenate([data.by_weights[0] + prior.by_weights[0], by_v])
         return (value, gradient) if np.isfinite(value) else (-np.inf, np.zeros(self.dim))
 
     def to_draws(self, x: Any) -> "xr.DataTree":
@@ -102,8 +103,8 @@ class Target:
                 f"x must have shape (chain, draw, {self.dim}) or (draw, {self.dim}), not {x.shape}."
             )
         x = x.reshape(-1, *x.shape[-2:])
-        scales = np.empty((*x.shape[:2], len(self._scales)))
+        theta = np.empty((x.shape[0] * x.shape[1], len(self._scales)))
         for position, (support, k) in enumerate(zip(self._supports, self._order, strict=True)):
-            with np.errstate(over="ignore"):
-                scales[..., k] = np.exp(support.to_log(x[..., self._n_coef + position])[0])
+            theta[:, k] = support.to_coordinate(x[..., self._n_coef + position].ravel())[0]
+        scales = self._problem.report(theta).reshape(*x.shape[:2], theta.shape[1])
         return self._labels.tree(x[..., : self._n_coef], scales)

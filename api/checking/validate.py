@@ -4,9 +4,11 @@ from numbers import Real
 from typing import Any
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.spectral.chain import Conditional
-from linbayes.analytic.rules.choice import within_quadrature
-from linbayes.analytic.rules.density import ScaleDensity
+from linbayes.analytic.gaussian import solver_for
+from linbayes.analytic.gaussian.solver import Solver
+from linbayes.analytic.rules.choice import has_exact_posterior
+from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.tails import require_proper
 from linbayes.checking.draws import Names, read_for_verdict, require_complete
 from linbayes.checking.report import Report
 from linbayes.inference.validation.judgement import judge
@@ -49,13 +51,13 @@ def validate(
         )
     regression = posterior.model if isinstance(posterior, Posterior) else posterior
     model, read = regression._model, read_for_verdict(draws, regression, names)
-    truth: Exact | Conditional
-    if within_quadrature(model.prior):
-        truth = regression._exact
+    truth: Exact | Solver
+    if has_exact_posterior(model.problem):
+        truth = posterior._exact
     else:
-        truth = Conditional(model.factor, model.prior)
-        # An improper posterior can have proper conditionals, which draws could match. This raises.
-        ScaleDensity(truth).slow_rays  # noqa: B018
+        truth = solver_for(model.problem)
+        # An improper posterior can have proper conditionals, which draws could match.
+        require_proper(Density(truth))
         require_complete(
             read,
             regression,

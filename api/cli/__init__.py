@@ -194,7 +194,7 @@ def validate(
 
     regression = Regression(formula, file, **model)
     if not draws:
-        regression._model.prior  # noqa: B018 - a bad prior is refused before the note
+        regression._model.problem  # noqa: B018 - a bad prior is refused before the note
         note("Sampling. The first run on a machine also compiles the sampler.")
     found = draws or regression.sample(**sampling)
     report = validation.validate(found, regression, level=level, names=names or None)

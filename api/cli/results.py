@@ -29,7 +29,7 @@ def of_fit(posterior: Posterior, ci_prob: float, as_json: bool) -> str:
         formula=model.formula,
         rows_used=model.n_rows,
         rows_dropped=model.n_dropped,
-        log_evidence=posterior.log_evidence if model._model.prior.proper else None,
+        log_evidence=posterior.log_evidence if model._model.problem.proper else None,
         error=posterior.error,
         ci_prob=ci_prob,
         parameters={

@@ -6,15 +6,15 @@ from typing import Any, Self
 import numpy as np
 
 from linbayes.estimator.fit import Fit
-from linbayes.models.data.batch import Array
 from linbayes.models.design.arrays import ArrayDesign
-from linbayes.models.model import Tally
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import Flat, HalfCauchy
 from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.priors.scaled import Standardized
 from linbayes.models.priors.weights import Prior
 from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.tally import Tally
+from linbayes.models.types import Array
 from linbayes.results.posterior import Posterior
 
 try:
@@ -121,13 +121,16 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tally = Tally.of(rows)
         if tally.n_dropped:
             assert_all_finite(X, input_name="X", estimator_name=type(self).__name__)
-        if tally.factor is None:
+        if tally.statistics is None:
             raise ValueError("Every sample_weight is zero, so there is nothing to fit.")
         if weights is None:
-            return tally.factor
+            return tally.statistics.fixed
         # Repeats differ from precisions only in these totals, and need not be whole numbers here.
         return replace(
-            tally.factor, n=float(weights.sum()), log_precision=0.0, unweighted_response=None
+            tally.statistics.fixed,
+            n=float(weights.sum()),
+            log_precision=0.0,
+            unweighted_response=None,
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Array, Batch, Indices
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.rows import batch_length
 from linbayes.models.design.arrays import ArrayDesign
 from linbayes.models.model import Model
@@ -17,6 +17,7 @@ from linbayes.models.priors.scaled import DefaultPrior, ScaledPrior
 from linbayes.models.priors.weights import Gaussian, GPrior
 from linbayes.models.statistics.factor import Factor
 from linbayes.models.statistics.factor_columns import select_columns, with_intercept
+from linbayes.models.types import Array, Indices
 from linbayes.regression import Regression
 from linbayes.results.posterior import Posterior
 

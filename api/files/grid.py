@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linbayes.models.data.batch import Indices
 from linbayes.models.data.text_levels import looks_numeric
+from linbayes.models.types import Indices
 
 #: How far down a header is looked for.
 HEAD_ROWS = 200

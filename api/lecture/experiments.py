@@ -6,15 +6,16 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from linbayes.inference.simulation.coverage import observations, simulate_intervals
+from linbayes.inference.simulation.coverage import simulate_intervals
+from linbayes.inference.simulation.data import observations
 from linbayes.inference.simulation.sampling_distribution import DataSets, Estimates, assess
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
 from linbayes.models.priors.by_name import as_vector, snapshot
 from linbayes.models.priors.hyperpriors import positive_number
+from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.labels import CI_PROB, interval
-from linbayes.results.posterior import Seed, require_counts
+from linbayes.results.posterior import require_counts
 
 Estimator = Literal["ml", "map", "sigma2_ml", "sigma2_unbiased"] | Callable[[Array, Array], Any]
 

@@ -6,13 +6,11 @@ import numpy as np
 import pandas as pd
 
 from linbayes.analytic import information
-from linbayes.analytic.information import Normals
-from linbayes.analytic.mixture.linear import Distributions
-from linbayes.models.data.batch import Array
+from linbayes.analytic.mixture.distributions import Distributions, Normals
 from linbayes.models.priors.weights import Gaussian
+from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.display import noted
-from linbayes.results.posterior import Seed
 from linbayes.results.prediction import Prediction, require_same_order
 
 

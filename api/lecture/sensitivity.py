@@ -30,14 +30,14 @@ def prior_sensitivity(
     if not isinstance(model, Regression):
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
     fitted, prior = model._model, model._model.priors.weights
-    data = fitted.priors.data_scales(fitted.design, fitted.factor)
+    data = fitted.priors.data_scales(fitted.design, fitted.statistics)
     prior = prior.resolved(data) if isinstance(prior, Prior) else prior
     if not isinstance(prior, Overridable):
         raise ValueError(
             f"{type(prior).__name__} has no single alpha to vary. Build the model with "
             "prior=lb.Whitened() or prior=lb.Isotropic(alpha=1), or use lb.compare."
         )
-    if not len(prior.part(data).blocks[0].index):
+    if not len(prior.part(data).terms[0].index):
         raise ValueError("The model has no weight that alpha scales, so nothing would move.")
     if alpha is None:
         own = prior.scale
@@ -51,10 +51,10 @@ def prior_sensitivity(
     ends = interval(ci_prob)[0]
     held = (replace(prior, alpha=value, alpha2=None) for value in values.tolist())
     priors = (replace(fitted.priors, weights=each) for each in held)
-    blocks = [each.blocks(fitted.design, fitted.factor) for each in priors]
-    found, evidence = np.empty((4, len(values), fitted.factor.n_coef)), np.empty(len(values))
-    for i, each in enumerate(blocks):
-        exact = exact_posterior(fitted.factor, each)
+    problems = [each.problem(fitted.design, fitted.statistics) for each in priors]
+    found, evidence = np.empty((4, len(values), fitted.statistics.n_coef)), np.empty(len(values))
+    for i, each in enumerate(problems):
+        exact = exact_posterior(each)
         found[:, i] = exact.weights.mean, exact.weights.sd, *exact.weights.quantile(ends)
         evidence[i] = exact.log_evidence
     names = ("mean", "sd", "lower", "upper")
@@ -62,4 +62,4 @@ def prior_sensitivity(
         {name: (("alpha", "coef"), array) for name, array in zip(names, found, strict=True)},
         {"alpha": values, "coef": model._labels.coef},
     )
-    return result.assign(log_evidence=("alpha", evidence)) if blocks[0].proper else result
+    return result.assign(log_evidence=("alpha", evidence)) if problems[0].proper else result

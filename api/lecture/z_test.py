@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
 from linbayes.models.priors.by_name import snapshot
 from linbayes.models.priors.hyperpriors import positive_number
+from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section
 
 #: Whether each alternative rejects in the lower tail, and in the upper.

@@ -51,7 +51,7 @@ def coefficients(
     low, high = interval(ci_prob)[0]
     ends = posterior.quantile([low, 0.5, high])["w"].to_numpy()[:, chosen]
     sizes = np.abs(ends).max(axis=0)
-    factor = posterior._model.factor
+    factor = posterior._model.statistics
     for grouping in range(len(factor.group_sizes)):
         if (together := np.isin(chosen, factor.group_positions(grouping))).any():
             sizes[together] = sizes[together].max()
@@ -122,7 +122,7 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
     `names` picks coefficients, or scales such as "sigma". An improper prior is not drawn.
     """
     _require(posterior, Posterior)
-    coefs, scales = posterior.model.coef_names, posterior._model.prior.scales
+    coefs, scales = posterior.model.coef_names, posterior._model.problem.hyperparameters
     every = [*coefs, *map(str, scales)]
     chosen, omitted = _choose(names, every, _MAX_PANELS)
     if omitted and len(scales) < _MAX_PANELS:  # the scales come last, and matter most
@@ -143,7 +143,7 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
 def evidence(models: Mapping[Any, Regression | Posterior]) -> Figure:
     """The evidence and the posterior probability of some models, from fewest weights to most."""
     table = compare(models, loo=False)
-    order = sorted(models, key=lambda name: models[name]._model.factor.n_coef)
+    order = sorted(models, key=lambda name: models[name]._model.statistics.n_coef)
     table = table.iloc[[list(table.index).index(name) for name in order]]
     figure, (top, bottom) = plt.subplots(
         2, sharex=True, height_ratios=[2, 1], figsize=(6.5, 4.2), layout="constrained"

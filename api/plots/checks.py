@@ -7,18 +7,17 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
-from scipy.special import logsumexp, ndtr
+from scipy.ndimage import gaussian_filter
+from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.spectral.chain import Conditional
-from linbayes.analytic.mixture.gaussians import log_normal
+from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.quadrature.grid import mesh
 from linbayes.inference.draws import Draws
-from linbayes.inference.scaled_rows import ScaledRows
 from linbayes.inference.validation import scores
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array
 from linbayes.results.display import plain
 
 PANELS = 4
@@ -34,7 +33,7 @@ SHOWN = (0.002, 0.25, 0.75, 0.998)
 
 def plot_draws(
     draws: Draws,
-    truth: Exact | Conditional,
+    truth: Exact | Solver,
     names: list[str],
     ess: Array,
     parameters: Sequence[str] | None,
@@ -46,7 +45,7 @@ def plot_draws(
     if isinstance(truth, Exact):
         values = scores.of_parameters(truth, draws).values
     else:
-        conditionals = ScaleConditionals(ScaledRows(truth.factor, truth.prior), draws)
+        conditionals = ScaleConditionals(truth.problem, draws)
         values = (scores.whitened(truth, draws) + conditionals.scores()).values[: len(names)]
     uniforms = ndtr(values.reshape(len(values), -1))
     chosen = _choose(uniforms, ess, names, parameters)
@@ -130,20 +129,15 @@ def _marginal(ax: Any, exact: Exact, draws: Draws, j: int) -> None:
     values, n_weights = draws.series[j], len(draws.weight_index)
     shown = np.array(SHOWN)
     if j < n_weights:
-        weight = scores.weights_at(exact, draws.weight_index[[j]])
-        low, high = _span(values, weight.quantile(shown)[:, 0])
-        # Not `logpdf`, which integrates anew wherever it doubts a digit that no eye could see.
-        rule = exact.scales.rule
-        _, means, variances = next(weight.components(rule))
-        x = np.linspace(low, high, 201)
-        density = np.array(
-            [rule.weights @ np.exp(log_normal(at, means, variances)) for at in x[:, None]]
-        )
+        weight = exact.weights.take(draws.weight_index[[j]])
+        x = np.linspace(*_span(values, weight.quantile(shown)[:, 0]), 201)
+        density = np.exp(weight.bulk_logpdf(x[:, None]))
     else:
-        marginal = exact.scales.marginal(int(draws.scale_index[j - n_weights]))
-        low, high = _span(values, np.exp(marginal.quantile(shown)))
-        x = np.linspace(low, high, 201)
-        density = marginal.pdf(np.log(x)) / x
+        k = int(draws.scale_index[j - n_weights])
+        marginal, hyperparameter = exact.rule.marginal(k), exact.problem.hyperparameters[k]
+        x = np.linspace(*_span(values, hyperparameter.value(marginal.quantile(shown))), 201)
+        t = hyperparameter.coordinate(x)
+        density = marginal.pdf(t) * np.exp(-hyperparameter.log_slope(t))
     _histogram(ax, values, x, density.ravel())
 
 
@@ -165,29 +159,35 @@ def _histogram(ax: Any, values: Array, x: Array, density: Array) -> None:
 
 def _scales(ax: Any, exact: Exact, draws: Draws, names: list[str]) -> None:
     """The last scale, which is σ if that is unknown, against the first."""
-    pair, count = draws.scale_index[[-1, 0]].tolist(), len(exact.scales.density.scales)
-    order = pair + [k for k in range(count) if k not in pair]
-    ends = ndtr(np.array([-3.8, 3.8]))
-    sizes = (120, 120) if count == 2 else (48, 48, 24)
-    limits = [exact.scales.marginal(k).quantile(ends) for k in order]
-    points: list[Array] = [
-        np.linspace(a, b, size) for (a, b), size in zip(limits, sizes, strict=True)
-    ]
-    nodes = exact.conditional.shear(mesh(points)[:, np.argsort(order)])
-    logs = logsumexp(exact.scales.density(nodes).reshape(*sizes[:2], -1), axis=2)
-    density = np.exp(logs - logs.max())
+    pair, ends = draws.scale_index[[-1, 0]].tolist(), ndtr(np.array([-3.8, 3.8]))
+    points, density = _joint_density(
+        exact, pair, [exact.rule.marginal(k).quantile(ends) for k in pair]
+    )
     descending = np.sort(density, axis=None)[::-1]
     levels = descending[np.searchsorted(descending.cumsum() / density.sum(), CONTOURS)]
 
     shown = draws.scales.reshape(-1, len(draws.scale_index))
     shown = shown[:: max(len(shown) // 2000, 1)]
     ax.scatter(shown[:, -1], shown[:, 0], s=4, color=SAMPLED, alpha=0.3, linewidths=0)
-    x, y = np.exp(points[0]), np.exp(points[1])
+    x, y = (exact.problem.hyperparameters[k].value(t) for k, t in zip(pair, points, strict=True))
     ax.contour(x, y, density.T, np.unique(levels), colors=EXACT, linewidths=1.0)
     ax.set(
-        xscale="log" if x[-1] > 30 * x[0] else "linear",
-        yscale="log" if y[-1] > 30 * y[0] else "linear",
+        xscale="log" if x[-1] > 30 * x[0] > 0 else "linear",
+        yscale="log" if y[-1] > 30 * y[0] > 0 else "linear",
     )
     ax.set_title("exact contours: 50%, 90%, 99%", fontsize="medium")
     ax.set_xlabel(plain(names[-1]), parse_math=False)
     ax.set_ylabel(plain(names[len(draws.weight_index)]), parse_math=False)
+
+
+def _joint_density(exact: Exact, pair: list[int], limits: list[Array]) -> tuple[list[Array], Array]:
+    """Of two coordinates on a grid, up to a constant: from a smoothed sample if there are others."""
+    problem, size = exact.problem, 80
+    points = [np.linspace(low, high, size) for low, high in limits]
+    if len(problem.hyperparameters) == 2 and problem.reports_separately:
+        logs = exact.rule.density(mesh(points)[:, np.argsort(pair)]).reshape(size, size)
+        return points, np.exp(logs - logs.max())
+    values = problem.report(exact.rule.draw(40_000, np.random.default_rng(0)))
+    t = [problem.hyperparameters[k].coordinate(values[:, k]) for k in pair]
+    counts, *edges = np.histogram2d(t[0], t[1], size, limits)
+    return [(own[1:] + own[:-1]) / 2 for own in edges], gaussian_filter(counts, 2.0)

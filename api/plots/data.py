@@ -9,15 +9,17 @@ import pandas as pd
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.mixture.linear import Distributions
+from linbayes.analytic.mixture.distributions import Distributions
 from linbayes.files import as_data
-from linbayes.models.data.batch import Array, Batch
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
 from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.design.formula.design import FormulaDesign
 from linbayes.models.model import Model
-from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.noise import ConstantNoise
+from linbayes.models.problem import Problem
+from linbayes.models.types import Array
 from linbayes.results.approximations import MonteCarloFit
 from linbayes.results.base import ApproximateFit
 from linbayes.results.least_squares import LeastSquares
@@ -76,7 +78,7 @@ def fitted_curve(
     held = {name: filled[name] for name in others if name in {*at, *in_terms, *in_offsets}}
     averaged = [g.name for g in design.groupings if not set(g.columns) <= set(held)]
     if weight is None and model.weighted:
-        weight = float(np.exp(model.factor.log_precision / model.factor.n))
+        weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
     def of_population(batch: Batch, noise: bool) -> Distributions:
         codes, zeros = np.zeros(len(batch), dtype=np.intp), np.zeros(len(batch))
@@ -155,13 +157,13 @@ def densities(
     exact, model = posterior._exact, posterior._model
     prior, q = _weights_prior(model), ndtr(np.linspace(-3, 2.7, POINTS))
     for j in chosen:
-        if j >= model.factor.n_coef:
-            k = j - model.factor.n_coef
-            edges = np.exp(exact.scales.marginal(k).quantile(q))
-            after = _slopes(edges, q)
-            yield after, _scale_prior(model.prior.scales[k], edges)
+        if j >= model.statistics.n_coef:
+            k = j - model.statistics.n_coef
+            hyperparameter = model.problem.hyperparameters[k]
+            edges = hyperparameter.value(exact.rule.marginal(k).quantile(q))
+            yield _slopes(edges, q), _hyperprior(model.problem, k, edges)
             continue
-        unit = np.eye(1, model.factor.n_coef, j)
+        unit = np.eye(1, model.statistics.n_coef, j)
         own = exact.contrasts(unit)
         low, high = own.quantile(np.array([0.001, 0.999]))[:, 0]
         edges = np.linspace(low, high, POINTS)
@@ -174,17 +176,21 @@ def densities(
 
 
 def _weights_prior(model: Model) -> Exact | None:
-    prior = model.prior
-    if not any(block.times_sigma for block in prior.blocks):
-        prior = replace(prior, sigma=1.0)  # σ's own prior, even an improper one, plays no part
-    return Exact(model.factor, prior, observed=False) if prior.proper else None
+    prior = model.problem
+    if not any(term.relative_to_sigma for term in prior.terms):
+        # The noise's own prior, even an improper one, plays no part.
+        prior = replace(prior, noise=ConstantNoise(1.0))
+    return Exact(prior, observed=False) if prior.proper else None
 
 
-def _scale_prior(scale: Scale, posterior: Array) -> Density | None:
-    if not scale.hyperprior.proper:
+def _hyperprior(problem: Problem, k: int, posterior: Array) -> Density | None:
+    hyperparameter = problem.hyperparameters[k]
+    joint = (own for term, own in problem.places.items() if not term.reports_separately)
+    if not hyperparameter.proper or any(own.start <= k < own.stop for own in joint):
         return None
     values = _widened(posterior, posterior[0] / 4, 1.5 * posterior[-1])
-    return values, np.exp(scale.log_density(np.log(values))) / values
+    t = hyperparameter.coordinate(values)
+    return values, np.exp(hyperparameter.log_density(t) - hyperparameter.log_slope(t))
 
 
 def _widened(values: Array, low: float, high: float) -> Array:

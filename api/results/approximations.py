@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.spectral.chain import Conditional
-from linbayes.analytic.mixture.linear import Distributions, Shifted
-from linbayes.analytic.rules.choice import within_quadrature
-from linbayes.analytic.rules.maximum import effective_parameters, evidence_maximum, posterior_mode
+from linbayes.analytic.gaussian import solver_for
+from linbayes.analytic.mixture.distributions import Distributions, Shifted
+from linbayes.analytic.mixture.linear import Linear
+from linbayes.analytic.prior_influence import effective_parameters
+from linbayes.analytic.rules.choice import has_exact_posterior
+from linbayes.analytic.rules.maximum import evidence_maximum, posterior_mode
 from linbayes.inference.diagnostics import MIN_DRAWS, Diagnostics
-from linbayes.inference.simulation.monte_carlo import DrawMixture
-from linbayes.models.data.batch import Array, Batch
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
-from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.types import Array
 from linbayes.results.base import ApproximateFit
 from linbayes.results.display import Section
 from linbayes.results.labels import CI_PROB
@@ -40,9 +42,9 @@ class MapFit(ApproximateFit):
 
     def __init__(self, regression: "Regression") -> None:
         super().__init__(regression)
-        at = posterior_mode(regression._exact.scales)
-        weights = Exact(self._model.factor, self._model.prior, at=at).weights.mean
-        self._point = np.append(weights, np.exp(at))
+        at = posterior_mode(regression._exact.rule)
+        weights = Exact(self._model.problem, at=at).weights.mean
+        self._point = np.append(weights, self._model.problem.report(at[None]))
 
     @property
     def _moments(self) -> tuple[Array, Array]:
@@ -68,19 +70,19 @@ class EvidenceFit(ApproximateFit):
 
     def __init__(self, regression: "Regression") -> None:
         super().__init__(regression)
-        factor, prior = self._model.factor, self._model.prior
-        if not within_quadrature(prior):
+        problem = self._model.problem
+        if not has_exact_posterior(problem):
             raise ValueError(
                 "This model has too many unknown scales to find the global maximum of its "
                 "evidence. Use draws = model.sample(), and model.from_draws(draws)."
             )
-        self._maximum = evidence_maximum(Conditional(factor, prior))
-        self._exact = Exact(factor, prior, at=self._maximum.log_scales)
+        self._maximum = evidence_maximum(solver_for(problem))
+        self._exact = Exact(problem, at=self._maximum.theta)
 
     @property
     def log_evidence(self) -> float:
         """log p(y | scales) at its maximum. An error under a flat prior on any weight."""
-        if len(self._model.prior.flat_index):
+        if len(self._model.problem.flat_index):
             raise ValueError("The evidence is not defined under a flat prior. Give a proper one.")
         return self._exact.log_evidence
 
@@ -91,17 +93,21 @@ class EvidenceFit(ApproximateFit):
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        scales = np.where(self._maximum.vanishing, 0.0, np.exp(self._maximum.log_scales))
+        problem, theta = self._model.problem, self._maximum.theta[None]
+        scales = problem.report(np.where(self._maximum.vanishing, -np.inf, theta))[0]
         kept = np.ones(self._n_coef, dtype=bool)
-        for block in self._model.prior.blocks:
-            kept[block.index] = not set(block.scales) & set(self._vanishing)
+        for term in problem.terms:
+            present = problem.root(term, theta).variances[0] > 0
+            kept[term.index] = present.repeat(len(term.index) // term.width)
         weights = self._exact.weights
         mean, sd = np.where(kept, [weights.mean, weights.sd], 0.0)
         return np.append(mean, scales), np.append(sd, 0 * scales)
 
     @property
-    def _vanishing(self) -> list[Scale]:
-        return [self._model.prior.scales[k] for k in np.flatnonzero(self._maximum.vanishing)]
+    def _vanishing(self) -> list[Hyperparameter]:
+        return [
+            self._model.problem.hyperparameters[k] for k in np.flatnonzero(self._maximum.vanishing)
+        ]
 
     def _predict(self, batch: Batch, noise: bool) -> Distributions:
         return self._exact.predict(batch, noise)
@@ -130,10 +136,10 @@ class MonteCarloPrediction(Prediction):
         mixture = self._distributions
         if isinstance(mixture, Shifted):
             mixture = mixture.base
-        assert isinstance(mixture, DrawMixture)
-        errors = np.empty(len(mixture.batch))
-        for rows, means, _ in mixture.components():
-            errors[rows] = _diagnose(means, self._chains).mcse_mean
+        assert isinstance(mixture, Linear)
+        errors = np.empty(len(mixture))
+        for rows, block in mixture.mixtures(mixture.rule.nodes):
+            errors[rows] = _diagnose(block.means, self._chains).mcse_mean
         return self._labelled("mcse", errors)
 
 
@@ -167,7 +173,10 @@ class MonteCarloFit(ApproximateFit):
             self._chains * length, -1
         )
         faulty = ~np.isfinite(given).all(axis=0)
-        faulty[self._n_coef :] |= (found.scales < 0).any(axis=(0, 1))
+        scales = [
+            isinstance(self._model.problem.hyperparameters[k], Scale) for k in found.scale_index
+        ]
+        faulty[self._n_coef :] |= (found.scales < 0).any(axis=(0, 1)) & np.array(scales, dtype=bool)
         if faulty.any():
             raise ValueError(
                 f"The draws of {parameter_names(regression, found)[faulty.argmax()]} must be "

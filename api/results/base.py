@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from linbayes.analytic.mixture.linear import Distributions, check_probabilities
-from linbayes.inference.simulation.monte_carlo import DrawMixture
-from linbayes.models.data.batch import Array, Batch
-from linbayes.models.priors.hyperparameters import Scale
+from linbayes.analytic.gaussian.functions import Combinations
+from linbayes.analytic.mixture.distributions import Distributions, check_probabilities
+from linbayes.analytic.mixture.linear import Linear
+from linbayes.analytic.rules.draws import DrawsRule
+from linbayes.models.data.batch import Batch
+from linbayes.models.problem import AddedVariance
+from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section, noted
 from linbayes.results.labels import CI_PROB, interval, probabilities
 from linbayes.results.prediction import Prediction, predict
@@ -32,7 +35,7 @@ class ApproximateFit(Printable):
 
     def __init__(self, regression: "Regression") -> None:
         self._regression, self._model = regression, regression._model
-        self._labels, self._n_coef = regression._labels, regression._model.factor.n_coef
+        self._labels, self._n_coef = regression._labels, regression._model.statistics.n_coef
 
     @property
     def model(self) -> "Regression":
@@ -97,30 +100,20 @@ class ApproximateFit(Printable):
         dataset = self._labels.dataset(weights, scales, leading)
         return dataset.drop_vars([name for name in dataset if dataset[name].isnull().all()])
 
-    def _mixture(self, draws: Array, batch: Batch, noise: bool) -> DrawMixture:
+    def _mixture(self, draws: Array, batch: Batch, noise: bool) -> Linear:
         """The prediction from parameters shaped (draw, parameter)."""
-        prior, factor = self._model.prior, self._model.factor
-
-        def values(scale: Scale) -> Array:
-            found = draws[:, self._n_coef + prior.scales.index(scale)]
-            if np.isnan(found[0]):
+        problem, (weights, values) = self._model.problem, np.split(draws, [self._n_coef], axis=1)
+        added = AddedVariance.of(problem, batch, noise)
+        for needed in added.hyperparameters:
+            if np.isnan(values[0, problem.hyperparameters.index(needed)]):
                 raise ValueError(
-                    f"This prediction needs {scale}, which the draws lack. If it has another name "
-                    f"there, map it, as in names={{'s': '{scale.name}'}}."
+                    f"This prediction needs {needed}, which the draws lack. If it has another name "
+                    f"there, map it, as in names={{'s': '{needed.name}'}}."
                 )
-            return found
-
-        def group_sd(grouping: int) -> Array:
-            first = factor.group_positions(grouping)[0]
-            block = next(block for block in prior.blocks if first in block.index)
-            assert block.root is not None
-            scale = values(block.scales[0]) if block.scales else np.ones(len(draws))
-            return np.asarray(scale * block.root[block.index == first])
-
-        sigma = prior.sigma if noise else 0.0
-        sigmas = values(sigma) if isinstance(sigma, Scale) else np.full(len(draws), sigma)
-        unseen = {i: group_sd(i) for i, group in enumerate(batch.groups) if (group.codes < 0).any()}
-        return DrawMixture(batch, draws[:, : self._n_coef], sigmas, unseen)
+        with np.errstate(divide="ignore"):
+            theta = problem.coordinates(values)
+        rule = DrawsRule(problem, weights, np.where(np.isnan(theta), 0.0, theta))
+        return Linear(rule, Combinations.of_rows(batch), added)
 
     def _sections(self) -> Sequence[Section]:
         return [f"{self._method} for {self._regression._title()}", self.summary(), *self._notes()]

@@ -4,7 +4,7 @@ import html
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -68,7 +68,7 @@ class Printable(ABC):
         return as_html(self._sections())
 
 
-class NotedTable(pd.DataFrame):  # type: ignore[misc]
+class NotedTable(pd.DataFrame):
     """A data frame that prints the sentences in ``attrs["notes"]`` below itself."""
 
     def __repr__(self) -> str:
@@ -87,7 +87,7 @@ def noted(table: pd.DataFrame, notes: Iterable[str]) -> pd.DataFrame:
 def _formats(table: pd.DataFrame) -> dict[str, Any]:
     """Estimates get the digits that their errors call for, and log densities two decimals."""
     floats = [name for name, kind in table.dtypes.items() if kind.kind == "f"]
-    formatters: dict[str, Any] = {
+    formatters: dict[Hashable, Any] = {
         n: "{:.2f}".format for n in floats if _LOG_DENSITIES.fullmatch(str(n))
     }
     estimates = [name for name in floats if _ESTIMATES.fullmatch(str(name))]

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.model import Model
 from linbayes.models.priors.by_name import as_vector, snapshot
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,26 +39,30 @@ class Labels:
     @cached_property
     def scale_order(self) -> Indices:
         """The prior's scales in the order in which results show them."""
-        scales = self._model.prior.scales
-        groups = [grouping.name for grouping in self._model.design.groupings]
+        scales = self._model.problem.hyperparameters
+        ranks = [
+            (2 if t.groupings else 1, t.groupings)
+            for t in self._model.problem.terms
+            for _ in t.hyperparameters
+        ]
+        ranks += [(0, ())] * (len(scales) - len(ranks))
 
-        def rank(k: int) -> int:
-            if scales[k].name == "tau":
-                return groups.index(str(scales[k].label))
-            return -2 if scales[k].name == "sigma" else -1
+        def rank(k: int) -> tuple[int, bool, tuple[int, ...]]:
+            """The noise's come first, then the fixed weights', then the groupings', sds first."""
+            return ranks[k][0], not isinstance(scales[k], Scale), ranks[k][1]
 
         return np.array(sorted(range(len(scales)), key=rank), dtype=np.intp)
 
     @cached_property
     def parameters(self) -> list[str]:
         """ArviZ's row labels: the weights, then the scales in `scale_order`."""
-        scales = self._model.prior.scales
+        scales = self._model.problem.hyperparameters
         return [*(f"w[{name}]" for name in self.coef), *(str(scales[k]) for k in self.scale_order)]
 
     @cached_property
     def variables(self) -> dict[str, tuple[int | list[int], pd.Index | None]]:
         """For each variable of scales, its place among them, and its coordinate if it has one."""
-        scales = self._model.prior.scales
+        scales = self._model.problem.hyperparameters
         found: dict[str, tuple[int | list[int], pd.Index | None]] = {}
         for name in dict.fromkeys(scales[k].name for k in self.scale_order):
             places = [int(k) for k in self.scale_order if scales[k].name == name]
@@ -65,9 +70,7 @@ class Labels:
             if labels[0] is None:
                 found[name] = places[0], None
             else:
-                dim = "group" if name == "tau" else "coef"
-                dim = "fixed_coef" if dim == "coef" and len(labels) < len(self.coef) else dim
-                found[name] = places, pd.Index(labels, dtype=object, name=dim)
+                found[name] = places, pd.Index(labels, dtype=object, name=scales[places[0]].dim)
         return found
 
     def joined(self, weights: Array, scales: Array) -> Array:
@@ -81,7 +84,7 @@ class Labels:
         values = {name: np.array(scales[..., at]) for name, (at, _) in self.variables.items()}
         values = {"w": np.array(weights), **values}
         axes = tuple(
-            (name, None if index is None else (index.name, tuple(index)))
+            (name, None if index is None else (str(index.name), tuple(index)))
             for name, (_, index) in self.variables.items()
         )
         layout = ("w", ("coef", self._model.design.coef_names)), *axes

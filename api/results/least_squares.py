@@ -10,10 +10,12 @@ import pandas as pd
 from scipy.special import fdtrc
 
 from linbayes.analytic import least_squares
-from linbayes.analytic.least_squares import Solution, StudentT
-from linbayes.models.data.batch import Array, Batch
+from linbayes.analytic.least_squares import Solution
+from linbayes.analytic.mixture.distributions import StudentT
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.priors.by_name import as_vector, require_positive, snapshot
+from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section, noted
 from linbayes.results.labels import CI_PROB, contrast_matrix, interval
 from linbayes.results.prediction import Prediction, predict
@@ -49,7 +51,9 @@ class LeastSquares(Printable):
                 "grouping as a category, such as C(g), or use exact()."
             )
         self._regression, self._design = regression, design
-        self._solution = Solution(regression._model.factor, design.intercept, lambda: design.names)
+        self._solution = Solution(
+            regression._model.statistics.fixed, design.intercept, lambda: design.names
+        )
 
     @property
     def coef(self) -> "xr.DataArray":
@@ -227,7 +231,7 @@ def log_likelihood(regression: "Regression", w: Any, sigma: Any) -> Any:
 
     Two `DataArray`s, such as draws, broadcast by name and give one.
     """
-    factor, names = regression._model.factor, regression.coef_names
+    factor, names = regression._model.statistics, regression.coef_names
 
     def at(w: Any, sigma: Any) -> Any:
         weights, scale = snapshot(w, "w"), snapshot(sigma, "sigma")

@@ -10,10 +10,11 @@ import pandas as pd
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.analytic.mixture.linear import Distributions, check_probabilities
-from linbayes.analytic.prior_conflict import without_prior
-from linbayes.models.data.batch import Array, Batch
+from linbayes.analytic.mixture.distributions import Distributions, check_probabilities
+from linbayes.analytic.prior_influence import prior_share, without_prior
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array, Seed
 from linbayes.results.display import Printable, Section, noted
 from linbayes.results.labels import CI_PROB, contrast_matrix, interval, probabilities
 from linbayes.results.prediction import Prediction, predict
@@ -29,8 +30,6 @@ PRIOR_SHARE = 0.5
 
 #: And one that a prior of the user's has moved by more sds than this.
 MOVED_SDS = 2
-
-Seed = int | np.random.Generator | None
 
 
 class Posterior(Printable):
@@ -48,12 +47,12 @@ class Posterior(Printable):
     @property
     def mean(self) -> "xr.Dataset":
         """The means of `w`, along `coef`, and of each unknown scale; inf if one does not exist."""
-        return self._labels.dataset(self._exact.weights.mean, self._exact.scales.moments[0])
+        return self._labels.dataset(self._exact.weights.mean, self._exact.rule.moments[0])
 
     @property
     def sd(self) -> "xr.Dataset":
         """The standard deviations, laid out like `mean`."""
-        return self._labels.dataset(self._exact.weights.sd, self._exact.scales.moments[1])
+        return self._labels.dataset(self._exact.weights.sd, self._exact.rule.moments[1])
 
     @property
     def cov(self) -> "xr.DataArray":
@@ -66,7 +65,7 @@ class Posterior(Printable):
     @property
     def log_evidence(self) -> float:
         """log p(y), with all its constants. An error under an improper prior."""
-        if not self._model.prior.proper:
+        if not self._model.problem.proper:
             raise ValueError(
                 "The evidence is not defined under an improper prior (Flat, Jeffreys, or GPrior's "
                 "intercept). Give proper priors, or use loo() or lb.compare."
@@ -91,7 +90,7 @@ class Posterior(Printable):
         weights, scales = self._quantiles(ends)
         own = self._exact.weights
         values = self._labels.joined(
-            np.vstack([own.mean, own.sd, weights]), np.vstack([*self._exact.scales.moments, scales])
+            np.vstack([own.mean, own.sd, weights]), np.vstack([*self._exact.rule.moments, scales])
         )
         table = pd.DataFrame(values.T, self._labels.parameters, ["mean", "sd", *names])
         return noted(table, self._notes())
@@ -118,9 +117,8 @@ class Posterior(Printable):
     def draw(self, n: int = 1000, *, chains: int = 1, seed: Seed = None) -> "xr.DataTree":
         """`n` independent draws for each chain, laid out like those of `Regression.sample`."""
         require_counts(n=n, chains=chains)
-        weights, logs = self._exact.draw(n * chains, np.random.default_rng(seed))
-        with np.errstate(over="ignore"):
-            scales = np.exp(logs).reshape(chains, n, logs.shape[1])
+        weights, theta = self._exact.draw(n * chains, np.random.default_rng(seed))
+        scales = self._model.problem.report(theta).reshape(chains, n, theta.shape[1])
         return self._labels.tree(weights.reshape(chains, n, -1), scales)
 
     def loo(self) -> Any:
@@ -150,18 +148,15 @@ class Posterior(Printable):
 
     def _quantiles(self, q: Array) -> tuple[Array, Array]:
         check_probabilities(q)
-        return self._exact.weights.quantile(q), self._exact.scales.quantile(q)
+        return self._exact.weights.quantile(q), self._exact.rule.quantile(q)
 
     def _notes(self) -> list[str]:
         names = self._model.design.names
         notes = self._regression._notes()
-        led = self._exact.prior_share > PRIOR_SHARE
-        if led.any():
-            listed = listing([names[j] for j in np.flatnonzero(led)])
-            notes.append(f"The prior, more than the data, determines {listed}.")
-        if self._model.priors.may_overrule and len(names) < self._model.factor.n_rows:
+        led = prior_share(self._exact) > PRIOR_SHARE
+        if self._model.priors.may_overrule and len(names) < self._model.statistics.n_rows:
             estimates, errors = without_prior(self._exact)
-            mean, sd = (v[: len(names)] for v in (self._exact.weights.mean, self._exact.weights.sd))
+            mean, sd = self._exact.fixed_weights.mean, self._exact.fixed_weights.sd
             # A prior that is narrow has its own note, and moves a weight by many of its small sds.
             unit = np.where(led | np.isinf(errors), errors, np.minimum(sd, errors))
             if len(moved := np.flatnonzero(np.abs(mean - estimates) > MOVED_SDS * unit)):
@@ -169,11 +164,14 @@ class Posterior(Printable):
                     f"The prior moves {listing([names[j] for j in moved])} by over {MOVED_SDS} sd "
                     "from where the data put it. Check the prior's units, or compare the default."
                 )
+        if led.any():
+            listed = listing([names[j] for j in np.flatnonzero(led)])
+            notes.append(f"The prior, more than the data, determines {listed}.")
         return notes
 
     def _sections(self) -> Sequence[Section]:
         summary = self.summary()
-        evidence = f"log evidence {self.log_evidence:.4f}, " if self._model.prior.proper else ""
+        evidence = f"log evidence {self.log_evidence:.4f}, " if self._model.problem.proper else ""
         return [
             f"Exact posterior of {self._regression._title()}",
             summary,

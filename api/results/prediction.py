@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linbayes.analytic.mixture.linear import Distributions, Shifted
+from linbayes.analytic.mixture.distributions import Distributions, Shifted
 from linbayes.files import as_data
 from linbayes.flags import require_flags
 from linbayes.models.data import tables
-from linbayes.models.data.batch import Array, Batch
-from linbayes.models.data.columns import NUMBERS, Column, Mask, row_name
+from linbayes.models.data.batch import Batch
+from linbayes.models.data.columns import NUMBERS, Column, row_name
 from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.statistics.reduce import MAX_MAGNITUDE
+from linbayes.models.types import Array, Mask
 from linbayes.results.display import Printable, Section, noted
 from linbayes.results.labels import CI_PROB, interval, probabilities
 

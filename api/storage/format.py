@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from linbayes.flags import require_flags
 from linbayes.models.data.batch import Batch, GroupColumn
@@ -15,7 +16,8 @@ from linbayes.models.data.rows import HeldRows
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.priors import records as saved_priors
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.factor import Factor, Statistics
+from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.regression import Regression
 from linbayes.results.posterior import Posterior
 from linbayes.storage import netcdf
@@ -28,7 +30,6 @@ _ARRAYS = {
     "shift": ("shifted_column",),
     "level_norms": ("level",),
     "between": ("level", "factor_column"),
-    "slope_moments": ("grouping", "moment"),
 }
 
 
@@ -36,15 +37,19 @@ def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
     """Write the file whole, or leave what was at `path` as it was."""
     require_flags(rows=rows)
     model = posterior._model
+    arrays = _arrays(model.statistics)
+    accuracy = {"tolerance": posterior._exact.tolerance}
     texts = {
         "design": model.design.to_json(),
-        "description": json.dumps(_description(model, bool(rows)), allow_nan=False),
+        "description": json.dumps(
+            _description(model, arrays, bool(rows)) | accuracy, allow_nan=False
+        ),
     }
     with replacing(path, model.paths()) as draft, netcdf.writing(draft) as file:
         for name, text in texts.items():
             file.write(name, np.frombuffer(text.encode(), np.uint8), (f"{name}_byte",))
-        for name, dims in _ARRAYS.items():
-            file.write(name, getattr(model.factor, name), dims)
+        for name, (dims, values) in arrays.items():
+            file.write(name, values, dims)
         if rows:
             _write_rows(file, model)
 
@@ -59,16 +64,33 @@ def load(path: PathLike) -> Posterior:
     version, variables = netcdf.read(file)
     try:
         saved = json.loads(variables["description"].tobytes())
-        model = upgraded(version, saved, partial(_model, variables))
+        model, tolerance = upgraded(version, saved, partial(_model, variables))
     except KeyError as error:
         raise netcdf.damaged(file, f"{error} is missing or unknown") from error
     except (ValueError, TypeError, IndexError, AttributeError, RecursionError) as error:
         raise netcdf.damaged(file, error.__cause__ or error) from error
-    return Regression._of(model).exact()
+    return Regression._of(model).exact(tolerance=tolerance)
 
 
-def _description(model: Model, rows: bool) -> dict[str, Any]:
-    factor = model.factor
+def _arrays(statistics: Statistics) -> dict[str, tuple[tuple[str, ...], Any]]:
+    """Each with its dimensions."""
+    factor = _as_factor(statistics)
+    arrays = {name: (dims, getattr(factor, name)) for name, dims in _ARRAYS.items()}
+    arrays["slope_moments"] = ("grouping", "moment"), statistics.slope_moments
+    if isinstance(statistics, CrossProducts):
+        entries = statistics.among_groups.tocoo()
+        arrays["with_fixed"] = ("effect", "factor_column"), statistics.with_fixed
+        arrays["among_groups"] = ("entry",), entries.data
+        arrays["among_places"] = ("entry", "side"), np.transpose(entries.coords).astype(np.int64)
+    return arrays
+
+
+def _as_factor(statistics: Statistics) -> Factor:
+    return statistics if isinstance(statistics, Factor) else statistics.fixed
+
+
+def _description(model: Model, arrays: Mapping[str, tuple[Any, Any]], rows: bool) -> dict[str, Any]:
+    factor = _as_factor(model.statistics)
     return {
         "priors": saved_priors.record(model.priors),
         "factor": {
@@ -76,7 +98,7 @@ def _description(model: Model, rows: bool) -> dict[str, Any]:
             for name in ("n", "n_rows", "log_precision", "lead", "unweighted_response")
         },
         # BLAS rounds differently in the two memory orders, and a loaded fit is to be identical.
-        "column_major": [name for name in _ARRAYS if np.isfortran(getattr(factor, name))],
+        "column_major": [name for name, (_, values) in arrays.items() if np.isfortran(values)],
         "n_dropped": model.n_dropped,
         "missing": dict(model.missing),
         "rows": rows,
@@ -93,16 +115,16 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
             columns[f"codes_{i}"] = group.codes.astype(np.int64)
             if group.values is not None:
                 columns[f"slope_{i}"] = group.values
-        file.write("X", batch.X, ("obs", "fixed_coef"), model.factor.n_rows)
+        file.write("X", batch.X, ("obs", "fixed_coef"), model.statistics.n_rows)
         for name, values in columns.items():
             filled = np.ones(len(batch)) if values is None else values
-            file.write(name, filled, ("obs",), model.factor.n_rows)
+            file.write(name, filled, ("obs",), model.statistics.n_rows)
 
 
 def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
     design = Design.from_json(variables["design"].tobytes().decode())
     priors = saved_priors.from_record(saved["priors"], design)
-    factor = _factor(saved, variables, design)
+    factor = _statistics(saved, variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}
     model = Model(design, factor, priors, None, int(saved["n_dropped"]), missing)
     if not saved["rows"]:
@@ -111,35 +133,35 @@ def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
     return replace(model, sources=again.sources)
 
 
-def _factor(saved: dict[str, Any], variables: Mapping[str, Any], design: Design) -> Factor:
+def _statistics(saved: dict[str, Any], variables: Mapping[str, Any], design: Design) -> Statistics:
     scalars, sizes = saved["factor"], tuple(len(g.levels) for g in design.groupings)
     n, n_rows, lead = float(scalars["n"]), int(scalars["n_rows"]), scalars["lead"]
-    known_lead = type(lead) is int and 0 <= lead < len(sizes) if sizes else lead is None
+    known_lead = lead is None or (type(lead) is int and 0 <= lead < len(sizes))
     if not (known_lead and 0 < n < np.inf and n_rows > 0):
         raise ValueError("its counts do not fit its design")
-    levels = 0 if lead is None else sizes[lead]
-    width = design.width + sum(sizes) - levels + 2
-    shapes = {
-        "R": (min(len(variables["R"]), width), width),
-        "shift": (width - 1,),
-        "level_norms": (levels,),
-        "between": (levels, width),
-        "slope_moments": (len(sizes), 2),
-    }
-    arrays = {
-        name: _array(variables, name, shape, "F" if name in saved["column_major"] else "C")
-        for name, shape in shapes.items()
-    }
+
+    def array(name: str, *shape: int) -> Any:
+        return _array(variables, name, shape, "F" if name in saved["column_major"] else "C")
+
+    held, levels = ((), 0) if lead is None else (sizes, sizes[lead])
+    width, moments = design.width + sum(held) - levels + 2, array("slope_moments", len(sizes), 2)
     if (response := scalars["unweighted_response"]) is not None:
         mean, sd = _array({"y's moments": np.array(response, float)}, "y's moments", (2,))
         response = float(mean), float(sd)
-    return Factor(
-        n=n, n_rows=n_rows, log_precision=float(scalars["log_precision"]), group_sizes=sizes,
-        lead=lead, unweighted_response=response, **arrays,
+    factor = Factor(
+        array("R", min(len(variables["R"]), width), width), array("shift", width - 1), n, n_rows,
+        float(scalars["log_precision"]), held, lead, array("level_norms", levels),
+        array("between", levels, width), moments[: len(held)], response,
     )  # fmt: skip
+    if held == sizes:
+        return factor
+    count, effects = len(variables["among_groups"]), sum(sizes)
+    i, j = array("among_places", count, 2).astype(np.intp).T
+    among = sparse.csr_array((array("among_groups", count), (i, j)), (effects, effects))
+    return CrossProducts(factor, sizes, moments, among, array("with_fixed", effects, width))
 
 
-def _rows(variables: Mapping[str, Any], factor: Factor, design: Design) -> Batch:
+def _rows(variables: Mapping[str, Any], factor: Statistics, design: Design) -> Batch:
     def column(name: str) -> Any:
         return _array(variables, name, (factor.n_rows,))
 

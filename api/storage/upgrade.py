@@ -7,24 +7,32 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.analytic.rules.choice import SOBOL_LIMIT
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Scale
-from linbayes.models.priors.hyperpriors import Exponential
+from linbayes.models.priors.hyperpriors import Exponential, positive_number
 from linbayes.models.priors.overrides import Normal
 from linbayes.models.priors.scaled import Standardized
+from linbayes.models.statistics.factor import Factor
 
 
-def upgraded(version: int, saved: dict[str, Any], read: Callable[[dict[str, Any]], Model]) -> Model:
-    """The model of a file's description. `read` takes one of the current version."""
+def upgraded(
+    version: int, saved: dict[str, Any], read: Callable[[dict[str, Any]], Model]
+) -> tuple[Model, float]:
+    """The model of a file's description, and its tolerance. `read` takes a current description."""
     if version > 1:
-        return read(saved)
+        return read(saved), positive_number(saved["tolerance"], "its tolerance")
     model = read(saved | {"factor": saved["factor"] | {"unweighted_response": None}})
-    factor = model.factor
+    factor = model.statistics
+    assert isinstance(factor, Factor)
     has_weights = factor.log_precision != 0 or not math.isclose(factor.total_weight, factor.n)
     if has_weights or model.design.weights_column is not None:
         # Only the weighted moments were kept. No prior reads them, once all are explicit.
-        model = replace(model, factor=replace(factor, unweighted_response=factor.response_moments))
-    return _with_version_1_defaults(model)
+        model = replace(
+            model, statistics=replace(factor, unweighted_response=factor.response_moments)
+        )
+    # Version 1 always used a product rule, as any tolerance below this limit does.
+    return _with_version_1_defaults(model), 0.9 * SOBOL_LIMIT
 
 
 def _with_version_1_defaults(model: Model) -> Model:
@@ -32,7 +40,8 @@ def _with_version_1_defaults(model: Model) -> Model:
 
     They become explicit priors, which hold whatever rows are added.
     """
-    design, factor, priors = model.design, model.factor, model.priors
+    design, factor, priors = model.design, model.statistics, model.priors
+    assert isinstance(factor, Factor)
     y_sd = float(factor.sd[-1])
     weights, sigma, group_sd = priors.weights, priors.sigma, dict(priors.group_sd)
     if isinstance(weights, Standardized) and design.intercept is not None:
@@ -43,5 +52,7 @@ def _with_version_1_defaults(model: Model) -> Model:
     for grouping, (mean, squares) in zip(design.groupings, factor.slope_moments, strict=True):
         if grouping.name not in group_sd:
             spread = np.sqrt(squares / factor.total_weight) or abs(mean)
-            group_sd[grouping.name] = Scale("tau", Exponential(spread / y_sd), label=grouping.name)
+            group_sd[grouping.name] = Scale(
+                "tau", Exponential(spread / y_sd), dim="group", label=grouping.name
+            )
     return replace(model, priors=replace(priors, weights=weights, sigma=sigma, group_sd=group_sd))

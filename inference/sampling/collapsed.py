@@ -8,23 +8,21 @@ smaller matrix to factorise.
 
 import numpy as np
 
-from linbayes.analytic.gaussian.spectral.chain import Conditional
-from linbayes.analytic.gaussian.spectral.whitening import colour
+from linbayes.analytic.rules.density import Density
 from linbayes.inference.sampling.native.kernels import Collapsed
 from linbayes.inference.sampling.native.packing import Sparse
 from linbayes.inference.sampling.native.tables import ScaleTable
-from linbayes.inference.sampling.start import rough_log_scales
-from linbayes.inference.sampling.transport import Support, Transport
-from linbayes.inference.scaled_rows import ScaledRows, joined_tables, significant
-from linbayes.models.data.batch import Array
-from linbayes.models.priors.terms import Blocks
-from linbayes.models.statistics.factor import EPS, Factor
+from linbayes.inference.sampling.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.inference.sampling.start import rough_theta
+from linbayes.inference.sampling.transport import Transport
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.types import EPS, Array
 
 
 class CollapsedDensity:
-    def __init__(self, factor: Factor, prior: Blocks) -> None:
-        self._conditional = Conditional(factor, prior)
-        rows = ScaledRows(factor, prior)
+    def __init__(self, density: Density) -> None:
+        self._solver, rows = density.solver, ScaledRows(density.solver.problem)
+        scales, factor = [s for s in density.hyperparameters if isinstance(s, Scale)], rows.factor
         levels, classes = len(rows.level_norms), np.concatenate(rows.classes)
         dense = np.column_stack([*rows.columns, rows.y])
         n, width = len(dense), dense.shape[1] - 1
@@ -45,21 +43,19 @@ class CollapsedDensity:
                 Sparse.of(np.eye(width)[proper[levels:]]),
             ]
 
-        keys = [(id(scale.hyperprior), scale.on_square) for scale in prior.scales]
+        keys = [(id(scale.hyperprior), scale.on_square) for scale in scales]
         tables = {
             key: ScaleTable.of(s, Transport.identity())
-            for key, s in dict(zip(keys, prior.scales, strict=True)).items()
+            for key, s in dict(zip(keys, scales, strict=True)).items()
         }
         self.data = Collapsed(
             joined_tables([tables[key] for key in keys]), Sparse.of(rows.powers), int(wide), width,
             float(factor.n - np.count_nonzero(~proper)), base, Sparse.of(fixed),
             Sparse.stack(parts), classes[proper], floor[proper], gain[proper],
         )  # fmt: skip
-        starts = zip(prior.scales, rough_log_scales(rows), strict=True)
-        self.start = np.array([Support(scale).from_log(np.array([t]))[0] for scale, t in starts])
+        self.start = density.stretch(rough_theta(density)[None])[0]
 
     def draws(self, positions: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Exact draws of the weights given the logs of the scales, and those logs."""
-        conditional = self._conditional
-        scores = rng.standard_normal((len(positions), conditional.factor.n_coef))
-        return colour(conditional, conditional.shear(positions), scores), positions
+        scores = rng.standard_normal((len(positions), self._solver.problem.statistics.n_coef))
+        return self._solver.at(positions).colour(scores), positions

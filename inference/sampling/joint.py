@@ -16,17 +16,15 @@ import numpy as np
 from scipy import linalg
 
 from linbayes.analytic.gaussian.decompose import decompose
-from linbayes.analytic.gaussian.spectral.chain import MAX_LOG_RATIO
-from linbayes.analytic.rules.choice import ScalePosterior
+from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
+from linbayes.analytic.rules.rule import DensityRule
 from linbayes.inference.sampling.native.kernels import Joint
 from linbayes.inference.sampling.native.packing import Sparse
 from linbayes.inference.sampling.native.tables import ScaleTable
-from linbayes.inference.sampling.transport import Support, Transport
-from linbayes.inference.scaled_rows import ScaledRows, joined_tables, significant
-from linbayes.models.data.batch import Array
-from linbayes.models.priors.hyperparameters import Scale
-from linbayes.models.priors.terms import Blocks
-from linbayes.models.statistics.factor import Factor
+from linbayes.inference.sampling.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.inference.sampling.transport import Transport
+from linbayes.models.problem import Problem
+from linbayes.models.types import Array
 
 #: An entry this small beside its column is left by rounding where a rotation aimed for zero.
 ROUNDING = 1e-12
@@ -39,16 +37,19 @@ LOW_SIGMA = -2.0
 
 
 class JointDensity:
-    def __init__(self, factor: Factor, prior: Blocks, scales: ScalePosterior) -> None:
-        self._rows = rows = ScaledRows(factor, prior)
+    def __init__(self, problem: Problem, scales: DensityRule) -> None:
+        self._rows = rows = ScaledRows(problem)
+        factor = rows.factor
         transports, gaussian = _transports(scales)
         #: Otherwise the scales, or later blocks, may keep a dependence that bends the density.
-        self.nearly_standard = gaussian or len(transports) == len(prior.blocks) == 1
-        tables = [ScaleTable.of(*pair) for pair in zip(prior.scales, transports, strict=True)]
+        self.nearly_standard = gaussian or len(transports) == len(problem.terms) == 1
+        tables = [
+            ScaleTable.of(*pair) for pair in zip(problem.hyperparameters, transports, strict=True)
+        ]
         #: For each block with more weights than rows, a basis of those that the rows touch.
         self._touched = [_row_space(columns) for columns in rows.columns]
         at = np.zeros(len(tables))
-        if isinstance(prior.sigma, Scale) and factor.lead is not None and factor.n <= factor.n_coef:
+        if problem.noise.hyperparameters and factor.lead is not None and factor.n <= factor.n_coef:
             # σ may be near 0, where a basis has to part the rows within levels from those between.
             at[-1] = LOW_SIGMA
         logs = [table.at(z)[0] for table, z in zip(tables, at, strict=True)]
@@ -93,7 +94,9 @@ class JointDensity:
     def draws(self, positions: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """The weights and the logs of the scales, a row for each of the sampler's positions."""
         rows = self._rows
-        t, *thetas, _ = np.split(positions, np.cumsum([len(rows.prior.scales), *self._widths]), 1)
+        t, *thetas, _ = np.split(
+            positions, np.cumsum([len(rows.problem.hyperparameters), *self._widths]), 1
+        )
         xi = [
             theta if V is None else theta @ V.T
             for theta, V in zip(thetas, self._all_bases, strict=True)
@@ -152,16 +155,15 @@ class _Stages:
             self.mean[j - levels] = -gain[j] * (passed[j] @ self.mean)
 
 
-def _transports(scales: ScalePosterior) -> tuple[list[Transport], bool]:
+def _transports(scales: DensityRule) -> tuple[list[Transport], bool]:
     """One for each scale, and whether moments, which cost less than marginals, served for all."""
     transports, gaussian = [], True
-    for k, scale in enumerate(scales.density.scales):
+    for k, scale in enumerate(scales.problem.hyperparameters):
         found = None
-        if scales.grid is not None and not scale.knots:
-            t = scales.density.log_scale(scales.rule.x, k)
-            found = Transport.from_moments(t, scales.rule.weights)
+        if scales.smooth and not scale.knots:
+            found = Transport.from_moments(scales.nodes.theta[:, k], scales.nodes.weights)
         gaussian &= found is not None
-        transports.append(found or Transport.from_marginal(scales.marginal(k), Support(scale)))
+        transports.append(found or Transport.from_marginal(scales.marginal(k), scale.support))
     return transports, gaussian
 
 

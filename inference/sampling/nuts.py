@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from linbayes.inference.sampling.native.kernels import Collapsed, Joint, compiled
 from linbayes.inference.sampling.native.packing import Packed
-from linbayes.models.data.batch import Array
+from linbayes.models.types import Array
 
 #: Seconds before a run counts as long and shows its progress.
 LONG_RUN = 2.0

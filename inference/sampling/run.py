@@ -4,41 +4,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linbayes.analytic.rules.choice import ScalePosterior
+from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.rule import DensityRule
 from linbayes.inference.sampling.collapsed import CollapsedDensity
 from linbayes.inference.sampling.joint import JointDensity
 from linbayes.inference.sampling.nuts import Settings, as_nutpie_model, run
-from linbayes.models.data.batch import Array
-from linbayes.models.priors.terms import Blocks
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.problem import Problem
+from linbayes.models.types import Array
 
 
 class Sampled(NamedTuple):
-    """The weights and the logs of the scales have a row for each draw, chain after chain."""
+    """The weights and θ have a row for each draw, chain after chain."""
 
     weights: Array
-    log_scales: Array
+    theta: Array
     statistics: dict[str, Any]
 
 
 def sample_joint(
-    factor: Factor,
-    prior: Blocks,
-    scales: ScalePosterior,
+    problem: Problem,
+    scales: DensityRule,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Sampled:
     """The weights and the scales together, in coordinates that `scales` suggests."""
-    density = JointDensity(factor, prior, scales)
+    density = JointDensity(problem, scales)
     tune, target_accept = (100, 0.8) if density.nearly_standard else (300, 0.97)
     return _sample(density, settings, rng, tune, target_accept)
 
 
-def sample_collapsed(
-    factor: Factor, prior: Blocks, settings: Settings, rng: np.random.Generator
-) -> Sampled:
+def sample_collapsed(density: Density, settings: Settings, rng: np.random.Generator) -> Sampled:
     """The scales alone, and then the weights exactly."""
-    return _sample(CollapsedDensity(factor, prior), settings, rng, 400, 0.9)
+    return _sample(CollapsedDensity(density), settings, rng, 400, 0.9)
 
 
 def _sample(

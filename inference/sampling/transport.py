@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from scipy.interpolate import PPoly
-from scipy.special import expit, log_expit, ndtr, ndtri
+from scipy.interpolate import CubicHermiteSpline
+from scipy.special import ndtr, ndtri
 
-from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
-from linbayes.models.data.batch import Array
-from linbayes.models.priors.hyperparameters import Scale
+from linbayes.analytic.rules.rule import Marginal
+from linbayes.models.priors.support import Support
+from linbayes.models.types import Array
 
 #: A transport follows its distribution between these scores, and is straight beyond them.
 SCORES = np.arange(-4.5, 4.6, 0.5)
@@ -20,60 +20,16 @@ MAX_ROUNDS = 15
 MAX_POINTS = 1000
 
 
-class Support:
-    """A map from the whole line v onto the values of t = log scale that have any density."""
-
-    def __init__(self, scale: Scale) -> None:
-        with np.errstate(divide="ignore"):
-            self.lower, upper = np.log(scale.hyperprior.support) / scale.power
-        knots = np.unique(scale.knots)
-        empty = scale.log_density((knots[1:] + knots[:-1]) / 2) == -np.inf
-        self._gap_ends, self._gaps = knots[1:][empty], np.diff(knots)[empty]
-        self.upper = upper - self._gaps.sum()
-
-    def to_log(self, v: Array) -> tuple[Array, Array]:
-        """t, and log dt/dv."""
-        lower, upper = self.lower, self.upper
-        if lower > -math.inf and upper < math.inf:
-            t = np.where(v < 0, lower, upper) - np.copysign(expit(-np.abs(v)), v + 0.0) * (
-                upper - lower
-            )
-            log_slope = math.log(upper - lower) + log_expit(v) + log_expit(-v)
-        elif lower > -math.inf:
-            t, log_slope = lower - log_expit(-v), log_expit(v)
-        elif upper < math.inf:
-            t, log_slope = upper + log_expit(v), log_expit(-v)
-        else:
-            t, log_slope = v, np.zeros(v.shape)
-        return t + (t[..., None] > self._gap_ends - self._gaps.cumsum()) @ self._gaps, log_slope
-
-    def from_log(self, t: Array) -> Array:
-        """v, with a t on or beyond a bound taken as just inside it."""
-        t = t - (t[..., None] - self._gap_ends + self._gaps).clip(0, self._gaps).sum(axis=-1)
-        above, below = np.maximum(t - self.lower, 1e-15), np.maximum(self.upper - t, 1e-15)
-        if self.lower > -math.inf and self.upper < math.inf:
-            return np.asarray(np.log(above / below))
-        if self.lower > -math.inf:
-            return np.asarray(above + np.log(-np.expm1(-above)))
-        return np.asarray(-below - np.log(-np.expm1(-below)) if self.upper < math.inf else t)
-
-
 class Transport:
     """An increasing piecewise cubic v(z), through some points with some slopes."""
 
     def __init__(self, z: Array, v: Array, slopes: Array) -> None:
         self.z, self.v = z, v
-        step = np.diff(z)
-        secants = np.diff(v) / step
+        secants = np.diff(v) / np.diff(z)
         # Within three times its secant at both ends, a cubic is increasing.
         limits = 2.9 * np.minimum(np.append(secants[0], secants), np.append(secants, secants[-1]))
         self._slopes = np.fmin(slopes, limits).clip(1e-6 * limits)
-        left, right = self._slopes[:-1], self._slopes[1:]
-        cubic, square = (
-            (left + right - 2 * secants) / step**2,
-            (3 * secants - 2 * left - right) / step,
-        )
-        self._spline = PPoly.construct_fast(np.array([cubic, square, left, v[:-1]]), z)
+        self._spline = CubicHermiteSpline(z, v, self._slopes)
 
     @classmethod
     def identity(cls) -> "Transport":
@@ -97,18 +53,18 @@ class Transport:
         return cls(z[1:-1], mean + sd * values[1:-1], sd * (1 + skewness * z[1:-1] / 3))
 
     @classmethod
-    def from_marginal(cls, marginal: Marginals, support: Support) -> "Transport":
+    def from_marginal(cls, marginal: Marginal, support: Support) -> "Transport":
         """One that makes z standard normal, also across the marginal's jumps and valleys."""
 
         def exact(v: Array) -> tuple[Array, Array]:
-            t, log_slope = support.to_log(v)
+            t, log_slope = support.to_coordinate(v)
             z = ndtri(marginal.cdf(t))
             with np.errstate(divide="ignore", invalid="ignore"):
                 return z, np.exp(-(z**2) / 2 - log_slope) / math.sqrt(2 * math.pi) / marginal.pdf(t)
 
         v, wanted = np.empty(0), SCORES
         for _ in range(MAX_ROUNDS):
-            v = np.union1d(v, support.from_log(marginal.quantile(ndtr(wanted))))
+            v = np.union1d(v, support.to_line(marginal.quantile(ndtr(wanted))))
             z, slopes = exact(v)
             distinct = np.append(True, z[1:] > np.maximum.accumulate(z)[:-1] + 1e-10)
             transport = cls(z[distinct], v[distinct], slopes[distinct])

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from linbayes.models.data.batch import Array
-from linbayes.models.statistics.factor import EPS
 from linbayes.models.statistics.rank import require_full_rank
+from linbayes.models.types import EPS, Array
 
 
 class Estimates(NamedTuple):

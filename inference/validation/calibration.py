@@ -7,28 +7,27 @@ since draws that ignore the data would pass on the parameters alone.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from linbayes.analytic.gaussian.spectral.chain import Conditional
-from linbayes.analytic.gaussian.spectral.whitening import colour
-from linbayes.analytic.least_squares import log_likelihood, residual_squares
+from linbayes.analytic.gaussian import solver_for
 from linbayes.inference.arrangement import Repeats
+from linbayes.inference.density import log_likelihood
 from linbayes.inference.draws import Draws
-from linbayes.inference.simulation.coverage import observations, with_new_response
+from linbayes.inference.simulation.data import observations, with_new_response
 from linbayes.inference.validation.judgement import Judgement, decide
 from linbayes.inference.validation.scores import Scores
 from linbayes.inference.validation.standard_errors import average
-from linbayes.models.data.batch import Array
 from linbayes.models.data.rows import HeldRows
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.priors.resolve import PriorSet
-from linbayes.models.priors.terms import Blocks
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.problem import Problem
+from linbayes.models.statistics.factor import Statistics
+from linbayes.models.types import Array
 
 #: The truth is ranked among at most about this many draws; more would add little.
 MAX_KEPT = 100
@@ -75,48 +74,45 @@ class HeldPriors(PriorSet):
 
     origin: Model
 
-    def blocks(self, design: Design, factor: Factor) -> Blocks:
-        return self.origin.prior
+    def problem(self, design: Design, statistics: Statistics) -> Problem:
+        return replace(self.origin.problem, statistics=statistics)
 
-    def describe(self, design: Design, factor: Factor) -> list[str]:
-        return self.origin.priors.describe(design, self.origin.factor)
+    def describe(self, design: Design, statistics: Statistics) -> list[str]:
+        return self.origin.priors.describe(design, self.origin.statistics)
 
 
 def simulate_regression(
     model: Model, count: int, fit: Callable[[Model], Draws], rng: np.random.Generator
 ) -> Iterator[Simulation]:
     """`fit` must return the same parameters each time, and all of them."""
-    prior, given, n_coef = model.prior, model.priors, model.factor.n_coef
-    batches = observations(model, "calibrate()")
-    held = HeldPriors(given.weights, given.sigma, given.group_sd, model)
+    problem, n_coef = model.problem, model.statistics.n_coef
+    batches, held = (
+        observations(model, "calibrate()"),
+        HeldPriors(**vars(model.priors), origin=model),
+    )
+    for w, theta in zip(*_draw_prior(problem, count, rng), strict=True):
+        rows = HeldRows([with_new_response(problem, batch, w, theta, rng) for batch in batches])
+        simulated = Model.fit(model.design, rows, held, model.statistics.lead)
 
-    def sigma_of(points: Array) -> Array:
-        return (
-            np.full(len(points), prior.sigma) if isinstance(prior.sigma, float) else points[:, -1]
-        )
-
-    truths = _draw_prior(model, count, rng)
-    for truth, sigma in zip(truths, sigma_of(truths), strict=True):
-        rows = HeldRows([with_new_response(b, truth[:n_coef], sigma, rng) for b in batches])
-        simulated = Model.fit(model.design, rows, held, model.factor.lead)
-
-        def of_data(points: Array, factor: Factor = simulated.factor) -> Array:
-            squares = residual_squares(factor, points[:, :n_coef])
-            return log_likelihood(factor, squares, sigma_of(points))
+        def of_data(points: Array, own: Problem = simulated.problem) -> Array:
+            return log_likelihood(
+                own, points[:, :n_coef], own.coordinates(points[:, n_coef:])
+            ).value
 
         draws = fit(simulated)
+        truth = np.append(w, problem.report(theta[None]))
         yield Simulation(truth, draws.series, of_data, draws.divergences)
 
 
-def _draw_prior(model: Model, count: int, rng: np.random.Generator) -> Array:
-    """Rows of weights and scales. PyMC draws the scales, since quadrature takes only a few."""
-    prior, scales = model.prior, np.empty((count, 0))
-    if prior.scales:
+def _draw_prior(problem: Problem, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Rows of weights and of θ. PyMC draws θ, since quadrature takes only a few hyperparameters."""
+    theta = np.empty((count, len(problem.hyperparameters)))
+    if problem.hyperparameters:
         import pymc as pm
 
-        hyperpriors = [scale.hyperprior.to_pymc() for scale in prior.scales]
-        drawn = pm.draw(hyperpriors, count, random_seed=rng, mode="FAST_COMPILE")
-        scales = np.column_stack(drawn) ** [1 / scale.power for scale in prior.scales]
-    conditional = Conditional(model.factor, prior, observed=False)
-    scores = rng.standard_normal((count, model.factor.n_coef))
-    return np.hstack([colour(conditional, conditional.shear(np.log(scales)), scores), scales])
+        priors = [hyperparameter.to_pymc() for hyperparameter in problem.hyperparameters]
+        drawn = pm.draw(priors, count, random_seed=rng, mode="FAST_COMPILE")
+        for k, hyperparameter in enumerate(problem.hyperparameters):
+            theta[:, k] = hyperparameter.coordinate(drawn[k])
+    scores = rng.standard_normal((count, problem.statistics.n_coef))
+    return solver_for(problem, observed=False).at(theta).colour(scores), theta

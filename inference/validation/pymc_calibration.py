@@ -12,8 +12,8 @@ import pytensor
 
 from linbayes.inference.sampling.nuts import Settings, run
 from linbayes.inference.validation.calibration import Simulation
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array
 
 TUNE, TARGET_ACCEPT = 400, 0.9
 

@@ -15,14 +15,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import exprel, ndtri
 
-from linbayes.analytic.quadrature.chebyshev_cdf import MAX_SCORE
-from linbayes.inference.density import log_sigma
+from linbayes.analytic.rules.rule import MAX_SCORE
 from linbayes.inference.draws import Draws
-from linbayes.inference.scaled_rows import ScaledRows
 from linbayes.inference.validation.scores import Scores, Subject
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.hyperpriors import LOG_RANGE
+from linbayes.models.priors.noise import ConstantNoise
+from linbayes.models.priors.terms import ScaledTerm
+from linbayes.models.problem import Problem
+from linbayes.models.types import Array, Indices
 
 #: A cell is halved while its share of the mass, times its squared bend, exceeds this. The scores
 #: are then right to about 0.002, far below any Monte Carlo error.
@@ -48,16 +49,25 @@ class ScaleConditionals:
     """Of draws that hold every weight and every scale."""
 
     @np.errstate(all="ignore")
-    def __init__(self, rows: ScaledRows, draws: Draws) -> None:
-        self._rows, self._prior, self._shape = rows, rows.prior, draws.weights.shape[:2]
-        self._t = np.log(draws.scales).reshape(math.prod(self._shape), -1)
-        self._xi = rows.coordinates(draws.weights.reshape(len(self._t), -1))
-        self._residuals = rows.y - sum(rows.fitted(b, xi) for b, xi in enumerate(self._xi))
+    def __init__(self, problem: Problem, draws: Draws) -> None:
+        self._problem, self._shape, self._t = problem, draws.weights.shape[:2], draws.theta(problem)
+        self._terms = [term for term in problem.terms if isinstance(term, ScaledTerm)]
+        if len(self._terms) < len(problem.terms) or type(problem.noise) is not ConstantNoise:
+            raise ValueError(
+                "This model has too many hyperparameters for an exact posterior, and some are no "
+                "plain scales, so its draws cannot be judged. Check the sampler with lb.calibrate, "
+                "or validate a smaller model."
+            )
+        self._scales = [each for each in problem.hyperparameters if isinstance(each, Scale)]
+        u = problem.from_weights(draws.weights.reshape(len(self._t), -1))
+        self._xi = [t.root.whiten((u - problem.location)[:, t.index]) for t in self._terms]
+        self._u = u - (problem.location - problem.remaining_location)
+        self._rss, self._pull = self._residual_squares(self._u)
 
     def scores(self) -> Scores:
         """One for each scale in order, and then one more for each scale that weights share."""
-        first = self._rows.factor.n_coef
-        subjects = [Subject("centred", (first + k,)) for k in range(len(self._prior.scales))]
+        first = self._problem.statistics.n_coef
+        subjects = [Subject("centred", (first + k,)) for k in range(len(self._scales))]
         values = [self._centred(k, self._t) for k in range(len(subjects))]
         for k, (b, part) in enumerate(self._parts()):
             if self._xi[b][:, part].shape[1] > 1:
@@ -79,59 +89,67 @@ class ScaleConditionals:
 
             log p(t + d) − log p(t) = the hyperprior's change − n·e·d − S·(exp(−2·e·d) − 1) / 2.
         """
-        blocks, parts = self._prior.blocks, list(self._parts())
-        noise = log_sigma(self._prior, t)
+        terms, parts = self._terms, list(self._parts())
+        noise = self._problem.log_sigma(t)
 
         def squares(b: int, part: slice, own: Array | float) -> Array:
-            log_sd = blocks[b].exponent * own + noise * blocks[b].times_sigma
+            log_sd = terms[b].exponent * own + noise * terms[b].times_sigma
             return _squared_norms(self._xi[b][:, part] * np.exp(-log_sd)[:, None])
 
         if k < len(parts):
             b, part = parts[k]
             n, e, S = (
                 float(self._xi[b][:, part].shape[1]),
-                blocks[b].exponent,
+                terms[b].exponent,
                 squares(b, part, t[:, k]),
             )
-        else:  # σ, which sets the residuals' sd, and that of each block that is a multiple of it
-            n, e = self._rows.factor.n, 1.0
-            S = _squared_norms(self._residuals * np.exp(-noise)[:, None])
+        else:  # σ, which sets the residuals' sd, and that of each term that is a multiple of it
+            n, e = self._problem.statistics.n, 1.0
+            S = self._rss * np.exp(-2 * noise)
             scaled = [(b, part, t[:, j]) for j, (b, part) in enumerate(parts)]
-            fixed = [
-                (b, slice(None), 0 * noise) for b, each in enumerate(blocks) if not each.scales
-            ]
+            fixed = [(b, slice(None), 0 * noise) for b, each in enumerate(terms) if not each.scales]
             for b, part, own in scaled + fixed:
-                if blocks[b].times_sigma and blocks[b].root is not None:
+                if terms[b].times_sigma and not terms[b].flat:
                     n, S = n + self._xi[b][:, part].shape[1], S + squares(b, part, own)
 
         def change(i: Indices, d: Array) -> Array:
             return np.asarray(-n * e * d - S[i] * np.expm1(-2 * e * d) / 2)
 
         width = np.full(len(t), 1 / (e * math.sqrt(2 * n)))
-        return normal_scores(self._prior.scales[k], t[:, k], change, np.log(S / n) / (2 * e), width)
+        return normal_scores(self._scales[k], t[:, k], change, np.log(S / n) / (2 * e), width)
 
     @np.errstate(all="ignore")
     def _non_centred(self, k: int, b: int) -> Array:
-        """Scale k given the other scales, the other weights, and block b in units of the scale.
+        """Scale k given the other scales, the other weights, and term b in units of the scale.
 
-        A step d stretches the block's fitted values A by 1 + s, with s = exp(e·d) − 1. With the
+        A step d stretches the term's fitted values A by 1 + s, with s = exp(e·d) − 1. With the
         residuals r, the log likelihood changes by (s·rᵀA − s²·AᵀA / 2) / σ².
         """
-        e, sigma = self._prior.blocks[b].exponent, np.exp(log_sigma(self._prior, self._t))[:, None]
-        A = self._rows.fitted(b, self._xi[b]) / sigma
-        pull, curvature = np.vecdot(A, self._residuals / sigma), _squared_norms(A)
+        term, precision = self._terms[b], np.exp(-2 * self._problem.log_sigma(self._t))
+        e, index, without = term.exponent, term.index, self._u.copy()
+        own = term.root.colour(self._xi[b])
+        without[:, index] -= own
+        # Half the gradient of the residual squares is −Xᵀr, and it is linear in the weights.
+        pull = -precision * np.vecdot(own, self._pull[:, index])
+        curvature = precision * np.vecdot(
+            own, (self._pull - self._residual_squares(without)[1])[:, index]
+        ).clip(0)
 
         def change(i: Indices, d: Array) -> Array:
             s = np.expm1(e * d)
             return np.asarray(s * (pull[i] - s * curvature[i] / 2))
 
         peak, width = np.log1p(pull / curvature) / e, 1 / (e * np.sqrt(1 + curvature))
-        return normal_scores(self._prior.scales[k], self._t[:, k], change, peak, width)
+        return normal_scores(self._scales[k], self._t[:, k], change, peak, width)
+
+    def _residual_squares(self, u: Array) -> tuple[Array, Array]:
+        statistics = self._problem.statistics
+        return statistics.residual_squares(u, self._problem.origin(statistics.n_fixed + 1))
 
     def _parts(self) -> Iterator[tuple[int, slice]]:
-        """For each scale but σ, its block and its weights within that."""
-        for b, block in enumerate(self._prior.blocks):
-            count = len(block.scales)
+        """For each scale but σ, its term and its weights within that."""
+        for b, term in enumerate(self._terms):
+            count = len(term.scales)
             yield from ((b, slice(j, j + 1) if count > 1 else slice(None)) for j in range(count))
 
 
@@ -145,7 +163,7 @@ def normal_scores(scale: Scale, t: Array, change: Change, peak: Array, width: Ar
 
     That factor peaks at the step `peak`, and varies over steps of about `width`.
     """
-    lower, upper = np.log(scale.hyperprior.support) / scale.power
+    lower, upper = scale.support.ends
     t = t.clip(lower + 2 * JUMP, upper - 2 * JUMP)
     at_draw = scale.log_density(t)
 

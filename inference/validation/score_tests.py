@@ -16,7 +16,7 @@ from scipy.special import ndtr, stdtrit
 
 from linbayes.inference.validation.scores import Scores, Subject
 from linbayes.inference.validation.standard_errors import Averages, average
-from linbayes.models.data.batch import Array, Indices
+from linbayes.models.types import Array, Indices
 
 Kind = Literal["mean", "spread", "tails", "skew", "outlier", "product"]
 

@@ -8,13 +8,12 @@ import numpy as np
 from scipy.special import chdtr, ndtr, ndtri
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.spectral.chain import Conditional
-from linbayes.analytic.gaussian.spectral.whitening import whiten
-from linbayes.analytic.mixture import gaussians as mixture
+from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.quadrature.chebyshev_cdf import MAX_SCORE
+from linbayes.analytic.rules.rule import MAX_SCORE
 from linbayes.inference.draws import Draws
-from linbayes.models.data.batch import Array, Indices
+from linbayes.models.data.progress import working
+from linbayes.models.types import Array, Indices
 
 #: Draws that cannot be whitened are tested along at most this many pairs, and as many axes.
 MAX_CONTRASTS = 64
@@ -71,9 +70,10 @@ def of_parameters(exact: Exact, draws: Draws) -> Scores:
     """Each weight and each scale by its marginal CDF."""
     count, values = len(draws.weight_index), draws.series.copy()
     if count:
-        values[:count] = _by_cdf(weights_at(exact, draws.weight_index), values[:count])
+        values[:count] = _by_cdf(exact.weights.take(draws.weight_index), values[:count])
     for row, k in zip(values[count:], draws.scale_index.tolist(), strict=True):
-        row[:] = exact.scales.marginal(k).score(np.log(row).ravel()).reshape(row.shape)
+        t = exact.problem.hyperparameters[k].coordinate(row)
+        row[:] = exact.rule.marginal(k).score(t.ravel()).reshape(row.shape)
     return Scores.of_each("marginal", values)
 
 
@@ -88,18 +88,23 @@ def of_ranks(draws: Draws) -> Scores:
 
 def scale_products(exact: Exact, index: Indices) -> Array:
     """The expected products of the scales' scores."""
-    rule, density = exact.scales.rule.thinned, exact.scales.density
-    scores = np.empty((len(index), len(rule.x)))
+    problem, (theta, weights) = exact.problem, exact.rule.weighted_theta
+    if exact.rule.nodes.theta is theta:
+        theta, weights = exact.rule.thinned.theta, exact.rule.thinned.weights
+    scores, values = np.empty((len(index), len(theta))), problem.report(theta)
     for row, k in zip(scores, index.tolist(), strict=True):
-        row[:] = exact.scales.marginal(k).score(density.log_scale(rule.x, k))
-    return np.asarray((scores * rule.weights) @ scores.T)
+        with np.errstate(divide="ignore"):
+            row[:] = exact.rule.marginal(k).score(
+                problem.hyperparameters[k].coordinate(values[:, k])
+            )
+    return np.asarray((scores * weights) @ scores.T)
 
 
-def whitened(conditional: Conditional, draws: Draws) -> Scores:
-    """All the weights given all the scales: independent of each other, and of the scales."""
+def whitened(solver: Solver, draws: Draws) -> Scores:
+    """All the weights given all of θ: independent of each other, and of θ."""
     weights = draws.weights.reshape(-1, draws.weights.shape[2])
-    with np.errstate(all="ignore"):
-        scores = whiten(conditional, _nodes(conditional, draws), weights)
+    with np.errstate(all="ignore"), working("Whitening"):
+        scores = solver.at(draws.theta(solver.problem)).whiten(weights)
     return Scores.of_each("given", _as_series(np.nan_to_num(scores, nan=np.inf), draws))
 
 
@@ -117,11 +122,8 @@ def distance_of_each(scores: Scores) -> Scores:
 
 def given_scales(exact: Exact, draws: Draws) -> Scores:
     """Some of the weights, each given all the scales: independent of the scales only."""
-    weights = exact.weights
-    means, variances = weights.at(
-        _nodes(exact.conditional, draws), weights.load(draws.weight_index)
-    )
-    scores = (draws.weights.reshape(means.shape) - means) / mixture.standard_deviations(variances)
+    given = exact.weights.take(draws.weight_index).at(draws.theta(exact.problem))
+    scores = given.scores(draws.weights.reshape(given.means.shape))
     return Scores.of_each("given", _as_series(scores, draws))
 
 
@@ -138,7 +140,7 @@ def of_contrasts(exact: Exact, draws: Draws) -> Scores:
     subjects = [Subject("pair", pair) for pair in zip(first.tolist(), second.tolist(), strict=True)]
     subjects += [Subject("axis", tuple(np.argsort(-np.abs(a))[:2].tolist())) for a in axes]
 
-    matrix = np.zeros((len(subjects), exact.weights.size))
+    matrix = np.zeros((len(subjects), len(exact.weights)))
     matrix[:, index] = np.vstack([pairs, axes]) / sds
     values = np.tensordot(matrix[:, index], draws.series[: len(index)], 1)
     return Scores(subjects, _by_cdf(exact.contrasts(matrix), values))
@@ -146,27 +148,11 @@ def of_contrasts(exact: Exact, draws: Draws) -> Scores:
 
 def typical_correlation(exact: Exact, index: Indices) -> tuple[Array, Array]:
     """Some weights' sds and correlations; at the likeliest scales if their own do not exist."""
-    conditional, rule = exact.conditional, exact.scales.rule
-    if np.isinf(exact.weights.sd[index]).any():
-        likeliest = conditional.unshear(rule.x[rule.weights.argmax()])
-        exact = Exact(conditional.factor, conditional.prior, at=likeliest)
-    loadings = exact.weights.load(index)
-    if loadings.outside.any():  # what the data leaves untouched is known only for all at once
-        cov = exact.covariance[np.ix_(index, index)]
-    else:
-        cov = exact.moments.covariance(exact.conditional, loadings)
+    if np.isinf(exact.weights.take(index).sd).any():
+        exact = Exact(exact.problem, at=exact.rule.typical)
+    cov = exact.rule.pooled.covariance(exact.weights.functions.take(index))
     sds = np.sqrt(cov.diagonal())
     return sds, cov / np.outer(sds, sds)
-
-
-def weights_at(exact: Exact, index: Indices) -> Linear:
-    """The marginals of some of the weights."""
-    return Linear(exact.scales, exact.moments, len(index), exact.weights.load(index).take)
-
-
-def _nodes(conditional: Conditional, draws: Draws) -> Array:
-    chains, length, count = draws.scales.shape
-    return conditional.shear(np.log(draws.scales).reshape(chains * length, count))
 
 
 def _as_series(rows: Array, draws: Draws) -> Array:
@@ -174,12 +160,13 @@ def _as_series(rows: Array, draws: Draws) -> Array:
 
 
 def _by_cdf(functions: Linear, values: Array) -> Array:
-    scores, rule = np.empty(values.shape), functions.scales.rule.thinned
-    for rows, means, variances in functions.components(rule):
-        sds = mixture.standard_deviations(variances)
-        for own, mean, sd, out in zip(values[rows], means.T, sds.T, scores[rows], strict=True):
+    scores, nodes = np.empty(values.shape), functions.rule.thinned
+    for rows, mixture in functions.mixtures(nodes):
+        for own, mean, sd, out in zip(
+            values[rows], mixture.means.T, mixture.sds.T, scores[rows], strict=True
+        ):
             out[:] = (
-                (own - mean) / sd if len(mean) == 1 else _by_mixture(rule.weights, mean, sd, own)
+                (own - mean) / sd if len(mean) == 1 else _by_mixture(nodes.weights, mean, sd, own)
             )
     return scores.clip(-MAX_SCORE, MAX_SCORE)
 

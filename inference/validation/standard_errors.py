@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from linbayes.models.data.batch import Array
+from linbayes.models.types import Array
 
 #: Draws are first summed into about this many batches. That is cheaper than working on every lag,
 #: and it lifts a faint, slow drift above the noise at which the sum over lags is cut off.

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from linbayes.models.types import Array, Indices
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 #: The largest triangular factor, min(rows, columns) × columns: 2 GB of float64.
 MAX_FACTOR_ENTRIES = 250_000_000
@@ -60,6 +61,29 @@ class Batch:
     def with_offset(self, values: Array) -> Array:
         """Values on the scale of `y`, along their last axis, on the scale of the response."""
         return values if self.offset is None else values + self.offset
+
+    @property
+    def precisions(self) -> Array | None:
+        """What each row counts for: its weight times its repeats."""
+        if self.weights is None or self.counts is None:
+            return self.counts if self.weights is None else self.weights
+        return self.weights * self.counts
+
+    def indicators(self) -> "sparse.csr_array":
+        """Z, with one entry for each row and grouping. That of an unseen level is zero."""
+        from scipy import sparse
+
+        starts, seen = (
+            np.cumsum([0, *(g.size for g in self.groups)]),
+            [g.codes >= 0 for g in self.groups],
+        )
+        parts = list(zip(self.groups, seen, starts, strict=False))
+        values = np.column_stack(
+            [known * (1.0 if g.values is None else g.values) for g, known, _ in parts]
+        )
+        columns = np.column_stack([start + g.codes * known for g, known, start in parts])
+        ends = np.arange(len(self) + 1) * len(self.groups)
+        return sparse.csr_array((values.ravel(), columns.ravel(), ends), (len(self), starts[-1]))
 
     def take(self, rows: slice | Indices) -> "Batch":
         """The same batch on some of its rows, without the record of dropped ones."""

@@ -13,10 +13,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.data.text_levels import looks_numeric
-
-Mask = NDArray[np.bool_]
+from linbayes.models.types import Array, Indices, Mask
 
 # The kinds of column, worded to fit in a message.
 NUMBERS = "numbers"

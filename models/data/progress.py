@@ -1,30 +1,60 @@
-"""Progress on standard error, for a pass over the rows that turns out to be long."""
+"""Progress on standard error, for work that turns out to be long."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-#: A pass that ends sooner shows nothing, and does not import tqdm.
+#: Work that ends sooner shows nothing, and does not import tqdm.
 QUIET_SECONDS = 2.0
+
+
+class _Counter:
+    def __init__(self, doing: str, unit: str) -> None:
+        self._doing, self._unit, self._start, self._count = doing, unit, time.monotonic(), 0
+        self._bar: Any = None
+
+    def add(self, count: int) -> None:
+        self._count += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif time.monotonic() - self._start >= QUIET_SECONDS:
+            from tqdm import tqdm
+
+            style = {"unit": self._unit, "unit_scale": True, "mininterval": 1, "leave": False}
+            self._bar = tqdm(desc=self._doing, initial=self._count, **style)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+_CURRENT: ContextVar[_Counter | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def working(doing: str) -> Iterator[None]:
+    """Count the nodes that `tick` reports meanwhile, unless some outer work does already."""
+    with closing(_Counter(doing, " nodes")) as counter:
+        token = _CURRENT.set(_CURRENT.get() or counter)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+
+def tick(nodes: int) -> None:
+    if (counter := _CURRENT.get()) is not None:
+        counter.add(nodes)
 
 
 def with_progress[T](parts: Iterable[T], length: Callable[[Any], int] = len) -> Iterator[T]:
     """The `parts`, with a running count of their rows."""
-    rest, start, rows = iter(parts), time.monotonic(), 0
-    for part in rest:
-        if rows and time.monotonic() - start >= QUIET_SECONDS:
-            yield from _counted(itertools.chain([part], rest), length, rows)
-            return
-        yield part
-        rows += length(part)
-
-
-def _counted[T](parts: Iterator[T], length: Callable[[Any], int], rows: int) -> Iterator[T]:
-    from tqdm import tqdm
-
-    style = {"unit": " rows", "unit_scale": True, "mininterval": 1, "leave": False}
-    with tqdm(desc="Reading", initial=rows, **style) as bar:
+    with closing(_Counter("Reading", " rows")) as counter:
+        rows = 0
         for part in parts:
+            if rows:  # one part alone never needs a count
+                counter.add(rows)
             yield part
-            bar.update(length(part))
+            rows = length(part)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Array
-from linbayes.models.data.columns import Mask, row_name
+from linbayes.models.data.columns import row_name
+from linbayes.models.types import Array, Mask
 
 
 @dataclass(frozen=True)

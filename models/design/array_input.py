@@ -7,17 +7,10 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data import tables
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Array
-from linbayes.models.data.columns import (
-    CATEGORIES,
-    DURATIONS,
-    TEXT,
-    TIMES,
-    Column,
-    Mask,
-    infinite_error,
-)
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
+from linbayes.models.data.columns import CATEGORIES, DURATIONS, TEXT, TIMES, Column, infinite_error
 from linbayes.models.data.usable import length_error
+from linbayes.models.types import Array, Mask
 
 
 def table_or_array(X: Any) -> Any:

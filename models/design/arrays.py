@@ -9,15 +9,8 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data import tables
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Array, Batch
-from linbayes.models.data.columns import (
-    NUMBERS,
-    TIMES,
-    Column,
-    Mask,
-    row_name,
-    unit_note,
-)
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
+from linbayes.models.data.columns import NUMBERS, TIMES, Column, row_name, unit_note
 from linbayes.models.data.dask import aligned_parts, is_dask
 from linbayes.models.data.rows import Rows, batch_length
 from linbayes.models.data.source import is_file
@@ -34,6 +27,7 @@ from linbayes.models.design.array_input import (
     table_or_array,
 )
 from linbayes.models.design.base import Design
+from linbayes.models.types import Array, Mask
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from linbayes.models.data.batch import Batch
-from linbayes.models.data.columns import Mask
 from linbayes.models.data.dask import is_dask
 from linbayes.models.data.rows import Rows
+from linbayes.models.types import Mask
 
 
 @dataclass(frozen=True)

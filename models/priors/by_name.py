@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array
 
 
 def snapshot(values: Any, what: str) -> Any:

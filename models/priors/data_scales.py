@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import Design
 from linbayes.models.statistics.factor import Factor
+from linbayes.models.types import Array, Indices
 
 
 @dataclass(frozen=True)

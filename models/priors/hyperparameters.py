@@ -1,40 +1,120 @@
-"""What the user said about σ, α, τ or g: a known value, or a hyperprior on it or on its square."""
+"""The `Hyperparameter` seam: one unknown number in θ, with its name and its prior.
+
+Each has a coordinate t on the real line, such as the log of a scale, and a prior of its own. Rules
+and solvers see only t; results show `value(t)`.
+"""
 
 import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from linbayes.models.data.batch import Array
+import numpy as np
+
 from linbayes.models.priors.hyperpriors import Hyperprior, positive_number
+from linbayes.models.priors.support import Support
+from linbayes.models.types import Array
 
 #: A number, a hyperprior, or a PyMC ``.dist()``, whose type cannot be named without importing it.
 ScaleLike = Any
 
 
 @dataclass(frozen=True)
-class Scale:
-    """An unknown scale. All its methods speak of t, the log of the quantity that is reported."""
-
+class Hyperparameter(ABC):
     name: str
-    """The variable in results: "sigma", "alpha", "tau" or "g"."""
-    hyperprior: Hyperprior
-    on_square: bool = False
-    """The hyperprior is on the variance."""
-    label: str | None = None
-    """Its coordinate, where the variable is a vector: a group term, or a coefficient under ARD."""
+    """The variable in results, such as "sigma" or "tau"."""
+    dim: str | None = field(default=None, kw_only=True)
+    label: str | None = field(default=None, kw_only=True)
+    """Where the variable is a vector: its dimension, and this entry's place along it."""
 
     def __str__(self) -> str:
         return self.name if self.label is None else f"{self.name}[{self.label}]"
+
+    @abstractmethod
+    def value(self, t: Array) -> Array:
+        """An increasing function."""
+
+    @abstractmethod
+    def coordinate(self, value: Array) -> Array:
+        """The inverse of `value`."""
+
+    @abstractmethod
+    def log_slope(self, t: Array) -> Array:
+        """log d(value)/dt."""
+
+    @abstractmethod
+    def log_density(self, t: Array) -> Array:
+        """The prior of t."""
+
+    @abstractmethod
+    def to_pymc(self) -> Any:
+        """A PyMC variable whose draws are those of the value under its prior."""
+
+    @property
+    @abstractmethod
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest value."""
+
+    @property
+    @abstractmethod
+    def modes(self) -> list[tuple[float, float]]:
+        """The position and the width of each peak of t's density."""
+
+    @property
+    @abstractmethod
+    def decay(self) -> tuple[float, float]:
+        """How fast t's log density falls toward −∞ and toward ∞."""
+
+    @property
+    def knots(self) -> list[float]:
+        """The values of t at which the density jumps or bends."""
+        return []
+
+    @property
+    def proper(self) -> bool:
+        return True
+
+    @cached_property
+    def support(self) -> Support:
+        with np.errstate(divide="ignore"):
+            lower, upper = self.coordinate(np.array(self.bounds))
+        return Support((float(lower), float(upper)), self.knots, self.log_density)
+
+
+@dataclass(frozen=True)
+class Scale(Hyperparameter):
+    """σ, α, τ or g, with t its log."""
+
+    hyperprior: Hyperprior
+    on_square: bool = False
+    """The hyperprior is on the variance."""
 
     @property
     def power(self) -> int:
         return 2 if self.on_square else 1
 
+    def value(self, t: Array) -> Array:
+        return np.exp(t)
+
+    def coordinate(self, value: Array) -> Array:
+        return np.log(value)
+
+    def log_slope(self, t: Array) -> Array:
+        return t
+
     def log_density(self, t: Array) -> Array:
         if self.on_square:
             return self.hyperprior.log_density(2 * t) + math.log(2)
         return self.hyperprior.log_density(t)
+
+    def to_pymc(self) -> Any:
+        return self.hyperprior.to_pymc() ** (1 / self.power)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        lower, upper = self.hyperprior.support
+        return lower ** (1 / self.power), upper ** (1 / self.power)
 
     @cached_property
     def modes(self) -> list[tuple[float, float]]:
@@ -48,6 +128,10 @@ class Scale:
     def decay(self) -> tuple[float, float]:
         lower, upper = self.hyperprior.decay
         return lower * self.power, upper * self.power
+
+    @property
+    def proper(self) -> bool:
+        return self.hyperprior.proper
 
 
 def read_scale(name: str, sd: ScaleLike, variance: ScaleLike = None) -> Scale | float | None:

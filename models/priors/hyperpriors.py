@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from linbayes.models.data.batch import Array
+from linbayes.models.types import Array
 
 #: Scales beyond e^±230 = 1e±100 are outside anything that the numerics resolve.
 LOG_RANGE = 230.0

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import Design
 from linbayes.models.priors.data_scales import DataScales
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale, read_scale
 from linbayes.models.priors.hyperpriors import Exponential, Flat
+from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.priors.scaled import DefaultPrior, is_crowded
-from linbayes.models.priors.terms import Block, Blocks
-from linbayes.models.priors.weights import FixedPart, Prior, flat_part, scaled_block
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.priors.terms import Root, ScaledTerm, Term
+from linbayes.models.priors.weights import FixedPart, Prior, flat_part
+from linbayes.models.problem import Problem
+from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.rank import require_full_rank
 
 
@@ -45,33 +46,28 @@ class PriorSet:
         names = [] if design is None else [grouping.name for grouping in design.groupings]
         return cls(prior, read_scale("sigma", sigma, sigma2), _read_group_sd(names, group_sd))
 
-    def blocks(self, design: Design, factor: Factor) -> Blocks:
+    def problem(self, design: Design, statistics: Statistics) -> Problem:
         """The priors as numbers, with the defaults scaled to the data."""
-        data = self.data_scales(design, factor)
-        part = self._part(data)
-        groups = [
-            scaled_block(factor.group_positions(i), np.ones(size), self._tau(data, i))
-            for i, size in enumerate(factor.group_sizes)
-        ]
-        lead = [] if factor.lead is None else [groups.pop(factor.lead)]
-        others = [block for block in (*groups, *part.blocks) if len(block.index)]
-        others.sort(key=lambda block: (not block.scales, block.root is None, not block.times_sigma))
-        location, centre = np.zeros(factor.n_coef), None
+        data = self.data_scales(design, statistics)
+        part, groups = self._part(data), self._group_terms(data, statistics)
+        # This is the order of θ: the outer coordinates of a grid should be the costly ones.
+        lead = [] if statistics.lead is None else [groups.pop(statistics.lead)]
+        terms = [*groups, *_merge_known([term for term in part.terms if len(term.index)])]
+        terms.sort(key=lambda t: (not t.hyperparameters, t.flat, not t.relative_to_sigma))
+        location, centre = np.zeros(statistics.n_coef), None
         location[: design.width] = part.location
         if part.centred:
-            centre = np.zeros(factor.n_coef)
-            centre[: design.width] = factor.mean[: design.width]
+            centre = np.zeros(statistics.n_coef)
+            centre[: design.width] = data.factor.mean[:-1]
             centre[design.intercept] = 0.0
-        sigma = self._sigma(data)
-        blocks = Blocks(
-            (*lead, *_merge_fixed(others, design.width)), location, sigma, design.intercept, centre
-        )
-        _require_determined(design, factor, blocks)
-        return blocks
+        noise = ConstantNoise(self._sigma(data))
+        problem = Problem(statistics, (*lead, *terms), noise, location, design.intercept, centre)
+        _require_determined(design, problem)
+        return problem
 
-    def describe(self, design: Design, factor: Factor) -> list[str]:
+    def describe(self, design: Design, statistics: Statistics) -> list[str]:
         """The priors that the model really uses, in the data's units."""
-        data = self.data_scales(design, factor)
+        data = self.data_scales(design, statistics)
         if isinstance(self.weights, Flat):
             lines = ["every weight ~ Flat()"]
         else:
@@ -81,7 +77,7 @@ class PriorSet:
             lines.append(
                 f"{len(grouping.levels):,} effects of ({grouping.name}) ~ Normal(0, {tau})"
             )
-            lines.append(describe_scale(tau, self._tau(data, i)))
+            lines.append(describe_scale(tau, self._tau(data, statistics, i)))
         return [*lines, describe_scale("sigma", self._sigma(data))]
 
     @property
@@ -90,18 +86,20 @@ class PriorSet:
         prior = self.weights
         return bool(prior.overrides) if isinstance(prior, DefaultPrior) else prior != Flat()
 
-    def notes(self, design: Design, factor: Factor) -> list[str]:
+    def notes(self, design: Design, statistics: Statistics) -> list[str]:
         """What a user would not expect of the defaults."""
-        data = self.data_scales(design, factor)
+        data = self.data_scales(design, statistics)
         if not (isinstance(self.weights, DefaultPrior) and is_crowded(data)):
             return []
         return [
-            f"With {len(data.slopes):,} slopes for {factor.n:,.0f} observations, the default prior "
+            f"With {len(data.slopes):,} slopes for {statistics.n:,.0f} observations, the default prior "
             "is Standardized(alpha=HalfCauchy(1)), which learns how much to shrink."
         ]
 
-    def data_scales(self, design: Design, factor: Factor) -> DataScales:
-        return DataScales(design, factor, self.sigma if isinstance(self.sigma, float) else None)
+    def data_scales(self, design: Design, statistics: Statistics) -> DataScales:
+        return DataScales(
+            design, statistics.fixed, self.sigma if isinstance(self.sigma, float) else None
+        )
 
     def _part(self, data: DataScales) -> FixedPart:
         if isinstance(self.weights, Flat):
@@ -115,15 +113,23 @@ class PriorSet:
         mean = data.unexplained_spread * math.sqrt(data.factor.total_weight / data.factor.n)
         return Scale("sigma", Exponential(1 / mean))
 
-    def _tau(self, data: DataScales, grouping: int) -> Scale | float:
+    def _group_terms(self, data: DataScales, statistics: Statistics) -> list[Term]:
+        terms: list[Term] = []
+        for i, size in enumerate(statistics.group_sizes):
+            tau = self._tau(data, statistics, i)
+            term = ScaledTerm.of(statistics.group_positions(i), np.ones(size), tau)
+            terms.append(replace(term, groupings=(i,)))
+        return terms
+
+    def _tau(self, data: DataScales, statistics: Statistics, grouping: int) -> Scale | float:
         name = data.design.groupings[grouping].name
         if name in self.group_sd:
             return self.group_sd[name]
-        mean, squares = data.factor.slope_moments[grouping]
+        mean, squares = statistics.slope_moments[grouping]
         spread = math.sqrt(squares / data.factor.total_weight) or abs(mean)
         if spread == 0:
             raise ValueError(f"The slope's variable in ({name}) is zero throughout. Drop the term.")
-        return Scale("tau", Exponential(spread / data.unexplained_spread), label=name)
+        return Scale("tau", Exponential(spread / data.unexplained_spread), dim="group", label=name)
 
 
 def _read_group_sd(names: list[str], group_sd: Any) -> dict[str, Scale | float]:
@@ -143,44 +149,35 @@ def _read_group_sd(names: list[str], group_sd: Any) -> dict[str, Scale | float]:
         scale = read_scale("group_sd", value)
         if scale is not None:
             scales[name] = (
-                replace(scale, name="tau", label=name) if isinstance(scale, Scale) else scale
+                replace(scale, name="tau", dim="group", label=name)
+                if isinstance(scale, Scale)
+                else scale
             )
     return scales
 
 
-def _merge_fixed(blocks: list[Block], n_fixed: int) -> list[Block]:
-    """Neighbours with known covariances become one block, which is less work."""
-
-    def known(block: Block) -> bool:
-        return block.root is not None and not block.scales and not block.times_sigma
-
-    merged: list[Block] = []
-    for block in blocks:
-        if merged and known(block) and known(merged[-1]):
-            index = np.concatenate([merged[-1].index, block.index])
-            roots = [b.root for b in (merged[-1], block) if b.root is not None]
-            if all(root.ndim == 1 for root in roots):
-                block = Block(index, np.concatenate(roots))
-                merged.pop()
-            elif index.max() < n_fixed:  # a grouping's many levels stay out of a matrix
-                block = Block(index, _block_diagonal(*roots))
-                merged.pop()
-        merged.append(block)
-    return merged
+def _merge_known(terms: list[ScaledTerm]) -> list[ScaledTerm]:
+    """Fixed weights with known covariances become one term, which is less work."""
+    known = [term for term in terms if not (term.flat or term.scales or term.times_sigma)]
+    if len(known) < 2:
+        return terms
+    index = np.concatenate([term.index for term in known])
+    root = Root(np.concatenate([term.root.sds for term in known]))
+    if any(term.correlated for term in known):
+        matrix, start = np.eye(len(index)), 0
+        for term in known:
+            own, start = slice(start, start + term.width), start + term.width
+            if term.root.matrix is not None:
+                matrix[own, own] = term.root.matrix
+        root = root._replace(matrix=matrix)
+    return [*(term for term in terms if term not in known), ScaledTerm(index, root)]
 
 
-def _block_diagonal(first: Array, second: Array) -> Array:
-    root = np.zeros((len(first) + len(second),) * 2)
-    for part, at in ((first, slice(len(first))), (second, slice(len(first), None))):
-        root[at, at] = np.diag(part) if part.ndim == 1 else part
-    return root
-
-
-def _require_determined(design: Design, factor: Factor, blocks: Blocks) -> None:
-    index = blocks.flat_index
+def _require_determined(design: Design, problem: Problem) -> None:
+    index, factor = problem.flat_index, problem.statistics.fixed
     if len(index):
         require_full_rank(
-            factor.rows_about(blocks.origin(factor))[:, index],
+            factor.rows_about(problem.origin(len(factor.shift)))[:, index],
             factor.rounding[index],
             factor.n_rows,
             lambda: [design.names[j] for j in index],

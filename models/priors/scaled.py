@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Array
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
 from linbayes.models.design.base import Design
 from linbayes.models.priors.data_scales import DataScales
 from linbayes.models.priors.hyperpriors import HalfCauchy
 from linbayes.models.priors.overrides import Normal, by_position, read_overrides
-from linbayes.models.priors.terms import Block
+from linbayes.models.priors.terms import ScaledTerm
 from linbayes.models.priors.weights import (
     FixedPart,
     Overridable,
     Prior,
     hyperprior_lines,
     normal_lines,
-    scaled_block,
 )
 from linbayes.models.statistics.collinearity import decorrelate
+from linbayes.models.types import Array
 
 #: The default prior's width, in spreads of y.
 DEFAULT_WIDTH = 2.5
@@ -54,17 +54,17 @@ class ScaledPrior(Overridable):
     def common_part(self, data: DataScales) -> FixedPart:
         at, location = data.design.intercept, np.zeros(data.design.width)
         root = self.slope_root(data) if len(data.slopes) else np.empty(0)
-        blocks = [scaled_block(data.slopes, root, self.scale)]
+        terms = [ScaledTerm.of(data.slopes, root, self.scale)]
         if at is not None:
             own = self.intercept
             location[at] = data.factor.mean[-1] if own is None else own.mu
             sd = DEFAULT_WIDTH * data.response_spread if own is None else own.sigma
-            blocks.append(Block(np.array([at]), np.array([sd])))
-        return FixedPart(blocks, location, at is not None)
+            terms.append(ScaledTerm.of(np.array([at]), np.array([sd])))
+        return FixedPart(terms, location, at is not None)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
-        slopes, *others = part.blocks
-        lines = [line for block in (*others, slopes) for line in normal_lines(design, part, block)]
+        slopes, *others = part.terms
+        lines = [line for term in (*others, slopes) for line in normal_lines(design, part, term)]
         if slopes.correlated and len(slopes.index) > 1:
             lines.append("with the slopes correlated as their least-squares estimates are")
         return lines + hyperprior_lines(part)

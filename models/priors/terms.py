@@ -1,94 +1,236 @@
-"""A prior as numbers: blocks of weights, each flat, fixed, or multiplied by a scale."""
+"""The `Term` seam: some weights, and the root Λ(θ) of their prior covariance.
 
-from dataclasses import dataclass, replace
+    u[index] = location[index] + Λ(θ) · ξ,    ξ ~ N(0, I).
+
+The effects of a group term repeat one k × k root for each level. Any other term is one level.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from linbayes.models.data.batch import Array, Indices
-from linbayes.models.priors.hyperparameters import Scale
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.types import LOG_2PI, Array, Indices
+
+#: An imaginary step this small gives a derivative to rounding, since nothing is subtracted.
+COMPLEX_STEP = 1e-30
 
 
-@dataclass(frozen=True)
-class Block:
-    """u[index] = location[index] + s · root · ξ, with ξ standard normal.
+class Root(NamedTuple):
+    """Λ = matrix · diag(sds), perhaps one for each node along a leading axis.
 
-    s is `scale` to the power `exponent`, or 1 without a scale; times σ if `times_sigma`.
+    The methods take stacks of row vectors, shaped (..., row, k).
     """
 
+    sds: Array
+    matrix: Array | None = None
+
+    @classmethod
+    def of(cls, root: Array) -> "Root":
+        """From standard deviations, or from a square matrix."""
+        return cls(root) if root.ndim == 1 else cls(np.ones(len(root)), root)
+
+    def load(self, rows: Array) -> Array:
+        """rows · Λ: loadings on u as loadings on ξ."""
+        return (rows if self.matrix is None else rows @ self.matrix) * self.sds[..., None, :]
+
+    def colour(self, xi: Array) -> Array:
+        """Λξ for each row."""
+        scaled = xi * self.sds[..., None, :]
+        return scaled if self.matrix is None else scaled @ self.matrix.mT
+
+    def whiten(self, u: Array) -> Array:
+        """Λ⁻¹u for each row."""
+        return (u if self.matrix is None else u @ np.linalg.inv(self.matrix).mT) / self.sds[
+            ..., None, :
+        ]
+
+    @property
+    def dense(self) -> Array:
+        return self.load(np.eye(self.sds.shape[-1]))
+
+    @property
+    def variances(self) -> Array:
+        """The diagonal of ΛΛᵀ."""
+        if self.matrix is None:
+            return self.sds**2
+        return np.asarray(np.vecdot(self.matrix**2, self.sds[..., None, :] ** 2))
+
+
+class LogPrior(NamedTuple):
+    """log p(u | θ) at each point, and its derivatives."""
+
+    value: Array
+    by_weights: Array
+    by_coordinates: Array
+    by_log_sigma: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Term(ABC):
+    """In every method, t is shaped (node, own hyperparameter) and log σ (node,)."""
+
     index: Indices
-    root: Array | None
-    """Standard deviations, or a square matrix with root · rootᵀ the covariance. None if flat."""
+    """Along the coefficients. For a group term, all levels of its first column come first."""
+    groupings: tuple[int, ...] = field(default=(), kw_only=True)
+    """Which of the design's groupings are its columns; none for fixed weights."""
+
+    flat = False
+
+    @property
+    def width(self) -> int:
+        """k."""
+        return len(self.groupings) or len(self.index)
+
+    @property
+    @abstractmethod
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]: ...
+
+    @abstractmethod
+    def root_at(self, t: Array, log_sigma: Array) -> Root: ...
+
+    def report(self, t: Array) -> Array:
+        """The values that results show for its hyperparameters."""
+        values = np.empty(t.shape)
+        for k, hyperparameter in enumerate(self.hyperparameters):
+            values[:, k] = hyperparameter.value(t[:, k])
+        return values
+
+    def coordinates(self, values: Array) -> Array:
+        """The inverse of `report`."""
+        t = np.empty(values.shape)
+        for k, hyperparameter in enumerate(self.hyperparameters):
+            t[:, k] = hyperparameter.coordinate(values[:, k])
+        return t
+
+    @property
+    def reports_separately(self) -> bool:
+        """Whether each reported value depends on its own coordinate alone."""
+        return True
+
+    @property
+    def relative_to_sigma(self) -> bool:
+        """Whether Λ is a multiple of σ."""
+        return False
+
+    @abstractmethod
+    def scaled_columns(self, norms: Array) -> list[tuple[Array, float]]:
+        """For each of its leading hyperparameters that is a scale, roughly where that matters.
+
+        From the norms of all the columns: the norms of those that it multiplies, and its power.
+        """
+
+    def log_prior(self, u: Array, t: Array, log_sigma: Array) -> LogPrior:
+        """At u − location, shaped (point, weight). With ξ = Λ⁻¹u for each of L levels,
+
+        log p = −L · log|Λ| − ½ Σ |ξ|² + constant,    d log p = tr(Λ⁻¹ dΛ (Σ ξξᵀ − L · I)).
+        """
+        k, arguments = self.width, np.column_stack([t, log_sigma])
+        levels, root = len(self.index) // k, self.root_at(t, log_sigma).dense
+        inverse = np.linalg.inv(root)
+        xi = inverse @ u.reshape(len(u), k, levels)
+        value = -levels * (np.linalg.slogdet(root)[1] + k * LOG_2PI / 2) - (xi**2).sum((1, 2)) / 2
+        by_root = inverse.mT @ (xi @ xi.mT - levels * np.eye(k))
+        slopes = np.empty(arguments.shape)
+        for i, step in enumerate(1j * COMPLEX_STEP * np.eye(arguments.shape[1])):
+            moved = arguments + step
+            change = self.root_at(moved[:, :-1], moved[:, -1]).dense.imag / COMPLEX_STEP
+            slopes[:, i] = (by_root * change).sum(axis=(1, 2))
+        return LogPrior(value, -(inverse.mT @ xi).reshape(u.shape), slopes[:, :-1], slopes[:, -1])
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledTerm(Term):
+    """Λ = `root` · diag(scales^exponent), times σ if `times_sigma`."""
+
+    root: Root
+    """Over all the weights, also of a group term."""
     scales: tuple[Scale, ...] = ()
-    """No scale, one for the whole block, or one for each of its weights."""
+    """None, one for the whole term, or one for each weight, as under ARD."""
     times_sigma: bool = False
     exponent: float = 1.0
 
+    @classmethod
+    def of(
+        cls, index: Indices, root: Array, scale: Scale | float = 1.0, exponent: float = 1.0
+    ) -> "ScaledTerm":
+        """A scale that is known becomes part of the root."""
+        if isinstance(scale, Scale):
+            return cls(index, Root.of(root), (scale,), exponent=exponent)
+        return cls(index, Root.of(root * scale**exponent))
+
+    @property
+    def hyperparameters(self) -> tuple[Scale, ...]:
+        return self.scales
+
+    @property
+    def relative_to_sigma(self) -> bool:
+        return self.times_sigma
+
     @property
     def correlated(self) -> bool:
-        return self.root is not None and self.root.ndim == 2
+        return self.root.matrix is not None
 
-    def without(self, index: Indices) -> "Block":
+    def root_at(self, t: Array, log_sigma: Array) -> Root:
+        sds = self.root.sds[: self.width] * np.exp(self._log_multiple(t, log_sigma))
+        return Root(sds, self.root.matrix)
+
+    def scaled_columns(self, norms: Array) -> list[tuple[Array, float]]:
+        sizes = norms[self.index] * np.sqrt(self.root.variances)
+        return (
+            [(own, self.exponent) for own in sizes.reshape(len(self.scales), -1)]
+            if self.scales
+            else []
+        )
+
+    def without(self, index: Indices) -> "ScaledTerm":
         """The marginal prior of the weights other than those at `index`."""
-        assert self.root is not None
         kept = ~np.isin(self.index, index)
-        root = self.root[kept]
-        if root.ndim == 2:
-            root = np.linalg.qr(root.T, mode="r").T
-        return replace(self, index=self.index[kept], root=root)
+        root = Root(self.root.sds[kept])
+        if self.correlated:
+            root = Root.of(np.linalg.qr(self.root.dense[kept].T, mode="r").T)
+        scales = self.scales
+        if self.scales and self.scales[0].label is not None and not self.groupings:
+            scales = tuple(scale for scale, keep in zip(scales, kept, strict=True) if keep)
+        return replace(self, index=self.index[kept], root=root, scales=scales)
 
+    def log_prior(self, u: Array, t: Array, log_sigma: Array) -> LogPrior:
+        """As for any term, but in time linear in the weights where the root is diagonal."""
+        (inverse, log_volume), log_multiple = self._inverse, self._log_multiple(t, log_sigma)
+        shrink = np.exp(-log_multiple) / self.root.sds
+        xi = (u if inverse is None else u @ inverse.T) * shrink
+        value = -(log_multiple + (xi**2 + LOG_2PI) / 2).sum(axis=1) - log_volume
+        pull, excess = -xi * shrink, xi**2 - 1
+        total = excess.sum(axis=1, keepdims=True)
+        by_t = self.exponent * (excess if t.shape[1] > 1 else total[:, : t.shape[1]])
+        by_u = pull if inverse is None else pull @ inverse
+        return LogPrior(value, by_u, by_t, total[:, 0] * self.times_sigma)
 
-@dataclass(frozen=True)
-class Blocks:
-    """The prior of a model, in the data's units.
-
-    The blocks describe u, which is w but for a centred intercept: u[intercept] = w[intercept] +
-    centre · w. A grouping that the factor keeps by level is the first block.
-    """
-
-    blocks: tuple[Block, ...]
-    location: Array
-    sigma: Scale | float
-    intercept: int | None
-    centre: Array | None
-    """The means of the fixed columns, with 0 at the intercept and at the group effects."""
-
-    @cached_property
-    def scales(self) -> tuple[Scale, ...]:
-        """The unknown scales, in the order of their blocks, and σ last."""
-        of_blocks = tuple(scale for block in self.blocks for scale in block.scales)
-        return (*of_blocks, self.sigma) if isinstance(self.sigma, Scale) else of_blocks
+    def _log_multiple(self, t: Array, log_sigma: Array) -> Array:
+        return log_sigma[:, None] * self.times_sigma + (self.exponent * t if self.scales else 0.0)
 
     @cached_property
-    def flat_index(self) -> Indices:
-        flat = [block.index for block in self.blocks if block.root is None]
-        return np.concatenate(flat) if flat else np.empty(0, dtype=np.intp)
+    def _inverse(self) -> tuple[Array | None, float]:
+        """Of the root's matrix; and the log determinant of the whole root."""
+        sds, matrix = self.root
+        if matrix is None:
+            return None, float(np.log(sds).sum())
+        return np.linalg.inv(matrix), float(np.log(sds).sum() + np.linalg.slogdet(matrix)[1])
 
-    @property
-    def proper(self) -> bool:
-        return not len(self.flat_index) and all(s.hyperprior.proper for s in self.scales)
 
-    def origin(self, factor: Factor) -> Array:
-        """What to subtract from the factor's [X y] to centre it, the intercept's location too."""
-        origin = np.zeros(len(factor.shift))
-        if self.centre is not None:
-            origin[: factor.n_fixed] = self.centre[: factor.n_fixed]
-        if self.intercept is not None:
-            origin[-1] = self.location[self.intercept]
-        return origin
+@dataclass(frozen=True, eq=False)
+class FlatTerm(ScaledTerm):
+    """Density 1: ξ has no prior, and the root sets only its units."""
 
-    def to_weights(self, u: Array) -> Array:
-        """w from u, along the last axis."""
-        return self._shift_intercept(u, -1.0)
+    flat = True
 
-    def from_weights(self, w: Array) -> Array:
-        """u from w, along the last axis."""
-        return self._shift_intercept(w, 1.0)
+    @classmethod
+    def at(cls, index: Indices) -> "FlatTerm":
+        return cls(index, Root(np.ones(len(index))))
 
-    def _shift_intercept(self, values: Array, sign: float) -> Array:
-        if self.centre is None:
-            return values
-        shifted = values.copy()
-        shifted[..., self.intercept] += sign * (values @ self.centre)
-        return shifted
+    def log_prior(self, u: Array, t: Array, log_sigma: Array) -> LogPrior:
+        nothing = np.zeros(len(u))
+        return LogPrior(nothing, np.zeros(u.shape), np.zeros(t.shape), nothing)

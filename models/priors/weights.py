@@ -1,7 +1,7 @@
-"""Priors on the fixed weights. Each turns into blocks once the data's moments are known."""
+"""Priors on the fixed weights. Each turns into terms once the data's moments are known."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -9,24 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.design.base import Design
 from linbayes.models.priors.by_name import as_vector, covariance_root, require_positive, snapshot
 from linbayes.models.priors.data_scales import DataScales
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale, read_scale
 from linbayes.models.priors.overrides import Normal, by_position, read_overrides
-from linbayes.models.priors.terms import Block
+from linbayes.models.priors.terms import FlatTerm, Root, ScaledTerm
 from linbayes.models.statistics.factor import Factor
 from linbayes.models.statistics.rank import require_full_rank
+from linbayes.models.types import Array, Indices
 
 #: A printed model lists this many weights' priors.
 LISTED = 12
 
 
 class FixedPart(NamedTuple):
-    """A prior's blocks over the fixed weights."""
+    """A prior's terms over the fixed weights."""
 
-    blocks: list[Block]
+    terms: list[ScaledTerm]
     location: Array
     centred: bool
     """The intercept is taken at the column means."""
@@ -99,9 +99,9 @@ class Overridable(WithAlpha):
         own = by_position(self.overrides, data.design.names)
         index, location = np.array(list(own), dtype=np.intp), part.location.copy()
         location[index] = [normal.mu for normal in own.values()]
-        blocks = [block.without(index) for block in part.blocks]
-        blocks.append(Block(index, np.array([normal.sigma for normal in own.values()])))
-        return FixedPart(blocks, location, part.centred and data.design.intercept not in own)
+        terms = [term.without(index) for term in part.terms]
+        terms.append(ScaledTerm.of(index, np.array([normal.sigma for normal in own.values()])))
+        return FixedPart(terms, location, part.centred and data.design.intercept not in own)
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,12 +110,12 @@ class Isotropic(Overridable):
 
     def common_part(self, data: DataScales) -> FixedPart:
         width = data.design.width
-        block = scaled_block(np.arange(width), np.ones(width), self.scale)
-        return FixedPart([block], np.zeros(width), False)
+        term = ScaledTerm.of(np.arange(width), np.ones(width), self.scale)
+        return FixedPart([term], np.zeros(width), False)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         sd = "alpha" if isinstance(self.scale, Scale) else f"{self.scale:.6g}"
-        own = [line for block in part.blocks[1:] for line in normal_lines(design, part, block)]
+        own = [line for term in part.terms[1:] for line in normal_lines(design, part, term)]
         return [
             *own,
             f"every {'other ' * bool(own)}weight ~ Normal(0, {sd})",
@@ -138,9 +138,10 @@ class ARD(WithAlpha):
     def part(self, data: DataScales) -> FixedPart:
         design = data.design
         assert isinstance(self.scale, Scale)
-        scales = tuple(replace(self.scale, label=name) for name in design.names)
-        block = Block(np.arange(design.width), np.ones(design.width), scales)
-        return FixedPart([block], np.zeros(design.width), False)
+        dim = "fixed_coef" if design.groupings else "coef"
+        scales = tuple(replace(self.scale, dim=dim, label=name) for name in design.names)
+        term = ScaledTerm(np.arange(design.width), Root(np.ones(design.width)), scales)
+        return FixedPart([term], np.zeros(design.width), False)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         return ["every weight ~ Normal(0, its own alpha)", describe_scale("each alpha", self.scale)]
@@ -175,7 +176,7 @@ class Gaussian(Prior):
     def part(self, data: DataScales) -> FixedPart:
         design = data.design
         mean, root = self.mean_and_root(design.names)
-        return FixedPart([Block(np.arange(design.width), root)], mean, False)
+        return FixedPart([ScaledTerm.of(np.arange(design.width), root)], mean, False)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         return _with_cov(design, part)
@@ -201,7 +202,9 @@ class Conjugate(Prior):
     def part(self, data: DataScales) -> FixedPart:
         design = data.design
         mean, root = self._mean_and_root(design.names)
-        return FixedPart([Block(np.arange(design.width), root, times_sigma=True)], mean, False)
+        return FixedPart(
+            [ScaledTerm(np.arange(design.width), Root.of(root), times_sigma=True)], mean, False
+        )
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         return _with_cov(design, part)
@@ -234,9 +237,9 @@ class GPrior(Prior):
         root = solve_triangular(np.linalg.qr(rows, mode="r"), np.eye(len(slopes)))
         g = read_scale("g", self.g)
         assert g is not None
-        block = replace(scaled_block(slopes, root, g, exponent=0.5), times_sigma=True)
+        term = replace(ScaledTerm.of(slopes, root, g, exponent=0.5), times_sigma=True)
         flat = flat_part(design, factor, np.setdiff1d(np.arange(design.width), slopes))
-        return flat._replace(blocks=[block, *flat.blocks])
+        return flat._replace(terms=[term, *flat.terms])
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         g = hyperprior_lines(part) or [describe_scale("g", read_scale("g", self.g) or 0.0)]
@@ -251,13 +254,7 @@ def flat_part(design: Design, factor: Factor, index: Indices) -> FixedPart:
     location = np.zeros(design.width)
     if design.intercept is not None:
         location[design.intercept] = factor.mean[-1]
-    return FixedPart([Block(index, None)], location, design.intercept is not None)
-
-
-def scaled_block(index: Indices, root: Array, scale: Scale | float, exponent: float = 1.0) -> Block:
-    if isinstance(scale, Scale):
-        return Block(index, root, (scale,), exponent=exponent)
-    return Block(index, root * scale**exponent)
+    return FixedPart([FlatTerm.at(index)], location, design.intercept is not None)
 
 
 def _snapshot_fields(prior: Any) -> None:
@@ -267,25 +264,23 @@ def _snapshot_fields(prior: Any) -> None:
 
 
 def hyperprior_lines(part: FixedPart) -> list[str]:
-    blocks = (block for block in part.blocks if len(block.index))
-    return [describe_scale(scale.name, scale) for block in blocks for scale in block.scales]
+    terms = (term for term in part.terms if len(term.index))
+    return [describe_scale(scale.name, scale) for term in terms for scale in term.scales]
 
 
-def normal_lines(design: Design, part: FixedPart, block: Block) -> list[str]:
-    assert block.root is not None
-    correlated = block.root.ndim == 2
-    sds: Iterable[float] = np.linalg.norm(block.root, axis=1) if correlated else block.root
-    factors = "".join(f" × {scale.name}" for scale in block.scales) + " × sigma" * block.times_sigma
+def normal_lines(design: Design, part: FixedPart, term: ScaledTerm) -> list[str]:
+    sds = np.sqrt(term.root.variances)
+    factors = "".join(f" × {scale.name}" for scale in term.scales) + " × sigma" * term.times_sigma
     lines = []
-    for j, sd in islice(zip(block.index, sds, strict=True), LISTED):
+    for j, sd in islice(zip(term.index, sds, strict=True), LISTED):
         centred = part.centred and j == design.intercept and design.width > 1
         name = design.names[j] + (" (at the column means)" if centred else "")
         lines.append(f"{name} ~ Normal({part.location[j]:.6g}, {sd:.6g}{factors})")
-    if len(block.index) > LISTED:
-        lines.append(f"and {len(block.index) - LISTED:,} more weights")
+    if len(term.index) > LISTED:
+        lines.append(f"and {len(term.index) - LISTED:,} more weights")
     return lines
 
 
 def _with_cov(design: Design, part: FixedPart) -> list[str]:
-    (block,) = part.blocks
-    return normal_lines(design, part, block) + ["with the correlations of cov"] * block.correlated
+    (term,) = part.terms
+    return normal_lines(design, part, term) + ["with the correlations of cov"] * term.correlated

@@ -10,20 +10,21 @@ from pymc.distributions.distribution import support_point
 from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pymc.distributions.transforms import Interval
 
-from linbayes.models.data.batch import Array
 from linbayes.models.likelihood_marks import OWN_LIKELIHOOD
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.hyperpriors import Hyperprior
+from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.pymc.hyperprior import require_distribution
 from linbayes.models.pymc.weights import WeightPrior
+from linbayes.models.types import Array
 
 
 def to_pymc(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> Any:
     """y ~ Normal(X·w + group effects + offset, σ / √weights), with the priors of `model`."""
     _check_replacements(model, replacements)
     batches = list(model.batches("to_pymc()"))
-    design, factor = model.design, model.factor
+    design, factor = model.design, model.statistics
     coords = {"obs": np.arange(factor.n_rows), "coef": design.coef_names}
     fixed_dim = "fixed_coef" if design.groupings else "coef"
     coords[fixed_dim] = design.names
@@ -70,7 +71,7 @@ def to_pymc(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> 
 
 
 def _check_replacements(model: Model, replacements: Mapping[str, Any]) -> None:
-    names = {"w", "sigma", *(scale.name for scale in model.prior.scales)}
+    names = {"w", "sigma", *(scale.name for scale in model.problem.hyperparameters)}
     if "w" in replacements:  # these are the scales of the prior that goes
         names -= {"alpha", "g"}
     names |= {f"{name}2" for name in names & {"sigma", "alpha"}}
@@ -88,17 +89,22 @@ def _scales(
     model: Model, replacements: Mapping[str, Any], fixed_dim: str
 ) -> tuple[Any, dict[str, Any]]:
     """σ, and the other unknown scales by their printed names."""
-    prior = model.prior
+    prior = model.problem
     sigma = _replaced_scale("sigma", replacements, None)
-    if sigma is None and isinstance(prior.sigma, Scale):
-        sigma = _under_hyperprior("sigma", prior.sigma, None)
+    assert isinstance(prior.noise, ConstantNoise)
+    if sigma is None and isinstance(prior.noise.sigma, Scale):
+        sigma = _under_hyperprior("sigma", prior.noise.sigma, None)
     elif sigma is None:
-        sigma = pm.Data("sigma", prior.sigma)
+        sigma = pm.Data("sigma", prior.noise.sigma)
 
     found: dict[str, Any] = {}
     terms = [grouping.name for grouping in model.design.groupings]
     for name in ("tau",) if "w" in replacements else ("alpha", "g", "tau"):
-        scales = [scale for scale in prior.scales if scale.name == name]
+        scales = [
+            scale
+            for scale in prior.hyperparameters
+            if isinstance(scale, Scale) and scale.name == name
+        ]
         if not scales:
             continue
         dim = None if scales[0].label is None else fixed_dim
@@ -118,7 +124,7 @@ def _scales(
 
 
 def _under_hyperprior(name: str, scale: Scale, dim: str | None) -> Any:
-    lower, upper = (end ** (1 / scale.power) for end in scale.hyperprior.support)
+    lower, upper = scale.bounds
     # Said outright, since PyMC finds no transform for a mixture or a custom density.
     transform = pm.distributions.transforms.log
     if lower > 0 or upper < np.inf:

@@ -15,8 +15,8 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from linbayes.models.data.batch import Array
 from linbayes.models.priors.hyperpriors import LOG_RANGE, Flat, Hyperprior
+from linbayes.models.types import Array
 
 #: The families that a saved file can name, besides Truncated and Mixture. Each has the keywords of
 #: its ``.dist()`` in the order in which PyMC stores the parameters.

@@ -13,24 +13,25 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.logprob.transforms import Transform
 
-from linbayes.models.data.batch import Array
 from linbayes.models.model import Model
-from linbayes.models.priors.terms import Block
+from linbayes.models.priors.terms import ScaledTerm
+from linbayes.models.statistics.factor import Factor
+from linbayes.models.types import Array
 
 #: Weights whose mean squared t statistic is below this are sampled in units of their scale.
 WELL_INFORMED = 8.0
 
 
 class WeightPrior:
-    """The prior of the weights from number `first` on: u ~ Normal(location, sd), as in `Blocks`."""
+    """The prior of the weights from number `first` on: u ~ Normal(location, sd), as in `Problem`."""
 
     def __init__(self, model: Model, first: int = 0) -> None:
-        prior = model.prior
-        self.blocks, self.first = prior.blocks, first
+        prior = model.problem
+        self.blocks, self.first = [t for t in prior.terms if isinstance(t, ScaledTerm)], first
         self.intercept = prior.intercept
         self.centre = None if first else prior.centre
         self.location = prior.location[first:]
-        matrices = (b for b in self.blocks if b.root is not None and b.root.ndim == 2)
+        matrices = (b for b in self.blocks if b.correlated)
         self.correlated = None if first else next(matrices, None)
 
         unit, flat, relative = np.ones((3, len(prior.location)))
@@ -38,7 +39,7 @@ class WeightPrior:
         for block in self.blocks:
             index = block.index
             unit[index] = _marginal_sds(model, block)
-            flat[index] = block.root is None
+            flat[index] = block.flat
             signal = t_squared[index] if len(block.scales) > 1 else t_squared[index].mean()
             relative[index] = bool(block.scales) & (signal < WELL_INFORMED)
         self.unit, self.flat, self.relative = unit[first:], flat[first:] > 0, relative[first:] > 0
@@ -81,8 +82,7 @@ class WeightPrior:
 
     def _correlation_root(self) -> Array:
         assert self.correlated is not None
-        assert self.correlated.root is not None
-        return np.asarray(self.correlated.root / self.unit[self.correlated.index, None])
+        return np.asarray(self.correlated.root.dense / self.unit[self.correlated.index, None])
 
     def colour(self, scores: Any) -> Any:
         """Independent scores as ones with the prior's correlations."""
@@ -143,21 +143,23 @@ class _Standardise(Transform):  # type: ignore[misc]
         ) + self.prior.log_volume
 
 
-def _marginal_sds(model: Model, block: Block) -> Array:
+def _marginal_sds(model: Model, block: ScaledTerm) -> Array:
     """At a scale of 1. A flat weight has none, and gets the size that the data suggests."""
-    if block.root is not None:
-        return np.asarray(np.linalg.norm(block.root.reshape(len(block.index), -1), axis=1))
-    sd = np.where(model.factor.sd > 0, model.factor.sd, 1.0)
+    if not block.flat:
+        return np.sqrt(block.root.variances)
+    sd = np.where(model.statistics.fixed.sd > 0, model.statistics.fixed.sd, 1.0)
     return np.asarray(sd[-1] / np.where(block.index == model.design.intercept, 1, sd[block.index]))
 
 
 def _t_squared(model: Model) -> Array:
     """Roughly, from least squares; 0 where that cannot tell signal from noise."""
-    factor, sigma = model.factor, model.prior.sigma
+    factor, sigma = model.statistics, model.priors.sigma
+    if not isinstance(factor, Factor):
+        return np.zeros(factor.n_coef)
     result, levels = np.zeros(factor.n_coef), len(factor.level_norms)
     if factor.n <= factor.n_coef and not isinstance(sigma, float):
         return result
-    rows = factor.rows_about(model.prior.origin(factor))
+    rows = factor.rows_about(model.problem.origin(len(factor.shift)))
     X, y = rows[:, :-1], rows[:, -1]
     norms = np.linalg.norm(X, axis=0)
     X = X / np.where(norms > 0, norms, 1.0)

@@ -12,12 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.statistics.factor import Factor, triangle
+from linbayes.models.types import Array, Indices
 
 #: A combination of columns within this multiple of its rounding error counts as zero. The margin
 #: is for columns that were computed from others, or passed through text.
 ROUNDING_MARGIN = 100.0
+
+#: A direction of standardised columns with a smaller singular value is only rounding.
+MIN_SINGULAR_VALUE = 1e-13
 
 
 class Decorrelation(NamedTuple):
@@ -47,3 +50,12 @@ def decorrelate(factor: Factor, columns: Indices, spreads: Array, centred: bool)
     # The decomposition's own rounding is relative to the largest direction.
     is_open = d <= np.linalg.norm(Vt * rounding, axis=1) + 1e-14 * d.max(initial=0.0)
     return Decorrelation(Vt.T / np.where(is_open, 1.0, d), (Vt[is_open] ** 2).sum(axis=0))
+
+
+def orthonormal_basis(rows: Array) -> tuple[Array, Array]:
+    """T and R such that Q = columns · T is orthonormal, and columns = Q · R."""
+    norms = np.linalg.norm(rows, axis=0)
+    norms[norms == 0] = 1.0
+    _, d, Vt = np.linalg.svd(rows / norms, full_matrices=False)
+    d, Vt = d[d > MIN_SINGULAR_VALUE], Vt[d > MIN_SINGULAR_VALUE]
+    return (Vt / norms).T / d, d[:, None] * Vt * norms

@@ -1,27 +1,89 @@
-"""The square root of the rows' cross-products: all that a posterior needs of the data."""
+"""`Statistics`, all that a posterior needs of the rows; and their square root, the `Factor`."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack, lstsq
 
-from linbayes.models.data.batch import Array, Indices
+from linbayes.models.types import EPS, Array, Indices, Mask
 
-EPS = float(np.finfo(float).eps)
+if TYPE_CHECKING:
+    from scipy import sparse
+
 
 #: A column counts as a combination of others if they leave less than this share of its norm.
 SPAN_TOLERANCE = 1e-8
 
 
+class Statistics(ABC):
+    """The weighted cross-products of [Z 1 X y], for group indicators Z and fixed columns X."""
+
+    n: float
+    """The number of observations, repeats included."""
+    n_rows: int
+    log_precision: float
+    """Σ counts · log weights: the weights' share of the likelihood's constant."""
+    group_sizes: tuple[int, ...]
+    lead: int | None
+    """Which grouping is kept by level, if one is."""
+    slope_moments: Array
+    """For each grouping, the weighted mean of its variable and the sum of squares about it."""
+
+    @property
+    @abstractmethod
+    def n_fixed(self) -> int: ...
+
+    @property
+    def n_coef(self) -> int:
+        return self.n_fixed + sum(self.group_sizes)
+
+    def group_positions(self, grouping: int) -> Indices:
+        """Where a grouping's effects lie along the coefficients."""
+        start = self.n_fixed + sum(self.group_sizes[:grouping])
+        return np.arange(start, start + self.group_sizes[grouping])
+
+    @property
+    @abstractmethod
+    def fixed(self) -> "Factor":
+        """The factor of [1 X y] alone."""
+
+    @property
+    def parts(self) -> tuple["Statistics", ...]:
+        """The statistics that the noise combines."""
+        return (self,)
+
+    @abstractmethod
+    def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
+        """Σ weight · (y − x·w)² for each row of `w`, and half its gradient.
+
+        `origin` is subtracted from the fixed columns and from y first.
+        """
+
+    @abstractmethod
+    def merge(self, other: Self) -> Self:
+        """The statistics of both sets of rows. Either may lack levels that the other appends."""
+
+    @abstractmethod
+    def matches(self, other: Self) -> bool:
+        """Whether both hold the same cross-products, to within rounding."""
+
+
+def pooled_slope_moments(a: Array, b: Array, weight_a: float, weight_b: float) -> Array:
+    """`Statistics.slope_moments` of two sets of rows, by Chan, Golub and LeVeque's update."""
+    share, gap = weight_b / (weight_a + weight_b), b[:, 0] - a[:, 0]
+    return np.column_stack([a[:, 0] + share * gap, a[:, 1] + b[:, 1] + gap**2 * weight_a * share])
+
+
 @dataclass(frozen=True)
-class Factor:
+class Factor(Statistics):
     """A few rows with the same weighted cross-products as all the data.
 
     The columns are [1, X − shift, y − shift], where X holds the fixed columns and then the
-    indicators of every grouping but the largest. That one, Z, is kept by level:
+    indicators of every grouping but the `lead`. That one, Z, is kept by level:
 
         [Z  1  X − shift  y − shift]  =  Q · ⎡ diag(level_norms)  between ⎤
                                              ⎣        0              R    ⎦
@@ -32,17 +94,13 @@ class Factor:
     R: Array
     shift: Array
     n: float
-    """The number of observations, repeats included."""
     n_rows: int
     log_precision: float
-    """Σ counts · log weights: the weights' share of the likelihood's constant."""
     group_sizes: tuple[int, ...]
     lead: int | None
-    """Which grouping is kept by level."""
     level_norms: Array
     between: Array
     slope_moments: Array
-    """For each grouping, the weighted mean of its variable and the sum of squares about it."""
     unweighted_response: tuple[float, float] | None = None
     """The mean and sd of y with repeats counted but not precisions; None if there are none."""
 
@@ -51,13 +109,33 @@ class Factor:
         return len(self.shift) - 1 - sum(self.group_sizes) + len(self.level_norms)
 
     @property
-    def n_coef(self) -> int:
-        return self.n_fixed + sum(self.group_sizes)
+    def fixed(self) -> "Factor":
+        return self._without_groups if self.group_sizes else self
 
-    def group_positions(self, grouping: int) -> Indices:
-        """Where a grouping's effects lie along the coefficients."""
-        start = self.n_fixed + sum(self.group_sizes[:grouping])
-        return np.arange(start, start + self.group_sizes[grouping])
+    @cached_property
+    def _without_groups(self) -> "Factor":
+        R, shift = (
+            triangle(self.fixed_columns()),
+            np.append(self.shift[: self.n_fixed], self.shift[-1]),
+        )
+        return replace(
+            self, R=R, shift=shift, group_sizes=(), lead=None, level_norms=np.empty(0),
+            between=np.empty((0, R.shape[1])), slope_moments=np.empty((0, 2)),
+        )  # fmt: skip
+
+    def fixed_columns(self) -> Array:
+        """A new array with [1, the fixed columns, y], shifted, on the factor's rows."""
+        return np.column_stack([self._stacked[:, : 1 + self.n_fixed], self._stacked[:, -1]])
+
+    def indicators(self) -> "sparse.csr_array":
+        """Every grouping's columns, on the factor's rows."""
+        from scipy import sparse
+
+        height, levels = len(self._stacked), len(self.level_norms)
+        others = sparse.csr_array(self._stacked[:, 1 + self.n_fixed : -1])
+        lead = sparse.diags_array(self.level_norms, shape=(height, levels))
+        before = sum(self.group_sizes[: self.lead])
+        return sparse.csr_array(sparse.hstack([others[:, :before], lead, others[:, before:]]))
 
     @cached_property
     def dense_positions(self) -> Indices:
@@ -98,7 +176,7 @@ class Factor:
         return np.asarray(EPS * np.sqrt(self.total_weight) * (2 * np.abs(self.mean) + spread))
 
     @cached_property
-    def varies(self) -> NDArray[np.bool_]:
+    def varies(self) -> Mask:
         """Which columns of [X y] are not constant to within their rounding."""
         return np.asarray(self.sd * np.sqrt(self.total_weight) > self.rounding)
 
@@ -115,23 +193,24 @@ class Factor:
             norms = np.hypot(self.sd, self.mean) * math.sqrt(self.total_weight)
             if np.all((np.abs(self.R.diagonal()[1:]) > 1e-6 * norms)[:-1]):
                 return False
-        return self.spans(self._stacked[:, :1])
-
-    def spans(self, columns: Array) -> bool:
-        """Whether some columns, on the factor's rows, are combinations of the fixed ones."""
-        X = self.rows_about(np.zeros(len(self.shift)))[:, : self.n_fixed]
+        X, ones = self.rows_about(np.zeros(len(self.shift)))[:, : self.n_fixed], self._stacked[:, 0]
         norms = np.sqrt(np.einsum("ij,ij->j", X, X))
         X /= np.where(norms > 0, norms, 1.0)
-        fit = lstsq(X, columns, SPAN_TOLERANCE**1.5, check_finite=False, lapack_driver="gelsy")[0]
-        return bool(np.linalg.norm(columns - X @ fit) <= SPAN_TOLERANCE * np.linalg.norm(columns))
+        fit = lstsq(X, ones, SPAN_TOLERANCE**1.5, check_finite=False, lapack_driver="gelsy")[0]
+        return bool(np.linalg.norm(ones - X @ fit) <= SPAN_TOLERANCE * np.linalg.norm(ones))
 
-    def group_columns(self, grouping: int) -> Array:
-        """A grouping's indicators on the factor's rows."""
-        if grouping == self.lead:
-            return np.eye(len(self._stacked), len(self.level_norms)) * self.level_norms
-        return self._stacked[
-            :, 1 + self.dense_positions.searchsorted(self.group_positions(grouping))
-        ]
+    def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
+        rows = self.rows_about(np.insert(origin, -1, np.zeros(len(self.shift) - len(origin))))
+        residuals, pull = (
+            w[:, self.dense_positions] @ rows[:, :-1].T - rows[:, -1],
+            np.empty(w.shape),
+        )
+        if self.lead is not None:
+            effects, between = self.group_positions(self.lead), residuals[:, : len(self.between)]
+            between += w[:, effects] * self.level_norms
+            pull[:, effects] = between * self.level_norms
+        pull[:, self.dense_positions] = residuals @ rows[:, :-1]
+        return np.vecdot(residuals, residuals), pull
 
     def rows_about(self, origin: Array) -> Array:
         """A new array with [between; R] for the columns [X y] − origin."""
@@ -143,7 +222,6 @@ class Factor:
         return rows
 
     def matches(self, other: "Factor") -> bool:
-        """Whether both hold the same cross-products, to within rounding."""
         if (self.n, self.R.shape, self.between.shape) != (
             other.n,
             other.R.shape,
@@ -160,7 +238,6 @@ class Factor:
         return bool(np.all(np.abs(gaps) * scale < tolerance) and np.all(np.abs(levels) < tolerance))
 
     def merge(self, other: "Factor") -> "Factor":
-        """The factor of both sets of rows. Either may lack levels that the other appends."""
         sizes = tuple(map(max, self.group_sizes, other.group_sizes))
         a, b = self._widened(sizes), other._widened(sizes)
         share = b.total_weight / (a.total_weight + b.total_weight)
@@ -173,8 +250,6 @@ class Factor:
         cos, sin = (a.level_norms / divisor)[:, None], (b.level_norms / divisor)[:, None]
         left_over = (cos * b.between - sin * a.between)[(a.level_norms > 0) & (b.level_norms > 0)]
 
-        gap = b.slope_moments[:, 0] - a.slope_moments[:, 0]
-        squares = a.slope_moments[:, 1] + b.slope_moments[:, 1] + gap**2 * a.total_weight * share
         return replace(
             a,
             R=triangle(np.vstack([a.R, b.R, left_over])),
@@ -183,7 +258,9 @@ class Factor:
             log_precision=a.log_precision + b.log_precision,
             level_norms=norms,
             between=cos * a.between + sin * b.between,
-            slope_moments=np.column_stack([a.slope_moments[:, 0] + share * gap, squares]),
+            slope_moments=pooled_slope_moments(
+                a.slope_moments, b.slope_moments, a.total_weight, b.total_weight
+            ),
             unweighted_response=self._pooled_response(other),
         )
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from linbayes.models.data.batch import Indices
 from linbayes.models.statistics.factor import Factor, triangle
+from linbayes.models.types import Indices
 
 
 def select_columns(factor: Factor, kept: Indices) -> Factor:

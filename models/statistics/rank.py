@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array, Indices
 
 
 def dependent_columns(rows: Array, rounding: Array) -> Indices:

@@ -1,14 +1,21 @@
-"""One pass from rows to their factor."""
+"""From a batch of rows to its statistics.
+
+The factor R of A = √weights · [1, X − shift, y − shift] has RᵀR = AᵀA. It comes from Cholesky's
+factor of that Gram matrix where this keeps ten digits, and from Householder's QR elsewhere.
+"""
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Array, Batch
-from linbayes.models.statistics.factor import Factor, triangle
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
+from linbayes.models.statistics.factor import Factor, Statistics, triangle
+from linbayes.models.types import Array
 
 #: Entries copied at a time: a block stays in the processor's cache.
 BLOCK_ENTRIES = 2**16
@@ -28,40 +35,63 @@ class NotFiniteError(ValueError):
     """The rows hold NaN or infinity, or values whose squares overflow."""
 
 
-def largest_grouping(batch: Batch) -> int | None:
-    return int(np.argmax([group.size for group in batch.groups])) if batch.groups else None
+def reduce_batch(batch: Batch, lead: int | None) -> Statistics:
+    """Of a batch that is not empty. Groupings are dense columns beside a `lead`, and else sparse."""
+    if batch.groups and lead is None:
+        return _reduce_sparse(batch)
+    return _reduce_dense(batch, lead)
 
 
-def merge_all(factors: Iterable[Factor]) -> Factor:
-    return functools.reduce(Factor.merge, factors)
+def merged(first: Statistics | None, second: Statistics) -> Statistics:
+    """The statistics of both sets of rows; sparse ones if either's are."""
+    if first is None:
+        return second
+    if type(first) is type(second):
+        return first.merge(second)
+    from linbayes.models.statistics.sparse import CrossProducts
+
+    return CrossProducts.of(first).merge(CrossProducts.of(second))
 
 
-def reduce_batch(batch: Batch, lead: int | None) -> Factor:
-    """The factor of a batch that is not empty, with grouping number `lead` kept by level."""
+def _reduce_sparse(batch: Batch) -> Statistics:
+    from scipy import sparse
+
+    from linbayes.models.statistics.sparse import CrossProducts
+
+    factor, Z = _reduce_dense(replace(batch, groups=()), None), batch.indicators()
+    if batch.precisions is not None:
+        Z.data *= np.sqrt(batch.precisions).repeat(len(batch.groups))
+    values, columns = (each.reshape(len(batch), -1, 1) for each in (Z.data, Z.indices))
+    if not np.abs(Z.data).max() < MAX_MAGNITUDE:
+        raise _not_finite()
+    # Entry by entry, since a product of sparse arrays would not store a sum of zero.
+    i, j = (each.ravel() for each in np.broadcast_arrays(columns, columns.mT))
+    among = sparse.csr_array(((values * values.mT).ravel(), (i, j)), (Z.shape[1],) * 2)
+    sizes = tuple(group.size for group in batch.groups)
+    border = Z.T @ _shifted_rows(batch, factor.shift)
+    return CrossProducts(factor, sizes, _slope_moments(batch), among, border)
+
+
+def _reduce_dense(batch: Batch, lead: int | None) -> Factor:
     width = batch.X.shape[1] + 2 + sum(g.size for i, g in enumerate(batch.groups) if i != lead)
     if min(len(batch), width) * (width - 2) > MAX_FACTOR_ENTRIES:
         raise ValueError(
             f"{len(batch):,} rows by {width - 2:,} columns need a factor with more than the limit "
-            f"of {MAX_FACTOR_ENTRIES:,} entries. Use fewer columns, or fewer levels in the "
-            "groupings other than the largest."
+            f"of {MAX_FACTOR_ENTRIES:,} entries. Use fewer columns."
         )
     with np.errstate(all="ignore"):
         if lead is None:
             return _reduce_plain(batch)
         step = max(16 * BLOCK_ENTRIES // width, 4 * width)
-        return merge_all(_reduce_grouped(part, lead) for part in _parts(batch, step))
+        return functools.reduce(
+            Factor.merge, (_reduce_grouped(part, lead) for part in _parts(batch, step))
+        )
 
 
 def _parts(batch: Batch, step: int) -> Iterator[Batch]:
     if len(batch) <= step:
         return iter([batch])
     return (batch.take(slice(start, start + step)) for start in range(0, len(batch), step))
-
-
-def _precisions(batch: Batch) -> Array | None:
-    if batch.weights is None or batch.counts is None:
-        return batch.counts if batch.weights is None else batch.weights
-    return batch.weights * batch.counts
 
 
 def _centre(batch: Batch) -> tuple[Array, Array]:
@@ -71,7 +101,7 @@ def _centre(batch: Batch) -> tuple[Array, Array]:
     rows = np.column_stack([batch.X[sample], batch.y[sample]])
     first = rows[0].copy()
     rows -= first
-    if (precisions := _precisions(batch)) is None:
+    if (precisions := batch.precisions) is None:
         offset = rows.sum(axis=0) / len(rows)
     else:  # a few heavy rows, which a sample would miss, can decide the mean
         offset = np.append(precisions @ batch.X, precisions @ batch.y) / precisions.sum() - first
@@ -86,7 +116,7 @@ def _shifted_rows(batch: Batch, shift: Array) -> Array:
     rows[:, 0] = 1.0
     np.subtract(batch.X, shift[:-1], out=rows[:, 1:-1])
     np.subtract(batch.y, shift[-1], out=rows[:, -1])
-    if (precisions := _precisions(batch)) is not None:
+    if (precisions := batch.precisions) is not None:
         rows *= np.sqrt(precisions)[:, None]
     return rows
 
@@ -115,7 +145,7 @@ def _cholesky_in_place(batch: Batch, shift: Array, spread: Array, step: int) -> 
     """R with no copy of X, where no column but the intercept needs a shift."""
     assert batch.y is not None
     ones = ((spread == 0) & (shift == 1))[:-1]
-    if _precisions(batch) is not None or np.any(~ones & (np.abs(shift) > 4 * spread)[:-1]):
+    if batch.precisions is not None or np.any(~ones & (np.abs(shift) > 4 * spread)[:-1]):
         return None
     gram = np.zeros((len(shift) + 1, len(shift) + 1))
     ends, columns = slice(None, None, len(shift)), ones.nonzero()[0]
@@ -156,7 +186,7 @@ def _reduce_grouped(batch: Batch, lead: int) -> Factor:
     from scipy import sparse
 
     n, fixed = batch.X.shape
-    precisions = _precisions(batch)
+    precisions = batch.precisions
     root = np.ones(n) if precisions is None else np.sqrt(precisions)
     indicators = [
         sparse.csr_array(
@@ -164,14 +194,14 @@ def _reduce_grouped(batch: Batch, lead: int) -> Factor:
         )
         for g in batch.groups
     ]
-    Z = indicators.pop(lead)
+    Z: Any = indicators.pop(lead)
     shift, _ = _centre(batch)
     rows = _shifted_rows(batch, shift)
     if indicators:
         rows = np.hstack([rows[:, :-1], *(z.toarray() for z in indicators), rows[:, -1:]])
         shift = np.insert(shift, [fixed] * (rows.shape[1] - fixed - 2), 0.0)
 
-    norms = np.sqrt(np.bincount(Z.indices, Z.data**2, Z.shape[1]))
+    norms: Array = np.sqrt(np.bincount(Z.indices, Z.data**2, Z.shape[1]))
     Z.data /= np.where(norms > 0, norms, 1.0)[Z.indices]
     between = Z.T @ rows
     rows -= Z @ between
@@ -201,15 +231,20 @@ def _factor(
         assert batch.y is not None
         mean, squares = _mean_and_squares(batch.y, batch.counts)
         response = mean, math.sqrt(squares / n)
-    slope_moments = np.zeros((len(batch.groups), 2))
-    for moments, group in zip(slope_moments, batch.groups, strict=True):
-        values = np.ones(len(batch)) if group.values is None else group.values
-        moments[:] = _mean_and_squares(values, _precisions(batch))
     group_sizes = tuple(group.size for group in batch.groups)
     return Factor(
         R, shift, float(n), len(batch), log_precision, group_sizes, lead, level_norms, between,
-        slope_moments, response,
+        _slope_moments(batch), response,
     )  # fmt: skip
+
+
+def _slope_moments(batch: Batch) -> Array:
+    moments = np.zeros((len(batch.groups), 2))
+    for own, group in zip(moments, batch.groups, strict=True):
+        own[:] = (
+            (1, 0) if group.values is None else _mean_and_squares(group.values, batch.precisions)
+        )
+    return moments
 
 
 def _mean_and_squares(values: Array, weights: Array | None) -> tuple[float, float]:

@@ -27,7 +27,7 @@ def agree(posterior, dense, X_new, new=None, scales=(), tolerance=1e-8):
     for j, unit in list(enumerate(np.eye(len(dense.sd))))[:: max(1, len(dense.sd) // 4)]:
         close(summary["eti89_lb"].iloc[j], dense.quantile(unit, 0.055), dense.sd[j])
     for noise in (True, False):
-        prediction = posterior.predict(X_new if new is None else new, noise=noise)
+        prediction = posterior.predict(X_new if new is None else new, noise=noise, weights=1)
         upper, logpdf = (
             prediction.quantile(0.99),
             prediction.logpdf(prediction.mean + prediction.sd),

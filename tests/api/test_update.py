@@ -123,7 +123,7 @@ def test_row_by_row_from_wide_to_tall_reads_each_row_once(monkeypatch):
     for i in range(2, 400):
         model = model.update(X[i], y[i : i + 1])
     assert sum(read) == 398
-    assert model._model.factor.R.shape == (14, 14)
+    assert model._model.statistics.R.shape == (14, 14)
     assert len(model._model.sources) <= np.log2(400)  # all else that an update copies
     assert_same(model, expected)
     assert_allclose(model.exact().loo().elpd_i, expected.exact().loo().elpd_i, rtol=1e-8)

@@ -60,7 +60,7 @@ MANY_SCALES = {
 
 def textbook_density(model):
     """log p(y, w, t) by PyMC, with t the logs of the scales in the order of the prior."""
-    scales = model._model.prior.scales
+    scales = model._model.problem.hyperparameters
     pymc_model = remove_value_transforms(model.to_pymc())
     logp = pymc_model.compile_logp(mode=INTERPRET)
     free = {variable.name for variable in pymc_model.free_RVs}

@@ -1,135 +1,108 @@
-"""Linear functions of the weights, and their Gaussians given the scales."""
+"""Linear functions of the weights, carried forward through the stages.
+
+A function with the loading a on a stage's η gains the variance σ²·Σ a²·v, and passes the loading
+−(d·v·a)ᵀ[C c] on to the later weights and y. What reaches y, whose weight is −1, is the mean.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linbayes.analytic.gaussian.spectral.chain import Conditional, Given, Step
-from linbayes.models.data.batch import Array, Batch, Indices
-from linbayes.models.statistics.factor import EPS
+from linbayes.analytic.gaussian.functions import Coefficients, Combinations, Functions, Selection
+from linbayes.analytic.gaussian.spectral.chain import Chain, Elimination
+from linbayes.models.types import EPS, Array
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+#: A loading below this share of the function's norm is only the rounding of a rotation.
+ROUNDING = 64 * EPS
+
+#: What V lacks of a weight is found by subtraction, unless less than this share would be left.
+MIN_OUTSIDE_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
 class Loadings:
     """Linear functions of the weights, a row for each, in the coordinates of the stages."""
 
-    first: Any
-    """On the first stage's rotated weights η. A sparse array if that stage is a grouping."""
+    first: "Array | sparse.csr_array"
+    """On the first stage's η. Sparse if each function loads on at most one level of a grouping."""
     outside: Array
     """The squared norm of what the first stage's V does not span."""
     later: Array
     """On the later stages' ξ."""
     constant: Array
-    unseen: Array | None = None
-    """Shaped (row, grouping): the squared loading on a new effect from that grouping."""
-    noise: Array | None = None
-    """The multiple of σ² that is added to the variance."""
 
-    def __len__(self) -> int:
-        return len(self.constant)
-
-    def take(self, rows: slice | Indices) -> "Loadings":
-        arrays = (self.first, self.outside, self.later, self.constant, self.unseen, self.noise)
-        return Loadings(*(None if values is None else values[rows] for values in arrays))  # type: ignore[arg-type]
+    def take(self, rows: Selection) -> "Loadings":
+        return Loadings(self.first[rows], self.outside[rows], self.later[rows], self.constant[rows])
 
 
-def of_rows(conditional: Conditional, batch: Batch, noise: Array | None = None) -> Loadings:
-    """The mean response of each row of a batch."""
-    factor, n = conditional.factor, len(batch)
-    columns, lead, unseen = [centred(conditional, batch.X)], None, None
-    if batch.groups:
-        from scipy import sparse
+class Loader:
+    """Turns functions into loadings."""
 
-        unseen = np.zeros((n, len(batch.groups)))
-        for grouping, group in enumerate(batch.groups):
-            values, seen = np.ones(n) if group.values is None else group.values, group.codes >= 0
-            unseen[~seen, grouping] = values[~seen] ** 2
-            entries = (values * seen, group.codes * seen, np.arange(n + 1))
-            indicators = sparse.csr_array(entries, (n, group.size))
-            if grouping == factor.lead:
-                lead = indicators
-            else:
-                columns.append(indicators.toarray())
-        unseen = unseen if unseen.any() else None
-    dense = columns[0] if len(columns) == 1 else np.hstack(columns)
-    return Loadings(*_load(conditional, dense, lead), unseen, noise)
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
 
-
-def of_contrasts(conditional: Conditional, matrix: Array) -> Loadings:
-    """Each row of `matrix` times the weights."""
-    factor = conditional.factor
-    lead = None if factor.lead is None else matrix[:, factor.group_positions(factor.lead)]
-    return Loadings(
-        *_load(conditional, centred(conditional, matrix[:, factor.dense_positions]), lead)
-    )
-
-
-def of_weights(conditional: Conditional) -> Loadings:
-    """The weights themselves, with no matrix as large as their number squared."""
-    prior, stage, V = conditional.prior, conditional.stages[0], conditional.first.V
-    n, index = len(prior.location), stage.block.index
-    later, outside = np.zeros((n, conditional.first.C.shape[2] - 1)), np.zeros(n)
-    start = 0
-    for other in conditional.stages[1:]:
-        root = np.diag(other.root) if other.root.ndim == 1 else other.root
-        later[other.block.index, start : start + other.width] = root
-        start += other.width
-    redone = [] if prior.centre is None or prior.intercept is None else [prior.intercept]
-    first: Any
-    if conditional.factor.lead is not None:
-        from scipy import sparse
-
-        first = sparse.csr_array((stage.root, (index, np.arange(stage.width))), (n, stage.width))
-    else:
-        basis = np.eye(stage.width) if V is None else V[0]
-        first = np.zeros((n, basis.shape[1]))
-        first[index] = basis * stage.root[:, None] if stage.root.ndim == 1 else stage.root @ basis
-        if basis.shape[1] < stage.width:
-            whole = (stage.root.reshape(stage.width, -1) ** 2).sum(axis=1)
-            outside[index] = whole - np.einsum("ij,ij->i", first, first)[index]
-            redone += list(index[outside[index] < 1e-3 * whole])  # where that difference cancels
-    constant = prior.location.copy()
-    if redone:
-        units = np.zeros((len(redone), n))
-        units[np.arange(len(redone)), redone] = 1.0
-        exact = of_contrasts(conditional, units)
-        later[redone], outside[redone], constant[redone] = (
-            exact.later,
-            exact.outside,
-            exact.constant,
-        )
-        if conditional.factor.lead is None:
-            first[redone] = exact.first
-    return Loadings(first, outside, later, constant)
-
-
-def centred(conditional: Conditional, dense: Array) -> Array:
-    """Loadings on the first weights w as loadings on u."""
-    prior, width = conditional.prior, conditional.factor.n_fixed
-    if prior.centre is None:
-        return dense
-    centre = np.zeros(dense.shape[1])
-    centre[:width] = prior.centre[:width]
-    ones = dense[:, prior.intercept]
-    return dense - (centre if np.all(ones == 1) else ones[:, None] * centre)
-
-
-def _load(conditional: Conditional, dense: Array, lead: Any) -> tuple[Any, Array, Array, Array]:
-    positions, V = conditional.factor.dense_positions, conditional.first.V
-    whitened = [
-        stage.whiten_columns(dense.take(np.searchsorted(positions, stage.block.index), axis=1))
-        for stage in conditional.stages[lead is not None :]
-    ]
-    outside = np.zeros(len(dense))
-    if lead is not None:
-        first = lead * conditional.stages[0].root[0]
-    else:
-        first = whitened.pop(0)
+    def __call__(self, functions: Functions) -> Loadings:
+        if isinstance(functions, Coefficients):
+            return self._of_weights.take(functions.index)
+        chain, V = self.chain, self.chain.first.V
+        (first, *later), constant = self.whitened(functions)
+        outside = np.zeros(len(functions))
         if V is not None:
-            first, outside = _rotate(first, V[0], conditional.first.d[0])
-    later = np.hstack([dense[:, :0], *whitened])
-    return first, outside, later, dense @ conditional.prior.location[positions]
+            first, outside = _rotate(first, V[0], chain.first.d[0])
+        return Loadings(first, outside, np.hstack([functions.fixed[:, :0], *later]), constant)
+
+    def whitened(self, functions: Combinations) -> tuple[list[Array], Array]:
+        """The loadings on each stage's ξ, and each function's value at the prior's location."""
+        problem, n_fixed = self.chain.problem, self.chain.factor.n_fixed
+        fixed, loadings = problem.centred(functions.fixed), []
+        for stage in self.chain.stages:
+            if not stage.term.groupings:
+                loadings.append(stage.root.load(fixed.take(stage.term.index, axis=1)))
+                continue
+            assert functions.effects is not None
+            start = stage.term.index[0] - n_fixed
+            own = functions.effects[:, start : start + stage.width] * stage.root.sds[0]
+            single = not loadings and np.diff(own.indptr).max(initial=0) <= 1
+            loadings.append(own if single else own.toarray())
+        return loadings, fixed @ problem.location[:n_fixed]
+
+    @cached_property
+    def _of_weights(self) -> Loadings:
+        """Of every weight, with no matrix as large as their number squared."""
+        chain, problem = self.chain, self.chain.problem
+        stage, V, n = chain.stages[0], chain.first.V, len(problem.location)
+        index = stage.term.index
+        later, outside, start = np.zeros((n, chain.first.C.shape[2] - 1)), np.zeros(n), 0
+        for other in chain.stages[1:]:
+            later[other.term.index, start : start + other.width] = other.root.dense
+            start += other.width
+        redone = [] if problem.centre is None or problem.intercept is None else [problem.intercept]
+        if chain.factor.lead is not None:
+            from scipy import sparse
+
+            first: Array | sparse.csr_array = sparse.csr_array(
+                (stage.root.sds, (index, np.arange(stage.width))), (n, stage.width)
+            )
+        else:
+            basis = np.eye(stage.width) if V is None else V[0]
+            first = np.zeros((n, basis.shape[1]))
+            first[index] = stage.root.colour(basis.T).T
+            if basis.shape[1] < stage.width:
+                whole = stage.root.variances
+                outside[index] = whole - np.einsum("ij,ij->i", first, first)[index]
+                redone += list(index[outside[index] < MIN_OUTSIDE_SHARE * whole])
+        constant = problem.location.copy()
+        if redone:
+            own = self(Coefficients(np.array(redone), chain.factor.n_fixed, n).combinations())
+            later[redone], outside[redone], constant[redone] = own.later, own.outside, own.constant
+            if isinstance(first, np.ndarray) and isinstance(own.first, np.ndarray):
+                first[redone] = own.first
+        return Loadings(first, outside, later, constant)
 
 
 def _rotate(loadings: Array, V: Array, d: Array) -> tuple[Array, Array]:
@@ -139,60 +112,41 @@ def _rotate(loadings: Array, V: Array, d: Array) -> tuple[Array, Array]:
     """
     rotated, outside = loadings @ V, np.zeros(loadings.shape[:-1])
     if not d.all():
-        noise = 64 * EPS * np.abs(loadings) @ np.abs(V)
+        noise = ROUNDING * np.abs(loadings) @ np.abs(V)
         rotated[(np.abs(rotated) < noise) & (d[..., None, :] == 0)] = 0.0
     if V.shape[-1] < V.shape[-2]:
         left = loadings - rotated @ V.mT
         outside = np.einsum("...i,...i->...", left, left)
-        outside *= outside > (64 * EPS) ** 2 * np.einsum("...i,...i->...", rotated, rotated)
+        outside *= outside > ROUNDING**2 * np.einsum("...i,...i->...", rotated, rotated)
     return rotated, outside
 
 
-def group_steps(conditional: Conditional, given: Given) -> list[tuple[Step, float]]:
-    """For each grouping, the step that holds its effects, and their entry of its root."""
-    found = []
-    for grouping in range(len(conditional.factor.group_sizes)):
-        position = conditional.factor.group_positions(grouping)[0]
-        step = next(step for step in given.steps if position in step.stage.block.index)
-        found.append((step, float(step.stage.root[step.stage.block.index == position][0])))
-    return found
-
-
-def added_variances(conditional: Conditional, given: Given) -> Array:
-    """Shaped (node, grouping): the variance of a new effect."""
-    ratios = [s.prior_variance[s.key] * root**2 for s, root in group_steps(conditional, given)]
-    return np.column_stack(ratios) * given.noise_variance[:, None]
-
-
-def project(conditional: Conditional, given: Given, loadings: Loadings) -> tuple[Array, Array]:
-    """Means and variances, shaped (node, row)."""
-    n, step = len(loadings), given.steps[0]
-    # `onward` is shaped (key, later ξ and y, row); y counts as a column whose weight is −1.
+def project(elimination: Elimination, loadings: Loadings) -> tuple[Array, Array]:
+    """Means and variances, shaped (node, function)."""
+    n, step = len(loadings.constant), elimination.steps[0]
+    # `onward` is shaped (branch, later ξ and y, function).
     shifts = (step.slope[:, :, None] * step.parts.C).mT
     shifts = shifts.reshape(len(shifts) * shifts.shape[1], shifts.shape[2])
     onward = np.vstack([loadings.later.T, -loadings.constant])
-    onward = onward - (shifts @ loadings.first.T).reshape(len(step.parent), -1, n)
+    onward = onward - (shifts @ loadings.first.T).reshape(len(step.branches), -1, n)
     variance = step.variance @ (loadings.first**2).T
     if step.thin:
         variance += step.prior_variance[:, None] * loadings.outside
-    for step in given.steps[1:]:
+    for step in elimination.steps[1:]:
+        branches = step.branches
         own, onward = onward[:, : step.stage.width], onward[:, step.stage.width :]
-        variance = variance[step.parent]
+        variance = variance[branches.parent]
         if step.parts.V is not None:
             rotated, outside = _rotate(own.mT, step.parts.V, step.parts.d)
             own = rotated.mT
             if step.thin:
-                variance += step.prior_variance[:, None] * outside[step.parent]
-        variance += step.times_parent(step.variance[:, None], own**2)[:, 0]
-        shifts = (step.slope[:, :, None] * step.of_keys(step.parts.C)).mT
-        moved = step.times_parent(shifts, own)
-        onward = np.subtract(step.of_keys(onward), moved, out=moved)
-    mean = -onward[:, 0]
-    if len(mean) < len(step.key):
-        mean, variance = mean[step.key], variance[step.key]
-    if loadings.noise is not None:
-        variance += loadings.noise
-    variance *= given.noise_variance[:, None]
-    if loadings.unseen is not None:
-        variance += added_variances(conditional, given) @ loadings.unseen.T
+                variance += step.prior_variance[:, None] * outside[branches.parent]
+        variance += branches.times_parent(step.variance[:, None], own**2)[:, 0]
+        shifts = (step.slope[:, :, None] * branches.inherit(step.parts.C)).mT
+        moved = branches.times_parent(shifts, own)
+        onward = np.subtract(branches.inherit(onward), moved, out=moved)
+    mean, branch = -onward[:, 0], step.branches.of_node
+    if len(mean) < len(branch):
+        mean, variance = mean[branch], variance[branch]
+    variance *= elimination.noise_variance[:, None]
     return mean, variance

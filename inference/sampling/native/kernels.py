@@ -18,7 +18,7 @@ import numba
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from linbayes.analytic.gaussian.spectral.chain import MAX_LOG_RATIO
+from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
 from linbayes.inference.sampling.native.packing import Sparse, Tables
 
 #: What nutpie takes for a point to step back from.

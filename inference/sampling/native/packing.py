@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from linbayes.models.data.batch import Array, Indices
+from linbayes.models.types import Array, Indices
 
 
 class Sparse(NamedTuple):

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from linbayes.inference.sampling.transport import Support, Transport
-from linbayes.models.data.batch import Array
-from linbayes.models.data.columns import Mask
-from linbayes.models.priors.hyperparameters import Scale
+from linbayes.inference.sampling.transport import Transport
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.hyperpriors import LOG_RANGE
-from linbayes.models.statistics.factor import EPS
+from linbayes.models.priors.support import Support
+from linbayes.models.types import EPS, Array, Mask
 
 #: The number of coefficients in a panel, and the error in the log density at which it is split.
 ORDER, TOLERANCE = 12, 1e-10
@@ -46,12 +45,12 @@ class ScaleTable:
     """Of z: the hyperprior's, with every Jacobian."""
 
     @classmethod
-    def of(cls, scale: Scale, transport: Transport) -> "ScaleTable":
-        support = Support(scale)
+    def of(cls, scale: Hyperparameter, transport: Transport) -> "ScaleTable":
+        support = scale.support
 
         def evaluate(z: Array) -> tuple[Array, Array]:
             v, log_stretch = transport(z)
-            t, log_slope = support.to_log(v)
+            t, log_slope = support.to_coordinate(v)
             return t, scale.log_density(t) + log_slope + log_stretch
 
         breaks = _breaks(scale, support, transport)
@@ -89,11 +88,11 @@ class ScaleTable:
         return t, slope * stretch, log, pull * stretch
 
 
-def _breaks(scale: Scale, support: Support, transport: Transport) -> Array:
+def _breaks(scale: Hyperparameter, support: Support, transport: Transport) -> Array:
     """The first panels' ends: every feature that their nodes could miss, and doubling outward."""
     narrow = [(at, width) for at, width in scale.modes if width < 0.2]
     marks = [at + width * step for at, width in narrow for step in (-8, -1, 1, 8)]
-    features = support.from_log(np.array([*marks, *scale.knots]))
+    features = support.to_line(np.array([*marks, *scale.knots]))
     # A density that falls slowly has mass far beyond the scales that a float can hold.
     reach = [LOG_RANGE + (40 / rate if rate > 0 else 0.0) for rate in scale.decay]
     low = transport.inverse(min(-reach[0], transport.v[0] - 1))

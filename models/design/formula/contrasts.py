@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Array, Indices
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array, Indices
 
 CONTRASTS = (
     *(f"contr.{name}" for name in ("treatment", "SAS", "sum", "helmert", "diff", "poly")),

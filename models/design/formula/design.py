@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data.batch import Batch, GroupColumn
-from linbayes.models.data.columns import TIMES, Mask, unit_note
+from linbayes.models.data.columns import TIMES, unit_note
 from linbayes.models.data.expectations import Expectations, remember
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.source import Source, is_file
@@ -24,6 +24,7 @@ from linbayes.models.design.formula.parse import Formula, parse
 from linbayes.models.design.formula.passes import FormulaRows, Reading
 from linbayes.models.design.formula.saved_state import check_state
 from linbayes.models.design.formula.state import State, Summary, level_label
+from linbayes.models.types import Mask
 
 
 @dataclass(frozen=True, repr=False)
@@ -231,6 +232,6 @@ def _concatenate(batches: list[Batch]) -> Batch:
         groups=groups,
         labels=batches[0].labels.append([batch.labels for batch in batches[1:]]),
         n_dropped=sum(batch.n_dropped for batch in batches),
-        missing={name: int(count) for name, count in missing.items()},
+        missing={str(name): int(count) for name, count in missing.items()},
         offset=np.concatenate(offsets) if offsets else None,
     )

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Array, Batch, GroupColumn
+from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.tables import Table
 from linbayes.models.data.usable import Usable, usable_rows
 from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.state import State, Summary
+from linbayes.models.types import Array
 
 _Evaluated = tuple[Any, list[Any], dict[Any, Any], tuple[Any, ...]]
 """The response, the offsets, the fixed factors' values and the group columns."""

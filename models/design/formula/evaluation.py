@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.batch import Array, GroupColumn, Indices
+from linbayes.models.data.batch import GroupColumn
 from linbayes.models.data.columns import (
     CATEGORIES,
     DATES,
@@ -38,6 +38,7 @@ from linbayes.models.design.formula.state import (
     Values,
     key_levels,
 )
+from linbayes.models.types import Array, Indices
 
 _COMPARISONS = ("less", "greater", "equal", "not_equal")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")

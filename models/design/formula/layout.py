@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Array
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
 from linbayes.models.design.formula.contrasts import Coding
 from linbayes.models.design.formula.evaluation import fixed_levels, transform_key
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import MAX_TERMS, Term, term_text
 from linbayes.models.design.formula.state import State
 from linbayes.models.design.formula.transforms import BASES
+from linbayes.models.types import Array
 
 Scope = tuple[tuple[Node, bool], ...]
 """Factors to multiply, each with whether it drops a column that other terms already span."""

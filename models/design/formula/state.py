@@ -7,7 +7,6 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from linbayes.models.data.batch import Array
 from linbayes.models.data.columns import TEXT, Categories, Column
 from linbayes.models.data.text_levels import (
     disguised_quantities,
@@ -18,6 +17,7 @@ from linbayes.models.data.text_levels import (
 from linbayes.models.design.formula import transforms
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import term_text
+from linbayes.models.types import Array
 
 State = dict[str, Any]
 """What a formula has learned, as plain values under keys such as ``levels:species``."""

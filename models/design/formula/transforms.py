@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Array
+from linbayes.models.types import Array
 
 #: Each scaling's options in order, with formulaic's defaults.
 SCALINGS: dict[str, dict[str, Any]] = {

@@ -3,14 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from brute_force import Dense, regression
+from brute_force import regression
 from hard_problems import PROBLEMS
-from numpy.testing import assert_allclose
 from scipy import stats
 
 import linbayes as lb
-from linbayes.analytic.gaussian.spectral.chain import Conditional
-from linbayes.analytic.gaussian.spectral.whitening import colour, whiten
 
 
 def grouped(formula, n=30, **priors):
@@ -43,26 +40,3 @@ def test_a_seed_repeats_the_draws():
     posterior = PROBLEMS["plateau"]().exact()
     assert posterior.draw(5, seed=1).equals(posterior.draw(5, seed=1))
     assert not posterior.draw(5, seed=1).equals(posterior.draw(5, seed=2))
-
-
-@pytest.mark.parametrize("n", [30, 5])
-@pytest.mark.parametrize("prior", [lb.ARD(lb.HalfNormal(1)), lb.Isotropic(lb.HalfNormal(1))])
-@pytest.mark.parametrize("groups", ["", " + (1|g) + (1|h)"])
-def test_scores_map_to_the_dense_gaussian_and_back(n, prior, groups):
-    regression_, X, y = grouped(f"y ~ a + b + c{groups}", n, prior=prior)
-    model, m = regression_._model, len(regression_.coef_names)
-    conditional, rng = Conditional(model.factor, model.prior), np.random.default_rng(0)
-    scales = rng.uniform(0.3, 2, len(model.prior.scales))
-    sd = np.empty(m)
-    for block in model.prior.blocks:
-        sd[block.index] = [scales[model.prior.scales.index(scale)] for scale in block.scales]
-    dense = Dense(X[:, :m], y, lambda: (np.diag(sd**2), scales[-1]))
-    x = np.tile(conditional.shear(np.log(scales)), (m + 1, 1))
-    scores = np.vstack([np.zeros(m), np.eye(m)])
-    weights = colour(conditional, x, scores)
-    assert_allclose(weights[0], dense.mean, atol=1e-10)
-    assert_allclose(
-        (weights[1:] - weights[0]).T @ (weights[1:] - weights[0]), dense.cov, atol=1e-10
-    )
-    assert_allclose(whiten(conditional, x, weights), scores, atol=1e-10)
-    assert_allclose(conditional.log_evidence(x) + conditional.offset, dense.log_evidence)

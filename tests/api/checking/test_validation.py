@@ -270,7 +270,7 @@ def ard_draws(shrink=1.0):
     """Scales that are plainly not the posterior's, and textbook weights given each."""
     X, y = regression(25, 4, intercept=False)
     model = lb.Regression.from_arrays(X, y, prior=lb.ARD(lb.HalfNormal(1)), sigma=lb.HalfNormal(1))
-    rng, block = np.random.default_rng(0), model._model.prior.blocks[0]
+    rng, block = np.random.default_rng(0), model._model.problem.terms[0]
     alpha, sigma = rng.uniform(0.01, 0.3, (2, 800, 4)), rng.uniform(0.5, 2, (2, 800))
     noise, prior = sigma[..., None, None] ** 2, (shrink * alpha * block.root)[..., None] ** 2
     cov = np.linalg.inv(X.T @ X / noise + np.eye(4) / prior)

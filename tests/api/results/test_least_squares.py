@@ -108,7 +108,7 @@ def test_names_test_a_term(table):
 
 
 def test_priors_are_never_used(table):
-    close(lb.Regression("k ~ x", table, prior=lb.Gaussian(sd=[1, 2, 3])).ols().coef[0], 2)
+    close(lb.Regression("k ~ x", table, prior=lb.Gaussian(sd=1e-9)).ols().coef[0], 2)
 
 
 @pytest.mark.parametrize(

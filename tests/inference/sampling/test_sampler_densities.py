@@ -8,12 +8,14 @@ from model_zoo import MANY_SCALES, WITHIN_QUADRATURE, jacobian, table, textbook_
 from numpy.testing import assert_allclose
 
 import linbayes as lb
+from linbayes.analytic.gaussian import solver_for
+from linbayes.analytic.rules.density import Density
 from linbayes.inference.sampling import joint
 from linbayes.inference.sampling.collapsed import CollapsedDensity
 from linbayes.inference.sampling.native.tables import ScaleTable
 from linbayes.inference.sampling.nuts import Settings, as_nutpie_model
 from linbayes.inference.sampling.run import sample_joint
-from linbayes.inference.sampling.transport import Support, Transport
+from linbayes.inference.sampling.transport import Transport
 from linbayes.models.priors.hyperparameters import Scale
 
 
@@ -44,7 +46,7 @@ class Called:
 
 
 def check_joint(model, scales):
-    density = joint.JointDensity(model._model.factor, model._model.prior, scales)
+    density = joint.JointDensity(model._model.problem, scales)
     called, textbook, rng = Called(density), textbook_density(model), np.random.default_rng(0)
 
     def natural(z):
@@ -61,14 +63,14 @@ def check_joint(model, scales):
 @pytest.mark.parametrize("name", WITHIN_QUADRATURE)
 def test_joint_density_is_the_textbook_one_times_the_jacobian(name):
     model = WITHIN_QUADRATURE[name]()
-    check_joint(model, model._exact.scales)
+    check_joint(model, model._exact.rule)
 
 
 @pytest.mark.parametrize("name", MANY_SCALES)
 def test_collapsed_density_is_the_textbook_one_over_the_weights_own(name):
     """p(y, t) = p(y, w, t) / p(w | y, t) at any w, with w's Gaussian read off PyMC's density."""
     model = MANY_SCALES[name]()
-    density = CollapsedDensity(model._model.factor, model._model.prior)
+    density = CollapsedDensity(Density(solver_for(model._model.problem)))
     called, textbook, rng = Called(density), textbook_density(model), np.random.default_rng(0)
     unit, gaps = np.eye(len(model.coef_names)), []
     for z in density.start + 0.5 * rng.normal(size=(3, len(density.start))):
@@ -89,8 +91,8 @@ def test_a_wrong_closed_form_slows_the_sampler_and_does_not_bias_it(monkeypatch)
     prior = lb.Standardized(lb.HalfNormal(1))
     model = lb.Regression("y ~ x + v + I(x * v)", table(), prior=prior)
     other = lb.Regression("y ~ x + v + I(x * v)", table().eval("y = 1.3 * y + x"), prior=prior)
-    parts, settings = (model._model.factor, model._model.prior), Settings(3000, 4, 500, False)
-    right = sample_joint(*parts, model._exact.scales, settings, np.random.default_rng(0))
+    parts, settings = (model._model.problem,), Settings(3000, 4, 500, False)
+    right = sample_joint(*parts, model._exact.rule, settings, np.random.default_rng(0))
 
     class WrongStages(joint._Stages):
         def __init__(self, *arguments):
@@ -100,10 +102,10 @@ def test_a_wrong_closed_form_slows_the_sampler_and_does_not_bias_it(monkeypatch)
 
     monkeypatch.setattr(joint, "basis", lambda X: np.triu(np.ones((X.shape[1], X.shape[1]))))
     monkeypatch.setattr(joint, "_Stages", WrongStages)
-    check_joint(model, other._exact.scales)
-    wrong = sample_joint(*parts, other._exact.scales, settings, np.random.default_rng(0))
+    check_joint(model, other._exact.rule)
+    wrong = sample_joint(*parts, other._exact.rule, settings, np.random.default_rng(0))
     draws = model._labels.tree(
-        wrong.weights.reshape(4, 3000, -1), np.exp(wrong.log_scales).reshape(4, 3000, -1)
+        wrong.weights.reshape(4, 3000, -1), np.exp(wrong.theta).reshape(4, 3000, -1)
     )
     assert lb.validate(draws, model.exact()).verdict == "pass"
     assert wrong.statistics["n_steps"].mean() > 2 * right.statistics["n_steps"].mean()
@@ -112,7 +114,7 @@ def test_a_wrong_closed_form_slows_the_sampler_and_does_not_bias_it(monkeypatch)
 def test_the_gradient_reads_no_more_numbers_for_more_rows():
     def size(n):
         model = lb.Regression("y ~ x + v + (1|g)", table(n))
-        data = joint.JointDensity(model._model.factor, model._model.prior, model._exact.scales).data
+        data = joint.JointDensity(model._model.problem, model._exact.rule).data
         return sum(len(matrix.value) for matrix in (data.rows, data.targets, data.trust))
 
     assert size(50_000) <= 1.1 * size(50)
@@ -120,7 +122,7 @@ def test_the_gradient_reads_no_more_numbers_for_more_rows():
 
 def test_a_point_out_of_range_is_reported_to_the_sampler():
     model = WITHIN_QUADRATURE["default"]()
-    density = joint.JointDensity(model._model.factor, model._model.prior, model._exact.scales)
+    density = joint.JointDensity(model._model.problem, model._exact.rule)
     called = Called(density)
     assert called.density(density.start)[2] == 0
     for value in (1e300, np.nan):
@@ -144,11 +146,11 @@ def test_a_point_out_of_range_is_reported_to_the_sampler():
 )
 def test_tables_reproduce_the_hyperprior(hyperprior, on_square):
     scale = Scale("sigma", hyperprior, on_square)
-    tabulated, support = ScaleTable.of(scale, Transport.identity()), Support(scale)
+    tabulated, support = ScaleTable.of(scale, Transport.identity()), scale.support
     centre, width = scale.modes[0] if scale.modes else (0.0, 2.0)
     v = centre + 2 * width * np.random.default_rng(0).normal(size=200)
     t, slope, log_density, _ = np.array([tabulated.at(each) for each in v]).T
-    assert_allclose(support.from_log(t), v, atol=1e-5)
+    assert_allclose(support.to_line(t), v, atol=1e-5)
     assert_allclose(log_density, scale.log_density(t) + np.log(slope), rtol=1e-9, atol=1e-5)
-    exact_t, log_slope = support.to_log(v)
+    exact_t, log_slope = support.to_coordinate(v)
     assert_allclose(log_density, scale.log_density(exact_t) + log_slope, rtol=1e-9, atol=1e-8)

@@ -9,7 +9,6 @@ from scipy import integrate, special, stats
 
 import linbayes as lb
 from linbayes.checking.draws import read_draws
-from linbayes.inference.scaled_rows import ScaledRows
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals, normal_scores
 from linbayes.models.priors.hyperparameters import read_scale
 
@@ -74,15 +73,15 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_both_forms_match_pymcs_joint_density(name):
     model = MODELS[name]()
-    prior, density = model._model.prior, textbook_density(model)
+    prior, density = model._model.problem, textbook_density(model)
     draws = read_draws(model.sample(1, chains=1, seed=0), model)
-    found = ScaleConditionals(ScaledRows(model._model.factor, prior), draws).scores()
+    found = ScaleConditionals(prior, draws).scores()
     w, t = draws.weights[0, 0], np.log(draws.scales[0, 0])
 
     def log_density(step, k, view):
         moved, u, jacobian = t + step * (np.arange(len(t)) == k), prior.from_weights(w).copy(), 0
         if view == "non-centred":
-            (block,) = (b for b in prior.blocks if prior.scales[k] in b.scales)
+            (block,) = (b for b in prior.terms if prior.hyperparameters[k] in b.scales)
             location, stretch = prior.location[block.index], block.exponent * step
             u[block.index] = location + np.exp(stretch) * (u[block.index] - location)
             jacobian = len(block.index) * stretch

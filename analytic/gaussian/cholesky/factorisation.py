@@ -1,0 +1,147 @@
+"""The blocked Cholesky factor at some nodes of θ.
+
+In units of σ, a level of the chain has the products D with itself and B with all that comes later,
+v. With its relative root Λ and ΛᵀDΛ + I = L·Lᵀ, and with G = L⁻¹Λᵀ, its effects given v are
+
+    b = −GᵀG·B·v + σ·Gᵀz,    z ~ N(0, I).
+
+It adds −log|L| to the log evidence, and leaves the later products less (GB)ᵀ(GB). The crossed
+effects are one large level of the same form. What is left of [X y] then meets the fixed weights'
+prior in a plain least-squares problem, which is all that there is to a model with no groups.
+
+Source: Bates, Alday and Kokandakar, "Mixed-model Log-likelihood Evaluation Via a Blocked Cholesky
+Factorization" (2025).
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from linbayes.analytic.gaussian.cholesky import stacks
+from linbayes.analytic.gaussian.cholesky.structure import Link, Structure
+from linbayes.models.priors.terms import Root, Term
+from linbayes.models.types import Array
+
+#: Coordinates are held to this, so that no product of four scales leaves float64's range.
+MAX_COORDINATE = 160.0
+
+
+class Eliminated(NamedTuple):
+    """A link of the chain, with small matrices shaped (row, column, node, level)."""
+
+    link: Link
+    root: Array
+    """Λ, with one level."""
+    L: Array
+    G: Array
+    B: Array
+
+
+class Factorisation:
+    def __init__(self, structure: Structure, theta: Array) -> None:
+        self.structure, problem = structure, structure.problem
+        self._theta = theta = theta.clip(-MAX_COORDINATE, MAX_COORDINATE)
+        self.log_sigma = problem.log_sigma(theta)
+        self.sigma = np.exp(self.log_sigma)
+        #: log|L| over all the blocks.
+        self.log_volume = np.zeros(len(theta))
+        self.chain: list[Eliminated] = []
+        rows = structure.rows
+        if structure.tail is not None:
+            precisions = problem.noise.precisions(problem.noise_coordinates(theta))
+            tail = self._eliminate_chain(structure.tail, precisions)
+            #: The Cholesky factor of the tail, the crossed effects first.
+            self.lower = self._eliminate_crossed(tail)
+            crossed = len(structure.crossed_index)
+            rows = self.lower[:, crossed:, crossed:].mT @ rows
+        self._eliminate_fixed(rows / self.sigma[:, None, None])
+
+    def relative_root(self, term: Term) -> Root:
+        root = self.structure.problem.root(term, self._theta)
+        return root._replace(sds=root.sds / self.sigma[:, None])
+
+    def by_crossed_roots(self, apply: Callable[[Root, Array], Array], rows: Array) -> Array:
+        """A method of `Root` on rows shaped (node, row, crossed effect), level by level."""
+        result, start = np.empty((len(self.sigma), *rows.shape[1:])), 0
+        for term in self.structure.crossed:
+            own, start = slice(start, start + len(term.index)), start + len(term.index)
+            levels = rows[:, :, own].reshape(*rows.shape[:2], term.width, -1).mT
+            done = apply(self.relative_root(term), levels.reshape(len(rows), -1, term.width))
+            done = done.reshape(len(done), *levels.shape[1:]).mT
+            result[:, :, own] = done.reshape(*done.shape[:2], -1)
+        return result
+
+    def by_fixed_roots(self, apply: Callable[[Root, Array], Array], rows: Array) -> Array:
+        """The same on rows shaped (node, row, fixed weight), in the order of the terms."""
+        result, start = np.empty((len(self.sigma), *rows.shape[1:])), 0
+        for term in self.structure.fixed_terms:
+            own, start = slice(start, start + term.width), start + term.width
+            root = self.structure.problem.root(term, self._theta)
+            result[:, :, own] = apply(root, rows[:, :, own])
+        return result
+
+    def _eliminate_chain(self, tails: Array, precisions: Array) -> Array:
+        """Returns what is left of the tail, shaped (node, column, column)."""
+        links, width = self.structure.links, tails.shape[1]
+        tail = tails if len(tails) == 1 else np.tensordot(precisions, tails, 1)
+        products = [
+            link.products if len(tails) == 1 else precisions @ link.products for link in links
+        ]
+        for position, link in enumerate(links):
+            k = link.term.width
+            root = np.moveaxis(self.relative_root(link.term).dense, 0, -1)[..., None]
+            D, B = products[position][:, :k], products[position][:, k:]
+            K = stacks.times(stacks.transposed(root), stacks.times(D, root))
+            K[range(k), range(k)] += 1.0
+            L, G = stacks.eliminate(K, stacks.transposed(root))
+            self.log_volume += np.log(L[range(k), range(k)].prod(axis=0)).sum(axis=1)
+            self.chain.append(Eliminated(link, root, L, G, B))
+
+            by_sparse_map = self.structure.sparse_update if position == 0 else None
+            W = stacks.times(G, B) if link.ancestors or by_sparse_map is None else B
+            for later, sum_into in enumerate(link.sum_into, position + 1):
+                own = W[:, : links[later].term.width]
+                update = stacks.times(stacks.transposed(own), W)
+                summed = (sum_into @ update.reshape(-1, link.levels).T).T
+                products[later] = products[later] - summed.reshape(*update.shape[:3], -1)
+                W = W[:, own.shape[1] :]
+            if by_sparse_map is None:
+                tail = tail - sum(rows @ rows.mT for rows in W.swapaxes(1, 2))
+            else:
+                M = np.moveaxis(stacks.times(stacks.transposed(G), G), 2, 0)
+                tail = tail - (M.reshape(len(M), -1) @ by_sparse_map).reshape(-1, width, width)
+        return tail
+
+    def _eliminate_crossed(self, tail: Array) -> Array:
+        if crossed := len(self.structure.crossed_index):
+            tail[:, :, :crossed] = self.by_crossed_roots(Root.load, tail[:, :, :crossed])
+            top = tail.mT[:, :crossed, :crossed]
+            top[:] = self.by_crossed_roots(Root.load, top)
+            tail[:, range(crossed), range(crossed)] += 1.0
+        lower = stacks.cholesky(tail)
+        self.log_volume += np.log(lower.diagonal(axis1=1, axis2=2)[:, :crossed]).sum(axis=1)
+        return lower
+
+    def _eliminate_fixed(self, rows: Array) -> None:
+        """With w = Λξ, the QR factor of [[X·Λ, y], [I, 0]] gives ξ = R⁻¹(c + z), and the misfit.
+
+        A flat weight has no row of I. With more weights than rows, only those combinations `basis`ᵀξ
+        are solved for that the rows touch, and the others keep their prior.
+        """
+        columns = self.by_fixed_roots(Root.load, rows[:, :, :-1])
+        proper = ~np.isin(self.structure.fixed_index, self.structure.problem.flat_index)
+        self.basis: Array | None = None
+        if columns.shape[1] < len(proper) and proper.all():
+            self.basis, triangle = np.linalg.qr(columns.mT)
+            columns, proper = triangle.mT, proper[: columns.shape[1]]
+        height, width = columns.shape[1:]
+        stacked = np.zeros((len(rows), height + width + 1, width + 1))
+        stacked[:, :height, :width], stacked[:, :height, width] = columns, rows[:, :, -1]
+        stacked[:, height + np.arange(width), range(width)] = proper
+        R = np.linalg.qr(stacked, mode="r")
+        R *= np.copysign(1.0, R.diagonal(axis1=1, axis2=2))[:, :, None]
+        self.R, self.c = R[:, :width, :width], R[:, :width, width]
+        #: The penalised sum of squares at its minimum, over σ².
+        self.misfit: Array = R[:, width, width] ** 2
+        self.log_volume += np.log(self.R.diagonal(axis1=1, axis2=2)).sum(axis=1)

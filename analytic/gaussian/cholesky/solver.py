@@ -1,0 +1,193 @@
+"""The blocked Cholesky factor behind the `Solver` seam, a chunk of nodes at a time.
+
+log p(y | θ) = −N·log σ − ½·log|Ω| − log|L| − ½·misfit + constant.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linbayes.analytic.gaussian.cholesky import whitening
+from linbayes.analytic.gaussian.cholesky.factorisation import Factorisation
+from linbayes.analytic.gaussian.cholesky.projection import Paths, Shares, shares
+from linbayes.analytic.gaussian.cholesky.structure import JITTER, Structure
+from linbayes.analytic.gaussian.functions import Functions
+from linbayes.analytic.gaussian.solver import Landscape, moments_by_projection
+from linbayes.models.data.progress import tick
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.problem import Problem
+from linbayes.models.types import LOG_2PI, Array
+
+#: About how many numbers a chunk of nodes holds, so that it stays in the processor's cache.
+CHUNK_ENTRIES = 2**18
+
+#: Factors are kept for the next projection while they hold fewer numbers than this: 512 MB.
+MAX_KEPT_ENTRIES = 2**26
+
+#: A block of functions holds about this many numbers, in the result or at any one node.
+BLOCK_ENTRIES = 2**21
+
+#: Five nats past a bend the slope is within e⁻¹⁰ of its limit, and the products keep their digits.
+REACH = 5.0
+
+#: Seconds for a node, for an entry of an array, and for an operation of LAPACK on a large matrix.
+NODE_SECONDS, ENTRY_SECONDS, FLOP_SECONDS = 3e-6, 3e-9, 3e-11
+
+
+class CholeskySolver:
+    def __init__(self, problem: Problem, observed: bool = True) -> None:
+        self.problem, self.observed = problem, observed
+        self.structure = structure = Structure(problem, observed)
+        statistics = problem.statistics
+        self._n = statistics.n * observed
+        free = self._n - len(problem.flat_index)
+        self.offset = (statistics.log_precision * observed - free * LOG_2PI) / 2
+        height, width = structure.rows.shape
+        self.tail_width = len(structure.crossed_index) + height
+        sizes = [link.products[:, :, 0].size for link in structure.links]
+        if sizes and structure.sparse_update is not None and len(sizes) == 1:
+            sizes = [structure.sparse_update.nnz // 4]
+        #: How many numbers a node works through.
+        self.node_entries = sum(sizes) + self.tail_width**2 + 3 * min(height, width) * width + 1
+
+    def log_evidence(self, theta: Array) -> Array:
+        logs = np.empty(len(theta))
+        for nodes, factor in self.factorisations(theta):
+            logs[nodes] = -self._n * factor.log_sigma - factor.log_volume - factor.misfit / 2
+        if self.observed:
+            logs -= self.problem.noise.log_determinant(self.problem.noise_coordinates(theta)) / 2
+        return np.fmax(logs, -np.inf)
+
+    def factorisations(self, theta: Array) -> Iterator[tuple[slice, Factorisation]]:
+        step = max(CHUNK_ENTRIES // self.node_entries, 1)
+        for nodes in (slice(start, start + step) for start in range(0, len(theta), step)):
+            with np.errstate(all="ignore"):
+                factor = Factorisation(self.structure, theta[nodes])
+            tick(len(factor.sigma))
+            yield nodes, factor
+
+    def at(self, theta: Array) -> "CholeskyGaussians":
+        return CholeskyGaussians(self, theta)
+
+    def for_scattered_nodes(self) -> "CholeskySolver":
+        return self
+
+    def rounding(self, theta: Array, weights: Array) -> float:
+        """The products' error, times the squares of the prior's spreads and of y, over σ²."""
+        problem, structure, fixed = self.problem, self.structure, self.problem.statistics.fixed
+        sigma = math.exp(problem.log_sigma(theta[None])[0])
+        of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])
+        if structure.tail is None:
+            return float(of_rows / sigma)
+        squares = float(structure.rows[:, -1] @ structure.rows[:, -1])
+        for term in (term for term in problem.terms if term.groupings):
+            own = structure.effect_squares[structure.effects_of(term)].sum(axis=1)
+            squares += float(problem.root(term, theta[None]).variances[0] @ own)
+        return float(of_rows / sigma + 4 * JITTER * squares / sigma**2)
+
+    def held_on_plateau(self, theta: Array, depth: float) -> Array:
+        return theta
+
+    @cached_property
+    def landscape(self) -> Landscape:
+        problem, structure = self.problem, self.structure
+        of_noise = problem.noise.hyperparameters
+        ends_with_sigma = len(of_noise) == 1 and isinstance(of_noise[0], Scale)
+        signal = math.log(float(np.linalg.norm(structure.rows[:, -1])) or 1.0)
+        high = signal - math.log(problem.statistics.n) / 2
+        if not of_noise:
+            high = float(problem.log_sigma(np.zeros((1, len(problem.hyperparameters))))[0])
+        noise = high - 2 * bool(of_noise), high
+        bends = np.array(
+            [noise if isinstance(h, Scale) else (-1, 1) for h in problem.hyperparameters]
+        )
+        relative = np.zeros(len(bends), dtype=bool)
+        norms = np.empty(problem.statistics.n_coef)
+        norms[structure.fixed_index] = np.linalg.norm(structure.rows[:, :-1], axis=0)
+        norms[problem.statistics.n_fixed :] = np.sqrt(structure.effect_squares)
+        for term, own in problem.places.items():
+            for k, (sizes, exponent) in enumerate(term.scaled_columns(norms), own.start):
+                sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
+                ends = -math.log(sizes.max()), max(signal - noise[0], 0) - math.log(sizes.min())
+                relative[k] = ends_with_sigma and not term.relative_to_sigma
+                shift = 0.0 if relative[k] or term.relative_to_sigma else noise[0]
+                bends[k] = np.array(ends) / exponent + shift
+        seconds = NODE_SECONDS + ENTRY_SECONDS * self.node_entries
+        seconds += FLOP_SECONDS * (self.tail_width**3 / 3 + 6 * min(structure.rows.shape) ** 3)
+        return Landscape(
+            relative, bends.reshape(-1, 2), noise, ends_with_sigma, may_fit_exactly=True,
+            farthest_bend=0.0, reach=REACH, node_seconds=seconds, shared_node_seconds=seconds,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class CholeskyGaussians:
+    solver: CholeskySolver
+    theta: Array
+
+    @property
+    def block(self) -> int:
+        return max(BLOCK_ENTRIES // max(len(self.theta), self._function_entries), 16)
+
+    def project(self, functions: Functions) -> tuple[Array, Array]:
+        paths = Paths(self.solver.structure, functions.combinations())
+        means, variances = np.empty((2, len(self.theta), len(functions)))
+        for nodes, found in self.shares(paths):
+            means[nodes], variances[nodes] = found.mean, found.variance(paths)
+        return means, variances
+
+    def colour(self, scores: Array) -> Array:
+        problem, u = self.solver.problem, np.empty(scores.shape)
+        for nodes, factor in self.solver.factorisations(self.theta):
+            u[nodes] = whitening.colour(factor, scores[nodes])
+        return problem.to_weights(u + problem.location)
+
+    def whiten(self, weights: Array) -> Array:
+        problem, scores = self.solver.problem, np.empty(weights.shape)
+        u = problem.from_weights(weights) - problem.location
+        for nodes, factor in self.solver.factorisations(self.theta):
+            scores[nodes] = whitening.whiten(factor, u[nodes])
+        return scores
+
+    def pool(self, weights: Array) -> "CholeskyMoments":
+        return CholeskyMoments(self, weights)
+
+    def shares(self, paths: Paths) -> Iterator[tuple[slice, Shares]]:
+        kept = len(self.theta) * self.solver.node_entries <= MAX_KEPT_ENTRIES
+        for nodes, factor in self._kept if kept else self.solver.factorisations(self.theta):
+            tick(len(factor.sigma))
+            yield nodes, shares(factor, paths)
+
+    @cached_property
+    def _kept(self) -> list[tuple[slice, Factorisation]]:
+        return list(self.solver.factorisations(self.theta))
+
+    @property
+    def _function_entries(self) -> int:
+        """How many numbers a function takes in a chunk of nodes."""
+        solver = self.solver
+        nodes = min(max(CHUNK_ENTRIES // solver.node_entries, 1), len(self.theta))
+        return nodes * (solver.tail_width + int(solver.structure.rows.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class CholeskyMoments:
+    """From the projections at every node."""
+
+    gaussians: CholeskyGaussians
+    weights: Array
+
+    def of(self, functions: Functions) -> tuple[Array, Array]:
+        return moments_by_projection(self.gaussians, self.weights, functions)
+
+    def covariance(self, functions: Functions) -> Array:
+        paths = Paths(self.gaussians.solver.structure, functions.combinations())
+        means, cov = np.empty((len(self.weights), len(functions))), np.zeros((len(functions),) * 2)
+        for nodes, found in self.gaussians.shares(paths):
+            means[nodes] = found.mean
+            cov += found.covariance(paths, self.weights[nodes])
+        between = (means - self.weights @ means) * np.sqrt(self.weights)[:, None]
+        return np.asarray(cov + between.T @ between)

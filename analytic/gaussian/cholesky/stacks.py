@@ -1,0 +1,61 @@
+"""Linear algebra on many matrices at once.
+
+A level's small matrices lie along the first two axes, shaped (row, column, node, level), so that
+each entry is one long vector. Larger ones lie along the last two, as LAPACK takes them.
+"""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from linbayes.models.types import Array
+
+#: Past this size, a loop over triangular solves beats NumPy's general solve on a whole stack.
+MAX_STACKED_SOLVE = 48
+
+
+def times(left: Array, right: Array) -> Array:
+    """The products of small matrices."""
+    product = left[:, :1] * right[0]
+    for j in range(1, len(right)):
+        product += left[:, j : j + 1] * right[j]
+    return np.asarray(product)
+
+
+def transposed(matrices: Array) -> Array:
+    return matrices.swapaxes(0, 1)
+
+
+def eliminate(matrices: Array, border: Array) -> tuple[Array, Array]:
+    """L and L⁻¹ · border, for small matrices L·Lᵀ, by Cholesky's outer products.
+
+    L overwrites the lower triangle of `matrices`; the upper one is left as rubbish.
+    """
+    solved = np.empty(border.shape[:2] + matrices.shape[2:])
+    solved[:] = border
+    for j in range(len(matrices)):
+        pivot = np.sqrt(matrices[j, j], out=matrices[j, j])
+        solved[j] /= pivot
+        matrices[j + 1 :, j] /= pivot
+        for i in range(j + 1, len(matrices)):
+            matrices[i, j + 1 : i + 1] -= matrices[i, j] * matrices[j + 1 : i + 1, j]
+            solved[i] -= matrices[i, j] * solved[j]
+    return matrices, solved
+
+
+def cholesky(matrices: Array) -> Array:
+    """Lower factors of large matrices; NaN for one that rounding has left indefinite."""
+    try:
+        return np.asarray(np.linalg.cholesky(matrices), dtype=float)
+    except np.linalg.LinAlgError:
+        if len(matrices) == 1:
+            return np.full(matrices.shape, np.nan)
+        return np.concatenate([cholesky(half) for half in np.array_split(matrices, 2)])
+
+
+def solve(triangles: Array, columns: Array, lower: bool) -> Array:
+    """triangle⁻¹ · columns, for large matrices shaped (node, row, column)."""
+    if triangles.shape[1] > MAX_STACKED_SOLVE:
+        return np.asarray(solve_triangular(triangles, columns, lower=lower, check_finite=False))
+    if columns.shape[2] > triangles.shape[1]:
+        return np.asarray(np.linalg.inv(triangles) @ columns)
+    return np.asarray(np.linalg.solve(triangles, columns), dtype=float)

@@ -1,0 +1,138 @@
+"""The chain behind the `Solver` seam, a chunk of nodes at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from linbayes.analytic.gaussian.functions import Functions
+from linbayes.analytic.gaussian.solver import Landscape, Solver
+from linbayes.analytic.gaussian.spectral import limits, whitening
+from linbayes.analytic.gaussian.spectral.chain import Chain, Elimination
+from linbayes.analytic.gaussian.spectral.moments import BLOCK_ENTRIES, SpectralMoments, pool
+from linbayes.analytic.gaussian.spectral.projection import Loader, project
+from linbayes.analytic.gaussian.spectral.sharing import branch_starts, chunk_ends
+from linbayes.models.data.progress import tick
+from linbayes.models.problem import Problem
+from linbayes.models.types import EPS, Array
+
+#: About how many numbers are held at once while many nodes are worked through.
+CHUNK_ENTRIES = 2**21
+
+#: With σ this many nats below every other spread, the evidence is within e^−28 of its limit.
+PLATEAU_DEPTH = 14.0
+
+
+class SpectralSolver:
+    def __init__(self, problem: Problem, observed: bool = True) -> None:
+        self.problem, self.chain = problem, Chain(problem, observed)
+        self.offset, self.loader = self.chain.offset, Loader(self.chain)
+        self._branch_entries = limits.branch_entries(self.chain)
+
+    @cached_property
+    def landscape(self) -> Landscape:
+        return limits.landscape(self.chain)
+
+    def log_evidence(self, theta: Array) -> Array:
+        parts = [elimination.log_evidence for _, elimination in self.eliminations(theta)]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+
+    def at(self, theta: Array) -> "SpectralGaussians":
+        return SpectralGaussians(self, theta)
+
+    def for_scattered_nodes(self) -> Solver:
+        """A later stage would take a decomposition at every node, where Cholesky's factor is less."""
+        if self.chain.factor.lead is None and len(self.problem.hyperparameters) <= 2:
+            return self
+        from linbayes.analytic.gaussian.cholesky import CholeskySolver
+
+        return CholeskySolver(self.problem, self.chain.observed)
+
+    def rounding(self, theta: Array, weights: Array) -> float:
+        """The rounding of y − Xw, over σ."""
+        factor = self.chain.factor
+        of_columns = weights * factor.rounding[: len(weights)]
+        sigma = math.exp(self.problem.log_sigma(theta[None])[0])
+        return float(factor.rounding[-1] + math.sqrt(of_columns @ of_columns)) / sigma
+
+    def held_on_plateau(self, theta: Array, depth: float) -> Array:
+        if not self._least_spreads:
+            return theta
+        stages, log_sigma = self.chain.stages, theta[:, -1]
+        least = [stages[k].log_ratio(theta, log_sigma) + s for k, s in self._least_spreads.items()]
+        lift = np.maximum(np.min(least, axis=0) - depth, 0.0)
+        return np.column_stack([theta[:, :-1], log_sigma + lift])
+
+    def eliminations(self, theta: Array, per_node: int = 0) -> Iterator[tuple[slice, Elimination]]:
+        """Work through the nodes in chunks; the caller holds `per_node` numbers for each node."""
+        if not len(theta):
+            return
+        if self.chain.factor.lead is not None and len(self._least_spreads) > 1:
+            # Far along the plateau, the groups' rows would shrink below the rounding of the others.
+            theta = self.held_on_plateau(theta, PLATEAU_DEPTH)
+        log_sigma = self.problem.log_sigma(theta)
+        ratios = [stage.log_ratio(theta, log_sigma) for stage in self.chain.stages]
+        # A rule that holds a ratio fixed can do so only to the rounding of its two logs.
+        sizes = np.nan_to_num(np.abs(theta) @ np.ones(theta.shape[1]), posinf=0.0)
+        starts = branch_starts(ratios, 2 * EPS * sizes)
+        for ends in pairwise(chunk_ends(starts, self._branch_entries, per_node, CHUNK_ENTRIES)):
+            nodes = slice(*ends)
+            own = [ratio[nodes] for ratio in ratios], [new[nodes] for new in starts]
+            with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+                elimination = self.chain.eliminate(*own, log_sigma[nodes])
+            tick(len(elimination.log_sigma))
+            yield nodes, elimination
+
+    @cached_property
+    def _least_spreads(self) -> dict[int, float]:
+        return limits.least_spreads(self.chain)
+
+
+@dataclass(frozen=True, eq=False)
+class SpectralGaussians:
+    solver: SpectralSolver
+    theta: Array
+
+    @cached_property
+    def block(self) -> int:
+        chain = self.solver.chain
+        branches = sum(len(each.steps[0].branches) for each in self._eliminations)
+        entries = len(self.theta), branches * chain.first.C.shape[2], len(chain.factor.shift) // 8
+        return max(BLOCK_ENTRIES // max(entries), 16)
+
+    def project(self, functions: Functions) -> tuple[Array, Array]:
+        loadings = self.solver.loader(functions)
+        tick(len(self.theta))
+        parts = [project(elimination, loadings) for elimination in self._eliminations]
+        if len(parts) == 1:
+            return parts[0]
+        return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])
+
+    def colour(self, scores: Array) -> Array:
+        problem, u = self.solver.problem, np.empty(scores.shape)
+        for nodes, elimination in self.solver.eliminations(self.theta, self._whitening_entries):
+            u[nodes] = whitening.colour(elimination, scores[nodes])
+        return problem.to_weights(u + problem.location)
+
+    def whiten(self, weights: Array) -> Array:
+        problem, scores = self.solver.problem, np.empty(weights.shape)
+        u = problem.from_weights(weights) - problem.location
+        for nodes, elimination in self.solver.eliminations(self.theta, self._whitening_entries):
+            scores[nodes] = whitening.whiten(elimination, u[nodes])
+        return scores
+
+    def pool(self, weights: Array) -> SpectralMoments:
+        chunks = ((each, weights[nodes]) for nodes, each in self.solver.eliminations(self.theta))
+        return SpectralMoments(self.solver.loader, pool(chunks))
+
+    @cached_property
+    def _eliminations(self) -> list[Elimination]:
+        return [elimination for _, elimination in self.solver.eliminations(self.theta)]
+
+    @property
+    def _whitening_entries(self) -> int:
+        chain = self.solver.chain
+        return chain.factor.n_coef + int(chain.first.C.shape[2]) ** 2

@@ -1,0 +1,123 @@
+"""`Distributions`, one for each of some rows, and the kinds that have a closed form."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.special import ndtr, ndtri, poch, stdtr, stdtrit
+
+from linbayes.analytic.mixture.gaussians import log_normal
+from linbayes.models.types import Array
+
+#: Quantiles farther out than this are beyond any rule's reach.
+MIN_TAIL = 1e-10
+
+
+class Distributions(Protocol):
+    """A distribution for each of some rows. Every way to predict gives one."""
+
+    @property
+    def mean(self) -> Array: ...
+
+    @property
+    def sd(self) -> Array: ...
+
+    def quantile(self, q: Array) -> Array:
+        """Shaped (probability, row)."""
+
+    def cdf(self, values: Array, upper: bool = False) -> Array:
+        """At `values` whose last axis runs over the rows; with `upper`, one minus that."""
+
+    def logpdf(self, values: Array) -> Array:
+        """At `values` whose last axis runs over the rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shifted:
+    """Some `Distributions`, each moved by a known amount."""
+
+    base: Distributions
+    shift: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.base.mean + self.shift
+
+    @property
+    def sd(self) -> Array:
+        return self.base.sd
+
+    def quantile(self, q: Array) -> Array:
+        return self.base.quantile(q) + self.shift
+
+    def cdf(self, values: Array, upper: bool = False) -> Array:
+        return self.base.cdf(values - self.shift, upper)
+
+    def logpdf(self, values: Array) -> Array:
+        return self.base.logpdf(values - self.shift)
+
+
+@dataclass(frozen=True, eq=False)
+class Normals:
+    """A Gaussian for each row, as `Distributions`."""
+
+    mean: Array
+    sd: Array
+
+    def quantile(self, q: Array) -> Array:
+        return np.asarray(self.mean + np.outer(ndtri(q), self.sd))
+
+    def cdf(self, values: Array, upper: bool = False) -> Array:
+        return np.asarray(ndtr((values - self.mean) / (-self.sd if upper else self.sd)))
+
+    def logpdf(self, values: Array) -> Array:
+        return log_normal(values, self.mean, self.sd**2)
+
+
+@dataclass(frozen=True, eq=False)
+class StudentT:
+    """Student t distributions with common degrees of freedom, as `Distributions`."""
+
+    location: Array
+    scale: Array
+    freedom: float
+
+    @property
+    def mean(self) -> Array:
+        return self.location
+
+    @property
+    def sd(self) -> Array:
+        if self.freedom <= 2:
+            return np.full(len(self.scale), np.inf)
+        return self.scale * math.sqrt(self.freedom / (self.freedom - 2))
+
+    def quantile(self, q: Array) -> Array:
+        scores = np.copysign(stdtrit(self.freedom, np.minimum(q, 1 - q)), q - 0.5)
+        return np.asarray(self.location + scores[:, None] * self._scale)
+
+    def cdf(self, values: Array, upper: bool = False) -> Array:
+        scores = (values - self.location) / self._scale
+        return np.asarray(stdtr(self.freedom, -scores if upper else scores))
+
+    def logpdf(self, values: Array) -> Array:
+        nu, scores = self.freedom, (values - self.location) / self._scale
+        height = np.log(poch(nu / 2, 0.5) / math.sqrt(nu * math.pi) / self._scale)
+        return np.asarray(height - (nu + 1) * np.log(np.hypot(1, scores / math.sqrt(nu))))
+
+    @property
+    def _scale(self) -> Array:
+        """Never quite zero, so that a constant has a CDF too."""
+        return np.maximum(self.scale, 1e-150)
+
+
+def check_probabilities(q: Array) -> Array:
+    """Each probability's distance from the nearer end."""
+    tails = np.minimum(q, 1 - q)
+    if not np.all((tails == 0) | (tails >= 0.99 * MIN_TAIL)):
+        raise ValueError(
+            f"A quantile's probability must be 0, 1, or between {MIN_TAIL:g} and 1 − {MIN_TAIL:g}, "
+            f"not {q[~((tails == 0) | (tails >= 0.99 * MIN_TAIL))][0]:g}."
+        )
+    return tails

@@ -1,0 +1,75 @@
+"""How much of the posterior is the prior's doing, at a typical θ."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.gaussian.functions import Combinations
+from linbayes.analytic.mixture.linear import Linear
+from linbayes.models.priors.terms import Root, ScaledTerm, Term
+from linbayes.models.problem import Problem
+from linbayes.models.types import Array
+
+#: The stand-in for no prior is this many times as wide as y over the column. Unlike a flat one,
+#: it leaves a posterior where columns are dependent.
+VAGUE = 1e8
+
+
+def prior_share(exact: Exact) -> Array:
+    """For each fixed weight, its posterior variance over its prior's."""
+    problem, theta = exact.problem, exact.rule.typical[None]
+    before = np.full(problem.statistics.n_fixed, np.inf)
+    for term in (term for term in problem.terms if not (term.flat or term.groupings)):
+        before[term.index] = problem.root(term, theta).variances[0]
+    if problem.centre is not None:  # its prior is not on the intercept that is shown
+        before[problem.intercept] = np.inf
+    return np.asarray(exact.fixed_weights.at(theta).variances[0] / before)
+
+
+def without_prior(exact: Exact) -> tuple[Array, Array]:
+    """The fixed weights' estimates and standard errors; infinite ones where the data leave them open."""
+    problem, factor = exact.problem, exact.problem.statistics.fixed
+    sizes = np.hypot(factor.sd, factor.mean)
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    vague = VAGUE * sizes[-1] / sizes[:-1]
+    groups = [term for term in problem.terms if term.groupings]
+    free = replace(problem, terms=(*groups, ScaledTerm.of(np.arange(len(vague)), vague)))
+    at = exact.rule.typical[[problem.hyperparameters.index(h) for h in free.hyperparameters]]
+    weights = Exact(free, at=at).fixed_weights
+    return weights.mean, np.where(weights.sd < vague / 100, weights.sd, np.inf)
+
+
+def effective_parameters(exact: Exact) -> float:
+    """The trace of the hat matrix at a single θ: Σ (1 − Var(ξ | y)), where ξ ~ N(0, I) before."""
+    problem, total = exact.problem, float(len(exact.problem.flat_index))
+    for term in (term for term in problem.terms if not term.flat):
+        sds, matrix = problem.root(term, exact.rule.typical[None])
+        present = np.repeat(sds[0] > 0, len(term.index) // term.width)
+        root = Root(
+            np.where(sds[0] > 0, sds[0], 1.0),
+            None if matrix is None else matrix.reshape(term.width, -1),
+        )
+        if matrix is None and (problem.centre is None or problem.intercept not in term.index):
+            spreads = exact.weights.take(term.index).sd / np.repeat(
+                root.sds, len(present) // term.width
+            )
+        else:
+            spreads = Linear(exact.rule, _whitened(problem, term, root)).sd
+        total += float((1 - spreads**2) @ present)
+    return total
+
+
+def _whitened(problem: Problem, term: Term, root: Root) -> Combinations:
+    """A term's ξ = Λ⁻¹u, as functions of w."""
+    from scipy import sparse
+
+    n_fixed, n_coef = problem.statistics.n_fixed, problem.statistics.n_coef
+    inverse = sparse.kron(
+        root.whiten(np.eye(term.width)).T, sparse.eye_array(len(term.index) // term.width)
+    )
+    rows = sparse.csr_array(inverse) @ sparse.eye_array(n_coef, format="csr")[term.index]
+    fixed = rows[:, :n_fixed].toarray()
+    if problem.centre is not None:
+        fixed += fixed[:, problem.intercept, None] * problem.centre[:n_fixed]
+    return Combinations(fixed, rows[:, n_fixed:] if n_coef > n_fixed else None)

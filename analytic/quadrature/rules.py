@@ -1,0 +1,98 @@
+"""The grid and the nested panels behind the `Rule` seam."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+import numpy as np
+
+from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
+from linbayes.analytic.quadrature.grid import Grid
+from linbayes.analytic.quadrature.grid_search import find_grid
+from linbayes.analytic.quadrature.nested import Nested
+from linbayes.analytic.quadrature.panels import Integral
+from linbayes.analytic.quadrature.short_rules import alternate_nodes, gauss_nodes
+from linbayes.analytic.rules.density import Density, Tilt
+from linbayes.analytic.rules.rule import USUAL_TAIL, DensityRule, Nodes
+from linbayes.analytic.rules.tails import Tails
+from linbayes.models.types import Array
+
+GAUSS_ORDERS = (4, 12, 20)
+
+#: From this many (node, integrand) pairs, short rules repay their making.
+MANY_PAIRS = 100_000
+
+#: The coarse rule's weights below this are dropped.
+NEGLIGIBLE = 1e-14
+
+
+class PanelRule(DensityRule):
+    def __init__(self, density: Density, tails: Tails, integral: Integral | None = None) -> None:
+        super().__init__(density, tails)
+        found = integral or Nested(density).integral_for_moments(tails.orders)
+        self.nodes, self.log_mass, self.error = found
+        self._marginals: dict[int, Marginals] = {}
+
+    @cached_property
+    def thinned(self) -> Nodes:
+        used = self.nodes.check > NEGLIGIBLE
+        return Nodes.trusted(
+            self.nodes.theta[used], self.nodes.check[used] / self.nodes.check[used].sum()
+        )
+
+    def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginals:
+        if k not in self._marginals:
+            self._marginals[k] = Nested(self.density, k, self._guide).marginal()
+        return self._marginals[k]
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        return Nested(self.density, None, self._guide).draw(n, rng)
+
+    def tilted(self, tilt: Tilt) -> Nodes:
+        return Nested(self.density.tilted(tilt)).integral().nodes
+
+    def log_expectation(self, term: Tilt) -> float:
+        density = self.density.tilted(term)
+        found = find_grid(density, self.tails.orders)
+        return (found[1].log_mass if found else Nested(density).log_integral()) - self.log_mass
+
+    @property
+    def _guide(self) -> Nodes | None:
+        return self.nodes
+
+
+class GridRule(PanelRule):
+    """It ends where the tails hold about 1e-14, and leaves what lies beyond to the panels."""
+
+    smooth = True
+
+    def __init__(self, density: Density, tails: Tails, grid: Grid, integral: Integral) -> None:
+        super().__init__(density, tails, integral)
+        self.grid = grid
+        self._grid_marginals: dict[int, Marginals] = {}
+        self._short: dict[int, Nodes] = {}
+
+    def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginals:
+        if tail < 0.99 * USUAL_TAIL:
+            return super().marginal(k)
+        if k not in self._grid_marginals:
+            self._grid_marginals[k] = self.grid.marginal(k)
+        return self._grid_marginals[k]
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        return self.grid.draw(n, rng)
+
+    def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
+        if count * len(longest) <= MANY_PAIRS:
+            return
+        grid = self.grid
+        ladder = [(1.5 * n ** len(grid.axes), partial(gauss_nodes, grid, n)) for n in GAUSS_ORDERS]
+        ladder.append((2 * len(self.thinned), partial(alternate_nodes, grid)))
+        for rung, (size, make) in enumerate(ladder):
+            if 3 * size < len(longest):
+                if rung not in self._short:
+                    self._short[rung] = make()
+                yield self._short[rung]
+
+    @property
+    def _guide(self) -> None:
+        return None

@@ -1,0 +1,34 @@
+"""MCMC draws as a `Rule`: equally weighted nodes, at each of which the weights are one point."""
+
+import numpy as np
+
+from linbayes.analytic.gaussian.functions import Functions
+from linbayes.analytic.gaussian.solver import moments_by_projection
+from linbayes.analytic.rules.rule import Nodes, Rule
+from linbayes.analytic.rules.tails import Tails
+from linbayes.models.problem import Problem
+from linbayes.models.types import Array
+
+#: A block of (draw, function) pairs that stays in the processor's cache.
+BLOCK_ENTRIES = 2**16
+
+
+class DrawsRule(Rule):
+    """A single draw gives the plug-in prediction."""
+
+    continuous = False
+
+    def __init__(self, problem: Problem, weights: Array, theta: Array) -> None:
+        super().__init__(problem, Tails.light(theta.shape[1]))
+        self.nodes = Nodes.trusted(theta, np.full(len(theta), 1 / len(theta)))
+        self._weights, self.block = weights, max(BLOCK_ENTRIES // len(theta), 16)
+
+    def gaussians(self, nodes: Nodes) -> "DrawsRule":
+        return self
+
+    def project(self, functions: Functions) -> tuple[Array, Array]:
+        means = functions.combinations().at(self._weights)
+        return means, np.zeros(means.shape)
+
+    def moments_of(self, functions: Functions) -> tuple[Array, Array]:
+        return moments_by_projection(self, self.nodes.weights, functions)

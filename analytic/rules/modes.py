@@ -1,0 +1,131 @@
+"""The search for the peaks of a function of θ: Newton's method from several starts at once.
+
+The gradient g and the Hessian H come from finite differences, since a solver takes many nodes for
+little more than one. The step is |H|⁻¹g, with H's eigenvalues made positive so that it leaves a
+saddle (Dauphin et al., "Identifying and attacking the saddle point problem", 2014).
+"""
+
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from linbayes.analytic.rules.density import Density
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.types import Array, Mask
+
+#: Values at nodes shaped (node, hyperparameter).
+Objective = Callable[[Array], Array]
+
+#: The evidence bends over about one unit of a log scale, so a longer step has nothing to go by.
+MAX_STEP = 2.0
+
+#: The multiples of a step that are tried. The long one crosses a plateau.
+STEP_LENGTHS = np.array([3.0, 1.0, 0.25, 0.03])
+
+#: Differences are taken over this share of a coordinate's sd, or of 1 if that is less.
+DIFFERENCE = 1e-3
+
+MAX_ITERATIONS = 100
+
+#: A climb takes about this many iterations, and all of them together about this many seconds.
+USUAL_ITERATIONS, SEARCH_SECONDS = 12, 0.03
+
+#: A second start is made unless one takes longer than this.
+MAX_START_SECONDS = 1.0
+
+
+class Peak(NamedTuple):
+    position: Array
+    height: float
+    precision: Array
+    """−H, made positive definite."""
+
+
+def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
+    """The distinct peaks, the highest first. A climb ends when it would gain less than `enough`."""
+    x, (count, size) = starts.copy(), starts.shape
+    heights, precisions = np.empty(count), np.empty((count, size, size))
+    spacing, distinct = np.full(x.shape, DIFFERENCE), np.ones(count, dtype=bool)
+    active = np.arange(count)
+    for _ in range(MAX_ITERATIONS):
+        with np.errstate(all="ignore"):
+            heights[active], gradient, hessian = _derivatives(objective, x[active], spacing[active])
+            step, precisions[active] = _newton(gradient, hessian)
+            spacing[active] = DIFFERENCE / np.sqrt(precisions[active].diagonal(0, 1, 2).clip(1.0))
+            going = np.vecdot(gradient, step) > 2 * enough
+            distinct &= ~_follows_another(x, heights, precisions, distinct)
+            active, step = active[going := going & distinct[active]], step[going]
+            if not len(active):
+                break
+            trials = x[active, None] + STEP_LENGTHS[:, None] * step[:, None]
+            values = objective(trials.reshape(-1, size)).reshape(trials.shape[:2])
+        best, gained = values.argmax(axis=1), values.max(axis=1) > heights[active]
+        x[active[gained]] = trials[gained, best[gained]]
+        if not len(active := active[gained]):
+            break
+    order = (i for i in np.argsort(-heights) if distinct[i] and heights[i] > -np.inf)
+    return [Peak(x[i], float(heights[i]), precisions[i]) for i in order]
+
+
+def central_start(density: Density) -> Array:
+    """The θ in the middle of every bend."""
+    return density.unshear(density.landscape.bends.mean(axis=1))
+
+
+def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
+    """Values of θ that share out y's variance in different ways, as many as there is time for.
+
+    Modes differ in which terms explain the data, and in whether the data or a hyperprior wins.
+    """
+    hyperparameters, (low, high) = density.hyperparameters, density.landscape.bends.T
+    size = len(low)
+    of_terms = np.array([isinstance(each, Scale) for each in hyperparameters])
+    of_terms[size - len(density.solver.problem.noise.hyperparameters) :] = False
+    # For each term's scale: 0 if it explains nothing, 1 if it explains all. The noise has the rest.
+    shares = [np.ones(size), np.zeros(size)]
+    singles = np.eye(size)[of_terms]
+    shares += [*singles, *(1 - singles)] if len(singles) > 1 else []
+    levels = np.array(shares)
+    if density.landscape.ends_with_sigma:
+        levels[:, -1] = 1 - levels[:, of_terms].max(axis=1, initial=0.0)
+    levels[:, [not isinstance(each, Scale) for each in hyperparameters]] = 0.5
+    found = [central_start(density), *density.unshear(low + levels * (high - low))]
+    modes = [
+        [at for at, _ in h.modes] or [t] for h, t in zip(hyperparameters, found[0], strict=True)
+    ]
+    of_priors = [np.array(each) for each, _ in zip(product(*modes), range(16), strict=False)]
+    cost = USUAL_ITERATIONS * (size + 1) * (size + 6) / 2 * density.landscape.node_seconds
+    least = len(of_priors) + 1 if cost < MAX_START_SECONDS else 1
+    return np.array([found[0], *of_priors, *found[1:]])[: max(int(seconds / cost), least)]
+
+
+def _derivatives(objective: Objective, x: Array, spacing: Array) -> tuple[Array, Array, Array]:
+    """The value, the gradient and the Hessian at each row of x."""
+    size, (i, j) = x.shape[1], np.triu_indices(x.shape[1], 1)
+    unit = np.eye(size)
+    offsets = np.vstack([np.zeros(size), unit, -unit, unit[i] + unit[j]])
+    values = objective((x[:, None] + offsets * spacing[:, None]).reshape(-1, size))
+    here, up, down, both = np.split(values.reshape(len(x), -1), [1, 1 + size, 1 + 2 * size], axis=1)
+    hessian = (up + down - 2 * here)[:, None] * unit
+    hessian[:, i, j] = hessian[:, j, i] = both - up[:, i] - up[:, j] + here
+    hessian /= spacing[:, None] * spacing[:, :, None]
+    gradient = (up - down) / (2 * spacing)
+    gradient, hessian = (np.where(np.isfinite(each), each, 0.0) for each in (gradient, hessian))
+    return here[:, 0], gradient, hessian
+
+
+def _newton(gradient: Array, hessian: Array) -> tuple[Array, Array]:
+    """The steps, and |H|."""
+    curvatures, axes = np.linalg.eigh(hessian)
+    curvatures = np.maximum(np.abs(curvatures), 1e-12)  # a plateau has none
+    lengths = ((gradient[:, None] @ axes)[:, 0] / curvatures).clip(-MAX_STEP, MAX_STEP)
+    return (axes @ lengths[:, :, None])[:, :, 0], axes * curvatures[:, None] @ axes.mT
+
+
+def _follows_another(x: Array, heights: Array, precisions: Array, distinct: Mask) -> Mask:
+    """The climbs that are within half an sd of a higher one, and within half a unit."""
+    gaps, rank = x[None] - x[:, None], np.argsort(np.argsort(-heights))
+    near = (np.vecdot(gaps @ precisions, gaps) < 0.25) & (np.abs(gaps).max(axis=2) < 0.5)
+    return np.asarray((near & (rank[:, None] < rank) & distinct[:, None]).any(axis=0))

@@ -1,0 +1,125 @@
+"""Whether the posterior of θ is proper, and which of its moments exist.
+
+Far out, the log density is linear along each ray on which some scales grow or shrink together, and
+between those rays. So its rate of fall along them decides every case: the mass exists where the
+rate exceeds 0, a mean where it exceeds 1, and a variance where it exceeds 2.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from linbayes.analytic.rules.density import Density
+from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.types import Array
+
+#: With more terms than this, not every combination of them is tested.
+MAX_COMBINED = 7
+
+#: This many nats past every bend, the log evidence is a straight line to within rounding.
+STRAIGHT = 60.0
+
+#: The same for a variance, which would not keep its digits that far.
+SETTLED = 14.0
+
+
+class Ray(NamedTuple):
+    """Some scales growing together, and how fast the log density falls."""
+
+    direction: Array
+    rate: float
+    far: Array
+    """Two nodes on it, a unit apart, where the weights' variances have settled or grow for good."""
+
+
+@dataclass(frozen=True)
+class Tails:
+    slow_rays: list[Ray]
+    """Those along which a first or second moment diverges."""
+    orders: list[int]
+    """For each hyperparameter, how many of its first two moments exist."""
+
+    @classmethod
+    def light(cls, count: int) -> "Tails":
+        return cls([], [2] * count)
+
+
+def require_proper(density: Density) -> Tails:
+    """The tails of the posterior, or an error if it has infinite mass."""
+    landscape, count = density.landscape, len(density.hyperparameters)
+    decay = np.array([each.decay for each in density.hyperparameters])
+    noise_vanishes = landscape.ends_with_sigma and landscape.may_fit_exactly
+    if not count or (decay[:, 0].min() > 0 and decay[:, 1].min() > 2 and not noise_vanishes):
+        return Tails.light(count)
+    if not len(directions := _directions(density, decay, noise_vanishes)):
+        return Tails.light(count)
+    ends = density.solver.log_evidence(np.vstack([along(density, d, STRAIGHT) for d in directions]))
+    rays = []
+    for direction, (near, far) in zip(directions, ends.reshape(-1, 2), strict=True):
+        fall = round(2 * (near - far)) / 2 if math.isfinite(near - far) else math.inf
+        if direction[-1] < 0 and landscape.ends_with_sigma and not noise_vanishes:
+            fall = math.inf
+        rate = fall + decay[direction != 0, int(direction.max() > 0)].sum()
+        if rate <= 0:
+            raise ValueError(_improper(density, direction, fall))
+        if rate <= 2 and direction.max() > 0:
+            rays.append(Ray(direction, float(rate), along(density, direction, SETTLED)))
+    rates = (min((r.rate for r in rays if r.direction[k]), default=3.0) for k in range(count))
+    return Tails(rays, [(rate > 1) + (rate > 2) for rate in rates])
+
+
+def along(density: Density, direction: Array, beyond: float) -> Array:
+    """Two nodes, a unit apart, `beyond` every bend in a direction, or as far as the solver reaches."""
+    landscape, sheared = density.landscape, density.shear(direction)
+    bends = landscape.bends
+    distance = float(np.ptp(bends, axis=1).max()) + beyond + landscape.farthest_bend
+    start = bends[:, 1]
+    if distance > landscape.reach:
+        distance, start = landscape.reach, np.where(sheared < 0, bends[:, 0], start)
+    return density.unshear(start + np.array([[distance], [distance + 1]]) * sheared)
+
+
+def _directions(density: Density, decay: Array, noise_vanishes: bool) -> Array:
+    """Each choice of whole terms' scales and the noise's; and each improper scale alone.
+
+    Those that their hyperpriors make safe are left out.
+    """
+    problem, count = density.solver.problem, len(decay)
+    scales = np.array([isinstance(each, Scale) for each in density.hyperparameters])
+    of_terms = [np.isin(range(count), range(count)[own]) for own in problem.places.values()]
+    of_noise = np.eye(count, dtype=bool)[count - len(problem.noise.hyperparameters) :]
+    owners = np.array([own for own in (*of_terms, *of_noise) if (own & scales).any()]) & scales
+    if (size := len(owners)) > MAX_COMBINED:
+        choices = np.vstack([np.eye(size), 1 - np.eye(size), np.ones(size)])
+    else:
+        choices = np.array(list(product((0.0, 1.0), repeat=size))[1:])
+    subsets = choices @ owners
+    if (shared := owners[owners.sum(axis=1) > 1].any(axis=0)).any():
+        subsets = np.vstack([subsets, np.eye(count)[shared & (decay.min(axis=1) <= 0)]])
+    lower, upper = (np.where(subsets > 0, rates, 0.0).sum(axis=1) for rates in decay.T)
+    return np.vstack(
+        [subsets[upper <= 2], -subsets[(lower <= 0) | (subsets[:, -1] * noise_vanishes > 0)]]
+    )
+
+
+def _improper(density: Density, direction: Array, fall: float) -> str:
+    moving = (each for each, on in zip(density.hyperparameters, direction, strict=True) if on)
+    names = " and ".join(dict.fromkeys(str(s) if s.dim == "group" else s.name for s in moving))
+    if direction.max() > 0:
+        return (
+            f"The posterior is improper: there are too few rows to keep {names} from "
+            "infinity. Give a proper hyperprior, such as lb.HalfNormal(1)."
+        )
+    if fall < 0:
+        return (
+            "The posterior is improper: the model fits the data perfectly, so all the mass "
+            "goes to sigma = 0. Give sigma as a number, or a hyperprior that keeps away from "
+            "zero, such as sigma2=lb.InverseGamma(2, 1)."
+        )
+    return (
+        f"The posterior is improper: the data cannot rule out {names} = 0, where the "
+        "hyperprior has infinite mass. Give a proper one, such as lb.HalfNormal(1)."
+    )

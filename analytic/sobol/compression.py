@@ -1,0 +1,59 @@
+"""A few of a sample's nodes, reweighted to keep its moments.
+
+Whatever is linear in some features has the same average on no more nodes than there are features,
+with positive weights (Tchakaloff's theorem), and non-negative least squares finds them. The
+weights' Gaussians vary smoothly with θ, so polynomials serve as the features.
+"""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.optimize import nnls
+
+from linbayes.analytic.rules.rule import Nodes
+from linbayes.analytic.sobol.sample import Sample, standardised
+from linbayes.models.types import Array, Indices
+
+MAX_FEATURES = 400
+
+#: Nodes are chosen from this many candidates for each feature.
+CANDIDATES = 8
+
+#: The features' averages must be kept this closely, in their own sds.
+MAX_MISFIT = 1e-4
+
+
+def compress(sample: Sample, orders: list[int], degree: int, max_doubt: float) -> Nodes | None:
+    """Two independent solutions, each of which checks their average; None if there are none."""
+    weights, v = sample.weights, standardised(sample.v, sample.weights)
+    powers = range(1, degree + 1)
+    terms = [t for d in powers for t in combinations_with_replacement(range(v.shape[1]), d)]
+    if len(terms) > MAX_FEATURES or 4 * CANDIDATES * len(terms) > len(weights):
+        return None
+    # Like the Gaussians, these level off in the tails; and the variances grow like the values².
+    bounded = (v / np.sqrt(1 + (v / 3) ** 2)).T.copy()
+    values = sample.values[:, np.array(orders) == 2].T
+
+    def features(rows: slice | Indices) -> Array:
+        own = bounded[:, rows]
+        found: dict[tuple[int, ...], Array] = {(): np.ones(own.shape[1])}
+        for term in terms:
+            found[term] = found[term[:-1]] * own[term[-1]]
+        return np.vstack([*found.values(), values[:, rows], values[:, rows] ** 2])
+
+    blocks = [slice(start, start + 4096) for start in range(0, len(weights), 4096)]
+    means = np.sum([features(rows) @ weights[rows] for rows in blocks], axis=0)
+    rng, size = np.random.default_rng(degree), CANDIDATES * len(means)
+    # By the root of the weights, so that the candidates reach into the tails.
+    keys = rng.exponential(size=len(weights)) / np.sqrt(weights)
+    chosen = np.argsort(keys)[: 2 * size]
+    halves = []
+    for rows in (chosen[::2], chosen[1::2]):
+        own = features(rows)
+        Q, R = np.linalg.qr(own.T)
+        solution, misfit = nnls(Q.T, np.linalg.lstsq(R.T, means, 1e-10)[0], maxiter=50 * len(R))
+        if misfit * np.sqrt(len(rows)) > MAX_MISFIT:
+            return None
+        halves.append((sample.theta[rows[solution > 0]], solution[solution > 0] / solution.sum()))
+    pair = Nodes.paired(halves[0], halves[1], max_doubt)
+    return Nodes(pair.theta, (pair.weights + pair.check) / 2, pair.check, pair.edge, max_doubt)

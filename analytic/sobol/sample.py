@@ -1,0 +1,137 @@
+"""Sobol points through the transports, their importance weights, and the error of their averages.
+
+A point u of the unit cube gives scores z = Q(u), and v = T(z). Its weight is p(v)·|T′(z)|·|Q′(u)|.
+Q is Tukey's lambda quantile function, whose tails are heavier than the normal's that T is fitted
+for. So the weights vanish at the cube's faces, which is what makes Sobol points converge fast.
+
+The error comes from independent scrambles (Owen, "Practical Quasi-Monte Carlo Integration").
+"""
+
+import threading
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import qmc
+
+from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.modes import Objective
+from linbayes.analytic.sobol.transport import Transport
+from linbayes.models.data.progress import tick
+from linbayes.models.types import Array, Indices
+
+SCRAMBLES = 8
+
+#: The error is this many standard errors, which Student's t on 7 degrees exceeds once in 200.
+STANDARD_ERRORS = 4.0
+
+#: Q has tails like those of Student's t on 1/λ degrees, and this scale.
+TUKEY_LAMBDA, TUKEY_SCALE = 0.08, 0.6
+
+#: Points go through a transport this many at a time, so that they stay in the processor's cache.
+BLOCK = 4096
+
+#: A point whose log weight is this far below the largest is dropped.
+DEPTH = 60.0
+
+#: An engine has a position, so threads take turns at it.
+_ENGINES = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """The points for one mode's share of the density."""
+
+    transport: Transport
+    log_density: Objective
+    stand_in: Objective | None = None
+    """A cheap log density of the scores, to use in its place."""
+
+    def weigh(self, cube: Array) -> tuple[Array, Array]:
+        """v and the log weight, for each point of the unit cube."""
+        low, high = cube**-TUKEY_LAMBDA, (1 - cube) ** -TUKEY_LAMBDA
+        z = TUKEY_SCALE / TUKEY_LAMBDA * (high - low)
+        log_slopes = np.log(TUKEY_SCALE * (low / cube + high / (1 - cube))).sum(axis=1)
+        v, log_jacobian = self.transport(z)
+        tick(0)
+        with np.errstate(all="ignore"):
+            logs = self.log_density(v) + log_jacobian if self.stand_in is None else self.stand_in(z)
+        return v, np.fmax(logs + log_slopes, -np.inf)
+
+
+class Points(NamedTuple):
+    """Of one proposal: the first so many of `each` scramble."""
+
+    v: Array
+    logs: Array
+    scramble: Indices
+    each: int
+
+    @classmethod
+    def none(cls, size: int) -> "Points":
+        return cls(np.empty((0, size)), np.empty(0), np.arange(0), 0)
+
+    def extended(self, proposal: Proposal, count: int, seed: int) -> "Points":
+        """`seed` must be that of the points so far."""
+        size, new = self.v.shape[1], count - self.each
+        cube = np.vstack([sobol(size, count, (seed, r))[self.each :] for r in range(SCRAMBLES)])
+        weighed = (proposal.weigh(cube[at : at + BLOCK]) for at in range(0, len(cube), BLOCK))
+        parts = [(self.v, self.logs), *weighed]
+        v, logs = (np.concatenate(each) for each in zip(*parts, strict=True))
+        return Points(v, logs, np.append(self.scramble, np.arange(SCRAMBLES).repeat(new)), count)
+
+
+def sobol(size: int, count: int, seed: tuple[int, ...]) -> Array:
+    """The first points of one scramble, strictly inside the cube."""
+    engine = _engine(size, seed)
+    with _ENGINES:
+        return np.asarray(engine.reset().random(count) + 2.0 ** -(engine.bits + 1))
+
+
+@lru_cache(maxsize=256)
+def _engine(size: int, seed: tuple[int, ...]) -> qmc.Sobol:
+    """Kept, since scrambling takes longer than a small integral."""
+    return qmc.Sobol(size, rng=np.random.default_rng(seed))
+
+
+class Sample:
+    """The points of all the proposals, as one weighted sample of θ."""
+
+    def __init__(self, density: Density, points: list[Points]) -> None:
+        self._problem = density.solver.problem
+        logs = np.concatenate([p.logs - np.log(len(p.logs)) for p in points])
+        self.log_mass = float(np.logaddexp.reduce(logs))
+        used = logs > logs.max() - DEPTH
+        self.weights: Array = np.exp(logs[used] - self.log_mass)
+        self.v: Array = np.concatenate([p.v for p in points])[used]
+        self.scramble: Indices = np.concatenate([p.scramble for p in points])[used]
+        self.theta = density.squeeze(self.v)[0]
+
+    @cached_property
+    def values(self) -> Array:
+        """The reported ones, over their typical size."""
+        values = self._problem.report(self.theta)
+        return np.asarray(
+            (values / np.abs(values[self.weights.argmax()]).clip(1e-300)).clip(max=1e100)
+        )
+
+    def error(self, orders: list[int]) -> float:
+        """In the log mass; and in sds, in the means of v and in the values' moments that exist."""
+        weights, orders_ = self.weights, np.array(orders)
+        scores = standardised(self.values[:, orders_ == 2], weights)
+        means = self.values[:, orders_ == 1]
+        # What each point adds to each estimate's error, to first order.
+        influence = np.column_stack([
+            np.ones(len(weights)), standardised(self.v, weights), scores, (scores**2 - 1) / 2,
+            means / (weights @ means) - 1,
+        ])  # fmt: skip
+        members = (self.scramble == np.arange(SCRAMBLES)[:, None]) * (SCRAMBLES * weights)
+        spread = (members @ influence).std(axis=0, ddof=1).max() / np.sqrt(SCRAMBLES)
+        return float(STANDARD_ERRORS * spread) if np.isfinite(spread) else np.inf
+
+
+def standardised(values: Array, weights: Array) -> Array:
+    """Each column less its weighted mean, over its weighted sd."""
+    centred = values - weights @ values
+    return np.asarray(centred / np.sqrt(weights @ centred**2).clip(1e-300))

@@ -1,0 +1,170 @@
+"""A `Problem`: all that a posterior depends on, as a plain value that needs no formula.
+
+    y = X·w[fixed] + Z·w[effects] + ε,    ε ~ N(0, σ²·Ω(θ)),    u ~ N(location, Λ(θ)·Λ(θ)ᵀ).
+
+u is w but for a centred intercept: u[intercept] = w[intercept] + centre · w. θ holds each term's
+coordinates in turn, and then the noise's. Nodes of θ are shaped (node, hyperparameter).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from linbayes.models.data.batch import Batch
+from linbayes.models.priors.hyperparameters import Hyperparameter
+from linbayes.models.priors.noise import Noise
+from linbayes.models.priors.terms import Root, Term
+from linbayes.models.statistics.factor import Statistics
+from linbayes.models.types import Array, Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    statistics: Statistics
+    terms: tuple[Term, ...]
+    noise: Noise
+    location: Array
+    intercept: int | None = None
+    centre: Array | None = None
+    """The means of the fixed columns, with 0 at the intercept and at the group effects."""
+
+    @cached_property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        of_terms = (each for term in self.terms for each in term.hyperparameters)
+        return (*of_terms, *self.noise.hyperparameters)
+
+    @cached_property
+    def places(self) -> dict[Term, slice]:
+        """Where each term's coordinates lie in θ."""
+        ends = pairwise(accumulate((len(term.hyperparameters) for term in self.terms), initial=0))
+        return {term: slice(*pair) for term, pair in zip(self.terms, ends, strict=True)}
+
+    def noise_coordinates(self, theta: Array) -> Array:
+        return theta[:, len(self.hyperparameters) - len(self.noise.hyperparameters) :]
+
+    def log_sigma(self, theta: Array) -> Array:
+        return self.noise.log_sigma(self.noise_coordinates(theta))
+
+    def root(self, term: Term, theta: Array) -> Root:
+        return term.root_at(theta[:, self.places[term]], self.log_sigma(theta))
+
+    def report(self, theta: Array) -> Array:
+        """The values that results show, such as sds and correlations, in the order of θ."""
+        values = np.empty(theta.shape)
+        with np.errstate(over="ignore"):
+            for k, hyperparameter in enumerate(self.hyperparameters):
+                values[:, k] = hyperparameter.value(theta[:, k])
+            for term, own in self._joint_reports:
+                values[:, own] = term.report(theta[:, own])
+        return values
+
+    def coordinates(self, values: Array) -> Array:
+        """The inverse of `report`."""
+        theta = np.empty(values.shape)
+        for k, hyperparameter in enumerate(self.hyperparameters):
+            theta[:, k] = hyperparameter.coordinate(values[:, k])
+        for term, own in self._joint_reports:
+            theta[:, own] = term.coordinates(values[:, own])
+        return theta
+
+    @property
+    def reports_separately(self) -> bool:
+        """Whether each reported value depends on its own coordinate alone."""
+        return not self._joint_reports
+
+    @cached_property
+    def _joint_reports(self) -> list[tuple[Term, slice]]:
+        return [(term, own) for term, own in self.places.items() if not term.reports_separately]
+
+    @cached_property
+    def flat_index(self) -> Indices:
+        flat = [term.index for term in self.terms if term.flat]
+        return np.concatenate(flat) if flat else np.empty(0, dtype=np.intp)
+
+    @property
+    def proper(self) -> bool:
+        return not len(self.flat_index) and all(each.proper for each in self.hyperparameters)
+
+    def origin(self, width: int) -> Array:
+        """What to subtract from `width` columns [X … y] to centre them, and y on its location."""
+        origin, n_fixed = np.zeros(width), self.statistics.n_fixed
+        if self.centre is not None:
+            origin[:n_fixed] = self.centre[:n_fixed]
+        if self.intercept is not None:
+            origin[-1] = self.location[self.intercept]
+        return origin
+
+    @cached_property
+    def remaining_location(self) -> Array:
+        """`location`, but for the intercept's, which `origin` holds."""
+        location = self.location.copy()
+        if self.intercept is not None:
+            location[self.intercept] = 0.0
+        return location
+
+    def centred(self, X: Array) -> Array:
+        """Loadings on the first weights of w, the fixed ones among them, as loadings on u."""
+        if self.centre is None:
+            return X
+        centre, ones = self.origin(X.shape[1] + 1)[:-1], X[:, self.intercept]
+        return X - (centre if np.all(ones == 1) else ones[:, None] * centre)
+
+    def to_weights(self, u: Array) -> Array:
+        """w from u, along the last axis."""
+        return self._shift_intercept(u, -1.0)
+
+    def from_weights(self, w: Array) -> Array:
+        """u from w, along the last axis."""
+        return self._shift_intercept(w, 1.0)
+
+    def _shift_intercept(self, values: Array, sign: float) -> Array:
+        if self.centre is None:
+            return values
+        shifted = values.copy()
+        shifted[..., self.intercept] += sign * (values @ self.centre)
+        return shifted
+
+
+@dataclass(frozen=True, eq=False)
+class AddedVariance:
+    """What new rows add to the variance of x·w: their noise, and the effects of unseen levels.
+
+    At θ it is `loadings` times some variances. An unseen level adds zᵀΛΛᵀz, so it loads on each
+    entry of ΛΛᵀ by the product of two of its values.
+    """
+
+    problem: Problem
+    loadings: Array
+    """Shaped (row, source)."""
+    noise: bool
+    unseen: tuple[Term, ...]
+
+    @classmethod
+    def of(cls, problem: Problem, batch: Batch, noise: bool) -> "AddedVariance":
+        columns = [problem.noise.loadings(batch) if noise else np.empty((len(batch), 0))]
+        unseen = []
+        for term in problem.terms:
+            groups = [batch.groups[i] for i in term.groupings]
+            if groups and (new := groups[0].codes < 0).any():
+                z = np.column_stack([new * (1.0 if g.values is None else g.values) for g in groups])
+                columns.append((z[:, :, None] * z[:, None]).reshape(len(z), -1))
+                unseen.append(term)
+        return cls(problem, np.hstack(columns) if unseen else columns[0], noise, tuple(unseen))
+
+    @property
+    def hyperparameters(self) -> list[Hyperparameter]:
+        """Those that it depends on."""
+        of_noise = self.problem.noise.hyperparameters if self.noise else ()
+        return [*of_noise, *(each for term in self.unseen for each in term.hyperparameters)]
+
+    def variances(self, theta: Array) -> Array:
+        """Shaped (node, source)."""
+        problem, parts = self.problem, [np.empty((len(theta), 0))]
+        if self.noise:
+            parts.append(problem.noise.variances(problem.noise_coordinates(theta)))
+        for term in self.unseen:
+            root = problem.root(term, theta.clip(-300, 300)).dense  # within float64's range
+            parts.append((root @ root.mT).reshape(len(theta), -1))
+        return np.hstack(parts)

@@ -1,0 +1,98 @@
+"""Cross-products with ZᵀZ kept sparse, for groupings too many or too large to be dense columns."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from linbayes.models.statistics.factor import Factor, Statistics, pooled_slope_moments
+from linbayes.models.types import Array, Indices
+
+#: A factor's rotations leave products this small, relatively, between levels that never meet.
+ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class CrossProducts(Statistics):
+    factor: Factor
+    """Of [1 X y]."""
+    group_sizes: tuple[int, ...]
+    slope_moments: Array
+    among_groups: sparse.csr_array
+    """ZᵀZ. It stores an entry, be it zero, for every two levels that share a row."""
+    with_fixed: Array
+    """Zᵀ[1, X − shift, y − shift], with the factor's shift."""
+
+    def __post_init__(self) -> None:
+        totals = {name: getattr(self.factor, name) for name in ("n", "n_rows", "log_precision")}
+        vars(self).update(totals, lead=None)
+
+    @classmethod
+    def of(cls, statistics: Statistics) -> "CrossProducts":
+        if isinstance(statistics, CrossProducts):
+            return statistics
+        assert isinstance(statistics, Factor)
+        Z, fixed = statistics.indicators(), statistics.fixed
+        products = (Z.T @ Z).tocoo()
+        norms, (i, j) = np.sqrt(products.diagonal()), products.coords
+        real = np.abs(products.data) > ROUNDING * norms[i] * norms[j]
+        among = sparse.csr_array((products.data[real], (i[real], j[real])), products.shape)
+        border = Z.T @ statistics.fixed_columns()
+        return cls(fixed, statistics.group_sizes, statistics.slope_moments, among, border)
+
+    @property
+    def n_fixed(self) -> int:
+        return self.factor.n_fixed
+
+    @property
+    def fixed(self) -> Factor:
+        return self.factor
+
+    def border(self, origin: Array) -> Array:
+        """Zᵀ([X y] − origin)."""
+        return self.with_fixed[:, 1:] + self.with_fixed[:, :1] * (self.factor.shift - origin)
+
+    def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
+        fixed, effects = w[:, : self.n_fixed], w[:, self.n_fixed :]
+        squares, pull = self.factor.residual_squares(fixed, origin)
+        border = self.border(origin)
+        crossed, own = fixed @ border[:, :-1].T - border[:, -1], effects @ self.among_groups
+        squares = squares + np.vecdot(effects, own + 2 * crossed)
+        return squares, np.hstack([pull + effects @ border[:, :-1], own + crossed])
+
+    def merge(self, other: "CrossProducts") -> "CrossProducts":
+        sizes = tuple(map(max, self.group_sizes, other.group_sizes))
+        factor, total = self.factor.merge(other.factor), sum(sizes)
+        with_fixed, values, rows, columns = np.zeros((total, len(factor.shift) + 1)), [], [], []
+        for part in (self, other):
+            at, entries = part._positions_among(sizes), part.among_groups.tocoo()
+            with_fixed[at] += np.hstack([part.with_fixed[:, :1], part.border(factor.shift)])
+            values.append(entries.data)
+            rows.append(at[entries.coords[0]])
+            columns.append(at[entries.coords[1]])
+        # A sum of sparse arrays would drop the stored zeros.
+        where = np.concatenate(rows), np.concatenate(columns)
+        among = sparse.csr_array((np.concatenate(values), where), (total, total))
+        weights = self.factor.total_weight, other.factor.total_weight
+        moments = pooled_slope_moments(self.slope_moments, other.slope_moments, *weights)
+        return replace(
+            self, factor=factor, group_sizes=sizes, slope_moments=moments, among_groups=among,
+            with_fixed=with_fixed,
+        )  # fmt: skip
+
+    def matches(self, other: "CrossProducts") -> bool:
+        if self.group_sizes != other.group_sizes or not self.factor.matches(other.factor):
+            return False
+        norms = np.sqrt(self.among_groups.diagonal())
+        sizes = np.linalg.norm(self.factor.rows_about(self.factor.shift), axis=0)
+        gaps = np.abs(self.with_fixed[:, 1:] - other.border(self.factor.shift))
+        among = (self.among_groups - other.among_groups).tocoo()
+        return bool(
+            np.all(gaps <= 1e-11 * np.outer(norms, sizes + 1e11 * self.factor.rounding))
+            and np.all(np.abs(among.data) <= 1e-11 * norms[among.row] * norms[among.col])
+        )
+
+    def _positions_among(self, sizes: tuple[int, ...]) -> Indices:
+        starts = np.cumsum([0, *sizes[:-1]])
+        pairs = zip(starts, self.group_sizes, strict=True)
+        return np.concatenate([start + np.arange(size) for start, size in pairs])
