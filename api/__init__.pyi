@@ -8,6 +8,7 @@ from .checking.validate import validate as validate
 from .comparison import compare as compare
 from .estimator import BayesianRegressor as BayesianRegressor
 from .files import read as read
+from .models.priors.correlated import LKJ as LKJ
 from .models.priors.hyperpriors import Exponential as Exponential
 from .models.priors.hyperpriors import Flat as Flat
 from .models.priors.hyperpriors import Gamma as Gamma

@@ -13,6 +13,7 @@ from linbayes.flags import require_flags
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design, from_arrays, from_formula
 from linbayes.models.model import Model, describe_missing, lead_grouping
+from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import Flat, positive_number
 from linbayes.models.priors.overrides import Normal
@@ -50,6 +51,8 @@ class Regression(Printable):
     group_sd
         The standard deviation of the group effects: a number, a hyperprior, or a dict of those by
         term.
+    group_corr
+        The prior of the correlations in a term such as ``(x|g)``; ``lb.LKJ(1)`` by default.
     weights, counts
         Precisions (row i has variance σ² / weight) and repeats, each an array or a column name.
     """
@@ -63,6 +66,7 @@ class Regression(Printable):
         sigma: ScaleLike = None,
         sigma2: ScaleLike = None,
         group_sd: ScaleLike = None,
+        group_corr: LKJ | None = None,
         weights: Any = None,
         counts: Any = None,
     ) -> None:
@@ -72,7 +76,9 @@ class Regression(Printable):
                 "first. For arrays, use Regression.from_arrays(X, y)."
             )
         design, rows = from_formula(formula, as_data(data), weights=weights, counts=counts)
-        self._model = _fit(design, rows, PriorSet.read(design, prior, sigma, sigma2, group_sd))
+        self._model = _fit(
+            design, rows, PriorSet.read(design, prior, sigma, sigma2, group_sd, group_corr)
+        )
 
     @classmethod
     def from_arrays(
@@ -209,7 +215,7 @@ class Regression(Printable):
 
         return EvidenceFit(self)
 
-    def from_draws(self, draws: Any, *, names: Mapping[str, str] | None = None) -> "MonteCarloFit":
+    def from_draws(self, draws: Any, *, names: Mapping[str, str | None] | None = None) -> "MonteCarloFit":
         """Summaries and predictions by Monte Carlo, from any draws that `lb.validate` takes."""
         from linbayes.results.approximations import MonteCarloFit
 

@@ -15,7 +15,7 @@ from linbayes.results.least_squares import LeastSquares
 
 SECTIONS = {
     "Models": "Regression read load BayesianRegressor",
-    "Priors": "Whitened Standardized Isotropic Gaussian Flat Conjugate GPrior ARD Normal",
+    "Priors": "Whitened Standardized Isotropic Gaussian Flat Conjugate GPrior ARD Normal LKJ",
     "Hyperpriors": "HalfNormal HalfCauchy HalfStudentT Exponential Gamma InverseGamma LogNormal "
     "Uniform Jeffreys Hyperprior",
     "Answers": "Posterior Prediction compare",

@@ -57,7 +57,7 @@ class Model:
     def notes(self) -> list[str]:
         """What a user should know of the model before reading its weights."""
         design, statistics, priors = self.design, self.statistics, self.priors
-        known = {term for term, sd in priors.group_sd.items() if isinstance(sd, float)}
+        known = {term for term, sd in priors.groups.sds.items() if isinstance(sd, float)}
         return [
             *design.notes,
             *filter(None, [describe_missing(self.n_dropped, self.missing)]),
@@ -115,6 +115,7 @@ def describe_missing(n_dropped: int, missing: Mapping[str, int]) -> str:
 def lead_grouping(design: Design) -> int | None:
     """The grouping that a factor would keep by level; None if the statistics need none."""
     sizes = [len(grouping.levels) for grouping in design.groupings]
-    if not sizes or sum(sizes) - max(sizes) > MAX_DENSE_EFFECTS:
+    correlated = any(grouping.correlated_in is not None for grouping in design.groupings)
+    if not sizes or correlated or sum(sizes) - max(sizes) > MAX_DENSE_EFFECTS:
         return None
     return sizes.index(max(sizes))

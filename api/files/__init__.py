@@ -268,7 +268,8 @@ def _as_text(values: Any) -> Any:
 
 
 def _text_table(cells: Iterable[Any], names: Sequence[str], index: Any) -> pd.DataFrame:
-    return pa.Table.from_arrays(list(cells), names=list(names)).to_pandas().set_axis(index)
+    table: pd.DataFrame = pa.Table.from_arrays(list(cells), names=list(names)).to_pandas()
+    return table.set_axis(index)
 
 
 def as_data(data: Any) -> Any:

@@ -109,7 +109,7 @@ def _term_and_offset_columns(design: Design) -> tuple[set[str], set[str]]:
     if not isinstance(design, FormulaDesign):
         return set(design.predictors), set()
     formula = design.encoder.formula
-    factors = (*formula.factors, *(factor for group in formula.groups for factor in group.slope))
+    factors = formula.factors
     in_offsets = {name for offset in formula.offsets for name in offset.columns}
     return {name for factor in factors for name in factor.columns}, in_offsets
 

@@ -154,7 +154,7 @@ class MonteCarloFit(ApproximateFit):
     _method = "Monte Carlo"
 
     def __init__(
-        self, regression: "Regression", draws: Any, names: Mapping[str, str] | None = None
+        self, regression: "Regression", draws: Any, names: Mapping[str, str | None] | None = None
     ) -> None:
         from linbayes.checking.draw_noise import sign_of_other_noise
         from linbayes.checking.draws import parameter_names, read_draws

@@ -22,7 +22,13 @@ def upgraded(
     """The model of a file's description, and its tolerance. `read` takes a current description."""
     if version > 1:
         return read(saved), positive_number(saved["tolerance"], "its tolerance")
-    model = read(saved | {"factor": saved["factor"] | {"unweighted_response": None}})
+    model = read(
+        saved
+        | {
+            "factor": saved["factor"] | {"unweighted_response": None},
+            "priors": saved["priors"] | {"group_corr": None},
+        }
+    )
     factor = model.statistics
     assert isinstance(factor, Factor)
     has_weights = factor.log_precision != 0 or not math.isclose(factor.total_weight, factor.n)
@@ -43,7 +49,7 @@ def _with_version_1_defaults(model: Model) -> Model:
     design, factor, priors = model.design, model.statistics, model.priors
     assert isinstance(factor, Factor)
     y_sd = float(factor.sd[-1])
-    weights, sigma, group_sd = priors.weights, priors.sigma, dict(priors.group_sd)
+    weights, sigma, group_sd = priors.weights, priors.sigma, dict(priors.groups.sds)
     if isinstance(weights, Standardized) and design.intercept is not None:
         weights = replace(weights, intercept=Normal(factor.mean[-1], 2.5 * y_sd))
     if sigma is None:
@@ -55,4 +61,9 @@ def _with_version_1_defaults(model: Model) -> Model:
             group_sd[grouping.name] = Scale(
                 "tau", Exponential(spread / y_sd), dim="group", label=grouping.name
             )
-    return replace(model, priors=replace(priors, weights=weights, sigma=sigma, group_sd=group_sd))
+    return replace(
+        model,
+        priors=replace(
+            priors, weights=weights, sigma=sigma, groups=replace(priors.groups, sds=group_sd)
+        ),
+    )

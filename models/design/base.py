@@ -14,12 +14,14 @@ from linbayes.models.types import Mask
 
 @dataclass(frozen=True)
 class Grouping:
-    """A group term, such as ``1|g`` or ``x|g``, with one effect for each level."""
+    """A column of a group term, such as ``1|g`` or ``x|g``, with one effect for each level."""
 
     name: str
     levels: tuple[Any, ...]
     columns: tuple[str, ...] = field(default=(), compare=False)
     """The source columns that decide a row's level."""
+    correlated_in: int | None = None
+    """Groupings with the same number are the columns of one term, whose effects are correlated."""
 
 
 class Design(ABC):

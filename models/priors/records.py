@@ -7,6 +7,7 @@ import numpy as np
 
 from linbayes.models.design.base import Design
 from linbayes.models.priors import hyperpriors
+from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.hyperparameters import Scale, read_scale
 from linbayes.models.priors.hyperpriors import BuiltIn, Hyperprior
 from linbayes.models.priors.overrides import Normal
@@ -16,7 +17,7 @@ from linbayes.models.priors.weights import ARD, Conjugate, Gaussian, GPrior, Iso
 
 PRIORS: dict[str, Any] = {
     family.__name__: family
-    for family in (Whitened, Standardized, Isotropic, ARD, Gaussian, Conjugate, GPrior, Normal)
+    for family in (Whitened, Standardized, Isotropic, ARD, Gaussian, Conjugate, GPrior, Normal, LKJ)
 }
 HYPERPRIORS: dict[str, Any] = {
     name: getattr(hyperpriors, name)
@@ -45,7 +46,8 @@ def record(given: PriorSet) -> dict[str, Any]:
     return {
         "prior": {"family": type(prior).__name__, "arguments": arguments},
         "sigma2" if on_square else "sigma": _scale(given.sigma),
-        "group_sd": {term: _scale(scale) for term, scale in given.group_sd.items()},
+        "group_sd": {term: _scale(scale) for term, scale in given.groups.sds.items()},
+        "group_corr": None if given.groups.correlations == LKJ() else given.groups.correlations.eta,
     }
 
 
@@ -57,7 +59,10 @@ def from_record(saved: dict[str, Any], design: Design) -> PriorSet:
     prior = _SAVED[saved["prior"]["family"]](**arguments)
     sigma, sigma2 = (_read_scale(saved.get(name)) for name in ("sigma", "sigma2"))
     group_sd = {term: _read_scale(scale) for term, scale in saved["group_sd"].items()}
-    return PriorSet.read(design, prior, sigma, sigma2, group_sd or None)
+    eta = saved["group_corr"]
+    return PriorSet.read(
+        design, prior, sigma, sigma2, group_sd or None, None if eta is None else LKJ(eta)
+    )
 
 
 def _scale(scale: Scale | float | None) -> Any:

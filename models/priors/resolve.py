@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.columns import listing
 from linbayes.models.design.base import Design
 from linbayes.models.priors.data_scales import DataScales
+from linbayes.models.priors.groups import GroupPriors
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale, read_scale
 from linbayes.models.priors.hyperpriors import Exponential, Flat
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.priors.scaled import DefaultPrior, is_crowded
-from linbayes.models.priors.terms import Root, ScaledTerm, Term
+from linbayes.models.priors.terms import Root, ScaledTerm
 from linbayes.models.priors.weights import FixedPart, Prior, flat_part
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
@@ -25,12 +25,17 @@ from linbayes.models.statistics.rank import require_full_rank
 class PriorSet:
     weights: Prior | Flat
     sigma: Scale | float | None
-    group_sd: Mapping[str, Scale | float]
-    """By the name of the group term. What is None or absent takes its default."""
+    groups: GroupPriors
 
     @classmethod
     def read(
-        cls, design: Design | None, prior: Any, sigma: ScaleLike, sigma2: ScaleLike, group_sd: Any
+        cls,
+        design: Design | None,
+        prior: Any,
+        sigma: ScaleLike,
+        sigma2: ScaleLike,
+        group_sd: Any = None,
+        group_corr: Any = None,
     ) -> "PriorSet":
         """Check the arguments of `Regression`, and against the design if there is one yet."""
         if prior is None or isinstance(prior, Mapping):
@@ -43,13 +48,13 @@ class PriorSet:
             )
         if design is not None and isinstance(prior, Prior):
             prior.check(design)
-        names = [] if design is None else [grouping.name for grouping in design.groupings]
-        return cls(prior, read_scale("sigma", sigma, sigma2), _read_group_sd(names, group_sd))
+        groups = GroupPriors.read(() if design is None else design.groupings, group_sd, group_corr)
+        return cls(prior, read_scale("sigma", sigma, sigma2), groups)
 
     def problem(self, design: Design, statistics: Statistics) -> Problem:
         """The priors as numbers, with the defaults scaled to the data."""
         data = self.data_scales(design, statistics)
-        part, groups = self._part(data), self._group_terms(data, statistics)
+        part, groups = self._part(data), self.groups.terms(data, statistics)
         # This is the order of θ: the outer coordinates of a grid should be the costly ones.
         lead = [] if statistics.lead is None else [groups.pop(statistics.lead)]
         terms = [*groups, *_merge_known([term for term in part.terms if len(term.index)])]
@@ -72,12 +77,7 @@ class PriorSet:
             lines = ["every weight ~ Flat()"]
         else:
             lines = self.weights.describe(design, self._part(data))
-        for i, grouping in enumerate(design.groupings):
-            tau = f"tau[{grouping.name}]"
-            lines.append(
-                f"{len(grouping.levels):,} effects of ({grouping.name}) ~ Normal(0, {tau})"
-            )
-            lines.append(describe_scale(tau, self._tau(data, statistics, i)))
+        lines += self.groups.describe(data, statistics)
         return [*lines, describe_scale("sigma", self._sigma(data))]
 
     @property
@@ -112,48 +112,6 @@ class PriorSet:
         # σ is the noise of a row of weight 1, so it grows with the root of the weights' units.
         mean = data.unexplained_spread * math.sqrt(data.factor.total_weight / data.factor.n)
         return Scale("sigma", Exponential(1 / mean))
-
-    def _group_terms(self, data: DataScales, statistics: Statistics) -> list[Term]:
-        terms: list[Term] = []
-        for i, size in enumerate(statistics.group_sizes):
-            tau = self._tau(data, statistics, i)
-            term = ScaledTerm.of(statistics.group_positions(i), np.ones(size), tau)
-            terms.append(replace(term, groupings=(i,)))
-        return terms
-
-    def _tau(self, data: DataScales, statistics: Statistics, grouping: int) -> Scale | float:
-        name = data.design.groupings[grouping].name
-        if name in self.group_sd:
-            return self.group_sd[name]
-        mean, squares = statistics.slope_moments[grouping]
-        spread = math.sqrt(squares / data.factor.total_weight) or abs(mean)
-        if spread == 0:
-            raise ValueError(f"The slope's variable in ({name}) is zero throughout. Drop the term.")
-        return Scale("tau", Exponential(spread / data.unexplained_spread), dim="group", label=name)
-
-
-def _read_group_sd(names: list[str], group_sd: Any) -> dict[str, Scale | float]:
-    if group_sd is None:
-        return {}
-    if not names:
-        raise ValueError("group_sd was given, but the model has no group term such as (1|g).")
-    given = group_sd if isinstance(group_sd, Mapping) else dict.fromkeys(names, group_sd)
-    spellings = {f"({name})".replace(" ", ""): name for name in names}
-    scales: dict[str, Scale | float] = {}
-    for key, value in given.items():
-        text = str(key).replace(" ", "")
-        forms = (text, f"({text})", f"(1|{text})", text.replace("0+", ""))
-        name = next((spellings[form] for form in forms if form in spellings), None)
-        if name is None:
-            raise ValueError(f"group_sd names {key!r}, but the terms are {listing(names)}.")
-        scale = read_scale("group_sd", value)
-        if scale is not None:
-            scales[name] = (
-                replace(scale, name="tau", dim="group", label=name)
-                if isinstance(scale, Scale)
-                else scale
-            )
-    return scales
 
 
 def _merge_known(terms: list[ScaledTerm]) -> list[ScaledTerm]:

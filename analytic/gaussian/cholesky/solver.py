@@ -46,12 +46,12 @@ class CholeskySolver:
         free = self._n - len(problem.flat_index)
         self.offset = (statistics.log_precision * observed - free * LOG_2PI) / 2
         height, width = structure.rows.shape
-        self.tail_width = len(structure.crossed_index) + height
+        self.tail_width: int = len(structure.crossed_index) + height
         sizes = [link.products[:, :, 0].size for link in structure.links]
         if sizes and structure.sparse_update is not None and len(sizes) == 1:
             sizes = [structure.sparse_update.nnz // 4]
         #: How many numbers a node works through.
-        self.node_entries = sum(sizes) + self.tail_width**2 + 3 * min(height, width) * width + 1
+        self.node_entries: int = sum(sizes) + self.tail_width**2 + 3 * min(height, width) * width + 1
 
     def log_evidence(self, theta: Array) -> Array:
         logs = np.empty(len(theta))

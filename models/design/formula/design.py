@@ -23,7 +23,7 @@ from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.parse import Formula, parse
 from linbayes.models.design.formula.passes import FormulaRows, Reading
 from linbayes.models.design.formula.saved_state import check_state
-from linbayes.models.design.formula.state import State, Summary, level_label
+from linbayes.models.design.formula.state import State, Summary
 from linbayes.models.types import Mask
 
 
@@ -100,14 +100,7 @@ class FormulaDesign(Design):
 
     @cached_property
     def groupings(self) -> tuple[Grouping, ...]:
-        return tuple(
-            Grouping(
-                term.name,
-                tuple(map(level_label, self.encoder.state[term.state_key])),
-                tuple(name for key in term.keys for name in key.columns),
-            )
-            for term in self.encoder.formula.groups
-        )
+        return self.encoder.group_layout.groupings()
 
     @property
     def offsets(self) -> tuple[str, ...]:
@@ -130,10 +123,9 @@ class FormulaDesign(Design):
     @property
     def notes(self) -> tuple[str, ...]:
         formula, state = self.encoder.formula, self.encoder.state
-        slopes = (factor for group in formula.groups for factor in group.slope)
         notes = (
             unit_note(name, kind, date_origin(factor, state) or 0)
-            for factor in (formula.response, *formula.factors, *slopes, *formula.offsets)
+            for factor in (formula.response, *formula.factors, *formula.offsets)
             for name in factor.columns
             if factor.op != "C" and (kind := state[f"kind:{name}"]) in TIMES
         )

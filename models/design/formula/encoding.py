@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from linbayes.models.data.batch import Batch, GroupColumn
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.tables import Table
 from linbayes.models.data.usable import Usable, usable_rows
 from linbayes.models.design.formula.evaluation import Evaluation
+from linbayes.models.design.formula.groups import GroupLayout
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.state import State, Summary
 from linbayes.models.types import Array
 
 _Evaluated = tuple[Any, list[Any], dict[Any, Any], tuple[Any, ...]]
-"""The response, the offsets, the fixed factors' values and the group columns."""
+"""The response, the offsets, the fixed factors' values and each group term's codes."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Encoder:
     def columns(self) -> tuple[str, ...]:
         response = self.formula.response.columns if self.with_response else ()
         return tuple(dict.fromkeys((*response, *self.formula.predictors, *self.roles.values())))
+
+    @cached_property
+    def group_layout(self) -> GroupLayout:
+        """Once the state is whole."""
+        return GroupLayout(self.formula.groups, self.state)
 
     def summarise(self, table: Table, in_memory: bool = False) -> Summary:
         """The table's evidence for whatever the state lacks."""
@@ -61,9 +68,10 @@ class Encoder:
         weights, counts = self._role(rows, "weights"), self._role(rows, "counts")
         if len(rows):
             evaluation = Evaluation(rows, self.state, counts, False, self.with_response)
-            y, offsets, values, groups = self._evaluate(evaluation)
+            y, offsets, values, codes = self._evaluate(evaluation)
         else:
-            y, offsets, values, groups = self._nothing()
+            y, offsets, values, codes = self._nothing()
+        groups = self.group_layout.columns(codes, values)
         offset: Array | None = sum(offsets, np.zeros(len(rows))) if self.formula.offsets else None
         if y is not None and offset is not None:
             y = y - offset
@@ -85,13 +93,9 @@ class Encoder:
         y = evaluation.number(formula.response, "The response") if self.with_response else None
         values = {factor: evaluation.factor(factor) for factor in formula.factors}
         offsets = [evaluation.number(offset, "An offset") for offset in formula.offsets]
-        return y, offsets, values, tuple(map(evaluation.group, formula.groups))
+        return y, offsets, values, tuple(map(evaluation.group_codes, formula.groups))
 
     def _nothing(self) -> _Evaluated:
         """What `_evaluate` stands for when there are no rows, and so no types to check."""
-        none, codes = np.empty(0), np.empty(0, dtype=np.intp)
-        groups = tuple(
-            GroupColumn(codes, none if g.slope else None, len(self.state[g.state_key]))
-            for g in self.formula.groups
-        )
-        return none if self.with_response else None, [], {}, groups
+        codes = (np.empty(0, dtype=np.intp),) * len(self.formula.groups)
+        return np.empty(0) if self.with_response else None, [], {}, codes

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.batch import GroupColumn
 from linbayes.models.data.columns import (
     CATEGORIES,
     DATES,
@@ -115,8 +114,8 @@ class Evaluation:
             raise ValueError(f"{role} must be one column of numbers, which {factor.text} is not.")
         return self._finite(factor, factor)
 
-    def group(self, term: GroupTerm) -> GroupColumn | None:
-        slopes = [self.number(factor, f"The slope of ({term.name})") for factor in term.slope]
+    def group_codes(self, term: GroupTerm) -> Indices | None:
+        """Each row's position among the term's levels; -1 for one that the fit never saw."""
         keys = [found for key in term.keys if (found := self._categories(key)) is not None]
         if len(keys) < len(term.keys):
             return None
@@ -132,11 +131,7 @@ class Evaluation:
         if codes.min() < 0:
             keys = self._fitted_keys(term, keys, levels)
             codes = _recode(functools.reduce(Categories.cross, keys), crossed)
-        known = [slope for slope in slopes if slope is not None]
-        if len(known) < len(slopes):
-            return None
-        values = known[0] if len(known) == 1 else np.prod(known, axis=0) if known else None
-        return GroupColumn(codes, values, len(levels))
+        return codes
 
     def _kind(self, name: str) -> str:
         """What the column held in the fit."""

@@ -22,14 +22,15 @@ def term_text(term: Term) -> str:
 
 @dataclass(frozen=True)
 class GroupTerm:
-    """One effect, times `slope`, for each combination of the levels of `keys`."""
+    """Effects on the columns of `terms`, for each combination of the levels of `keys`."""
 
-    slope: Term
+    terms: tuple[Term, ...]
     keys: Term
+    correlated: bool
 
     @property
-    def name(self) -> str:
-        return f"{term_text(self.slope)}|{term_text(self.keys)}"
+    def factors(self) -> tuple[Node, ...]:
+        return tuple(factor for term in self.terms for factor in term)
 
     @property
     def state_key(self) -> str:
@@ -52,13 +53,14 @@ class Formula:
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
-        """The distinct factors of the fixed terms."""
-        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+        """The distinct factors of the fixed terms, and of the group terms' columns."""
+        terms = (*self.terms, *(term for group in self.groups for term in group.terms))
+        return tuple(dict.fromkeys(factor for term in terms for factor in term))
 
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
         """Everything on the right of ``~``."""
-        grouped = (factor for group in self.groups for factor in (*group.slope, *group.keys))
+        grouped = (factor for group in self.groups for factor in group.keys)
         return (*self.factors, *grouped, *self.offsets)
 
     @cached_property
@@ -249,15 +251,8 @@ class _Parser:
         slopes = self._terms(words[:bar]) if bar else ()
         keys = [term for term in self._terms(words[bar + 1 :]) if term]
         if not slopes or not keys or "." in words:
-            raise ValueError(f"Write a group term as (1|g) or (0 + x|g): {self._text!r}.")
-        groups = [GroupTerm(slope, key) for key in keys for slope in slopes]
-        if len(slopes) > 1 and words[bar] == "|":
-            apart = " + ".join(f"({'0 + ' if g.slope else ''}{g.name})" for g in groups)
-            raise ValueError(
-                f"{self._text!r} asks for correlated group effects, which are not supported. "
-                f"For independent ones, write {apart}."
-            )
-        return groups
+            raise ValueError(f"Write a group term as (1|g), (x|g) or (0 + x|g): {self._text!r}.")
+        return [GroupTerm(slopes, key, correlated=words[bar] == "|") for key in keys]
 
 
 _NOTHING = "__nothing__"

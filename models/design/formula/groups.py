@@ -1,0 +1,79 @@
+"""Which columns a formula's group terms give. Each is a grouping, with an effect for each level."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linbayes.models.data.batch import GroupColumn
+from linbayes.models.design.base import Grouping
+from linbayes.models.design.formula.expressions import Node
+from linbayes.models.design.formula.layout import Layout
+from linbayes.models.design.formula.parse import GroupTerm, term_text
+from linbayes.models.design.formula.state import State, level_label
+from linbayes.models.types import Indices
+
+#: Correlations grow as the square of a term's columns: this many have 435.
+MAX_CORRELATED = 30
+
+
+class _Column(NamedTuple):
+    term: int
+    position: int
+    """Among the term's columns; -1 for its intercept."""
+    correlated: bool
+
+
+class GroupLayout:
+    def __init__(self, terms: tuple[GroupTerm, ...], state: State) -> None:
+        self._terms, self._levels = terms, [state[term.state_key] for term in terms]
+        self._layouts = [Layout(term.terms, state) for term in terms]
+        self._columns: dict[str, _Column] = {}
+        for i, (term, layout) in enumerate(zip(terms, self._layouts, strict=True)):
+            keys, correlated = term_text(term.keys), term.correlated and layout.width > 1
+            if correlated and layout.width > MAX_CORRELATED:
+                raise ValueError(
+                    f"A term on {keys} has {layout.width:,} columns, and at most {MAX_CORRELATED} "
+                    f"can be correlated. Write || for independent effects, or (1|{keys}:category)."
+                )
+            for j, name in enumerate(layout.names()):
+                ones = j == 0 and () in term.terms
+                self._add(
+                    f"{'1' if ones else name}|{keys}", _Column(i, -1 if ones else j, correlated)
+                )
+
+    def groupings(self) -> tuple[Grouping, ...]:
+        labels = [tuple(map(level_label, levels)) for levels in self._levels]
+        return tuple(
+            Grouping(
+                name,
+                labels[i],
+                tuple(column for key in self._terms[i].keys for column in key.columns),
+                correlated_in=i if correlated else None,
+            )
+            for name, (i, _, correlated) in self._columns.items()
+        )
+
+    def columns(
+        self, codes: Sequence[Indices], values: Mapping[Node, Any]
+    ) -> tuple[GroupColumn, ...]:
+        """From each term's codes, and the values of the formula's factors."""
+        matrices = [
+            layout.matrix(values, 0, len(own))
+            if len(own) and term.factors
+            else np.empty((0, layout.width))
+            for term, layout, own in zip(self._terms, self._layouts, codes, strict=True)
+        ]
+        return tuple(
+            GroupColumn(codes[i], None if j < 0 else matrices[i][:, j], len(self._levels[i]))
+            for i, j, _ in self._columns.values()
+        )
+
+    def _add(self, name: str, column: _Column) -> None:
+        """An independent column that is written twice counts once."""
+        first = self._columns.setdefault(name, column)
+        if first is not column and (first.correlated or column.correlated):
+            raise ValueError(
+                f"The effects of ({name}) stand in two group terms. A term such as (x|g) has an "
+                "intercept unless it is written (0 + x|g), so drop one of them."
+            )

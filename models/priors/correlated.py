@@ -1,0 +1,178 @@
+"""Correlated group effects: each level's k effects are N(0, Σ), with Σ = diag(τ)·R·diag(τ).
+
+R = L·Lᵀ comes from partial correlations z, one for each pair j < i:
+
+    Lᵢⱼ = zᵢⱼ · Π_{m<j} √(1 − zᵢₘ²),    Lᵢᵢ = Π_{m<i} √(1 − zᵢₘ²).
+
+Under LKJ(η) they are independent, with (1 + zᵢⱼ)/2 ~ Beta(b, b) and b = η + (k − 2 − j)/2, for j
+from 0. Source: Lewandowski, Kurowicka and Joe, "Generating random correlation matrices based on
+vines and extended onion method" (2009).
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.hyperpriors import positive_number
+from linbayes.models.priors.terms import Root, Term
+from linbayes.models.types import Array
+
+#: A scale that is 0 is reported on as e to this power, so that its correlations still exist.
+MIN_LOG_SCALE = -300.0
+
+
+@dataclass(frozen=True)
+class LKJ:
+    """The prior of a correlation matrix R, with density in proportion to det(R)^(`eta` − 1).
+
+    `eta` = 1 is uniform, and a larger one favours small correlations.
+    """
+
+    eta: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "eta", positive_number(self.eta, "LKJ's eta"))
+
+    def __repr__(self) -> str:
+        return f"LKJ(eta={self.eta:.6g})"
+
+
+@dataclass(frozen=True)
+class Correlation(Hyperparameter):
+    """z = tanh t, with (1 + z)/2 ~ Beta(`shape`, `shape`)."""
+
+    shape: float
+
+    def value(self, t: Array) -> Array:
+        return np.tanh(t)
+
+    def coordinate(self, value: Array) -> Array:
+        return np.arctanh(value)
+
+    def log_slope(self, t: Array) -> Array:
+        return np.asarray(math.log(4) - 2 * np.logaddexp(t, -t))
+
+    def log_density(self, t: Array) -> Array:
+        b = self.shape
+        return b * self.log_slope(t) + (
+            math.lgamma(b + 0.5) - math.lgamma(b) - math.log(math.pi) / 2
+        )
+
+    def to_pymc(self) -> Any:
+        import pymc as pm
+
+        return 2 * pm.Beta.dist(self.shape, self.shape) - 1
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    @property
+    def modes(self) -> list[tuple[float, float]]:
+        return [(0.0, min((2 * self.shape) ** -0.5, 1.0))]
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return 2 * self.shape, 2 * self.shape
+
+
+@dataclass(frozen=True, eq=False)
+class CorrelatedTerm(Term):
+    """Λ = U · diag(τ) · L. It reports the sds and the correlations of the effects as written."""
+
+    sds: tuple[Scale | float, ...]
+    prior: LKJ
+    names: tuple[str, ...]
+    """Of its columns."""
+    centre: Array | None = None
+    """The columns' means, with 0 at the intercept, which comes first.
+
+    If given, τ and R are those of the centred columns' effects, and U moves the intercept back.
+    """
+
+    @cached_property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        """The unknown sds, and then a correlation for each pair of columns."""
+        k, names = self.width, self.names
+        correlations = (
+            Correlation(
+                "corr",
+                self.prior.eta + (k - 2 - j) / 2,
+                dim="pair",
+                label=f"{names[j]}, {names[i]}",
+            )
+            for j, i in combinations(range(k), 2)
+        )
+        return (*(sd for sd in self.sds if isinstance(sd, Scale)), *correlations)
+
+    @property
+    def reports_separately(self) -> bool:
+        return self.width == 2 and self.centre is None
+
+    def root_at(self, t: Array, log_sigma: Array) -> Root:
+        matrix = self._sds(np.exp(t))[:, :, None] * self._correlation_root(t)
+        if self.centre is not None:
+            matrix[:, 0] -= self.centre @ matrix
+        return Root(np.ones((len(t), self.width)), matrix)
+
+    def report(self, t: Array) -> Array:
+        unknown, (j, i) = self._unknown, np.triu_indices(self.width, 1)
+        rows = self.root_at(t.clip(MIN_LOG_SCALE, -MIN_LOG_SCALE), t[:, 0]).dense
+        sds = np.linalg.norm(rows, axis=2)
+        rows /= sds[:, :, None]
+        present = (self.root_at(t, t[:, 0]).variances > 0) if np.isinf(t).any() else True
+        return np.hstack(
+            [(sds * present)[:, unknown], np.vecdot(rows[:, j], rows[:, i]).clip(-1, 1)]
+        )
+
+    def coordinates(self, values: Array) -> Array:
+        """NaN where the correlations form no positive definite matrix."""
+        k, unknown, (j, i) = self.width, self._unknown, np.triu_indices(self.width, 1)
+        R, sds = np.tile(np.eye(k), (len(values), 1, 1)), self._sds(values)
+        R[:, i, j] = R[:, j, i] = values[:, len(unknown) :]
+        cov = R * sds[:, :, None] * sds[:, None]
+        if self.centre is not None:
+            cov[:, 0] += self.centre @ cov
+            cov[:, :, 0] += cov @ self.centre
+        with np.errstate(all="ignore"):
+            logs = [np.log(cov[:, unknown, unknown]) / 2]
+            for m in range(k - 1):  # the correlations with column m, given the columns before it
+                later = cov[:, m + 1 :, m]
+                variances = cov.diagonal(axis1=1, axis2=2)
+                logs.append(np.arctanh(later / np.sqrt(variances[:, m + 1 :] * variances[:, [m]])))
+                cov[:, m + 1 :, m + 1 :] -= (
+                    later[:, :, None] * later[:, None] / variances[:, m, None, None]
+                )
+        return np.hstack(logs)
+
+    def scaled_columns(self, norms: Array) -> list[tuple[Array, float]]:
+        own = norms[self.index].reshape(self.width, -1)
+        if self.centre is not None:  # each column's spread about its mean, in a level of each size
+            squares = (own**2).sum(axis=1)
+            own = np.sqrt((squares / squares[0] - self.centre**2).clip(0))[:, None] * own[0]
+        return [(own[column], 1.0) for column in self._unknown]
+
+    @cached_property
+    def _unknown(self) -> list[int]:
+        return [column for column, sd in enumerate(self.sds) if isinstance(sd, Scale)]
+
+    def _sds(self, values: Array) -> Array:
+        """All k, from values that begin with the unknown ones."""
+        known = [0.0 if isinstance(sd, Scale) else sd for sd in self.sds]
+        sds = np.tile(np.array(known, dtype=values.dtype), (len(values), 1))
+        sds[:, self._unknown] = values[:, : len(self._unknown)]
+        return sds
+
+    def _correlation_root(self, t: Array) -> Array:
+        k = self.width
+        L, left = np.zeros((len(t), k, k), dtype=t.dtype), np.ones((len(t), k), dtype=t.dtype)
+        for own, (j, i) in zip(t.T[len(self._unknown) :], combinations(range(k), 2), strict=True):
+            L[:, i, j] = np.tanh(own) * left[:, i]
+            left[:, i] /= np.cosh(own)
+        L[:, range(k), range(k)] = left
+        return L

@@ -1,0 +1,128 @@
+"""The priors of the group effects, as the user gave them, and the defaults for the rest."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.data.columns import listing
+from linbayes.models.design.base import Grouping
+from linbayes.models.priors.correlated import LKJ, CorrelatedTerm
+from linbayes.models.priors.data_scales import DataScales
+from linbayes.models.priors.hyperparameters import Scale, describe_scale, read_scale
+from linbayes.models.priors.hyperpriors import Exponential
+from linbayes.models.priors.terms import ScaledTerm, Term
+from linbayes.models.statistics.factor import Statistics
+
+
+@dataclass(frozen=True)
+class GroupPriors:
+    sds: Mapping[str, Scale | float]
+    """By the name of the grouping. One that is absent takes its default."""
+    correlations: LKJ
+
+    @classmethod
+    def read(cls, groupings: Sequence[Grouping], group_sd: Any, group_corr: Any) -> "GroupPriors":
+        if not isinstance(group_corr, LKJ | None):
+            raise TypeError(f"group_corr takes lb.LKJ(eta), not {group_corr!r}.")
+        if group_corr is not None and all(each.correlated_in is None for each in groupings):
+            raise ValueError(
+                "group_corr was given, but the model has no correlated effects such as (x|g)."
+            )
+        return cls(_read_sds([each.name for each in groupings], group_sd), group_corr or LKJ())
+
+    def terms(self, data: DataScales, statistics: Statistics) -> list[Term]:
+        """In the formula's order."""
+        groupings, terms = data.design.groupings, list[Term]()
+
+        def term_of(i: int) -> int:
+            number = groupings[i].correlated_in
+            return -1 - i if number is None else number
+
+        for _, members in groupby(range(len(groupings)), term_of):
+            own = tuple(members)
+            index = np.concatenate([statistics.group_positions(i) for i in own])
+            sds = tuple(self._sd(data, statistics, i) for i in own)
+            if len(own) == 1:
+                terms.append(
+                    replace(ScaledTerm.of(index, np.ones(len(index)), sds[0]), groupings=own)
+                )
+                continue
+            names, centre = tuple(groupings[i].name for i in own), None
+            # The defaults speak of the intercept at the columns' means, so no origin changes the fit.
+            if names[0].startswith("1|") and not self.sds.keys() & set(names):
+                centre = np.append(0.0, statistics.slope_moments[list(own[1:]), 0])
+            terms.append(
+                CorrelatedTerm(index, sds, self.correlations, names, centre, groupings=own)
+            )
+        return terms
+
+    def describe(self, data: DataScales, statistics: Statistics) -> list[str]:
+        lines = []
+        for term in self.terms(data, statistics):
+            names = [data.design.groupings[i].name for i in term.groupings]
+            count, taus = len(term.index) // term.width, [f"tau[{name}]" for name in names]
+            sds = [self._sd(data, statistics, i) for i in term.groupings]
+            own = [describe_scale(*pair) for pair in zip(taus, sds, strict=True)]
+            if not isinstance(term, CorrelatedTerm):
+                lines += [f"{count:,} effects of ({names[0]}) ~ Normal(0, {taus[0]})", *own]
+                continue
+            if term.centre is not None:
+                own[0] = own[0].replace(" ~ ", " (at the column means) ~ ", 1)
+            lines.append(
+                f"{count:,} effects of each of ({'), ('.join(names)}) ~ Normal(0, tau, corr)"
+            )
+            lines += [*own, f"corr ~ {term.prior!r}"]
+        return lines
+
+    def _sd(self, data: DataScales, statistics: Statistics, grouping: int) -> Scale | float:
+        name = data.design.groupings[grouping].name
+        if name in self.sds:
+            return self.sds[name]
+        mean, squares = statistics.slope_moments[grouping]
+        spread = math.sqrt(squares / data.factor.total_weight) or abs(mean)
+        if spread == 0:
+            raise ValueError(f"The slope's variable in ({name}) is zero throughout. Drop the term.")
+        return as_tau(name, Scale("tau", Exponential(spread / data.unexplained_spread)))
+
+
+def as_tau(name: str, scale: Scale) -> Scale:
+    return replace(scale, name="tau", dim="group", label=name)
+
+
+def _read_sds(names: list[str], group_sd: Any) -> dict[str, Scale | float]:
+    if group_sd is None:
+        return {}
+    if not names:
+        raise ValueError("group_sd was given, but the model has no group term such as (1|g).")
+    given = group_sd if isinstance(group_sd, Mapping) else dict.fromkeys(names, group_sd)
+    sds: dict[str, Scale | float] = {}
+    # A key that names one column counts before one that names several.
+    for own, value in sorted(
+        ((_named(key, names), v) for key, v in given.items()), key=lambda p: -len(p[0])
+    ):
+        if (scale := read_scale("group_sd", value)) is not None:
+            sds |= {
+                name: as_tau(name, scale) if isinstance(scale, Scale) else scale for name in own
+            }
+    return sds
+
+
+def _named(key: object, names: list[str]) -> list[str]:
+    """The groupings that a key stands for: ``g``, ``x|g``, ``(1 + x|g)`` or a category's term."""
+    text, spelled = str(key).replace(" ", ""), [name.replace(" ", "") for name in names]
+    for form in (text, f"1|{text}", text[1:-1]):
+        if form in spelled:
+            return [names[spelled.index(form)]]
+    left, _, keys = (
+        (text[1:-1] if text.startswith("(") else text).replace("||", "|").rpartition("|")
+    )
+    wanted = {f"{part}|{keys}" for part in left.split("+") if part != "0"}
+    forms = [{name, re.sub(r"\[[^\]]*\](?=[:|])", "", name)} for name in spelled]
+    if not wanted or not wanted <= set().union(*forms):
+        raise ValueError(f"group_sd names {key!r}, but the terms are {listing(names)}.")
+    return [name for name, own in zip(names, forms, strict=True) if own & wanted]
