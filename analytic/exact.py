@@ -21,7 +21,7 @@ MAX_ROUNDING = 0.5
 
 
 class Exact:
-    """The posterior; or, unless `observed`, the prior in the same form. With `at`, θ is held there."""
+    """The posterior; or, unless `observed`, the prior in the same form. `at` holds θ fixed."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:
         )
     if exact.rule.error > tolerance:
         raise ValueError(
-            f"The integral over the hyperparameters reached an error of {exact.rule.error:.2g}, not "
-            f"the tolerance of {tolerance:g}. Give exact() a larger tolerance=."
+            f"The integral over the hyperparameters reached an error of {exact.rule.error:.2g}, "
+            f"not the tolerance of {tolerance:g}. Give exact() a larger tolerance=."
         )
     return exact

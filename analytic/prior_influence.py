@@ -28,7 +28,7 @@ def prior_share(exact: Exact) -> Array:
 
 
 def without_prior(exact: Exact) -> tuple[Array, Array]:
-    """The fixed weights' estimates and standard errors; infinite ones where the data leave them open."""
+    """The fixed weights' estimates and standard errors, infinite where the data are silent."""
     problem, factor = exact.problem, exact.problem.statistics.fixed
     sizes = np.hypot(factor.sd, factor.mean)
     sizes = np.where(sizes > 0, sizes, 1.0)

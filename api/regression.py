@@ -215,7 +215,9 @@ class Regression(Printable):
 
         return EvidenceFit(self)
 
-    def from_draws(self, draws: Any, *, names: Mapping[str, str | None] | None = None) -> "MonteCarloFit":
+    def from_draws(
+        self, draws: Any, *, names: Mapping[str, str | None] | None = None
+    ) -> "MonteCarloFit":
         """Summaries and predictions by Monte Carlo, from any draws that `lb.validate` takes."""
         from linbayes.results.approximations import MonteCarloFit
 

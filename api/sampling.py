@@ -148,9 +148,9 @@ def _observations(model: Model, purpose: str, n_draws: int) -> list[Batch]:
     """The rows, each as often as its count, since ArviZ works observation by observation."""
     if model.statistics.n * n_draws > MAX_POINTWISE:
         raise ValueError(
-            f"{purpose} stores a number for each of {n_draws:,} draws and {model.statistics.n:,.0f} "
-            f"observations, more than the limit of {MAX_POINTWISE:,}. Take fewer draws, or use "
-            "exact().loo() and exact().predict(), which need none."
+            f"{purpose} stores a number for each of {n_draws:,} draws and "
+            f"{model.statistics.n:,.0f} observations, more than the limit of {MAX_POINTWISE:,}. "
+            "Take fewer draws, or use exact().loo() and exact().predict(), which need none."
         )
     return observations(model, purpose)
 

@@ -1,6 +1,6 @@
 """The plain log joint density of the weights and θ, in NumPy. It takes nothing from the solvers.
 
-    log p(y, w | θ) = Σ terms' log p(u | θ) − Σ precisionₚ·RSSₚ(w)/2σ² − N·log σ − ½·log|Ω| + constant.
+    log p(y, w | θ) = log p(u | θ) − Σ precisionₚ·RSSₚ(w)/2σ² − N·log σ − ½·log|Ω| + constant.
 
 Points are rows: w is shaped (point, coefficient), and θ (point, hyperparameter).
 """

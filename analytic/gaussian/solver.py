@@ -98,7 +98,7 @@ class Solver(Protocol):
         """The solver of the same problem that is fastest where nodes share no coordinates."""
 
     def rounding(self, theta: Array, weights: Array) -> float:
-        """What rounding can do at a typical θ and fixed weights: in sds, and to the log evidence."""
+        """What rounding can do at a typical θ and fixed weights, in sds and in the evidence."""
 
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
         """The nodes, with σ raised to no less than `depth` nats below every other spread.

@@ -88,7 +88,7 @@ class Linear:
         return Mixture(nodes.weights, means, variances)
 
     def integrate(self, integrand: Integrand, longest: Nodes) -> Indices:
-        """Call `integrand` on ever longer nodes until it is sure of each function; return the rest."""
+        """Call `integrand` on ever longer nodes until it is sure; return the functions left."""
         pending, functions = np.arange(len(self)), self
         with working("Integrating"), np.errstate(all="ignore"):
             for nodes in chain(self.rule.shorter(longest, len(self)), [longest]):
@@ -156,7 +156,7 @@ class Linear:
         return np.where(np.isinf(values), -np.inf, result)
 
     def bulk_logpdf(self, values: Array) -> Array:
-        """`logpdf` on the rule's own nodes: good wherever there is mass, and never integrated anew."""
+        """`logpdf` on the rule's own nodes: good where there is mass, and never integrated anew."""
         result = np.empty(values.shape)
         for rows, mixture in self.mixtures(self.rule.nodes):
             for at in np.ndindex(values.shape[:-1]):

@@ -17,6 +17,9 @@ EDGE_REACH = 3.0
 class Sheared:
     """With log σ subtracted from the solver's relative coordinates, so that nodes share work."""
 
+    #: The least tail of a marginal that a grid in these coordinates gives to six digits.
+    rarest = 1e-6
+
     def __init__(self, density: Density) -> None:
         self.density, self.sheared = density, density.landscape.relative
 
@@ -61,6 +64,8 @@ class Stretched(Sheared):
     Edges, and σ's plateau toward zero, then run along the axes. The price is that nodes share no
     work.
     """
+
+    rarest = 1e-3
 
     def __init__(self, density: Density) -> None:
         super().__init__(density)

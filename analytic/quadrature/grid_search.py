@@ -1,8 +1,8 @@
 """Finding a grid: scan the whole range for modes, then refine until two rules agree.
 
-A scale's evidence has about the shape height − n·(e^{−2x} − 1 + 2x)/2, at a distance x from its peak
-in the log, where n observations inform it. Three scanned values fix those three numbers, and so
-where an axis must reach and how fine it must be.
+A scale's evidence has about the shape height − n·(e^{−2x} − 1 + 2x)/2, at a distance x from its
+peak in the log, where n observations inform it. Three scanned values fix those three numbers, and
+so where an axis must reach and how fine it must be.
 """
 
 import math

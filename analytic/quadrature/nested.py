@@ -37,7 +37,7 @@ MAX_ERROR = 1e-3
 class Nested:
     """The integral of the density, with the log of scale `outer` outermost.
 
-    A `guide`, the nodes of a finished integral of the same integrand, spares the search for its mass.
+    A `guide`, the nodes of a finished integral of the same density, spares the search for its mass.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class Nested:
         self._profiles: Array | None = None
 
     def integral_for_moments(self, powers: list[int]) -> Integral:
-        """With nodes for these powers of the scales too, which can come from far beyond the mass."""
+        """With nodes for these powers of the scales too, which can lie far beyond the mass."""
         orders, centres = np.array(powers), np.arange(-PROFILE_REACH, PROFILE_REACH + 1)
         self._profiles = np.full((len(orders), len(centres)), -np.inf)
         found = self.integral()

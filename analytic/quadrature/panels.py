@@ -228,7 +228,7 @@ def _is_accurate(
     result: Integrals,
     for_cdf: bool,
 ) -> Mask:
-    """The smaller a panel's share of the integral, the larger the relative error that it may have."""
+    """The smaller a panel's share of the integral, the larger its relative error may be."""
     total = result.logs.copy()
     np.logaddexp.at(
         total, line, np.where(resolved & (found.gap < MAX_ROUGH_GAP), found.logs, -np.inf)

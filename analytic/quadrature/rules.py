@@ -72,7 +72,7 @@ class GridRule(PanelRule):
         self._short: dict[int, Nodes] = {}
 
     def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginals:
-        if tail < 0.99 * USUAL_TAIL:
+        if tail < 0.99 * self.grid.chart.rarest:
             return super().marginal(k)
         if k not in self._grid_marginals:
             self._grid_marginals[k] = self.grid.marginal(k)

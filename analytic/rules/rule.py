@@ -23,8 +23,8 @@ from linbayes.models.types import Array
 #: Scores are held to this: no rule resolves a rarer tail.
 MAX_SCORE = 7.5
 
-#: A marginal is accurate down to this probability, unless a rarer one is asked for.
-USUAL_TAIL = 1e-6
+#: A marginal has its full accuracy down to this probability, unless a rarer one is asked for.
+USUAL_TAIL = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Nodes:
     @classmethod
     def trusted(cls, theta: Array, weights: Array) -> "Nodes":
         """With nothing to check them by."""
-        return cls(theta, weights, weights, np.zeros(len(weights)), math.inf)
+        return cls(theta, weights, weights, np.zeros(len(weights)), 1.0)
 
     @classmethod
     def paired(

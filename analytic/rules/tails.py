@@ -72,7 +72,7 @@ def require_proper(density: Density) -> Tails:
 
 
 def along(density: Density, direction: Array, beyond: float) -> Array:
-    """Two nodes, a unit apart, `beyond` every bend in a direction, or as far as the solver reaches."""
+    """Two nodes, a unit apart, `beyond` every bend in a direction, or at the solver's reach."""
     landscape, sheared = density.landscape, density.shear(direction)
     bends = landscape.bends
     distance = float(np.ptp(bends, axis=1).max()) + beyond + landscape.farthest_bend

@@ -156,7 +156,7 @@ class SobolRule(DensityRule):
 
 @dataclass(frozen=True)
 class WeightedMarginal:
-    """The normal score of the CDF, which is nearly straight, as a line through the sorted points."""
+    """The normal score of the CDF, which is nearly straight, as a line through the points."""
 
     t: Array
     scores: Array
@@ -193,7 +193,7 @@ class WeightedMarginal:
 def _converge(
     density: Density, orders: list[int] | None, tolerance: float
 ) -> tuple[list[Proposal], list[Points], Sample, float]:
-    """The sample that meets the tolerance: in the log mass, and in the moments of these `orders`."""
+    """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
     size, seconds = len(density.hyperparameters), density.landscape.node_seconds
     orders = orders or [0] * size
     proposals, stand_in_error = _proposals(density), 0.0
@@ -220,9 +220,9 @@ def _converge(
             count > 16 * last_fit and error * (count / most) ** 1.5 > tolerance
         ):
             raise ValueError(
-                f"The integral over the {size} hyperparameters reached an error of {error:.2g}, not "
-                f"the tolerance of {tolerance:g}. Give exact() a larger tolerance=, or hyperpriors "
-                "with lighter tails, or use model.sample()."
+                f"The integral over the {size} hyperparameters reached an error of {error:.2g}, "
+                f"not the tolerance of {tolerance:g}. Give exact() a larger tolerance=, or "
+                "hyperpriors with lighter tails, or use model.sample()."
             )
         if exact and (count <= last_fit or (error > 8 * tolerance and count <= 32 * last_fit)):
             proposals = [

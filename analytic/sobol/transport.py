@@ -82,7 +82,7 @@ class Transport:
 
     @classmethod
     def at_peak(cls, log_density: Objective, peak: Peak) -> "Transport":
-        """Laplace's approximation, bent along each axis to follow the signed root of the deviance."""
+        """Laplace's approximation, bent along each axis to follow the deviance's signed root."""
         size = len(peak.position)
         cov = np.linalg.inv(peak.precision + np.eye(size) / MAX_PEAK_SD**2)
         order = np.argsort(cov.diagonal())
@@ -152,7 +152,7 @@ def _features(z: Array) -> Array:
 
 
 def _regression(columns: Array, y: Array, weights: Array, effective: float, free: int) -> Array:
-    """Weighted least squares. All but the first `free` coefficients are shrunk, by 20 rows' worth."""
+    """Weighted least squares. All but the first `free` coefficients are shrunk a little."""
     weighted = columns.T * weights
     gram = weighted @ columns
     ridge = np.where(np.arange(len(gram)) < free, 1e-9, 20 / effective)

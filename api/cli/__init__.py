@@ -168,7 +168,7 @@ def validate(
     file: "File",
     formula: str,
     draws: Path | None,
-    names: dict[str, str],
+    names: dict[str, str | None],
     samples: int | None,
     chains: int | None,
     seed: int | None,

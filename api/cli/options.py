@@ -25,7 +25,7 @@ ci_prob_option = click.option(
 def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     if not all("=" in text for text in texts):
         raise click.BadParameter("write your name, = and ours, such as beta=w.")
-    return dict(text.split("=", 1) for text in texts)
+    return {theirs: ours or None for theirs, ours in (text.split("=", 1) for text in texts)}
 
 
 def _row_numbers(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:

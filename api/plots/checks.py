@@ -181,7 +181,7 @@ def _scales(ax: Any, exact: Exact, draws: Draws, names: list[str]) -> None:
 
 
 def _joint_density(exact: Exact, pair: list[int], limits: list[Array]) -> tuple[list[Array], Array]:
-    """Of two coordinates on a grid, up to a constant: from a smoothed sample if there are others."""
+    """Of two coordinates on a grid, unnormalised; from a smoothed sample if there are others."""
     problem, size = exact.problem, 80
     points = [np.linspace(low, high, size) for low, high in limits]
     if len(problem.hyperparameters) == 2 and problem.reports_separately:

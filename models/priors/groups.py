@@ -53,7 +53,7 @@ class GroupPriors:
                 )
                 continue
             names, centre = tuple(groupings[i].name for i in own), None
-            # The defaults speak of the intercept at the columns' means, so no origin changes the fit.
+            # The defaults take the intercept at the columns' means, so no origin changes the fit.
             if names[0].startswith("1|") and not self.sds.keys() & set(names):
                 centre = np.append(0.0, statistics.slope_moments[list(own[1:]), 0])
             terms.append(

@@ -92,8 +92,8 @@ class PriorSet:
         if not (isinstance(self.weights, DefaultPrior) and is_crowded(data)):
             return []
         return [
-            f"With {len(data.slopes):,} slopes for {statistics.n:,.0f} observations, the default prior "
-            "is Standardized(alpha=HalfCauchy(1)), which learns how much to shrink."
+            f"With {len(data.slopes):,} slopes for {statistics.n:,.0f} observations, the default "
+            "prior is Standardized(alpha=HalfCauchy(1)), which learns how much to shrink."
         ]
 
     def data_scales(self, design: Design, statistics: Statistics) -> DataScales:

@@ -23,7 +23,7 @@ WELL_INFORMED = 8.0
 
 
 class WeightPrior:
-    """The prior of the weights from number `first` on: u ~ Normal(location, sd), as in `Problem`."""
+    """The prior of the weights from number `first` on: u ~ Normal(location, sd)."""
 
     def __init__(self, model: Model, first: int = 0) -> None:
         prior = model.problem

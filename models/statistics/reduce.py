@@ -36,7 +36,7 @@ class NotFiniteError(ValueError):
 
 
 def reduce_batch(batch: Batch, lead: int | None) -> Statistics:
-    """Of a batch that is not empty. Groupings are dense columns beside a `lead`, and else sparse."""
+    """Of a batch that is not empty. Groupings are dense beside a `lead`, and else sparse."""
     if batch.groups and lead is None:
         return _reduce_sparse(batch)
     return _reduce_dense(batch, lead)

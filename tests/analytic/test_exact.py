@@ -140,7 +140,7 @@ def test_one_grouping_with_weights():
     )
     agree(model.exact(), dense, np.hstack([X, G]), data, ["sigma", "tau[1|g]"])
 
-    unseen = model.exact().predict({"x": [1.5], "g": [99]})
+    unseen = model.exact().predict({"x": [1.5], "g": [99]}, weights=1)
     x, added = np.pad([1, 1.5], (0, 7)), (dense.scales**2).sum(axis=1)
     assert_allclose([unseen.mean[0], unseen.sd[0]], dense.moments(x, added), rtol=1e-8)
     assert_allclose(unseen.quantile(0.1), dense.quantile(x, 0.1, added), rtol=1e-8)
@@ -267,7 +267,7 @@ def test_two_groupings_whose_uniform_edges_cut_the_mass():
         lambda sigma, g, h: (np.diag(np.repeat([2, g, h], [2, 7, 3]) ** 2), sigma),
         [rule(stats.lognorm(0.2, scale=np.exp(-0.3)), 0.25, 2.4, 50), edges, edges],
     )
-    agree(model.exact(), dense, full, data, ["sigma", "tau[1|g]", "tau[1|h]"])
+    agree(model.exact(tolerance=1e-8), dense, full, data, ["sigma", "tau[1|g]", "tau[1|h]"])
 
 
 @pytest.mark.parametrize("bounds", [None, (0, 1.2), (0.2, 1.2)])

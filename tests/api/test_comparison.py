@@ -111,7 +111,9 @@ def test_bad_input_names_the_model():
     with pytest.raises(TypeError, match="'b' must be a Regression"):
         lb.compare({"a": fit("y ~ x"), "b": "y ~ z"})
     with pytest.raises(ValueError, match=r"Model 'b'.*beyond quadrature"):
-        lb.compare({"a": fit("y ~ x"), "b": fit("y ~ x", prior=lb.ARD(lb.HalfNormal(1)))})
+        lb.compare(
+            {"a": fit("y ~ x"), "b": fit("y ~ bs(x, df=24)", prior=lb.ARD(lb.HalfNormal(1)))}
+        )
 
 
 def test_no_heavy_library_is_imported():

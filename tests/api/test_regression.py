@@ -51,8 +51,13 @@ MISTAKES = {
     "dependent": (lambda: table("y ~ a + b + I(2*a)", prior=lb.Flat()).exact(), r"'a', 'I\(2"),
     "no groups": (lambda: table(group_sd=1), "no group term"),
     "unknown group": (lambda: table("y ~ (1|g)", group_sd={"h": 1}), "'h'.*'1|g'"),
-    "ARD": (lambda: arrays(prior=lb.ARD(lb.HalfNormal(1))).exact(), r"quadrature.*sample\(\)"),
-    "three groupings": (lambda: table("y ~ (1|g) + (0+a|g) + (0+b|g)").exact(), "quadrature"),
+    "ARD": (
+        lambda: lb.Regression.from_arrays(
+            *regression(40, 20), prior=lb.ARD(lb.HalfNormal(1))
+        ).exact(),
+        r"21 hyperparameters.*quadrature.*sample\(\)",
+    ),
+    "tolerance": (lambda: arrays().exact(tolerance=0), "tolerance must be positive"),
     "percent": (lambda: arrays().exact().quantile(95), "between 0 and 1"),
     "far quantile": (lambda: arrays().exact().quantile(1e-20), "1e-10"),
     "no draws": (lambda: arrays().exact().draw(0), "at least 1"),

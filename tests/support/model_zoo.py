@@ -58,6 +58,34 @@ MANY_SCALES = {
 }
 
 
+def _large(terms, n=260, **arguments):
+    """With more levels than a factor holds as dense columns: `pupil` nests in `form` in `h`."""
+
+    def build():
+        data, rng = table(n), np.random.default_rng(1)
+        data["pupil"], data["item"] = np.arange(n) % 90, rng.permutation(np.arange(n) % 70)
+        data["form"] = data.pupil % 72
+        data["h"] = data.form % 3
+        data.loc[data.pupil < 9, "x"] = 0.0
+        return lb.Regression(f"y ~ {terms}", data, **arguments)
+
+    return build
+
+
+MIXED = {
+    "correlated": _model("x + (x|g)", weights="precision", counts="repeats"),
+    "as written": _model("x + (x|g)", group_sd=lb.HalfNormal(2), group_corr=lb.LKJ(3)),
+    "known sds": _model("x + (x|g)", group_sd=0.8, prior=lb.Conjugate(0, 4.0)),
+    "categories": _model("x + (0 + C(h)|g)", prior=lb.Flat()),
+    "independent": _model("x + (x + C(h)||g)"),
+    "correlated and crossed": _model("0 + (x|h) + (1|g) + (v|k)"),
+    "nested": _large("x + (x|pupil) + (1|form) + (x|h)"),
+    "same levels": _large("x + (1|pupil) + (0 + x|pupil) + (1|form)", weights="precision"),
+    "large crossed": _large("x + (1|pupil) + (1|item)"),
+    "nested and crossed": _large("x + (x|pupil) + (1|h) + (1|item)", prior=lb.GPrior(30)),
+}
+
+
 def textbook_density(model):
     """log p(y, w, t) by PyMC, with t the logs of the scales in the order of the prior."""
     scales = model._model.problem.hyperparameters

@@ -126,8 +126,8 @@ class Factorisation:
     def _eliminate_fixed(self, rows: Array) -> None:
         """With w = Λξ, the QR factor of [[X·Λ, y], [I, 0]] gives ξ = R⁻¹(c + z), and the misfit.
 
-        A flat weight has no row of I. With more weights than rows, only those combinations `basis`ᵀξ
-        are solved for that the rows touch, and the others keep their prior.
+        A flat weight has no row of I. With more weights than rows, only the combinations `basis`ᵀξ
+        that the rows touch are solved for, and the others keep their prior.
         """
         columns = self.by_fixed_roots(Root.load, rows[:, :, :-1])
         proper = ~np.isin(self.structure.fixed_index, self.structure.problem.flat_index)

@@ -51,7 +51,9 @@ class CholeskySolver:
         if sizes and structure.sparse_update is not None and len(sizes) == 1:
             sizes = [structure.sparse_update.nnz // 4]
         #: How many numbers a node works through.
-        self.node_entries: int = sum(sizes) + self.tail_width**2 + 3 * min(height, width) * width + 1
+        self.node_entries: int = (
+            sum(sizes) + self.tail_width**2 + 3 * min(height, width) * width + 1
+        )
 
     def log_evidence(self, theta: Array) -> Array:
         logs = np.empty(len(theta))

@@ -181,7 +181,7 @@ class Structure:
         k, levels = own.shape
         pairs = zip(chain[1:], ancestors, strict=True)
         near = np.vstack([own, *(self.effects_of(term)[:, at] for term, at in pairs)])
-        rows, columns = np.broadcast_arrays(own[:, None], near)
+        rows, columns = own[:, None] + 0 * near, near + 0 * own[:, None]
         crossed = among[own.ravel()][:, self.crossed_index - self.problem.statistics.n_fixed]
         tail = np.hstack([crossed.toarray(), border[own.ravel()]]).reshape(k, levels, -1)
         return np.concatenate(

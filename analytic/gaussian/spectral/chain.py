@@ -144,7 +144,7 @@ class Chain:
         return Elimination(tuple(steps), log_sigma, np.fmax(logs, -np.inf))
 
     def _log_noise(self, squares: Array, log_sigma: Array) -> Array:
-        """−freedom · log σ − (residual + squares)/2σ², written about `log_noise` to keep its digits."""
+        """−freedom · log σ − (residual + squares)/2σ², about `log_noise` to keep its digits."""
         excess = log_sigma - self.log_noise
         logs = -self.freedom * excess - squares * np.exp(-2 * _within(log_sigma, MAX_LOG_SIGMA)) / 2
         if self.residual:
@@ -152,7 +152,7 @@ class Chain:
         return np.asarray(logs)
 
     def _whitened_rows(self) -> tuple[tuple[Stage, ...], Array, Array]:
-        """The stages; [columns of ξ, y less its prior mean] but for a lead grouping; their rounding."""
+        """The stages; [ξ's columns, y less its prior mean] but for a lead's; their rounding."""
         factor, problem = self.factor, self.problem
         raw = factor.rows_about(problem.origin(len(factor.shift)))
         location = problem.remaining_location[factor.dense_positions]

@@ -1,8 +1,8 @@
 """The mean and covariance of the weights over weighted nodes, by the law of total variance.
 
-Going back through the stages, the branches of each parent are pooled. Covariances are held as square
-roots: formed in full, they would lose the small variance of a prediction among the large ones of
-correlated weights.
+Going back through the stages, the branches of each parent are pooled. Covariances are held as
+square roots: formed in full, they would lose the small variance of a prediction among the large
+ones of correlated weights.
 """
 
 from collections.abc import Iterable

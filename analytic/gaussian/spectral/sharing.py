@@ -72,7 +72,7 @@ class Branches:
 
 
 def branch_starts(ratios: list[Array], rounding: Array) -> list[Mask]:
-    """For each stage, the nodes whose ratios so far differ from the last node's beyond `rounding`."""
+    """For each stage, the nodes whose ratios so far differ from the node before by `rounding`."""
     starts = [np.ones(len(rounding), dtype=bool) for _ in ratios]
     for k, ratio in enumerate(ratios):
         with np.errstate(invalid="ignore"):

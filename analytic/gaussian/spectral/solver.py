@@ -44,7 +44,7 @@ class SpectralSolver:
         return SpectralGaussians(self, theta)
 
     def for_scattered_nodes(self) -> Solver:
-        """A later stage would take a decomposition at every node, where Cholesky's factor is less."""
+        """A later stage would take a decomposition at every node, and Cholesky's is quicker."""
         if self.chain.factor.lead is None and len(self.problem.hyperparameters) <= 2:
             return self
         from linbayes.analytic.gaussian.cholesky import CholeskySolver
