@@ -52,7 +52,7 @@ class Problem:
 
     def report(self, theta: Array) -> Array:
         """The values that results show, such as sds and correlations, in the order of θ."""
-        values = np.empty(theta.shape)
+        values = np.empty(theta.shape, order="F")
         with np.errstate(over="ignore"):
             for k, hyperparameter in enumerate(self.hyperparameters):
                 values[:, k] = hyperparameter.value(theta[:, k])

@@ -62,6 +62,8 @@ class Landscape:
     relative: Mask
     bends: Array
     """Shaped (hyperparameter, 2): the range in which the evidence bends, if need be relative."""
+    explains_all: Array
+    """For each scale, the θ at which it alone would account for y; 0 for any other kind."""
     noise_bends: tuple[float, float]
     """The same for log σ; a single value if σ is known."""
     ends_with_sigma: bool

@@ -23,10 +23,12 @@ class Density:
         self.hyperparameters, self.landscape = solver.problem.hyperparameters, solver.landscape
 
     def __call__(self, theta: Array) -> Array:
-        total = self.solver.log_evidence(theta)
-        for k, hyperparameter in enumerate(self.hyperparameters):
-            total = total + hyperparameter.log_density(theta[:, k])
+        total = self.solver.log_evidence(theta) + self.log_prior(theta)
         return total if self.tilt is None else total + self.tilt(theta)
+
+    def log_prior(self, theta: Array) -> Array:
+        pairs = zip(self.hyperparameters, theta.T, strict=True)
+        return sum((each.log_density(t) for each, t in pairs), np.zeros(len(theta)))
 
     def tilted(self, tilt: Tilt) -> "Density":
         return Density(self.solver, tilt)
@@ -41,7 +43,7 @@ class Density:
 
     def squeeze(self, v: Array) -> tuple[Array, Array]:
         """θ from v, and the log Jacobian at each node."""
-        theta, log_jacobian = np.empty(v.shape), np.zeros(len(v))
+        theta, log_jacobian = np.empty(v.shape, order="F"), np.zeros(len(v))
         for k, hyperparameter in enumerate(self.hyperparameters):
             theta[:, k], log_slope = hyperparameter.support.to_coordinate(v[:, k])
             log_jacobian += log_slope
@@ -51,6 +53,11 @@ class Density:
         """v from θ."""
         pairs = zip(self.hyperparameters, theta.T, strict=True)
         return np.column_stack([hyperparameter.support.to_line(t) for hyperparameter, t in pairs])
+
+    def smooth(self, theta: Array, knees: Array) -> Array:
+        """Each coordinate's `Hyperparameter.smooth`."""
+        parts = zip(self.hyperparameters, theta.T, knees, strict=True)
+        return np.column_stack([each.smooth(t, knee) for each, t, knee in parts])
 
     def on_line(self, v: Array) -> Array:
         """The log density of v."""

@@ -70,8 +70,9 @@ def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
 
 
 def central_start(density: Density) -> Array:
-    """The θ in the middle of every bend."""
-    return density.unshear(density.landscape.bends.mean(axis=1))
+    """The θ at which the scales share y's variance equally."""
+    scales = np.array([isinstance(each, Scale) for each in density.hyperparameters], dtype=bool)
+    return np.asarray(density.landscape.explains_all - scales * np.log(max(scales.sum(), 1)) / 2)
 
 
 def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:

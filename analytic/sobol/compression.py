@@ -5,13 +5,12 @@ with positive weights (Tchakaloff's theorem), and non-negative least squares fin
 weights' Gaussians vary smoothly with θ, so polynomials serve as the features.
 """
 
-from itertools import combinations_with_replacement
-
 import numpy as np
 from scipy.optimize import nnls
 
 from linbayes.analytic.rules.rule import Nodes
-from linbayes.analytic.sobol.sample import Sample, standardised
+from linbayes.analytic.sobol.sample import Sample
+from linbayes.analytic.sobol.surrogate import monomials, of_degree
 from linbayes.models.types import Array, Indices
 
 MAX_FEATURES = 400
@@ -25,21 +24,14 @@ MAX_MISFIT = 1e-4
 
 def compress(sample: Sample, orders: list[int], degree: int, max_doubt: float) -> Nodes | None:
     """Two independent solutions, each of which checks their average; None if there are none."""
-    weights, v = sample.weights, standardised(sample.v, sample.weights)
-    powers = range(1, degree + 1)
-    terms = [t for d in powers for t in combinations_with_replacement(range(v.shape[1]), d)]
+    weights, terms = sample.weights, of_degree(sample.v.shape[1], degree)
     if len(terms) > MAX_FEATURES or 4 * CANDIDATES * len(terms) > len(weights):
         return None
-    # Like the Gaussians, these level off in the tails; and the variances grow like the values².
-    bounded = (v / np.sqrt(1 + (v / 3) ** 2)).T.copy()
+    # A variance can grow like the square of a scale, which outgrows any polynomial in its log.
     values = sample.values[:, np.array(orders) == 2].T
 
     def features(rows: slice | Indices) -> Array:
-        own = bounded[:, rows]
-        found: dict[tuple[int, ...], Array] = {(): np.ones(own.shape[1])}
-        for term in terms:
-            found[term] = found[term[:-1]] * own[term[-1]]
-        return np.vstack([*found.values(), values[:, rows], values[:, rows] ** 2])
+        return np.vstack([monomials(sample.smooth[rows], terms), values[:, rows] ** 2])
 
     blocks = [slice(start, start + 4096) for start in range(0, len(weights), 4096)]
     means = np.sum([features(rows) @ weights[rows] for rows in blocks], axis=0)

@@ -19,8 +19,8 @@ from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nod
 from linbayes.analytic.rules.tails import Tails
 from linbayes.analytic.sobol.compression import compress
 from linbayes.analytic.sobol.sample import BLOCK, SCRAMBLES, Points, Proposal, Sample, standardised
-from linbayes.analytic.sobol.surrogate import with_stand_in
-from linbayes.analytic.sobol.transport import MAX_PEAK_SD, Transport
+from linbayes.analytic.sobol.surrogate import fit_surrogate
+from linbayes.analytic.sobol.transport import MAX_PEAK_SD, Profiles, Transport
 from linbayes.models.types import LOG_2PI, Array, Indices
 
 #: A climb to a mode ends within this many nats of it.
@@ -32,6 +32,9 @@ MODE_DEPTH, MAX_MODES = 18.0, 6
 #: Where a node takes longer than this, in seconds, a stand-in for the density is tried first.
 COSTLY_NODE = 2e-5
 
+#: The share of the tolerance that it may take.
+SURROGATE_SHARE = 0.7
+
 #: The most points, and about the most seconds, that an integral may take.
 MAX_POINTS, MAX_SECONDS = 2**22, 600.0
 
@@ -42,7 +45,10 @@ MIXING_SECONDS = 5.0
 DEGREES = (2, 3, 4, 6)
 
 #: How many weights of each term are watched to judge those nodes.
-WATCHED = 12
+WATCHED = 8
+
+#: So many at either end are watched too, since a printed summary will ask for them anyway.
+PRINTED = 30
 
 
 class SobolRule(DensityRule):
@@ -60,10 +66,9 @@ class SobolRule(DensityRule):
     def weighted_theta(self) -> tuple[Array, Array]:
         return self._sample.theta, self._sample.weights
 
-    @cached_property
+    @property
     def typical(self) -> Array:
-        v = standardised(self._sample.v, self._sample.weights)
-        return np.asarray(self._sample.theta[np.vecdot(v, v).argmin()])
+        return self._sample.typical
 
     @cached_property
     def nodes(self) -> Nodes:  # type: ignore[override]
@@ -98,7 +103,7 @@ class SobolRule(DensityRule):
     def marginal(self, k: int, tail: float = USUAL_TAIL) -> "WeightedMarginal":
         if k not in self._marginals:
             with np.errstate(all="ignore"):
-                t = self.problem.hyperparameters[k].coordinate(self._reported[:, k])
+                t = self.problem.hyperparameters[k].coordinate(self._sample.reported[:, k])
             self._marginals[k] = WeightedMarginal.of(t, self._sample.weights)
         return self._marginals[k]
 
@@ -120,15 +125,9 @@ class SobolRule(DensityRule):
             _converge(self.density.tilted(term), None, self.tolerance)[2].log_mass - self.log_mass
         )
 
-    @cached_property
-    def _reported(self) -> Array:
-        return self.problem.report(self._sample.theta)
-
     def _compressed(self, degree: int) -> Nodes | None:
         if degree not in self._short:
-            self._short[degree] = compress(
-                self._sample, self.tails.orders, degree, self.tolerance / 2
-            )
+            self._short[degree] = compress(self._sample, self.tails.orders, degree, self.tolerance)
         return self._short[degree]
 
     @cached_property
@@ -141,6 +140,8 @@ class SobolRule(DensityRule):
         index: Indices = np.unique(
             [t.index[at] for t, at in zip(self.problem.terms, picks, strict=True)]
         )
+        ends = np.arange(-PRINTED, PRINTED) % statistics.n_coef
+        index = np.union1d(index, ends)
         watched = Coefficients(index, statistics.n_fixed, statistics.n_coef)
         for short in () if self.tails.slow_rays else self.shorter(None, len(index)):
             means, variances = self.gaussians(short).project(watched)
@@ -196,15 +197,9 @@ def _converge(
     """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
     size, seconds = len(density.hyperparameters), density.landscape.node_seconds
     orders = orders or [0] * size
-    proposals, stand_in_error = _proposals(density), 0.0
-    if seconds > COSTLY_NODE and len(proposals) == 1:
-        proposals[0], stand_in_error = with_stand_in(
-            proposals[0], 0.6 * tolerance, MAX_SECONDS / seconds
-        )
-    exact = proposals[0].stand_in is None
-    most = (
-        min(MAX_POINTS, MAX_SECONDS / seconds if exact else math.inf) / SCRAMBLES / len(proposals)
-    )
+    proposals, surrogate_error = _proposals(density, tolerance)
+    most = min(MAX_POINTS, math.inf if surrogate_error else MAX_SECONDS / seconds)
+    most /= SCRAMBLES * len(proposals)
     # The transports are fitted anew while that is cheap, and whenever it is clearly needed.
     count, last_fit, fits = 2 ** math.ceil(math.log2(16 * size)), 32 * size, 0
     points = [Points.none(size)] * len(proposals)
@@ -213,7 +208,7 @@ def _converge(
         if not max(own.logs.max() for own in points) > -np.inf:
             raise not_converged()
         sample = Sample(density, points)
-        error = math.hypot(sample.error(orders), stand_in_error)
+        error = math.hypot(sample.error(orders), surrogate_error)
         if error <= tolerance and count > last_fit:
             return proposals, points, sample, error
         if 2 * count > most or (
@@ -224,15 +219,15 @@ def _converge(
                 f"not the tolerance of {tolerance:g}. Give exact() a larger tolerance=, or "
                 "hyperpriors with lighter tails, or use model.sample()."
             )
-        if exact and (count <= last_fit or (error > 8 * tolerance and count <= 32 * last_fit)):
-            proposals = [
-                _refitted(*pair, sample, orders) for pair in zip(proposals, points, strict=True)
-            ]
+        if count <= last_fit or (error > 4 * tolerance and count <= 4 * last_fit):
+            proposals = [_refitted(density, *pair) for pair in zip(proposals, points, strict=True)]
             points, fits = [Points.none(size)] * len(proposals), fits + 1
-        count *= 2
+        # The error falls at best like 1/count, so some doublings can be skipped.
+        count *= 4 if count > last_fit and error > 4 * tolerance and 4 * count <= most else 2
 
 
-def _proposals(density: Density) -> list[Proposal]:
+def _proposals(density: Density, tolerance: float) -> tuple[list[Proposal], float]:
+    """One for each mode; and the error of a surrogate, if one stands in for the density."""
     peaks = modes.climb(density.on_line, density.stretch(modes.starts(density)), NEAR_PEAK)
     if not peaks:
         raise not_converged()
@@ -241,16 +236,20 @@ def _proposals(density: Density) -> list[Proposal]:
     order = np.argsort(masses)[::-1][:MAX_MODES]
     peaks = [peaks[i] for i in order if masses[i] > max(masses) - MODE_DEPTH]
     if len(peaks) == 1:
-        return [Proposal(Transport.at_peak(density.on_line, peaks[0]), density.on_line)]
-    shares = [partial(_share, density, peaks, m) for m in range(len(peaks))]
-    tops = [
-        p._replace(height=share(p.position[None])[0])
-        for p, share in zip(peaks, shares, strict=True)
-    ]
-    return [
-        Proposal(Transport.at_peak(share, top), share)
-        for share, top in zip(shares, tops, strict=True)
-    ]
+        profiles, seconds = Profiles.of(density.on_line, peaks[0]), density.landscape.node_seconds
+        found = None
+        if seconds > COSTLY_NODE:
+            found = fit_surrogate(
+                density, profiles, SURROGATE_SHARE * tolerance, MAX_SECONDS / seconds
+            )
+        log_density, error = found or (density.on_line, 0.0)
+        return [Proposal(Transport.along(profiles), log_density)], error
+    proposals = []
+    for m, peak in enumerate(peaks):
+        share = partial(_share, density, peaks, m)
+        top = peak._replace(height=share(peak.position[None])[0])
+        proposals.append(Proposal(Transport.along(Profiles.of(share, top)), share))
+    return proposals, 0.0
 
 
 def _share(density: Density, peaks: list[modes.Peak], m: int, v: Array) -> Array:
@@ -263,17 +262,18 @@ def _share(density: Density, peaks: list[modes.Peak], m: int, v: Array) -> Array
     return np.asarray(density.on_line(v) + log_softmax(logs, axis=0)[m])
 
 
-def _refitted(proposal: Proposal, points: Points, sample: Sample, orders: list[int]) -> Proposal:
-    """The weights are capped, so that one stray point cannot decide the fit (Ionides, 2008)."""
+def _refitted(density: Density, proposal: Proposal, points: Points) -> Proposal:
+    """Fitted to the posterior, with its tails raised toward where the values' sds come from."""
     if not points.logs.max() > -np.inf:
         return proposal
-    weights = np.exp(points.logs - points.logs.max())
+    own = Sample(density, [points])
+    emphasis = (
+        1 + (standardised(own.values, own.weights).clip(-1e3, 1e3) ** 4).mean(axis=1)
+    ) ** 0.25
+    weights = own.weights * emphasis
+    # Capped, so that one stray point cannot decide the fit (Ionides, 2008).
     weights = weights.clip(max=np.sort(weights)[-math.isqrt(len(weights)) // 2])
-    used = weights > 1e-12 * weights.max()
-    return replace(
-        proposal,
-        transport=Transport.fitted(proposal.transport.order, points.v[used], weights[used]),
-    )
+    return replace(proposal, transport=Transport.fitted(proposal.transport.order, own.v, weights))
 
 
 def _by_rejection(

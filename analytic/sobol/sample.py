@@ -27,7 +27,7 @@ SCRAMBLES = 8
 STANDARD_ERRORS = 4.0
 
 #: Q has tails like those of Student's t on 1/λ degrees, and this scale.
-TUKEY_LAMBDA, TUKEY_SCALE = 0.08, 0.6
+TUKEY_LAMBDA, TUKEY_SCALE = 0.06, 0.62
 
 #: Points go through a transport this many at a time, so that they stay in the processor's cache.
 BLOCK = 4096
@@ -45,8 +45,6 @@ class Proposal:
 
     transport: Transport
     log_density: Objective
-    stand_in: Objective | None = None
-    """A cheap log density of the scores, to use in its place."""
 
     def weigh(self, cube: Array) -> tuple[Array, Array]:
         """v and the log weight, for each point of the unit cube."""
@@ -56,7 +54,7 @@ class Proposal:
         v, log_jacobian = self.transport(z)
         tick(0)
         with np.errstate(all="ignore"):
-            logs = self.log_density(v) + log_jacobian if self.stand_in is None else self.stand_in(z)
+            logs = self.log_density(v) + log_jacobian
         return v, np.fmax(logs + log_slopes, -np.inf)
 
 
@@ -99,7 +97,7 @@ class Sample:
     """The points of all the proposals, as one weighted sample of θ."""
 
     def __init__(self, density: Density, points: list[Points]) -> None:
-        self._problem = density.solver.problem
+        self._density = density
         logs = np.concatenate([p.logs - np.log(len(p.logs)) for p in points])
         self.log_mass = float(np.logaddexp.reduce(logs))
         used = logs > logs.max() - DEPTH
@@ -109,12 +107,25 @@ class Sample:
         self.theta = density.squeeze(self.v)[0]
 
     @cached_property
+    def reported(self) -> Array:
+        return self._density.solver.problem.report(self.theta)
+
+    @cached_property
     def values(self) -> Array:
-        """The reported ones, over their typical size."""
-        values = self._problem.report(self.theta)
-        return np.asarray(
-            (values / np.abs(values[self.weights.argmax()]).clip(1e-300)).clip(max=1e100)
-        )
+        """The reported ones over their typical size, which keeps their squares within range."""
+        typical = np.abs(self.reported[self.weights.argmax()]).clip(1e-300)
+        return np.asarray((self.reported / typical).clip(max=1e100))
+
+    @cached_property
+    def typical(self) -> Array:
+        """The θ that is nearest to the mean."""
+        v = standardised(self.v, self.weights)
+        return np.asarray(self.theta[np.vecdot(v, v).argmin()])
+
+    @cached_property
+    def smooth(self) -> Array:
+        """The smooth coordinates, standardised."""
+        return standardised(self._density.smooth(self.theta, self.typical), self.weights)
 
     def error(self, orders: list[int]) -> float:
         """In the log mass; and in sds, in the means of v and in the values' moments that exist."""
@@ -122,12 +133,11 @@ class Sample:
         scores = standardised(self.values[:, orders_ == 2], weights)
         means = self.values[:, orders_ == 1]
         # What each point adds to each estimate's error, to first order.
-        influence = np.column_stack([
-            np.ones(len(weights)), standardised(self.v, weights), scores, (scores**2 - 1) / 2,
-            means / (weights @ means) - 1,
-        ])  # fmt: skip
+        ones, v = np.ones((len(weights), 1)), standardised(self.v, weights)
+        influences = ones, v, scores, (scores**2 - 1) / 2, means / (weights @ means) - 1
         members = (self.scramble == np.arange(SCRAMBLES)[:, None]) * (SCRAMBLES * weights)
-        spread = (members @ influence).std(axis=0, ddof=1).max() / np.sqrt(SCRAMBLES)
+        estimates = np.hstack([members @ each for each in influences])
+        spread = estimates.std(axis=0, ddof=1).max() / np.sqrt(SCRAMBLES)
         return float(STANDARD_ERRORS * spread) if np.isfinite(spread) else np.inf
 
 

@@ -31,7 +31,7 @@ SATURATION = 4.0
 MAX_CROSSED = 7
 
 #: The distances, in sds at the peak, at which the density is first probed along each axis.
-PROBES = np.array([-18, -10, -6, -3.5, -2, -1, 1, 2, 3.5, 6, 10, 18])
+PROBES = np.array([-14, -6, -3.2, -1.5, 1.5, 3.2, 6, 14])
 
 #: A probe counts while its score is below this.
 MAX_PROBE_SCORE = 7.0
@@ -64,6 +64,37 @@ class Shape(NamedTuple):
         return self.level + ramps @ self.slopes, shares @ self.slopes
 
 
+class Profiles(NamedTuple):
+    """The log density along the axes of Laplace's approximation at a peak."""
+
+    peak: Peak
+    order: Indices
+    """The narrowest coordinates come first: a wide one's long tail would drag the later ones."""
+    root: Array
+    """Cholesky's factor of the covariance, in that order. Its columns are the axes."""
+    points: Array
+    drops: Array
+    """From the peak's height to that at each point, shaped (axis, probe)."""
+
+    @classmethod
+    def of(cls, log_density: Objective, peak: Peak) -> "Profiles":
+        size = len(peak.position)
+        cov = np.linalg.inv(peak.precision + np.eye(size) / MAX_PEAK_SD**2)
+        order = np.argsort(cov.diagonal())
+        root = np.linalg.cholesky(cov[np.ix_(order, order)])
+        points = peak.position + PROBES[:, None] * root.T[:, None, np.argsort(order)]
+        drops = peak.height - log_density(points.reshape(-1, size)).reshape(size, -1)
+        return cls(peak, order, root, points, drops.clip(0, 1e6))
+
+    def drop(self, v: Array) -> Array:
+        """The sum of the axes' drops, each continued beyond its last probe in proportion."""
+        distances = np.linalg.solve(self.root, (v - self.peak.position)[:, self.order].T)
+        middle = len(PROBES) // 2
+        at, drops = np.insert(PROBES, middle, 0.0), np.insert(self.drops, middle, 0.0, axis=1)
+        each = [np.interp(x, at, own) for x, own in zip(distances, drops, strict=True)]
+        return np.asarray((each * np.maximum(np.abs(distances) / PROBES[-1], 1)).sum(axis=0))
+
+
 class Component(NamedTuple):
     linear: Array
     """On the earlier v, about the transport's centre."""
@@ -76,23 +107,18 @@ class Component(NamedTuple):
 @dataclass(frozen=True)
 class Transport:
     order: Indices
-    """The narrowest coordinates come first: a wide one's long tail would drag the later ones."""
     centre: Array
     components: list[Component]
 
     @classmethod
-    def at_peak(cls, log_density: Objective, peak: Peak) -> "Transport":
+    def along(cls, profiles: Profiles) -> "Transport":
         """Laplace's approximation, bent along each axis to follow the deviance's signed root."""
-        size = len(peak.position)
-        cov = np.linalg.inv(peak.precision + np.eye(size) / MAX_PEAK_SD**2)
-        order = np.argsort(cov.diagonal())
-        root = np.linalg.cholesky(cov[np.ix_(order, order)])
-        points = peak.position + PROBES[:, None] * root.T[:, None, np.argsort(order)]
-        drops = peak.height - log_density(points.reshape(-1, size)).reshape(size, -1)
+        peak, order, root, _, drops = profiles
+        size = len(order)
         linear = np.eye(size) - root.diagonal()[:, None] * np.linalg.inv(root)
         components = []
         for j, drop in enumerate(drops):
-            z = np.sign(PROBES) * np.sqrt(2 * drop.clip(0, 1e6))
+            z = np.sign(PROBES) * np.sqrt(2 * drop)
             used = np.abs(z) < MAX_PROBE_SCORE
             z, offsets = np.append(z[used], 0.0), np.append(PROBES[used], 0.0) * root[j, j]
             shape = Shape.through(z, offsets, 1 / (1 + z**2), root[j, j])

@@ -63,6 +63,10 @@ class Correlation(Hyperparameter):
             math.lgamma(b + 0.5) - math.lgamma(b) - math.log(math.pi) / 2
         )
 
+    def smooth(self, t: Array, knee: float) -> Array:
+        """Like t, but levelling off where the correlation is as good as ±1."""
+        return np.tanh(t / 3)
+
     def to_pymc(self) -> Any:
         import pymc as pm
 
@@ -115,25 +119,21 @@ class CorrelatedTerm(Term):
         return self.width == 2 and self.centre is None
 
     def root_at(self, t: Array, log_sigma: Array) -> Root:
-        matrix = self._sds(np.exp(t))[:, :, None] * self._correlation_root(t)
-        if self.centre is not None:
-            matrix[:, 0] -= self.centre @ matrix
-        return Root(np.ones((len(t), self.width)), matrix)
+        return Root(np.ones((self.width, len(t))).T, self._matrix(t).transpose(2, 0, 1))
 
     def report(self, t: Array) -> Array:
-        unknown, (j, i) = self._unknown, np.triu_indices(self.width, 1)
-        rows = self.root_at(t.clip(MIN_LOG_SCALE, -MIN_LOG_SCALE), t[:, 0]).dense
-        sds = np.linalg.norm(rows, axis=2)
-        rows /= sds[:, :, None]
-        present = (self.root_at(t, t[:, 0]).variances > 0) if np.isinf(t).any() else True
-        return np.hstack(
-            [(sds * present)[:, unknown], np.vecdot(rows[:, j], rows[:, i]).clip(-1, 1)]
-        )
+        rows = self._matrix(t.clip(MIN_LOG_SCALE, -MIN_LOG_SCALE))
+        sds = np.sqrt((rows * rows).sum(axis=1))
+        pairs = combinations(rows / sds[:, None], 2)
+        correlations = [(first * second).sum(axis=0).clip(-1, 1) for first, second in pairs]
+        if np.isinf(t).any():
+            sds *= self._matrix(t).any(axis=1)
+        return np.vstack([sds[self._unknown], correlations]).T
 
     def coordinates(self, values: Array) -> Array:
         """NaN where the correlations form no positive definite matrix."""
         k, unknown, (j, i) = self.width, self._unknown, np.triu_indices(self.width, 1)
-        R, sds = np.tile(np.eye(k), (len(values), 1, 1)), self._sds(values)
+        R, sds = np.tile(np.eye(k), (len(values), 1, 1)), self._sds(values.T).T
         R[:, i, j] = R[:, j, i] = values[:, len(unknown) :]
         cov = R * sds[:, :, None] * sds[:, None]
         if self.centre is not None:
@@ -162,17 +162,18 @@ class CorrelatedTerm(Term):
         return [column for column, sd in enumerate(self.sds) if isinstance(sd, Scale)]
 
     def _sds(self, values: Array) -> Array:
-        """All k, from values that begin with the unknown ones."""
-        known = [0.0 if isinstance(sd, Scale) else sd for sd in self.sds]
-        sds = np.tile(np.array(known, dtype=values.dtype), (len(values), 1))
-        sds[:, self._unknown] = values[:, : len(self._unknown)]
-        return sds
+        """All k, shaped (column, node), from rows that begin with the unknown ones."""
+        unknown, ones = iter(values), np.ones(values.shape[1], dtype=values.dtype)
+        return np.array([next(unknown) if isinstance(sd, Scale) else sd * ones for sd in self.sds])
 
-    def _correlation_root(self, t: Array) -> Array:
-        k = self.width
-        L, left = np.zeros((len(t), k, k), dtype=t.dtype), np.ones((len(t), k), dtype=t.dtype)
-        for own, (j, i) in zip(t.T[len(self._unknown) :], combinations(range(k), 2), strict=True):
-            L[:, i, j] = np.tanh(own) * left[:, i]
-            left[:, i] /= np.cosh(own)
-        L[:, range(k), range(k)] = left
-        return L
+    def _matrix(self, t: Array) -> Array:
+        """Λ, shaped (row, column, node)."""
+        k, (logs, angles) = self.width, np.split(t.T.copy(), [len(self._unknown)])
+        matrix, left = np.zeros((k, k, len(t)), dtype=t.dtype), self._sds(np.exp(logs))
+        for angle, (j, i) in zip(angles, combinations(range(k), 2), strict=True):
+            matrix[i, j] = np.tanh(angle) * left[i]
+            left[i] /= np.cosh(angle)
+        matrix[range(k), range(k)] = left
+        if self.centre is not None:
+            matrix[0] -= np.tensordot(self.centre, matrix, 1)
+        return matrix

@@ -66,6 +66,10 @@ class Hyperparameter(ABC):
     def decay(self) -> tuple[float, float]:
         """How fast t's log density falls toward −∞ and toward ∞."""
 
+    def smooth(self, t: Array, knee: float) -> Array:
+        """A function of t in which the evidence and the Gaussians are nearly polynomials."""
+        return t
+
     @property
     def knots(self) -> list[float]:
         """The values of t at which the density jumps or bends."""
@@ -107,6 +111,10 @@ class Scale(Hyperparameter):
         if self.on_square:
             return self.hyperprior.log_density(2 * t) + math.log(2)
         return self.hyperprior.log_density(t)
+
+    def smooth(self, t: Array, knee: float) -> Array:
+        """Like the variance below the knee, and like its log above it."""
+        return np.asarray(np.logaddexp(0, 2 * (t - knee)))
 
     def to_pymc(self) -> Any:
         return self.hyperprior.to_pymc() ** (1 / self.power)

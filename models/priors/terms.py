@@ -50,7 +50,8 @@ class Root(NamedTuple):
 
     @property
     def dense(self) -> Array:
-        return self.load(np.eye(self.sds.shape[-1]))
+        matrix = np.eye(self.sds.shape[-1]) if self.matrix is None else self.matrix
+        return matrix * self.sds[..., None, :]
 
     @property
     def variances(self) -> Array:

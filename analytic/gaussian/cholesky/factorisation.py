@@ -90,7 +90,7 @@ class Factorisation:
         ]
         for position, link in enumerate(links):
             k = link.term.width
-            root = np.moveaxis(self.relative_root(link.term).dense, 0, -1)[..., None]
+            root = np.moveaxis(self.relative_root(link.term).dense, 0, -1).copy()[..., None]
             D, B = products[position][:, :k], products[position][:, k:]
             K = stacks.times(stacks.transposed(root), stacks.times(D, root))
             K[range(k), range(k)] += 1.0
@@ -107,21 +107,32 @@ class Factorisation:
                 products[later] = products[later] - summed.reshape(*update.shape[:3], -1)
                 W = W[:, own.shape[1] :]
             if by_sparse_map is None:
-                tail = tail - sum(rows @ rows.mT for rows in W.swapaxes(1, 2))
+                tail = tail - stacks.summed_squares(W)
             else:
                 M = np.moveaxis(stacks.times(stacks.transposed(G), G), 2, 0)
-                tail = tail - (M.reshape(len(M), -1) @ by_sparse_map).reshape(-1, width, width)
+                update = (M.reshape(len(M), -1) @ by_sparse_map).reshape(-1, width, width)
+                tail = np.subtract(tail, update, out=update)
         return tail
 
     def _eliminate_crossed(self, tail: Array) -> Array:
         if crossed := len(self.structure.crossed_index):
-            tail[:, :, :crossed] = self.by_crossed_roots(Root.load, tail[:, :, :crossed])
-            top = tail.mT[:, :crossed, :crossed]
-            top[:] = self.by_crossed_roots(Root.load, top)
+            self._scale_crossed(tail)
             tail[:, range(crossed), range(crossed)] += 1.0
         lower = stacks.cholesky(tail)
         self.log_volume += np.log(lower.diagonal(axis1=1, axis2=2)[:, :crossed]).sum(axis=1)
         return lower
+
+    def _scale_crossed(self, tail: Array) -> None:
+        """Multiply the lower triangle's crossed rows and columns by Λ, in place."""
+        crossed = len(self.structure.crossed_index)
+        columns, rows = tail[:, :, :crossed], tail.mT[:, :crossed, :crossed]
+        if all(term.width == 1 for term in self.structure.crossed):
+            sds = self.by_crossed_roots(Root.load, np.ones((1, 1, crossed)))
+            columns *= sds
+            rows *= sds
+        else:
+            columns[:] = self.by_crossed_roots(Root.load, columns)
+            rows[:] = self.by_crossed_roots(Root.load, rows)
 
     def _eliminate_fixed(self, rows: Array) -> None:
         """With w = Λξ, the QR factor of [[X·Λ, y], [I, 0]] gives ξ = R⁻¹(c + z), and the misfit.

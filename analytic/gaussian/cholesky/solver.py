@@ -12,12 +12,12 @@ import numpy as np
 
 from linbayes.analytic.gaussian.cholesky import whitening
 from linbayes.analytic.gaussian.cholesky.factorisation import Factorisation
+from linbayes.analytic.gaussian.cholesky.limits import landscape
 from linbayes.analytic.gaussian.cholesky.projection import Paths, Shares, shares
 from linbayes.analytic.gaussian.cholesky.structure import JITTER, Structure
-from linbayes.analytic.gaussian.functions import Functions
+from linbayes.analytic.gaussian.functions import Coefficients, Functions
 from linbayes.analytic.gaussian.solver import Landscape, moments_by_projection
 from linbayes.models.data.progress import tick
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
 from linbayes.models.types import LOG_2PI, Array
 
@@ -29,9 +29,6 @@ MAX_KEPT_ENTRIES = 2**26
 
 #: A block of functions holds about this many numbers, in the result or at any one node.
 BLOCK_ENTRIES = 2**21
-
-#: Five nats past a bend the slope is within e⁻¹⁰ of its limit, and the products keep their digits.
-REACH = 5.0
 
 #: Seconds for a node, for an entry of an array, and for an operation of LAPACK on a large matrix.
 NODE_SECONDS, ENTRY_SECONDS, FLOP_SECONDS = 3e-6, 3e-9, 3e-11
@@ -95,34 +92,10 @@ class CholeskySolver:
 
     @cached_property
     def landscape(self) -> Landscape:
-        problem, structure = self.problem, self.structure
-        of_noise = problem.noise.hyperparameters
-        ends_with_sigma = len(of_noise) == 1 and isinstance(of_noise[0], Scale)
-        signal = math.log(float(np.linalg.norm(structure.rows[:, -1])) or 1.0)
-        high = signal - math.log(problem.statistics.n) / 2
-        if not of_noise:
-            high = float(problem.log_sigma(np.zeros((1, len(problem.hyperparameters))))[0])
-        noise = high - 2 * bool(of_noise), high
-        bends = np.array(
-            [noise if isinstance(h, Scale) else (-1, 1) for h in problem.hyperparameters]
-        )
-        relative = np.zeros(len(bends), dtype=bool)
-        norms = np.empty(problem.statistics.n_coef)
-        norms[structure.fixed_index] = np.linalg.norm(structure.rows[:, :-1], axis=0)
-        norms[problem.statistics.n_fixed :] = np.sqrt(structure.effect_squares)
-        for term, own in problem.places.items():
-            for k, (sizes, exponent) in enumerate(term.scaled_columns(norms), own.start):
-                sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
-                ends = -math.log(sizes.max()), max(signal - noise[0], 0) - math.log(sizes.min())
-                relative[k] = ends_with_sigma and not term.relative_to_sigma
-                shift = 0.0 if relative[k] or term.relative_to_sigma else noise[0]
-                bends[k] = np.array(ends) / exponent + shift
-        seconds = NODE_SECONDS + ENTRY_SECONDS * self.node_entries
-        seconds += FLOP_SECONDS * (self.tail_width**3 / 3 + 6 * min(structure.rows.shape) ** 3)
-        return Landscape(
-            relative, bends.reshape(-1, 2), noise, ends_with_sigma, may_fit_exactly=True,
-            farthest_bend=0.0, reach=REACH, node_seconds=seconds, shared_node_seconds=seconds,
-        )  # fmt: skip
+        small = min(self.structure.rows.shape)
+        flops = self.tail_width**3 / 3 + 6 * small**3
+        seconds = NODE_SECONDS + ENTRY_SECONDS * self.node_entries + FLOP_SECONDS * flops
+        return landscape(self.structure, seconds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,11 +108,15 @@ class CholeskyGaussians:
         return max(BLOCK_ENTRIES // max(len(self.theta), self._function_entries), 16)
 
     def project(self, functions: Functions) -> tuple[Array, Array]:
-        paths = Paths(self.solver.structure, functions.combinations())
-        means, variances = np.empty((2, len(self.theta), len(functions)))
-        for nodes, found in self.shares(paths):
-            means[nodes], variances[nodes] = found.mean, found.variance(paths)
-        return means, variances
+        size = len(self.theta) * self.solver.problem.statistics.n_coef
+        if not isinstance(functions, Coefficients) or size > BLOCK_ENTRIES:
+            return self._project(functions)
+        # A summary asks for the same weights several times, and each time could cost the factors.
+        means, variances = self._of_weights
+        if (new := np.isnan(variances[0, functions.index])).any():
+            index = functions.index[new]
+            means[:, index], variances[:, index] = self._project(functions.take(new.nonzero()[0]))
+        return means[:, functions.index], variances[:, functions.index]
 
     def colour(self, scores: Array) -> Array:
         problem, u = self.solver.problem, np.empty(scores.shape)
@@ -162,6 +139,18 @@ class CholeskyGaussians:
         for nodes, factor in self._kept if kept else self.solver.factorisations(self.theta):
             tick(len(factor.sigma))
             yield nodes, shares(factor, paths)
+
+    def _project(self, functions: Functions) -> tuple[Array, Array]:
+        paths = Paths(self.solver.structure, functions.combinations())
+        means, variances = np.empty((2, len(self.theta), len(functions)))
+        for nodes, found in self.shares(paths):
+            means[nodes], variances[nodes] = found.mean, found.variance(paths)
+        return means, variances
+
+    @cached_property
+    def _of_weights(self) -> Array:
+        """The means and variances of the weights that were projected so far; NaN for the rest."""
+        return np.full((2, len(self.theta), self.solver.problem.statistics.n_coef), np.nan)
 
     @cached_property
     def _kept(self) -> list[tuple[slice, Factorisation]]:

@@ -5,20 +5,38 @@ each entry is one long vector. Larger ones lie along the last two, as LAPACK tak
 """
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from linbayes.models.types import Array
 
 #: Past this size, a loop over triangular solves beats NumPy's general solve on a whole stack.
 MAX_STACKED_SOLVE = 48
 
+#: Up to this width, products entry by entry beat a call of BLAS for each node.
+MAX_ENTRYWISE = 8
+
+
+def empty(rows: int, columns: int, nodes: int, levels: int) -> Array:
+    """Small matrices, with the longer of the last two axes innermost in memory."""
+    if nodes > levels:
+        return np.empty((rows, columns, levels, nodes)).swapaxes(2, 3)
+    return np.empty((rows, columns, nodes, levels))
+
 
 def times(left: Array, right: Array) -> Array:
     """The products of small matrices."""
-    product = left[:, :1] * right[0]
+    shape = len(left), right.shape[1], *np.broadcast_shapes(left.shape[2:], right.shape[2:])
+    product = np.multiply(left[:, :1], right[0], out=empty(*shape))
     for j in range(1, len(right)):
-        product += left[:, j : j + 1] * right[j]
+        product += np.multiply(left[:, j : j + 1], right[j], out=empty(*shape))
     return np.asarray(product)
+
+
+def summed_squares(matrices: Array) -> Array:
+    """Σ WᵀW over the levels, shaped (node, column, column)."""
+    if matrices.strides[2] < matrices.strides[3] and matrices.shape[1] <= MAX_ENTRYWISE:
+        return np.asarray(np.einsum("kanl,kbnl->abn", matrices, matrices).transpose(2, 0, 1))
+    return np.asarray(sum(rows @ rows.mT for rows in matrices.swapaxes(1, 2)))
 
 
 def transposed(matrices: Array) -> Array:
@@ -30,7 +48,7 @@ def eliminate(matrices: Array, border: Array) -> tuple[Array, Array]:
 
     L overwrites the lower triangle of `matrices`; the upper one is left as rubbish.
     """
-    solved = np.empty(border.shape[:2] + matrices.shape[2:])
+    solved = empty(*border.shape[:2], *matrices.shape[2:])
     solved[:] = border
     for j in range(len(matrices)):
         pivot = np.sqrt(matrices[j, j], out=matrices[j, j])
@@ -43,12 +61,16 @@ def eliminate(matrices: Array, border: Array) -> tuple[Array, Array]:
 
 
 def cholesky(matrices: Array) -> Array:
-    """Lower factors of large matrices; NaN for one that rounding has left indefinite."""
+    """Lower factors of large matrices; NaN for one that rounding has left indefinite.
+
+    Only the lower triangles are read, and they may be overwritten.
+    """
+    if len(matrices) == 1 and matrices.size:  # LAPACK itself, which spares NumPy's copies
+        upper, failed = lapack.dpotrf(matrices[0].T, overwrite_a=True)
+        return np.full(matrices.shape, np.nan) if failed else upper.T[None]
     try:
         return np.asarray(np.linalg.cholesky(matrices), dtype=float)
     except np.linalg.LinAlgError:
-        if len(matrices) == 1:
-            return np.full(matrices.shape, np.nan)
         return np.concatenate([cholesky(half) for half in np.array_split(matrices, 2)])
 
 

@@ -119,7 +119,11 @@ class Structure:
         left = np.arange(len(level)).repeat(counts[level])
         right = np.arange(pairs) - (counts[level].cumsum() - counts.cumsum()[level])[left]
         values = border[:, column, level]
-        where, starts = column[left] * width + column[right], np.append(0, (counts**2).cumsum())
+        if all(term.width == 1 for term in self.crossed):  # their roots keep the triangles apart
+            lower = right <= left
+            left, right = left[lower], right[lower]
+        where = (column[left] * width + column[right]).astype(np.int32)
+        starts = level[left].searchsorted(np.arange(first.levels + 1)).astype(np.int32)
         blocks = [
             sparse.csr_array((a[left] * b[right], where, starts), (first.levels, width**2))
             for a in values

@@ -24,7 +24,7 @@ def landscape(chain: Chain) -> Landscape:
     sigma_unknown = bool(problem.noise.hyperparameters)
     noise = _noise_bends(chain, sigma_unknown)
     signal = max(noise[0], math.log(norms[-1] or 1e-300))
-    bends, relative, start = [], [], 0
+    bends, explains_all, relative, start = [], [], [], 0
     for position, stage in enumerate(chain.stages):
         sizes = chain.first.d[0] if position == 0 else norms[start : start + stage.width]
         start += stage.width * (position > 0 or chain.factor.lead is None)
@@ -33,6 +33,8 @@ def landscape(chain: Chain) -> Landscape:
             ends = -math.log(sizes.max()), signal - noise[0] - math.log(sizes.min())
             shift = 0.0 if sigma_unknown or term.times_sigma else noise[0]
             bends.append([end / term.exponent + shift for end in ends])
+            size = signal - math.log(sizes @ sizes) / 2 - noise[1] * term.times_sigma
+            explains_all.append(size / term.exponent)
             relative.append(sigma_unknown and not term.times_sigma)
     costs = _stage_seconds(chain)
     axes_before = np.cumsum([0, *(len(stage.term.scales) for stage in chain.stages[:-1])])
@@ -40,6 +42,7 @@ def landscape(chain: Chain) -> Landscape:
     return Landscape(
         relative=np.array(relative + [False] * sigma_unknown, dtype=bool),
         bends=np.array(bends + [list(noise)] * sigma_unknown).reshape(-1, 2),
+        explains_all=np.array(explains_all + [noise[1]] * sigma_unknown),
         noise_bends=noise,
         ends_with_sigma=sigma_unknown,
         may_fit_exactly=not chain.residual,
