@@ -15,6 +15,9 @@ from linbayes.models.types import Array, Indices
 
 MAX_FEATURES = 400
 
+#: The solutions take about this many seconds, times the cube of the number of features.
+CUBE_SECONDS = 3e-8
+
 #: Nodes are chosen from this many candidates for each feature.
 CANDIDATES = 8
 
@@ -22,10 +25,13 @@ CANDIDATES = 8
 MAX_MISFIT = 1e-4
 
 
-def compress(sample: Sample, orders: list[int], degree: int, max_doubt: float) -> Nodes | None:
-    """Two independent solutions, each of which checks their average; None if there are none."""
+def compress(
+    sample: Sample, orders: list[int], degree: int, max_doubt: float, seconds: float
+) -> Nodes | None:
+    """Two independent solutions, each of which checks their average; None unless `seconds` do."""
     weights, terms = sample.weights, of_degree(sample.v.shape[1], degree)
-    if len(terms) > MAX_FEATURES or 4 * CANDIDATES * len(terms) > len(weights):
+    most = min(MAX_FEATURES, len(weights) / (4 * CANDIDATES), (seconds / CUBE_SECONDS) ** (1 / 3))
+    if len(terms) > most:
         return None
     # A variance can grow like the square of a scale, which outgrows any polynomial in its log.
     values = sample.values[:, np.array(orders) == 2].T

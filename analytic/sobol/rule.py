@@ -41,6 +41,9 @@ MAX_POINTS, MAX_SECONDS = 2**22, 600.0
 #: Nodes for the weights are affordable while their factors take less than this many seconds.
 MIXING_SECONDS = 5.0
 
+#: Mixing over a node takes about this many times as long as its density.
+MIXING_COST = 3.0
+
 #: The degrees of the polynomials whose averages ever longer nodes keep.
 DEGREES = (2, 3, 4, 6)
 
@@ -83,7 +86,8 @@ class SobolRule(DensityRule):
 
     @property
     def thinned(self) -> Nodes:
-        return self.nodes
+        """A CDF also feels the skewness of θ, which the third degree keeps."""
+        return max(self.for_moments, self._compressed(3) or self.nodes, key=len)
 
     @property
     def for_moments(self) -> Nodes:
@@ -94,11 +98,14 @@ class SobolRule(DensityRule):
         # The weights vary less with θ than the hyperparameters do, and inherit less of their error.
         return max(self._own_error, self._own_error / 2 + self._mixing[1])
 
-    def shorter(self, longest: Nodes | None, count: int) -> Iterator[Nodes]:
-        for short in filter(None, map(self._compressed, DEGREES)):
-            if longest is not None and len(short) >= len(longest):
+    def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
+        """From those that served the moments, whose Gaussians are at hand."""
+        least = len(self.for_moments)
+        for short in self._ever_longer() if least < len(longest) else ():
+            if len(short) >= len(longest):
                 return
-            yield short
+            if len(short) >= least:
+                yield short
 
     def marginal(self, k: int, tail: float = USUAL_TAIL) -> "WeightedMarginal":
         if k not in self._marginals:
@@ -125,9 +132,14 @@ class SobolRule(DensityRule):
             _converge(self.density.tilted(term), None, self.tolerance)[2].log_mass - self.log_mass
         )
 
+    def _ever_longer(self) -> Iterator[Nodes]:
+        return filter(None, map(self._compressed, DEGREES))
+
     def _compressed(self, degree: int) -> Nodes | None:
         if degree not in self._short:
-            self._short[degree] = compress(self._sample, self.tails.orders, degree, self.tolerance)
+            sample, orders = self._sample, self.tails.orders
+            saved = MIXING_COST * len(sample.weights) * self.density.landscape.node_seconds
+            self._short[degree] = compress(sample, orders, degree, self.tolerance, saved)
         return self._short[degree]
 
     @cached_property
@@ -143,7 +155,7 @@ class SobolRule(DensityRule):
         ends = np.arange(-PRINTED, PRINTED) % statistics.n_coef
         index = np.union1d(index, ends)
         watched = Coefficients(index, statistics.n_fixed, statistics.n_coef)
-        for short in () if self.tails.slow_rays else self.shorter(None, len(index)):
+        for short in () if self.tails.slow_rays else self._ever_longer():
             means, variances = self.gaussians(short).project(watched)
             excess = means - short.weights @ means
             squares = variances + excess**2

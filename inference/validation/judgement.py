@@ -30,6 +30,9 @@ BOUND_SLACK = 1e-6
 #: allowed for it, about that of the squares of NUTS's draws.
 HIDDEN_TIME = 2.5
 
+#: The exact posterior's standard error is taken as this share of its `error`, which is a bound.
+REFERENCE_DOUBT = 0.6
+
 #: Tests that could miss a mean that is off by this many sds are too blunt for a pass.
 MAX_MISSABLE = 0.6
 
@@ -80,7 +83,7 @@ def judge(draws: Draws, truth: Exact | Solver, level: float) -> Judgement:
         return Judgement(defects)
     inflation = 1 + HIDDEN_TIME * (draws.repeats.design_effect - 1)
     if isinstance(truth, Exact):
-        return decide(len(draws.series), *_exact_plan(draws, truth), level, inflation)
+        return decide(len(draws.series), *_exact_plan(draws, truth), level, inflation, truth.error)
     ranks, given = scores.of_ranks(draws), scores.whitened(truth, draws)
     singles, pairs = _whitened_plan(given, ranks[len(given) :])
     singles += ScaleConditionals(truth.problem, draws).scores()
@@ -88,18 +91,27 @@ def judge(draws: Draws, truth: Exact | Solver, level: float) -> Judgement:
 
 
 def decide(
-    own: int | Scores, singles: Scores, pairs: list[Family], level: float, inflation: float = 1.0
+    own: int | Scores,
+    singles: Scores,
+    pairs: list[Family],
+    level: float,
+    inflation: float = 1.0,
+    reference_error: float = 0.0,
 ) -> Judgement:
     """Test each score, and hold all tests to one level.
 
     `own` is how many leading scores are the parameters' marginal ones or, where none is, the
     parameters' ranks. `inflation` multiplies the variance of every statistic.
+    `reference_error` is that of the exact posterior, in sds.
     """
     families = [family.inflated(inflation) for family in (*one_at_a_time(singles), *pairs)]
     slowest = int(families[0].ess.argmin())
     least = float(families[0].ess[slowest])
     # Whatever mixes slowest may leak into any other statistic, too faintly to show in its own ESS.
     families = [family.no_surer_than(least) for family in families]
+    # The reference is itself like a sample, of 1/doubt² independent draws.
+    doubt = REFERENCE_DOUBT * reference_error
+    families = [family.inflated(1 + family.ess * doubt**2) for family in families]
 
     kinds = [family.kind for family in families]
     total = sum(SHARES[kind] for kind in set(kinds))

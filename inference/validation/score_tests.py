@@ -67,7 +67,7 @@ class Family:
             return self
         return replace(self, freedom=np.minimum(self.freedom, max(freedom, 1.0)))
 
-    def inflated(self, factor: float) -> "Family":
+    def inflated(self, factor: float | Array) -> "Family":
         """With each statistic's variance multiplied by `factor`."""
         if self.kind == "outlier":
             return self
