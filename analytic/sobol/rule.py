@@ -18,7 +18,7 @@ from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes, not_converged
 from linbayes.analytic.rules.tails import Tails
 from linbayes.analytic.sobol.compression import compress
-from linbayes.analytic.sobol.sample import BLOCK, SCRAMBLES, Points, Proposal, Sample, standardised
+from linbayes.analytic.sobol.sample import BLOCK, SCRAMBLES, Points, Proposal, Sample
 from linbayes.analytic.sobol.surrogate import fit_surrogate
 from linbayes.analytic.sobol.transport import MAX_PEAK_SD, Profiles, Transport
 from linbayes.models.types import LOG_2PI, Array, Indices
@@ -35,11 +35,14 @@ COSTLY_NODE = 2e-5
 #: The share of the tolerance that it may take.
 SURROGATE_SHARE = 0.7
 
+#: A mode with fewer points that count than this keeps the transport that it has.
+MIN_FITTING_POINTS = 64
+
 #: The most points, and about the most seconds, that an integral may take.
 MAX_POINTS, MAX_SECONDS = 2**22, 600.0
 
-#: Nodes for the weights are affordable while their factors take less than this many seconds.
-MIXING_SECONDS = 5.0
+#: Nodes for the weights are affordable while mixing over them takes this many seconds.
+MIXING_SECONDS = 10.0
 
 #: Mixing over a node takes about this many times as long as its density.
 MIXING_COST = 3.0
@@ -75,14 +78,11 @@ class SobolRule(DensityRule):
 
     @cached_property
     def nodes(self) -> Nodes:  # type: ignore[override]
-        sample = self._sample
-        if len(sample.weights) * self.density.landscape.node_seconds > MIXING_SECONDS:
-            for degree in reversed(DEGREES[:3]):
-                if (short := self._compressed(degree)) is not None:
-                    return short
-        half = sample.weights * (sample.scramble % 2)
-        edge = np.zeros(len(half))
-        return Nodes(sample.theta, sample.weights, half / half.sum(), edge, 2 * self.tolerance)
+        """All the points, unless they are costly and a compression has proved good."""
+        if self._mixing_seconds <= MIXING_SECONDS or self.for_moments is self._all_nodes:
+            return self._all_nodes
+        longest = next(filter(None, map(self._compressed, DEGREES[2::-1])), self.for_moments)
+        return max(self.for_moments, longest, key=len)
 
     @property
     def thinned(self) -> Nodes:
@@ -132,20 +132,30 @@ class SobolRule(DensityRule):
             _converge(self.density.tilted(term), None, self.tolerance)[2].log_mass - self.log_mass
         )
 
+    @cached_property
+    def _all_nodes(self) -> Nodes:
+        sample = self._sample
+        half = sample.weights * (sample.scramble % 2)
+        edge = np.zeros(len(half))
+        return Nodes(sample.theta, sample.weights, half / half.sum(), edge, 2 * self.tolerance)
+
+    @property
+    def _mixing_seconds(self) -> float:
+        return MIXING_COST * len(self._sample.weights) * self.density.landscape.node_seconds
+
     def _ever_longer(self) -> Iterator[Nodes]:
         return filter(None, map(self._compressed, DEGREES))
 
     def _compressed(self, degree: int) -> Nodes | None:
         if degree not in self._short:
-            sample, orders = self._sample, self.tails.orders
-            saved = MIXING_COST * len(sample.weights) * self.density.landscape.node_seconds
+            sample, orders, saved = self._sample, self.tails.orders, self._mixing_seconds
             self._short[degree] = compress(sample, orders, degree, self.tolerance, saved)
         return self._short[degree]
 
     @cached_property
     def _mixing(self) -> tuple[Nodes, float]:
         """The shortest nodes whose two halves agree on some weights' means and sds; their error."""
-        statistics, error = self.problem.statistics, 0.0
+        statistics = self.problem.statistics
         picks = [
             np.linspace(0, len(t.index) - 1, WATCHED).astype(np.intp) for t in self.problem.terms
         ]
@@ -162,9 +172,9 @@ class SobolRule(DensityRule):
             variance = (short.weights @ squares).clip(1e-300)
             gaps = short.probes[1] @ np.hstack([excess / np.sqrt(variance), squares / variance / 2])
             error = 3 * float(np.abs(gaps).max())
-            if error <= self.tolerance / 2 or (short is self.nodes):
+            if error <= self.tolerance / 2:
                 return short, error
-        return self.nodes, 0.0
+        return self._all_nodes, 0.0
 
 
 @dataclass(frozen=True)
@@ -224,15 +234,15 @@ def _converge(
         if error <= tolerance and count > last_fit:
             return proposals, points, sample, error
         if 2 * count > most or (
-            count > 16 * last_fit and error * (count / most) ** 1.5 > tolerance
+            count > 64 * last_fit and error * (count / most) ** 1.5 > tolerance
         ):
             raise ValueError(
                 f"The integral over the {size} hyperparameters reached an error of {error:.2g}, "
                 f"not the tolerance of {tolerance:g}. Give exact() a larger tolerance=, or "
                 "hyperpriors with lighter tails, or use model.sample()."
             )
-        if count <= last_fit or (error > 4 * tolerance and count <= 4 * last_fit):
-            proposals = [_refitted(density, *pair) for pair in zip(proposals, points, strict=True)]
+        if count <= last_fit or (error > 4 * tolerance and count <= 64 * last_fit):
+            proposals = _refitted(proposals, sample, 1 if count <= last_fit else 2)
             points, fits = [Points.none(size)] * len(proposals), fits + 1
         # The error falls at best like 1/count, so some doublings can be skipped.
         count *= 4 if count > last_fit and error > 4 * tolerance and 4 * count <= most else 2
@@ -274,18 +284,20 @@ def _share(density: Density, peaks: list[modes.Peak], m: int, v: Array) -> Array
     return np.asarray(density.on_line(v) + log_softmax(logs, axis=0)[m])
 
 
-def _refitted(density: Density, proposal: Proposal, points: Points) -> Proposal:
-    """Fitted to the posterior, with its tails raised toward where the values' sds come from."""
-    if not points.logs.max() > -np.inf:
-        return proposal
-    own = Sample(density, [points])
-    emphasis = (
-        1 + (standardised(own.values, own.weights).clip(-1e3, 1e3) ** 4).mean(axis=1)
-    ) ** 0.25
-    weights = own.weights * emphasis
-    # Capped, so that one stray point cannot decide the fit (Ionides, 2008).
-    weights = weights.clip(max=np.sort(weights)[-math.isqrt(len(weights)) // 2])
-    return replace(proposal, transport=Transport.fitted(proposal.transport.order, own.v, weights))
+def _refitted(proposals: list[Proposal], sample: Sample, power: float) -> list[Proposal]:
+    """Fitted to the posterior times |score|^`power`, which raises the tails that sds come from."""
+    emphasis = (1 + (sample.scores.clip(-1e3, 1e3) ** 4).mean(axis=1)) ** (power / 4)
+    refitted = list(proposals)
+    for m, proposal in enumerate(proposals):
+        own = sample.proposal == m
+        if own.sum() < MIN_FITTING_POINTS:
+            continue
+        weights = (sample.weights * emphasis)[own]
+        # Capped, so that one stray point cannot decide the fit (Ionides, 2008).
+        weights = weights.clip(max=np.sort(weights)[-math.isqrt(len(weights)) // 2])
+        transport = Transport.fitted(proposal.transport.order, sample.v[own], weights)
+        refitted[m] = replace(proposal, transport=transport)
+    return refitted
 
 
 def _by_rejection(

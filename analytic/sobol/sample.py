@@ -104,6 +104,7 @@ class Sample:
         self.weights: Array = np.exp(logs[used] - self.log_mass)
         self.v: Array = np.concatenate([p.v for p in points])[used]
         self.scramble: Indices = np.concatenate([p.scramble for p in points])[used]
+        self.proposal: Indices = np.repeat(range(len(points)), [len(p.logs) for p in points])[used]
         self.theta = density.squeeze(self.v)[0]
 
     @cached_property
@@ -113,8 +114,17 @@ class Sample:
     @cached_property
     def values(self) -> Array:
         """The reported ones over their typical size, which keeps their squares within range."""
-        typical = np.abs(self.reported[self.weights.argmax()]).clip(1e-300)
-        return np.asarray((self.reported / typical).clip(max=1e100))
+        return np.asarray((self.reported / self._sizes).clip(max=1e100))
+
+    @cached_property
+    def scores(self) -> Array:
+        """The values less their means, in the units that their errors count in."""
+        least = np.array([each.least_unit for each in self._density.hyperparameters])
+        return standardised(self.values, self.weights, least / self._sizes)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.asarray(np.abs(self.reported[self.weights.argmax()]).clip(1e-300))
 
     @cached_property
     def typical(self) -> Array:
@@ -130,18 +140,19 @@ class Sample:
     def error(self, orders: list[int]) -> float:
         """In the log mass; and in sds, in the means of v and in the values' moments that exist."""
         weights, orders_ = self.weights, np.array(orders)
-        scores = standardised(self.values[:, orders_ == 2], weights)
+        scores = self.scores[:, orders_ == 2]
         means = self.values[:, orders_ == 1]
         # What each point adds to each estimate's error, to first order.
         ones, v = np.ones((len(weights), 1)), standardised(self.v, weights)
-        influences = ones, v, scores, (scores**2 - 1) / 2, means / (weights @ means) - 1
+        halves = scores**2 / 2
+        influences = ones, v, scores, halves - weights @ halves, means / (weights @ means) - 1
         members = (self.scramble == np.arange(SCRAMBLES)[:, None]) * (SCRAMBLES * weights)
         estimates = np.hstack([members @ each for each in influences])
         spread = estimates.std(axis=0, ddof=1).max() / np.sqrt(SCRAMBLES)
         return float(STANDARD_ERRORS * spread) if np.isfinite(spread) else np.inf
 
 
-def standardised(values: Array, weights: Array) -> Array:
-    """Each column less its weighted mean, over its weighted sd."""
+def standardised(values: Array, weights: Array, least: Array | float = 0.0) -> Array:
+    """Each column less its weighted mean, over its weighted sd or over `least`."""
     centred = values - weights @ values
-    return np.asarray(centred / np.sqrt(weights @ centred**2).clip(1e-300))
+    return np.asarray(centred / np.maximum(np.sqrt(weights @ centred**2), least + 1e-300))

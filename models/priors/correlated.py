@@ -77,6 +77,11 @@ class Correlation(Hyperparameter):
         return -1.0, 1.0
 
     @property
+    def least_unit(self) -> float:
+        """Under an uncentred column it is all but ±1, and its sd comes from a very rare flip."""
+        return 0.1
+
+    @property
     def modes(self) -> list[tuple[float, float]]:
         return [(0.0, min((2 * self.shape) ** -0.5, 1.0))]
 

@@ -71,6 +71,11 @@ class Hyperparameter(ABC):
         return t
 
     @property
+    def least_unit(self) -> float:
+        """The value's numerical error counts in its posterior sd, or in this if that is larger."""
+        return 0.0
+
+    @property
     def knots(self) -> list[float]:
         """The values of t at which the density jumps or bends."""
         return []
