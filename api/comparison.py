@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.flags import require_flags
+from linbayes.arguments import require_flags
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.types import EPS, Array, Indices

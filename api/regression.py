@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from linbayes.analytic.exact import Exact, exact_posterior
 from linbayes.analytic.rules.choice import TOLERANCE
+from linbayes.arguments import require_flags
 from linbayes.files import as_data
-from linbayes.flags import require_flags
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design, from_arrays, from_formula
 from linbayes.models.model import Model, describe_missing, lead_grouping

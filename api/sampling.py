@@ -11,7 +11,7 @@ from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.rules.choice import MAX_PRODUCT, has_exact_posterior
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.tails import require_proper
-from linbayes.flags import require_flags
+from linbayes.arguments import require_flags
 from linbayes.inference import density
 from linbayes.inference.sampling.nuts import SamplingWarning, Settings, run
 from linbayes.inference.sampling.run import Sampled, sample_collapsed, sample_joint

@@ -25,7 +25,7 @@ from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior
 
 if TYPE_CHECKING:
-    from linbayes.checking.target import Target
+    from linbayes.results.target import Target
 
 __all__ = ["NAMES", "problem", "run"]
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import linbayes as lb
 from linbayes.checking.calibrate import Calibration
-from linbayes.checking.target import Target
 from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
 from linbayes.results.least_squares import LeastSquares
+from linbayes.results.target import Target
 
 SECTIONS = {
     "Models": "Regression read load BayesianRegressor",

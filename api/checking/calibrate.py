@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtri
 from tqdm import tqdm
 
-from linbayes.checking.draws import parameter_names, read_for_verdict, require_complete
+from linbayes.arguments import require_flags
 from linbayes.checking.report import Verdict
 from linbayes.checking.validate import check_level
 from linbayes.checking.wording import (
@@ -20,7 +20,6 @@ from linbayes.checking.wording import (
     telling,
     too_blunt,
 )
-from linbayes.flags import require_flags
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation.calibration import (
     Simulation,
@@ -33,6 +32,7 @@ from linbayes.models.model import Model
 from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.display import Printable, Section
+from linbayes.results.draws import parameter_names, read_for_verdict, require_complete
 from linbayes.results.posterior import require_counts
 
 if TYPE_CHECKING:

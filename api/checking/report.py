@@ -9,7 +9,6 @@ import pandas as pd
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian.solver import Solver
-from linbayes.checking.draws import absent_parameters, parameter_names
 from linbayes.checking.name_clash import name_clash
 from linbayes.checking.wording import Wording, too_blunt
 from linbayes.inference.diagnostics import Diagnostics
@@ -18,6 +17,7 @@ from linbayes.inference.validation.judgement import Judgement
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section
+from linbayes.results.draws import absent_parameters, parameter_names
 from linbayes.results.labels import CI_PROB
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.rules.choice import has_exact_posterior
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.tails import require_proper
-from linbayes.checking.draws import Names, read_for_verdict, require_complete
 from linbayes.checking.report import Report
 from linbayes.inference.validation.judgement import judge
 from linbayes.regression import Regression
+from linbayes.results.draws import Names, read_for_verdict, require_complete
 from linbayes.results.posterior import Posterior
 
 #: Below this, the thresholds lie farther out than the exact CDFs resolve.

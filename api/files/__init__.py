@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from linbayes.arguments import require_flags
 from linbayes.files.cells import CellOptions, CellReader
 from linbayes.files.formats import TYPED, WORKBOOKS, TypedTable, unread_format
 from linbayes.files.grid import Chunk, Header, find_header, respell
 from linbayes.files.sheet import sheets
 from linbayes.files.text import SEPARATORS, TextGrid
-from linbayes.flags import require_flags
 from linbayes.models.data.columns import listing
 from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.data.tables import as_frame, require_columns

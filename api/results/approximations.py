@@ -156,8 +156,8 @@ class MonteCarloFit(ApproximateFit):
     def __init__(
         self, regression: "Regression", draws: Any, names: Mapping[str, str | None] | None = None
     ) -> None:
-        from linbayes.checking.draw_noise import sign_of_other_noise
-        from linbayes.checking.draws import parameter_names, read_draws
+        from linbayes.results.draw_noise import sign_of_other_noise
+        from linbayes.results.draws import parameter_names, read_draws
 
         super().__init__(regression)
         found = read_draws(draws, regression, names)

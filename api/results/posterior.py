@@ -22,8 +22,8 @@ from linbayes.results.prediction import Prediction, predict
 if TYPE_CHECKING:
     import xarray as xr
 
-    from linbayes.checking.target import Target
     from linbayes.regression import Regression
+    from linbayes.results.target import Target
 
 #: The summary points out a weight whose posterior keeps more of its prior variance than this.
 PRIOR_SHARE = 0.5
@@ -133,7 +133,7 @@ class Posterior(Printable):
 
     def target(self) -> "Target":
         """This posterior as a flat, unconstrained log density, for testing a sampler."""
-        from linbayes.checking.target import Target
+        from linbayes.results.target import Target
 
         return Target(self)
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from linbayes.analytic.mixture.distributions import Distributions, Shifted
+from linbayes.arguments import require_flags
 from linbayes.files import as_data
-from linbayes.flags import require_flags
 from linbayes.models.data import tables
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import NUMBERS, Column, row_name

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linbayes.flags import require_flags
+from linbayes.arguments import require_flags
 from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.rows import HeldRows
 from linbayes.models.design.base import Design

@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose
 from scipy import signal, special, stats
 
 import linbayes as lb
-from linbayes.checking.draws import read_draws
 from linbayes.inference.validation import scores
 from linbayes.inference.validation.judgement import decide
 from linbayes.inference.validation.score_tests import one_at_a_time, products
 from linbayes.inference.validation.scores import Scores
 from linbayes.inference.validation.standard_errors import average
+from linbayes.results.draws import read_draws
 
 
 def autoregressive(rng, shape, phi):

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from linbayes.checking.draws import real_array
 from linbayes.inference.density import log_likelihood, log_prior
 from linbayes.inference.sampling.native.tables import ScaleTable
 from linbayes.inference.sampling.transport import Transport
 from linbayes.models.types import Array
+from linbayes.results.draws import real_array
 
 if TYPE_CHECKING:
     import xarray as xr
