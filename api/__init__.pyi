@@ -29,8 +29,8 @@ from .models.priors.weights import Gaussian as Gaussian
 from .models.priors.weights import GPrior as GPrior
 from .models.priors.weights import Isotropic as Isotropic
 from .regression import Regression as Regression
+from .regression import load as load
 from .results.posterior import Posterior as Posterior
 from .results.prediction import Prediction as Prediction
-from .storage.format import load as load
 
 __version__: str

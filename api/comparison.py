@@ -46,12 +46,14 @@ def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -
     """
     require_flags(loo=loo)
     posteriors = _posteriors(models)
-    fitted = {name: posterior._model for name, posterior in posteriors.items()}
+    fitted = {name: posterior.internals.model for name, posterior in posteriors.items()}
     rows = {name: _Observed.of(model) for name, model in fitted.items() if model.sources}
     notes = _require_same_rows(fitted, rows)
     columns: dict[str, Array] = {}
     if (odd := _unshared_improper_part(fitted, rows)) is None:
-        logs = np.array([posterior._exact.log_evidence for posterior in posteriors.values()])
+        logs = np.array(
+            [posterior.internals.exact.log_evidence for posterior in posteriors.values()]
+        )
         if all(model.problem.proper for model in fitted.values()):
             columns["log_evidence"] = logs
         else:
@@ -106,8 +108,8 @@ def _elpd_columns(posteriors: Mapping[Any, Posterior]) -> dict[str, Array]:
     results = []
     for name, posterior in posteriors.items():
         with _blaming(name):
-            batches = partial(posterior._model.batches, "Leave-one-out")
-            results.append(leave_one_out(posterior._exact, batches))
+            batches = partial(posterior.internals.model.batches, "Leave-one-out")
+            results.append(leave_one_out(posterior.internals.exact, batches))
     counts, pointwise = results[0].counts, np.array([result.left_out for result in results])
 
     def standard_error(terms: Array) -> Array:

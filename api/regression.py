@@ -3,13 +3,16 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from os import PathLike
+from typing import TYPE_CHECKING, Literal
 
-from linbayes.analytic.exact import Exact, exact_posterior
+from numpy.typing import ArrayLike
+
+from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.choice import TOLERANCE
 from linbayes.arguments import require_flags
 from linbayes.files import as_data
+from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design, from_arrays, from_formula
 from linbayes.models.model import Model, describe_missing, lead_grouping
@@ -19,16 +22,20 @@ from linbayes.models.priors.hyperpriors import Flat, positive_number
 from linbayes.models.priors.overrides import Normal
 from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.priors.weights import Prior
-from linbayes.models.types import Seed
+from linbayes.models.types import Array, Seed
 from linbayes.results.display import Printable, Section
-from linbayes.results.labels import Labels
+from linbayes.results.internals import Internals
+from linbayes.results.labels import Labels, WeightsLike
 from linbayes.results.posterior import Posterior
 from linbayes.results.prediction import Prediction, predict
 
 if TYPE_CHECKING:
+    import pymc as pm
     import xarray as xr
+    from pytensor.tensor import TensorVariable
 
     from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
+    from linbayes.results.draws import DrawsLike, Names
     from linbayes.results.least_squares import LeastSquares
 
 
@@ -60,15 +67,15 @@ class Regression(Printable):
     def __init__(
         self,
         formula: str,
-        data: Any,
+        data: DataLike,
         *,
         prior: Prior | Flat | Mapping[str, Normal] | None = None,
         sigma: ScaleLike = None,
         sigma2: ScaleLike = None,
         group_sd: ScaleLike = None,
         group_corr: LKJ | None = None,
-        weights: Any = None,
-        counts: Any = None,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> None:
         if not isinstance(formula, str):
             raise TypeError(
@@ -76,31 +83,25 @@ class Regression(Printable):
                 "first. For arrays, use Regression.from_arrays(X, y)."
             )
         design, rows = from_formula(formula, as_data(data), weights=weights, counts=counts)
-        self._model = _fit(
-            design, rows, PriorSet.read(design, prior, sigma, sigma2, group_sd, group_corr)
-        )
+        priors = PriorSet.read(design, prior, sigma, sigma2, group_sd, group_corr)
+        self.internals = Internals(_fit(design, rows, priors))
 
     @classmethod
     def from_arrays(
         cls,
-        X: Any,
-        y: Any,
+        X: RowsLike,
+        y: ColumnLike,
         *,
         prior: Prior | Flat | Mapping[str, Normal] | None = None,
         sigma: ScaleLike = None,
         sigma2: ScaleLike = None,
-        weights: Any = None,
-        counts: Any = None,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> "Regression":
         """The model y = Xw + ε, with X as given. Its first column of ones is the intercept."""
         design, rows = from_arrays(X, y, weights=weights, counts=counts)
-        return cls._of(_fit(design, rows, PriorSet.read(design, prior, sigma, sigma2, None)))
-
-    @classmethod
-    def _of(cls, model: Model) -> "Regression":
-        regression = cls.__new__(cls)
-        regression._model = model
-        return regression
+        priors = PriorSet.read(design, prior, sigma, sigma2, None)
+        return regression_of(_fit(design, rows, priors), cls)
 
     @property
     def formula(self) -> str | None:
@@ -110,7 +111,7 @@ class Regression(Printable):
     @property
     def coef_names(self) -> tuple[str, ...]:
         """The fixed weights, then each grouping's effects."""
-        return self._model.design.coef_names
+        return self._labels.coef_names
 
     @property
     def n_rows(self) -> int:
@@ -129,9 +130,8 @@ class Regression(Printable):
         posterior sds and in the log evidence. Where 1e-9 comes cheaply, the answer has that.
         """
         tolerance = positive_number(tolerance, "tolerance")
-        if tolerance == TOLERANCE:
-            return Posterior(self, self._exact)
-        return Posterior(self, exact_posterior(self._model.problem, tolerance))
+        usual = tolerance == self.internals.tolerance
+        return Posterior(self, self.internals if usual else Internals(self._model, tolerance))
 
     def sample(
         self,
@@ -156,12 +156,12 @@ class Regression(Printable):
         from linbayes.sampling import sample
 
         return sample(
-            self, draws, chains=chains, tune=tune, seed=seed, form=form, progress=progress,
-            log_likelihood=log_likelihood, log_prior=log_prior,
+            self.internals, draws, chains=chains, tune=tune, seed=seed, form=form,
+            progress=progress, log_likelihood=log_likelihood, log_prior=log_prior,
             posterior_predictive=posterior_predictive,
         )  # fmt: skip
 
-    def to_pymc(self, *, likelihood: bool = True, **replacements: Any) -> Any:
+    def to_pymc(self, *, likelihood: bool = True, **replacements: "TensorVariable") -> "pm.Model":
         """The textbook PyMC model on the raw rows, to sample or to extend.
 
         With ``likelihood=False`` it stops at the mean, for a likelihood of your own. A keyword
@@ -173,7 +173,12 @@ class Regression(Printable):
         return to_pymc(self._model, likelihood, replacements)
 
     def update(
-        self, rows: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+        self,
+        rows: RowsLike,
+        y: ColumnLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> "Regression":
         """The model of the old rows and the new, in time that depends on the new ones alone.
 
@@ -184,24 +189,26 @@ class Regression(Printable):
         if dropped := model.n_dropped - self.n_dropped:
             missing = Counter(model.missing) - Counter(self._model.missing)
             warnings.warn(describe_missing(dropped, missing), stacklevel=2)
-        return self._of(model)
+        return regression_of(model, type(self))
 
-    def prior_predictive(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
+    def prior_predictive(
+        self, new: RowsLike, *, noise: bool = True, weights: ColumnLike | None = None
+    ) -> Prediction:
         """The exact distribution of each new row's response before any data is seen."""
         prior = Exact(self._model.problem, observed=False)
         return predict(self._model, new, noise, weights, prior.predict)
 
-    def log_likelihood(self, w: Any, sigma: Any) -> Any:
+    def log_likelihood(self, w: WeightsLike, sigma: ArrayLike) -> "float | Array | xr.DataArray":
         """log p(y | w, σ), with `w` by name or along the last axis."""
         from linbayes.results.least_squares import log_likelihood
 
-        return log_likelihood(self, w, sigma)
+        return log_likelihood(self.internals, w, sigma)
 
     def ols(self) -> "LeastSquares":
         """Least squares, with the classical tests and intervals. It ignores the priors."""
         from linbayes.results.least_squares import LeastSquares
 
-        return LeastSquares(self)
+        return LeastSquares(self.internals)
 
     def map(self) -> "MapFit":
         """The weights' mode, at the mode of the log scales, predicting as if it were the truth."""
@@ -215,32 +222,23 @@ class Regression(Printable):
 
         return EvidenceFit(self)
 
-    def from_draws(
-        self, draws: Any, *, names: Mapping[str, str | None] | None = None
-    ) -> "MonteCarloFit":
+    def from_draws(self, draws: "DrawsLike", *, names: "Names | None" = None) -> "MonteCarloFit":
         """Summaries and predictions by Monte Carlo, from any draws that `lb.validate` takes."""
         from linbayes.results.approximations import MonteCarloFit
 
         return MonteCarloFit(self, draws, names)
 
-    @cached_property
-    def _exact(self) -> Exact:
-        return exact_posterior(self._model.problem)
+    @property
+    def _model(self) -> Model:
+        return self.internals.model
 
-    @cached_property
+    @property
     def _labels(self) -> Labels:
-        return Labels(self._model)
+        return self.internals.labels
 
-    def _title(self) -> str:
-        model = self._model
-        name = self.formula or f"{model.design.response} ~ X ({model.design.width:,} columns)"
-        repeats = (
-            f", {model.statistics.n:,.0f} with repeats" if model.statistics.n != self.n_rows else ""
-        )
-        return f"{name}, on {self.n_rows:,} row{'s' * (self.n_rows != 1)}{repeats}"
-
-    def _notes(self) -> list[str]:
-        return list(self._model.notes)
+    @property
+    def _exact(self) -> Exact:
+        return self.internals.exact
 
     def _sections(self) -> Sequence[Section]:
         model = self._model
@@ -248,7 +246,30 @@ class Regression(Printable):
             priors = model.priors.describe(model.design, model.statistics)
         except ValueError as error:  # ols() still works, so printing must
             priors = [str(error)]
-        return [f"Regression {self._title()}", *(f"  {line}" for line in priors), *self._notes()]
+        return [
+            f"Regression {self.internals.title}",
+            *(f"  {line}" for line in priors),
+            *model.notes,
+        ]
+
+
+def load(path: str | PathLike[str]) -> Posterior:
+    """The posterior that `Posterior.save` wrote. Nothing in the file is run as code.
+
+    It predicts, validates draws and, through ``.model``, samples and updates as the original did.
+    `loo` and `to_pymc` need a file saved with ``rows=True``.
+    """
+    from linbayes.storage.format import read
+
+    model, tolerance = read(path)
+    return regression_of(model).exact(tolerance=tolerance)
+
+
+def regression_of(model: Model, kind: type[Regression] = Regression) -> Regression:
+    """The front of a model that is fitted already."""
+    regression = kind.__new__(kind)
+    regression.internals = Internals(model)
+    return regression
 
 
 def _fit(design: Design, rows: Rows, priors: PriorSet) -> Model:

@@ -1,7 +1,6 @@
 """NUTS for a `Regression`, with the draws labelled for ArviZ."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import nutpie
@@ -11,7 +10,7 @@ from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.rules.choice import MAX_PRODUCT, has_exact_posterior
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.tails import require_proper
-from linbayes.arguments import require_flags
+from linbayes.arguments import require_counts, require_flags
 from linbayes.inference import density
 from linbayes.inference.sampling.nuts import SamplingWarning, Settings, run
 from linbayes.inference.sampling.run import Sampled, sample_collapsed, sample_joint
@@ -24,10 +23,7 @@ from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Seed
-from linbayes.results.posterior import require_counts
-
-if TYPE_CHECKING:
-    from linbayes.regression import Regression
+from linbayes.results.internals import Internals
 
 #: The most numbers, 4 GB of them, in a group with one for each draw and observation.
 MAX_POINTWISE = 500_000_000
@@ -40,7 +36,7 @@ STUCK_TIME = 25
 
 
 def sample(
-    regression: "Regression",
+    internals: Internals,
     draws: int,
     *,
     chains: int,
@@ -58,7 +54,7 @@ def sample(
     require_flags(**asked, log_prior=log_prior, progress=progress is None or progress)
     if form not in ("tuned", "textbook"):
         raise ValueError(f'form must be "tuned" or "textbook", not {form!r}.')
-    model, rng = regression._model, np.random.default_rng(seed)
+    model, rng = internals.model, np.random.default_rng(seed)
     # Before the sampling, which would be wasted if the rows are absent.
     if log_likelihood or posterior_predictive:
         option = "log_likelihood" if log_likelihood else "posterior_predictive"
@@ -67,7 +63,7 @@ def sample(
         rows = _observations_if_cheap(model)
 
     settings = Settings(int(draws), int(chains), None if tune is None else int(tune), progress)
-    w, t, statistics = _run(regression, form, settings, rng)
+    w, t, statistics = _run(internals, form, settings, rng)
     _warn_of_trouble(model.problem, t.reshape(chains, draws, -1), statistics["diverging"])
 
     leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
@@ -76,7 +72,7 @@ def sample(
         return values.reshape(chains, draws, *values.shape[1:])
 
     def labelled(w: Array, scales: Array) -> xr.Dataset:
-        return regression._labels.dataset(shaped(w), shaped(scales), leading)
+        return internals.labels.dataset(shaped(w), shaped(scales), leading)
 
     attrs = {"inference_library": "nutpie", "inference_library_version": nutpie.__version__}
     groups = {"posterior": labelled(w, model.problem.report(t)).assign_attrs(attrs)}
@@ -96,52 +92,56 @@ def sample(
     return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
 
 
-def _run(regression: "Regression", form: str, settings: Settings, rng: Any) -> Sampled:
-    problem = regression._model.problem
+def _run(internals: Internals, form: str, settings: Settings, rng: np.random.Generator) -> Sampled:
+    problem = internals.model.problem
     compiled, count = form == "tuned" and ScaledRows.accepts(problem), len(problem.hyperparameters)
     own_scales = any(len(term.hyperparameters) > 1 for term in problem.terms)
     if compiled and count <= MAX_PRODUCT and not own_scales:
-        rule = regression._exact.rule
+        rule = internals.exact.rule
         if rule.smooth or count < MAX_PRODUCT:  # its marginals are exact enough to follow
             return sample_joint(problem, rule, settings, rng)
     of_theta = Density(solver_for(problem))
     require_proper(of_theta)  # NUTS would wander over an improper posterior without a word
     if compiled:
         return sample_collapsed(of_theta, settings, rng)
-    return _run_textbook(regression, rough_theta(of_theta), settings, rng)
+    return _run_textbook(internals, rough_theta(of_theta), settings, rng)
 
 
-def _warn_of_trouble(prior: Problem, t: Array, diverging: Array) -> None:
+def _warn_of_trouble(problem: Problem, t: Array, diverging: Array) -> None:
     """From the logs of the scales, shaped (chain, draw, scale)."""
     troubles = []
     if count := np.count_nonzero(diverging):
         troubles.append(f"{count:,} of {diverging.size:,} transitions diverged")
-    if prior.hyperparameters and (times := average(np.moveaxis(t, 2, 0)).time).max() > STUCK_TIME:
-        size, scale = diverging.size / times.max(), prior.hyperparameters[times.argmax()]
+    if problem.hyperparameters and (times := average(np.moveaxis(t, 2, 0)).time).max() > STUCK_TIME:
+        size, scale = diverging.size / times.max(), problem.hyperparameters[times.argmax()]
         troubles.append(f"the chains hold only {size:.0f} effective draws of {scale}")
     if troubles:
         way_out = (
             "model.exact().draw() gives exact ones"
-            if has_exact_posterior(prior)
+            if has_exact_posterior(problem)
             else "Check them with lb.validate, and try more draws or narrower hyperpriors"
         )
         message = f"The draws may be wrong: {', and '.join(troubles)}. {way_out}."
         warnings.warn(message, SamplingWarning, stacklevel=4)
 
 
-def _run_textbook(regression: "Regression", theta: Array, settings: Settings, rng: Any) -> Sampled:
-    prior = regression._model.problem
-    pymc_model, variables = regression.to_pymc(), regression._labels.variables
-    rough = prior.report(theta[None])[0]
+def _run_textbook(
+    internals: Internals, theta: Array, settings: Settings, rng: np.random.Generator
+) -> Sampled:
+    from linbayes.models.pymc.build import to_pymc
+
+    problem = internals.model.problem
+    pymc_model, variables = to_pymc(internals.model, True, {}), internals.labels.variables
+    rough = problem.report(theta[None])[0]
     free = (variable.name for variable in pymc_model.free_RVs)
     start = {name: rough[variables[name][0]] for name in free if name in variables}
     model = nutpie.compile_pymc_model(pymc_model, initial_points=start)
     # A diagonal mass matrix would crawl along the ridges that correlated columns make.
     values, statistics = run(model, settings, rng, 1000, 0.9, low_rank=True)
-    scales = np.empty((len(values["w"]), len(prior.hyperparameters)))
+    scales = np.empty((len(values["w"]), len(problem.hyperparameters)))
     for name, (places, _) in variables.items():
         scales[:, np.atleast_1d(places)] = values[name]
-    return Sampled(values["w"], prior.coordinates(scales), statistics)
+    return Sampled(values["w"], problem.coordinates(scales), statistics)
 
 
 def _observations(model: Model, purpose: str, n_draws: int) -> list[Batch]:
@@ -164,14 +164,14 @@ def _observations_if_cheap(model: Model) -> list[Batch]:
         return []
 
 
-def _log_prior_of_weights(prior: Problem, w: Array, t: Array) -> Array:
+def _log_prior_of_weights(problem: Problem, w: Array, t: Array) -> Array:
     """Without the density of effects whose τ is unknown.
 
     That density is the model's structure, and τ's hyperprior the belief. Power-scaling it too would
     distort τ by as many powers as there are levels, and flag every parameter.
     """
-    believed = [term for term in prior.terms if not (term.groupings and term.hyperparameters)]
-    return density.log_prior(prior, w, t, believed).value
+    believed = [term for term in problem.terms if not (term.groupings and term.hyperparameters)]
+    return density.log_prior(problem, w, t, believed).value
 
 
 def _log_hyperpriors(model: Model, t: Array) -> Array:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from linbayes.checking.validate import MIN_LEVEL, check_level, validate
 from linbayes.models.data.columns import listing
+from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import (
     Flat,
     HalfCauchy,
@@ -18,7 +19,7 @@ from linbayes.models.priors.hyperpriors import (
     LogNormal,
     Uniform,
 )
-from linbayes.models.priors.weights import Isotropic
+from linbayes.models.priors.weights import Isotropic, Prior
 from linbayes.models.types import Array
 from linbayes.regression import Regression
 from linbayes.results.display import noted
@@ -38,7 +39,7 @@ def _data(rows: int, columns: int, correlation: float = 0.0) -> tuple[Array, Arr
     return X, X @ np.cos(np.arange(columns)) + rng.normal(size=rows)
 
 
-def _of(data: tuple[Array, Array], prior: Any, sigma: Any) -> Regression:
+def _of(data: tuple[Array, Array], prior: Prior | Flat, sigma: ScaleLike) -> Regression:
     return Regression.from_arrays(*data, prior=prior, sigma=sigma)
 
 

@@ -132,7 +132,7 @@ def cluster() -> None:
     print(
         f"each partition: {work:.3f} s of a core, {1e3 * serial:.1f} ms of the scheduler, ", end=""
     )
-    print(f"{len(pickle.dumps(posterior._model.statistics)):,} bytes sent")
+    print(f"{len(pickle.dumps(posterior.internals.model.statistics)):,} bytes sent")
     print(f"a fit of one tiny partition, taken as the cost of a level: {1e3 * round_trip:.0f} ms")
     print(f"Worked out, not measured, for {MACHINES} machines of {CORES} cores:")
     for n_partitions in (100, 10_000, 100_000):

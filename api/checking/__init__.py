@@ -1,1 +1,1 @@
-"""Judging draws: `validate`, `calibrate` and targets."""
+"""Judging samplers: `validate` and its `Report`, and `calibrate` where nothing is exact."""

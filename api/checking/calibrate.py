@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import ndtri
 from tqdm import tqdm
 
-from linbayes.arguments import require_flags
+from linbayes.arguments import require_counts, require_flags
 from linbayes.checking.report import Verdict
 from linbayes.checking.validate import check_level
 from linbayes.checking.wording import (
@@ -30,12 +30,12 @@ from linbayes.inference.validation.calibration import (
 from linbayes.inference.validation.judgement import Finding
 from linbayes.models.model import Model
 from linbayes.models.types import Array, Seed
-from linbayes.regression import Regression
+from linbayes.regression import Regression, regression_of
 from linbayes.results.display import Printable, Section
-from linbayes.results.draws import parameter_names, read_for_verdict, require_complete
-from linbayes.results.posterior import require_counts
+from linbayes.results.draws import DrawsLike, parameter_names, read_for_verdict, require_complete
 
 if TYPE_CHECKING:
+    import pymc as pm
     from matplotlib.figure import Figure
 
 CHAINS = 2
@@ -49,12 +49,12 @@ MAX_TROUBLED = 0.1
 
 
 def calibrate(
-    model: Any,
+    model: "Regression | pm.Model",
     simulations: int = 200,
     *,
     draws: int = 500,
-    sampler: Callable[[Regression], Any] | None = None,
-    simulate_from: Any = None,
+    sampler: Callable[[Regression], DrawsLike] | None = None,
+    simulate_from: "pm.Model | None" = None,
     level: float = 0.01,
     seed: Seed = None,
     progress: bool = True,
@@ -113,14 +113,16 @@ def _of_regression(
     model: Regression,
     count: int,
     draws: int,
-    sampler: Callable[[Regression], Any] | None,
+    sampler: Callable[[Regression], DrawsLike] | None,
     rng: np.random.Generator,
 ) -> tuple[list[str], Iterator[Simulation]]:
-    if not model._model.problem.proper:
+    labels = model.internals.labels
+    if not model.internals.model.problem.proper:
         raise ValueError("Calibration draws from the prior, which is improper. Give a proper one.")
 
     def fit(simulated: Model) -> Draws:
-        regression = Regression._of(simulated)
+        regression = regression_of(simulated)
+        found: DrawsLike
         if sampler is None:
             from linbayes.inference.sampling.nuts import SamplingWarning
 
@@ -129,11 +131,11 @@ def _of_regression(
                 found = regression.sample(draws, chains=CHAINS, seed=rng, progress=False)
         else:
             found = sampler(regression)
-        read = read_for_verdict(found, model, None)
-        require_complete(read, model, "Calibration ranks every parameter.")
+        read = read_for_verdict(found, labels, None)
+        require_complete(read, labels, "Calibration ranks every parameter.")
         return read
 
-    return parameter_names(model), simulate_regression(model._model, count, fit, rng)
+    return parameter_names(labels), simulate_regression(model.internals.model, count, fit, rng)
 
 
 def _of_pymc(

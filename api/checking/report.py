@@ -18,12 +18,10 @@ from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section
 from linbayes.results.draws import absent_parameters, parameter_names
-from linbayes.results.labels import CI_PROB
+from linbayes.results.labels import CI_PROB, Labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from linbayes.regression import Regression
 
 #: With fewer effective draws than this, finding no error says too little.
 MIN_ESS = 400
@@ -36,15 +34,16 @@ class Report(Printable):
 
     def __init__(
         self,
-        regression: "Regression",
+        labels: Labels,
+        title: str,
         draws: Draws,
         truth: Exact | Solver,
         judgement: Judgement,
         level: float,
     ) -> None:
-        self._regression, self._draws, self._judgement = regression, draws, judgement
+        self._labels, self._title, self._draws, self._judgement = labels, title, draws, judgement
         self._exact, self._level = truth if isinstance(truth, Exact) else None, level
-        self._truth, self._names = truth, parameter_names(regression, draws)
+        self._truth, self._names = truth, parameter_names(labels, draws)
         self._diagnostics = Diagnostics(draws.series, CI_PROB)
 
     @property
@@ -85,7 +84,7 @@ class Report(Printable):
     @property
     def unjudged(self) -> list[str]:
         """The model's parameters that are not in the draws."""
-        return absent_parameters(self._draws, self._regression)
+        return absent_parameters(self._draws, self._labels)
 
     @property
     def divergences(self) -> int | None:
@@ -98,7 +97,9 @@ class Report(Printable):
 
         `error_in_sds` is the sampled mean less the exact one, over the exact sd.
         """
-        return self._table.copy()
+        table = self._table.copy()
+        table.attrs["notes"] = self._notes()
+        return table
 
     def plot(self, parameters: Sequence[str] | None = None) -> "Figure":
         """The exact densities over the draws, their PIT ECDFs, and the scales' joint contours.
@@ -140,7 +141,7 @@ class Report(Printable):
         for name in ("mcse_mean", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"):
             columns[name] = getattr(self._diagnostics, name)
         present = set(self._names)
-        order = [name for name in self._regression._labels.parameters if name in present]
+        order = [name for name in self._labels.parameters if name in present]
         return pd.DataFrame(columns, self._names).loc[order]
 
     @cached_property
@@ -194,7 +195,7 @@ class Report(Printable):
             table[name] = [float(f"{value:.2g}") for value in table[name]]
         return [
             f"{chains:,} chain{'s' * (chains != 1)} of {length:,} draw{'s' * (length != 1)} for "
-            + self._regression._title(),
+            + self._title,
             table,
             f"divergences: {count}",
             *self._reasons,

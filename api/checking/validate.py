@@ -1,7 +1,6 @@
 """Judging draws against the exact posterior."""
 
 from numbers import Real
-from typing import Any
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
@@ -12,7 +11,7 @@ from linbayes.analytic.rules.tails import require_proper
 from linbayes.checking.report import Report
 from linbayes.inference.validation.judgement import judge
 from linbayes.regression import Regression
-from linbayes.results.draws import Names, read_for_verdict, require_complete
+from linbayes.results.draws import DrawsLike, Names, read_for_verdict, require_complete
 from linbayes.results.posterior import Posterior
 
 #: Below this, the thresholds lie farther out than the exact CDFs resolve.
@@ -20,7 +19,7 @@ MIN_LEVEL = 1e-6
 
 
 def validate(
-    draws: Any,
+    draws: DrawsLike,
     posterior: Posterior | Regression,
     *,
     level: float = 0.01,
@@ -49,26 +48,27 @@ def validate(
             "validate takes the draws first, and then model.exact() or the model itself, not a "
             f"{type(posterior).__name__}."
         )
-    regression = posterior.model if isinstance(posterior, Posterior) else posterior
-    model, read = regression._model, read_for_verdict(draws, regression, names)
+    internals = posterior.internals
+    problem, labels = internals.model.problem, internals.labels
+    read = read_for_verdict(draws, labels, names)
     truth: Exact | Solver
-    if has_exact_posterior(model.problem):
-        truth = posterior._exact
+    if has_exact_posterior(problem):
+        truth = internals.exact
     else:
-        truth = solver_for(model.problem)
+        truth = solver_for(problem)
         # An improper posterior can have proper conditionals, which draws could match.
         require_proper(Density(truth))
         require_complete(
             read,
-            regression,
+            labels,
             "This model has too many scales for an exact posterior, so each scale is tested "
             "given everything else, and the weights given all the scales.",
         )
-    return Report(regression, read, truth, judge(read, truth, level), level)
+    return Report(labels, internals.title, read, truth, judge(read, truth, level), level)
 
 
 def assert_matches(
-    draws: Any,
+    draws: DrawsLike,
     posterior: Posterior | Regression,
     *,
     level: float = 0.01,
@@ -81,7 +81,7 @@ def assert_matches(
         raise AssertionError(f"{report.reason}\n\n{report}")
 
 
-def check_level(level: Any) -> None:
+def check_level(level: object) -> None:
     if isinstance(level, bool) or not isinstance(level, Real):
         raise TypeError(f"level must be a number such as 0.01, not {level!r}.")
     if not MIN_LEVEL <= float(level) <= 0.5:

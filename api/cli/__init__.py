@@ -104,7 +104,7 @@ def predict(
     """
     from linbayes.cli.predictions import write_predictions
     from linbayes.files.formats import is_plain_text
-    from linbayes.storage.format import load
+    from linbayes.regression import load
 
     def write(stream: Any) -> None:
         write_predictions(stream, load(model), file, not no_noise, weights, ci_prob)
@@ -194,9 +194,9 @@ def validate(
 
     regression = Regression(formula, file, **model)
     if not draws:
-        regression._model.problem  # noqa: B018 - a bad prior is refused before the note
+        regression.internals.model.problem  # noqa: B018 - a bad prior is refused before the note
         note("Sampling. The first run on a machine also compiles the sampler.")
     found = draws or regression.sample(**sampling)
     report = validation.validate(found, regression, level=level, names=names or None)
-    click.echo(cli_results.of_report(report, as_json))
+    click.echo(cli_results.of_report(report, regression, as_json))
     click.get_current_context().exit(VERDICT_STATUS[report.verdict])

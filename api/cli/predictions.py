@@ -30,7 +30,7 @@ def write_predictions(
     weights: str | None,
     ci_prob: float,
 ) -> None:
-    design = posterior._model.design
+    design = posterior.internals.model.design
     file = design.prepared(file)
     if noise and weights is None and design.weights_column:
         wanted = [*design.predictors, design.weights_column]

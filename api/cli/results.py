@@ -9,27 +9,25 @@ import pandas as pd
 from linbayes.cli.messages import note
 from linbayes.regression import Regression
 from linbayes.results.display import as_text
-from linbayes.results.labels import CI_PROB
-from linbayes.results.posterior import Posterior
+from linbayes.results.posterior import Posterior, framed
 
 if TYPE_CHECKING:
     from linbayes.checking.report import Report
 
 
 def of_fit(posterior: Posterior, ci_prob: float, as_json: bool) -> str:
-    model, notes = posterior.model, posterior._notes()
+    model, summary = posterior.model, posterior.summary(ci_prob)
+    notes = summary.attrs["notes"]
     for text in notes:
         note(text)
     if not as_json:
-        title, summary, evidence = posterior._sections()[:3]
-        summary = summary if ci_prob == CI_PROB else posterior.summary(ci_prob)
-        return as_text([title, summary, evidence], max_rows=None)
-    rows = zip(_keys(model).values(), posterior.summary(ci_prob).to_numpy().tolist(), strict=True)
+        return as_text(framed(posterior, summary), max_rows=None)
+    rows = zip(_keys(model).values(), summary.to_numpy().tolist(), strict=True)
     return _json(
         formula=model.formula,
         rows_used=model.n_rows,
         rows_dropped=model.n_dropped,
-        log_evidence=posterior.log_evidence if model._model.problem.proper else None,
+        log_evidence=posterior.log_evidence if model.internals.model.problem.proper else None,
         error=posterior.error,
         ci_prob=ci_prob,
         parameters={
@@ -47,23 +45,23 @@ def of_comparison(table: pd.DataFrame, as_json: bool) -> str:
     return as_text([table], max_rows=None)
 
 
-def of_report(report: "Report", as_json: bool) -> str:
+def of_report(report: "Report", model: Regression, as_json: bool) -> str:
     if not as_json:
-        return as_text(report._sections(), max_rows=None)
+        return f"{report:full}"
     return _json(
         verdict=report.verdict,
         reason=report.reason,
         level=report.level,
         ess=report.ess,
         divergences=report.divergences,
-        parameters=report.table.rename(index=_keys(report._regression)).to_dict("index"),
-        notes=report._notes(),
+        parameters=report.table.rename(index=_keys(model)).to_dict("index"),
+        notes=report.table.attrs["notes"],
     )
 
 
 def _keys(model: Regression) -> dict[str, str]:
     """Each summary row's key in JSON: a coefficient's own name, unless a scale has it."""
-    labels, names = model._labels.parameters, model.coef_names
+    labels, names = model.internals.labels.parameters, model.coef_names
     scales = labels[len(names) :]
     taken, keys = {*names, *scales}, []
     for name in names:

@@ -18,7 +18,7 @@ from linbayes.models.priors.weights import Gaussian, GPrior
 from linbayes.models.statistics.factor import Factor
 from linbayes.models.statistics.factor_columns import select_columns, with_intercept
 from linbayes.models.types import Array, Indices
-from linbayes.regression import Regression
+from linbayes.regression import regression_of
 from linbayes.results.posterior import Posterior
 
 #: Where the fit is perfect σ has no posterior, and is held at this share of the size of y.
@@ -54,22 +54,22 @@ class Fit:
             factor = with_intercept(factor)
         model = Model(self._design(), factor, self.priors)
         try:
-            return Regression._of(model).exact()
+            return regression_of(model).exact()
         except ValueError:
             if self.priors.sigma is not None or not _fits_perfectly(factor, self.intercept):
                 raise
-        return Regression._of(replace(model, priors=self._noise_free_priors())).exact()
+        return regression_of(replace(model, priors=self._noise_free_priors())).exact()
 
     @cached_property
     def coefficients(self) -> tuple[Array, float]:
         """The posterior means: one for each feature, and the intercept's."""
-        mean, coef = self.posterior._exact.weights.mean, np.zeros(self.factor.n_fixed)
+        mean, coef = self.posterior.internals.exact.weights.mean, np.zeros(self.factor.n_fixed)
         coef[self.kept] = mean[int(self.intercept) :]
         return coef, float(mean[0]) if self.intercept else 0.0
 
     def predictive(self, X: Any) -> tuple[Array, Array]:
         """The means and the standard deviations."""
-        exact, first = self.posterior._exact, int(self.intercept)
+        exact, first = self.posterior.internals.exact, int(self.intercept)
         kept = slice(None) if len(self.kept) == X.shape[1] else self.kept
         (mean, sd), step = np.empty((2, len(X))), batch_length(X.shape[1]) // 8 + 64
         block = np.ones((min(step, len(X)), first + len(self.kept)))

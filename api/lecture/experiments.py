@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from linbayes.arguments import require_counts
 from linbayes.inference.simulation.coverage import simulate_intervals
 from linbayes.inference.simulation.data import observations
 from linbayes.inference.simulation.sampling_distribution import DataSets, Estimates, assess
@@ -15,7 +16,6 @@ from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.labels import CI_PROB, interval
-from linbayes.results.posterior import require_counts
 
 Estimator = Literal["ml", "map", "sigma2_ml", "sigma2_unbiased"] | Callable[[Array, Array], Any]
 
@@ -107,9 +107,12 @@ def bayesian_experiment(
     _require_replications(replications)
     ends, classical = interval(ci_prob)[0], _has_confidence_intervals(model)
     rng = np.random.default_rng(seed)
-    truths, found = simulate_intervals(model._model, replications, ends, classical, rng)
+    truths, found = simulate_intervals(model.internals.model, replications, ends, classical, rng)
 
-    coords = {"interval": ["credible", "confidence"][: len(found)], "coef": model._labels.coef}
+    coords = {
+        "interval": ["credible", "confidence"][: len(found)],
+        "coef": model.internals.labels.coef,
+    }
     dims = ("interval", "replication", "coef")
     variables = {
         name: (dims, found[:, :, i]) for i, name in enumerate(["estimate", "lower", "upper"])
@@ -137,14 +140,14 @@ def _design_matrix(design: Any) -> tuple[Array, Sequence[str]]:
         if not np.ndim(design):
             raise TypeError(f"design takes a Regression, or a matrix or table X, not {design!r}.")
         design = Regression.from_arrays(design, np.zeros(len(design)))
-    if design._model.design.groupings:
+    if design.internals.model.design.groupings:
         raise ValueError(
             "The frequentist experiment fixes every weight, so it takes no group term. Write the "
             "grouping as a category, such as C(g)."
         )
     parts = [
         batch.X if batch.weights is None else batch.X * np.sqrt(batch.weights)[:, None]
-        for batch in observations(design._model, "The frequentist experiment")
+        for batch in observations(design.internals.model, "The frequentist experiment")
     ]
     return np.vstack(parts), design.coef_names
 

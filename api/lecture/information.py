@@ -19,7 +19,7 @@ def entropy(p: Gaussian | Prediction) -> Any:
     _require_distributions(p=p)
     if isinstance(p, Gaussian):
         return information.gaussian_entropy(_mean_and_root(p, _entries(p))[1])
-    return p._labelled("entropy", information.entropy(p._distributions))
+    return p.internals.labelled("entropy", information.entropy(p.internals.distributions))
 
 
 def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> Any:
@@ -35,7 +35,7 @@ def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> Any:
     rows = p if isinstance(p, Prediction) else q
     assert isinstance(rows, Prediction)
     found = information.divergence(_on_rows(p, rows), _on_rows(q, rows))
-    return rows._labelled("kl_divergence", found)
+    return rows.internals.labelled("kl_divergence", found)
 
 
 def compare_approximations(
@@ -54,7 +54,7 @@ def compare_approximations(
     if not isinstance(model, Regression):
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
     posterior = model.exact()
-    exact = posterior.predict(new, weights=weights)._distributions
+    exact = posterior.predict(new, weights=weights).internals.distributions
     if not len(exact.mean):
         raise ValueError("Every new row has a missing value.")
     fits = {
@@ -64,7 +64,7 @@ def compare_approximations(
     }
     rows, finite = {}, np.isfinite(exact.sd).all()
     for name, fit in fits.items():
-        approximate = fit.predict(new, weights=weights)._distributions
+        approximate = fit.predict(new, weights=weights).internals.distributions
         divergences = information.divergence(exact, approximate)
         rows[name] = {"kl_mean": divergences.mean(), "kl_max": divergences.max()}
         if finite:
@@ -100,13 +100,13 @@ def _mean_and_root(gaussian: Gaussian, names: list[str]) -> tuple[Array, Array]:
 
 def _on_rows(given: Gaussian | Prediction, rows: Prediction) -> Distributions:
     if isinstance(given, Prediction):
-        if not np.array_equal(given._complete, rows._complete):
+        if not np.array_equal(given.internals.complete, rows.internals.complete):
             raise ValueError(
                 "The two predictions differ in their number of rows, or in which rows have a "
                 "missing value. Make both for the same complete rows."
             )
-        require_same_order("The second prediction", given._given_labels, rows._given_labels)
-        return given._distributions
-    mean, root = given.mean_and_root(list(map(str, range(len(rows._complete)))))
+        require_same_order("The second prediction", given.internals.labels, rows.internals.labels)
+        return given.internals.distributions
+    mean, root = given.mean_and_root(list(map(str, range(len(rows.internals.complete)))))
     sd = root if root.ndim == 1 else np.linalg.norm(root, axis=1)
-    return Normals(mean[rows._complete], sd[rows._complete])
+    return Normals(mean[rows.internals.complete], sd[rows.internals.complete])

@@ -29,7 +29,7 @@ def prior_sensitivity(
     """
     if not isinstance(model, Regression):
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
-    fitted, prior = model._model, model._model.priors.weights
+    fitted, prior = model.internals.model, model.internals.model.priors.weights
     data = fitted.priors.data_scales(fitted.design, fitted.statistics)
     prior = prior.resolved(data) if isinstance(prior, Prior) else prior
     if not isinstance(prior, Overridable):
@@ -60,6 +60,6 @@ def prior_sensitivity(
     names = ("mean", "sd", "lower", "upper")
     result = xr.Dataset(
         {name: (("alpha", "coef"), array) for name, array in zip(names, found, strict=True)},
-        {"alpha": values, "coef": model._labels.coef},
+        {"alpha": values, "coef": model.internals.labels.coef},
     )
     return result.assign(log_evidence=("alpha", evidence)) if problems[0].proper else result

@@ -16,7 +16,7 @@ from linbayes.comparison import compare
 from linbayes.models.data.columns import listing
 from linbayes.plots.data import densities, fitted_curve
 from linbayes.regression import Regression
-from linbayes.results.base import ApproximateFit
+from linbayes.results.base import Result
 from linbayes.results.display import plain
 from linbayes.results.labels import CI_PROB, interval
 from linbayes.results.least_squares import LeastSquares
@@ -34,7 +34,7 @@ _TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def coefficients(
-    posterior: Posterior | ApproximateFit,
+    posterior: Result,
     names: Sequence[str] | None = None,
     *,
     ci_prob: float = CI_PROB,
@@ -45,13 +45,13 @@ def coefficients(
     Weights of very different sizes each get a scale of their own, with zero in line. The effects of
     one grouping always share theirs.
     """
-    _require(posterior, Posterior, ApproximateFit)
+    _require(posterior, Result)
     every = posterior.model.coef_names
     chosen, omitted = _choose(names, every, _MAX_ROWS)
     low, high = interval(ci_prob)[0]
     ends = posterior.quantile([low, 0.5, high])["w"].to_numpy()[:, chosen]
     sizes = np.abs(ends).max(axis=0)
-    factor = posterior._model.statistics
+    factor = posterior.internals.model.statistics
     for grouping in range(len(factor.group_sizes)):
         if (together := np.isin(chosen, factor.group_positions(grouping))).any():
             sizes[together] = sizes[together].max()
@@ -77,7 +77,7 @@ def coefficients(
 
 
 def fit(
-    posterior: Posterior | ApproximateFit | LeastSquares,
+    posterior: Result | LeastSquares,
     data: Any,
     x: str | None = None,
     *,
@@ -95,7 +95,7 @@ def fit(
     line is the population's, with no group's effect, unless `at` names a group. `weight` is the new
     observation's; by default, the geometric mean of the fit's weights.
     """
-    _require(posterior, Posterior, ApproximateFit, LeastSquares)
+    _require(posterior, Result, LeastSquares)
     curve = fitted_curve(posterior, data, x, y, at or {}, weight, interval(ci_prob)[0])
     figure, ax = _single(ax, (6.5, 4.0))
     percent = f"{100 * ci_prob:g}%"
@@ -108,7 +108,7 @@ def fit(
     label = "data, adjusted" if curve.held or curve.averaged else "data"
     ax.plot(curve.x, curve.y, ".", color="0.2", markersize=4, label=label, rasterized=True)
     ax.set_xlabel(_label(curve.name), **_TEXT)
-    ax.set_ylabel(_label(posterior._regression._model.design.response), **_TEXT)
+    ax.set_ylabel(_label(posterior.internals.model.design.response), **_TEXT)
     settings = {**curve.held, **{f"({term})": 0 for term in curve.averaged}}
     held = ", ".join(f"{name} = {value}" for name, value in settings.items())
     ax.set_title(_label(f"at {held}", 90) if held else "", size="small", **_TEXT)
@@ -122,7 +122,7 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
     `names` picks coefficients, or scales such as "sigma". An improper prior is not drawn.
     """
     _require(posterior, Posterior)
-    coefs, scales = posterior.model.coef_names, posterior._model.problem.hyperparameters
+    coefs, scales = posterior.model.coef_names, posterior.internals.model.problem.hyperparameters
     every = [*coefs, *map(str, scales)]
     chosen, omitted = _choose(names, every, _MAX_PANELS)
     if omitted and len(scales) < _MAX_PANELS:  # the scales come last, and matter most
@@ -143,7 +143,7 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
 def evidence(models: Mapping[Any, Regression | Posterior]) -> Figure:
     """The evidence and the posterior probability of some models, from fewest weights to most."""
     table = compare(models, loo=False)
-    order = sorted(models, key=lambda name: models[name]._model.statistics.n_coef)
+    order = sorted(models, key=lambda name: models[name].internals.model.statistics.n_coef)
     table = table.iloc[[list(table.index).index(name) for name in order]]
     figure, (top, bottom) = plt.subplots(
         2, sharex=True, height_ratios=[2, 1], figsize=(6.5, 4.2), layout="constrained"

@@ -12,7 +12,6 @@ from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian.solver import Solver
-from linbayes.analytic.quadrature.grid import mesh
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation import scores
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
@@ -185,7 +184,8 @@ def _joint_density(exact: Exact, pair: list[int], limits: list[Array]) -> tuple[
     problem, size = exact.problem, 80
     points = [np.linspace(low, high, size) for low, high in limits]
     if len(problem.hyperparameters) == 2 and problem.reports_separately:
-        logs = exact.rule.density(mesh(points)[:, np.argsort(pair)]).reshape(size, size)
+        grid = np.stack(np.meshgrid(*points, indexing="ij"), axis=-1).reshape(-1, 2)
+        logs = exact.rule.density(grid[:, np.argsort(pair)]).reshape(size, size)
         return points, np.exp(logs - logs.max())
     values = problem.report(exact.rule.draw(40_000, np.random.default_rng(0)))
     t = [problem.hyperparameters[k].coordinate(values[:, k]) for k in pair]

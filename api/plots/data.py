@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.mixture.distributions import Distributions
 from linbayes.files import as_data
-from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
+from linbayes.models.data.inputs import RowsLike
 from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.design.formula.design import FormulaDesign
@@ -20,15 +19,13 @@ from linbayes.models.model import Model
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
-from linbayes.results.approximations import MonteCarloFit
-from linbayes.results.base import ApproximateFit
+from linbayes.results.approximations import UnknownNoise
+from linbayes.results.base import Result
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.posterior import Posterior
-from linbayes.results.prediction import predict
+from linbayes.results.prediction import WithoutEffects
 
 POINTS = 200
-
-Fit = Posterior | ApproximateFit | LeastSquares
 
 
 class Curve(NamedTuple):
@@ -51,7 +48,7 @@ class Curve(NamedTuple):
 
 
 def fitted_curve(
-    fit: Fit,
+    fit: Result | LeastSquares,
     data: Any,
     x: str | None,
     y: Any,
@@ -59,7 +56,7 @@ def fitted_curve(
     weight: float | None,
     ends: Array,
 ) -> Curve:
-    model = fit._regression._model
+    model = fit.internals.model
     design = model.design
     table, response = _usable_rows(design, data, y)
     ones = None if design.formula or design.intercept is None else design.names[design.intercept]
@@ -80,24 +77,20 @@ def fitted_curve(
     if weight is None and model.weighted:
         weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
-    def of_population(batch: Batch, noise: bool) -> Distributions:
-        codes, zeros = np.zeros(len(batch), dtype=np.intp), np.zeros(len(batch))
-        groups = (
-            replace(column, codes=codes, values=zeros) if grouping.name in averaged else column
-            for grouping, column in zip(design.groupings, batch.groups, strict=True)
-        )
-        return fit._predict(replace(batch, groups=tuple(groups)), noise)
-
     def along(values: Any, noise: bool, q: Sequence[float]) -> Array:
         rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
-        return predict(model, rows, noise, weight, of_population).quantile(q).to_numpy()
+        new = cast(RowsLike, WithoutEffects(rows, averaged))  # the type that users see omits it
+        return fit.predict(new, noise=noise, weights=weight).quantile(q).to_numpy()
 
     column = table[x].astype(float) if kinds[x] == NUMBERS else table[x]
     grid = column.min() + pd.Series(np.linspace(0, 1, POINTS)) * (column.max() - column.min())
     grid = grid.clip(upper=column.max())  # a spline refuses a value that rounding took outside
     band = [ends[0], 0.5, ends[1]]
     mean = along(grid, False, band)
-    new = None if isinstance(fit, MonteCarloFit) and fit._other_noise else along(grid, True, band)
+    try:
+        new = along(grid, True, band)
+    except UnknownNoise:
+        new = None
     if held or averaged:
         fitted = fit.predict(table, noise=False).quantile(0.5).to_numpy()
         response = response + along(column, False, [0.5])[0] - fitted
@@ -154,7 +147,7 @@ def densities(
     posterior: Posterior, chosen: Sequence[int]
 ) -> Iterator[tuple[Density, Density | None]]:
     """The posterior and the prior of some weights and scales; None for an improper prior."""
-    exact, model = posterior._exact, posterior._model
+    exact, model = posterior.internals.exact, posterior.internals.model
     prior, q = _weights_prior(model), ndtr(np.linspace(-3, 2.7, POINTS))
     for j in chosen:
         if j >= model.statistics.n_coef:

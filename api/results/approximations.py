@@ -1,26 +1,33 @@
 """Three approximations to the posterior's integrals: MAP, the evidence framework, Monte Carlo."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
+from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.mixture.distributions import Distributions, Shifted
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.prior_influence import effective_parameters
 from linbayes.analytic.rules.choice import has_exact_posterior
+from linbayes.analytic.rules.draws import DrawsRule
 from linbayes.analytic.rules.maximum import evidence_maximum, posterior_mode
 from linbayes.inference.diagnostics import MIN_DRAWS, Diagnostics
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
+from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.problem import AddedVariance
 from linbayes.models.types import Array
-from linbayes.results.base import ApproximateFit
+from linbayes.results.base import Result
 from linbayes.results.display import Section
+from linbayes.results.draw_noise import sign_of_other_noise
+from linbayes.results.draws import DrawsLike, Names, parameter_names, read_draws
 from linbayes.results.labels import CI_PROB
 from linbayes.results.prediction import Prediction
 
@@ -30,7 +37,42 @@ if TYPE_CHECKING:
     from linbayes.regression import Regression
 
 
-class MapFit(ApproximateFit):
+class UnknownNoise(ValueError):
+    """Draws cannot predict a new observation, since their noise may not be Gaussian."""
+
+
+class Approximation(Result):
+    """It answers as the exact posterior does; with Gaussian marginals, unless it has others."""
+
+    _method: str
+
+    def __init__(self, regression: "Regression") -> None:
+        super().__init__(regression, regression.internals)
+
+    def _quantiles(self, q: Array) -> Array:
+        mean, sd = self._moments
+        return np.asarray(mean + np.where(sd > 0, ndtri(q)[:, None], 0.0) * sd)
+
+    def _mixture(self, draws: Array, batch: Batch, noise: bool) -> Linear:
+        """The prediction from parameters shaped (draw, parameter)."""
+        problem, (weights, values) = self._model.problem, np.split(draws, [self._n_coef], axis=1)
+        added = AddedVariance.of(problem, batch, noise)
+        for needed in added.hyperparameters:
+            if np.isnan(values[0, problem.hyperparameters.index(needed)]):
+                raise ValueError(
+                    f"This prediction needs {needed}, which the draws lack. If it has another name "
+                    f"there, map it, as in names={{'s': '{needed.name}'}}."
+                )
+        with np.errstate(divide="ignore"):
+            theta = problem.coordinates(values)
+        rule = DrawsRule(problem, weights, np.where(np.isnan(theta), 0.0, theta))
+        return Linear(rule, Combinations.of_rows(batch), added)
+
+    def _sections(self) -> Sequence[Section]:
+        return [f"{self._method} for {self.internals.title}", self.summary(), *self._notes()]
+
+
+class MapFit(Approximation):
     """The most probable weights, from `Regression.map`, taken as if they were the truth.
 
     Under `Isotropic` they are ridge regression with penalty σ²/α². Unknown scales are set first, to
@@ -42,7 +84,7 @@ class MapFit(ApproximateFit):
 
     def __init__(self, regression: "Regression") -> None:
         super().__init__(regression)
-        at = posterior_mode(regression._exact.rule)
+        at = posterior_mode(self.internals.exact.rule)
         weights = Exact(self._model.problem, at=at).weights.mean
         self._point = np.append(weights, self._model.problem.report(at[None]))
 
@@ -59,7 +101,7 @@ class MapFit(ApproximateFit):
         return [title, summary[["mean"]].set_axis(["mode"], axis=1), *notes]
 
 
-class EvidenceFit(ApproximateFit):
+class EvidenceFit(Approximation):
     """The evidence framework, from `Regression.evidence_framework`.
 
     Each scale that has a hyperprior is set to the global maximum of p(y | scales), which may be at
@@ -122,12 +164,7 @@ class MonteCarloPrediction(Prediction):
     """A `Prediction` that averages over draws, and knows its own error."""
 
     def __init__(self, prediction: Prediction, chains: int) -> None:
-        super().__init__(
-            prediction._distributions,
-            prediction._complete,
-            prediction._index,
-            notes=prediction._notes,
-        )
+        super().__init__(prediction.internals)
         self._chains = chains
 
     @property
@@ -138,12 +175,12 @@ class MonteCarloPrediction(Prediction):
             mixture = mixture.base
         assert isinstance(mixture, Linear)
         errors = np.empty(len(mixture))
-        for rows, block in mixture.mixtures(mixture.rule.nodes):
-            errors[rows] = _diagnose(block.means, self._chains).mcse_mean
-        return self._labelled("mcse", errors)
+        for rows, part in mixture.mixtures(mixture.rule.nodes):
+            errors[rows] = _diagnose(part.means, self._chains).mcse_mean
+        return self.internals.labelled("mcse", errors)
 
 
-class MonteCarloFit(ApproximateFit):
+class MonteCarloFit(Approximation):
     """Averages over anybody's draws, from `Regression.from_draws`, with their errors.
 
     The draws must hold every weight. They need σ only to predict with noise, and a grouping's τ
@@ -154,13 +191,10 @@ class MonteCarloFit(ApproximateFit):
     _method = "Monte Carlo"
 
     def __init__(
-        self, regression: "Regression", draws: Any, names: Mapping[str, str | None] | None = None
+        self, regression: "Regression", draws: DrawsLike, names: Names | None = None
     ) -> None:
-        from linbayes.results.draw_noise import sign_of_other_noise
-        from linbayes.results.draws import parameter_names, read_draws
-
         super().__init__(regression)
-        found = read_draws(draws, regression, names)
+        found = read_draws(draws, self._labels, names)
         if len(absent := np.setdiff1d(np.arange(self._n_coef), found.weight_index)):
             lacking = listing([regression.coef_names[j] for j in absent])
             raise ValueError(
@@ -179,7 +213,7 @@ class MonteCarloFit(ApproximateFit):
         faulty[self._n_coef :] |= (found.scales < 0).any(axis=(0, 1)) & np.array(scales, dtype=bool)
         if faulty.any():
             raise ValueError(
-                f"The draws of {parameter_names(regression, found)[faulty.argmax()]} must be "
+                f"The draws of {parameter_names(self._labels, found)[faulty.argmax()]} must be "
                 "finite, and a scale's not negative. Check the sampler with lb.validate."
             )
         self._draws = np.full((len(given), len(self._labels.parameters)), np.nan)
@@ -192,7 +226,9 @@ class MonteCarloFit(ApproximateFit):
         """The Monte Carlo standard errors of `mean`, which allow for autocorrelation."""
         return self._dataset(self._diagnosed.mcse_mean)
 
-    def predict(self, new: Any, *, noise: bool = True, weights: Any = None) -> MonteCarloPrediction:
+    def predict(
+        self, new: RowsLike, *, noise: bool = True, weights: ColumnLike | None = None
+    ) -> MonteCarloPrediction:
         """The mixture of the draws' predictions. Its `mcse` is the error of its mean."""
         return MonteCarloPrediction(
             super().predict(new, noise=noise, weights=weights), self._chains
@@ -215,7 +251,7 @@ class MonteCarloFit(ApproximateFit):
 
     def _predict(self, batch: Batch, noise: bool) -> Distributions:
         if noise and self._other_noise:
-            raise ValueError(
+            raise UnknownNoise(
                 f"The noise of these draws need not be Gaussian: {self._other_noise}. Predict the "
                 "mean with noise=False, or new observations with pm.sample_posterior_predictive. "
                 "If it is Gaussian, pass from_draws a dict of only the weights and the scales."

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linbayes.models.types import Indices
+
 #: Longer tables are shown by their first and last rows.
 MAX_ROWS = 60
 
@@ -20,7 +22,14 @@ _LOG_DENSITIES = re.compile(r"log_evidence|elpd")
 type Section = str | pd.DataFrame
 
 
-def plain(value: Any) -> str:
+def shown_rows(count: int) -> Indices:
+    """The rows to work out for printing: those at each end, and one for the gap to stand for."""
+    if count <= MAX_ROWS:
+        return np.arange(count)
+    return np.append(np.arange(MAX_ROWS // 2 + 1), np.arange(count - MAX_ROWS // 2, count))
+
+
+def plain(value: object) -> str:
     """Text with no control characters, which a terminal would obey."""
     text = str(value)
     if text.isprintable():
@@ -64,6 +73,10 @@ class Printable(ABC):
     def __repr__(self) -> str:
         return as_text(self._sections())
 
+    def __format__(self, spec: str) -> str:
+        """With "full", no row that the object has worked out is left out."""
+        return as_text(self._sections(), None) if spec == "full" else super().__format__(spec)
+
     def _repr_html_(self) -> str:
         return as_html(self._sections())
 
@@ -104,7 +117,7 @@ def _number(value: float, digits: int = 5) -> str:
 
 
 def _plain_table(table: pd.DataFrame) -> pd.DataFrame:
-    def clean(value: Any) -> Any:
+    def clean(value: Hashable) -> Hashable:
         return plain(value) if isinstance(value, str) else value
 
     table = pd.DataFrame(table)

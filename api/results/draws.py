@@ -4,18 +4,17 @@ import re
 from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from linbayes.inference.arrangement import axes_are_swapped, interleaved_chains
 from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
-
-if TYPE_CHECKING:
-    from linbayes.regression import Regression
+from linbayes.results.labels import Labels
 
 _LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|$)")
 
@@ -27,6 +26,9 @@ AGREEMENT = 1e-5
 
 #: The sampler's names mapped to ours, or to None for a variable to ignore.
 type Names = Mapping[str, str | None]
+
+#: A tree or its dataset, the path of a netCDF file, or arrays shaped (chain, draw, ...) by name.
+type DrawsLike = xr.DataTree | xr.Dataset | str | PathLike[str] | Mapping[str, ArrayLike]
 
 
 class Slots(NamedTuple):
@@ -43,14 +45,14 @@ class Variable(NamedTuple):
     labels: list[str] | None
 
 
-def read_draws(draws: Any, regression: "Regression", names: Names | None = None) -> Draws:
+def read_draws(draws: DrawsLike, labels: Labels, names: Names | None = None) -> Draws:
     """Match a tree, a dataset, a netCDF file or a dict of arrays to the model's parameters.
 
     `names` maps the sampler's variable names to ours. The values are copied, and not judged.
     """
     given, divergences = _open(draws)
-    known = _vocabulary(regression)
-    n_coef, parameters = len(regression.coef_names), parameter_names(regression)
+    known = _vocabulary(labels)
+    n_coef, parameters = len(labels.coef_names), parameter_names(labels)
     names = _check_names(names, given, known, parameters)
     renamed = {theirs: ours for theirs, ours in names.items() if ours is not None}
     given = {name: values for name, values in given.items() if name in renamed or name not in names}
@@ -104,16 +106,16 @@ def read_draws(draws: Any, regression: "Regression", names: Names | None = None)
     return found
 
 
-def read_for_verdict(draws: Any, regression: "Regression", names: Names | None) -> Draws:
+def read_for_verdict(draws: DrawsLike, labels: Labels, names: Names | None) -> Draws:
     """As `read_draws`, but refuse draws of which a parameter's may be going unread."""
-    read = read_draws(draws, regression, names)
+    read = read_draws(draws, labels, names)
     if read.conflicts:
         first, second = read.conflicts[0]
         raise ValueError(
             f"{first!r} and {second!r} stand for the same parameter, and their draws disagree. Say "
             f"what else one of them is, or ignore it, as in names={{{second!r}: None}}."
         )
-    if read.unused and (absent := absent_parameters(read, regression)):
+    if read.unused and (absent := absent_parameters(read, labels)):
         theirs, ours = read.unused[0], "w" if absent[0].startswith("w[") else absent[0]
         raise ValueError(
             f"The draws hold {listing(read.unused, 5)}, which would go unread, and lack "
@@ -124,22 +126,22 @@ def read_for_verdict(draws: Any, regression: "Regression", names: Names | None) 
     return read
 
 
-def parameter_names(regression: "Regression", draws: Draws | None = None) -> list[str]:
+def parameter_names(labels: Labels, draws: Draws | None = None) -> list[str]:
     """The weights and then the prior's scales; with `draws`, those along its `series`."""
-    coefs, scales = regression.coef_names, regression._model.problem.hyperparameters
+    coefs, scales = labels.coef_names, labels.hyperparameters
     if draws is not None:
         coefs = tuple(coefs[j] for j in draws.weight_index)
         scales = tuple(scales[k] for k in draws.scale_index)
     return [*(f"w[{name}]" for name in coefs), *map(str, scales)]
 
 
-def absent_parameters(draws: Draws, regression: "Regression") -> list[str]:
-    present = set(parameter_names(regression, draws))
-    return [name for name in regression._labels.parameters if name not in present]
+def absent_parameters(draws: Draws, labels: Labels) -> list[str]:
+    present = set(parameter_names(labels, draws))
+    return [name for name in labels.parameters if name not in present]
 
 
-def require_complete(draws: Draws, regression: "Regression", why: str) -> None:
-    if absent := absent_parameters(draws, regression):
+def require_complete(draws: Draws, labels: Labels, why: str) -> None:
+    if absent := absent_parameters(draws, labels):
         raise ValueError(f"{why} The draws lack {listing(absent)}.")
 
 
@@ -183,19 +185,19 @@ def _key(name: str) -> str:
     return name if name.startswith("w[") else re.sub(r"[\s`]", "", name)
 
 
-def _vocabulary(regression: "Regression") -> dict[str, list[Slots]]:
+def _vocabulary(labels: Labels) -> dict[str, list[Slots]]:
     """Each name that a variable may have, with its meanings, the likeliest first."""
-    coefs, scales = regression.coef_names, regression._model.problem.hyperparameters
+    coefs, scales = labels.coef_names, labels.hyperparameters
     known: dict[str, list[Slots]] = {"w": [Slots(list(range(len(coefs))), list(coefs))]}
 
     def add(name: str, slots: Slots) -> None:
         known.setdefault(_key(name), []).append(slots)
 
-    for name, (own, index) in regression._labels.variables.items():
+    for name, (own, index) in labels.variables.items():
         places = [len(coefs) + k for k in ([own] if isinstance(own, int) else own)]
-        labels = [] if index is None else list(index)
-        add(name, Slots(places, labels))
-        add(f"{name}2", Slots(places, labels, squared=True))
+        entries = [] if index is None else list(index)
+        add(name, Slots(places, entries))
+        add(f"{name}2", Slots(places, entries, squared=True))
     for place, scale in enumerate(scales, len(coefs)):
         if scale.label is not None:
             add(str(scale), Slots([place], []))
@@ -217,7 +219,10 @@ def _vocabulary(regression: "Regression") -> dict[str, list[Slots]]:
 
 
 def _check_names(
-    names: Any, given: Mapping[str, Any], known: Mapping[str, Any], parameters: list[str]
+    names: Names | None,
+    given: Mapping[str, object],
+    known: Mapping[str, object],
+    parameters: list[str],
 ) -> Names:
     if names is None:
         return {}
@@ -237,7 +242,7 @@ def _check_names(
     return names
 
 
-def real_array(values: Any, name: str) -> Array:
+def real_array(values: ArrayLike, name: str) -> Array:
     """Any library's array as NumPy's, with NaN where it is masked."""
     try:
         floats = np.ma.asarray(values).astype(float, casting="same_kind")
@@ -248,7 +253,7 @@ def real_array(values: Any, name: str) -> Array:
     return np.asarray(np.ma.filled(floats, np.nan))
 
 
-def _read_variable(name: str, values: Any) -> Variable:
+def _read_variable(name: str, values: ArrayLike) -> Variable:
     labels = None
     if isinstance(values, xr.DataArray):
         if not {"chain", "draw"} <= set(values.dims):

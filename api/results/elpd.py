@@ -1,7 +1,6 @@
 """Leave-one-out results in ArviZ's form."""
 
 import math
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -18,7 +17,7 @@ class ExactLoo(ELPDDataLOO):  # type: ignore[misc]
         return f"Computed exactly, with no draws, from {self.n_data_points} observations."
 
 
-def as_elpd_data(result: LeaveOneOut) -> Any:
+def as_elpd_data(result: LeaveOneOut) -> ExactLoo:
     n = int(result.counts.sum())
     if n > MAX_OBSERVATIONS:
         raise ValueError(

@@ -1,16 +1,17 @@
 """Names and coordinates for arrays over a model's weights and scales."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from linbayes.models.model import Model
 from linbayes.models.priors.by_name import as_vector, snapshot
-from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -19,11 +20,17 @@ if TYPE_CHECKING:
 #: ArviZ's default interval.
 CI_PROB = 0.89
 
-#: The layouts of results with up to this many weights are kept for the next model.
+#: The axes of results with up to this many weights are kept for the next model.
 MAX_REMEMBERED = 1000
 
 #: Each variable's name, with its own dimension and that one's labels if it has one.
-type Layout = tuple[tuple[str, tuple[str, tuple[str, ...]] | None], ...]
+type Axes = tuple[tuple[str, tuple[str, tuple[str, ...]] | None], ...]
+
+#: A number for each weight, by position or by name.
+type WeightsLike = ArrayLike | Mapping[str, float]
+
+#: One linear combination of the weights, or several by label or by row.
+type Contrasts = WeightsLike | Mapping[str, WeightsLike] | pd.DataFrame
 
 
 class Labels:
@@ -33,13 +40,21 @@ class Labels:
         self._model = model
 
     @cached_property
+    def coef_names(self) -> tuple[str, ...]:
+        return self._model.design.coef_names
+
+    @property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        return self._model.problem.hyperparameters
+
+    @cached_property
     def coef(self) -> pd.Index:
-        return pd.Index(self._model.design.coef_names, dtype=object, name="coef")
+        return pd.Index(self.coef_names, dtype=object, name="coef")
 
     @cached_property
     def scale_order(self) -> Indices:
         """The prior's scales in the order in which results show them."""
-        scales = self._model.problem.hyperparameters
+        scales = self.hyperparameters
         ranks = [
             (2 if t.groupings else 1, t.groupings)
             for t in self._model.problem.terms
@@ -56,13 +71,17 @@ class Labels:
     @cached_property
     def parameters(self) -> list[str]:
         """ArviZ's row labels: the weights, then the scales in `scale_order`."""
-        scales = self._model.problem.hyperparameters
-        return [*(f"w[{name}]" for name in self.coef), *(str(scales[k]) for k in self.scale_order)]
+        return self.rows(range(len(self.coef_names)))
+
+    def rows(self, weights: Iterable[int]) -> list[str]:
+        """As `parameters`, with only some of the weights."""
+        scales = (str(self.hyperparameters[k]) for k in self.scale_order)
+        return [*(f"w[{self.coef_names[j]}]" for j in weights), *scales]
 
     @cached_property
     def variables(self) -> dict[str, tuple[int | list[int], pd.Index | None]]:
         """For each variable of scales, its place among them, and its coordinate if it has one."""
-        scales = self._model.problem.hyperparameters
+        scales = self.hyperparameters
         found: dict[str, tuple[int | list[int], pd.Index | None]] = {}
         for name in dict.fromkeys(scales[k].name for k in self.scale_order):
             places = [int(k) for k in self.scale_order if scales[k].name == name]
@@ -78,19 +97,19 @@ class Labels:
         return np.concatenate([weights, scales[..., self.scale_order]], axis=-1)
 
     def dataset(
-        self, weights: Array, scales: Array, leading: Mapping[str, Any] | None = None
+        self, weights: Array, scales: Array, leading: Mapping[str, ArrayLike] | None = None
     ) -> "xr.Dataset":
         """`w` along `coef`, and each scale. `leading` holds the coordinates of earlier axes."""
         values = {name: np.array(scales[..., at]) for name, (at, _) in self.variables.items()}
         values = {"w": np.array(weights), **values}
-        axes = tuple(
+        of_scales = tuple(
             (name, None if index is None else (str(index.name), tuple(index)))
             for name, (_, index) in self.variables.items()
         )
-        layout = ("w", ("coef", self._model.design.coef_names)), *axes
+        axes = ("w", ("coef", self.coef_names)), *of_scales
         if leading or weights.size > MAX_REMEMBERED:
-            return _dataset(values, layout, leading or {})
-        return _blank(layout).copy(data=values)
+            return _dataset(values, axes, leading or {})
+        return _blank(axes).copy(data=values)
 
     def tree(self, weights: Array, scales: Array) -> "xr.DataTree":
         """Draws shaped (chain, draw, ...) as a tree with a `posterior` group."""
@@ -101,28 +120,27 @@ class Labels:
 
 
 def _dataset(
-    values: Mapping[str, Array], layout: Layout, leading: Mapping[str, Any]
+    values: Mapping[str, Array], axes: Axes, leading: Mapping[str, ArrayLike]
 ) -> "xr.Dataset":
     import xarray as xr
 
-    coords = {axis[0]: pd.Index(axis[1], dtype=object) for _, axis in layout if axis}
-    dims = {name: (*leading, *(axis[:1] if axis else ())) for name, axis in layout}
+    coords = {axis[0]: pd.Index(axis[1], dtype=object) for _, axis in axes if axis}
+    dims = {name: (*leading, *(axis[:1] if axis else ())) for name, axis in axes}
     return xr.Dataset({name: (dims[name], values[name]) for name in dims}, {**leading, **coords})
 
 
 @lru_cache(maxsize=16)
-def _blank(layout: Layout) -> "xr.Dataset":
+def _blank(axes: Axes) -> "xr.Dataset":
     """To copy from: xarray takes a quarter as long to build a dataset as a small fit takes."""
-    return _dataset(
-        {name: np.zeros(len(axis[1]) if axis else ()) for name, axis in layout}, layout, {}
-    )
+    return _dataset({name: np.zeros(len(axis[1]) if axis else ()) for name, axis in axes}, axes, {})
 
 
-def contrast_matrix(coefficients: Any, names: Sequence[str]) -> tuple[Array, list[Any]]:
+def contrast_matrix(coefficients: Contrasts, names: Sequence[str]) -> tuple[Array, list[Hashable]]:
     """One contrast or several, by position or by name, as a matrix and its rows' labels."""
-    if isinstance(coefficients, pd.DataFrame):
-        coefficients = {label: row.dropna() for label, row in coefficients.iterrows()}
-    given = snapshot(coefficients, "A contrast")
+    written: object = coefficients
+    if isinstance(written, pd.DataFrame):
+        written = {label: row.dropna() for label, row in written.iterrows()}
+    given = snapshot(written, "A contrast")
     rows: Mapping[Any, Any] = {0: given}
     if isinstance(given, dict):
         rows = given if any(not isinstance(v, float) for v in given.values()) else rows

@@ -1,12 +1,13 @@
 """The frequentist answer, with labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import fdtrc
 
 from linbayes.analytic import least_squares
@@ -14,16 +15,16 @@ from linbayes.analytic.least_squares import Solution
 from linbayes.analytic.mixture.distributions import StudentT
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
+from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.priors.by_name import as_vector, require_positive, snapshot
 from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section, noted
-from linbayes.results.labels import CI_PROB, contrast_matrix, interval
+from linbayes.results.internals import Internals
+from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interval
 from linbayes.results.prediction import Prediction, predict
 
 if TYPE_CHECKING:
     import xarray as xr
-
-    from linbayes.regression import Regression
 
 
 class FTest(NamedTuple):
@@ -42,17 +43,17 @@ class LeastSquares(Printable):
     is refused, since a group effect is defined by its prior.
     """
 
-    def __init__(self, regression: "Regression") -> None:
-        design = regression._model.design
+    def __init__(self, internals: Internals) -> None:
+        design = internals.model.design
         if design.groupings:
             raise ValueError(
                 f"ols() ignores priors, so it cannot fit the group term "
                 f"({design.groupings[0].name}), whose effects are defined by theirs. Write the "
                 "grouping as a category, such as C(g), or use exact()."
             )
-        self._regression, self._design = regression, design
+        self.internals, self._design = internals, design
         self._solution = Solution(
-            regression._model.statistics.fixed, design.intercept, lambda: design.names
+            internals.model.statistics.fixed, design.intercept, lambda: design.names
         )
 
     @property
@@ -71,7 +72,7 @@ class LeastSquares(Printable):
         import xarray as xr
 
         root = self.sigma * self._solution.spread(self._identity)
-        coords = {dim: self._regression._labels.coef.rename(dim) for dim in ("coef", "coef2")}
+        coords = {dim: self.internals.labels.coef.rename(dim) for dim in ("coef", "coef2")}
         return xr.DataArray(root.T @ root, coords, tuple(coords), "cov")
 
     @property
@@ -122,9 +123,11 @@ class LeastSquares(Printable):
         """Each weight's estimate, standard error, t test against 0 and confidence interval."""
         table = self._t_table(self._identity, 0.0, ci_prob)
         table.index = pd.Index([f"w[{name}]" for name in self._design.names])
-        return noted(table, self._regression._notes())
+        return noted(table, self.internals.model.notes)
 
-    def t_test(self, contrasts: Any, value: Any = 0.0, *, ci_prob: float = CI_PROB) -> pd.DataFrame:
+    def t_test(
+        self, contrasts: Contrasts, value: ArrayLike = 0.0, *, ci_prob: float = CI_PROB
+    ) -> pd.DataFrame:
         """Two-sided tests of Σ c_j · w_j = `value`, a row for each contrast.
 
         Contrasts are written as for `Posterior.contrast`.
@@ -134,7 +137,7 @@ class LeastSquares(Printable):
             raise ValueError("A contrast is zero throughout, so there is nothing to test.")
         return self._t_table(matrix, values, ci_prob).set_axis(labels)
 
-    def f_test(self, contrasts: Any = None, value: Any = 0.0) -> FTest:
+    def f_test(self, contrasts: Contrasts | None = None, value: ArrayLike = 0.0) -> FTest:
         """The joint test that every contrast equals `value`.
 
         Give contrasts as for `Posterior.contrast`, or a list of coefficient names. By default it
@@ -157,13 +160,15 @@ class LeastSquares(Printable):
         p_value = float(fdtrc(count, solution.freedom, statistic))
         return FTest(statistic, p_value, count, self.df_resid)
 
-    def predict(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
+    def predict(
+        self, new: RowsLike, *, noise: bool = True, weights: ColumnLike | None = None
+    ) -> Prediction:
         """The Student t around each row's fitted value, scaled by its standard error.
 
         Its quantiles are the ends of prediction intervals, or with ``noise=False`` of confidence
         intervals for the mean. `weights` are as for `Posterior.predict`.
         """
-        return predict(self._regression._model, new, noise, weights, self._predict)
+        return predict(self.internals.model, new, noise, weights, self._predict)
 
     def _predict(self, batch: Batch, noise: bool) -> StudentT:
         precisions = 1.0 if batch.weights is None else batch.weights
@@ -178,7 +183,7 @@ class LeastSquares(Printable):
         """Copied for each result, which is faster than making its index again."""
         import xarray as xr
 
-        return xr.DataArray(self._solution.coef, {"coef": self._regression._labels.coef}, "coef")
+        return xr.DataArray(self._solution.coef, {"coef": self.internals.labels.coef}, "coef")
 
     def _noise(self) -> float:
         if not self.sigma:
@@ -188,7 +193,9 @@ class LeastSquares(Printable):
             )
         return self.sigma
 
-    def _hypotheses(self, contrasts: Any, value: Any) -> tuple[Array, list[Any], Array]:
+    def _hypotheses(
+        self, contrasts: Contrasts, value: ArrayLike
+    ) -> tuple[Array, list[Hashable], Array]:
         listed = [contrasts] if isinstance(contrasts, str) else contrasts
         if isinstance(listed, list | tuple) and listed and all(isinstance(n, str) for n in listed):
             contrasts = {name: {name: 1.0} for name in listed}
@@ -209,7 +216,7 @@ class LeastSquares(Printable):
         return pd.DataFrame(np.vstack([*columns, student.quantile(ends)]).T, columns=names)
 
     def _sections(self) -> Sequence[Section]:
-        title, notes = f"Least squares for {self._regression._title()}", self._regression._notes()
+        title, notes = f"Least squares for {self.internals.title}", self.internals.model.notes
         if not self.rss:
             estimates = pd.DataFrame({"estimate": self._solution.coef}, list(self._design.names))
             return [title, estimates, "The fit is perfect, so there are no tests.", *notes]
@@ -226,14 +233,14 @@ class LeastSquares(Printable):
         return [title, self.summary(), *lines, *notes]
 
 
-def log_likelihood(regression: "Regression", w: Any, sigma: Any) -> Any:
+def log_likelihood(internals: Internals, w: Any, sigma: Any) -> "float | Array | xr.DataArray":
     """log p(y | w, σ): a float, or an array over the leading axes of `w` and the axes of `sigma`.
 
     Two `DataArray`s, such as draws, broadcast by name and give one.
     """
-    factor, names = regression._model.statistics, regression.coef_names
+    statistics, names = internals.model.statistics, internals.labels.coef_names
 
-    def at(w: Any, sigma: Any) -> Any:
+    def at(w: Any, sigma: ArrayLike) -> float | Array:
         weights, scale = snapshot(w, "w"), snapshot(sigma, "sigma")
         if np.ndim(weights) < 2:
             weights = as_vector(weights, names, "w")
@@ -244,9 +251,9 @@ def log_likelihood(regression: "Regression", w: Any, sigma: Any) -> Any:
             )
         if isinstance(scale, dict):
             raise TypeError("sigma takes a number or an array.")
-        rss = least_squares.residual_squares(factor, weights)
+        rss = least_squares.residual_squares(statistics, weights)
         found = least_squares.log_likelihood(
-            factor, rss, require_positive(np.array(scale), "sigma")
+            statistics, rss, require_positive(np.array(scale), "sigma")
         )
         return found if found.ndim else float(found)
 
@@ -258,5 +265,5 @@ def log_likelihood(regression: "Regression", w: Any, sigma: Any) -> Any:
     if "coef" in w.coords:
         given = {str(name): float(j) for j, name in enumerate(w.coords["coef"].values)}
         w = w.isel(coef=as_vector(given, names, "w").astype(np.intp))
-    result = xr.apply_ufunc(at, w, sigma, input_core_dims=[["coef"], []], keep_attrs=False)
+    result: xr.DataArray = xr.apply_ufunc(at, w, sigma, input_core_dims=[["coef"], []], keep_attrs=False)
     return result.rename("log_likelihood") if result.ndim else float(result)

@@ -1,28 +1,31 @@
 """The exact posterior, with labels."""
 
 from collections.abc import Sequence
-from numbers import Integral
+from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from linbayes.analytic.exact import Exact
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.analytic.mixture.distributions import Distributions, check_probabilities
+from linbayes.analytic.mixture.distributions import Distributions
 from linbayes.analytic.prior_influence import prior_share, without_prior
+from linbayes.arguments import require_counts
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Seed
-from linbayes.results.display import Printable, Section, noted
-from linbayes.results.labels import CI_PROB, contrast_matrix, interval, probabilities
-from linbayes.results.prediction import Prediction, predict
+from linbayes.results.base import Result
+from linbayes.results.display import Section, shown_rows
+from linbayes.results.internals import Internals
+from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interval
+from linbayes.results.prediction import Predicted, Prediction
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from linbayes.regression import Regression
+    from linbayes.results.elpd import ExactLoo
     from linbayes.results.target import Target
 
 #: The summary points out a weight whose posterior keeps more of its prior variance than this.
@@ -32,27 +35,12 @@ PRIOR_SHARE = 0.5
 MOVED_SDS = 2
 
 
-class Posterior(Printable):
+class Posterior(Result):
     """The exact posterior of a `Regression`, from its `exact` method."""
 
-    def __init__(self, model: "Regression", exact: Exact) -> None:
-        self._regression, self._exact = model, exact
-        self._model, self._labels = model._model, model._labels
-
-    @property
-    def model(self) -> "Regression":
-        """The model that this came from."""
-        return self._regression
-
-    @property
-    def mean(self) -> "xr.Dataset":
-        """The means of `w`, along `coef`, and of each unknown scale; inf if one does not exist."""
-        return self._labels.dataset(self._exact.weights.mean, self._exact.rule.moments[0])
-
-    @property
-    def sd(self) -> "xr.Dataset":
-        """The standard deviations, laid out like `mean`."""
-        return self._labels.dataset(self._exact.weights.sd, self._exact.rule.moments[1])
+    def __init__(self, regression: "Regression", internals: Internals) -> None:
+        super().__init__(regression, internals)
+        self._exact = internals.exact
 
     @property
     def cov(self) -> "xr.DataArray":
@@ -77,42 +65,15 @@ class Posterior(Printable):
         """A cautious estimate of the error: in the log evidence, and in posterior sds."""
         return self._exact.error
 
-    def quantile(self, q: float | Sequence[float] | Array) -> "xr.Dataset":
-        """The marginal quantiles at a probability, or at several along `quantile`."""
-        values, leading = probabilities(q)
-        weights, scales = self._quantiles(values)
-        pick = slice(None) if leading else 0
-        return self._labels.dataset(weights[pick], scales[pick], leading)
-
-    def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
-        """The mean, the sd and an equal-tailed interval, a row for each parameter."""
-        ends, names = interval(ci_prob)
-        weights, scales = self._quantiles(ends)
-        own = self._exact.weights
-        values = self._labels.joined(
-            np.vstack([own.mean, own.sd, weights]), np.vstack([*self._exact.rule.moments, scales])
-        )
-        table = pd.DataFrame(values.T, self._labels.parameters, ["mean", "sd", *names])
-        return noted(table, self._notes())
-
-    def predict(self, new: Any, *, noise: bool = True, weights: Any = None) -> Prediction:
-        """The distribution of a new observation at each row, or with ``noise=False`` of its mean.
-
-        `weights` are the new rows' precisions: a number, an array or a column name. After a fit
-        with weights the noise needs them, and they default to the column that the fit named. An
-        unseen group's effect is integrated over.
-        """
-        return predict(self._model, new, noise, weights, self._predict)
-
-    def contrast(self, coefficients: Any) -> Prediction:
+    def contrast(self, coefficients: Contrasts) -> Prediction:
         """The distribution of Σ c_j · w_j, along `contrast`.
 
         Give c by position or by name, as in ``{"species[T.Gentoo]": 1, "species[T.Chinstrap]":
         -1}``. For several, give a matrix, or a dict or table with one for each label or row.
         """
-        matrix, labels = contrast_matrix(coefficients, self._model.design.coef_names)
+        matrix, labels = contrast_matrix(coefficients, self._labels.coef_names)
         complete = np.ones(len(labels), dtype=bool)
-        return Prediction(self._exact.contrasts(matrix), complete, labels, "contrast")
+        return Prediction(Predicted(self._exact.contrasts(matrix), complete, labels, "contrast"))
 
     def draw(self, n: int = 1000, *, chains: int = 1, seed: Seed = None) -> "xr.DataTree":
         """`n` independent draws for each chain, laid out like those of `Regression.sample`."""
@@ -121,7 +82,7 @@ class Posterior(Printable):
         scales = self._model.problem.report(theta).reshape(chains, n, theta.shape[1])
         return self._labels.tree(weights.reshape(chains, n, -1), scales)
 
-    def loo(self) -> Any:
+    def loo(self) -> "ExactLoo":
         """Exact leave-one-out cross-validation, as an ArviZ `ELPDData`.
 
         The scales are integrated anew for each row; the priors and transforms keep their
@@ -135,24 +96,28 @@ class Posterior(Printable):
         """This posterior as a flat, unconstrained log density, for testing a sampler."""
         from linbayes.results.target import Target
 
-        return Target(self)
+        return Target(self.model, self._labels, self._exact)
 
     def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
         """Write one netCDF file for `lb.load`. It holds the rows only if asked to."""
         from linbayes.storage.format import save
 
-        save(self, path, rows=rows)
+        save(self._model, self._exact.tolerance, path, rows)
 
     def _predict(self, batch: Batch, noise: bool) -> Distributions:
         return self._exact.predict(batch, noise)
 
-    def _quantiles(self, q: Array) -> tuple[Array, Array]:
-        check_probabilities(q)
-        return self._exact.weights.quantile(q), self._exact.rule.quantile(q)
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        weights, (means, sds) = self._exact.weights, self._exact.rule.moments
+        return np.append(weights.mean, means), np.append(weights.sd, sds)
+
+    def _quantiles(self, q: Array) -> Array:
+        return np.hstack([self._exact.weights.quantile(q), self._exact.rule.quantile(q)])
 
     def _notes(self) -> list[str]:
         names = self._model.design.names
-        notes = self._regression._notes()
+        notes = super()._notes()
         led = prior_share(self._exact) > PRIOR_SHARE
         if self._model.priors.may_overrule and len(names) < self._model.statistics.n_rows:
             estimates, errors = without_prior(self._exact)
@@ -170,19 +135,27 @@ class Posterior(Printable):
         return notes
 
     def _sections(self) -> Sequence[Section]:
-        summary = self.summary()
-        evidence = f"log evidence {self.log_evidence:.4f}, " if self._model.problem.proper else ""
-        return [
-            f"Exact posterior of {self._regression._title()}",
-            summary,
-            f"{evidence}numerical error below {self.error:.0e}",
-            *summary.attrs["notes"],
-        ]
+        shown, (ends, names) = shown_rows(self._n_coef), interval(CI_PROB)
+        weights, rule = self._exact.weights, self._exact.rule
+        if len(shown) < self._n_coef:
+            weights = weights.take(shown)
+        values = np.block(
+            [
+                [weights.mean, rule.moments[0]],
+                [weights.sd, rule.moments[1]],
+                [weights.quantile(ends), rule.quantile(ends)],
+            ]
+        )
+        table = self._table(dict(zip(["mean", "sd", *names], values, strict=True)), shown)
+        return [*framed(self, table), *self._notes()]
 
 
-def require_counts(**counts: Any) -> None:
-    for name, count in counts.items():
-        if isinstance(count, bool) or not isinstance(count, Integral):
-            raise TypeError(f"{name} must be a whole number, not {count!r}.")
-        if int(count) < 1:
-            raise ValueError(f"{name} must be at least 1, not {count}.")
+def framed(posterior: Posterior, table: pd.DataFrame) -> list[Section]:
+    """A table between the posterior's title and its evidence."""
+    proper = posterior.internals.model.problem.proper
+    evidence = f"log evidence {posterior.log_evidence:.4f}, " if proper else ""
+    return [
+        f"Exact posterior of {posterior.internals.title}",
+        table,
+        f"{evidence}numerical error below {posterior.error:.0e}",
+    ]

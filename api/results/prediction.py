@@ -1,70 +1,112 @@
 """Predictive distributions, labelled row for row with the new data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from linbayes.analytic.mixture.distributions import Distributions, Shifted
+from linbayes.analytic.mixture.distributions import Distributions, Shifted, StudentT
+from linbayes.analytic.mixture.linear import Linear
 from linbayes.arguments import require_flags
 from linbayes.files import as_data
 from linbayes.models.data import tables
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import NUMBERS, Column, row_name
+from linbayes.models.data.inputs import ColumnLike, RowLabels, RowsLike
 from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.statistics.reduce import MAX_MAGNITUDE
-from linbayes.models.types import Array, Mask
-from linbayes.results.display import Printable, Section, noted
+from linbayes.models.types import Array, Indices, Mask
+from linbayes.results.display import Printable, Section, noted, shown_rows
 from linbayes.results.labels import CI_PROB, interval, probabilities
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
+@dataclass(frozen=True, eq=False)
+class Predicted:
+    """The distributions of the complete rows, and where those stand among all the rows."""
+
+    distributions: Distributions
+    complete: Mask
+    labels: RowLabels = None
+    dim: str = "obs"
+    notes: Sequence[str] = ()
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return pd.RangeIndex(len(self.complete)) if self.labels is None else pd.Index(self.labels)
+
+    def take(self, rows: Indices) -> "Predicted":
+        complete = self.complete[rows]
+        places = (self.complete.cumsum() - 1)[rows[complete]]
+        taken = _take(self.distributions, places)
+        return replace(self, distributions=taken, complete=complete, labels=self.index[rows])
+
+    def filled(self, values: Array) -> Array:
+        """The complete rows' values, with NaN for the others."""
+        if values.shape[-1] == len(self.complete):
+            return values.copy()
+        filled = np.full((*values.shape[:-1], len(self.complete)), np.nan)
+        filled[..., self.complete] = values
+        return filled
+
+    def labelled(
+        self, name: str, values: Array, leading: Mapping[str, Array] | None = None
+    ) -> "xr.DataArray":
+        import xarray as xr
+
+        coords = {**(leading or {}), self.dim: self.index.to_flat_index().rename(self.dim)}
+        return xr.DataArray(self.filled(values), coords, tuple(coords), name)
+
+
+def _take(distributions: Distributions, rows: Indices) -> Distributions:
+    match distributions:
+        case Shifted(base, shift):
+            return Shifted(_take(base, rows), shift[rows])
+        case StudentT(location, scale, freedom):
+            return StudentT(location[rows], scale[rows], freedom)
+    assert isinstance(distributions, Linear)
+    return distributions.take(rows)
+
+
 class Prediction(Printable):
     """A distribution for each row, along `obs`. A row with a missing value gives NaN."""
 
-    def __init__(
-        self,
-        distributions: Distributions,
-        complete: Mask,
-        labels: Any = None,
-        dim: str = "obs",
-        notes: Sequence[str] = (),
-    ) -> None:
-        self._distributions, self._complete, self._dim = distributions, complete, dim
-        self._given_labels, self._notes = labels, notes
-        self._index = pd.RangeIndex(len(complete)) if labels is None else pd.Index(labels)
+    def __init__(self, predicted: Predicted) -> None:
+        self.internals, self._distributions = predicted, predicted.distributions
 
     @property
     def mean(self) -> "xr.DataArray":
         """The means; inf where one does not exist."""
-        return self._labelled("mean", self._distributions.mean)
+        return self.internals.labelled("mean", self._distributions.mean)
 
     @property
     def sd(self) -> "xr.DataArray":
         """The standard deviations; inf where one does not exist."""
-        return self._labelled("sd", self._distributions.sd)
+        return self.internals.labelled("sd", self._distributions.sd)
 
     def quantile(self, q: float | Sequence[float] | Array) -> "xr.DataArray":
         """The quantiles at a probability, or at several along `quantile`."""
         values, leading = probabilities(q)
         found = self._distributions.quantile(values)
-        return self._labelled("value", found if leading else found[0], leading)
+        return self.internals.labelled("value", found if leading else found[0], leading)
 
-    def logpdf(self, y: Any) -> "xr.DataArray":
+    def logpdf(self, y: ArrayLike) -> "xr.DataArray":
         """The log density at `y`: one value for each row, or one for all."""
         return self._at("logpdf", self._distributions.logpdf, y)
 
-    def cdf(self, y: Any) -> "xr.DataArray":
+    def cdf(self, y: ArrayLike) -> "xr.DataArray":
         """The probability of a value up to `y`: one value for each row, or one for all."""
         return self._at("cdf", self._distributions.cdf, y)
 
-    def exceeds(self, y: Any) -> "xr.DataArray":
+    def exceeds(self, y: ArrayLike) -> "xr.DataArray":
         """The probability of a value above `y`."""
         return self._at("exceeds", lambda at: self._distributions.cdf(at, upper=True), y)
 
@@ -72,42 +114,29 @@ class Prediction(Printable):
         """The mean, the sd and an equal-tailed interval, a row for each row."""
         ends, names = interval(ci_prob)
         own = self._distributions
-        values = self._filled(np.vstack([own.mean, own.sd, own.quantile(ends)]))
-        return noted(pd.DataFrame(values.T, self._index, ["mean", "sd", *names]), self._notes)
+        rows = self.internals
+        values = rows.filled(np.vstack([own.mean, own.sd, own.quantile(ends)]))
+        return noted(pd.DataFrame(values.T, rows.index, ["mean", "sd", *names]), rows.notes)
 
     def _sections(self) -> Sequence[Section]:
-        if len(self._index) <= 1000:
-            return [self.summary(), *self._notes]
-        values = self._filled(np.vstack([self._distributions.mean, self._distributions.sd]))
-        return [pd.DataFrame(values.T, self._index, ["mean", "sd"]), *self._notes]
+        rows = self.internals
+        if len(shown := shown_rows(len(rows.complete))) < len(rows.complete):
+            rows = rows.take(shown)
+        return [Prediction(rows).summary(), *rows.notes]
 
-    def _at(self, name: str, function: Callable[[Array], Array], y: Any) -> "xr.DataArray":
+    def _at(self, name: str, function: Callable[[Array], Array], y: ArrayLike) -> "xr.DataArray":
+        complete = self.internals.complete
         if isinstance(y, float) and np.isinf(y):  # an open end of an interval
-            return self._labelled(name, function(np.full(self._complete.sum(), y)))
-        values = row_values("y", y, len(self._complete), self._given_labels)[self._complete]
+            return self.internals.labelled(name, function(np.full(complete.sum(), y)))
+        values = row_values("y", y, len(complete), self.internals.labels)[complete]
         absent = np.isnan(values)
         found = function(
             np.where(absent, np.nan_to_num(self._distributions.mean, posinf=0), values)
         )
-        return self._labelled(name, np.where(absent, np.nan, found))
-
-    def _filled(self, values: Array) -> Array:
-        if values.shape[-1] == len(self._complete):
-            return values.copy()
-        filled = np.full((*values.shape[:-1], len(self._complete)), np.nan)
-        filled[..., self._complete] = values
-        return filled
-
-    def _labelled(
-        self, name: str, values: Array, leading: Mapping[str, Array] | None = None
-    ) -> "xr.DataArray":
-        import xarray as xr
-
-        coords = {**(leading or {}), self._dim: self._index.to_flat_index().rename(self._dim)}
-        return xr.DataArray(self._filled(values), coords, tuple(coords), name)
+        return self.internals.labelled(name, np.where(absent, np.nan, found))
 
 
-def require_same_order(name: str, index: Any, labels: Any) -> None:
+def require_same_order(name: str, index: RowLabels, labels: RowLabels) -> None:
     """Rows are paired by position, which would be wrong if `index` is a shuffle of `labels`."""
     if index is not None and labels is not None:
         tables.shared_labels(
@@ -115,7 +144,7 @@ def require_same_order(name: str, index: Any, labels: Any) -> None:
         )
 
 
-def row_values(name: str, values: Any, rows: int, labels: Any) -> Array:
+def row_values(name: str, values: Any, rows: int, labels: RowLabels) -> Array:
     """One number for each row, by position."""
     if isinstance(values, pd.Series | pd.DataFrame):
         require_same_order(name, values.index, labels)
@@ -129,16 +158,26 @@ def row_values(name: str, values: Any, rows: int, labels: Any) -> Array:
     return np.asarray(Column(name, series, series.index).numbers())
 
 
+@dataclass(frozen=True)
+class WithoutEffects:
+    """New rows in which the effects of some groupings are 0, their mean in the population."""
+
+    rows: pd.DataFrame
+    groupings: Sequence[str]
+
+
 def predict(
     model: Model,
-    new: Any,
+    new: RowsLike | WithoutEffects,
     noise: bool,
-    weights: Any,
+    weights: ColumnLike | None,
     distributions: Callable[[Batch, bool], Distributions],
 ) -> Prediction:
     """Encode `new`, and label the `distributions` of its complete rows, plus any offset."""
     require_flags(noise=noise)
-    design, new = model.design, as_data(new)
+    design = model.design
+    new, averaged = (new.rows, new.groupings) if isinstance(new, WithoutEffects) else (new, ())
+    new = as_data(new)
     batch, complete, labels = design.encode(new)
     if weights is None and noise and model.weighted:
         weights = _weights_as_fitted(design, new)
@@ -147,7 +186,11 @@ def predict(
     if weights is not None:
         batch, complete = _with_weights(batch, complete, labels, weights)
     # Quantiles are computed later, by when the caller may have changed the data.
-    groups = (g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups)
+    groups = [g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups]
+    for i, grouping in enumerate(design.groupings):
+        if grouping.name in averaged:
+            zeros = np.zeros(len(batch))
+            groups[i] = replace(groups[i], codes=zeros.astype(np.intp), values=zeros)
     X = batch.X.copy(order="K") if design.formula is None else batch.X
     with np.errstate(over="ignore"):
         if X.ravel("K") @ X.ravel("K") > MAX_MAGNITUDE**2:
@@ -161,10 +204,10 @@ def predict(
         for grouping, count in zip(design.groupings, unseen, strict=True)
         if count
     ]
-    return Prediction(found, complete, labels, notes=notes)
+    return Prediction(Predicted(found, complete, labels, notes=notes))
 
 
-def _weights_as_fitted(design: Design, new: Any) -> Array:
+def _weights_as_fitted(design: Design, new: RowsLike) -> Array:
     """The new rows' values in the column that gave the fit its weights."""
     request = (
         "The model was fitted with weights, so a new observation's noise depends on its weight. "
@@ -178,12 +221,14 @@ def _weights_as_fitted(design: Design, new: Any) -> Array:
         raise ValueError(f"{request} {error}") from error
 
 
-def _read_column(design: Design, new: Any, name: str) -> Array:
+def _read_column(design: Design, new: RowsLike, name: str) -> Array:
     parts = Source(design.prepared(new)).tables([name], {name: NUMBERS})
     return np.concatenate([part.columns[name].numbers() for part in parts])
 
 
-def _with_weights(batch: Batch, complete: Mask, labels: Any, weights: Any) -> tuple[Batch, Mask]:
+def _with_weights(
+    batch: Batch, complete: Mask, labels: RowLabels, weights: ArrayLike
+) -> tuple[Batch, Mask]:
     """The rows with their weights. One that lacks its weight is no longer complete."""
     values = row_values("weights", weights, len(complete), labels)
     if (wrong := complete & (values <= 0)).any():

@@ -1,20 +1,21 @@
 """A posterior as a plain function, for testing a sampler."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
 
+from linbayes.analytic.exact import Exact
 from linbayes.inference.density import log_likelihood, log_prior
 from linbayes.inference.sampling.native.tables import ScaleTable
 from linbayes.inference.sampling.transport import Transport
 from linbayes.models.types import Array
 from linbayes.results.draws import real_array
+from linbayes.results.labels import Labels
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from linbayes.regression import Regression
-    from linbayes.results.posterior import Posterior
 
 
 class Target:
@@ -25,13 +26,11 @@ class Target:
     as it comes. All constants and Jacobians are included: exp(logp) integrates to the evidence.
     """
 
-    def __init__(self, posterior: "Posterior") -> None:
-        factor, prior = posterior._model.statistics, posterior._model.problem
-        self._labels, self._exact, self._n_coef = posterior._labels, posterior._exact, factor.n_coef
-        self._regression = posterior.model
-        self._problem = prior
+    def __init__(self, regression: "Regression", labels: Labels, exact: Exact) -> None:
+        self._regression, self._labels, self._exact = regression, labels, exact
+        self._problem, self._n_coef = exact.problem, exact.problem.statistics.n_coef
         self._order = self._labels.scale_order
-        self._scales = [prior.hyperparameters[k] for k in self._order]
+        self._scales = [labels.hyperparameters[k] for k in self._order]
         self._supports = [scale.support for scale in self._scales]
         self._tables = [ScaleTable.of(scale, Transport.identity()) for scale in self._scales]
 
@@ -66,15 +65,15 @@ class Target:
         )
         return np.concatenate([w[0], *v])
 
-    def logp(self, x: Any) -> float:
+    def logp(self, x: ArrayLike) -> float:
         """The log density at x; −inf where it underflows."""
         return self.logp_and_grad(x)[0]
 
-    def grad(self, x: Any) -> Array:
+    def grad(self, x: ArrayLike) -> Array:
         """The gradient of `logp`."""
         return self.logp_and_grad(x)[1]
 
-    def logp_and_grad(self, x: Any) -> tuple[float, Array]:
+    def logp_and_grad(self, x: ArrayLike) -> tuple[float, Array]:
         """Both, for the cost of one."""
         x = np.asarray(x, dtype=float)
         if x.shape != (self.dim,):
@@ -93,9 +92,9 @@ class Target:
             gradient = np.concatenate([data.by_weights[0] + prior.by_weights[0], by_v])
         return (value, gradient) if np.isfinite(value) else (-np.inf, np.zeros(self.dim))
 
-    def to_draws(self, x: Any) -> "xr.DataTree":
+    def to_draws(self, x: ArrayLike) -> xr.DataTree:
         """Points shaped (chain, draw, dim), or (draw, dim), as named draws for `lb.validate`."""
-        if "draw" in getattr(x, "dims", ()):
+        if isinstance(x, xr.DataArray) and "draw" in x.dims:
             x = x.transpose("chain", "draw", ..., missing_dims="ignore")
         x = real_array(x, "x")
         if x.ndim not in (2, 3) or x.shape[-1] != self.dim:

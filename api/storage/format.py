@@ -18,8 +18,6 @@ from linbayes.models.model import Model
 from linbayes.models.priors import records as saved_priors
 from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
-from linbayes.regression import Regression
-from linbayes.results.posterior import Posterior
 from linbayes.storage import netcdf
 from linbayes.storage.atomic import PathLike, replacing
 from linbayes.storage.upgrade import upgraded
@@ -33,12 +31,11 @@ _ARRAYS = {
 }
 
 
-def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
+def save(model: Model, tolerance: float, path: PathLike, rows: bool) -> None:
     """Write the file whole, or leave what was at `path` as it was."""
     require_flags(rows=rows)
-    model = posterior._model
     arrays = _arrays(model.statistics)
-    accuracy = {"tolerance": posterior._exact.tolerance}
+    accuracy = {"tolerance": tolerance}
     texts = {
         "design": model.design.to_json(),
         "description": json.dumps(
@@ -54,22 +51,17 @@ def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
             _write_rows(file, model)
 
 
-def load(path: PathLike) -> Posterior:
-    """The posterior that `Posterior.save` wrote. Nothing in the file is run as code.
-
-    It predicts, validates draws and, through ``.model``, samples and updates as the original did.
-    `loo` and `to_pymc` need a file saved with ``rows=True``.
-    """
+def read(path: PathLike) -> tuple[Model, float]:
+    """The model that `save` wrote, and its tolerance."""
     file = Path(path).expanduser()
     version, variables = netcdf.read(file)
     try:
         saved = json.loads(variables["description"].tobytes())
-        model, tolerance = upgraded(version, saved, partial(_model, variables))
+        return upgraded(version, saved, partial(_model, variables))
     except KeyError as error:
         raise netcdf.damaged(file, f"{error} is missing or unknown") from error
     except (ValueError, TypeError, IndexError, AttributeError, RecursionError) as error:
         raise netcdf.damaged(file, error.__cause__ or error) from error
-    return Regression._of(model).exact(tolerance=tolerance)
 
 
 def _arrays(statistics: Statistics) -> dict[str, tuple[tuple[str, ...], Any]]:

@@ -28,8 +28,8 @@ SCALES = {"sigma": SIGMA, "alpha": ALPHA}
 
 
 def by_name(draws, model=MODEL, names=None):
-    read = read_draws(draws, model, names)
-    return dict(zip(parameter_names(model, read), read.series, strict=True))
+    read = read_draws(draws, model._labels, names)
+    return dict(zip(parameter_names(model._labels, read), read.series, strict=True))
 
 
 @pytest.mark.parametrize(
