@@ -61,14 +61,14 @@ def test_a_file_with_its_divergences(tmp_path):
     tree = xr.DataTree.from_dict({"posterior": DATASET, "sample_stats": statistics})
     tree.to_netcdf(tmp_path / "draws.nc", engine="h5netcdf")
     for path in (tmp_path / "draws.nc", str(tmp_path / "draws.nc")):
-        read = read_draws(path, MODEL)
+        read = read_draws(path, MODEL._labels)
         assert_array_equal(read.weights, W)
         assert read.divergences == (SIGMA > 1.5).sum()
     (tmp_path / "draws.csv").write_text("w,sigma\n")
     with pytest.raises(ValueError, match="not a netCDF"):
-        read_draws(tmp_path / "draws.csv", MODEL)
+        read_draws(tmp_path / "draws.csv", MODEL._labels)
     with pytest.raises(ValueError, match="no file"):
-        read_draws(tmp_path / "absent.nc", MODEL)
+        read_draws(tmp_path / "absent.nc", MODEL._labels)
 
 
 def test_some_parameters_and_some_strangers():
@@ -140,4 +140,4 @@ def test_masked_draws_are_nan():
 )
 def test_errors_name_the_cause(draws, names, error, message):
     with pytest.raises(error, match=message):
-        read_draws(draws, MODEL, names)
+        read_draws(draws, MODEL._labels, names)
