@@ -14,7 +14,8 @@ from linbayes.arguments import require_flags
 from linbayes.files import as_data
 from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
 from linbayes.models.data.rows import Rows
-from linbayes.models.design.base import Design, from_arrays, from_formula
+from linbayes.models.design import from_arrays, from_formula
+from linbayes.models.design.base import Design
 from linbayes.models.model import Model, describe_missing, lead_grouping
 from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.hyperparameters import ScaleLike

@@ -265,5 +265,7 @@ def log_likelihood(internals: Internals, w: Any, sigma: Any) -> "float | Array |
     if "coef" in w.coords:
         given = {str(name): float(j) for j, name in enumerate(w.coords["coef"].values)}
         w = w.isel(coef=as_vector(given, names, "w").astype(np.intp))
-    result: xr.DataArray = xr.apply_ufunc(at, w, sigma, input_core_dims=[["coef"], []], keep_attrs=False)
+    result: xr.DataArray = xr.apply_ufunc(
+        at, w, sigma, input_core_dims=[["coef"], []], keep_attrs=False
+    )
     return result.rename("log_likelihood") if result.ndim else float(result)

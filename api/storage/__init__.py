@@ -1,1 +1,1 @@
-"""A fit as one file."""
+"""A fit as a file: `format.save` and `format.read`, and `atomic.replacing` for any output."""

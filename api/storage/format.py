@@ -13,6 +13,7 @@ from scipy import sparse
 from linbayes.arguments import require_flags
 from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.rows import HeldRows
+from linbayes.models.design import from_json
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.priors import records as saved_priors
@@ -114,7 +115,7 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
 
 
 def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
-    design = Design.from_json(variables["design"].tobytes().decode())
+    design = from_json(variables["design"].tobytes().decode())
     priors = saved_priors.from_record(saved["priors"], design)
     factor = _statistics(saved, variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}

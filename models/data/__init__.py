@@ -1,1 +1,5 @@
-"""Tables from any library, read as columns and handed on as batches of numbers."""
+"""The user's data, from any library, as tables and then as batches of numbers.
+
+A `Source` reads any of the `inputs` as `tables` of typed `columns`, a bounded number of rows at a
+time. A design turns the `usable` ones into `Rows`, which yield a `Batch` at a time.
+"""

@@ -1,6 +1,6 @@
 """The design of `from_arrays`: X as given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from linbayes.models.data import tables
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.data.columns import NUMBERS, TIMES, Column, row_name, unit_note
-from linbayes.models.data.dask import aligned_parts, is_dask
+from linbayes.models.data.dask import aligned_parts, is_dask, map_reduce
 from linbayes.models.data.rows import Rows, batch_length
 from linbayes.models.data.source import is_file
 from linbayes.models.data.usable import usable_rows
@@ -44,6 +44,8 @@ class ArrayDesign(Design):
 
     @classmethod
     def learn(cls, X: Any, vectors: dict[str, Any]) -> tuple[Design, Rows]:
+        if is_dask(X):
+            return _learn_partitioned(X, vectors)
         design, X, vectors = cls.survey(X, vectors)
         design = replace(design, ones=next(design.columns_of_ones(X), None))
         return design, _ArrayRows(design, X, vectors)
@@ -126,9 +128,7 @@ class ArrayDesign(Design):
         given = {"y": y, "weights": weights, "counts": counts}
         vectors = {role: self.roles.get(role) if v is None else v for role, v in given.items()}
         if is_dask(data):
-            from linbayes.models.design.partitioned_arrays import PartitionedRows
-
-            return self, PartitionedRows(self, aligned_parts(data, vectors))
+            return self, _PartitionedRows(self, aligned_parts(data, vectors))
         X, vectors = self._match(data, vectors)
         if len(X):
             check_shape(X.shape)
@@ -262,3 +262,63 @@ class _ArrayRows(Rows):
             return None
         X, y, weights, counts, labels = map(usable.pick, (X, y, weights, counts, labels))
         return Batch(X, y, weights, counts, (), labels, usable.n_dropped, usable.missing)
+
+
+type Partition = tuple[Any, dict[str, Any]]
+"""Some rows of X, and their y, weights and counts."""
+
+
+def _learn_partitioned(X: Any, vectors: dict[str, Any]) -> tuple[Design, Rows]:
+    """From a Dask array or data frame, each of whose partitions is an X of its own."""
+    parts = aligned_parts(X, vectors)
+    found = map_reduce(parts, _Survey.of, _Survey.merge, enough=_Survey.is_final)
+    if found.design is None:
+        raise ValueError("X has no rows.")
+    design = replace(found.design, ones=min(found.ones, default=None))
+    return design, _PartitionedRows(design, parts)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What some partitions show of the columns."""
+
+    design: ArrayDesign | None = None
+    ones: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, part: Partition) -> "_Survey":
+        if not len(part[0]):
+            return cls()
+        design, X, _ = ArrayDesign.survey(*part)
+        return cls(design, frozenset(design.columns_of_ones(X)))
+
+    def merge(self, other: "_Survey") -> "_Survey":
+        if self.design is None or other.design is None:
+            return other if self.design is None else self
+        times = self.design.times | {
+            name: min(time, self.design.times.get(name, time))
+            for name, time in other.design.times.items()
+        }
+        return _Survey(replace(self.design, times=times), self.ones & other.ones)
+
+    def is_final(self) -> bool:
+        """Whether no other partition could change the design."""
+        return self.design is not None and not self.ones and not self.design.times
+
+
+class _PartitionedRows(Rows):
+    def __init__(self, design: ArrayDesign, parts: list[Any]) -> None:
+        self._design, self._parts = design, parts
+
+    def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
+        for part in self._parts:
+            yield from _rows(self._design, part.compute()).batches(trust_finite)
+
+    def map_reduce[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        design = self._design  # the workers are sent no reference to the other partitions
+        return map_reduce(self._parts, lambda part: work(_rows(design, part)), merge)
+
+
+def _rows(design: ArrayDesign, part: Partition) -> Rows:
+    X, vectors = part
+    return design.extend(X, **vectors)[1]

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from linbayes.models.data.batch import Batch
-from linbayes.models.data.dask import is_dask
 from linbayes.models.data.rows import Rows
 from linbayes.models.types import Mask
 
@@ -112,42 +111,3 @@ class Design(ABC):
 
     def to_json(self) -> str:
         return json.dumps(self.record(), allow_nan=False)
-
-    @staticmethod
-    def from_json(text: str) -> "Design":
-        """The design that `to_json` wrote. Nothing in the text is run as code."""
-        from linbayes.models.design.arrays import ArrayDesign
-        from linbayes.models.design.formula.design import FormulaDesign
-
-        try:
-            record = json.loads(text)
-            return (FormulaDesign if "formula" in record else ArrayDesign).from_record(record)
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            raise ValueError(f"The saved design is damaged: {error}") from error
-
-
-def from_formula(
-    formula: str, data: Any, *, weights: Any = None, counts: Any = None
-) -> tuple[Design, Rows]:
-    """Learn a formula's levels and transforms from a table, a stream of tables or a file.
-
-    `weights` (precisions) and `counts` (repeats) each take an array or a column name.
-    """
-    from linbayes.models.design.formula.design import FormulaDesign
-
-    return FormulaDesign.learn(formula, data, weights, counts)
-
-
-def from_arrays(X: Any, y: Any, *, weights: Any = None, counts: Any = None) -> tuple[Design, Rows]:
-    """Use X as given; its first column of ones, if it has one, is the intercept.
-
-    When X is a table, `y`, `weights` and `counts` may name columns, which then leave X.
-    """
-    from linbayes.models.design.arrays import ArrayDesign
-
-    vectors = {"y": y, "weights": weights, "counts": counts}
-    if is_dask(X):
-        from linbayes.models.design import partitioned_arrays
-
-        return partitioned_arrays.learn(X, vectors)
-    return ArrayDesign.learn(X, vectors)

@@ -1,1 +1,6 @@
-"""Formulas, parsed and interpreted but never run as Python."""
+"""The design of a formula, which `design.FormulaDesign` offers.
+
+Text becomes a `Formula` (`parse`, `expressions`, `term_algebra`, `checks`). `passes` over the data
+gather `summaries` into a `state`. With that, `evaluation` and `transforms` give each factor's
+values, and `layout` and `groups` make columns of them.
+"""

@@ -11,19 +11,23 @@ import pandas as pd
 
 from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.columns import TIMES, unit_note
-from linbayes.models.data.expectations import Expectations, remember
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.source import Source, is_file
 from linbayes.models.data.tables import require_columns
 from linbayes.models.design.base import Design, Grouping
 from linbayes.models.design.formula.checks import refuse_misreadings
-from linbayes.models.design.formula.encoding import Encoder
-from linbayes.models.design.formula.evaluation import date_origin, earlier_key
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.parse import Formula, parse
-from linbayes.models.design.formula.passes import FormulaRows, Reading
-from linbayes.models.design.formula.saved_state import check_state
-from linbayes.models.design.formula.state import State, Summary
+from linbayes.models.design.formula.passes import Encoder, FormulaRows, Reading
+from linbayes.models.design.formula.state import (
+    State,
+    check_state,
+    date_origin,
+    earlier_key,
+    expectations,
+    remember,
+)
+from linbayes.models.design.formula.summaries import Summary
 from linbayes.models.types import Mask
 
 
@@ -187,7 +191,7 @@ class FormulaDesign(Design):
 
 
 def _prepared(data: Any, formula: Formula, state: State) -> Any:
-    return data.expecting(Expectations.of(formula, state)) if is_file(data) else data
+    return data.expecting(expectations(formula, state)) if is_file(data) else data
 
 
 def _offset_origins(formula: Formula, state: State) -> State:

@@ -28,40 +28,18 @@ from linbayes.models.design.formula import transforms
 from linbayes.models.design.formula.expressions import FUNCTIONS, Node
 from linbayes.models.design.formula.parse import GroupTerm
 from linbayes.models.design.formula.state import (
-    Earliest,
-    Kind,
-    Levels,
-    Moments,
-    Part,
     State,
-    Values,
+    date_origin,
+    earlier_key,
+    fixed_levels,
     key_levels,
+    transform_key,
 )
+from linbayes.models.design.formula.summaries import Earliest, Kind, Levels, Moments, Part, Values
 from linbayes.models.types import Array, Indices
 
 _COMPARISONS = ("less", "greater", "equal", "not_equal")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
-
-
-def transform_key(factor: Node, node: Node) -> str:
-    return f"transform:{node.text} in {factor.text}"
-
-
-def earlier_key(state_key: str) -> str:
-    """Where a grouping's levels wait while a pass finds those of new rows."""
-    return f"earlier {state_key}"
-
-
-def date_origin(factor: Node, state: State) -> int | None:
-    """The dates within one factor share an origin, so that their differences are right."""
-    keys = (f"origin:{name}" for name in factor.columns)
-    return min((state[key] for key in keys if key in state), default=None)
-
-
-def fixed_levels(factor: Node, state: State) -> list[Any] | None:
-    """A category's levels, declared or learned; None for a factor that is no category."""
-    declared = factor.value["levels"] if factor.op == "C" else None
-    return declared or state.get(f"levels:{factor.text}")
 
 
 class Evaluation:

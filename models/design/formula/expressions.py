@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.design.formula.contrasts import CONTRASTS
 from linbayes.models.design.formula.transforms import BASES, SCALINGS, bind_options
+
+CONTRASTS = (
+    *(f"contr.{name}" for name in ("treatment", "SAS", "sum", "helmert", "diff", "poly")),
+    *("Treatment", "Sum", "Helmert", "Diff", "Poly"),
+)
 
 
 @dataclass(frozen=True)

@@ -1,173 +1,42 @@
-"""What one table teaches a formula. Summaries merge, so tables may be read apart or in parallel."""
+"""What a formula has learned: the keys it is kept under, and the checks of a saved copy."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
-
-from linbayes.models.data.columns import TEXT, Categories, Column
-from linbayes.models.data.text_levels import (
-    disguised_quantities,
-    looks_numeric,
-    refuse_respelling,
-    refuse_spreadsheet_errors,
-)
-from linbayes.models.design.formula import transforms
+from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_DATES
+from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.design.formula.expressions import Node
-from linbayes.models.design.formula.parse import term_text
-from linbayes.models.types import Array
+from linbayes.models.design.formula.parse import Formula
+from linbayes.models.design.formula.transforms import BASES, SCALINGS
 
 State = dict[str, Any]
 """What a formula has learned, as plain values under keys such as ``levels:species``."""
 
 
-class Part(Protocol):
-    """The evidence for one entry of the state."""
-
-    def merge(self, other: Self) -> Self: ...
-
-    def result(self) -> Any: ...
+#: The entry of the state that holds `Conventions`, if the fit read a file that had any.
+CONVENTIONS = "conventions"
 
 
-@dataclass(frozen=True)
-class Summary:
-    parts: dict[str, Part] = field(default_factory=dict)
-    n_rows: int = 0
-    """Usable rows."""
-    n_read: int = 0
-    missing: Counter[str] = field(default_factory=Counter)
-    unfinished: bool = False
-    """Whether something waits on this pass, as the outer call of ``scale(center(x)**2)`` does."""
-
-    def merge(self, other: "Summary") -> "Summary":
-        parts = dict(self.parts)
-        for key, part in other.parts.items():
-            parts[key] = parts[key].merge(part) if key in parts else part
-        return Summary(
-            parts,
-            self.n_rows + other.n_rows,
-            self.n_read + other.n_read,
-            self.missing + other.missing,
-            self.unfinished or other.unfinished,
-        )
-
-    def result(self) -> State:
-        if not self.n_read:
-            raise ValueError("The data has no rows.")
-        if not self.n_rows:
-            gaps = ", ".join(f"{name!r} is missing in {n:,}" for name, n in self.missing.items())
-            reason = gaps or "all have a weight or a count of zero"
-            raise ValueError(f"None of the {self.n_read:,} rows can be used: {reason}.")
-        return {key: part.result() for key, part in self.parts.items()}
+def transform_key(factor: Node, node: Node) -> str:
+    return f"transform:{node.text} in {factor.text}"
 
 
-@dataclass(frozen=True)
-class Kind:
-    """What a column holds, which has to be the same in every table."""
-
-    name: str
-    kind: str
-    cell: str
-
-    @classmethod
-    def of(cls, column: Column, kind: str) -> "Kind":
-        row = 0
-        if kind == TEXT:  # among numbers, the word is the cell to show
-            words = (level for level in column.categories.levels if not looks_numeric(level))
-            row = column.categories.first_row(next(words, column.categories.levels[0]))
-        return cls(column.name, kind, column.cell(row))
-
-    def merge(self, other: "Kind") -> "Kind":
-        if other.kind != self.kind:
-            raise ValueError(
-                f"Column {self.name!r} holds {self.kind} in one batch ({self.cell}) and "
-                f"{other.kind} in another ({other.cell}). Give it one type."
-            )
-        return self
-
-    def result(self) -> str:
-        return self.kind
+def earlier_key(state_key: str) -> str:
+    """Where a grouping's levels wait while a pass finds those of new rows."""
+    return f"earlier {state_key}"
 
 
-@dataclass(frozen=True)
-class Earliest:
-    day: int
-
-    def merge(self, other: "Earliest") -> "Earliest":
-        return Earliest(min(self.day, other.day))
-
-    def result(self) -> int:
-        return self.day
+def date_origin(factor: Node, state: State) -> int | None:
+    """The dates within one factor share an origin, so that their differences are right."""
+    keys = (f"origin:{name}" for name in factor.columns)
+    return min((state[key] for key in keys if key in state), default=None)
 
 
-@dataclass(frozen=True)
-class Levels:
-    """The values that occur, with a Categorical's order for each part of a crossed key."""
-
-    keys: tuple[Node, ...]
-    seen: frozenset[Any]
-    orders: tuple[tuple[Any, ...] | None, ...]
-    n_rows: int
-    earlier: Sequence[Any] = ()
-    """The levels of a fit that these rows extend."""
-    unasked: Kind | None = None
-    """Set for text that is a category by default, and might be numbers or dates gone wrong."""
-
-    @classmethod
-    def of(cls, keys: tuple[Node, ...], found: Categories, parts: list[Categories]) -> "Levels":
-        orders = tuple(part.order for part in parts)
-        return cls(keys, frozenset(found.levels), orders, len(found.codes))
-
-    def merge(self, other: "Levels") -> "Levels":
-        orders = tuple(
-            a if a == b else None for a, b in zip(self.orders, other.orders, strict=True)
-        )
-        unasked = self.unasked
-        if unasked and all(map(looks_numeric, self.seen)):
-            unasked = other.unasked
-        seen, n_rows = self.seen | other.seen, self.n_rows + other.n_rows
-        return replace(self, seen=seen, orders=orders, n_rows=n_rows, unasked=unasked)
-
-    def result(self) -> list[Any]:
-        ranks = [order and {level: i for i, level in enumerate(order)} for order in self.orders]
-
-        def position(level: Any) -> list[Any]:
-            pairs = zip(level if len(ranks) > 1 else (level,), ranks, strict=True)
-            return [rank[part] if rank else (isinstance(part, str), part) for part, rank in pairs]
-
-        alike = ranks == [None] and len(set(map(type, self.seen))) == 1
-        levels = sorted(self.seen, key=None if alike else position)
-        if self.unasked:
-            self._refuse_disguised(self.unasked, levels)
-        if not alike:
-            label, count = Counter(str(level_label(level)) for level in levels).most_common(1)[0]
-            if count > 1:
-                text = term_text(self.keys)
-                raise ValueError(f"{text} has {count} different levels that all read {label!r}.")
-        for i, key in enumerate(self.keys):
-            if key.op == "column":
-                found = key_levels(levels, i, len(self.keys))
-                known = key_levels(self.earlier, i, len(self.keys))
-                refuse_spreadsheet_errors(key.text, known, found)
-                refuse_respelling(key.text, known, found)
-        return levels if len(self.keys) == 1 else list(map(list, levels))
-
-    def _refuse_disguised(self, column: Kind, levels: list[Any]) -> None:
-        if (disguise := disguised_quantities(levels, self.n_rows)) is None:
-            return
-        looks, examples = disguise
-        cell = column.cell
-        if not any(looks_numeric(value) or cell.startswith(repr(value)) for value in examples):
-            cell = f"{examples[0]!r}, beside {cell}"
-        remedy = "Convert the column with pd.to_datetime"
-        if looks != "dates":
-            remedy = "Write plain numbers with no unit, or convert the column with pd.to_numeric"
-        raise ValueError(
-            f"Column {column.name!r} looks like {looks}, but it holds text: {cell}. "
-            f"{remedy}, or write C({self.keys[0].text}) if it is a category."
-        )
+def fixed_levels(factor: Node, state: State) -> list[Any] | None:
+    """A category's levels, declared or learned; None for a factor that is no category."""
+    declared = factor.value["levels"] if factor.op == "C" else None
+    return declared or state.get(f"levels:{factor.text}")
 
 
 def key_levels(levels: Sequence[Any], i: int, n_keys: int) -> Sequence[Any]:
@@ -180,67 +49,90 @@ def level_label(level: Any) -> Any:
     return ":".join(map(str, level)) if isinstance(level, (tuple, list)) else level
 
 
-@dataclass(frozen=True)
-class Moments:
-    """A mean, and the root mean square about it, which unlike its square does not overflow."""
-
-    node: Node
-    count: float
-    mean: float
-    rms: float
-
-    @classmethod
-    def of(cls, node: Node, x: Array, counts: Array | None) -> "Moments":
-        count = float(len(x) if counts is None else counts.sum())
-        # Measured from the first value, a constant column has a spread of exactly zero.
-        mean = x[0] + np.average(x - x[0], weights=counts)
-        size = np.abs(x - mean).max()
-        rms = size and size * np.sqrt(np.average(((x - mean) / size) ** 2, weights=counts))
-        return cls(node, count, float(mean), float(rms))
-
-    def merge(self, other: "Moments") -> "Moments":
-        count = self.count + other.count
-        p, q, gap = self.count / count, other.count / count, other.mean - self.mean
-        rms = np.hypot(np.hypot(p**0.5 * self.rms, q**0.5 * other.rms), (p * q) ** 0.5 * gap)
-        return Moments(self.node, count, self.mean + q * gap, float(rms))
-
-    def result(self) -> list[float]:
-        text, options = self.node.text, self.node.value
-        return transforms.shift_and_divisor(text, options, self.count, self.mean, self.rms)
+def expectations(formula: Formula, state: State) -> Expectations:
+    """What a file needs to know to read its cells as the fit did."""
+    known: list[tuple[Node, Sequence[Any]]]
+    known = [(factor, fixed_levels(factor, state) or ()) for factor in formula.inputs]
+    for term in formula.groups:
+        levels, n_keys = state.get(term.state_key, ()), len(term.keys)
+        known += [(key, key_levels(levels, i, n_keys)) for i, key in enumerate(term.keys)]
+    nodes = (node for factor in (formula.response, *formula.inputs) for node in factor.walk())
+    known += [(node, node.value[1]) for node in nodes if node.op == "match"]
+    texts: dict[str, list[str]] = {}
+    for node, values in known:
+        texts.setdefault(node.columns[0], []).extend(v for v in values if isinstance(v, str))
+    return Expectations(formula.response.columns, texts, state.get(CONVENTIONS, {}))
 
 
-@dataclass(frozen=True)
-class Values:
-    """All the values under a polynomial or a spline, or just one if it learns nothing from them."""
-
-    node: Node
-    x: Array
-    in_memory: bool
-
-    @classmethod
-    def of(cls, node: Node, x: Array, counts: Array | None, in_memory: bool) -> "Values":
-        if transforms.explicit_form(node.op, node.value) is None:
-            return cls(node, x[:1].copy(), in_memory)
-        if counts is not None and counts.sum() > _MOST_REPEATS:
-            raise _needs_all_rows(node)
-        return cls(node, x if counts is None else x.repeat(counts.astype(np.intp)), in_memory)
-
-    def merge(self, other: "Values") -> "Values":
-        if transforms.explicit_form(self.node.op, self.node.value) is None:
-            return self
-        if not self.in_memory:
-            raise _needs_all_rows(self.node)
-        return replace(self, x=np.concatenate([self.x, other.x]))
-
-    def result(self) -> dict[str, Any]:
-        return transforms.learn_basis(self.node.text, self.node.op, self.node.value, self.x)
+def remember(state: State, found: Conventions) -> State:
+    """The state with a file's conventions. Those of earlier files stand."""
+    earlier = state.get(CONVENTIONS, {})
+    if not any(found.values()):
+        return state
+    merged = {which: found[which] | earlier.get(which, {}) for which in ("decimal", "dayfirst")}
+    missing = sorted({*found["missing"], *earlier.get("missing", ())})
+    return state | {CONVENTIONS: merged | {"missing": missing}}
 
 
-_MOST_REPEATS = 10_000_000
+def check_state(formula: Formula, state: State) -> None:
+    """Require a state from a file to be whole, and to hold only what a fit would have learned."""
+    rules: dict[str, Callable[[Any], bool]] = (
+        {CONVENTIONS: _are_conventions} if CONVENTIONS in state else {}
+    )
+    for factor in (formula.response, *formula.inputs):
+        for node in factor.walk():
+            if node.op == "column":
+                rules[f"kind:{node.value}"] = KINDS.__contains__
+                if state.get(f"kind:{node.value}") in (DATES, ZONED_DATES):
+                    rules[f"origin:{node.value}"] = lambda day: type(day) is int
+            elif node.op in (*SCALINGS, *BASES):
+                rules[transform_key(factor, node)] = _is_basis if node.op in BASES else _is_scaling
+    for factor in formula.factors:
+        is_text = factor.op == "column" and state.get(f"kind:{factor.value}") in (TEXT, CATEGORIES)
+        if is_text or (factor.op == "C" and factor.value["levels"] is None):
+            rules[f"levels:{factor.text}"] = _levels_of(1)
+    for term in formula.groups:
+        rules[term.state_key] = _levels_of(len(term.keys))
+    for key in rules.keys() | state.keys():
+        if not (key in rules and key in state and rules[key](state[key])):
+            raise ValueError(f"its entry {key!r} is missing, unknown or of the wrong form")
 
 
-def _needs_all_rows(node: Node) -> ValueError:
-    return ValueError(
-        f"{node.text} needs all the rows in memory at once. Give it explicit parameters: "
-        f"{transforms.explicit_form(node.op, node.value)}."
+def _are_numbers(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_are_numbers, value))
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def _is_scaling(value: Any) -> bool:
+    return len(value) == 2 and all(map(math.isfinite, value)) and value[1] != 0
+
+
+def _is_basis(value: Any) -> bool:
+    return (
+        all(entry is None or _are_numbers(entry) for entry in value["state"].values())
+        and all(type(field) is str for field in value["fields"])
+        and type(value["spans_intercept"]) is bool
+    )
+
+
+def _levels_of(n_keys: int) -> Callable[[Any], bool]:
+    def check(levels: Any) -> bool:
+        rows = [(level,) if n_keys == 1 else tuple(level) for level in levels]
+        return (
+            isinstance(levels, list)
+            and 0 < len(set(rows)) == len(rows)
+            and all(len(row) == n_keys for row in rows)
+            and all(isinstance(part, str | int | float) for row in rows for part in row)
+        )
+
+    return check
+
+
+def _are_conventions(value: Any) -> bool:
+    return (
+        set(value) == {"decimal", "dayfirst", "missing"}
+        and all(mark in (".", ",") for mark in value["decimal"].values())
+        and all(type(order) is bool for order in value["dayfirst"].values())
+        and all(type(cell) is str for cell in value["missing"])
     )

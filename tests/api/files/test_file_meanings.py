@@ -21,7 +21,7 @@ from pyarrow import dataset, parquet
 
 import linbayes as lb
 from linbayes.cli import main
-from linbayes.models.design.base import Design, from_formula
+from linbayes.models.design import from_formula, from_json
 
 FRAME = pd.DataFrame({"y": [1.5, 2.5, 4.0, 3.0], "x": [1.0, 2.0, 4.0, 8.0], "g": [*"abab"]})
 
@@ -58,7 +58,7 @@ def fitted(formula, data):
 
 
 def saved(formula, data):
-    return Design.from_json(from_formula(formula, data)[0].to_json())
+    return from_json(from_formula(formula, data)[0].to_json())
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_options_and_the_conventions_of_an_update_are_remembered_too():
 def test_damaged_conventions_are_refused():
     record = from_formula("y ~ x", text(GERMAN))[0].to_json()
     with pytest.raises(ValueError, match=r"damaged.*conventions"):
-        Design.from_json(record.replace('"x": ","', '"x": ";"'))
+        from_json(record.replace('"x": ","', '"x": ";"'))
 
 
 def test_the_command_predicts_with_the_fits_conventions_levels_and_weights():

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from linbayes.files import read
 from linbayes.files import text as file_text
-from linbayes.models.design.base import from_arrays, from_formula
+from linbayes.models.design import from_arrays, from_formula
 
 CLEAN = "y,x,g\n1.5,1200,a\n-2.25,,b\n3,3400.5,b\n4,5,a\n"
 EXPECTED = [[1.5, 1, 1200, 0], [3, 1, 3400.5, 1], [4, 1, 5, 0]]

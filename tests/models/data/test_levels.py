@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from linbayes.models.design.base import Design, from_formula
+from linbayes.models.design import from_formula, from_json
 
 
 def table(values, repeats=3):
@@ -134,7 +134,7 @@ def test_a_comparison_does_not_miss_a_respelling():
 def with_levels(levels, data):
     """The design of a grouping, read from a record that holds these levels."""
     record = from_formula("y ~ (1|x)", data)[0].record()
-    return Design.from_json(json.dumps(record | {"state": record["state"] | {"groups:x": levels}}))
+    return from_json(json.dumps(record | {"state": record["state"] | {"groups:x": levels}}))
 
 
 def test_a_record_keeps_levels_that_a_fit_would_refuse():

@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from linbayes.models.design.base import Design, from_arrays, from_formula
+from linbayes.models.design import from_arrays, from_formula, from_json
 
 COLUMNS = {"y": [1.0, 2.0, 3.0, 4.0], "x": [1.0, np.nan, 0.0, 5.0], "g": ["b", "b", "a", "c"]}
 DAYS = pd.Series(pd.to_datetime(["2021-03-02", None, "2021-03-01", "2021-04-01"]))
@@ -119,7 +119,7 @@ def test_every_kind_of_date(column):
     for design, rows in both_designs(column):
         assert_array_equal(only(rows).X, [[1], [0], [31]])
         assert design.notes == ("x is counted in days since 2021-03-01.",)
-        later = Design.from_json(design.to_json()).encode({"x": dt.datetime(2021, 3, 3, 6)})
+        later = from_json(design.to_json()).encode({"x": dt.datetime(2021, 3, 3, 6)})
         assert later[0].X == 2.25
 
 
@@ -161,7 +161,7 @@ def test_durations_and_arithmetic_on_dates():
 )
 def test_every_kind_of_level_survives_saving(column, levels):
     data = {"y": range(4), "g": column}
-    design = Design.from_json(from_formula("y ~ (1|g)", data)[0].to_json())
+    design = from_json(from_formula("y ~ (1|g)", data)[0].to_json())
     assert design.groupings[0].levels == levels
     codes = design.encode(data)[0].groups[0].codes
     assert (codes[1], sorted(set(codes))) == (0, list(range(len(levels))))

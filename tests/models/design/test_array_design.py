@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from linbayes.models.design.base import Design, from_arrays
+from linbayes.models.design import from_arrays, from_json
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_new_tables_are_matched_by_name_and_arrays_by_position(X):
     frame = pd.DataFrame(X, columns=[*"abcd"], index=[*"pqrs"])
     design, rows = from_arrays(frame, pd.Series(y, frame.index, name="mass"))
     assert (design.response, list(only(rows).labels)) == ("mass", [*"pqrs"])
-    for copy in (Design.from_json(design.to_json()), pickle.loads(pickle.dumps(design))):
+    for copy in (from_json(design.to_json()), pickle.loads(pickle.dumps(design))):
         assert copy == design
         assert_array_equal(copy.encode(frame[[*"dcba"]].assign(extra="text"))[0].X, X)
     for row in (X[2], frame.iloc[2, ::-1], frame.iloc[2].to_dict()):
@@ -158,4 +158,4 @@ def test_wrong_arrays(X, y, message):
 def test_a_damaged_record_is_refused(damage, X):
     record = json.loads(from_arrays(X, y)[0].to_json())
     with pytest.raises(ValueError, match="damaged"):
-        Design.from_json(json.dumps(record | damage))
+        from_json(json.dumps(record | damage))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from linbayes.models.design.base import Design, from_formula
+from linbayes.models.design import from_formula, from_json
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_matches_formulaic_at_fit_and_after_saving(formula, table):
     assert design.intercept == (0 if "Intercept" in X else None)
     assert_allclose(stacked(rows), X.to_numpy(float), atol=1e-12)
     assert_allclose(stacked(rows, "y"), y.to_numpy().ravel())
-    for copy in (Design.from_json(design.to_json()), pickle.loads(pickle.dumps(design))):
+    for copy in (from_json(design.to_json()), pickle.loads(pickle.dumps(design))):
         assert copy.names == design.names
         one_row = copy.encode(table.drop(columns="y").iloc[[7]])[0]
         assert_allclose(one_row.X, X.to_numpy(float)[[7]], atol=1e-12)
@@ -304,7 +304,7 @@ def test_group_terms(six):
     assert (list(ones.codes), ones.values, ones.size) == ([0, 1, 2, 0, 1, 2], None, 3)
     assert_array_equal(slopes.values, six.x)
     assert_array_equal(crossed.codes, [0, 1, 4, 0, 2, 3])
-    saved = Design.from_json(design.to_json())
+    saved = from_json(design.to_json())
     new = saved.encode({"x": 1, "g": ["c", "new", "a"], "z": [2, 0, 0]})[0]
     assert [list(group.codes) for group in new.groups] == [[2, -1, 0], [2, -1, 0], [4, -1, -1]]
 
@@ -408,4 +408,4 @@ def test_a_damaged_record_is_refused(damage, six):
     record = json.loads(from_formula("y ~ scale(x) + g", six)[0].to_json())
     damage(record)
     with pytest.raises(ValueError, match="damaged"):
-        Design.from_json(json.dumps(record))
+        from_json(json.dumps(record))

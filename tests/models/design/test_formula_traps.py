@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from linbayes.models.design.base import Design, from_formula
+from linbayes.models.design import from_formula, from_json
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": np.linspace(0, 10, 36), "y": RNG.normal(size=36), "g": [*"ab"] * 18})
@@ -28,7 +28,7 @@ def columns(count, values):
 def test_knots_may_come_in_any_order(basis, bounds):
     design, _ = from_formula(f"y ~ {basis}(x, knots=[8, 2, 6, 4]{bounds})", DATA)
     expected = matrix(f"y ~ {basis}(x, knots=[2, 4, 6, 8]{bounds})")
-    assert_array_equal(Design.from_json(design.to_json()).encode(DATA)[0].X, expected)
+    assert_array_equal(from_json(design.to_json()).encode(DATA)[0].X, expected)
 
 
 @pytest.mark.parametrize(
