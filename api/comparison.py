@@ -140,9 +140,9 @@ class _Observed(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "_Observed":
-        terms = [b for b in model.problem.terms if b.flat or _improper(b.hyperparameters)]
+        terms = [t for t in model.problem.terms if t.flat or _improper(t.hyperparameters)]
         digests = {
-            int(j): hashlib.blake2b() for b in terms for j in b.index if j < model.design.width
+            int(j): hashlib.blake2b() for t in terms for j in t.index if j < model.design.width
         }
         y, rounding, counts, labels = [], [], [], []
         for batch in model.batches("compare"):
@@ -218,7 +218,7 @@ def _unshared_improper_part(
 
 def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
     """The improper factors of a prior, with what gives each parameter its meaning."""
-    prior, design = model.problem, model.design
+    problem, design = model.problem, model.design
 
     def columns(index: Indices) -> frozenset[Hashable]:
         fixed = (int(j) for j in index if j < design.width)
@@ -228,12 +228,12 @@ def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
             for j in fixed
         )
 
-    part: dict[str, Hashable] = {"flat weights": columns(prior.flat_index)}
-    for term in prior.terms:
+    part: dict[str, Hashable] = {"flat weights": columns(problem.flat_index)}
+    for term in problem.terms:
         for scale in _improper(term.hyperparameters):
             kind = None if scale.name == "tau" else type(model.priors.weights)
             part[str(scale)] = scale.hyperprior, scale.on_square, kind, columns(term.index)
-    for sigma in _improper(prior.noise.hyperparameters):
+    for sigma in _improper(problem.noise.hyperparameters):
         # σ is the noise of a row of weight 1, so other weights make it another parameter.
         units = round(model.statistics.log_precision / model.statistics.n, 9)
         part[str(sigma)] = sigma.hyperprior, sigma.on_square, units

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from linbayes.arguments import require_flags
 from linbayes.estimator.fit import Fit
 from linbayes.models.design.arrays import ArrayDesign
 from linbayes.models.priors.hyperparameters import ScaleLike
@@ -106,8 +107,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self._fit
 
     def _fit_of(self, factor: Factor) -> Fit:
-        if not isinstance(self.fit_intercept, bool | np.bool_):
-            raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        require_flags(fit_intercept=self.fit_intercept)
         prior = DEFAULT_PRIOR if self.prior is None else self.prior
         priors = PriorSet.read(None, prior, self.sigma, self.sigma2, None)
         names = tuple(getattr(self, "feature_names_in_", ())) or None

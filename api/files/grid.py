@@ -57,7 +57,7 @@ class Request:
     skip: Sequence[int]
 
 
-class Grid(ABC):
+class CellGrid(ABC):
     """One way to see a file as cells: with some separator, or on some sheet."""
 
     sep: str
@@ -75,13 +75,13 @@ class Grid(ABC):
 
 @dataclass(frozen=True)
 class Header:
-    grid: Grid
+    grid: CellGrid
     row: Row
     matches: int
     """How many of the wanted names it holds."""
 
 
-def find_header(grids: Iterable[Grid], wanted: Sequence[str], at: int | None) -> Header | None:
+def find_header(grids: Iterable[CellGrid], wanted: Sequence[str], at: int | None) -> Header | None:
     """The first row that holds the most wanted names; with none of them, the most words."""
     folded = set(map(_fold, wanted))
     best, best_score = None, None

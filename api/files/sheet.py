@@ -18,14 +18,14 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from linbayes.files.grid import Chunk, Grid, Request, Row
+from linbayes.files.grid import CellGrid, Chunk, Request, Row
 from linbayes.models.data.columns import listing
 
 Merge = tuple[int, int, int]
 """The column of a merged cell, and its first and last rows, all from 0."""
 
 
-class SheetGrid(Grid):
+class SheetGrid(CellGrid):
     def __init__(self, name: str, values: list[list[Any]], merges: list[Merge]) -> None:
         self.name, self.sep, self._values, self._merges = name, "", values, merges
 

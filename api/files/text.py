@@ -16,14 +16,14 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from linbayes.files.formats import open_bytes
-from linbayes.files.grid import HEAD_ROWS, Chunk, Grid, Request, Row
+from linbayes.files.grid import HEAD_ROWS, CellGrid, Chunk, Request, Row
 
 SEPARATORS = (",", ";", "\t", "|")
 CHUNK_CHARACTERS = 2**23
 
 
 @dataclass(frozen=True)
-class TextGrid(Grid):
+class TextGrid(CellGrid):
     path: Path
     encoding: str
     sep: str

@@ -51,9 +51,9 @@ def coefficients(
     low, high = interval(ci_prob)[0]
     ends = posterior.quantile([low, 0.5, high])["w"].to_numpy()[:, chosen]
     sizes = np.abs(ends).max(axis=0)
-    factor = posterior.internals.model.statistics
-    for grouping in range(len(factor.group_sizes)):
-        if (together := np.isin(chosen, factor.group_positions(grouping))).any():
+    statistics = posterior.internals.model.statistics
+    for grouping in range(len(statistics.group_sizes)):
+        if (together := np.isin(chosen, statistics.group_positions(grouping))).any():
             sizes[together] = sizes[together].max()
     separate = sizes.max() > _MAX_RATIO * sizes.min()
     shown = ends / np.where(sizes > 0, sizes, 1.0) if separate else ends
@@ -150,7 +150,7 @@ def evidence(models: Mapping[Any, Regression | Posterior]) -> Figure:
     )
     positions, column = np.arange(len(order)), str(table.columns[0])
     top.plot(positions, table[column], "o-", color="C0")
-    top.set_ylabel("log evidence" if column == "log_evidence" else "log Bayes factor")
+    top.set_ylabel("log evidence" if column == "log_evidence" else "log Bayes statistics")
     bottom.bar(positions, table["probability"], color="C0")
     bottom.set(ylabel="probability", ylim=(0, 1), xlabel="model, from fewest weights to most")
     labels = [_label(name) for name in order]

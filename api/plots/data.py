@@ -140,12 +140,12 @@ def _typical(column: Any, kind: str) -> Any:
 
 
 #: Values and the density at each.
-Density = tuple[Array, Array]
+Profile = tuple[Array, Array]
 
 
 def densities(
     posterior: Posterior, chosen: Sequence[int]
-) -> Iterator[tuple[Density, Density | None]]:
+) -> Iterator[tuple[Profile, Profile | None]]:
     """The posterior and the prior of some weights and scales; None for an improper prior."""
     exact, model = posterior.internals.exact, posterior.internals.model
     prior, q = _weights_prior(model), ndtr(np.linspace(-3, 2.7, POINTS))
@@ -169,14 +169,14 @@ def densities(
 
 
 def _weights_prior(model: Model) -> Exact | None:
-    prior = model.problem
-    if not any(term.relative_to_sigma for term in prior.terms):
+    problem = model.problem
+    if not any(term.relative_to_sigma for term in problem.terms):
         # The noise's own prior, even an improper one, plays no part.
-        prior = replace(prior, noise=ConstantNoise(1.0))
-    return Exact(prior, observed=False) if prior.proper else None
+        problem = replace(problem, noise=ConstantNoise(1.0))
+    return Exact(problem, observed=False) if problem.proper else None
 
 
-def _hyperprior(problem: Problem, k: int, posterior: Array) -> Density | None:
+def _hyperprior(problem: Problem, k: int, posterior: Array) -> Profile | None:
     hyperparameter = problem.hyperparameters[k]
     joint = (own for term, own in problem.places.items() if not term.reports_separately)
     if not hyperparameter.proper or any(own.start <= k < own.stop for own in joint):
@@ -195,5 +195,5 @@ def _widened(values: Array, low: float, high: float) -> Array:
     return np.linspace(low, high, POINTS)
 
 
-def _slopes(edges: Array, cdf: Array) -> Density:
+def _slopes(edges: Array, cdf: Array) -> Profile:
     return (edges[1:] + edges[:-1]) / 2, np.diff(cdf) / np.diff(edges)

@@ -117,12 +117,14 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
 def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
     design = from_json(variables["design"].tobytes().decode())
     priors = saved_priors.from_record(saved["priors"], design)
-    factor = _statistics(saved, variables, design)
+    statistics = _statistics(saved, variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}
-    model = Model(design, factor, priors, None, int(saved["n_dropped"]), missing)
+    model = Model(design, statistics, priors, None, int(saved["n_dropped"]), missing)
     if not saved["rows"]:
         return model
-    again = Model.fit(design, HeldRows([_rows(variables, factor, design)]), priors, factor.lead)
+    again = Model.fit(
+        design, HeldRows([_rows(variables, statistics, design)]), priors, statistics.lead
+    )
     return replace(model, sources=again.sources)
 
 
@@ -154,19 +156,19 @@ def _statistics(saved: dict[str, Any], variables: Mapping[str, Any], design: Des
     return CrossProducts(factor, sizes, moments, among, array("with_fixed", effects, width))
 
 
-def _rows(variables: Mapping[str, Any], factor: Statistics, design: Design) -> Batch:
+def _rows(variables: Mapping[str, Any], statistics: Statistics, design: Design) -> Batch:
     def column(name: str) -> Any:
-        return _array(variables, name, (factor.n_rows,))
+        return _array(variables, name, (statistics.n_rows,))
 
     groups = []
-    for i, size in enumerate(factor.group_sizes):
+    for i, size in enumerate(statistics.group_sizes):
         codes = column(f"codes_{i}").astype(np.intp)
         if not 0 <= codes.min() <= codes.max() < size:
             raise ValueError("a row belongs to no group")
         slope = column(f"slope_{i}") if f"slope_{i}" in variables else None
         groups.append(GroupColumn(codes, slope, size))
     weights, counts = (None if (v == 1).all() else v for v in map(column, ("weights", "counts")))
-    X = _array(variables, "X", (factor.n_rows, factor.n_fixed))
+    X = _array(variables, "X", (statistics.n_rows, statistics.n_fixed))
     offset = column("offset") if design.offsets else None
     return Batch(X, column("y"), weights, counts, tuple(groups), offset=offset)
 

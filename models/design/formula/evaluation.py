@@ -35,7 +35,14 @@ from linbayes.models.design.formula.state import (
     key_levels,
     transform_key,
 )
-from linbayes.models.design.formula.summaries import Earliest, Kind, Levels, Moments, Part, Values
+from linbayes.models.design.formula.summaries import (
+    BasisInput,
+    ColumnKind,
+    Earliest,
+    Levels,
+    MeanAndSpread,
+    Part,
+)
 from linbayes.models.types import Array, Indices
 
 _COMPARISONS = ("less", "greater", "equal", "not_equal")
@@ -74,7 +81,7 @@ class Evaluation:
         if levels is None:
             part = Levels.of((factor,), found, [found])
             if factor.op == "column" and self._table.columns[factor.value].kind == TEXT:
-                part = replace(part, unasked=Kind.of(self._table.columns[factor.value], TEXT))
+                part = replace(part, unasked=ColumnKind.of(self._table.columns[factor.value], TEXT))
             self.parts[f"levels:{factor.text}"] = part
             return None
         codes = _recode(found, levels)
@@ -120,7 +127,7 @@ class Evaluation:
         if kind == CATEGORIES and column.category_values.kind == TEXT:
             kind = TEXT
         if f"kind:{name}" not in self.parts:
-            self.parts[f"kind:{name}"] = Kind.of(column, kind)
+            self.parts[f"kind:{name}"] = ColumnKind.of(column, kind)
             if kind in (DATES, ZONED_DATES):
                 self.parts[f"origin:{name}"] = Earliest(column.first_day())
         return kind
@@ -237,9 +244,9 @@ class Evaluation:
             raise ValueError(f"{node.text} uses no column.")
         if key not in self._state:
             if node.op in transforms.SCALINGS:
-                self.parts[key] = Moments.of(node, x, self._counts)
+                self.parts[key] = MeanAndSpread.of(node, x, self._counts)
             else:
-                self.parts[key] = Values.of(node, x, self._counts, self._in_memory)
+                self.parts[key] = BasisInput.of(node, x, self._counts, self._in_memory)
             return None
         learned = self._state[key]
         if node.op in transforms.SCALINGS:

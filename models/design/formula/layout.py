@@ -13,7 +13,7 @@ import numpy as np
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
 from linbayes.models.data.columns import listing
 from linbayes.models.design.formula.expressions import Node
-from linbayes.models.design.formula.parse import MAX_TERMS, Term, term_text
+from linbayes.models.design.formula.parse import MAX_TERMS, Product, term_text
 from linbayes.models.design.formula.state import State, fixed_levels, transform_key
 from linbayes.models.design.formula.transforms import BASES
 from linbayes.models.types import Array, Indices
@@ -79,10 +79,10 @@ class _Numbers:
 class Layout:
     """X as a row of blocks, each the row-wise product of its factors' columns."""
 
-    def __init__(self, terms: tuple[Term, ...], state: State) -> None:
+    def __init__(self, terms: tuple[Product, ...], state: State) -> None:
         self._state = state
         self._blocks: list[list[tuple[Node, Coding | _Numbers]]] = []
-        self._term_widths: Counter[Term] = Counter()
+        self._term_widths: Counter[Product] = Counter()
         spanned: set[frozenset[tuple[Node, bool]]] = set()
         for term in terms:
             pieces = [piece for piece in self._pieces(term) if frozenset(piece) not in spanned]
@@ -136,7 +136,7 @@ class Layout:
             top += len(product)
         return Xt.T
 
-    def _pieces(self, term: Term) -> list[Scope]:
+    def _pieces(self, term: Product) -> list[Scope]:
         """What a term spans, split so that no two pieces overlap: a:b is 1, a, b and their rest."""
         choices = [
             [(factor, True), None] if self._spans_intercept(factor) else [(factor, False)]

@@ -12,11 +12,11 @@ from linbayes.models.design.formula.expressions import Node, Reader, column, mis
 #: A formula is refused before it is expanded beyond this many terms.
 MAX_TERMS = 250_000
 
-Term = tuple[Node, ...]
+Product = tuple[Node, ...]
 """The factors of a product. The intercept has none."""
 
 
-def term_text(term: Term) -> str:
+def term_text(term: Product) -> str:
     return ":".join(factor.text for factor in term) or "1"
 
 
@@ -24,8 +24,8 @@ def term_text(term: Term) -> str:
 class GroupTerm:
     """Effects on the columns of `terms`, for each combination of the levels of `keys`."""
 
-    terms: tuple[Term, ...]
-    keys: Term
+    terms: tuple[Product, ...]
+    keys: Product
     correlated: bool
 
     @property
@@ -42,7 +42,7 @@ class GroupTerm:
 class Formula:
     text: str
     response: Node
-    terms: tuple[Term, ...]
+    terms: tuple[Product, ...]
     groups: tuple[GroupTerm, ...]
     offsets: tuple[Node, ...]
     """Terms whose coefficient is 1."""
@@ -168,7 +168,7 @@ class _Parser:
         node = self._reader.read(word[1:-1].strip())
         return column(node.value) if node.op == "column" and "(" not in word else node
 
-    def _terms(self, words: list[str], dot: Sequence[str] = ()) -> tuple[Term, ...]:
+    def _terms(self, words: list[str], dot: Sequence[str] = ()) -> tuple[Product, ...]:
         from linbayes.models.design.formula import term_algebra
 
         self._refuse_arithmetic(words)

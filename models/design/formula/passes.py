@@ -21,7 +21,7 @@ from linbayes.models.design.formula.groups import GroupLayout
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.state import State
-from linbayes.models.design.formula.summaries import Kind, Summary
+from linbayes.models.design.formula.summaries import ColumnKind, Summary
 from linbayes.models.types import Array
 
 _Evaluated = tuple[Any, list[Any], dict[Any, Any], tuple[Any, ...]]
@@ -163,7 +163,7 @@ class Reading:
 
 def _needs_no_more_rows(encoder: Encoder, summary: Summary) -> bool:
     """Whether only the columns' kinds were lacking. The fit holds every later row to those."""
-    only_kinds = all(isinstance(part, Kind) for part in summary.parts.values())
+    only_kinds = all(isinstance(part, ColumnKind) for part in summary.parts.values())
     if not (summary.n_rows and only_kinds) or summary.unfinished:
         return False
     # The limit on a design's size depends on the number of rows only if it is this wide.

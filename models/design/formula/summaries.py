@@ -62,7 +62,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Kind:
+class ColumnKind:
     """What a column holds, which has to be the same in every table."""
 
     name: str
@@ -70,14 +70,14 @@ class Kind:
     cell: str
 
     @classmethod
-    def of(cls, column: Column, kind: str) -> "Kind":
+    def of(cls, column: Column, kind: str) -> "ColumnKind":
         row = 0
         if kind == TEXT:  # among numbers, the word is the cell to show
             words = (level for level in column.categories.levels if not looks_numeric(level))
             row = column.categories.first_row(next(words, column.categories.levels[0]))
         return cls(column.name, kind, column.cell(row))
 
-    def merge(self, other: "Kind") -> "Kind":
+    def merge(self, other: "ColumnKind") -> "ColumnKind":
         if other.kind != self.kind:
             raise ValueError(
                 f"Column {self.name!r} holds {self.kind} in one batch ({self.cell}) and "
@@ -110,7 +110,7 @@ class Levels:
     n_rows: int
     earlier: Sequence[Any] = ()
     """The levels of a fit that these rows extend."""
-    unasked: Kind | None = None
+    unasked: ColumnKind | None = None
     """Set for text that is a category by default, and might be numbers or dates gone wrong."""
 
     @classmethod
@@ -152,7 +152,7 @@ class Levels:
                 refuse_respelling(key.text, known, found)
         return levels if len(self.keys) == 1 else list(map(list, levels))
 
-    def _refuse_disguised(self, column: Kind, levels: list[Any]) -> None:
+    def _refuse_disguised(self, column: ColumnKind, levels: list[Any]) -> None:
         if (disguise := disguised_quantities(levels, self.n_rows)) is None:
             return
         looks, examples = disguise
@@ -169,7 +169,7 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class Moments:
+class MeanAndSpread:
     """A mean, and the root mean square about it, which unlike its square does not overflow."""
 
     node: Node
@@ -178,7 +178,7 @@ class Moments:
     rms: float
 
     @classmethod
-    def of(cls, node: Node, x: Array, counts: Array | None) -> "Moments":
+    def of(cls, node: Node, x: Array, counts: Array | None) -> "MeanAndSpread":
         count = float(len(x) if counts is None else counts.sum())
         # Measured from the first value, a constant column has a spread of exactly zero.
         mean = x[0] + np.average(x - x[0], weights=counts)
@@ -186,11 +186,11 @@ class Moments:
         rms = size and size * np.sqrt(np.average(((x - mean) / size) ** 2, weights=counts))
         return cls(node, count, float(mean), float(rms))
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: "MeanAndSpread") -> "MeanAndSpread":
         count = self.count + other.count
         p, q, gap = self.count / count, other.count / count, other.mean - self.mean
         rms = np.hypot(np.hypot(p**0.5 * self.rms, q**0.5 * other.rms), (p * q) ** 0.5 * gap)
-        return Moments(self.node, count, self.mean + q * gap, float(rms))
+        return MeanAndSpread(self.node, count, self.mean + q * gap, float(rms))
 
     def result(self) -> list[float]:
         text, options = self.node.text, self.node.value
@@ -198,7 +198,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Values:
+class BasisInput:
     """All the values under a polynomial or a spline, or just one if it learns nothing from them."""
 
     node: Node
@@ -206,14 +206,14 @@ class Values:
     in_memory: bool
 
     @classmethod
-    def of(cls, node: Node, x: Array, counts: Array | None, in_memory: bool) -> "Values":
+    def of(cls, node: Node, x: Array, counts: Array | None, in_memory: bool) -> "BasisInput":
         if transforms.explicit_form(node.op, node.value) is None:
             return cls(node, x[:1].copy(), in_memory)
         if counts is not None and counts.sum() > _MOST_REPEATS:
             raise _needs_all_rows(node)
         return cls(node, x if counts is None else x.repeat(counts.astype(np.intp)), in_memory)
 
-    def merge(self, other: "Values") -> "Values":
+    def merge(self, other: "BasisInput") -> "BasisInput":
         if transforms.explicit_form(self.node.op, self.node.value) is None:
             return self
         if not self.in_memory:
