@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from linbayes.analytic.leave_one_out import leave_one_out
+from linbayes.analytic.rules.choice import TOLERANCE
 from linbayes.arguments import require_flags
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
@@ -45,7 +46,7 @@ def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -
     A note below the table says why a column is absent.
     """
     require_flags(loo=loo)
-    posteriors = _posteriors(models)
+    posteriors = posteriors_of(models)
     fitted = {name: posterior.internals.model for name, posterior in posteriors.items()}
     rows = {name: _Observed.of(model) for name, model in fitted.items() if model.sources}
     notes = _require_same_rows(fitted, rows)
@@ -85,7 +86,10 @@ def _blaming(name: Any) -> Iterator[None]:
         raise ValueError(f"Model {name!r}: {error}") from error
 
 
-def _posteriors(models: Mapping[Any, Regression | Posterior]) -> dict[Any, Posterior]:
+def posteriors_of(
+    models: Mapping[Any, Regression | Posterior], tolerance: float = TOLERANCE
+) -> dict[Any, Posterior]:
+    """Each model's posterior. An error names the model at fault."""
     if not isinstance(models, Mapping):
         raise TypeError(
             'compare takes a dict of models by name, such as {"line": line, "curve": curve}, not '
@@ -100,7 +104,8 @@ def _posteriors(models: Mapping[Any, Regression | Posterior]) -> dict[Any, Poste
                 f"Model {name!r} must be a Regression or a Posterior, not {type(model).__name__}."
             )
         with _blaming(name):
-            posteriors[name] = model.exact() if isinstance(model, Regression) else model
+            solved = model.exact(tolerance=tolerance) if isinstance(model, Regression) else model
+        posteriors[name] = solved
     return posteriors
 
 

@@ -14,6 +14,7 @@ from linbayes.cli.options import (
     json_option,
     model_options,
     pairs,
+    tolerance_option,
 )
 from linbayes.storage.atomic import check_target, replacing
 
@@ -38,6 +39,7 @@ def main() -> None:
 @click.option("--save", type=OUTPUT, help="Write the fit here, for predict or lb.load.")
 @click.option("--plot", type=OUTPUT, help="Draw the coefficients here, as .png, .pdf or .svg.")
 @ci_prob_option
+@tolerance_option
 @json_option
 @model_options
 @file_options
@@ -47,6 +49,7 @@ def fit(
     save: Path | None,
     plot: Path | None,
     ci_prob: float,
+    tolerance: float,
     as_json: bool,
     model: dict[str, Any],
 ) -> None:
@@ -61,7 +64,7 @@ def fit(
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"--plot takes a name that ends in .png, .pdf or .svg, not {plot.name}.")
 
-    posterior = Regression(formula, file, **model).exact()
+    posterior = Regression(formula, file, **model).exact(tolerance=tolerance)
     result = cli_results.of_fit(posterior, ci_prob, as_json)
     if save:
         posterior.save(save)
@@ -125,11 +128,17 @@ def predict(
 @click.argument("file", type=INPUT)
 @click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
 @click.option("--no-loo", is_flag=True, help="Skip leave-one-out, which is slow on many rows.")
+@tolerance_option
 @json_option
 @model_options
 @file_options
 def compare(
-    file: "File", formulas: tuple[str, ...], no_loo: bool, as_json: bool, model: dict[str, Any]
+    file: "File",
+    formulas: tuple[str, ...],
+    no_loo: bool,
+    tolerance: float,
+    as_json: bool,
+    model: dict[str, Any],
 ) -> None:
     """Rank formulas by evidence and by exact leave-one-out."""
     from linbayes import comparison
@@ -138,12 +147,13 @@ def compare(
     from linbayes.regression import Regression
 
     grouped = [formula for formula in formulas if parse(formula).groups]
-    ungrouped = (model | {"group_sd": None}) if grouped else model
+    ungrouped = (model | {"group_sd": None, "group_corr": None}) if grouped else model
     models = {
         formula: Regression(formula, file, **(model if formula in grouped else ungrouped))
         for formula in formulas
     }
-    click.echo(cli_results.of_comparison(comparison.compare(models, loo=not no_loo), as_json))
+    table = comparison.compare(comparison.posteriors_of(models, tolerance), loo=not no_loo)
+    click.echo(cli_results.of_comparison(table, as_json))
 
 
 @main.command()
@@ -152,7 +162,7 @@ def compare(
 @click.option("--draws", type=INPUT, help="A netCDF file of draws to judge, from any sampler.")
 @click.option(
     "--name", "names", metavar="YOURS=OURS", multiple=True, callback=pairs,
-    help="What a variable in --draws stands for, such as beta=w. May be repeated.",
+    help="What a variable in --draws stands for, such as beta=w; lp= ignores lp. May be repeated.",
 )  # fmt: skip
 @click.option("--samples", type=click.IntRange(1), help="Draws for each chain.  [default: 1000]")
 @click.option("--chains", type=click.IntRange(1), help="Chains to run.  [default: 4]")
@@ -161,6 +171,7 @@ def compare(
     "--level", type=float, default=0.01, show_default=True,
     help="The most often that a correct sampler fails.",
 )  # fmt: skip
+@tolerance_option
 @json_option
 @model_options
 @file_options
@@ -173,6 +184,7 @@ def validate(
     chains: int | None,
     seed: int | None,
     level: float,
+    tolerance: float,
     as_json: bool,
     model: dict[str, Any],
 ) -> None:
@@ -180,6 +192,7 @@ def validate(
 
     The exit status is 0 for pass, 1 for fail, 2 for bad input and 3 for inconclusive.
     """
+    from linbayes.analytic.rules.choice import has_exact_posterior
     from linbayes.checking import validate as validation
     from linbayes.cli import results as cli_results
     from linbayes.regression import Regression
@@ -193,10 +206,12 @@ def validate(
     validation.check_level(level)
 
     regression = Regression(formula, file, **model)
+    # Before the sampling, which a bad prior or tolerance would waste.
+    exists = has_exact_posterior(regression.internals.model.problem)
+    truth = regression.exact(tolerance=tolerance) if exists else regression
     if not draws:
-        regression.internals.model.problem  # noqa: B018 - a bad prior is refused before the note
         note("Sampling. The first run on a machine also compiles the sampler.")
     found = draws or regression.sample(**sampling)
-    report = validation.validate(found, regression, level=level, names=names or None)
+    report = validation.validate(found, truth, level=level, names=names or None)
     click.echo(cli_results.of_report(report, regression, as_json))
     click.get_current_context().exit(VERDICT_STATUS[report.verdict])

@@ -37,6 +37,13 @@ class Commands(click.Group):
         except (ValueError, TypeError, OSError) as error:
             note(f"Error: {error}")
             ctx.exit(BAD_INPUT)
+        except MemoryError as error:
+            detail = f" {str(error).rstrip('.')}." if str(error) else ""
+            note(
+                f"Error: There is not enough memory.{detail} "
+                "Use fewer columns or levels, or a machine with more memory."
+            )
+            ctx.exit(CRASHED)
         except Exception:
             traceback.print_exc()
             ctx.exit(CRASHED)
@@ -55,15 +62,26 @@ def note(text: str) -> None:
 _TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _KEYWORD = re.compile(
     r"(?<= )(sep|decimal|header|dayfirst|sheet|missing|skip|encoding|prior|sigma2?|group_sd|counts"
+    r"|group_corr|tolerance"
     rf"|weights)=({_TEXT}|\[(?:{_TEXT}|[\d, ])*\]|True|False|lb\.\w+\([^()]*\)|(?=[ .,]|$))"
 )
 _NAMES = re.compile(r"names=\{'beta': 'w', 's2': 'sigma2'\}")
+_NAME = re.compile(rf"names=\{{({_TEXT}): ({_TEXT}|None)\}}")
 
 
 def in_shell_terms(message: str) -> str:
     """A message with the library's keywords, such as ``skip=[2, 9]``, spelt as options."""
     message = _NAMES.sub("--name beta=w --name s2=sigma2", message)
+    message = _NAME.sub(_as_name_option, message).replace("Give exact() a", "Give a")
     return _KEYWORD.sub(_as_option, message)
+
+
+def _as_name_option(found: re.Match[str]) -> str:
+    try:
+        theirs, ours = map(ast.literal_eval, found.groups())
+    except (ValueError, SyntaxError):  # it was part of a user's own text
+        return found.group()
+    return "--name " + shlex.quote(f"{theirs}={ours or ''}")
 
 
 def _as_option(found: re.Match[str]) -> str:

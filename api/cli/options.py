@@ -20,6 +20,13 @@ ci_prob_option = click.option(
     show_default=True,
     help="The probability of the equal-tailed intervals.",
 )
+tolerance_option = click.option(
+    "--tolerance",
+    type=float,
+    default=0.01,
+    show_default=True,
+    help="The most error accepted in the integral over the hyperparameters, in posterior sds.",
+)
 
 
 def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
@@ -40,6 +47,7 @@ _PRIORS = {
     "sigma": 'The noise sd: a number, or such as "HalfNormal(2)".',
     "sigma2": "The same for the noise variance.",
     "group_sd": "The same for the sd of group effects.",
+    "group_corr": 'On the correlations in a term such as (x|g), such as "LKJ(2)".',
 }
 _COLUMNS = {
     "weights": "Precisions: a row's variance is sigma2 / weight.",

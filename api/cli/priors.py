@@ -6,7 +6,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.records import FAMILIES
+
+_FAMILIES = FAMILIES | {"LKJ": LKJ}
 
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
@@ -62,6 +65,6 @@ def _name(node: ast.expr | None) -> str:
 
 def _family(node: ast.expr) -> Any:
     name = ast.unparse(node).removeprefix("lb.")
-    if name not in FAMILIES:
-        raise ValueError(f"{name} is not among the priors: {', '.join(FAMILIES)}")
-    return FAMILIES[name]
+    if name not in _FAMILIES:
+        raise ValueError(f"{name} is not among the priors: {', '.join(_FAMILIES)}")
+    return _FAMILIES[name]

@@ -58,6 +58,7 @@ def read(path: PathLike) -> tuple[Model, float]:
     version, variables = netcdf.read(file)
     try:
         saved = json.loads(variables["description"].tobytes())
+        saved["design"] = variables["design"].tobytes().decode()
         return upgraded(version, saved, partial(_model, variables))
     except KeyError as error:
         raise netcdf.damaged(file, f"{error} is missing or unknown") from error
@@ -115,7 +116,7 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
 
 
 def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
-    design = from_json(variables["design"].tobytes().decode())
+    design = from_json(saved["design"])
     priors = saved_priors.from_record(saved["priors"], design)
     statistics = _statistics(saved, variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}

@@ -1,6 +1,8 @@
 """Older format versions, rewritten as the current one. No other module knows of them."""
 
+import json
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -8,12 +10,16 @@ from typing import Any
 import numpy as np
 
 from linbayes.analytic.rules.choice import SOBOL_LIMIT
+from linbayes.models.data.columns import CATEGORIES, NUMBERS
+from linbayes.models.design.formula.parse import parse
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.hyperpriors import Exponential, positive_number
 from linbayes.models.priors.overrides import Normal
 from linbayes.models.priors.scaled import Standardized
 from linbayes.models.statistics.factor import Factor
+
+_TOKEN = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\w+|.""", re.DOTALL)
 
 
 def upgraded(
@@ -22,6 +28,7 @@ def upgraded(
     """The model of a file's description, and its tolerance. `read` takes a current description."""
     if version > 1:
         return read(saved), positive_number(saved["tolerance"], "its tolerance")
+    saved = _with_numeric_slopes(saved)
     model = read(
         saved
         | {
@@ -39,6 +46,45 @@ def upgraded(
         )
     # Version 1 always used a product rule, as any tolerance below this limit does.
     return _with_version_1_defaults(model), 0.9 * SOBOL_LIMIT
+
+
+def _with_numeric_slopes(saved: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 read a Categorical of numbers as numbers where it was a group term's slope."""
+    design = json.loads(saved["design"])
+    if "formula" not in design:
+        return saved
+    formula, state = parse(design["formula"], design["dot"] or (), math.inf), design["state"]
+    slopes = {f for group in formula.groups for f in group.factors if f.op == "column"}
+    coded = {slope for slope in slopes if state[f"kind:{slope.value}"] == CATEGORIES}
+    # One that is a category among the fixed terms has to stay one there, so its slope is renamed.
+    twofold = {slope for slope in coded if f"levels:{slope.text}" in state}
+    state |= {f"kind:{slope.value}": NUMBERS for slope in coded - twofold}
+    names = {slope.value for slope in twofold}
+    design["formula"] = _slopes_as_numbers(design["formula"], names)
+    sds = {_slopes_as_numbers(term, names): sd for term, sd in saved["priors"]["group_sd"].items()}
+    return saved | {"design": json.dumps(design), "priors": saved["priors"] | {"group_sd": sds}}
+
+
+def _slopes_as_numbers(text: str, names: set[str]) -> str:
+    """A formula or a group term, with I() around each of `names` that is a factor before a bar."""
+    tokens = _TOKEN.findall(text)
+    # For each open bracket, where the names stand in it; None inside a function's arguments.
+    brackets: list[list[int] | None] = [[]]
+    for i, token in enumerate(tokens):
+        if token in "({":
+            is_call = token == "{" or "".join(tokens[:i]).rstrip()[-1:].isalnum()
+            brackets.append(None if is_call or brackets[-1] is None else [])
+        elif token in ")}":
+            inner = brackets.pop()
+            if inner and brackets[-1] is not None:
+                brackets[-1] += inner
+        elif brackets[-1] is not None and token == "|":
+            for j in brackets[-1]:
+                tokens[j] = f"I({tokens[j]})"
+            brackets[-1] = None
+        elif brackets[-1] is not None and token.strip("`") in names:
+            brackets[-1].append(i)
+    return "".join(tokens)
 
 
 def _with_version_1_defaults(model: Model) -> Model:

@@ -294,3 +294,40 @@ def test_the_manuals_examples_run():
     assert {line.split()[0] for line in lines} == set(main.commands)
     for line in lines:
         assert run(line).stdout or Path("predicted.csv").exists()
+
+
+def test_correlated_effects_take_their_prior_and_a_tolerance():
+    rng, g = np.random.default_rng(0), np.arange(40) % 5
+    data = pd.DataFrame({"g": g, "x": rng.normal(size=40), "y": g + rng.normal(size=40)})
+    data.to_parquet("groups.parquet")
+    options = "--group-corr 'LKJ(4)' --group-sd 1 --tolerance 0.05"
+    model = lb.Regression("y ~ (x|g)", data, group_corr=lb.LKJ(4), group_sd=1)
+    expected = model.exact(tolerance=0.05)
+    result = run_json(f"fit groups.parquet 'y ~ (x|g)' {options} --save fit.nc")
+    assert_allclose([p["sd"] for p in result["parameters"].values()], expected.summary()["sd"])
+    assert lb.load("fit.nc").internals.tolerance == 0.05
+    table = run_json(f"compare groups.parquet 'y ~ (x|g)' 'y ~ x' --no-loo {options}")["models"]
+    assert table["y ~ (x|g)"]["log_evidence"] == pytest.approx(expected.log_evidence)
+
+
+@pytest.mark.parametrize("command", ["fit", "compare", "validate"])
+def test_a_tolerance_must_be_positive(command):
+    assert "tolerance" in refusal(f"{command} six.csv 'y ~ x' --tolerance 0")
+
+
+def test_a_message_spells_how_to_ignore_a_variable():
+    draws = lb.Regression("y ~ x", "six.csv").exact().draw(500, chains=4, seed=0)
+    draws["posterior"].to_dataset().rename(sigma="lp").to_netcdf("draws.nc", engine="h5netcdf")
+    line = "validate six.csv 'y ~ x' --draws draws.nc"
+    assert "ignore it with --name lp=." in refusal(line)
+    assert list(run_json(f"{line} --name lp=")["parameters"]) == ["Intercept", "x"]
+
+
+def test_too_little_memory_is_one_message(monkeypatch):
+    def exhaust(*_, **__):
+        raise MemoryError("Unable to allocate 75 GiB")
+
+    monkeypatch.setattr(lb.Regression, "exact", exhaust)
+    message = run("fit six.csv 'y ~ x'", status=4).stderr
+    assert message.startswith("Error: There is not enough memory. Unable to allocate 75 GiB.")
+    assert message.count("\n") == 1

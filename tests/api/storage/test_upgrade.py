@@ -21,7 +21,9 @@ def test_the_answers_are_those_of_the_release(name, tmp_path):
     opened.save(tmp_path / "again.nc", rows=True)
     for posterior in (opened, lb.load(tmp_path / "again.nc")):
         found, expected = MAKER["answers"](posterior), dict(ANSWERS[name])
-        assert found.pop("parameters") == expected.pop("parameters")
+        slope = "I(mg)|g" if name == "coded-slope-and-term" else "mg|g"
+        labels = [label.replace("mg|g", slope) for label in expected.pop("parameters")]
+        assert found.pop("parameters") == labels
         for key, values in expected.items():
             assert_allclose(found[key], values, rtol=1e-7, atol=1e-9, err_msg=key)
 

@@ -21,6 +21,8 @@ MODELS = {
     "no-intercept": ("y ~ 0 + x + (1|g)", {}),
     "splines": ("y ~ bs(x, knots=[8, 2, 6, 4]) + cr(year, df=4) + cc(w, df=3)", {}),
     "refused-since": ("y ~ I(x > 5 & flag) + town + dose", {}),
+    "coded-slope": ("y ~ x + (0 + mg|g)", {"group_sd": {"mg|g": 0.5}}),
+    "coded-slope-and-term": ("y ~ mg + (0 + mg|g)", {"group_sd": {"mg|g": 0.5}}),
 }
 
 
@@ -36,6 +38,7 @@ def table():
         "flag": i % 3 == 0,
         "town": np.array(["Leeds", "leeds", "York"])[i // 4 % 3],
         "dose": np.array(["1.5 mg", "6.1 mg"])[i // 3 % 2],
+        "mg": pd.Categorical(np.array([1, 2, 5])[i // 2 % 3]),
     }
     y = 20 + 0.3 * columns["x"] + 0.1 * (i - 24) * (i % 2) + np.cos(i % 5) + np.sin(i**2)
     return pd.DataFrame({**columns, "y": y})
