@@ -4,10 +4,11 @@ import hashlib
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from linbayes.analytic.leave_one_out import leave_one_out
@@ -21,7 +22,9 @@ from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior
 
 
-def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -> pd.DataFrame:
+def compare[Name: Hashable](
+    models: Mapping[Name, Regression | Posterior], *, loo: bool = True
+) -> pd.DataFrame:
     """Compare models of the same rows by their evidence and by exact leave-one-out.
 
     Parameters
@@ -79,16 +82,16 @@ def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -
 
 
 @contextmanager
-def _blaming(name: Any) -> Iterator[None]:
+def _blaming(name: object) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
         raise ValueError(f"Model {name!r}: {error}") from error
 
 
-def posteriors_of(
-    models: Mapping[Any, Regression | Posterior], tolerance: float = TOLERANCE
-) -> dict[Any, Posterior]:
+def posteriors_of[Name](
+    models: Mapping[Name, Regression | Posterior], tolerance: float = TOLERANCE
+) -> dict[Name, Posterior]:
     """Each model's posterior. An error names the model at fault."""
     if not isinstance(models, Mapping):
         raise TypeError(
@@ -109,7 +112,7 @@ def posteriors_of(
     return posteriors
 
 
-def _elpd_columns(posteriors: Mapping[Any, Posterior]) -> dict[str, Array]:
+def _elpd_columns[Name](posteriors: Mapping[Name, Posterior]) -> dict[str, Array]:
     results = []
     for name, posterior in posteriors.items():
         with _blaming(name):
@@ -138,7 +141,7 @@ class _Observed(NamedTuple):
     rounding: Array
     """How far each y may have moved when an offset was taken off and put back."""
     counts: Array
-    labels: Any
+    labels: NDArray[np.object_] | None
     """None if no row was dropped: the tables may then be the same but for their index."""
     columns: dict[int, bytes]
     """A digest of each fixed column that an improper prior concerns."""
@@ -165,7 +168,9 @@ class _Observed(NamedTuple):
         )
 
 
-def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed]) -> list[str]:
+def _require_same_rows[Name](
+    models: Mapping[Name, Model], rows: Mapping[Name, _Observed]
+) -> list[str]:
     """Raise if the models' rows differ. Returns a note for each model that cannot be checked."""
     first, notes = next(iter(rows or models)), []
     for name, model in models.items():
@@ -200,8 +205,8 @@ def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed
 
 
 def _difference(a: _Observed, b: _Observed) -> str:
-    labelled = a.labels is not None and b.labels is not None
-    if labelled and not pd.Index(a.labels).equals(pd.Index(b.labels)):
+    ours, theirs = a.labels, b.labels
+    if ours is not None and theirs is not None and not pd.Index(ours).equals(pd.Index(theirs)):
         return "different rows"
     if not np.allclose(a.y, b.y, rtol=1e-14, atol=a.rounding + b.rounding):
         return "different responses"
@@ -212,9 +217,9 @@ def _improper(hyperparameters: tuple[Hyperparameter, ...]) -> list[Scale]:
     return [each for each in hyperparameters if isinstance(each, Scale) and not each.proper]
 
 
-def _unshared_improper_part(
-    models: Mapping[Any, Model], rows: Mapping[Any, _Observed]
-) -> tuple[Any, Any] | None:
+def _unshared_improper_part[Name](
+    models: Mapping[Name, Model], rows: Mapping[Name, _Observed]
+) -> tuple[Name, Name] | None:
     """Two models whose improper priors differ, if there are any."""
     parts = {name: _improper_part(model, rows.get(name)) for name, model in models.items()}
     first = next(iter(parts))

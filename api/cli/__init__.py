@@ -1,7 +1,7 @@
 """The `linbayes` command. Each subcommand imports what it needs, so that --help is instant."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
@@ -109,7 +109,7 @@ def predict(
     from linbayes.files.formats import is_plain_text
     from linbayes.regression import load
 
-    def write(stream: Any) -> None:
+    def write(stream: IO[bytes]) -> None:
         write_predictions(stream, load(model), file, not no_noise, weights, ci_prob)
 
     if output is None:

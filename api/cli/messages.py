@@ -7,7 +7,6 @@ import shlex
 import sys
 import traceback
 import warnings
-from typing import Any
 
 import click
 
@@ -22,7 +21,7 @@ CRASHED, INTERRUPTED, PIPE_CLOSED = 4, 130, 141
 class Commands(click.Group):
     """Subcommands whose warnings become notes, and whose bad input gets one message."""
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: note(str(message))

@@ -29,13 +29,17 @@ tolerance_option = click.option(
 )
 
 
-def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+def pairs(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str | None]:
     if not all("=" in text for text in texts):
         raise click.BadParameter("write your name, = and ours, such as beta=w.")
     return {theirs: ours or None for theirs, ours in (text.split("=", 1) for text in texts)}
 
 
-def _row_numbers(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+def _row_numbers(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> list[int] | None:
     words = [word for text in texts for word in text.replace(",", " ").split() if word != "none"]
     if not all(word.isdecimal() for word in words):
         raise click.BadParameter("write row numbers, such as 2,90, or none.")

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from typing import Any, BinaryIO
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,7 +23,7 @@ _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\x{202a}-\x{202e}\x{2066}-\x{2069}]"
 
 
 def write_predictions(
-    stream: BinaryIO,
+    stream: IO[bytes],
     posterior: Posterior,
     file: File,
     noise: bool,
@@ -62,7 +62,7 @@ def _header(own: list[str], added: list[str]) -> list[str]:
     return own + added
 
 
-def _as_inert_text(cells: Any) -> list[str]:
+def _as_inert_text(cells: pa.Array) -> list[str]:
     """Cells that neither a spreadsheet nor a terminal would act on."""
     live = pc.and_not(
         pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER)
@@ -75,7 +75,7 @@ def _as_inert_text(cells: Any) -> list[str]:
     return texts
 
 
-def _write(stream: BinaryIO, rows: Iterable[Sequence[str | None]]) -> None:
+def _write(stream: IO[bytes], rows: Iterable[Sequence[str | None]]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     stream.write(text.getvalue().encode())

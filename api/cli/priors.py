@@ -4,7 +4,6 @@ import ast
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.records import FAMILIES
@@ -20,7 +19,7 @@ _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
 }
 
 
-def parse_prior(text: str, option: str) -> Any:
+def parse_prior(text: str, option: str) -> object:
     """A number, a list, a dict, or a built-in prior or hyperprior with those as its arguments."""
     try:
         return _value(ast.parse(text.strip(), mode="eval").body)
@@ -31,7 +30,7 @@ def parse_prior(text: str, option: str) -> Any:
     raise ValueError(f"Cannot read {option} {text[:200]!r}. {problem}")
 
 
-def _value(node: ast.expr | None) -> Any:
+def _value(node: ast.expr | None) -> object:
     match node:
         case ast.Call(function, args, keywords) if all(keyword.arg for keyword in keywords):
             named = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
@@ -63,7 +62,7 @@ def _name(node: ast.expr | None) -> str:
     raise ValueError("The keys of a dict are names in quotes")
 
 
-def _family(node: ast.expr) -> Any:
+def _family(node: ast.expr) -> type:
     name = ast.unparse(node).removeprefix("lb.")
     if name not in _FAMILIES:
         raise ValueError(f"{name} is not among the priors: {', '.join(_FAMILIES)}")

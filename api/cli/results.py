@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -72,11 +72,11 @@ def _keys(model: Regression) -> dict[str, str]:
     return dict(zip(labels, [*keys, *scales], strict=True))
 
 
-def _json(**result: Any) -> str:
+def _json(**result: object) -> str:
     return json.dumps(_finite(result), indent=2, allow_nan=False)
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: object) -> object:
     """JSON has no infinity, so a moment that does not exist is null."""
     if isinstance(value, dict):
         return {key: _finite(entry) for key, entry in value.items()}

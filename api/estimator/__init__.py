@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from linbayes.arguments import require_flags
 from linbayes.estimator.fit import Fit
@@ -63,7 +64,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.sigma2 = sigma2
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit anew. As everywhere in scikit-learn, a weight of 2 is that row twice."""
         self.__dict__.pop("_fit", None)
         fit = self._fit_of(self._reduce(X, y, sample_weight, reset=True))
@@ -71,18 +72,20 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self._fit = fit
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Add rows. The result is that of one `fit` to all of them, and none is kept."""
         first = not self.__sklearn_is_fitted__()
         factor = self._reduce(X, y, sample_weight, reset=first)
         self._fit = self._fit_of(factor if first else self._fit.factor.merge(factor))
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The predictive means, and if asked the standard deviations, noise included."""
         coef, intercept = self._fitted().coefficients
-        X = validate_data(self, X, reset=False)
-        return self._fit.predictive(X) if return_std else np.asarray(X @ coef + intercept)
+        rows = validate_data(self, X, reset=False)
+        return self._fit.predictive(rows) if return_std else np.asarray(rows @ coef + intercept)
 
     @property
     def coef_(self) -> Array:
@@ -113,7 +116,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         return Fit(factor, names, priors, bool(self.fit_intercept))
 
-    def _reduce(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Factor:
+    def _reduce(self, X: Any, y: Any, sample_weight: ArrayLike | None, reset: bool) -> Factor:
         # The factor shows a value that is not finite, so X needs no pass of its own for that.
         X, y = validate_data(self, X, y, reset=reset, y_numeric=True, ensure_all_finite=False)
         weights = None if sample_weight is None else _weights(sample_weight, len(X))
@@ -134,7 +137,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
 
 
-def _weights(sample_weight: Any, n_rows: int) -> Array:
+def _weights(sample_weight: ArrayLike, n_rows: int) -> Array:
     values = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
     values = check_array(
         values, ensure_2d=False, dtype=np.float64, ensure_non_negative=True,

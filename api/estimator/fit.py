@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,7 @@ class Fit:
     priors: PriorSet
     intercept: bool
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
@@ -67,7 +66,7 @@ class Fit:
         coef[self.kept] = mean[int(self.intercept) :]
         return coef, float(mean[0]) if self.intercept else 0.0
 
-    def predictive(self, X: Any) -> tuple[Array, Array]:
+    def predictive(self, X: Array) -> tuple[Array, Array]:
         """The means and the standard deviations."""
         exact, first = self.posterior.internals.exact, int(self.intercept)
         kept = slice(None) if len(self.kept) == X.shape[1] else self.kept

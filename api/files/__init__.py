@@ -97,7 +97,7 @@ def read(
     return _CellFile(file, sep, header, sheet, encoding, CellOptions(decimal, dayfirst, gaps, rows))
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str)
 
 
@@ -151,7 +151,7 @@ class _CellFile(File):
         self._sep, self._header, self._sheet = sep, header, sheet
         self._encoding, self._options = encoding, options
         self._expectations = Expectations()
-        self._latest: tuple[Any, CellReader] | None = None
+        self._latest: tuple[object, CellReader] | None = None
 
     def expecting(self, expectations: Expectations) -> File:
         file = copy.copy(self)
@@ -259,7 +259,7 @@ def _stored_names(source: TypedTable) -> list[str]:
     return [name for name in source.names() if not name.startswith("__index_level_")]
 
 
-def _as_text(values: Any) -> Any:
+def _as_text(values: pa.Array) -> pa.Array:
     try:
         text = values.cast(pa.string())
     except pa.ArrowException:  # lists, structs and raw bytes
@@ -267,11 +267,11 @@ def _as_text(values: Any) -> Any:
     return text.fill_null("")
 
 
-def _text_table(cells: Iterable[Any], names: Sequence[str], index: Any) -> pd.DataFrame:
+def _text_table(cells: Iterable[pa.Array], names: Sequence[str], index: pd.Index) -> pd.DataFrame:
     table: pd.DataFrame = pa.Table.from_arrays(list(cells), names=list(names)).to_pandas()
     return table.set_axis(index)
 
 
-def as_data(data: Any) -> Any:
+def as_data[T](data: T) -> T | File:
     """A path as its file, read with the default options; anything else as it is."""
     return read(data) if isinstance(data, str | os.PathLike) else data

@@ -104,7 +104,7 @@ class CellReader:
             self._settled[key] = settle(*args)
         return self._settled[key]
 
-    def _cells(self, chunk: Chunk, j: int, as_text: bool = False) -> Any:
+    def _cells(self, chunk: Chunk, j: int, as_text: bool = False) -> pa.Array:
         """The cells without spaces around them, and null where missing."""
         cells = pc.utf8_trim_whitespace(chunk.cells[j])
         gaps = pc.is_in(cells, pa.array([*spellings.MISSING, *self._missing]))
@@ -112,7 +112,7 @@ class CellReader:
             gaps = pc.or_(gaps, pc.is_in(pc.ascii_lower(cells), pa.array(spellings.MISSING_NUMBER)))
         return nullify(cells, gaps)
 
-    def _levels(self, chunk: Chunk, j: int) -> tuple[Any, Any]:
+    def _levels(self, chunk: Chunk, j: int) -> tuple[pa.Array, pa.Array]:
         """The cells that spell a level of the design, as that level; and the other cells."""
         cells = self._cells(chunk, j, as_text=True)
         if (known := self._once(self._known_levels, j)) is None:
@@ -121,7 +121,7 @@ class CellReader:
         found = pc.coalesce(*(pc.index_in(spelt, known) for spelt in spellings_tried))
         return known.take(found), nullify(cells, found.is_valid())
 
-    def _known_levels(self, j: int) -> Any:
+    def _known_levels(self, j: int) -> pa.Array:
         """The design's levels, if any would otherwise be trimmed, missing or an error."""
         levels = {*self._expectations.levels.get(self.names[j], ())} - {*self._options.missing}
         odd = (v != v.strip() or v in spellings.MISSING or v.startswith("#") for v in levels)
@@ -192,7 +192,7 @@ class CellReader:
                     "data frame that holds them as text."
                 )
 
-    def _text(self, chunk: Chunk, j: int) -> Any:
+    def _text(self, chunk: Chunk, j: int) -> pa.Array:
         known, cells = self._levels(chunk, j)
         distinct = pc.unique(cells)
         errors = [
@@ -224,7 +224,7 @@ class CellReader:
             values = pc.if_else(present, pc.coalesce(values, chunk.stored[j]), None)
         return _whole_if_possible(values, cells)
 
-    def _plain_floats(self, cells: Any, j: int) -> Any:
+    def _plain_floats(self, cells: pa.Array, j: int) -> Any:
         """The quick way, for numbers as a program writes them; None if they are not."""
         try:
             cells[:64].cast(pa.float64())  # a cast is slow to fail on a long array
@@ -236,7 +236,7 @@ class CellReader:
             return values
         return values if self._once(self._decimal, j) == "." else None
 
-    def _respelled_numbers(self, chunk: Chunk, j: int, cells: Any) -> Any:
+    def _respelled_numbers(self, chunk: Chunk, j: int, cells: pa.Array) -> Any:
         for word, digit in (("true", "1"), ("false", "0")):
             cells = pc.if_else(pc.equal(pc.ascii_lower(cells), word), digit, cells)
         valid = {
@@ -260,7 +260,7 @@ class CellReader:
         return spellings.plain_numbers(cells, decimal)
 
     def _decimal(self, j: int) -> str | None:
-        def votes(cells: Any) -> dict[str, int]:
+        def votes(cells: pa.Array) -> dict[str, int]:
             point, comma = (matches(cells, form) for form in spellings.NUMBER.values())
             if 2 * (point | comma).sum() < len(cells) - cells.null_count:
                 return {}  # text, in which a cell looks like a number by chance
@@ -312,14 +312,14 @@ class CellReader:
         return dates.array
 
     def _dayfirst(self, j: int) -> Any:
-        def votes(cells: Any) -> dict[bool, int]:
+        def votes(cells: pa.Array) -> dict[bool, int]:
             return {key: matches(cells, form).sum() for key, form in spellings.DATE_ORDER.items()}
 
         order = self._own_evidence(j, votes)
         order = self._other_evidence(j, votes) if order is None else order
         return self._expectations.convention("dayfirst", self.names[j]) if order is None else order
 
-    def _own_evidence(self, j: int, votes: Callable[[Any], dict[Any, int]]) -> Any:
+    def _own_evidence(self, j: int, votes: Callable[[pa.Array], dict[Any, int]]) -> Any:
         """The reading that column `j` favours, if any."""
         for chunk in self._scan():
             own = votes(self._typed_in(chunk, j))
@@ -327,7 +327,7 @@ class CellReader:
                 return max(own, key=own.__getitem__)
         return None
 
-    def _other_evidence(self, j: int, votes: Callable[[Any], dict[Any, int]]) -> Any:
+    def _other_evidence(self, j: int, votes: Callable[[pa.Array], dict[Any, int]]) -> Any:
         """The reading that the other columns agree on, if any."""
         for chunk in self._scan():
             others = (votes(self._typed_in(chunk, k)) for k in range(len(self.names)) if k != j)
@@ -354,7 +354,7 @@ class CellReader:
                     raise self._error(chunk, j, found, problem)
 
 
-def _whole_if_possible(values: Any, cells: Any) -> Any:
+def _whole_if_possible(values: pa.Array, cells: pa.Array) -> pa.Array:
     """Whole numbers as integers, which read better as levels and keep long IDs apart."""
     try:
         values[:64].cast(pa.int64())

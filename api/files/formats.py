@@ -70,7 +70,7 @@ class TypedTable:
             with self._parquet() as file:
                 return list(file.schema_arrow.names)
 
-    def batches(self, columns: Sequence[str], n_rows: int) -> Iterator[Any]:
+    def batches(self, columns: Sequence[str], n_rows: int) -> Iterator[pa.RecordBatch]:
         with self._named_errors():
             if self._format != "Parquet":
                 yield from self._whole.select(columns).to_batches(n_rows)

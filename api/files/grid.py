@@ -25,7 +25,7 @@ class Chunk:
     """Consecutive rows, with an Arrow array of text for each column."""
 
     rows: Indices
-    cells: list[Any]
+    cells: list[pa.Array]
     stored: list[Any] | None = None
     """For a sheet, the cells that it stores as numbers, null elsewhere: no locale affects them."""
 

@@ -114,7 +114,7 @@ def _ods_merges(path: Path, sheet: str) -> Iterator[Merge]:
         i += int(row.get(f"{prefix}number-rows-repeated", 1))
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if type(value) is str:
         return value
     if type(value) is float:

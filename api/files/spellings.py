@@ -49,24 +49,24 @@ DATE_ORDER = {
 }
 
 
-def matches(cells: Any, pattern: str) -> Any:
+def matches(cells: pa.Array, pattern: str) -> Any:
     """A NumPy mask of the cells that are wholly of the pattern. A null is not."""
     found = pc.match_substring_regex(cells, f"^(?:{pattern})$")
     return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def nullify(cells: Any, where: Any) -> Any:
+def nullify(cells: pa.Array, where: Any) -> Any:
     return pc.if_else(where, pa.scalar(None, cells.type), cells)
 
 
-def plain_numbers(cells: Any, decimal: str) -> Any:
+def plain_numbers(cells: pa.Array, decimal: str) -> Any:
     """Valid numbers as a program would write them."""
     thousands = "," if decimal == "." else "."
     cells = pc.replace_substring_regex(cells, f"[{thousands}{_SPACERS}]", "")
     return pc.replace_substring(pc.replace_substring(cells, decimal, "."), "−", "-")
 
 
-def parse_dates(cells: Any, dayfirst: bool, zoned: bool) -> Any:
+def parse_dates(cells: pa.Array, dayfirst: bool, zoned: bool) -> Any:
     """Cells of the pattern `DATE` as a pandas Series, with NaT for a day that does not exist."""
     year_last = rf"^({_YEAR_LAST}|\d\d?[- /]{_MONTH}[- /])"
     for century, years in (("19", "69|[7-9]\\d"), ("20", "\\d\\d")):

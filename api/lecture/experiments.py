@@ -5,17 +5,19 @@ from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from linbayes.arguments import require_counts
 from linbayes.inference.simulation.coverage import simulate_intervals
 from linbayes.inference.simulation.data import observations
 from linbayes.inference.simulation.sampling_distribution import DataSets, Estimates, assess
 from linbayes.models.data.columns import listing
+from linbayes.models.data.inputs import RowsLike
 from linbayes.models.priors.by_name import as_vector, snapshot
 from linbayes.models.priors.hyperpriors import positive_number
-from linbayes.models.types import Array, Seed
+from linbayes.models.types import Array, Indices, Seed
 from linbayes.regression import Regression
-from linbayes.results.labels import CI_PROB, interval
+from linbayes.results.labels import CI_PROB, WeightsLike, interval
 
 Estimator = Literal["ml", "map", "sigma2_ml", "sigma2_unbiased"] | Callable[[Array, Array], Any]
 
@@ -23,14 +25,14 @@ _BUILT_IN = ("ml", "map", "sigma2_ml", "sigma2_unbiased")
 
 
 def frequentist_experiment(
-    design: Any,
-    w: Any,
+    design: Regression | RowsLike,
+    w: WeightsLike,
     sigma: float,
     estimator: Estimator = "ml",
     *,
     n: int | Sequence[int] | None = None,
     penalty: float | Sequence[float] | None = None,
-    truth: Any = None,
+    truth: ArrayLike | None = None,
     replications: int = 2000,
     seed: Seed = None,
 ) -> xr.Dataset:
@@ -158,7 +160,7 @@ def _require_replications(replications: int) -> None:
         raise ValueError("replications must be at least 2, to give a variance.")
 
 
-def _sizes(n: Any) -> Any:
+def _sizes(n: int | Sequence[int]) -> Indices:
     sizes = np.array(n)
     if sizes.ndim > 1 or not sizes.size:
         raise ValueError(f"n takes a number of rows or a list of them, not {n!r}.")
@@ -167,7 +169,7 @@ def _sizes(n: Any) -> Any:
     return sizes
 
 
-def _penalties(estimator: Estimator, penalty: Any) -> Array:
+def _penalties(estimator: Estimator, penalty: ArrayLike | None) -> Array:
     if not callable(estimator) and estimator not in _BUILT_IN:
         raise ValueError(
             f"estimator takes {listing(_BUILT_IN)} or a function of (X, y), not {estimator!r}."
@@ -181,7 +183,7 @@ def _penalties(estimator: Estimator, penalty: Any) -> Array:
 
 
 def _truth(
-    estimator: Estimator, truth: Any, w: Array, sigma: float
+    estimator: Estimator, truth: ArrayLike | None, w: Array, sigma: float
 ) -> tuple[Array, tuple[str, ...]]:
     if truth is None:
         of_noise = estimator in ("sigma2_ml", "sigma2_unbiased")

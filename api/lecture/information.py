@@ -1,20 +1,21 @@
 """Entropy and divergence, of Gaussians and of predictions."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from linbayes.analytic import information
 from linbayes.analytic.mixture.distributions import Distributions, Normals
+from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.priors.weights import Gaussian
 from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.display import noted
+from linbayes.results.draws import DrawsLike
 from linbayes.results.prediction import Prediction, require_same_order
 
 
-def entropy(p: Gaussian | Prediction) -> Any:
+def entropy(p: Gaussian | Prediction) -> float | xr.DataArray:
     """−E log p, in nats: a float for an `lb.Gaussian`, and one for each row of a `Prediction`."""
     _require_distributions(p=p)
     if isinstance(p, Gaussian):
@@ -22,7 +23,7 @@ def entropy(p: Gaussian | Prediction) -> Any:
     return p.internals.labelled("entropy", information.entropy(p.internals.distributions))
 
 
-def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> Any:
+def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> float | xr.DataArray:
     """KL(p ‖ q) = E log(p / q) under p, in nats: what is lost by using q when p is true.
 
     Two `lb.Gaussian`s, of any dimension, give a float. A `Prediction` gives a value for each row,
@@ -39,7 +40,12 @@ def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> Any:
 
 
 def compare_approximations(
-    model: Regression, new: Any, *, weights: Any = None, draws: Any = None, seed: Seed = None
+    model: Regression,
+    new: RowsLike,
+    *,
+    weights: ColumnLike | None = None,
+    draws: DrawsLike | None = None,
+    seed: Seed = None,
 ) -> pd.DataFrame:
     """Monte Carlo, the evidence framework and MAP, against the exact prediction at `new`.
 
@@ -76,7 +82,7 @@ def compare_approximations(
     return noted(pd.DataFrame.from_dict(rows, orient="index"), notes)
 
 
-def _require_distributions(**given: Any) -> None:
+def _require_distributions(**given: object) -> None:
     for name, value in given.items():
         if not isinstance(value, Gaussian | Prediction):
             raise TypeError(

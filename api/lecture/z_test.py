@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from linbayes.models.data.columns import listing
@@ -56,7 +57,7 @@ class ZTest(Printable):
         z = -float(ndtri(self.level / (lower + upper)))
         return -z if lower else -math.inf, z if upper else math.inf
 
-    def test(self, sample: Any) -> ZResult:
+    def test(self, sample: ArrayLike) -> ZResult:
         """Apply the test to some values."""
         values = _numbers(sample, "sample")
         if values.ndim != 1 or not len(values):
@@ -66,7 +67,7 @@ class ZTest(Printable):
         p_value = float(2 * ndtr(-abs(z)) if lower and upper else ndtr(z if lower else -z))
         return ZResult(z, p_value, p_value < self.level)
 
-    def power(self, mean: Any, n: Any) -> Any:
+    def power(self, mean: ArrayLike, n: ArrayLike) -> float | Array:
         """The probability of rejecting H₀ from `n` values, if the true mean is `mean`.
 
         At the null it equals `level`. Arrays broadcast.
@@ -74,7 +75,7 @@ class ZTest(Printable):
         (low, high), z = self.critical_values, self._expected_z(mean, n)
         return _plain(ndtr(low - z) + ndtr(z - high))
 
-    def type_ii_error(self, mean: Any, n: Any) -> Any:
+    def type_ii_error(self, mean: ArrayLike, n: ArrayLike) -> float | Array:
         """The probability of keeping H₀: one minus `power`, with every digit where it is small."""
         (low, high), z = self.critical_values, self._expected_z(mean, n)
         side = np.where(z < 0, -1.0, 1.0)
@@ -100,7 +101,7 @@ class ZTest(Printable):
             too_few, enough = (too_few, middle) if reached else (middle, enough)
         return enough
 
-    def _expected_z(self, mean: Any, n: Any) -> Array:
+    def _expected_z(self, mean: ArrayLike, n: ArrayLike) -> Array:
         sizes = _numbers(n, "n")
         if np.any((sizes < 1) | (sizes % 1 != 0)):
             raise ValueError(f"n must be a whole number from 1 up, not {n!r}.")
@@ -114,21 +115,21 @@ class ZTest(Printable):
         ]
 
 
-def _numbers(values: Any, name: str) -> Array:
+def _numbers(values: ArrayLike, name: str) -> Array:
     return np.asarray(snapshot(np.asarray(values), name))
 
 
-def _number(value: Any, name: str) -> float:
+def _number(value: ArrayLike, name: str) -> float:
     if (found := _numbers(value, name)).ndim:
         raise TypeError(f"{name} must be one number, not {value!r}.")
     return float(found)
 
 
-def _probability(value: Any, name: str) -> float:
+def _probability(value: ArrayLike, name: str) -> float:
     if not 0 < (found := _number(value, name)) < 1:
         raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
     return found
 
 
-def _plain(values: Array) -> Any:
+def _plain(values: Array) -> float | Array:
     return values if values.ndim else float(values)

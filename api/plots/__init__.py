@@ -3,7 +3,7 @@
 Names come from users' data, so they are drawn as plain text and never as mathematics.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,9 +11,11 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from linbayes.comparison import compare
 from linbayes.models.data.columns import listing
+from linbayes.models.data.inputs import RowsLike
 from linbayes.plots.data import densities, fitted_curve
 from linbayes.regression import Regression
 from linbayes.results.base import Result
@@ -78,11 +80,11 @@ def coefficients(
 
 def fit(
     posterior: Result | LeastSquares,
-    data: Any,
+    data: RowsLike,
     x: str | None = None,
     *,
-    y: Any = None,
-    at: Mapping[str, Any] | None = None,
+    y: ArrayLike | None = None,
+    at: Mapping[str, object] | None = None,
     weight: float | None = None,
     ci_prob: float = CI_PROB,
     ax: Axes | None = None,
@@ -140,7 +142,7 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
     return figure
 
 
-def evidence(models: Mapping[Any, Regression | Posterior]) -> Figure:
+def evidence[Name: Hashable](models: Mapping[Name, Regression | Posterior]) -> Figure:
     """The evidence and the posterior probability of some models, from fewest weights to most."""
     table = compare(models, loo=False)
     order = sorted(models, key=lambda name: models[name].internals.model.statistics.n_coef)
@@ -180,7 +182,7 @@ def sensitivity(result: xr.Dataset, names: Sequence[str] | None = None) -> Figur
     return figure
 
 
-def _require(given: Any, *kinds: type) -> None:
+def _require(given: object, *kinds: type) -> None:
     if not isinstance(given, kinds):
         raise TypeError(
             f"This plot takes a fit, such as model.exact(), not {type(given).__name__}."
@@ -198,7 +200,7 @@ def _choose(names: Sequence[str] | None, every: Sequence[str], most: int) -> tup
     return [every.index(name) for name in wanted], ""
 
 
-def _label(value: Any, most: int = 44) -> str:
+def _label(value: object, most: int = 44) -> str:
     """Shortened in the middle, since related names differ at their ends."""
     text = plain(value)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

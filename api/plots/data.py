@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
@@ -32,26 +33,26 @@ class Curve(NamedTuple):
     """A fit along one predictor, with the others held."""
 
     name: str
-    held: dict[str, Any]
+    held: dict[str, object]
     averaged: list[str]
     """The group terms whose effects are set to 0, their mean in the population."""
     weight: float | None
     """That of a new observation."""
-    grid: Any
+    grid: pd.Series
     mean: Array
     """The lower end, the median and the upper end for the mean response, along `grid`."""
     new: Array | None
     """The same for a new observation; None if its noise is not known."""
-    x: Any
+    x: pd.Series
     y: Array
     """The curve at each row's x, plus the row's residual."""
 
 
 def fitted_curve(
     fit: Result | LeastSquares,
-    data: Any,
+    data: RowsLike,
     x: str | None,
-    y: Any,
+    y: ArrayLike | None,
     at: Mapping[str, Any],
     weight: float | None,
     ends: Array,
@@ -77,7 +78,7 @@ def fitted_curve(
     if weight is None and model.weighted:
         weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
-    def along(values: Any, noise: bool, q: Sequence[float]) -> Array:
+    def along(values: pd.Series, noise: bool, q: Sequence[float]) -> Array:
         rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
         new = cast(RowsLike, WithoutEffects(rows, averaged))  # the type that users see omits it
         return fit.predict(new, noise=noise, weights=weight).quantile(q).to_numpy()
@@ -117,7 +118,7 @@ def _axis(x: str | None, kinds: Mapping[str, str], preferred: set[str]) -> str:
     return x
 
 
-def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:
+def _usable_rows(design: Design, data: RowsLike, y: ArrayLike | None) -> tuple[pd.DataFrame, Array]:
     """The complete rows of `data` as a data frame, and their responses."""
     if isinstance(data, np.ndarray) and data.dtype.names is None and design.formula is None:
         design.encode(data)  # for its message about a wrong shape
@@ -132,7 +133,7 @@ def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:
     return table.loc[usable], np.concatenate([batch.observed for batch in batches])
 
 
-def _typical(column: Any, kind: str) -> Any:
+def _typical(column: pd.Series, kind: str) -> Any:
     """Always a value that occurs, since numbers can serve as levels."""
     if kind in (TEXT, CATEGORIES):
         return column.value_counts().index[0]

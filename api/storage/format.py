@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from linbayes.arguments import require_flags
@@ -19,8 +20,10 @@ from linbayes.models.model import Model
 from linbayes.models.priors import records as saved_priors
 from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
+from linbayes.models.types import Array
 from linbayes.storage import netcdf
 from linbayes.storage.atomic import PathLike, replacing
+from linbayes.storage.netcdf import Variables
 from linbayes.storage.upgrade import upgraded
 
 #: The factor's arrays, with their dimensions.
@@ -66,7 +69,7 @@ def read(path: PathLike) -> tuple[Model, float]:
         raise netcdf.damaged(file, error.__cause__ or error) from error
 
 
-def _arrays(statistics: Statistics) -> dict[str, tuple[tuple[str, ...], Any]]:
+def _arrays(statistics: Statistics) -> dict[str, tuple[tuple[str, ...], NDArray[np.number]]]:
     """Each with its dimensions."""
     factor = _as_factor(statistics)
     arrays = {name: (dims, getattr(factor, name)) for name, dims in _ARRAYS.items()}
@@ -83,7 +86,9 @@ def _as_factor(statistics: Statistics) -> Factor:
     return statistics if isinstance(statistics, Factor) else statistics.fixed
 
 
-def _description(model: Model, arrays: Mapping[str, tuple[Any, Any]], rows: bool) -> dict[str, Any]:
+def _description(
+    model: Model, arrays: Mapping[str, tuple[tuple[str, ...], NDArray[np.number]]], rows: bool
+) -> dict[str, Any]:
     factor = _as_factor(model.statistics)
     return {
         "priors": saved_priors.record(model.priors),
@@ -115,7 +120,7 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
             file.write(name, filled, ("obs",), model.statistics.n_rows)
 
 
-def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
+def _model(variables: Variables, saved: dict[str, Any]) -> Model:
     design = from_json(saved["design"])
     priors = saved_priors.from_record(saved["priors"], design)
     statistics = _statistics(saved, variables, design)
@@ -129,14 +134,14 @@ def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
     return replace(model, sources=again.sources)
 
 
-def _statistics(saved: dict[str, Any], variables: Mapping[str, Any], design: Design) -> Statistics:
+def _statistics(saved: dict[str, Any], variables: Variables, design: Design) -> Statistics:
     scalars, sizes = saved["factor"], tuple(len(g.levels) for g in design.groupings)
     n, n_rows, lead = float(scalars["n"]), int(scalars["n_rows"]), scalars["lead"]
     known_lead = lead is None or (type(lead) is int and 0 <= lead < len(sizes))
     if not (known_lead and 0 < n < np.inf and n_rows > 0):
         raise ValueError("its counts do not fit its design")
 
-    def array(name: str, *shape: int) -> Any:
+    def array(name: str, *shape: int) -> Array:
         return _array(variables, name, shape, "F" if name in saved["column_major"] else "C")
 
     held, levels = ((), 0) if lead is None else (sizes, sizes[lead])
@@ -157,8 +162,8 @@ def _statistics(saved: dict[str, Any], variables: Mapping[str, Any], design: Des
     return CrossProducts(factor, sizes, moments, among, array("with_fixed", effects, width))
 
 
-def _rows(variables: Mapping[str, Any], statistics: Statistics, design: Design) -> Batch:
-    def column(name: str) -> Any:
+def _rows(variables: Variables, statistics: Statistics, design: Design) -> Batch:
+    def column(name: str) -> Array:
         return _array(variables, name, (statistics.n_rows,))
 
     groups = []
@@ -175,8 +180,8 @@ def _rows(variables: Mapping[str, Any], statistics: Statistics, design: Design) 
 
 
 def _array(
-    variables: Mapping[str, Any], name: str, shape: tuple[int, ...], order: Any = "C"
-) -> Any:
+    variables: Variables, name: str, shape: tuple[int, ...], order: Literal["C", "F"] = "C"
+) -> Array:
     values = np.empty(shape) if 0 in shape else variables[name]
     if values.shape != shape or not np.isfinite(values).all():
         raise ValueError(f"{name} is not an array of finite numbers with shape {shape}")

@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 FORMAT = b"linbayes"
 VERSION = 2
+
+
+type Variables = Mapping[str, NDArray[np.number]]
 
 
 class Writer:
@@ -20,7 +24,9 @@ class Writer:
         self._file = file
         self._filled: dict[str, int] = {}
 
-    def write(self, name: str, values: Any, dims: tuple[str, ...], length: int = 0) -> None:
+    def write(
+        self, name: str, values: NDArray[np.number], dims: tuple[str, ...], length: int = 0
+    ) -> None:
         """Append rows to a variable. It has `length` in all, or else just these."""
         values = np.ascontiguousarray(values)
         if not values.size:  # to netCDF, a dimension of size 0 is an unlimited one
@@ -49,7 +55,7 @@ def writing(path: Path) -> Iterator[Writer]:
     path.write_bytes(image.getbuffer())
 
 
-def read(path: Path) -> tuple[int, Mapping[str, Any]]:
+def read(path: Path) -> tuple[int, Variables]:
     """The format version, and every variable, checked against its checksum."""
     import h5py
 
@@ -75,7 +81,7 @@ def read(path: Path) -> tuple[int, Mapping[str, Any]]:
     )
 
 
-def damaged(path: Path, why: Any) -> ValueError:
+def damaged(path: Path, why: object) -> ValueError:
     return ValueError(f"{path} is damaged: {str(why).rstrip('.')}. Save the fit again.")
 
 
@@ -87,7 +93,7 @@ def _blaming(path: Path) -> Iterator[None]:
         raise damaged(path, error) from error
 
 
-def _variables(file: Any, file_size: int) -> Iterator[tuple[str, Any]]:
+def _variables(file: Any, file_size: int) -> Iterator[tuple[str, NDArray[np.number]]]:
     """HDF5 can link to other files and load filter plug-ins, so only plain data is read."""
     import h5py
 

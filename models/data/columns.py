@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from linbayes.models.data.inputs import RowLabels
 from linbayes.models.data.text_levels import looks_numeric
 from linbayes.models.types import Array, Indices, Mask
 
@@ -29,24 +30,24 @@ TIMES = (DATES, ZONED_DATES, DURATIONS)
 _TICKS_PER_DAY = {unit: 86_400 * 1000**i for i, unit in enumerate(("s", "ms", "us", "ns"))}
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """A NumPy scalar as a Python one, so that it prints as the user would write it."""
     return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
 
-def row_name(labels: Any, position: int) -> str:
+def row_name(labels: RowLabels, position: int) -> str:
     """How a message refers to a row: by its label, or by its position if it has none."""
     label = plain(position if labels is None else labels[position])
     return f"row {label!r}" if isinstance(label, str) else f"row {label}"
 
 
-def listing(values: Sequence[Any], most: int = 12) -> str:
+def listing(values: Sequence[object], most: int = 12) -> str:
     """The first few values, for a message."""
     shown = ", ".join(repr(value) for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
-def infinite_error(name: str, labels: Any, position: int, value: float) -> ValueError:
+def infinite_error(name: str, labels: RowLabels, position: int, value: float) -> ValueError:
     return ValueError(
         f"Column {name!r} is {value} in {row_name(labels, position)}. Correct the value, "
         "or make it NaN to leave the row out."
@@ -72,7 +73,7 @@ class Categories:
     aliases: list[Any] | None = None
     """Another name for each level: a float32's exact value, or a period's own text."""
 
-    def named_as(self, known: Sequence[Any]) -> "Categories":
+    def named_as(self, known: Sequence[object]) -> "Categories":
         """With each level under its alias, if only that is `known`."""
         if self.aliases is None:
             return self
@@ -82,7 +83,7 @@ class Categories:
         ]
         return replace(self, levels=levels, order=None)
 
-    def first_row(self, level: Any) -> int:
+    def first_row(self, level: object) -> int:
         return int(np.argmax(self.codes == self.levels.index(level)))
 
     def cross(self, other: "Categories") -> "Categories":
@@ -96,10 +97,10 @@ class Categories:
 class Column:
     """A named pandas Series, with the labels that messages use for its rows."""
 
-    def __init__(self, name: str, series: Any, labels: Any) -> None:
+    def __init__(self, name: str, series: Any, labels: RowLabels) -> None:
         self.name, self.series, self.labels = name, series, labels
 
-    def take(self, rows: Mask, labels: Any) -> "Column":
+    def take(self, rows: Mask, labels: RowLabels) -> "Column":
         return Column(self.name, self.series[rows], labels)
 
     def cell(self, position: int) -> str:
@@ -287,7 +288,7 @@ def _from_objects(series: Any) -> Any:
     return series
 
 
-def as_level(value: Any) -> str | float:
+def as_level(value: object) -> str | float:
     """A value as text or a number, which JSON stores and any later table can match."""
     if isinstance(value, str):
         # An accent may be part of its letter or follow it, and no reader could tell which.

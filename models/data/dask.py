@@ -15,7 +15,7 @@ from linbayes.models.data.usable import length_error
 FAN_IN = 8
 
 
-def is_dask(data: Any) -> bool:
+def is_dask(data: object) -> bool:
     return type(data).__module__.startswith("dask.")
 
 

@@ -1,8 +1,8 @@
 """The types of the data that users pass. Polars and Dask are described, and not imported."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ class FileLike(Protocol):
     def tables(self, columns: list[str], kinds: Mapping[str, str]) -> Iterable[object]: ...
 
 
-type TableLike = Frame | xr.Dataset | Mapping[str, ArrayLike] | pd.Series[Any] | NDArray[np.void]
+type TableLike = Frame | xr.Dataset | Mapping[str, ArrayLike] | pd.Series | NDArray[np.void]
 
 #: A table, a file, or batches of rows that can be read more than once.
 type DataLike = (
@@ -51,4 +51,4 @@ type RowsLike = DataLike | ArrayLike
 type ColumnLike = ArrayLike | str
 
 #: What the user's table calls its rows; None if they are only numbered.
-type RowLabels = pd.Index[Any] | list[Any] | None
+type RowLabels = pd.Index | NDArray[np.intp] | list[Hashable] | None

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data import dask as partitions
+from linbayes.models.data.expectations import Conventions
 from linbayes.models.data.progress import with_progress
 from linbayes.models.data.rows import batch_length
 from linbayes.models.data.tables import (
@@ -21,7 +22,7 @@ from linbayes.models.data.tables import (
 )
 
 
-def is_file(data: Any) -> bool:
+def is_file(data: object) -> bool:
     return not (is_table(data) or partitions.is_dask(data)) and hasattr(data, "tables")
 
 
@@ -57,7 +58,7 @@ class Source:
     def path(self) -> Path | None:
         return getattr(self.data, "path", None) if self._is_file else None
 
-    def conventions(self, columns: Sequence[str]) -> dict[str, Any]:
+    def conventions(self, columns: Sequence[str]) -> Conventions:
         """How a file spells its cells, as far as they have been read."""
         return dict(self.data.conventions(columns)) if self._is_file else {}
 
@@ -131,7 +132,7 @@ class _Partition(Source):
         return self._tables(columns, kinds)
 
 
-def _not_a_table(data: Any) -> TypeError:
+def _not_a_table(data: object) -> TypeError:
     return TypeError(
         f"A formula needs named columns, but got {type(data).__name__}. Pass a pandas, Polars, "
         "Arrow, xarray or Dask table, a dict of arrays, a list of those, or a file from read()."

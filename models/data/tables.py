@@ -17,18 +17,18 @@ class Table:
     """Columns of equal length, and the rows' labels as a pandas Index."""
 
     columns: dict[str, Column]
-    labels: Any
+    labels: pd.Index
 
     def __len__(self) -> int:
         return len(self.labels)
 
 
-def library(data: Any) -> str:
+def library(data: object) -> str:
     """The package that defines an object's type, found without importing that package."""
     return type(data).__module__.partition(".")[0]
 
 
-def is_table(data: Any) -> bool:
+def is_table(data: object) -> bool:
     """Whether `data` is one table with named columns."""
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
@@ -64,7 +64,7 @@ def require_columns(wanted: Iterable[str], found: Sequence[str]) -> None:
             raise ValueError(f"The data has no column {name!r}.{hint} {has}")
 
 
-def as_frame(table: Any, columns: Sequence[str], start: int = 0) -> Any:
+def as_frame(table: Any, columns: Sequence[str], start: int = 0) -> pd.DataFrame:
     """A pandas DataFrame with at least `columns`. Rows without labels count from `start`."""
     if isinstance(table, pd.DataFrame):
         return table
@@ -86,7 +86,7 @@ def as_frame(table: Any, columns: Sequence[str], start: int = 0) -> Any:
     return frame
 
 
-def _from_polars(table: Any, positions: list[int]) -> Any:
+def _from_polars(table: Any, positions: list[int]) -> pd.DataFrame:
     import polars as pl
 
     # By position, since Polars takes a name such as * for a pattern.
@@ -103,14 +103,16 @@ def _from_polars(table: Any, positions: list[int]) -> Any:
     return _from_arrow(pl.DataFrame(columns).to_arrow())
 
 
-def _from_arrow(table: Any) -> Any:
+def _from_arrow(table: Any) -> pd.DataFrame:
     import pyarrow as pa
 
     def exact(type_: Any) -> Any:
         # NumPy would hold integers with a gap as floats, which merges large IDs.
         return pd.ArrowDtype(type_) if pa.types.is_integer(type_) else None
 
-    frame = table.to_pandas(ignore_metadata=True, date_as_object=False, types_mapper=exact)
+    frame: pd.DataFrame = table.to_pandas(
+        ignore_metadata=True, date_as_object=False, types_mapper=exact
+    )
     from_pandas = (table.schema.pandas_metadata or {}).get("columns", ())
     categoricals = {c["field_name"] for c in from_pandas if c["pandas_type"] == "categorical"}
     for name, dtype in frame.dtypes.items():
@@ -123,7 +125,7 @@ def _from_arrow(table: Any) -> Any:
     return frame
 
 
-def _from_xarray(dataset: Any, columns: Sequence[str]) -> Any:
+def _from_xarray(dataset: Any, columns: Sequence[str]) -> pd.DataFrame:
     keys = {str(key): key for key in (*dataset.variables, *dataset.dims)}
     require_columns(columns, list(keys))
     used = {dim for name in columns for dim in dataset[keys[name]].dims} or set(dataset.dims)
@@ -139,7 +141,7 @@ def _from_xarray(dataset: Any, columns: Sequence[str]) -> Any:
     return pd.DataFrame(flat, index=labels, copy=False)
 
 
-def _from_mapping(mapping: Mapping[str, Any]) -> Any:
+def _from_mapping(mapping: Mapping[str, Any]) -> pd.DataFrame:
     """Columns are paired by position, and a single value stands for every row."""
     given = {name: value for name, value in mapping.items() if not _is_scalar(value)}
     series = {name: as_series(name, value) for name, value in given.items()}
@@ -161,7 +163,7 @@ def _is_scalar(value: Any) -> bool:
     )
 
 
-def shared_labels(parts: Mapping[str, Any]) -> Any:
+def shared_labels(parts: Mapping[str, Any]) -> pd.Index | None:
     """The index of the first pandas object, if any. Raises if another's is a shuffle of it."""
     indexed = [(k, v.index) for k, v in parts.items() if isinstance(v, pd.Series | pd.DataFrame)]
     if not indexed:
@@ -176,7 +178,7 @@ def shared_labels(parts: Mapping[str, Any]) -> Any:
     return labels
 
 
-def as_series(name: str, values: Any) -> Any:
+def as_series(name: str, values: Any) -> pd.Series:
     """One column, from any one-dimensional array or a table of one column."""
     if isinstance(values, pd.Series):
         return values

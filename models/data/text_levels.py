@@ -31,7 +31,7 @@ _YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
 _MONTHS = {name.lower() for name in (*calendar.month_name, *calendar.month_abbr) if name}
 
 
-def looks_numeric(value: Any) -> bool:
+def looks_numeric(value: object) -> bool:
     """Whether a person would take the value for a number, as in ``'1,250.5'`` or ``'12 %'``."""
     if not isinstance(value, str):
         return isinstance(value, Real | Decimal)
@@ -97,7 +97,7 @@ def _is_amount(text: str, shapes: Counter[str]) -> bool:
     return bool(re.match(r"[-+−~≈.]? ?\d", text)) and shapes[_shape(text)] > 1
 
 
-def refuse_spreadsheet_errors(name: str, known: Sequence[Any], found: Iterable[Any]) -> None:
+def refuse_spreadsheet_errors(name: str, known: Sequence[object], found: Iterable[Any]) -> None:
     for level in found:
         suspect = isinstance(level, str) and level.startswith(("#", "Err:"))
         if suspect and re.fullmatch(SPREADSHEET_ERROR, level) and level not in known:
@@ -107,7 +107,7 @@ def refuse_spreadsheet_errors(name: str, known: Sequence[Any], found: Iterable[A
             )
 
 
-def respellings(known: Sequence[Any], found: Iterable[Any]) -> Iterator[tuple[str, str]]:
+def respellings(known: Sequence[object], found: Iterable[object]) -> Iterator[tuple[str, str]]:
     """Each level of `found` that is not known, after another level that reads the same."""
     old = [level for level in known if isinstance(level, str)]
     seen = set(old)
@@ -122,7 +122,7 @@ def respellings(known: Sequence[Any], found: Iterable[Any]) -> Iterator[tuple[st
             yield twin, level
 
 
-def refuse_respelling(name: str, known: Sequence[Any], found: Iterable[Any]) -> None:
+def refuse_respelling(name: str, known: Sequence[object], found: Iterable[object]) -> None:
     if twins := next(respellings(known, found), None):
         raise ValueError(
             f"{name} has both {twins[0]!r} and {twins[1]!r}, which look like one level spelt "

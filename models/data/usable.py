@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.data.columns import row_name
+from linbayes.models.data.inputs import RowLabels
 from linbayes.models.types import Array, Mask
 
 
@@ -22,7 +23,7 @@ class Usable:
 
 
 def usable_rows(
-    gaps: Mapping[str, Mask], weights: Array | None, counts: Array | None, labels: Any
+    gaps: Mapping[str, Mask], weights: Array | None, counts: Array | None, labels: RowLabels
 ) -> Usable:
     """Judge rows by each column's `gaps`, which include those of the weights and the counts."""
     wanted = None
@@ -40,7 +41,7 @@ def usable_rows(
     return Usable(~dropped if wanted is None else wanted & ~dropped, int(dropped.sum()), missing)
 
 
-def _check(name: str, values: Array, labels: Any) -> None:
+def _check(name: str, values: Array, labels: RowLabels) -> None:
     wrong, rule = values < 0, "zero or more"
     if name == "counts":
         wrong, rule = wrong | (np.floor(values) < values), "whole numbers, zero or more"

@@ -5,12 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from linbayes.models.data import tables
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
 from linbayes.models.data.columns import CATEGORIES, DURATIONS, TEXT, TIMES, Column, infinite_error
+from linbayes.models.data.inputs import RowLabels
 from linbayes.models.data.usable import length_error
 from linbayes.models.types import Array, Mask
+
+type Matrix = NDArray[np.generic] | pd.DataFrame
+
+#: ``y``, ``weights`` and ``counts`` as they were given, from any library: values, a name, or None.
+type Vectors = dict[str, Any]
 
 
 def table_or_array(X: Any) -> Any:
@@ -34,13 +41,11 @@ def table_or_array(X: Any) -> Any:
     return np.array(X, dtype=object) if array.dtype.kind == "U" else array
 
 
-def named_columns(vectors: dict[str, Any]) -> list[str]:
+def named_columns(vectors: Vectors) -> list[str]:
     return [name for name in vectors.values() if isinstance(name, str)]
 
 
-def separate(
-    X: Any, names: Sequence[str] | None, vectors: dict[str, Any]
-) -> tuple[Any, dict[str, Any]]:
+def separate(X: Any, names: Sequence[str] | None, vectors: Vectors) -> tuple[Any, Vectors]:
     """X with just the columns `names`, and the vectors with a column in place of each name."""
     named = named_columns(vectors)
     if names is None:
@@ -68,12 +73,12 @@ def check_shape(shape: tuple[int, ...]) -> None:
         )
 
 
-def is_numeric(X: Any) -> bool:
+def is_numeric(X: Matrix) -> bool:
     dtypes = (X.dtype,) if isinstance(X, np.ndarray) else set(X.dtypes.tolist())
     return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
 
 
-def slice_rows(X: Any, start: int, stop: int) -> Any:
+def slice_rows(X: Matrix, start: int, stop: int) -> Matrix:
     return X[start:stop] if isinstance(X, np.ndarray) else X.iloc[start:stop]
 
 
@@ -101,7 +106,7 @@ def read_vector(role: str, values: Any, rows: int) -> Array:
     return np.asarray(values)
 
 
-def missing_in(name: str, values: Array, labels: Any) -> Mask:
+def missing_in(name: str, values: Array, labels: RowLabels) -> Mask:
     infinite = np.isinf(values)
     if infinite.any():
         row = int(infinite.argmax())

@@ -12,10 +12,13 @@ from linbayes.models.data import tables
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.data.columns import NUMBERS, TIMES, Column, row_name, unit_note
 from linbayes.models.data.dask import aligned_parts, is_dask, map_reduce
+from linbayes.models.data.inputs import ColumnLike, RowLabels, RowsLike
 from linbayes.models.data.rows import Rows, batch_length
 from linbayes.models.data.source import is_file
 from linbayes.models.data.usable import usable_rows
 from linbayes.models.design.array_input import (
+    Matrix,
+    Vectors,
     check_shape,
     is_numeric,
     learn_times,
@@ -43,7 +46,7 @@ class ArrayDesign(Design):
     """The kind and the origin of each column of dates or durations."""
 
     @classmethod
-    def learn(cls, X: Any, vectors: dict[str, Any]) -> tuple[Design, Rows]:
+    def learn(cls, X: Any, vectors: Vectors) -> tuple[Design, Rows]:
         if is_dask(X):
             return _learn_partitioned(X, vectors)
         design, X, vectors = cls.survey(X, vectors)
@@ -51,7 +54,7 @@ class ArrayDesign(Design):
         return design, _ArrayRows(design, X, vectors)
 
     @classmethod
-    def survey(cls, X: Any, vectors: dict[str, Any]) -> tuple["ArrayDesign", Any, dict[str, Any]]:
+    def survey(cls, X: Any, vectors: Vectors) -> tuple["ArrayDesign", Matrix, Vectors]:
         """The design but for its intercept, and X apart from the vectors y, weights and counts."""
         roles = {role: name for role, name in vectors.items() if isinstance(name, str)}
         X = table_or_array(X)
@@ -105,7 +108,7 @@ class ArrayDesign(Design):
     def notes(self) -> tuple[str, ...]:
         return tuple(unit_note(name, *time) for name, time in self.times.items())
 
-    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+    def encode(self, new: Any) -> tuple[Batch, Mask, pd.Index | None]:
         if is_dask(new):
             new = new.compute()
         elif is_file(new):
@@ -123,7 +126,12 @@ class ArrayDesign(Design):
         return batch, usable.keep, labels
 
     def extend(
-        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+        self,
+        data: RowsLike,
+        y: ColumnLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> tuple[Design, Rows]:
         given = {"y": y, "weights": weights, "counts": counts}
         vectors = {role: self.roles.get(role) if v is None else v for role, v in given.items()}
@@ -158,14 +166,14 @@ class ArrayDesign(Design):
         times = {name: (kind, origin) for name, (kind, origin) in saved.times.items()}
         return replace(saved, given_names=names and tuple(names), times=times)
 
-    def numbers(self, X: Any, labels: Any) -> Array:
+    def numbers(self, X: Matrix, labels: pd.Index | None) -> Array:
         """Rows of X in float64, with NaN for what is missing; a view if X allows."""
         if is_numeric(X) and not self.times:
             return np.asarray(X, dtype=np.float64)
         columns = self._columns(pd.DataFrame(X, index=labels) if isinstance(X, np.ndarray) else X)
         return np.array([c.numbers(*self.times.get(c.name, (NUMBERS, 0))) for c in columns]).T
 
-    def gaps(self, X: Array, labels: Any) -> dict[str, Mask]:
+    def gaps(self, X: Array, labels: RowLabels) -> dict[str, Mask]:
         """Where each column with a missing value lacks it. Infinity is an error."""
         with np.errstate(all="ignore"):
             if np.isfinite(X.sum()):  # needs no array of the size of X
@@ -173,12 +181,12 @@ class ArrayDesign(Design):
             suspects = np.flatnonzero(~np.isfinite(X.sum(axis=0)))
         return {self.names[j]: missing_in(self.names[j], X[:, j], labels) for j in suspects}
 
-    def _columns(self, X: Any) -> list[Column]:
+    def _columns(self, X: Matrix) -> list[Column]:
         frame = pd.DataFrame(X) if isinstance(X, np.ndarray) else X
         pairs = zip(self.names, frame.items(), strict=True)
         return [Column(name, series, frame.index) for name, (_, series) in pairs]
 
-    def _match(self, data: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def _match(self, data: Any, vectors: Vectors) -> tuple[Matrix, Vectors]:
         """New data with this design's columns, in their order."""
         if isinstance(data, pd.Series) and set(self.names) <= set(map(str, data.index)):
             data = data.to_dict()  # one row of a table
@@ -208,7 +216,7 @@ class ArrayDesign(Design):
             candidates = candidates[~((head < 1) | (head > 1)).any(axis=0)]
         return (int(j) for j in candidates if self._first_other_than_one(X, j) is None)
 
-    def _first_other_than_one(self, X: Any, j: int) -> int | None:
+    def _first_other_than_one(self, X: Matrix, j: int) -> int | None:
         """The first row in which column j is neither 1 nor missing."""
         if isinstance(X, np.ndarray) and is_numeric(X):
             values = X[:, j]
@@ -223,7 +231,7 @@ class ArrayDesign(Design):
 
 
 class _ArrayRows(Rows):
-    def __init__(self, design: ArrayDesign, X: Any, vectors: dict[str, Any]) -> None:
+    def __init__(self, design: ArrayDesign, X: Matrix, vectors: Vectors) -> None:
         if vectors["y"] is None:
             raise TypeError("y is missing: a model from arrays needs the response beside X.")
         self._design, self._X = design, X
@@ -234,7 +242,9 @@ class _ArrayRows(Rows):
     def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
         X = self._X
         if isinstance(X, np.ndarray) and X.dtype == np.float64 and not self._design.times:
-            whole = self._batch(X, self._vectors, self._labels, trust_finite, only_if_clean=True)
+            whole = self._batch(
+                np.asarray(X), self._vectors, self._labels, trust_finite, only_if_clean=True
+            )
             if whole is not None:
                 yield whole
                 return
@@ -249,7 +259,12 @@ class _ArrayRows(Rows):
             yield batch
 
     def _batch(
-        self, X: Array, vectors: dict[str, Array], labels: Any, trust: bool, only_if_clean: bool
+        self,
+        X: Array,
+        vectors: dict[str, Array],
+        labels: RowLabels,
+        trust: bool,
+        only_if_clean: bool,
     ) -> Batch | None:
         gaps = {} if trust else self._design.gaps(X, labels)
         for role, values in vectors.items():
@@ -264,11 +279,11 @@ class _ArrayRows(Rows):
         return Batch(X, y, weights, counts, (), labels, usable.n_dropped, usable.missing)
 
 
-type Partition = tuple[Any, dict[str, Any]]
+type Partition = tuple[Matrix, Vectors]
 """Some rows of X, and their y, weights and counts."""
 
 
-def _learn_partitioned(X: Any, vectors: dict[str, Any]) -> tuple[Design, Rows]:
+def _learn_partitioned(X: Any, vectors: Vectors) -> tuple[Design, Rows]:
     """From a Dask array or data frame, each of whose partitions is an X of its own."""
     parts = aligned_parts(X, vectors)
     found = map_reduce(parts, _Survey.of, _Survey.merge, enough=_Survey.is_final)

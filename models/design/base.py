@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from linbayes.models.data.batch import Batch
+from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.types import Mask
 
@@ -91,17 +94,22 @@ class Design(ABC):
     def notes(self) -> tuple[str, ...]:
         """Sentences to print with the model, such as the unit of a date."""
 
-    def prepared(self, data: Any) -> Any:
+    def prepared[T](self, data: T) -> T:
         """A file, set to read its cells as the fit did; any other data as it is."""
         return data
 
     @abstractmethod
-    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+    def encode(self, new: RowsLike) -> tuple[Batch, Mask, pd.Index | None]:
         """The complete rows of `new`, a mask of them among all rows, and all rows' labels."""
 
     @abstractmethod
     def extend(
-        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+        self,
+        data: RowsLike,
+        y: ColumnLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> tuple["Design", Rows]:
         """The design with any new groups appended, and the new rows alone."""
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.columns import TIMES, unit_note
+from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.source import Source, is_file
 from linbayes.models.data.tables import require_columns
@@ -37,7 +38,9 @@ class FormulaDesign(Design):
     """Its roles are only those that were given by name, since those apply to later tables."""
 
     @classmethod
-    def learn(cls, text: str, data: Any, weights: Any, counts: Any) -> tuple[Design, Rows]:
+    def learn(
+        cls, text: str, data: DataLike, weights: ColumnLike | None, counts: ColumnLike | None
+    ) -> tuple[Design, Rows]:
         formula = parse(text)
         source = Source(_prepared(data, formula, {}))
         given = {"weights": weights, "counts": counts}
@@ -135,10 +138,11 @@ class FormulaDesign(Design):
         )
         return tuple(dict.fromkeys(notes))
 
-    def prepared(self, data: Any) -> Any:
-        return _prepared(data, self.encoder.formula, self.encoder.state)
+    def prepared[T](self, data: T) -> T:
+        prepared: T = _prepared(data, self.encoder.formula, self.encoder.state)
+        return prepared
 
-    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+    def encode(self, new: RowsLike) -> tuple[Batch, Mask, pd.Index | None]:
         encoder = replace(self.encoder, roles={}, with_response=False)
         batches: list[Batch] = []
         masks, labels = [], []
@@ -152,7 +156,12 @@ class FormulaDesign(Design):
         return _concatenate(batches), np.concatenate(masks), labels[0].append(labels[1:])
 
     def extend(
-        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+        self,
+        data: RowsLike,
+        y: ColumnLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> tuple[Design, Rows]:
         if y is not None:
             raise TypeError(f"The response {self.response} comes from the table, so pass no y.")

@@ -165,7 +165,7 @@ class Layout:
         return _Numbers([factor.text])
 
 
-def _cross(block: list[tuple[Node, Any]], left: Array, right: Array) -> Array:
+def _cross(block: list[tuple[Node, Coding | _Numbers]], left: Array, right: Array) -> Array:
     try:
         with np.errstate(over="raise"):
             return (right[:, None] * left).reshape(len(left) * len(right), left.shape[1])

@@ -12,6 +12,7 @@ import numpy as np
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.data.columns import CATEGORIES, Column
 from linbayes.models.data.dask import is_dask
+from linbayes.models.data.inputs import ColumnLike
 from linbayes.models.data.rows import Rows, batch_length
 from linbayes.models.data.source import Source
 from linbayes.models.data.tables import Table, as_series, shared_labels
@@ -91,7 +92,7 @@ class Encoder:
             n_dropped, missing = (0, {}) if start else (usable.n_dropped, usable.missing)
             yield replace(whole.take(slice(start, stop)), X=X, n_dropped=n_dropped, missing=missing)
 
-    def _role(self, table: Table, role: str) -> Any:
+    def _role(self, table: Table, role: str) -> Array | None:
         return table.columns[self.roles[role]].numbers() if role in self.roles else None
 
     def _evaluate(self, evaluation: Evaluation) -> _Evaluated:
@@ -110,7 +111,7 @@ class Encoder:
 class Reading:
     """What to ask a source for. Weights and counts that came as arrays join it as columns."""
 
-    def __init__(self, data: Any, encoder: Encoder, given: dict[str, Any]) -> None:
+    def __init__(self, data: object, encoder: Encoder, given: dict[str, ColumnLike | None]) -> None:
         arrays = {r: v for r, v in given.items() if v is not None and not isinstance(v, str)}
         if arrays and is_dask(data):
             raise TypeError(

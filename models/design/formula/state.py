@@ -1,7 +1,7 @@
 """What a formula has learned: the keys it is kept under, and the checks of a saved copy."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_DATES
@@ -44,7 +44,7 @@ def key_levels(levels: Sequence[Any], i: int, n_keys: int) -> Sequence[Any]:
     return levels if n_keys == 1 else list(dict.fromkeys(level[i] for level in levels))
 
 
-def level_label(level: Any) -> Any:
+def level_label(level: Hashable | list[Hashable]) -> Hashable:
     """A level as it is shown: the parts of a crossed one are joined by colons."""
     return ":".join(map(str, level)) if isinstance(level, (tuple, list)) else level
 
@@ -98,7 +98,7 @@ def check_state(formula: Formula, state: State) -> None:
             raise ValueError(f"its entry {key!r} is missing, unknown or of the wrong form")
 
 
-def _are_numbers(value: Any) -> bool:
+def _are_numbers(value: object) -> bool:
     if isinstance(value, list):
         return all(map(_are_numbers, value))
     return isinstance(value, int | float) and math.isfinite(value)

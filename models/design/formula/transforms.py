@@ -7,8 +7,11 @@ import numpy as np
 
 from linbayes.models.types import Array
 
+#: A transform's arguments by name, as the formula wrote them.
+type Options = dict[str, Any]
+
 #: Each scaling's options in order, with formulaic's defaults.
-SCALINGS: dict[str, dict[str, Any]] = {
+SCALINGS: dict[str, Options] = {
     "center": {},
     "scale": {"center": True, "scale": True, "ddof": 1},
     "standardize": {"center": True, "rescale": True, "ddof": 0},
@@ -17,7 +20,7 @@ BASES = ("poly", "bs", "cr", "cs", "cc")
 _MOST_BASIS_COLUMNS = 1000
 
 
-def bind_options(name: str, values: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+def bind_options(name: str, values: list[Any], keywords: Options) -> Options:
     """A transform's options by name, from those that follow its first argument."""
     if name in SCALINGS:
         defaults = SCALINGS[name]
@@ -55,7 +58,7 @@ def shift_and_divisor(
     return [shift, divisor]
 
 
-def explicit_form(name: str, options: dict[str, Any]) -> str | None:
+def explicit_form(name: str, options: Options) -> str | None:
     """How to write a basis so that it learns nothing from the rows; None if it is so written."""
     if name == "poly":
         return None if options["raw"] else "poly(center(x), degree, raw=True)"
@@ -65,7 +68,7 @@ def explicit_form(name: str, options: dict[str, Any]) -> str | None:
     return f"{name}(x, knots=[...], lower_bound=..., upper_bound=...)"
 
 
-def learn_basis(text: str, name: str, options: dict[str, Any], x: Array) -> dict[str, Any]:
+def learn_basis(text: str, name: str, options: Options, x: Array) -> dict[str, Any]:
     """A basis's knots or recurrence, and the names of its columns, as plain values."""
     if name == "poly" and not options["raw"] and len(np.unique(x)) <= options["degree"]:
         raise ValueError(f"{text} needs more than {options['degree']} distinct values.")
@@ -87,7 +90,7 @@ def learn_basis(text: str, name: str, options: dict[str, Any], x: Array) -> dict
     }
 
 
-def _check_knots(text: str, options: dict[str, Any], state: dict[str, Any]) -> None:
+def _check_knots(text: str, options: Options, state: dict[str, Any]) -> None:
     """formulaic takes any knots, also those that give a column of zeros or no B-spline at all."""
     low, high, order = state["lower_bound"], state["upper_bound"], options["degree"] + 1
     inner, repeats = np.unique(state["knots"][order:-order], return_counts=True)
@@ -106,7 +109,7 @@ def _check_knots(text: str, options: dict[str, Any], state: dict[str, Any]) -> N
         raise ValueError(f"{text} has tied knots: each may be given at most {order} times.")
 
 
-def _sums_to_one(name: str, options: dict[str, Any]) -> bool:
+def _sums_to_one(name: str, options: Options) -> bool:
     """Whether a basis's columns add up to the intercept's."""
     if name in ("poly", "bs"):
         return bool(options.get("include_intercept"))
@@ -114,9 +117,7 @@ def _sums_to_one(name: str, options: dict[str, Any]) -> bool:
     return options["constraints"] is None and not (bounded and options["extrapolation"] == "zero")
 
 
-def apply_basis(
-    text: str, name: str, options: dict[str, Any], learned: dict[str, Any], x: Array
-) -> Array:
+def apply_basis(text: str, name: str, options: Options, learned: dict[str, Any], x: Array) -> Array:
     """The basis at `x`, with shape (columns, rows)."""
     state = dict(learned["state"])
     if state.get("constraints") is not None:
@@ -131,7 +132,7 @@ def _basis(name: str) -> Any:
     return TRANSFORMS[name]
 
 
-def _call(text: str, name: str, options: dict[str, Any], x: Array, state: dict[str, Any]) -> Any:
+def _call(text: str, name: str, options: Options, x: Array, state: dict[str, Any]) -> Any:
     try:
         return _basis(name)(x, **options, _state=state)
     except (ValueError, TypeError, LookupError) as error:
