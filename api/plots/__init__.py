@@ -135,7 +135,8 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
         ax.plot(*after, color="C0", label="posterior")
         if before is not None:
             ax.plot(*before, color="C1", label="prior")
-        ax.set_xlabel(_label(every[j]) + " (improper prior)" * (before is None), **_TEXT)
+        improper = before is None if j < len(coefs) else not scales[j - len(coefs)].proper
+        ax.set_xlabel(_label(every[j]) + " (improper prior)" * improper, **_TEXT)
         ax.set(yticks=[], ylim=(0, min(ax.get_ylim()[1], 2 * after[1].max())))
         ax.locator_params(axis="x", nbins=4)
     max(axes, key=lambda ax: len(ax.lines)).legend(frameon=False, fontsize="small")

@@ -17,6 +17,7 @@ from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.design.formula.design import FormulaDesign
 from linbayes.models.model import Model
+from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -147,7 +148,7 @@ Profile = tuple[Array, Array]
 def densities(
     posterior: Posterior, chosen: Sequence[int]
 ) -> Iterator[tuple[Profile, Profile | None]]:
-    """The posterior and the prior of some weights and scales; None for an improper prior."""
+    """The posterior and the prior of some weights and scales; None for a prior with no density."""
     exact, model = posterior.internals.exact, posterior.internals.model
     prior, q = _weights_prior(model), ndtr(np.linspace(-3, 2.7, POINTS))
     for j in chosen:
@@ -155,7 +156,7 @@ def densities(
             k = j - model.statistics.n_coef
             hyperparameter = model.problem.hyperparameters[k]
             edges = hyperparameter.value(exact.rule.marginal(k).quantile(q))
-            yield _slopes(edges, q), _hyperprior(model.problem, k, edges)
+            yield _slopes(edges, q), _hyperprior(model.problem, prior, k, edges)
             continue
         unit = np.eye(1, model.statistics.n_coef, j)
         own = exact.contrasts(unit)
@@ -177,13 +178,18 @@ def _weights_prior(model: Model) -> Exact | None:
     return Exact(problem, observed=False) if problem.proper else None
 
 
-def _hyperprior(problem: Problem, k: int, posterior: Array) -> Profile | None:
+def _hyperprior(problem: Problem, prior: Exact | None, k: int, posterior: Array) -> Profile | None:
     hyperparameter = problem.hyperparameters[k]
-    joint = (own for term, own in problem.places.items() if not term.reports_separately)
-    if not hyperparameter.proper or any(own.start <= k < own.stop for own in joint):
+    if not hyperparameter.proper:
         return None
-    values = _widened(posterior, posterior[0] / 4, 1.5 * posterior[-1])
+    if isinstance(hyperparameter, Scale):
+        values = _widened(posterior, posterior[0] / 4, 1.5 * posterior[-1])
+    else:
+        values = _widened(posterior, *hyperparameter.bounds)[1:-1]  # a bound has no coordinate
     t = hyperparameter.coordinate(values)
+    joint = (own for term, own in problem.places.items() if not term.reports_separately)
+    if any(own.start <= k < own.stop for own in joint):  # the value mixes several coordinates
+        return None if prior is None else _slopes(values, prior.rule.marginal(k).cdf(t))
     return values, np.exp(hyperparameter.log_density(t) - hyperparameter.log_slope(t))
 
 

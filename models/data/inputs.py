@@ -31,7 +31,7 @@ class FileLike(Protocol):
     def tables(self, columns: list[str], kinds: Mapping[str, str]) -> Iterable[object]: ...
 
 
-type TableLike = Frame | xr.Dataset | Mapping[str, ArrayLike] | pd.Series | NDArray[np.void]
+type TableLike = Frame | xr.Dataset | Mapping[str, object] | pd.Series | NDArray[np.void]
 
 #: A table, a file, or batches of rows that can be read more than once.
 type DataLike = (

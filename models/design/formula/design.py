@@ -70,7 +70,7 @@ class FormulaDesign(Design):
                 break
         design = cls(encoder)
         design.layout.check_size(summary.n_rows)
-        if not design.coef_names:
+        if len(design.names) + len(design.groupings) == 0:
             raise ValueError(f"The formula {design.formula!r} gives no coefficients on this data.")
         return design
 
