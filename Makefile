@@ -3,14 +3,19 @@ UV ?= $(shell command -v uv || echo $(CURDIR)/.tools/bin/uv)
 PYTHON ?= $(shell sh .ci/find-python)
 RUN = "$(UV)" run --quiet --python "$(PYTHON)"
 
-.PHONY: demo test lint bench docs notebooks tools paths
+.PHONY: demo test quick lint bench docs notebooks tools paths
 
 demo: tools
 	@$(RUN) --no-dev python notebooks/demo.py
 
 # One BLAS thread for each worker, or they fight over the cores.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
+
 test: tools
-	@OPENBLAS_NUM_THREADS=1 $(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
+	@$(PYTEST)
+
+quick: tools
+	@$(PYTEST) -m "not slow"
 
 lint: tools
 	@$(RUN) ruff check .

@@ -1,0 +1,45 @@
+"""Which tests are slow. `make quick` leaves them out, and `make test` runs them all."""
+
+from fnmatch import fnmatch
+
+import pytest
+
+#: Patterns of test ids below tests/. They sample, plot, start processes or integrate at length.
+SLOW = (
+    "test_documents.py::test_notebook*",
+    "test_documents.py::test_examples*",
+    "analytic/gaussian/test_draws.py::*",
+    "analytic/test_exact.py::*",
+    "analytic/test_hard_problems.py::*",
+    "analytic/test_leave_one_out.py::*",
+    "analytic/test_properties.py::*",
+    "api/checking/test_calibration.py::*",
+    "api/checking/test_real_samplers.py::*",
+    "api/checking/test_target.py::*",
+    "api/checking/test_validation.py::*",
+    "api/checking/test_verdict_cases.py::*",
+    "api/estimator/*",
+    "api/lecture/*",
+    "api/plots/*",
+    "api/results/test_other_likelihoods.py::*",
+    "api/storage/test_upgrade.py::*",
+    "api/test_dask.py::*",
+    "api/test_mixed_models.py::*",
+    "api/test_sampling.py::*",
+    "api/test_suite.py::*",
+    "inference/*",
+    "models/pymc/*",
+    "*::test_a_wide_fit_forms_no_square_matrix",
+    "*::test_an_exact_answer_loads_no_sampler_and_no_plotting",
+    "*::test_damage_is_reported_or_harmless",
+    "*::test_levels_that_meet_few_crossed_effects_take_the_sparse_update",
+    "*::test_no_heavy_library_is_imported",
+    "*::test_nothing_needless_is_imported*",
+    "*::test_the_manuals_examples_run",
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(fnmatch(item.nodeid, f"tests/{pattern}") for pattern in SLOW):
+            item.add_marker(pytest.mark.slow)
