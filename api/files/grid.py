@@ -25,7 +25,7 @@ class Chunk:
     """Consecutive rows, with an Arrow array of text for each column."""
 
     rows: Indices
-    cells: list[Any]
+    cells: list[pa.Array]
     stored: list[Any] | None = None
     """For a sheet, the cells that it stores as numbers, null elsewhere: no locale affects them."""
 
@@ -57,7 +57,7 @@ class Request:
     skip: Sequence[int]
 
 
-class Grid(ABC):
+class CellGrid(ABC):
     """One way to see a file as cells: with some separator, or on some sheet."""
 
     sep: str
@@ -75,13 +75,13 @@ class Grid(ABC):
 
 @dataclass(frozen=True)
 class Header:
-    grid: Grid
+    grid: CellGrid
     row: Row
     matches: int
     """How many of the wanted names it holds."""
 
 
-def find_header(grids: Iterable[Grid], wanted: Sequence[str], at: int | None) -> Header | None:
+def find_header(grids: Iterable[CellGrid], wanted: Sequence[str], at: int | None) -> Header | None:
     """The first row that holds the most wanted names; with none of them, the most words."""
     folded = set(map(_fold, wanted))
     best, best_score = None, None

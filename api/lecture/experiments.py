@@ -5,17 +5,19 @@ from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from linbayes.arguments import require_counts
 from linbayes.inference.simulation.coverage import simulate_intervals
 from linbayes.inference.simulation.data import observations
 from linbayes.inference.simulation.sampling_distribution import DataSets, Estimates, assess
 from linbayes.models.data.columns import listing
+from linbayes.models.data.inputs import RowsLike
 from linbayes.models.priors.by_name import as_vector, snapshot
 from linbayes.models.priors.hyperpriors import positive_number
-from linbayes.models.types import Array, Seed
+from linbayes.models.types import Array, Indices, Seed
 from linbayes.regression import Regression
-from linbayes.results.labels import CI_PROB, interval
-from linbayes.results.posterior import require_counts
+from linbayes.results.labels import CI_PROB, WeightsLike, interval
 
 Estimator = Literal["ml", "map", "sigma2_ml", "sigma2_unbiased"] | Callable[[Array, Array], Any]
 
@@ -23,14 +25,14 @@ _BUILT_IN = ("ml", "map", "sigma2_ml", "sigma2_unbiased")
 
 
 def frequentist_experiment(
-    design: Any,
-    w: Any,
+    design: Regression | RowsLike,
+    w: WeightsLike,
     sigma: float,
     estimator: Estimator = "ml",
     *,
     n: int | Sequence[int] | None = None,
     penalty: float | Sequence[float] | None = None,
-    truth: Any = None,
+    truth: ArrayLike | None = None,
     replications: int = 2000,
     seed: Seed = None,
 ) -> xr.Dataset:
@@ -107,9 +109,12 @@ def bayesian_experiment(
     _require_replications(replications)
     ends, classical = interval(ci_prob)[0], _has_confidence_intervals(model)
     rng = np.random.default_rng(seed)
-    truths, found = simulate_intervals(model._model, replications, ends, classical, rng)
+    truths, found = simulate_intervals(model.internals.model, replications, ends, classical, rng)
 
-    coords = {"interval": ["credible", "confidence"][: len(found)], "coef": model._labels.coef}
+    coords = {
+        "interval": ["credible", "confidence"][: len(found)],
+        "coef": model.internals.labels.coef,
+    }
     dims = ("interval", "replication", "coef")
     variables = {
         name: (dims, found[:, :, i]) for i, name in enumerate(["estimate", "lower", "upper"])
@@ -137,14 +142,14 @@ def _design_matrix(design: Any) -> tuple[Array, Sequence[str]]:
         if not np.ndim(design):
             raise TypeError(f"design takes a Regression, or a matrix or table X, not {design!r}.")
         design = Regression.from_arrays(design, np.zeros(len(design)))
-    if design._model.design.groupings:
+    if design.internals.model.design.groupings:
         raise ValueError(
             "The frequentist experiment fixes every weight, so it takes no group term. Write the "
             "grouping as a category, such as C(g)."
         )
     parts = [
         batch.X if batch.weights is None else batch.X * np.sqrt(batch.weights)[:, None]
-        for batch in observations(design._model, "The frequentist experiment")
+        for batch in observations(design.internals.model, "The frequentist experiment")
     ]
     return np.vstack(parts), design.coef_names
 
@@ -155,7 +160,7 @@ def _require_replications(replications: int) -> None:
         raise ValueError("replications must be at least 2, to give a variance.")
 
 
-def _sizes(n: Any) -> Any:
+def _sizes(n: int | Sequence[int]) -> Indices:
     sizes = np.array(n)
     if sizes.ndim > 1 or not sizes.size:
         raise ValueError(f"n takes a number of rows or a list of them, not {n!r}.")
@@ -164,7 +169,7 @@ def _sizes(n: Any) -> Any:
     return sizes
 
 
-def _penalties(estimator: Estimator, penalty: Any) -> Array:
+def _penalties(estimator: Estimator, penalty: ArrayLike | None) -> Array:
     if not callable(estimator) and estimator not in _BUILT_IN:
         raise ValueError(
             f"estimator takes {listing(_BUILT_IN)} or a function of (X, y), not {estimator!r}."
@@ -178,7 +183,7 @@ def _penalties(estimator: Estimator, penalty: Any) -> Array:
 
 
 def _truth(
-    estimator: Estimator, truth: Any, w: Array, sigma: float
+    estimator: Estimator, truth: ArrayLike | None, w: Array, sigma: float
 ) -> tuple[Array, tuple[str, ...]]:
     if truth is None:
         of_noise = estimator in ("sigma2_ml", "sigma2_unbiased")

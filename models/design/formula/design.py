@@ -11,19 +11,24 @@ import pandas as pd
 
 from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.columns import TIMES, unit_note
-from linbayes.models.data.expectations import Expectations, remember
+from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.source import Source, is_file
 from linbayes.models.data.tables import require_columns
 from linbayes.models.design.base import Design, Grouping
 from linbayes.models.design.formula.checks import refuse_misreadings
-from linbayes.models.design.formula.encoding import Encoder
-from linbayes.models.design.formula.evaluation import date_origin, earlier_key
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.parse import Formula, parse
-from linbayes.models.design.formula.passes import FormulaRows, Reading
-from linbayes.models.design.formula.saved_state import check_state
-from linbayes.models.design.formula.state import State, Summary
+from linbayes.models.design.formula.passes import Encoder, FormulaRows, Reading
+from linbayes.models.design.formula.state import (
+    State,
+    check_state,
+    date_origin,
+    earlier_key,
+    expectations,
+    remember,
+)
+from linbayes.models.design.formula.summaries import Summary
 from linbayes.models.types import Mask
 
 
@@ -33,7 +38,9 @@ class FormulaDesign(Design):
     """Its roles are only those that were given by name, since those apply to later tables."""
 
     @classmethod
-    def learn(cls, text: str, data: Any, weights: Any, counts: Any) -> tuple[Design, Rows]:
+    def learn(
+        cls, text: str, data: DataLike, weights: ColumnLike | None, counts: ColumnLike | None
+    ) -> tuple[Design, Rows]:
         formula = parse(text)
         source = Source(_prepared(data, formula, {}))
         given = {"weights": weights, "counts": counts}
@@ -63,7 +70,7 @@ class FormulaDesign(Design):
                 break
         design = cls(encoder)
         design.layout.check_size(summary.n_rows)
-        if not design.coef_names:
+        if len(design.names) + len(design.groupings) == 0:
             raise ValueError(f"The formula {design.formula!r} gives no coefficients on this data.")
         return design
 
@@ -131,10 +138,11 @@ class FormulaDesign(Design):
         )
         return tuple(dict.fromkeys(notes))
 
-    def prepared(self, data: Any) -> Any:
-        return _prepared(data, self.encoder.formula, self.encoder.state)
+    def prepared[T](self, data: T) -> T:
+        prepared: T = _prepared(data, self.encoder.formula, self.encoder.state)
+        return prepared
 
-    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+    def encode(self, new: RowsLike) -> tuple[Batch, Mask, pd.Index | None]:
         encoder = replace(self.encoder, roles={}, with_response=False)
         batches: list[Batch] = []
         masks, labels = [], []
@@ -148,7 +156,12 @@ class FormulaDesign(Design):
         return _concatenate(batches), np.concatenate(masks), labels[0].append(labels[1:])
 
     def extend(
-        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+        self,
+        data: RowsLike,
+        y: ColumnLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> tuple[Design, Rows]:
         if y is not None:
             raise TypeError(f"The response {self.response} comes from the table, so pass no y.")
@@ -187,7 +200,7 @@ class FormulaDesign(Design):
 
 
 def _prepared(data: Any, formula: Formula, state: State) -> Any:
-    return data.expecting(Expectations.of(formula, state)) if is_file(data) else data
+    return data.expecting(expectations(formula, state)) if is_file(data) else data
 
 
 def _offset_origins(formula: Formula, state: State) -> State:

@@ -28,40 +28,25 @@ from linbayes.models.design.formula import transforms
 from linbayes.models.design.formula.expressions import FUNCTIONS, Node
 from linbayes.models.design.formula.parse import GroupTerm
 from linbayes.models.design.formula.state import (
-    Earliest,
-    Kind,
-    Levels,
-    Moments,
-    Part,
     State,
-    Values,
+    date_origin,
+    earlier_key,
+    fixed_levels,
     key_levels,
+    transform_key,
+)
+from linbayes.models.design.formula.summaries import (
+    BasisInput,
+    ColumnKind,
+    Earliest,
+    Levels,
+    MeanAndSpread,
+    Part,
 )
 from linbayes.models.types import Array, Indices
 
 _COMPARISONS = ("less", "greater", "equal", "not_equal")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
-
-
-def transform_key(factor: Node, node: Node) -> str:
-    return f"transform:{node.text} in {factor.text}"
-
-
-def earlier_key(state_key: str) -> str:
-    """Where a grouping's levels wait while a pass finds those of new rows."""
-    return f"earlier {state_key}"
-
-
-def date_origin(factor: Node, state: State) -> int | None:
-    """The dates within one factor share an origin, so that their differences are right."""
-    keys = (f"origin:{name}" for name in factor.columns)
-    return min((state[key] for key in keys if key in state), default=None)
-
-
-def fixed_levels(factor: Node, state: State) -> list[Any] | None:
-    """A category's levels, declared or learned; None for a factor that is no category."""
-    declared = factor.value["levels"] if factor.op == "C" else None
-    return declared or state.get(f"levels:{factor.text}")
 
 
 class Evaluation:
@@ -96,7 +81,7 @@ class Evaluation:
         if levels is None:
             part = Levels.of((factor,), found, [found])
             if factor.op == "column" and self._table.columns[factor.value].kind == TEXT:
-                part = replace(part, unasked=Kind.of(self._table.columns[factor.value], TEXT))
+                part = replace(part, unasked=ColumnKind.of(self._table.columns[factor.value], TEXT))
             self.parts[f"levels:{factor.text}"] = part
             return None
         codes = _recode(found, levels)
@@ -142,7 +127,7 @@ class Evaluation:
         if kind == CATEGORIES and column.category_values.kind == TEXT:
             kind = TEXT
         if f"kind:{name}" not in self.parts:
-            self.parts[f"kind:{name}"] = Kind.of(column, kind)
+            self.parts[f"kind:{name}"] = ColumnKind.of(column, kind)
             if kind in (DATES, ZONED_DATES):
                 self.parts[f"origin:{name}"] = Earliest(column.first_day())
         return kind
@@ -259,9 +244,9 @@ class Evaluation:
             raise ValueError(f"{node.text} uses no column.")
         if key not in self._state:
             if node.op in transforms.SCALINGS:
-                self.parts[key] = Moments.of(node, x, self._counts)
+                self.parts[key] = MeanAndSpread.of(node, x, self._counts)
             else:
-                self.parts[key] = Values.of(node, x, self._counts, self._in_memory)
+                self.parts[key] = BasisInput.of(node, x, self._counts, self._in_memory)
             return None
         learned = self._state[key]
         if node.op in transforms.SCALINGS:
