@@ -89,6 +89,8 @@ def _directions(density: Density, decay: Array, noise_vanishes: bool) -> Array:
     """
     problem, count = density.solver.problem, len(decay)
     scales = np.array([isinstance(each, Scale) for each in density.hyperparameters])
+    if not scales.any():
+        return np.empty((0, count))
     of_terms = [np.isin(range(count), range(count)[own]) for own in problem.places.values()]
     of_noise = np.eye(count, dtype=bool)[count - len(problem.noise.hyperparameters) :]
     owners = np.array([own for own in (*of_terms, *of_noise) if (own & scales).any()]) & scales

@@ -157,7 +157,8 @@ class CorrelatedTerm(Term):
 
     def scaled_columns(self, norms: Array) -> list[tuple[Array, float]]:
         own = norms[self.index].reshape(self.width, -1)
-        if self.centre is not None:  # each column's spread about its mean, in a level of each size
+        # Each column's spread about its mean, in a level of each size. The prior alone has no rows.
+        if self.centre is not None and own[0].any():
             squares = (own**2).sum(axis=1)
             own = np.sqrt((squares / squares[0] - self.centre**2).clip(0))[:, None] * own[0]
         return [(own[column], 1.0) for column in self._unknown]

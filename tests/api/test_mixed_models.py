@@ -76,10 +76,7 @@ def test_plots(name):
     plt.close("all")
 
 
-def test_the_prior_is_drawn_beside_the_posterior(name, request):
-    if name == "correlated":
-        reason = "Exact(observed=False) fails on a centred correlated term"
-        request.applymarker(pytest.mark.xfail(raises=ValueError, strict=True, reason=reason))
+def test_the_prior_is_drawn_beside_the_posterior(name):
     posterior = fitted(name)
     scales = list(posterior.summary().index[len(posterior.model.coef_names) :])
     panels = lb.plots.prior_posterior(posterior, ["x", *scales]).axes
