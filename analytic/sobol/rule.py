@@ -1,45 +1,21 @@
-"""Sobol points behind the `Rule` seam: fit the transports, then double the points until done.
-
-Each mode m has a transport of its own, for the density times a share πₘ(v). The shares sum to 1
-everywhere, so the modes' integrals sum to the whole.
-"""
+"""A weighted Sobol sample of θ behind the `Rule` seam, and shorter nodes for the weights."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import log_softmax, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from linbayes.analytic.gaussian.functions import Coefficients
-from linbayes.analytic.rules import modes
 from linbayes.analytic.rules.density import Density, Tilt
-from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes, not_converged
+from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes
 from linbayes.analytic.rules.tails import Tails
 from linbayes.analytic.sobol.compression import compress
-from linbayes.analytic.sobol.sample import BLOCK, SCRAMBLES, Points, Proposal, Sample
-from linbayes.analytic.sobol.surrogate import fit_surrogate
-from linbayes.analytic.sobol.transport import MAX_PEAK_SD, Profiles, Transport
+from linbayes.analytic.sobol.convergence import converge
+from linbayes.analytic.sobol.sample import BLOCK, Points, Proposal
 from linbayes.models.types import LOG_2PI, Array, Indices
-
-#: A climb to a mode ends within this many nats of it.
-NEAR_PEAK = 1e-3
-
-#: Modes count down to this many nats below the highest, by Laplace's estimate of their mass.
-MODE_DEPTH, MAX_MODES = 18.0, 6
-
-#: Where a node takes longer than this, in seconds, a stand-in for the density is tried first.
-COSTLY_NODE = 2e-5
-
-#: The share of the tolerance that it may take.
-SURROGATE_SHARE = 0.7
-
-#: A mode with fewer points that count than this keeps the transport that it has.
-MIN_FITTING_POINTS = 64
-
-#: The most points, and about the most seconds, that an integral may take.
-MAX_POINTS, MAX_SECONDS = 2**22, 600.0
 
 #: Nodes for the weights are affordable while mixing over them takes this many seconds.
 MIXING_SECONDS = 10.0
@@ -61,7 +37,7 @@ class SobolRule(DensityRule):
     def __init__(self, density: Density, tails: Tails, tolerance: float) -> None:
         super().__init__(density, tails)
         self.tolerance = tolerance
-        self._proposals, self._points, self._sample, self._own_error = _converge(
+        self._proposals, self._points, self._sample, self._own_error = converge(
             density, tails.orders, tolerance
         )
         self.log_mass = self._sample.log_mass
@@ -123,14 +99,12 @@ class SobolRule(DensityRule):
         return self.density.squeeze(rng.permutation(v))[0]
 
     def tilted(self, tilt: Tilt) -> Nodes:
-        sample = _converge(self.density.tilted(tilt), None, self.tolerance)[2]
+        sample = converge(self.density.tilted(tilt), None, self.tolerance)[2]
         weights = sample.weights * np.exp(-tilt(sample.theta))
         return Nodes.trusted(sample.theta, weights / weights.sum())
 
     def log_expectation(self, term: Tilt) -> float:
-        return (
-            _converge(self.density.tilted(term), None, self.tolerance)[2].log_mass - self.log_mass
-        )
+        return converge(self.density.tilted(term), None, self.tolerance)[2].log_mass - self.log_mass
 
     @cached_property
     def _all_nodes(self) -> Nodes:
@@ -211,93 +185,6 @@ class WeightedMarginal:
 
     def quantile(self, q: Array) -> Array:
         return np.asarray(np.interp(ndtri(q), self.scores, self.t))
-
-
-def _converge(
-    density: Density, orders: list[int] | None, tolerance: float
-) -> tuple[list[Proposal], list[Points], Sample, float]:
-    """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
-    size, seconds = len(density.hyperparameters), density.landscape.node_seconds
-    orders = orders or [0] * size
-    proposals, surrogate_error = _proposals(density, tolerance)
-    most = min(MAX_POINTS, math.inf if surrogate_error else MAX_SECONDS / seconds)
-    most /= SCRAMBLES * len(proposals)
-    # The transports are fitted anew while that is cheap, and whenever it is clearly needed.
-    count, last_fit, fits = 2 ** math.ceil(math.log2(16 * size)), 32 * size, 0
-    points = [Points.none(size)] * len(proposals)
-    while True:
-        points = [own.extended(p, count, fits) for own, p in zip(points, proposals, strict=True)]
-        if not max(own.logs.max() for own in points) > -np.inf:
-            raise not_converged()
-        sample = Sample(density, points)
-        error = math.hypot(sample.error(orders), surrogate_error)
-        if error <= tolerance and count > last_fit:
-            return proposals, points, sample, error
-        if 2 * count > most or (
-            count > 64 * last_fit and error * (count / most) ** 1.5 > tolerance
-        ):
-            raise ValueError(
-                f"The integral over the {size} hyperparameters reached an error of {error:.2g}, "
-                f"not the tolerance of {tolerance:g}. Give exact() a larger tolerance=, or "
-                "hyperpriors with lighter tails, or use model.sample()."
-            )
-        if count <= last_fit or (error > 4 * tolerance and count <= 64 * last_fit):
-            proposals = _refitted(proposals, sample, 1 if count <= last_fit else 2)
-            points, fits = [Points.none(size)] * len(proposals), fits + 1
-        # The error falls at best like 1/count, so some doublings can be skipped.
-        count *= 4 if count > last_fit and error > 4 * tolerance and 4 * count <= most else 2
-
-
-def _proposals(density: Density, tolerance: float) -> tuple[list[Proposal], float]:
-    """One for each mode; and the error of a surrogate, if one stands in for the density."""
-    peaks = modes.climb(density.on_line, density.stretch(modes.starts(density)), NEAR_PEAK)
-    if not peaks:
-        raise not_converged()
-    floor = np.eye(len(density.hyperparameters)) / MAX_PEAK_SD**2
-    masses = [peak.height - np.linalg.slogdet(peak.precision + floor)[1] / 2 for peak in peaks]
-    order = np.argsort(masses)[::-1][:MAX_MODES]
-    peaks = [peaks[i] for i in order if masses[i] > max(masses) - MODE_DEPTH]
-    if len(peaks) == 1:
-        profiles, seconds = Profiles.of(density.on_line, peaks[0]), density.landscape.node_seconds
-        found = None
-        if seconds > COSTLY_NODE:
-            found = fit_surrogate(
-                density, profiles, SURROGATE_SHARE * tolerance, MAX_SECONDS / seconds
-            )
-        log_density, error = found or (density.on_line, 0.0)
-        return [Proposal(Transport.along(profiles), log_density)], error
-    proposals = []
-    for m, peak in enumerate(peaks):
-        share = partial(_share, density, peaks, m)
-        top = peak._replace(height=share(peak.position[None])[0])
-        proposals.append(Proposal(Transport.along(Profiles.of(share, top)), share))
-    return proposals, 0.0
-
-
-def _share(density: Density, peaks: list[modes.Peak], m: int, v: Array) -> Array:
-    """log(p · πₘ), with the shares in proportion to a Student t density at each peak."""
-    size, freedom = v.shape[1], 8
-    floor = np.eye(size) / MAX_PEAK_SD**2
-    squares = [np.vecdot((v - p.position) @ (p.precision + floor), v - p.position) for p in peaks]
-    heights = np.array([[peak.height] for peak in peaks])
-    logs = heights - (freedom + size) / 2 * np.log1p(np.array(squares) / freedom)
-    return np.asarray(density.on_line(v) + log_softmax(logs, axis=0)[m])
-
-
-def _refitted(proposals: list[Proposal], sample: Sample, power: float) -> list[Proposal]:
-    """Fitted to the posterior times |score|^`power`, which raises the tails that sds come from."""
-    emphasis = (1 + (sample.scores.clip(-1e3, 1e3) ** 4).mean(axis=1)) ** (power / 4)
-    refitted = list(proposals)
-    for m, proposal in enumerate(proposals):
-        own = sample.proposal == m
-        if own.sum() < MIN_FITTING_POINTS:
-            continue
-        weights = (sample.weights * emphasis)[own]
-        # Capped, so that one stray point cannot decide the fit (Ionides, 2008).
-        weights = weights.clip(max=np.sort(weights)[-math.isqrt(len(weights)) // 2])
-        transport = Transport.fitted(proposal.transport.order, sample.v[own], weights)
-        refitted[m] = replace(proposal, transport=transport)
-    return refitted
 
 
 def _by_rejection(

@@ -104,7 +104,6 @@ class Sample:
         self.weights: Array = np.exp(logs[used] - self.log_mass)
         self.v: Array = np.concatenate([p.v for p in points])[used]
         self.scramble: Indices = np.concatenate([p.scramble for p in points])[used]
-        self.proposal: Indices = np.repeat(range(len(points)), [len(p.logs) for p in points])[used]
         self.theta = density.squeeze(self.v)[0]
 
     @cached_property
