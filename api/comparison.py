@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.flags import require_flags
+from linbayes.arguments import require_flags
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.types import EPS, Array, Indices
@@ -46,12 +46,14 @@ def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -
     """
     require_flags(loo=loo)
     posteriors = _posteriors(models)
-    fitted = {name: posterior._model for name, posterior in posteriors.items()}
+    fitted = {name: posterior.internals.model for name, posterior in posteriors.items()}
     rows = {name: _Observed.of(model) for name, model in fitted.items() if model.sources}
     notes = _require_same_rows(fitted, rows)
     columns: dict[str, Array] = {}
     if (odd := _unshared_improper_part(fitted, rows)) is None:
-        logs = np.array([posterior._exact.log_evidence for posterior in posteriors.values()])
+        logs = np.array(
+            [posterior.internals.exact.log_evidence for posterior in posteriors.values()]
+        )
         if all(model.problem.proper for model in fitted.values()):
             columns["log_evidence"] = logs
         else:
@@ -106,8 +108,8 @@ def _elpd_columns(posteriors: Mapping[Any, Posterior]) -> dict[str, Array]:
     results = []
     for name, posterior in posteriors.items():
         with _blaming(name):
-            batches = partial(posterior._model.batches, "Leave-one-out")
-            results.append(leave_one_out(posterior._exact, batches))
+            batches = partial(posterior.internals.model.batches, "Leave-one-out")
+            results.append(leave_one_out(posterior.internals.exact, batches))
     counts, pointwise = results[0].counts, np.array([result.left_out for result in results])
 
     def standard_error(terms: Array) -> Array:
@@ -138,9 +140,9 @@ class _Observed(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> "_Observed":
-        terms = [b for b in model.problem.terms if b.flat or _improper(b.hyperparameters)]
+        terms = [t for t in model.problem.terms if t.flat or _improper(t.hyperparameters)]
         digests = {
-            int(j): hashlib.blake2b() for b in terms for j in b.index if j < model.design.width
+            int(j): hashlib.blake2b() for t in terms for j in t.index if j < model.design.width
         }
         y, rounding, counts, labels = [], [], [], []
         for batch in model.batches("compare"):
@@ -216,7 +218,7 @@ def _unshared_improper_part(
 
 def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
     """The improper factors of a prior, with what gives each parameter its meaning."""
-    prior, design = model.problem, model.design
+    problem, design = model.problem, model.design
 
     def columns(index: Indices) -> frozenset[Hashable]:
         fixed = (int(j) for j in index if j < design.width)
@@ -226,12 +228,12 @@ def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
             for j in fixed
         )
 
-    part: dict[str, Hashable] = {"flat weights": columns(prior.flat_index)}
-    for term in prior.terms:
+    part: dict[str, Hashable] = {"flat weights": columns(problem.flat_index)}
+    for term in problem.terms:
         for scale in _improper(term.hyperparameters):
             kind = None if scale.name == "tau" else type(model.priors.weights)
             part[str(scale)] = scale.hyperprior, scale.on_square, kind, columns(term.index)
-    for sigma in _improper(prior.noise.hyperparameters):
+    for sigma in _improper(problem.noise.hyperparameters):
         # σ is the noise of a row of weight 1, so other weights make it another parameter.
         units = round(model.statistics.log_precision / model.statistics.n, 9)
         part[str(sigma)] = sigma.hyperprior, sigma.on_square, units

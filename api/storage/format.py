@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from linbayes.flags import require_flags
+from linbayes.arguments import require_flags
 from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.rows import HeldRows
+from linbayes.models.design import from_json
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.priors import records as saved_priors
 from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
-from linbayes.regression import Regression
-from linbayes.results.posterior import Posterior
 from linbayes.storage import netcdf
 from linbayes.storage.atomic import PathLike, replacing
 from linbayes.storage.upgrade import upgraded
@@ -33,12 +32,11 @@ _ARRAYS = {
 }
 
 
-def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
+def save(model: Model, tolerance: float, path: PathLike, rows: bool) -> None:
     """Write the file whole, or leave what was at `path` as it was."""
     require_flags(rows=rows)
-    model = posterior._model
     arrays = _arrays(model.statistics)
-    accuracy = {"tolerance": posterior._exact.tolerance}
+    accuracy = {"tolerance": tolerance}
     texts = {
         "design": model.design.to_json(),
         "description": json.dumps(
@@ -54,22 +52,17 @@ def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
             _write_rows(file, model)
 
 
-def load(path: PathLike) -> Posterior:
-    """The posterior that `Posterior.save` wrote. Nothing in the file is run as code.
-
-    It predicts, validates draws and, through ``.model``, samples and updates as the original did.
-    `loo` and `to_pymc` need a file saved with ``rows=True``.
-    """
+def read(path: PathLike) -> tuple[Model, float]:
+    """The model that `save` wrote, and its tolerance."""
     file = Path(path).expanduser()
     version, variables = netcdf.read(file)
     try:
         saved = json.loads(variables["description"].tobytes())
-        model, tolerance = upgraded(version, saved, partial(_model, variables))
+        return upgraded(version, saved, partial(_model, variables))
     except KeyError as error:
         raise netcdf.damaged(file, f"{error} is missing or unknown") from error
     except (ValueError, TypeError, IndexError, AttributeError, RecursionError) as error:
         raise netcdf.damaged(file, error.__cause__ or error) from error
-    return Regression._of(model).exact(tolerance=tolerance)
 
 
 def _arrays(statistics: Statistics) -> dict[str, tuple[tuple[str, ...], Any]]:
@@ -122,14 +115,16 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
 
 
 def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
-    design = Design.from_json(variables["design"].tobytes().decode())
+    design = from_json(variables["design"].tobytes().decode())
     priors = saved_priors.from_record(saved["priors"], design)
-    factor = _statistics(saved, variables, design)
+    statistics = _statistics(saved, variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}
-    model = Model(design, factor, priors, None, int(saved["n_dropped"]), missing)
+    model = Model(design, statistics, priors, None, int(saved["n_dropped"]), missing)
     if not saved["rows"]:
         return model
-    again = Model.fit(design, HeldRows([_rows(variables, factor, design)]), priors, factor.lead)
+    again = Model.fit(
+        design, HeldRows([_rows(variables, statistics, design)]), priors, statistics.lead
+    )
     return replace(model, sources=again.sources)
 
 
@@ -161,19 +156,19 @@ def _statistics(saved: dict[str, Any], variables: Mapping[str, Any], design: Des
     return CrossProducts(factor, sizes, moments, among, array("with_fixed", effects, width))
 
 
-def _rows(variables: Mapping[str, Any], factor: Statistics, design: Design) -> Batch:
+def _rows(variables: Mapping[str, Any], statistics: Statistics, design: Design) -> Batch:
     def column(name: str) -> Any:
-        return _array(variables, name, (factor.n_rows,))
+        return _array(variables, name, (statistics.n_rows,))
 
     groups = []
-    for i, size in enumerate(factor.group_sizes):
+    for i, size in enumerate(statistics.group_sizes):
         codes = column(f"codes_{i}").astype(np.intp)
         if not 0 <= codes.min() <= codes.max() < size:
             raise ValueError("a row belongs to no group")
         slope = column(f"slope_{i}") if f"slope_{i}" in variables else None
         groups.append(GroupColumn(codes, slope, size))
     weights, counts = (None if (v == 1).all() else v for v in map(column, ("weights", "counts")))
-    X = _array(variables, "X", (factor.n_rows, factor.n_fixed))
+    X = _array(variables, "X", (statistics.n_rows, statistics.n_fixed))
     offset = column("offset") if design.offsets else None
     return Batch(X, column("y"), weights, counts, tuple(groups), offset=offset)
 
