@@ -1,0 +1,186 @@
+"""A `Graph`'s values at many points at once, by NumPy.
+
+Every array has a first axis over the points, of length 1 for a constant. A value that is the same
+along an axis stays a broadcast view, so the log of one σ is taken once, not once for each row.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+import scipy.special
+from pytensor.graph.traversal import toposort
+from scipy import sparse
+
+from linbayes.models.pymc.reading import linear_maps
+from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind, perform
+from linbayes.models.types import Array
+
+type Values = Mapping[Variable, Array]
+type Step = Callable[..., list[Any]]
+
+#: The functions of entries for which PyTensor names none in NumPy or SciPy, or one of two inputs.
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Add": lambda *terms: reduce(np.add, terms),
+    "Clip": np.clip,
+    "Log1mexp": lambda x: np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    "Softplus": partial(np.logaddexp, 0.0),
+}
+
+
+class Program:
+    """Computes some copies in a graph from its inputs."""
+
+    def __init__(self, graph: Graph, outputs: Sequence[Variable]) -> None:
+        nodes = list(toposort(outputs))
+        self._steps = [(node, _step(graph, node)) for node in nodes]
+        used = {*outputs, *(each for node in nodes for each in node.inputs)}
+        self._constants = {v: _as_batch(v.data) for v in used if is_constant(v)}
+        self.inputs = {v for v in used if v.owner is None and not is_constant(v)}
+        values = self({v: graph.value(v)[None] for v in self.inputs})
+        #: About how many numbers it holds, and how many products it forms, for each point.
+        self.entries = sum(compact(values[v]).size for node in nodes for v in node.outputs)
+        self.products = sum(
+            values[node.outputs[0]].size * values[node.inputs[0]].shape[-1]
+            for node in nodes
+            if kind(node) in ("Cholesky", *linear_maps.PRODUCTS, *linear_maps.SOLVES)
+        )
+
+    def __call__(self, inputs: Values) -> Values:
+        """The values of the outputs, among others. They are NaN where a factorisation fails."""
+        values = {**self._constants, **inputs}
+        with np.errstate(all="ignore"):
+            for node, step in self._steps:
+                values.update(
+                    zip(node.outputs, step(*(values[v] for v in node.inputs)), strict=True)
+                )
+        return values
+
+
+def compact(array: Any) -> Any:
+    """With each axis along which it is broadcast cut to one entry."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+
+
+def sparse_times(matrix: sparse.csr_array, stack: Array) -> Array:
+    """The matrix times each of a stack, along its second axis."""
+    moved = np.moveaxis(stack, 1, 0)
+    product = matrix @ moved.reshape(len(moved), math.prod(moved.shape[1:]))
+    return np.moveaxis(product.reshape(len(product), *moved.shape[1:]), 0, 1)
+
+
+def _as_batch(data: Any) -> Any:
+    if not isinstance(data, np.ndarray | np.generic):
+        return [data]
+    array = np.asarray(data, dtype=float if data.dtype.kind == "f" else None)
+    if array.size > 1 and np.all(array == array.flat[0]):
+        array = np.broadcast_to(array.flat[0], array.shape)
+    return array[None]
+
+
+def _step(graph: Graph, node: Node) -> Step:
+    op, name, shape = node.op, kind(node), graph.shape(node.outputs[0])
+    if isinstance(op, pt.elemwise.Elemwise) and len(node.outputs) == 1:
+        function = _elementwise(node)
+        return lambda *inputs: [_spread(function(*map(compact, inputs)), shape)]
+    if name == "DimShuffle":
+        order = [0, *(k + 1 for k in (*op.shuffle, *op.drop))]
+        return lambda x: [x.transpose(order).reshape(len(x), *shape)]
+    if name == "Alloc":
+        ones = [1] * (len(shape) - node.inputs[0].ndim)
+        return lambda x, *_: [_spread(x.reshape(len(x), *ones, *x.shape[1:]), shape)]
+    if name in ("ScalarFromTensor", "TensorFromScalar"):
+        return lambda x: [x]
+    if name == "MakeVector":
+        return lambda *entries: [np.stack(np.broadcast_arrays(*entries), axis=1)]
+    if isinstance(op, pt.elemwise.CAReduce):
+        return partial(_reduce, node)
+    if name == "CumOp" and op.axis is not None:
+        return lambda x: [(np.cumsum if op.mode == "add" else np.cumprod)(x, axis=op.axis + 1)]
+    if linear_maps.rearranged(node):
+        maps = [linear_maps.matrices(graph, node, k) for k in range(len(node.outputs))]
+        return partial(_rearrange, maps, [graph.shape(each) for each in node.outputs])
+    return partial(_where_possible, _factorisation(node) or partial(_one_by_one, node), graph, node)
+
+
+def _spread(values: Any, shape: tuple[int, ...]) -> Any:
+    return values if values.shape[1:] == shape else np.broadcast_to(values, (len(values), *shape))
+
+
+def _elementwise(node: Node) -> Callable[..., Any]:
+    op, dtype = node.op.scalar_op, node.outputs[0].dtype
+    dtype = "float64" if dtype.startswith("float") else dtype
+    if kind(node) == "Cast":
+        return lambda x: x.astype(dtype)
+    function = ELEMENTWISE.get(kind(node)) or _ufunc(op, len(node.inputs))
+    function = function or np.vectorize(op.impl, [dtype])
+    if dtype != "float64":
+        return function
+    return lambda *inputs: function(*(x.astype(dtype, copy=False) for x in inputs))
+
+
+def _ufunc(op: Any, arity: int) -> Any:
+    name, count, _ = getattr(op, "nfunc_spec", None) or ("", 0, 0)
+    module, _, name = name.rpartition(".")
+    return getattr(scipy.special if module else np, name, None) if count == arity else None
+
+
+def _reduce(node: Node, x: Any) -> list[Any]:
+    axes = range(x.ndim - 1) if node.op.axis is None else node.op.axis
+    axis, once = tuple(k + 1 for k in axes), compact(x)
+    if kind(node) == "Sum" and x.size:
+        copies = math.prod(x.shape[k] // once.shape[k] for k in axis)
+        kept = tuple(size for k, size in enumerate(x.shape) if k and k not in axis)
+        return [_spread(copies * once.sum(axis), kept)]
+    name = type(node.op.scalar_op).__name__
+    function = {"Add": np.add, "AND": np.logical_and, "OR": np.logical_or}.get(name)
+    return [(function or _ufunc(node.op.scalar_op, 2)).reduce(x, axis)]
+
+
+def _rearrange(
+    maps: list[list[sparse.csr_array]], shapes: list[tuple[int, ...]], *inputs: Array
+) -> list[Any]:
+    flat = [np.reshape(x, (len(x), -1)) for x in inputs[: len(maps[0])]]
+    sums = (reduce(np.add, map(sparse_times, own, flat)) for own in maps)
+    return [total.reshape(len(total), *shape) for total, shape in zip(sums, shapes, strict=True)]
+
+
+def _factorisation(node: Node) -> Step | None:
+    if kind(node) == "Cholesky":
+        upper = not getattr(node.op, "core_op", node.op).lower
+        return lambda a: [np.linalg.cholesky(a, upper=upper)]
+    if kind(node) not in (*linear_maps.PRODUCTS, *linear_maps.SOLVES):
+        return None
+    act = linear_maps.left_action(node)
+    if linear_maps.takes_vector(node):
+        return lambda a, b: [act(a, b[..., None])[..., 0]]
+    return lambda a, b: [act(a, b)]
+
+
+def _one_by_one(node: Node, *inputs: Any) -> list[Any]:
+    points = range(max(map(len, inputs)))
+    found = [perform(node, [_one(x, i % len(x)) for x in inputs]) for i in points]
+    return [np.array(each) for each in zip(*found, strict=True)]
+
+
+def _one(batch: Any, i: int) -> Any:
+    return np.array(batch[i]) if isinstance(batch, np.ndarray) else batch[i]
+
+
+def _where_possible(step: Step, graph: Graph, node: Node, *inputs: Any) -> list[Any]:
+    """NaN at the points at which a matrix is singular, or an index out of range."""
+    try:
+        return step(*inputs)
+    except (np.linalg.LinAlgError, IndexError):
+        if (count := max(map(len, inputs))) == 1:
+            return [np.full((1, *graph.shape(each)), np.nan) for each in node.outputs]
+    halves = (
+        _where_possible(step, graph, node, *(x[half] if len(x) > 1 else x for x in inputs))
+        for half in (slice(count // 2), slice(count // 2, None))
+    )
+    return [np.concatenate(parts) for parts in zip(*halves, strict=True)]

@@ -1,0 +1,41 @@
+"""Which variables the log density is quadratic in, from the graph alone.
+
+An operation that is not known to be a polynomial counts as none. So a Laplace prior or a truncation
+is never taken for a Gaussian, however far from its kink the posterior lies.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from pytensor.graph.traversal import toposort
+
+from linbayes.models.pymc.reading.graph import Node, Variable, kind
+from linbayes.models.pymc.reading.linear_maps import PRODUCTS, SOLVES, rearranged
+
+#: Each variable's degree as a polynomial in the block: 0, 1, 2, or infinite for anything else.
+type Degrees = defaultdict[Variable, float]
+
+
+def degrees_in(block: Collection[Variable], outputs: Sequence[Variable]) -> Degrees:
+    degrees: Degrees = defaultdict(float, dict.fromkeys(block, 1.0))
+    for node in toposort(outputs):
+        if any(own := [degrees[each] for each in node.inputs]):
+            degree = _degree(node, own)
+            degrees.update(dict.fromkeys(node.outputs, degree if degree <= 2 else math.inf))
+    return degrees
+
+
+def _degree(node: Node, inputs: list[float]) -> float:
+    name = kind(node)
+    if name in ("Add", "Sub", "Neg") or rearranged(node):
+        return max(inputs)
+    if name in ("Mul", *PRODUCTS):
+        return sum(inputs)
+    if name == "Sqr":
+        return 2 * inputs[0]
+    if name == "TrueDiv" and not inputs[1]:
+        return inputs[0]
+    if name in ("Switch", *SOLVES) and not inputs[0]:
+        return max(inputs)
+    return math.inf

@@ -1,0 +1,298 @@
+"""A `Reading` of a PyMC model: its block, its other parameters, and its variables."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.distributions.transforms import ZeroSumTransform
+from pymc.initial_point import make_initial_point_expression
+from pytensor.compile import SharedVariable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
+
+from linbayes.models.data.columns import listing
+from linbayes.models.pymc.reading.affine import Affine, AffineForms
+from linbayes.models.pymc.reading.bambi import Conventions, unwrap
+from linbayes.models.pymc.reading.batched import Program, Values
+from linbayes.models.pymc.reading.coordinates import Coordinate
+from linbayes.models.pymc.reading.degrees import degrees_in
+from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
+from linbayes.models.pymc.reading.quadratic import Quadratic
+from linbayes.models.pymc.reading.variables import Named, coords_of
+from linbayes.models.types import Array
+
+#: The block's matrices are dense, so a node costs the cube of its size.
+MAX_BLOCK = 2000
+
+#: Far enough along an unconstrained coordinate for a transform to have reached its end.
+FAR = 800.0
+
+
+def read(model: Any, max_others: int) -> "Reading":
+    """Of a PyMC or a Bambi model, as its data stand now. An error if it has no exact posterior."""
+    if isinstance(model, pm.Model):
+        return Reading(model, Conventions(), max_others)
+    return Reading(*unwrap(model), max_others)
+
+
+class Reading:
+    """A point is w and v: the block, and the other free variables, both flat and unconstrained."""
+
+    def __init__(self, model: Any, conventions: Conventions, max_others: int) -> None:
+        _require_continuous(model)
+        free, values = list(model.free_RVs), list(model.value_vars)
+        named = [*free, *(v for v in model.deterministics if not _is_random(model, [v]))]
+        shown = [v - conventions.shifts[v.name] if v.name in conventions.shifts else v for v in named]
+        self.logp, *shown = _with_data([model.logp(), *model.replace_rvs_by_values(shown)])
+        if any(isinstance(v.type, RandomType) for v in ancestors([self.logp])):
+            raise ValueError(
+                "The model's log density is itself random, as under pm.Minibatch or pm.Simulator, "
+                "so it has no exact posterior. Give it all the data."
+            )
+        self.value_variables, point = values, _initial_point(model)
+        self._graph = graph = Graph(dict(zip(values, point, strict=True)), _sums_hold(model))
+        logp, shown = graph.copy(self.logp), [graph.copy(each) for each in shown]
+        self._inputs = inputs = [graph.copy(each) for each in values]
+        self._sizes = dict(zip(inputs, (x.size for x in point), strict=True))
+        self._names = {copy: rv.name for copy, rv in zip(inputs, free, strict=True)}
+
+        block = self._find_block(logp, dict(zip(inputs, shown, strict=False)))
+        self._block = self._places([v for v in inputs if v in block])
+        self._others = self._places([v for v in inputs if v not in block])
+        self.block_size, self.n_others = (
+            sum(self._sizes[v] for v in own) for own in (self._block, self._others)
+        )
+        self._require_solvable(logp, max_others)
+        self.quadratic = Quadratic.of(graph, logp, self._block)
+        self.density_program = self.program(list(self.quadratic.needs))
+
+        degrees = degrees_in(block, shown)
+        self._forms = AffineForms(graph, self._block, degrees)
+        self.variables = [
+            Named(
+                v.name, graph.shape(copy), coords_of(model, v.name, graph.shape(copy)), copy,
+                "on theta" if not degrees[copy] else "affinely" if degrees[copy] == 1 else "otherwise",
+                v in free, v.name in conventions.hidden,
+            )
+            for v, copy in zip(named, shown, strict=True)
+        ]  # fmt: skip
+        self._forward = _forward_transforms(model, conventions)
+        self.start = self.split(np.concatenate([x.ravel() for x in point])[None])[1][0]
+        self.flat = [rv.name for rv in free if type(rv.owner.op).__name__.endswith("FlatRV")]
+
+    def program(self, outputs: Sequence[Variable]) -> Program:
+        return Program(self._graph, outputs)
+
+    def affine(self, variables: Sequence[Named]) -> Affine:
+        """All their entries, in order."""
+        return Affine.stack([self._forms.of(each.copy) for each in variables])
+
+    def inputs(self, v: Array, w: Array | None = None) -> Values:
+        """For a `Program`, from points shaped (point, entry)."""
+        parts = [(v, self._others)] if w is None else [(v, self._others), (w, self._block)]
+        return {
+            each: x[:, at].reshape(len(x), *self._graph.shape(each))
+            for x, places in parts
+            for each, at in places.items()
+        }
+
+    def split(self, x: Array) -> tuple[Array, Array]:
+        """w and v, from points with all the free variables in the model's order."""
+        return x[:, self._in_block], x[:, ~self._in_block]
+
+    def join(self, w: Array, v: Array) -> Array:
+        """The inverse of `split`."""
+        x = np.empty((len(w), len(self._in_block)))
+        x[:, self._in_block], x[:, ~self._in_block] = w, v
+        return x
+
+    def as_written(self, x: Array) -> Array:
+        """PyTensor's own log density at joined points, which owes nothing to this reading."""
+        with interpreting():
+            return np.array([self._logp_function(*self.unflatten(point)) for point in x])
+
+    def unflatten(self, x: Array) -> list[Array]:
+        """One joined point, as an array for each of `value_variables`."""
+        places = self._places(self._inputs)
+        return [x[at].reshape(self._graph.shape(each)) for each, at in places.items()]
+
+    @cached_property
+    def unconstrained_labels(self) -> list[str]:
+        """Of a joined point's entries, under PyMC's names such as sigma_log__."""
+        return [label for each in self._inputs for label in self._labels(each)]
+
+    @cached_property
+    def block_owners(self) -> list[str]:
+        """The variable behind each entry of w."""
+        return [self._names[v] for v in self._block for _ in range(self._sizes[v])]
+
+    @cached_property
+    def other_owners(self) -> list[str]:
+        return [self._names[v] for v in self._others for _ in range(self._sizes[v])]
+
+    @cached_property
+    def coordinates(self) -> list[Coordinate]:
+        """One for each entry of v.
+
+        It is named as an entry of its variable if that is one of `Coordinate`'s functions of it
+        alone. Otherwise, as in a simplex, it keeps PyMC's name for the unconstrained entry.
+        """
+        found, by_name = [], {each.name: each for each in self.variables}
+        probes = np.random.default_rng(0).normal(size=(8, self.n_others))
+        for variable, at in self._others.items():
+            own = by_name[self._names[variable]]
+            comparable = own.depends == "on theta" and own.size == self._sizes[variable]
+            program = self.program([own.copy])
+            for entry, label in enumerate(self._labels(variable)):
+                found.append(Coordinate(label))
+                if comparable:
+                    v = probes.copy()
+                    v[:2, at.start + entry] = -FAR, FAR
+                    values = program(self.inputs(v))[own.copy].reshape(len(v), -1)[:, entry]
+                    ends = np.where(np.abs(values[:2]) == FAR, [-np.inf, np.inf], values[:2])
+                    guess = Coordinate(own.labels[entry], *map(float, ends))
+                    with np.errstate(all="ignore"):
+                        expected = guess.value(guess.from_unconstrained(v[2:, at.start + entry]))
+                    if np.allclose(values[2:], expected, 1e-12, 1e-12):
+                        found[-1] = guess
+        return found
+
+    def unconstrain(self, draws: Mapping[str, Array]) -> dict[int, Array]:
+        """The entries of v that follow from draws of the free variables, shaped (draw, ...)."""
+        found: dict[int, Array] = {}
+        for variable, at in self._others.items():
+            expression, slots = self._forward[self._names[variable]]
+            if set(slots) <= set(draws):
+                graph = Graph({slot: draws[name][0] for name, slot in slots.items()})
+                given = {graph.copy(slot): draws[name] for name, slot in slots.items()}
+                v = Program(graph, [output := graph.copy(expression)])(given)[output]
+                found.update(enumerate(v.reshape(len(v), -1).T, at.start))
+        return found
+
+    @cached_property
+    def _logp_function(self) -> Any:
+        return pytensor.function(self.value_variables, self.logp, mode=INTERPRET)
+
+    @cached_property
+    def _in_block(self) -> Any:
+        return np.repeat([v in self._block for v in self._inputs], list(self._sizes.values()))
+
+    def _labels(self, variable: Variable) -> list[str]:
+        name = variable.name
+        if name == self._names[variable] and (own := self._shown(name)).size == self._sizes[variable]:
+            return own.labels
+        indices = np.ndindex(self._graph.shape(variable))
+        return [f"{name}[{', '.join(map(str, at))}]" if at else name for at in indices]
+
+    def _shown(self, name: str) -> Named:
+        return next(each for each in self.variables if each.name == name)
+
+    def _places(self, variables: list[Variable]) -> dict[Variable, slice]:
+        ends = pairwise(accumulate((self._sizes[v] for v in variables), initial=0))
+        return {v: slice(*pair) for v, pair in zip(variables, ends, strict=True)}
+
+    def _find_block(self, logp: Variable, shown: dict[Variable, Variable]) -> list[Variable]:
+        """The largest first, so that of two variables that multiply, the smaller goes to θ."""
+        block: list[Variable] = []
+        for candidate in sorted(reversed(self._inputs), key=lambda v: -self._sizes[v]):
+            degrees = degrees_in([*block, candidate], [logp, shown[candidate]])
+            if degrees[logp] <= 2 and degrees[shown[candidate]] <= 1:
+                block.append(candidate)
+        return block
+
+    def _require_solvable(self, logp: Variable, max_others: int) -> None:
+        def sized(variables: Any) -> list[str]:
+            ordered = sorted(variables, key=lambda v: -self._sizes[v])
+            return [f"{self._names[v]} ({self._sizes[v]:,})" for v in ordered]
+
+        if self.n_others > max_others:
+            largest = max(self._others, key=self._sizes.__getitem__)
+            why = (
+                "multiplies another variable, or sets its scale"
+                if degrees_in([largest], [logp])[logp] <= 2
+                else "enters the log density otherwise than as a quadratic"
+            )
+            raise ValueError(
+                f"The model has {self.n_others:,} parameters that are not Gaussian given the rest, "
+                f"and an exact posterior takes at most {max_others}: "
+                f"{listing(sized(self._others), 5)}. {self._names[largest]} {why}. Check a smaller "
+                "version of the model, or use lb.calibrate(model)."
+            )
+        if self.block_size > MAX_BLOCK:
+            raise ValueError(
+                f"The model has {self.block_size:,} Gaussian parameters, and an exact posterior "
+                f"takes at most {MAX_BLOCK:,}: {listing(sized(self._block), 5)}. Check it on fewer "
+                "groups or rows, or state it as an lb.Regression, which has no such limit."
+            )
+
+
+def _require_continuous(model: Any) -> None:
+    if not model.free_RVs:
+        raise ValueError("The model has no free variables, so it has no posterior.")
+    for rv, value in zip(model.free_RVs, model.value_vars, strict=True):
+        if not value.dtype.startswith("float"):
+            raise ValueError(
+                f"{rv.name} is discrete, and an exact posterior takes only continuous variables. "
+                "Sum it out, as pm.Mixture does, or use lb.calibrate(model)."
+            )
+        if value.dtype != "float64":
+            raise ValueError(
+                f"{rv.name} is {value.dtype}, which has too few digits for an exact posterior. "
+                "Build the model with pytensor.config.floatX = 'float64'."
+            )
+
+
+def _is_random(model: Any, variables: list[Variable]) -> bool:
+    """Whether they are random even given the model's own random variables."""
+    return any(isinstance(v.type, RandomType) for v in ancestors(variables, model.basic_RVs))
+
+
+def _sums_hold(model: Any) -> bool:
+    return all(
+        isinstance(model.rvs_to_transforms[rv], ZeroSumTransform)
+        for rv in model.basic_RVs
+        if isinstance(rv.owner.op, pm.ZeroSumNormal.rv_type)
+    )
+
+
+def _with_data(outputs: list[Variable]) -> list[Variable]:
+    """With the present data as constants, so that `pm.set_data` cannot change an answer."""
+    shared = (v for v in ancestors(outputs) if isinstance(v, SharedVariable))
+    data = {v: v.type.make_constant(v.get_value()) for v in shared if not isinstance(v.type, RandomType)}
+    return list(clone_replace(outputs, data, rebuild_strict=False))
+
+
+def _initial_point(model: Any) -> list[Array]:
+    """PyMC's, with 0 for what it leaves undefined, as it does under an ordered transform."""
+    expressions = make_initial_point_expression(
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies={
+            rv: None if isinstance(given, str) else given
+            for rv, given in model.rvs_to_initial_values.items()
+        },
+        return_transformed=True,
+    )
+    with interpreting():
+        point = pytensor.function([], expressions, mode=INTERPRET)()
+    return [np.where(np.isfinite(x), x, 0.0) for x in point]
+
+
+def _forward_transforms(
+    model: Any, conventions: Conventions
+) -> dict[str, tuple[Variable, dict[str, Variable]]]:
+    """Each unconstrained variable, and the free variables as results show them that it needs."""
+    slots = {rv: rv.type(rv.name) for rv in model.free_RVs}
+    found = {}
+    for rv in model.free_RVs:
+        transform, value = model.rvs_to_transforms[rv], rv + conventions.shifts.get(rv.name, 0.0)
+        value = value if transform is None else transform.forward(value, *rv.owner.inputs)
+        (value,) = _with_data([clone_replace(value, slots)])
+        used = set(ancestors([value]))
+        found[rv.name] = value, {v.name: slot for v, slot in slots.items() if slot in used}
+    return found

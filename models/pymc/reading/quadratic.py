@@ -1,0 +1,126 @@
+"""A log density of degree 2 in the block, taken apart.
+
+    log p(y, w, θ) = remainder − ½ · Σₖ Σᵢ precisionₖᵢ(θ) · leftₖᵢ · rightₖᵢ,
+
+where the remainder, each left and each right are affine in w. The log density is linear in each
+product of two affine expressions, so its derivative by that product gives the precision, and
+setting all the products to zero gives the remainder.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import toposort
+from scipy import sparse
+
+from linbayes.models.pymc.reading.affine import Affine, AffineForms
+from linbayes.models.pymc.reading.batched import Values, compact
+from linbayes.models.pymc.reading.degrees import Degrees, degrees_in
+from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
+from linbayes.models.pymc.reading.linear_maps import PRODUCTS
+from linbayes.models.types import Array
+
+#: Rows are reduced about this many entries at a time.
+BLOCK_ENTRIES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    precision: Variable
+    shape: tuple[int, ...]
+    left: Affine
+    right: Affine
+
+    @property
+    def is_square(self) -> bool:
+        return self.left is self.right
+
+    @property
+    def needs(self) -> frozenset[Variable]:
+        return self.left.needs | self.right.needs | {self.precision}
+
+    def factors(self, values: Values) -> tuple[Array, Affine, Affine]:
+        """Precisions shaped (node, entry), and both sides.
+
+        A square whose entries share one precision has a single column of them, and its rows are
+        reduced to no more than it has features.
+        """
+        precision = values[self.precision]
+        if (shared := compact(precision))[0].size == 1 and self.is_square:
+            return shared.reshape(-1, 1), self._reduced, self._reduced
+        count = len(precision)
+        spread = np.broadcast_to(precision, (count, *self.shape))
+        return spread.reshape(count, -1), self.left, self.right
+
+    @cached_property
+    def _reduced(self) -> Affine:
+        """‖M·f‖ = ‖R·f‖, for the triangular factor R of the loadings M."""
+        parts = self.left.loadings
+        ends = np.cumsum([0, *(own.shape[1] for own in parts.values())])
+        if not 0 < ends[-1] < self.left.size:
+            return self.left
+        whole, R = sparse.hstack(list(parts.values()), format="csr"), np.empty((0, ends[-1]))
+        step = max(BLOCK_ENTRIES // ends[-1], 2 * ends[-1])
+        for start in range(0, self.left.size, step):
+            R = np.linalg.qr(np.vstack([R, whole[start : start + step].toarray()]), mode="r")
+        pieces = map(sparse.csr_array, np.split(R, ends[1:-1], axis=1))
+        return Affine(len(R), dict(zip(parts, pieces, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    remainder: Affine
+    products: list[Product]
+
+    @classmethod
+    def of(cls, graph: Graph, logp: Variable, block: dict[Variable, slice]) -> "Quadratic":
+        degrees = degrees_in(block, [logp])
+        nodes = [
+            node
+            for node in toposort([logp])
+            if degrees[node.outputs[0]] == 2 and max(degrees[v] for v in node.inputs) == 1
+        ]
+        outputs = [node.outputs[0] for node in nodes]
+        zeros = {v: pt.constant(np.zeros(graph.shape(v))) for v in outputs}
+        remainder = graph.copy(graph_replace(logp, zeros)) if nodes else logp
+        degrees.update(degrees_in(block, [remainder]))
+        forms = AffineForms(graph, block, degrees)
+        slopes = pytensor.grad(logp, outputs) if nodes else []
+        products = [
+            _product(graph, forms, degrees, *pair) for pair in zip(nodes, slopes, strict=True)
+        ]
+        return cls(forms.of(remainder), products)
+
+    @property
+    def needs(self) -> frozenset[Variable]:
+        return self.remainder.needs.union(*(product.needs for product in self.products))
+
+
+def _product(
+    graph: Graph, forms: AffineForms, degrees: Degrees, node: Node, slope: Variable
+) -> Product:
+    precision, left, right = -2.0 * slope, node.inputs[0], node.inputs[-1]
+    if kind(node) in PRODUCTS:
+        precision = precision[..., :, None, :]
+        left, right = graph.copy(left[..., None]), graph.copy(right[..., None, :, :])
+        degrees.update({left: 1.0, right: 1.0})
+    shape = np.broadcast_shapes(graph.shape(left), graph.shape(right))
+    (left, first), (right, second) = (_unscaled(degrees, side) for side in (left, right))
+    sides = {side: forms.of(side, shape) for side in (left, right)}
+    return Product(graph.copy(precision * first * second), shape, sides[left], sides[right])
+
+
+def _unscaled(degrees: Degrees, x: Variable) -> tuple[Variable, Variable]:
+    """x as an expression times a function of θ, such as a residual times 1/σ."""
+    factor = pt.constant(np.float64(1))
+    while x.owner is not None and kind(x.owner) in ("Mul", "TrueDiv"):
+        inner, scale = sorted(x.owner.inputs, key=lambda v: -degrees[v])
+        if is_constant(scale) and math.prod(scale.data.shape) > 1:
+            break
+        x, factor = inner, factor * scale if kind(x.owner) == "Mul" else factor / scale
+    return x, factor

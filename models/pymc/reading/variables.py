@@ -1,0 +1,46 @@
+"""A PyMC model's variables under its own names, dims and labels."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any, Literal
+
+from linbayes.models.pymc.reading.graph import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    name: str
+    shape: tuple[int, ...]
+    coords: Mapping[str, tuple[Any, ...]]
+    """Each axis's dimension, and its labels."""
+    copy: Variable
+    depends: Literal["on theta", "affinely", "otherwise"]
+    """On θ alone, or on the block as well."""
+    free: bool
+    hidden: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """ArviZ's label of each entry."""
+        if not self.shape:
+            return [self.name]
+        return [f"{self.name}[{', '.join(map(str, at))}]" for at in product(*self.coords.values())]
+
+
+def coords_of(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, tuple[Any, ...]]:
+    """An axis with no dimension of its own gets ArviZ's name for it."""
+    given = [*model.named_vars_to_dims.get(name, ()), *[None] * len(shape)]
+    counts, coords = Counter(given), {}
+    for k, (dim, size) in enumerate(zip(given, shape, strict=False)):
+        labels = model.coords.get(dim)
+        labels = range(size) if labels is None or len(labels) != size else labels
+        coords[dim if dim is not None and counts[dim] == 1 else f"{name}_dim_{k}"] = tuple(labels)
+    return coords
