@@ -21,7 +21,7 @@ from linbayes.models.pymc.reading import linear_maps
 from linbayes.models.pymc.reading.batched import Values, sparse_times
 from linbayes.models.pymc.reading.degrees import Degrees
 from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Indices
 
 #: Loadings with a larger share of entries that are not zero are multiplied as a dense matrix.
 MAX_SPARSE = 0.1
@@ -111,6 +111,9 @@ class Affine:
         matrix = sparse.csr_array(matrix)
         products = {features: matrix @ own for features, own in self.loadings.items()}
         return Affine(matrix.shape[0], {f: own for f, own in products.items() if own.nnz})
+
+    def take(self, index: Indices) -> "Affine":
+        return self.mapped(linear_maps.selection(index, self.size))
 
     @cached_property
     def needs(self) -> frozenset[Variable]:

@@ -1,14 +1,15 @@
 """The free variables of a PyMC model that are not in the block, as `Hyperparameter`s."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit
 
 from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,6 @@ class Coordinate(Hyperparameter):
     @property
     def unbounded(self) -> bool:
         return self.lower == -math.inf
-
-    def unconstrained(self, t: Array) -> tuple[Array, Array]:
-        """v, and log dv/dt."""
-        return (self.value(t), self.log_slope(t)) if self.unbounded else (t, np.zeros(t.shape))
 
     def from_unconstrained(self, v: Array) -> Array:
         return self.coordinate(v) if self.unbounded else v
@@ -58,6 +55,10 @@ class Coordinate(Hyperparameter):
             return t
         return np.asarray(math.log(self.upper - self.lower) + log_expit(t) + log_expit(-t))
 
+    def smooth(self, t: Array, knee: float) -> Array:
+        """A log is most often a scale's, on which everything levels off toward zero."""
+        return t if self.unbounded else np.asarray(np.logaddexp(0, t - knee))
+
     def log_density(self, t: Array) -> Array:
         return np.zeros(t.shape)
 
@@ -75,3 +76,64 @@ class Coordinate(Hyperparameter):
     @property
     def decay(self) -> tuple[float, float]:
         return 0.0, 0.0
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """All of a model's, as a solver's `Unknowns`. Points are shaped (point, coordinate)."""
+
+    hyperparameters: tuple[Coordinate, ...]
+    reports_separately = True
+
+    def report(self, theta: Array) -> Array:
+        return self._each(Coordinate.value, theta)
+
+    def coordinates(self, values: Array) -> Array:
+        return self._each(Coordinate.coordinate, values)
+
+    def unconstrained(self, theta: Array) -> tuple[Array, Array]:
+        """v, and the log Jacobian at each point."""
+        slopes = self._each(Coordinate.log_slope, theta)[:, self.unbounded]
+        return np.where(self.unbounded, self.report(theta), theta), slopes.sum(axis=1)
+
+    def from_unconstrained(self, v: Array) -> Array:
+        return self._each(Coordinate.from_unconstrained, v)
+
+    @property
+    def unbounded(self) -> Mask:
+        return np.array([each.unbounded for each in self.hyperparameters], dtype=bool)
+
+    @property
+    def grows(self) -> Mask:
+        """Which are logs of a value with no upper bound."""
+        return np.isinf([each.upper for each in self.hyperparameters]) & ~self.unbounded
+
+    @property
+    def units(self) -> Array:
+        return np.array([each.unit for each in self.hyperparameters])
+
+    @property
+    def peaks(self) -> Array:
+        """The posterior's modes, the heaviest first; the origin until they are known."""
+        found = [[at for at, _ in each.peaks] or [0.0] for each in self.hyperparameters]
+        return np.array(found).T if found else np.empty((1, 0))
+
+    def about(self, centres: Array, units: Array) -> "Coordinates":
+        """With these for the unbounded coordinates."""
+        parts = zip(self.hyperparameters, centres.tolist(), units.tolist(), strict=True)
+        return Coordinates(
+            tuple(replace(h, centre=c, unit=u) if h.unbounded else h for h, c, u in parts)
+        )
+
+    def with_peaks(self, positions: Array, widths: Array) -> "Coordinates":
+        parts = zip(self.hyperparameters, positions.T.tolist(), widths.T.tolist(), strict=True)
+        return Coordinates(
+            tuple(replace(h, peaks=tuple(zip(at, own, strict=True))) for h, at, own in parts)
+        )
+
+    def _each(self, function: Callable[[Coordinate, Array], Array], points: Array) -> Array:
+        result = np.empty(points.shape)
+        with np.errstate(all="ignore"):
+            for k, each in enumerate(self.hyperparameters):
+                result[:, k] = function(each, points[:, k])
+        return result

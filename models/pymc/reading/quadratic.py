@@ -41,6 +41,10 @@ class Product:
         return self.left is self.right
 
     @property
+    def has_fixed_precision(self) -> bool:
+        return is_constant(self.precision)
+
+    @property
     def needs(self) -> frozenset[Variable]:
         return self.left.needs | self.right.needs | {self.precision}
 

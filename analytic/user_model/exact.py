@@ -1,0 +1,184 @@
+"""The exact posterior of a `Reading`, as arrays."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linbayes.analytic.exact import Integrated, require_accurate
+from linbayes.analytic.gaussian.functions import Coefficients, Combinations
+from linbayes.analytic.gaussian.quadratic import QuadraticSolver
+from linbayes.analytic.mixture.linear import Linear
+from linbayes.analytic.rules import choice
+from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.rule import DensityRule, Nodes
+from linbayes.analytic.rules.survey import Survey
+from linbayes.analytic.user_model import marginals, peaks, rays
+from linbayes.models.data.progress import working
+from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
+
+if TYPE_CHECKING:
+    from linbayes.models.pymc.reading.model import Reading
+    from linbayes.models.pymc.reading.variables import Named
+
+#: The reading is confirmed at a draw of θ for each of these, with the block this many times as far
+#: from its mean as a draw of it would be.
+CONFIRMING_SCALES = np.array([0.0, 1.0, 1.0, 3.0, -3.0])
+
+#: There the two log densities must agree to this, and to this share of their size.
+MAX_MISMATCH, MAX_RELATIVE_MISMATCH = 1e-4, 1e-9
+
+#: How many entries of each variable a rule watches to judge its shorter nodes.
+WATCHED = 12
+
+#: An entry follows from earlier ones if they leave it less than this share of its sd.
+MIN_OWN_SHARE = 1e-5
+
+#: The tolerance for the quantiles of a function of several hyperparameters, beside a product rule.
+SCATTERED_TOLERANCE = 1e-3
+
+
+class ModelExact(Integrated):
+    """Its weights are the entries of each variable that is Gaussian, or constant, given θ."""
+
+    def __init__(self, reading: "Reading", tolerance: float, hints: Array | None = None) -> None:
+        """`hints` are values of the unconstrained v from which to search for modes as well."""
+        self.reading, self.tolerance = reading, tolerance
+        variables = [each for each in reading.variables if each.depends != "otherwise"]
+        ends = pairwise(accumulate((each.size for each in variables), initial=0))
+        self.places = {v: np.arange(*pair) for v, pair in zip(variables, ends, strict=True)}
+        entries = reading.affine(variables)
+        every = Coefficients(np.arange(entries.size), entries.size, entries.size)
+        hints = np.empty((0, reading.n_others)) if hints is None else hints
+        with working("Integrating"), np.errstate(all="ignore"):
+            solver = self._solver = peaks.located(QuadraticSolver.of(reading, entries), hints)
+            tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
+            watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
+            self._survey = Survey(tails, solver.problem.peaks, watched)
+            super().__init__(choice.rule_for(Density(solver), self._survey, tolerance), every)
+        require_accurate(self, tolerance)
+
+    @cached_property
+    def rounding(self) -> float:
+        """The most that this Gaussian differs from the model as written, where the posterior is."""
+        rng, scales = np.random.default_rng(0), CONFIRMING_SCALES[:, None]
+        theta, weights = self.rule.weighted_theta
+        v = self._solver.problem.unconstrained(rng.choice(theta, len(scales), p=weights))[0]
+        scores = scales * rng.standard_normal((len(v), self.reading.block_size))
+        factor = self._solver.factoriser(v)
+        log_determinant = np.log(factor.lower.diagonal(0, 1, 2)).sum(axis=1)
+        ours = factor.log_mass + log_determinant - (scores**2 + LOG_2PI).sum(axis=1) / 2
+        theirs = self.reading.as_written(self.reading.join(factor.colour(scores), v))
+        mismatch = float(np.abs(ours - theirs).max())
+        if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():
+            raise ValueError(
+                "Where the posterior lies, the model's own log density is not the Gaussian that "
+                f"its graph shows: they differ by {mismatch:.2g}. It may have too few digits "
+                "there; centre and scale the data, or use lb.calibrate(model)."
+            )
+        return mismatch + 8 * EPS * abs(self.log_evidence)
+
+    def moments(self, index: Indices) -> tuple[Array, Array]:
+        """Some entries' means and sds."""
+        rule, result = self.rule, np.empty((2, len(index)))
+        own = rule.weighted_theta
+        of_theta = rule.nodes if own[0] is rule.nodes.theta else Nodes.trusted(*own)
+        with working("Averaging"):
+            for rows, nodes in ((self.varies[index], rule.for_moments), (~self.varies[index], of_theta)):
+                result[:, rows] = marginals.moments(rule, self.weights.take(index[rows]), nodes)
+        return result[0], result[1]
+
+    def quantile(self, index: Indices, q: Array) -> Array:
+        """Of some entries, shaped (probability, entry)."""
+        result, varies = np.empty((len(q), len(index))), self.varies[index]
+        result[:, varies] = self.weights.take(index[varies]).quantile(q)
+        with working("Integrating"):
+            result[:, ~varies] = marginals.quantiles_of_theta(
+                self.rule, self.weights.take(index[~varies]), q, lambda: self._scattered
+            )
+        return result
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Independent points, with all the free variables in the model's order."""
+        with working("Drawing"):
+            theta = self.rule.draw(n, rng)
+            return self._points(theta, rng.standard_normal((n, self.reading.block_size)))
+
+    @property
+    def centre(self) -> Array:
+        """A point in the bulk: a typical θ, and the block's mean given that."""
+        scores = np.zeros((1, self.reading.block_size))
+        return np.asarray(self._points(self.rule.typical[None], scores)[0])
+
+    @cached_property
+    def varies(self) -> Mask:
+        """Whether each entry has any spread given θ."""
+        theta = self.rule.typical + np.array([[0.0], [0.01]])
+        return np.asarray((self.weights.given(theta)[1] > 0).any(axis=0))
+
+    def independent(self, index: Indices) -> Indices:
+        """Of some entries, those that do not follow from θ and earlier ones."""
+        index = index[self.varies[index]]
+        if not len(index):
+            return index
+        gaussian = self._solver.at(self.rule.typical[None])
+        ((_, _, (rest,)),) = gaussian.roots(self.weights.functions.take(index))
+        rest = rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-300)
+        basis, chosen = np.empty((min(rest.shape), rest.shape[1])), list[int]()
+        for j, row in enumerate(rest):
+            for _ in range(2):  # Gram-Schmidt needs a second pass to stay orthogonal
+                row = row - basis[: len(chosen)] @ row @ basis[: len(chosen)]
+            if (share := np.linalg.norm(row)) > MIN_OWN_SHARE:
+                basis[len(chosen)] = row / share
+                chosen.append(j)
+                if len(chosen) == len(basis):
+                    break
+        return index[chosen]
+
+    def showing(self, independent: Indices, others: Indices) -> Integrated:
+        """The same posterior, with only these entries as its weights."""
+        index = np.append(independent, others)
+        return _Part(self, index, self._solver.showing(index, len(independent)))
+
+    def from_hints(self, hints: Array) -> "ModelExact | None":
+        """The posterior integrated again, if a search from the hints finds another mode."""
+        with working("Searching"), np.errstate(all="ignore"):
+            found = peaks.located(self._solver, hints).problem
+        known = self._solver.problem
+        gain = self._solver.log_density(found.unconstrained(found.peaks[:1])[0])
+        gain -= self._solver.log_density(known.unconstrained(known.peaks[:1])[0])
+        if len(found.peaks) > len(known.peaks) or gain[0] > 1:
+            return ModelExact(self.reading, self.tolerance, hints)
+        return None
+
+    @cached_property
+    def _scattered(self) -> DensityRule:
+        return choice.scattered(self.rule, self._survey, SCATTERED_TOLERANCE)
+
+    def _points(self, theta: Array, scores: Array) -> Array:
+        v = self._solver.problem.unconstrained(theta)[0]
+        w = [factor.colour(scores[nodes]) for nodes, factor in self._solver.factors(v)]
+        return self.reading.join(np.vstack(w), v)
+
+    def _watched(self) -> Iterator[Indices]:
+        variable: Named
+        for variable, index in self.places.items():
+            if variable.depends == "affinely" and not variable.hidden:
+                yield index[:: max(len(index) // WATCHED, 1)]
+
+
+class _Part(Integrated):
+    def __init__(self, whole: ModelExact, index: Indices, solver: QuadraticSolver) -> None:
+        super().__init__(whole.rule, whole.weights.functions.take(index))
+        self._whole, self._index, self.solver = whole, index, solver
+
+    @property
+    def rounding(self) -> float:
+        return self._whole.rounding
+
+    def contrasts(self, matrix: Array) -> Linear:
+        whole = np.zeros((len(matrix), len(self._whole.weights)))
+        whole[:, self._index] = matrix
+        return Linear(self.rule, Combinations(whole))

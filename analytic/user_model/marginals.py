@@ -1,0 +1,83 @@
+"""Moments of any entries of a model, and quantiles of those that depend on θ alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from linbayes.analytic.mixture.linear import Linear
+from linbayes.analytic.rules.rule import DensityRule, Nodes, doubt
+from linbayes.models.types import Array
+
+#: A product rule's variances are integrated anew where they are in more doubt than this.
+MAX_DOUBT = 1e-8
+
+#: Whether a function follows one coordinate is judged on about this many nodes.
+JUDGING_NODES = 1000
+
+
+def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, Array]:
+    """Means and sds; inf where they do not exist.
+
+    A rule's nodes reach as far as its hyperparameters' own moments need. A variable can grow the
+    other way, as an sd does when a precision shrinks, and may then need other nodes.
+    """
+    mean, variance, edges = _averages(functions, nodes)
+    rule.tails.mark_missing(functions.given, mean, variance)
+    rows = np.flatnonzero(np.isfinite(variance) & (edges > MAX_DOUBT))
+    if len(rows) and rule.error < MAX_DOUBT:
+        heavy = functions.take(rows)
+
+        def tilt(theta: Array) -> Array:
+            means, variances = heavy.given(theta)
+            squares = (variances + (means - mean[rows]) ** 2) / variance[rows]
+            return np.asarray(np.log1p(np.nan_to_num(squares.mean(axis=1))))
+
+        with np.errstate(all="ignore"):
+            mean[rows], variance[rows], _ = _averages(heavy, rule.tilted(tilt))
+    return mean, np.sqrt(variance)
+
+
+def _averages(functions: Linear, nodes: Nodes) -> tuple[Array, Array, Array]:
+    """Means, variances, and the doubt in each variance."""
+    mean, variance, doubts = np.empty((3, len(functions)))
+    for rows, mixture in functions.mixtures(nodes):
+        # About one node's values, so that a constant has no variance at all.
+        typical = mixture.means[nodes.weights.argmax()]
+        with np.errstate(all="ignore"):
+            shift = nodes.weights @ (mixture.means - typical)
+            sums = nodes.probes @ (mixture.variances + (mixture.means - typical - shift) ** 2)
+            mean[rows], variance[rows], doubts[rows] = typical + shift, sums[0], doubt(sums)
+        doubts[rows][sums[0] <= (1e-12 * typical) ** 2] = 0.0
+    return mean, variance, doubts
+
+
+def quantiles_of_theta(
+    rule: DensityRule, functions: Linear, q: Array, scattered: Callable[[], DensityRule]
+) -> Array:
+    """Through a marginal, for a monotone function of one coordinate; else from scattered nodes."""
+    theta = rule.weighted_theta[0]
+    theta = theta[:: max(len(theta) // JUDGING_NODES, 1)]
+    values, result = functions.given(theta)[0], np.empty((len(q), len(functions)))
+    rounding = 1e-13 * np.abs(values)
+    left = np.ptp(values, axis=0) > rounding.max(axis=0)
+    result[:] = values[0]
+    for k, hyperparameter in enumerate(rule.problem.hyperparameters):
+        order = np.argsort(theta[:, k])
+        steps, slack = np.diff(values[order], axis=0), rounding[order][1:]
+        tied = (np.diff(theta[order, k]) == 0)[:, None]
+        alone = ~(tied & (np.abs(steps) > slack)).any(axis=0)
+        for sign, p in ((1, q), (-1, 1 - q)):
+            if (rows := left & alone & (sign * steps >= -slack).all(axis=0)).any():
+                at = np.tile(rule.typical, (len(q), 1))
+                at[:, k] = hyperparameter.coordinate(rule.quantile_of(k, p))
+                with np.errstate(all="ignore"):
+                    result[:, rows] = functions.take(rows.nonzero()[0]).given(at)[0]
+                left &= ~rows
+    if left.any():
+        sample, index = scattered(), left.nonzero()[0]
+        nodes = Nodes.trusted(*sample.weighted_theta)
+        for rows, mixture in Linear(sample, functions.functions.take(index)).mixtures(nodes):
+            options = {"weights": nodes.weights, "method": "inverted_cdf"}
+            result[:, index[rows]] = np.quantile(mixture.means, q, axis=0, **options)  # type: ignore[call-overload]
+        result[np.ix_((q == 0) | (q == 1), index)] = np.nan
+    return result
