@@ -3,12 +3,15 @@
 p(w | y) = ∫ p(w | y, θ) · p(θ | y) dθ
 """
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
 
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
+from linbayes.analytic.gaussian.solver import Solver
+from linbayes.analytic.rules.rule import DensityRule
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.choice import TOLERANCE, integrate, require_few
 from linbayes.models.data.batch import Batch
@@ -20,8 +23,37 @@ from linbayes.models.types import EPS, Array
 MAX_ROUNDING = 0.5
 
 
-class Exact:
+class Integrated(ABC):
+    """What any exact posterior has, and all that the verdict needs of it."""
+
+    def __init__(self, rule: DensityRule, weights: Coefficients) -> None:
+        self.rule, self.coefficients, self.weights = rule, weights, Linear(rule, weights)
+        self.problem, self.solver = rule.problem, rule.solver
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(y), with an improper prior's density taken as it is written."""
+        return self.rule.log_mass + self.solver.offset
+
+    @property
+    @abstractmethod
+    def rounding(self) -> float:
+        """What rounding can do, in posterior sds and in the log evidence."""
+
+    @property
+    def error(self) -> float:
+        return self.rounding + self.rule.error
+
+    def contrasts(self, matrix: Array) -> Linear:
+        """The distribution of each row of `matrix` times the weights."""
+        return Linear(self.rule, Combinations.of_matrix(matrix, self.coefficients.n_fixed))
+
+
+class Exact(Integrated):
     """The posterior; or, unless `observed`, the prior in the same form. `at` holds θ fixed."""
+
+    problem: Problem
+    solver: Solver
 
     def __init__(
         self,
@@ -37,21 +69,10 @@ class Exact:
             )
         if at is None:
             require_few(problem, observed)
-        self.problem, self.tolerance = problem, tolerance
-        with working("Integrating"):
-            self.rule = integrate(solver_for(problem, observed), tolerance, at)
-        self.solver = self.rule.solver
-
-    @property
-    def log_evidence(self) -> float:
-        """log p(y), with an improper prior's density taken as it is written."""
-        return self.rule.log_mass + self.solver.offset
-
-    @cached_property
-    def weights(self) -> Linear:
-        statistics = self.problem.statistics
+        self.tolerance, statistics = tolerance, problem.statistics
         every = Coefficients(np.arange(statistics.n_coef), statistics.n_fixed, statistics.n_coef)
-        return Linear(self.rule, every)
+        with working("Integrating"):
+            super().__init__(integrate(solver_for(problem, observed), tolerance, at), every)
 
     @cached_property
     def fixed_weights(self) -> Linear:
@@ -72,14 +93,6 @@ class Exact:
         """What the rounding of the rows, and of the log evidence itself, can do."""
         fixed = np.nan_to_num(self.fixed_weights.mean, posinf=0.0)
         return self.solver.rounding(self.rule.typical, fixed) + 8 * EPS * abs(self.log_evidence)
-
-    @property
-    def error(self) -> float:
-        return self.rounding + self.rule.error
-
-    def contrasts(self, matrix: Array) -> Linear:
-        """The distribution of each row of `matrix` times the weights."""
-        return Linear(self.rule, Combinations.of_matrix(matrix, self.problem.statistics.n_fixed))
 
     def predict(self, batch: Batch, noise: bool) -> Linear:
         """The distribution of each row's response, or of its mean. The batch is not copied."""
@@ -103,9 +116,13 @@ def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:
             "answer: the fit is perfect to float64's precision. Subtract a constant from large "
             "columns, or give a larger sigma or a hyperprior that keeps away from zero."
         )
+    require_accurate(exact, tolerance)
+    return exact
+
+
+def require_accurate(exact: Integrated, tolerance: float) -> None:
     if exact.rule.error > tolerance:
         raise ValueError(
             f"The integral over the hyperparameters reached an error of {exact.rule.error:.2g}, "
             f"not the tolerance of {tolerance:g}. Give exact() a larger tolerance=."
         )
-    return exact

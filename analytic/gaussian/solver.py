@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from linbayes.analytic.gaussian.functions import Functions
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Mask
 
@@ -80,9 +81,25 @@ class Landscape:
     """The same for a node of a grid."""
 
 
-class Solver(Protocol):
+class Unknowns(Protocol):
+    """All that a rule knows of a problem: θ's coordinates, and the values that results show."""
+
     @property
-    def problem(self) -> Problem: ...
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]: ...
+
+    @property
+    def reports_separately(self) -> bool: ...
+
+    def report(self, theta: Array) -> Array: ...
+
+    def coordinates(self, values: Array) -> Array: ...
+
+
+class AnySolver[P: Unknowns](Protocol):
+    """Enough for a rule and for the verdict, whatever form the problem is stated in."""
+
+    @property
+    def problem(self) -> P: ...
 
     @property
     def offset(self) -> float:
@@ -96,8 +113,14 @@ class Solver(Protocol):
 
     def at(self, theta: Array) -> Gaussians: ...
 
-    def for_scattered_nodes(self) -> "Solver":
+    def for_scattered_nodes(self) -> "AnySolver[P]":
         """The solver of the same problem that is fastest where nodes share no coordinates."""
+
+
+class Solver(AnySolver[Problem], Protocol):
+    """That of a regression."""
+
+    def for_scattered_nodes(self) -> "Solver": ...
 
     def rounding(self, theta: Array, weights: Array) -> float:
         """What rounding can do at a typical θ and fixed weights, in sds and in the evidence."""

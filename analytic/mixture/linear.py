@@ -25,9 +25,6 @@ from linbayes.models.types import Array, Indices
 #: Down to this probability, a quantile is a bounded and smooth enough integrand for thinned nodes.
 CENTRAL = 1e-3
 
-#: A variance that grows by this factor over one nat, far along a ray, grows without bound.
-GROWTH = 1.001
-
 #: Takes some nodes, the numbers of some functions, and their mixtures there. Returns their doubts.
 Integrand = Callable[[Nodes, Indices, Mixture], Array]
 
@@ -62,10 +59,7 @@ class Linear:
         if self.added is not None:
             theta, weights = self.rule.weighted_theta
             variance += self.added.loadings @ (weights @ self.added.variances(theta))
-        for ray in self.rule.tails.slow_rays:
-            near, far = self.at(ray.far).variances
-            grows = far > GROWTH * near
-            variance[grows], mean[grows & (ray.rate <= 1)] = np.inf, np.inf
+        self.rule.tails.mark_missing(self.given, mean, variance)
         return mean, np.sqrt(variance)
 
     def mixtures(self, nodes: Nodes) -> Iterator[tuple[slice, Mixture]]:
@@ -86,6 +80,11 @@ class Linear:
         for rows, mixture in self.mixtures(nodes):
             means[:, rows], variances[:, rows] = mixture.means, mixture.variances
         return Mixture(nodes.weights, means, variances)
+
+    def given(self, theta: Array) -> tuple[Array, Array]:
+        """The means and the variances of `at`."""
+        mixture = self.at(theta)
+        return mixture.means, mixture.variances
 
     def integrate(self, integrand: Integrand, longest: Nodes) -> Indices:
         """Call `integrand` on ever longer nodes until it is sure; return the functions left."""

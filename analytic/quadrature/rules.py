@@ -28,7 +28,7 @@ NEGLIGIBLE = 1e-14
 class PanelRule(DensityRule):
     def __init__(self, density: Density, tails: Tails, integral: Integral | None = None) -> None:
         super().__init__(density, tails)
-        found = integral or Nested(density).integral_for_moments(tails.orders)
+        found = integral or Nested(density).integral_for_moments(density.powers(tails.orders))
         self.nodes, self.log_mass, self.error = found
         self._marginals: dict[int, Marginals] = {}
 
@@ -52,7 +52,7 @@ class PanelRule(DensityRule):
 
     def log_expectation(self, term: Tilt) -> float:
         density = self.density.tilted(term)
-        found = find_grid(density, self.tails.orders)
+        found = find_grid(density, density.powers(self.tails.orders))
         return (found[1].log_mass if found else Nested(density).log_integral()) - self.log_mass
 
     @property

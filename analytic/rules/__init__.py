@@ -2,4 +2,5 @@
 
 `rule` holds the `Rule` seam, and `choice.integrate` picks a kind for a solver. `density` is what
 they integrate, `tails` says whether that can be done, and `modes` and `maximum` climb it.
+`survey` is what a rule is told of the density beforehand.
 """

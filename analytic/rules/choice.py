@@ -7,6 +7,7 @@ from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.rule import DensityRule, PointRule
+from linbayes.analytic.rules.survey import ProblemSurvey, Survey
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -35,18 +36,33 @@ def integrate(solver: Solver, tolerance: float = TOLERANCE, at: Array | None = N
     density, count = Density(solver), len(solver.problem.hyperparameters)
     if at is not None or not count:
         return PointRule(density, solver.landscape.bends[:, 0] if at is None else at)
-    tails = require_proper(density)
+    return rule_for(density, ProblemSurvey(solver.problem, require_proper(density)), tolerance)
+
+
+def rule_for(density: Density, survey: Survey, tolerance: float) -> DensityRule:
+    solver, tails, count = density.solver, survey.tails, len(density.hyperparameters)
+    if not count:
+        return PointRule(density, np.empty(0))
     if count <= MAX_PRODUCT and solver.problem.reports_separately:
         tight = tolerance < SOBOL_LIMIT
         seconds = math.inf if tight else PRODUCT_SECONDS[count]
         affordable = seconds / solver.landscape.shared_node_seconds
-        if (found := find_grid(density, tails.orders, affordable)) is not None:
+        if (found := find_grid(density, density.powers(tails.orders), affordable)) is not None:
             return GridRule(density, tails, *found)
         if tight or (count < MAX_PRODUCT and PANEL_NODES**count < affordable):
             return PanelRule(density, tails)
+    return _scattered(density, survey, tolerance)
+
+
+def scattered(rule: DensityRule, survey: Survey, tolerance: float) -> DensityRule:
+    """The rule, or one whose nodes serve a quantile of any function, as a product's do not."""
+    return _scattered(rule.density, survey, tolerance) if isinstance(rule, PanelRule) else rule
+
+
+def _scattered(density: Density, survey: Survey, tolerance: float) -> DensityRule:
     from linbayes.analytic.sobol.rule import SobolRule  # spares importing scipy.stats
 
-    return SobolRule(Density(solver.for_scattered_nodes()), tails, tolerance)
+    return SobolRule(Density(density.solver.for_scattered_nodes()), survey, tolerance)
 
 
 def has_exact_posterior(problem: Problem) -> bool:

@@ -5,10 +5,12 @@ hyperprior's support is stretched over the whole line.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from linbayes.analytic.gaussian.solver import Solver
+from linbayes.analytic.gaussian.solver import AnySolver
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array
 
 #: The log of an integrand, at nodes of θ.
@@ -18,9 +20,10 @@ Tilt = Callable[[Array], Array]
 class Density:
     """Less the solver's offset; and times exp(`tilt`), if an expectation is wanted."""
 
-    def __init__(self, solver: Solver, tilt: Tilt | None = None) -> None:
+    def __init__(self, solver: AnySolver[Any], tilt: Tilt | None = None) -> None:
         self.solver, self.tilt = solver, tilt
-        self.hyperparameters, self.landscape = solver.problem.hyperparameters, solver.landscape
+        self.hyperparameters: tuple[Hyperparameter, ...] = solver.problem.hyperparameters
+        self.landscape = solver.landscape
 
     def __call__(self, theta: Array) -> Array:
         total = self.solver.log_evidence(theta) + self.log_prior(theta)
@@ -32,6 +35,16 @@ class Density:
 
     def tilted(self, tilt: Tilt) -> "Density":
         return Density(self.solver, tilt)
+
+    def powers(self, orders: list[int]) -> list[int]:
+        """The powers of each eᵗ that moments of these orders need integrated too.
+
+        None, where t runs on for ever toward a value that is bounded.
+        """
+        return [
+            0 if each.bounds[1] < np.inf and each.support.ends[1] == np.inf else order
+            for each, order in zip(self.hyperparameters, orders, strict=True)
+        ]
 
     def shear(self, theta: Array) -> Array:
         """x from θ, along the last axis."""

@@ -35,12 +35,26 @@ USUAL_ITERATIONS, SEARCH_SECONDS = 12, 0.03
 #: A second start is made unless one takes longer than this.
 MAX_START_SECONDS = 1.0
 
+#: A climb to a mode ends within this many nats of it.
+NEAR_PEAK = 1e-3
+
+#: Modes count down to this many nats below the highest, by Laplace's estimate of their mass.
+MODE_DEPTH, MAX_MODES = 18.0, 6
+
+#: No sd at a peak is taken to exceed this: a plateau's curvature says nothing of its width.
+MAX_PEAK_SD = 5.0
+
 
 class Peak(NamedTuple):
     position: Array
     height: float
     precision: Array
     """−H, made positive definite."""
+
+    @property
+    def floored(self) -> Array:
+        """The precision, with no sd above `MAX_PEAK_SD`."""
+        return np.asarray(self.precision + np.eye(len(self.position)) / MAX_PEAK_SD**2)
 
 
 def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
@@ -67,6 +81,17 @@ def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
             break
     order = (i for i in np.argsort(-heights) if distinct[i] and heights[i] > -np.inf)
     return [Peak(x[i], float(heights[i]), precisions[i]) for i in order]
+
+
+def heaviest(peaks: list[Peak]) -> list[Peak]:
+    """Those that hold any mass, the one with the most first."""
+    masses = np.array([peak.height - np.linalg.slogdet(peak.floored)[1] / 2 for peak in peaks])
+    return [peaks[i] for i in np.argsort(-masses) if masses[i] > masses.max() - MODE_DEPTH]
+
+
+def climbing_seconds(size: int, node_seconds: float) -> float:
+    """About how long one climb takes."""
+    return USUAL_ITERATIONS * (size + 1) * (size + 6) / 2 * node_seconds
 
 
 def central_start(density: Density) -> Array:
@@ -97,7 +122,7 @@ def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
         [at for at, _ in h.modes] or [t] for h, t in zip(hyperparameters, found[0], strict=True)
     ]
     of_priors = [np.array(each) for each, _ in zip(product(*modes), range(16), strict=False)]
-    cost = USUAL_ITERATIONS * (size + 1) * (size + 6) / 2 * density.landscape.node_seconds
+    cost = climbing_seconds(size, density.landscape.node_seconds)
     least = len(of_priors) + 1 if cost < MAX_START_SECONDS else 1
     return np.array([found[0], *of_priors, *found[1:]])[: max(int(seconds / cost), least)]
 

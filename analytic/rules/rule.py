@@ -14,10 +14,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from linbayes.analytic.gaussian.functions import Functions
-from linbayes.analytic.gaussian.solver import Gaussians, Moments, Projector
+from linbayes.analytic.gaussian.solver import Gaussians, Moments, Projector, Unknowns
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.tails import Tails
-from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 
 #: Scores are held to this: no rule resolves a rarer tail.
@@ -88,7 +87,7 @@ class Rule(ABC):
     #: Whether the weights have a density at a node, and are not a single point.
     continuous = True
 
-    def __init__(self, problem: Problem, tails: Tails) -> None:
+    def __init__(self, problem: Unknowns, tails: Tails) -> None:
         self.problem, self.tails = problem, tails
 
     @abstractmethod
@@ -190,13 +189,18 @@ class DensityRule(Rule):
 
     def quantile(self, q: Array) -> Array:
         """Of the reported values, shaped (probability, hyperparameter)."""
-        inner = (q > 0) & (q < 1)
-        tail = float(np.minimum(q, 1 - q).min(initial=0.5, where=inner))
         result = np.empty((len(q), len(self.problem.hyperparameters)))
-        for k, hyperparameter in enumerate(self.problem.hyperparameters):
-            result[:, k] = np.array(hyperparameter.bounds)[(q == 1).astype(int)]
-            with np.errstate(over="ignore"):
-                result[inner, k] = hyperparameter.value(self.marginal(k, tail).quantile(q[inner]))
+        for k, column in enumerate(result.T):
+            column[:] = self.quantile_of(k, q)
+        return result
+
+    def quantile_of(self, k: int, q: Array) -> Array:
+        """Of reported value number `k`."""
+        hyperparameter, inner = self.problem.hyperparameters[k], (q > 0) & (q < 1)
+        tail = float(np.minimum(q, 1 - q).min(initial=0.5, where=inner))
+        result = np.array(hyperparameter.bounds, dtype=float)[(q == 1).astype(int)]
+        with np.errstate(over="ignore"):
+            result[inner] = hyperparameter.value(self.marginal(k, tail).quantile(q[inner]))
         return result
 
 

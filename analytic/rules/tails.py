@@ -6,9 +6,9 @@ rate exceeds 0, a mean where it exceeds 1, and a variance where it exceeds 2.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,14 +25,22 @@ STRAIGHT = 60.0
 #: The same for a variance, which would not keep its digits that far.
 SETTLED = 14.0
 
+#: A variance that grows by this factor over one nat, far along a ray, grows without bound.
+GROWTH = 1.001
 
-class Ray(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Ray:
     """Some scales growing together, and how fast the log density falls."""
 
     direction: Array
     rate: float
     far: Array
     """Two nodes on it, a unit apart, where the weights' variances have settled or grow for good."""
+
+    def growth(self, means: Array, variances: Array) -> Array:
+        """How fast the log of each function's size grows, from its Gaussians at the `far` nodes."""
+        return np.asarray(variances[1] > GROWTH * variances[0], dtype=float)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,14 @@ class Tails:
     @classmethod
     def light(cls, count: int) -> "Tails":
         return cls([], [2] * count)
+
+    def mark_missing(
+        self, given: Callable[[Array], tuple[Array, Array]], mean: Array, variance: Array
+    ) -> None:
+        """Set to inf those that do not exist. `given` has the same means and variances at θ."""
+        for ray in self.slow_rays:
+            growth = ray.growth(*given(ray.far))
+            variance[ray.rate <= 2 * growth], mean[ray.rate <= growth] = np.inf, np.inf
 
 
 def require_proper(density: Density) -> Tails:

@@ -16,18 +16,12 @@ from linbayes.analytic.gaussian.functions import Coefficients
 from linbayes.analytic.rules import modes
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes, not_converged
-from linbayes.analytic.rules.tails import Tails
+from linbayes.analytic.rules.survey import Survey
 from linbayes.analytic.sobol.compression import compress
 from linbayes.analytic.sobol.sample import BLOCK, SCRAMBLES, Points, Proposal, Sample, standardised
 from linbayes.analytic.sobol.surrogate import fit_surrogate
-from linbayes.analytic.sobol.transport import MAX_PEAK_SD, Profiles, Transport
+from linbayes.analytic.sobol.transport import Profiles, Transport
 from linbayes.models.types import LOG_2PI, Array, Indices
-
-#: A climb to a mode ends within this many nats of it.
-NEAR_PEAK = 1e-3
-
-#: Modes count down to this many nats below the highest, by Laplace's estimate of their mass.
-MODE_DEPTH, MAX_MODES = 18.0, 6
 
 #: Where a node takes longer than this, in seconds, a stand-in for the density is tried first.
 COSTLY_NODE = 2e-5
@@ -47,19 +41,13 @@ MIXING_COST = 3.0
 #: The degrees of the polynomials whose averages ever longer nodes keep.
 DEGREES = (2, 3, 4, 6)
 
-#: How many weights of each term are watched to judge those nodes.
-WATCHED = 8
-
-#: So many at either end are watched too, since a printed summary will ask for them anyway.
-PRINTED = 30
-
 
 class SobolRule(DensityRule):
-    def __init__(self, density: Density, tails: Tails, tolerance: float) -> None:
-        super().__init__(density, tails)
-        self.tolerance = tolerance
+    def __init__(self, density: Density, survey: Survey, tolerance: float) -> None:
+        super().__init__(density, survey.tails)
+        self.tolerance, self._survey, self._starts = tolerance, survey, survey.starts(density)
         self._proposals, self._points, self._sample, self._own_error = _converge(
-            density, tails.orders, tolerance
+            density, self._starts, self.tails.orders, tolerance
         )
         self.log_mass = self._sample.log_mass
         self._marginals: dict[int, WeightedMarginal] = {}
@@ -123,13 +111,13 @@ class SobolRule(DensityRule):
         return self.density.squeeze(rng.permutation(v))[0]
 
     def tilted(self, tilt: Tilt) -> Nodes:
-        sample = _converge(self.density.tilted(tilt), None, self.tolerance)[2]
+        sample = _converge(self.density.tilted(tilt), self._starts, None, self.tolerance)[2]
         weights = sample.weights * np.exp(-tilt(sample.theta))
         return Nodes.trusted(sample.theta, weights / weights.sum())
 
     def log_expectation(self, term: Tilt) -> float:
         return (
-            _converge(self.density.tilted(term), None, self.tolerance)[2].log_mass - self.log_mass
+            _converge(self.density.tilted(term), self._starts, None, self.tolerance)[2].log_mass - self.log_mass
         )
 
     def _ever_longer(self) -> Iterator[Nodes]:
@@ -145,23 +133,14 @@ class SobolRule(DensityRule):
     @cached_property
     def _mixing(self) -> tuple[Nodes, float]:
         """The shortest nodes whose two halves agree on some weights' means and sds; their error."""
-        statistics, error = self.problem.statistics, 0.0
-        picks = [
-            np.linspace(0, len(t.index) - 1, WATCHED).astype(np.intp) for t in self.problem.terms
-        ]
-        index: Indices = np.unique(
-            [t.index[at] for t, at in zip(self.problem.terms, picks, strict=True)]
-        )
-        ends = np.arange(-PRINTED, PRINTED) % statistics.n_coef
-        index = np.union1d(index, ends)
-        watched = Coefficients(index, statistics.n_fixed, statistics.n_coef)
+        watched, error = self._survey.watched(), 0.0
         for short in () if self.tails.slow_rays else self._ever_longer():
             means, variances = self.gaussians(short).project(watched)
             excess = means - short.weights @ means
             squares = variances + excess**2
             variance = (short.weights @ squares).clip(1e-300)
             gaps = short.probes[1] @ np.hstack([excess / np.sqrt(variance), squares / variance / 2])
-            error = 3 * float(np.abs(gaps).max())
+            error = 3 * float(np.abs(gaps).max(initial=0.0))
             if error <= self.tolerance / 2 or (short is self.nodes):
                 return short, error
         return self.nodes, 0.0
@@ -204,12 +183,12 @@ class WeightedMarginal:
 
 
 def _converge(
-    density: Density, orders: list[int] | None, tolerance: float
+    density: Density, starts: Array, orders: list[int] | None, tolerance: float
 ) -> tuple[list[Proposal], list[Points], Sample, float]:
     """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
     size, seconds = len(density.hyperparameters), density.landscape.node_seconds
     orders = orders or [0] * size
-    proposals, surrogate_error = _proposals(density, tolerance)
+    proposals, surrogate_error = _proposals(density, starts, tolerance)
     most = min(MAX_POINTS, math.inf if surrogate_error else MAX_SECONDS / seconds)
     most /= SCRAMBLES * len(proposals)
     # The transports are fitted anew while that is cheap, and whenever it is clearly needed.
@@ -238,15 +217,11 @@ def _converge(
         count *= 4 if count > last_fit and error > 4 * tolerance and 4 * count <= most else 2
 
 
-def _proposals(density: Density, tolerance: float) -> tuple[list[Proposal], float]:
+def _proposals(density: Density, starts: Array, tolerance: float) -> tuple[list[Proposal], float]:
     """One for each mode; and the error of a surrogate, if one stands in for the density."""
-    peaks = modes.climb(density.on_line, density.stretch(modes.starts(density)), NEAR_PEAK)
-    if not peaks:
+    peaks = modes.climb(density.on_line, density.stretch(starts), modes.NEAR_PEAK)
+    if not (peaks := modes.heaviest(peaks)[: modes.MAX_MODES]):
         raise not_converged()
-    floor = np.eye(len(density.hyperparameters)) / MAX_PEAK_SD**2
-    masses = [peak.height - np.linalg.slogdet(peak.precision + floor)[1] / 2 for peak in peaks]
-    order = np.argsort(masses)[::-1][:MAX_MODES]
-    peaks = [peaks[i] for i in order if masses[i] > max(masses) - MODE_DEPTH]
     if len(peaks) == 1:
         profiles, seconds = Profiles.of(density.on_line, peaks[0]), density.landscape.node_seconds
         found = None
@@ -267,8 +242,7 @@ def _proposals(density: Density, tolerance: float) -> tuple[list[Proposal], floa
 def _share(density: Density, peaks: list[modes.Peak], m: int, v: Array) -> Array:
     """log(p · πₘ), with the shares in proportion to a Student t density at each peak."""
     size, freedom = v.shape[1], 8
-    floor = np.eye(size) / MAX_PEAK_SD**2
-    squares = [np.vecdot((v - p.position) @ (p.precision + floor), v - p.position) for p in peaks]
+    squares = [np.vecdot((v - p.position) @ p.floored, v - p.position) for p in peaks]
     heights = np.array([[peak.height] for peak in peaks])
     logs = heights - (freedom + size) / 2 * np.log1p(np.array(squares) / freedom)
     return np.asarray(density.on_line(v) + log_softmax(logs, axis=0)[m])

@@ -36,9 +36,6 @@ PROBES = np.array([-14, -6, -3.2, -1.5, 1.5, 3.2, 6, 14])
 #: A probe counts while its score is below this.
 MAX_PROBE_SCORE = 7.0
 
-#: No sd at a peak is taken to exceed this: a plateau's curvature says nothing of its width.
-MAX_PEAK_SD = 5.0
-
 
 class Shape(NamedTuple):
     """h, whose slope is a smooth average of `slopes`, and which is straight far out."""
@@ -79,7 +76,7 @@ class Profiles(NamedTuple):
     @classmethod
     def of(cls, log_density: Objective, peak: Peak) -> "Profiles":
         size = len(peak.position)
-        cov = np.linalg.inv(peak.precision + np.eye(size) / MAX_PEAK_SD**2)
+        cov = np.linalg.inv(peak.floored)
         order = np.argsort(cov.diagonal())
         root = np.linalg.cholesky(cov[np.ix_(order, order)])
         points = peak.position + PROBES[:, None] * root.T[:, None, np.argsort(order)]

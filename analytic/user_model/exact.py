@@ -1,6 +1,7 @@
 """The exact posterior of a `Reading`, as arrays."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
@@ -14,14 +15,13 @@ from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules import choice
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.rule import DensityRule, Nodes
-from linbayes.analytic.rules.survey import Survey
+from linbayes.analytic.rules.tails import Tails
 from linbayes.analytic.user_model import marginals, peaks, rays
 from linbayes.models.data.progress import working
 from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
 
 if TYPE_CHECKING:
     from linbayes.models.pymc.reading.model import Reading
-    from linbayes.models.pymc.reading.variables import Named
 
 #: The reading is confirmed at a draw of θ for each of these, with the block this many times as far
 #: from its mean as a draw of it would be.
@@ -56,29 +56,14 @@ class ModelExact(Integrated):
             solver = self._solver = peaks.located(QuadraticSolver.of(reading, entries), hints)
             tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
             watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
-            self._survey = Survey(tails, solver.problem.peaks, watched)
+            self._survey = _Survey(tails, solver.problem.peaks, watched)
             super().__init__(choice.rule_for(Density(solver), self._survey, tolerance), every)
         require_accurate(self, tolerance)
+        self._mismatch = self._confirm()
 
-    @cached_property
+    @property
     def rounding(self) -> float:
-        """The most that this Gaussian differs from the model as written, where the posterior is."""
-        rng, scales = np.random.default_rng(0), CONFIRMING_SCALES[:, None]
-        theta, weights = self.rule.weighted_theta
-        v = self._solver.problem.unconstrained(rng.choice(theta, len(scales), p=weights))[0]
-        scores = scales * rng.standard_normal((len(v), self.reading.block_size))
-        factor = self._solver.factoriser(v)
-        log_determinant = np.log(factor.lower.diagonal(0, 1, 2)).sum(axis=1)
-        ours = factor.log_mass + log_determinant - (scores**2 + LOG_2PI).sum(axis=1) / 2
-        theirs = self.reading.as_written(self.reading.join(factor.colour(scores), v))
-        mismatch = float(np.abs(ours - theirs).max())
-        if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():
-            raise ValueError(
-                "Where the posterior lies, the model's own log density is not the Gaussian that "
-                f"its graph shows: they differ by {mismatch:.2g}. It may have too few digits "
-                "there; centre and scale the data, or use lb.calibrate(model)."
-            )
-        return mismatch + 8 * EPS * abs(self.log_evidence)
+        return self._mismatch + 8 * EPS * abs(self.log_evidence)
 
     def moments(self, index: Indices) -> tuple[Array, Array]:
         """Some entries' means and sds."""
@@ -124,7 +109,7 @@ class ModelExact(Integrated):
         if not len(index):
             return index
         gaussian = self._solver.at(self.rule.typical[None])
-        ((_, _, (rest,)),) = gaussian.roots(self.weights.functions.take(index))
+        ((_, _, (rest,)),) = gaussian.roots(self.coefficients.take(index))
         rest = rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-300)
         basis, chosen = np.empty((min(rest.shape), rest.shape[1])), list[int]()
         for j, row in enumerate(rest):
@@ -157,21 +142,52 @@ class ModelExact(Integrated):
     def _scattered(self) -> DensityRule:
         return choice.scattered(self.rule, self._survey, SCATTERED_TOLERANCE)
 
+    def _confirm(self) -> float:
+        """The most that this Gaussian differs from the model as written, where the posterior is."""
+        rng, scales = np.random.default_rng(0), CONFIRMING_SCALES[:, None]
+        theta, weights = self.rule.weighted_theta
+        v = self._solver.problem.unconstrained(rng.choice(theta, len(scales), p=weights))[0]
+        scores = scales * rng.standard_normal((len(v), self.reading.block_size))
+        factor = self._solver.factoriser(v)
+        log_determinant = np.log(factor.lower.diagonal(0, 1, 2)).sum(axis=1)
+        ours = factor.log_mass + log_determinant - (scores**2 + LOG_2PI).sum(axis=1) / 2
+        theirs = self.reading.as_written(self.reading.join(factor.colour(scores), v))
+        mismatch = float(np.abs(ours - theirs).max())
+        if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():
+            raise ValueError(
+                "Where the posterior lies, the model's own log density is not the Gaussian that "
+                f"its graph shows: they differ by {mismatch:.2g}. It may have too few digits "
+                "there; centre and scale the data, or use lb.calibrate(model)."
+            )
+        return mismatch
+
     def _points(self, theta: Array, scores: Array) -> Array:
         v = self._solver.problem.unconstrained(theta)[0]
         w = [factor.colour(scores[nodes]) for nodes, factor in self._solver.factors(v)]
         return self.reading.join(np.vstack(w), v)
 
     def _watched(self) -> Iterator[Indices]:
-        variable: Named
         for variable, index in self.places.items():
             if variable.depends == "affinely" and not variable.hidden:
                 yield index[:: max(len(index) // WATCHED, 1)]
 
 
+@dataclass(frozen=True)
+class _Survey:
+    tails: Tails
+    peaks: Array
+    some: Coefficients
+
+    def starts(self, density: Density) -> Array:
+        return self.peaks
+
+    def watched(self) -> Coefficients:
+        return self.some
+
+
 class _Part(Integrated):
     def __init__(self, whole: ModelExact, index: Indices, solver: QuadraticSolver) -> None:
-        super().__init__(whole.rule, whole.weights.functions.take(index))
+        super().__init__(whole.rule, whole.coefficients.take(index))
         self._whole, self._index, self.solver = whole, index, solver
 
     @property

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from linbayes.analytic.exact import Exact
+from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation.judgement import Judgement, decide
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.inference.validation.scores import Scores
+from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.types import Array
 
 MEANINGS = {
@@ -34,7 +35,7 @@ GROSS_SHIFT = 1.0
 LEVEL = 1e-3
 
 
-def name_clash(draws: Draws, truth: Exact | Solver, judgement: Judgement) -> list[str]:
+def name_clash(draws: Draws, truth: Integrated | Solver, judgement: Judgement) -> list[str]:
     """A sentence on the scale that fails worst, if it fits as something else or is far off."""
     first = len(draws.weight_index)
     errors = [(np.inf, d.parameter) for d in judgement.defects if d.kind == "outside"]
@@ -48,7 +49,7 @@ def name_clash(draws: Draws, truth: Exact | Solver, judgement: Judgement) -> lis
     size, row = max(errors)
     scales = truth.problem.hyperparameters
     own = int(draws.scale_index[row - first])
-    if (name := scales[own].name) not in MEANINGS:
+    if (name := scales[own].name) not in MEANINGS or not isinstance(scales[own], Scale):
         return []
     meaning = f"here {name} is {MEANINGS[name]}"
     advice = "Convert it to an sd, map it with names=, or ignore it with None there."
@@ -68,9 +69,9 @@ def name_clash(draws: Draws, truth: Exact | Solver, judgement: Judgement) -> lis
     return [f"The names may clash: {meaning}. Is yours a precision, or something else? {advice}"]
 
 
-def _scorer(draws: Draws, truth: Exact | Solver) -> Callable[[int, Array], Array]:
+def _scorer(draws: Draws, truth: Integrated | Solver) -> Callable[[int, Array], Array]:
     """The scores of given logs, taken as draws of scale k."""
-    if isinstance(truth, Exact):
+    if isinstance(truth, Integrated):
         return lambda k, t: truth.rule.marginal(k).score(t.ravel()).reshape(t.shape)
     return ScaleConditionals(truth.problem, draws).with_scale
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from linbayes.analytic.exact import Exact
+from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.checking.name_clash import name_clash
 from linbayes.checking.wording import Wording, too_blunt
@@ -37,12 +37,12 @@ class Report(Printable):
         labels: Labels,
         title: str,
         draws: Draws,
-        truth: Exact | Solver,
+        truth: Integrated | Solver,
         judgement: Judgement,
         level: float,
     ) -> None:
         self._labels, self._title, self._draws, self._judgement = labels, title, draws, judgement
-        self._exact, self._level = truth if isinstance(truth, Exact) else None, level
+        self._exact, self._level = truth if isinstance(truth, Integrated) else None, level
         self._truth, self._names = truth, parameter_names(labels, draws)
         self._diagnostics = Diagnostics(draws.series, CI_PROB)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linbayes.analytic.exact import Exact
+from linbayes.analytic.exact import Integrated
 from linbayes.inference.diagnostics import MIN_DRAWS
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation.judgement import MAX_MISSABLE, Defect, Finding, Judgement
@@ -27,7 +27,7 @@ class Wording:
     names: list[str]
     """Along `Draws.series`."""
     draws: Draws
-    exact: Exact | None
+    exact: Integrated | None
 
     def subject(self, subject: Subject) -> str:
         names = " and ".join(self.names[j] for j in subject.parameters)

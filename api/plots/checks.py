@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
 
-from linbayes.analytic.exact import Exact
+from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation import scores
@@ -32,7 +32,7 @@ SHOWN = (0.002, 0.25, 0.75, 0.998)
 
 def plot_draws(
     draws: Draws,
-    truth: Exact | Solver,
+    truth: Integrated | Solver,
     names: list[str],
     ess: Array,
     parameters: Sequence[str] | None,
@@ -40,8 +40,8 @@ def plot_draws(
     level: float,
 ) -> Figure:
     """Without an exact posterior, conditional scores are shown, beside a standard normal."""
-    exact = truth if isinstance(truth, Exact) else None
-    if isinstance(truth, Exact):
+    exact = truth if isinstance(truth, Integrated) else None
+    if isinstance(truth, Integrated):
         values = scores.of_parameters(truth, draws).values
     else:
         conditionals = ScaleConditionals(truth.problem, draws)
@@ -124,7 +124,7 @@ def _ecdf(ax: Any, uniforms: Array, ess: float, level: float) -> None:
     ax.set(xlabel="exact CDF of the draws (PIT)", xlim=(0, 1))
 
 
-def _marginal(ax: Any, exact: Exact, draws: Draws, j: int) -> None:
+def _marginal(ax: Any, exact: Integrated, draws: Draws, j: int) -> None:
     values, n_weights = draws.series[j], len(draws.weight_index)
     shown = np.array(SHOWN)
     if j < n_weights:
@@ -156,7 +156,7 @@ def _histogram(ax: Any, values: Array, x: Array, density: Array) -> None:
     ax.locator_params(axis="x", nbins=4)
 
 
-def _scales(ax: Any, exact: Exact, draws: Draws, names: list[str]) -> None:
+def _scales(ax: Any, exact: Integrated, draws: Draws, names: list[str]) -> None:
     """The last scale, which is σ if that is unknown, against the first."""
     pair, ends = draws.scale_index[[-1, 0]].tolist(), ndtr(np.array([-3.8, 3.8]))
     points, density = _joint_density(
@@ -179,7 +179,7 @@ def _scales(ax: Any, exact: Exact, draws: Draws, names: list[str]) -> None:
     ax.set_ylabel(plain(names[len(draws.weight_index)]), parse_math=False)
 
 
-def _joint_density(exact: Exact, pair: list[int], limits: list[Array]) -> tuple[list[Array], Array]:
+def _joint_density(exact: Integrated, pair: list[int], limits: list[Array]) -> tuple[list[Array], Array]:
     """Of two coordinates on a grid, unnormalised; from a smoothed sample if there are others."""
     problem, size = exact.problem, 80
     points = [np.linspace(low, high, size) for low, high in limits]

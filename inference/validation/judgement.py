@@ -6,15 +6,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.solver import Solver
+from linbayes.analytic.exact import Integrated
+from linbayes.analytic.gaussian.solver import Solver, Unknowns
 from linbayes.inference.arrangement import copied_chains, stuck_chains
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation import scores
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.inference.validation.score_tests import Family, Kind, one_at_a_time, products
 from linbayes.inference.validation.scores import MAX_JOINT, Scores, Subject
-from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 
 #: How the level is split between the kinds of test (Bonferroni). A small shift of one mean is the
@@ -77,12 +76,12 @@ class Judgement:
         return self.missable[0] <= MAX_MISSABLE
 
 
-def judge(draws: Draws, truth: Exact | Solver, level: float) -> Judgement:
+def judge(draws: Draws, truth: Integrated | Solver, level: float) -> Judgement:
     """Against the exact posterior or, for complete draws, against the conditionals."""
     if defects := _defects(draws, truth.problem):
         return Judgement(defects)
     inflation = 1 + HIDDEN_TIME * (draws.repeats.design_effect - 1)
-    if isinstance(truth, Exact):
+    if isinstance(truth, Integrated):
         return decide(len(draws.series), *_exact_plan(draws, truth), level, inflation, truth.error)
     ranks, given = scores.of_ranks(draws), scores.whitened(truth, draws)
     singles, pairs = _whitened_plan(given, ranks[len(given) :])
@@ -158,7 +157,7 @@ def _in_marginal_sds(
     return shift, square
 
 
-def _exact_plan(draws: Draws, exact: Exact) -> tuple[Scores, list[Family]]:
+def _exact_plan(draws: Draws, exact: Integrated) -> tuple[Scores, list[Family]]:
     """All scores, led by one for each parameter; and the tests of products."""
     n_weights, n_scales = len(draws.weight_index), len(draws.scale_index)
     all_scales = n_scales == len(exact.problem.hyperparameters)
@@ -166,7 +165,7 @@ def _exact_plan(draws: Draws, exact: Exact) -> tuple[Scores, list[Family]]:
     scales = singles[n_weights:]
     if n_scales > 1:
         pairs.append(products(scales, None, scores.scale_products(exact, draws.scale_index)))
-    if all_scales and n_weights == exact.problem.statistics.n_coef:
+    if all_scales and n_weights == len(exact.weights) > 0:
         given, more = _whitened_plan(scores.whitened(exact.solver, draws), scales)
         return singles + given, pairs + more
     if n_weights > 1:
@@ -189,12 +188,12 @@ def _whitened_plan(given: Scores, scales: Scores) -> tuple[Scores, list[Family]]
     return given + distance, pairs
 
 
-def _defects(draws: Draws, problem: Problem) -> tuple[Defect, ...]:
+def _defects(draws: Draws, problem: Unknowns) -> tuple[Defect, ...]:
     series, start = draws.series, len(draws.weight_index)
     outside = np.zeros(len(series), dtype=np.intp)
     for row, k in enumerate(draws.scale_index.tolist(), start):
         (low, high), values = problem.hyperparameters[k].bounds, series[row]
-        beyond = (values <= low - abs(low) * BOUND_SLACK) | (values > high * (1 + BOUND_SLACK))
+        beyond = (values <= low - abs(low) * BOUND_SLACK) | (values > high + abs(high) * BOUND_SLACK)
         outside[row] = np.count_nonzero(beyond)
     not_finite = np.count_nonzero(~np.isfinite(series), axis=(1, 2))
     constant = stuck_chains(series)

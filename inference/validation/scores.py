@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import chdtr, ndtr, ndtri
 
-from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian.solver import Solver
+from linbayes.analytic.exact import Integrated
+from linbayes.analytic.gaussian.solver import AnySolver, Unknowns
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.rule import MAX_SCORE
 from linbayes.inference.draws import Draws
@@ -66,7 +66,7 @@ class Scores:
         return Scores(self.subjects + other.subjects, np.concatenate([self.values, other.values]))
 
 
-def of_parameters(exact: Exact, draws: Draws) -> Scores:
+def of_parameters(exact: Integrated, draws: Draws) -> Scores:
     """Each weight and each scale by its marginal CDF."""
     count, values = len(draws.weight_index), draws.series.copy()
     if count:
@@ -86,7 +86,7 @@ def of_ranks(draws: Draws) -> Scores:
     return Scores.of_each("marginal", scores.reshape(values.shape))
 
 
-def scale_products(exact: Exact, index: Indices) -> Array:
+def scale_products(exact: Integrated, index: Indices) -> Array:
     """The expected products of the scales' scores."""
     problem, (theta, weights) = exact.problem, exact.rule.weighted_theta
     if exact.rule.nodes.theta is theta:
@@ -100,7 +100,7 @@ def scale_products(exact: Exact, index: Indices) -> Array:
     return np.asarray((scores * weights) @ scores.T)
 
 
-def whitened(solver: Solver, draws: Draws) -> Scores:
+def whitened(solver: AnySolver[Unknowns], draws: Draws) -> Scores:
     """All the weights given all of θ: independent of each other, and of θ."""
     weights = draws.weights.reshape(-1, draws.weights.shape[2])
     with np.errstate(all="ignore"), working("Whitening"):
@@ -120,14 +120,14 @@ def distance_of_each(scores: Scores) -> Scores:
     return Scores.of_each("distance", ndtri(2 * ndtr(np.abs(scores.values)) - 1))
 
 
-def given_scales(exact: Exact, draws: Draws) -> Scores:
+def given_scales(exact: Integrated, draws: Draws) -> Scores:
     """Some of the weights, each given all the scales: independent of the scales only."""
     given = exact.weights.take(draws.weight_index).at(draws.theta(exact.problem))
     scores = given.scores(draws.weights.reshape(given.means.shape))
     return Scores.of_each("given", _as_series(scores, draws))
 
 
-def of_contrasts(exact: Exact, draws: Draws) -> Scores:
+def of_contrasts(exact: Integrated, draws: Draws) -> Scores:
     """The directions in which wrong correlations show most, each by its marginal CDF."""
     index = draws.weight_index[:MAX_JOINT]
     sds, correlation = typical_correlation(exact, index)
@@ -146,11 +146,13 @@ def of_contrasts(exact: Exact, draws: Draws) -> Scores:
     return Scores(subjects, _by_cdf(exact.contrasts(matrix), values))
 
 
-def typical_correlation(exact: Exact, index: Indices) -> tuple[Array, Array]:
+def typical_correlation(exact: Integrated, index: Indices) -> tuple[Array, Array]:
     """Some weights' sds and correlations; at the likeliest scales if their own do not exist."""
     if np.isinf(exact.weights.take(index).sd).any():
-        exact = Exact(exact.problem, at=exact.rule.typical)
-    cov = exact.rule.pooled.covariance(exact.weights.functions.take(index))
+        moments = exact.rule.solver.at(exact.rule.typical[None]).pool(np.ones(1))
+    else:
+        moments = exact.rule.pooled
+    cov = moments.covariance(exact.coefficients.take(index))
     sds = np.sqrt(cov.diagonal())
     return sds, cov / np.outer(sds, sds)
 
