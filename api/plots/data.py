@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
@@ -16,6 +17,7 @@ from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.design.formula.design import FormulaDesign
 from linbayes.models.model import Model
+from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -32,26 +34,26 @@ class Curve(NamedTuple):
     """A fit along one predictor, with the others held."""
 
     name: str
-    held: dict[str, Any]
+    held: dict[str, object]
     averaged: list[str]
     """The group terms whose effects are set to 0, their mean in the population."""
     weight: float | None
     """That of a new observation."""
-    grid: Any
+    grid: pd.Series
     mean: Array
     """The lower end, the median and the upper end for the mean response, along `grid`."""
     new: Array | None
     """The same for a new observation; None if its noise is not known."""
-    x: Any
+    x: pd.Series
     y: Array
     """The curve at each row's x, plus the row's residual."""
 
 
 def fitted_curve(
     fit: Result | LeastSquares,
-    data: Any,
+    data: RowsLike,
     x: str | None,
-    y: Any,
+    y: ArrayLike | None,
     at: Mapping[str, Any],
     weight: float | None,
     ends: Array,
@@ -77,7 +79,7 @@ def fitted_curve(
     if weight is None and model.weighted:
         weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
-    def along(values: Any, noise: bool, q: Sequence[float]) -> Array:
+    def along(values: pd.Series, noise: bool, q: Sequence[float]) -> Array:
         rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
         new = cast(RowsLike, WithoutEffects(rows, averaged))  # the type that users see omits it
         return fit.predict(new, noise=noise, weights=weight).quantile(q).to_numpy()
@@ -117,7 +119,7 @@ def _axis(x: str | None, kinds: Mapping[str, str], preferred: set[str]) -> str:
     return x
 
 
-def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:
+def _usable_rows(design: Design, data: RowsLike, y: ArrayLike | None) -> tuple[pd.DataFrame, Array]:
     """The complete rows of `data` as a data frame, and their responses."""
     if isinstance(data, np.ndarray) and data.dtype.names is None and design.formula is None:
         design.encode(data)  # for its message about a wrong shape
@@ -132,7 +134,7 @@ def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:
     return table.loc[usable], np.concatenate([batch.observed for batch in batches])
 
 
-def _typical(column: Any, kind: str) -> Any:
+def _typical(column: pd.Series, kind: str) -> Any:
     """Always a value that occurs, since numbers can serve as levels."""
     if kind in (TEXT, CATEGORIES):
         return column.value_counts().index[0]
@@ -146,7 +148,7 @@ Profile = tuple[Array, Array]
 def densities(
     posterior: Posterior, chosen: Sequence[int]
 ) -> Iterator[tuple[Profile, Profile | None]]:
-    """The posterior and the prior of some weights and scales; None for an improper prior."""
+    """The posterior and the prior of some weights and scales; None for a prior with no density."""
     exact, model = posterior.internals.exact, posterior.internals.model
     prior, q = _weights_prior(model), ndtr(np.linspace(-3, 2.7, POINTS))
     for j in chosen:
@@ -154,7 +156,7 @@ def densities(
             k = j - model.statistics.n_coef
             hyperparameter = model.problem.hyperparameters[k]
             edges = hyperparameter.value(exact.rule.marginal(k).quantile(q))
-            yield _slopes(edges, q), _hyperprior(model.problem, k, edges)
+            yield _slopes(edges, q), _hyperprior(model.problem, prior, k, edges)
             continue
         unit = np.eye(1, model.statistics.n_coef, j)
         own = exact.contrasts(unit)
@@ -176,13 +178,18 @@ def _weights_prior(model: Model) -> Exact | None:
     return Exact(problem, observed=False) if problem.proper else None
 
 
-def _hyperprior(problem: Problem, k: int, posterior: Array) -> Profile | None:
+def _hyperprior(problem: Problem, prior: Exact | None, k: int, posterior: Array) -> Profile | None:
     hyperparameter = problem.hyperparameters[k]
-    joint = (own for term, own in problem.places.items() if not term.reports_separately)
-    if not hyperparameter.proper or any(own.start <= k < own.stop for own in joint):
+    if not hyperparameter.proper:
         return None
-    values = _widened(posterior, posterior[0] / 4, 1.5 * posterior[-1])
+    if isinstance(hyperparameter, Scale):
+        values = _widened(posterior, posterior[0] / 4, 1.5 * posterior[-1])
+    else:
+        values = _widened(posterior, *hyperparameter.bounds)[1:-1]  # a bound has no coordinate
     t = hyperparameter.coordinate(values)
+    joint = (own for term, own in problem.places.items() if not term.reports_separately)
+    if any(own.start <= k < own.stop for own in joint):  # the value mixes several coordinates
+        return None if prior is None else _slopes(values, prior.rule.marginal(k).cdf(t))
     return values, np.exp(hyperparameter.log_density(t) - hyperparameter.log_slope(t))
 
 
