@@ -2,6 +2,7 @@ from . import lecture as lecture
 from . import plots as plots
 from . import suite as suite
 from .checking.calibrate import calibrate as calibrate
+from .checking.exact import exact as exact
 from .checking.report import Report as Report
 from .checking.validate import assert_matches as assert_matches
 from .checking.validate import validate as validate
@@ -32,5 +33,6 @@ from .regression import Regression as Regression
 from .regression import load as load
 from .results.posterior import Posterior as Posterior
 from .results.prediction import Prediction as Prediction
+from .results.user_model.posterior import ModelPosterior as ModelPosterior
 
 __version__: str

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule

@@ -12,7 +12,6 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import log_softmax, ndtr, ndtri
 
-from linbayes.analytic.gaussian.functions import Coefficients
 from linbayes.analytic.rules import modes
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes, not_converged
@@ -21,7 +20,7 @@ from linbayes.analytic.sobol.compression import compress
 from linbayes.analytic.sobol.sample import BLOCK, SCRAMBLES, Points, Proposal, Sample, standardised
 from linbayes.analytic.sobol.surrogate import fit_surrogate
 from linbayes.analytic.sobol.transport import Profiles, Transport
-from linbayes.models.types import LOG_2PI, Array, Indices
+from linbayes.models.types import LOG_2PI, Array
 
 #: Where a node takes longer than this, in seconds, a stand-in for the density is tried first.
 COSTLY_NODE = 2e-5
@@ -117,7 +116,8 @@ class SobolRule(DensityRule):
 
     def log_expectation(self, term: Tilt) -> float:
         return (
-            _converge(self.density.tilted(term), self._starts, None, self.tolerance)[2].log_mass - self.log_mass
+            _converge(self.density.tilted(term), self._starts, None, self.tolerance)[2].log_mass
+            - self.log_mass
         )
 
     def _ever_longer(self) -> Iterator[Nodes]:

@@ -71,7 +71,10 @@ class ModelExact(Integrated):
         own = rule.weighted_theta
         of_theta = rule.nodes if own[0] is rule.nodes.theta else Nodes.trusted(*own)
         with working("Averaging"):
-            for rows, nodes in ((self.varies[index], rule.for_moments), (~self.varies[index], of_theta)):
+            for rows, nodes in (
+                (self.varies[index], rule.for_moments),
+                (~self.varies[index], of_theta),
+            ):
                 result[:, rows] = marginals.moments(rule, self.weights.take(index[rows]), nodes)
         return result[0], result[1]
 
@@ -127,15 +130,19 @@ class ModelExact(Integrated):
         index = np.append(independent, others)
         return _Part(self, index, self._solver.showing(index, len(independent)))
 
-    def from_hints(self, hints: Array) -> "ModelExact | None":
-        """The posterior integrated again, if a search from the hints finds another mode."""
-        with working("Searching"), np.errstate(all="ignore"):
-            found = peaks.located(self._solver, hints).problem
+    def including(self, values: Array, index: Indices) -> "ModelExact | None":
+        """Integrated again, if a search from draws of some hyperparameters finds another mode."""
+        if not len(index):
+            return None
         known = self._solver.problem
+        hints = peaks.hints_among(self._solver, values.reshape(-1, len(index)), index)
+        with working("Searching"), np.errstate(all="ignore"):
+            hints = np.vstack([known.unconstrained(known.peaks)[0], hints])
+            found = peaks.located(self._solver, hints).problem
         gain = self._solver.log_density(found.unconstrained(found.peaks[:1])[0])
         gain -= self._solver.log_density(known.unconstrained(known.peaks[:1])[0])
         if len(found.peaks) > len(known.peaks) or gain[0] > 1:
-            return ModelExact(self.reading, self.tolerance, hints)
+            return ModelExact(self.reading, self.tolerance, found.unconstrained(found.peaks)[0])
         return None
 
     @cached_property

@@ -8,7 +8,7 @@ from linbayes.analytic.gaussian.quadratic import QuadraticSolver
 from linbayes.analytic.rules import modes
 from linbayes.models.data.columns import listing
 from linbayes.models.pymc.reading.coordinates import Coordinates
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Indices
 
 #: An unbounded coordinate's unit, in posterior sds. Within it the coordinate is nearly linear.
 UNIT_SDS = 5.0
@@ -18,6 +18,9 @@ MAX_ROUNDS = 4
 
 #: About the seconds for each round of further starts, and the most starts in one.
 SEARCH_SECONDS, MAX_STARTS = 0.25, 48
+
+#: A search from draws starts from this many besides the farthest, for about this many seconds.
+HINTS, HINT_SECONDS = 16, 3.0
 
 #: The sd of a random start about the highest peak: in nats for a log, and in units otherwise.
 SCATTER = 2.5
@@ -61,6 +64,25 @@ def located(solver: QuadraticSolver, hints: Array) -> QuadraticSolver:
             raise _too_many_modes(solver, chart, found)
         starts = _mirrored(solver, chart, found) if len(found) > len(known) else starts[:0]
     return replace(solver, problem=_fitted(solver, chart, found))
+
+
+def hints_among(solver: QuadraticSolver, values: Array, index: Indices) -> Array:
+    """Values of v to search from: the farthest draws of some coordinates, and a few others."""
+    chart = solver.problem
+    complete = chart.report(chart.peaks[:1]).repeat(len(values), axis=0)
+    complete[:, index] = values
+    theta = chart.coordinates(complete)
+    theta = theta[np.isfinite(theta).all(axis=1)]
+    if not len(theta):
+        return theta
+    distances = np.abs(theta - chart.peaks[0]) / [
+        each.peaks[0][1] for each in chart.hyperparameters
+    ]
+    ends = np.append(theta.argmin(axis=0), theta.argmax(axis=0))
+    ends = ends[np.argsort(-distances[ends].max(axis=1))]
+    rows = np.append(ends, np.linspace(0, len(theta) - 1, HINTS).astype(np.intp))
+    cost = modes.climbing_seconds(theta.shape[1], solver.landscape.node_seconds)
+    return chart.unconstrained(theta[rows[: max(int(HINT_SECONDS / cost), 1)]])[0]
 
 
 def _climb(solver: QuadraticSolver, chart: Coordinates, starts: Array) -> list[modes.Peak]:

@@ -1,1 +1,1 @@
-"""Judging samplers: `validate` and its `Report`, and `calibrate` where nothing is exact."""
+"""Judging samplers: `validate` and its `Report`, `exact` for a user's model, and `calibrate`."""

@@ -17,8 +17,8 @@ from linbayes.inference.validation.judgement import Judgement
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section
-from linbayes.results.draws import absent_parameters, parameter_names
-from linbayes.results.labels import CI_PROB, Labels
+from linbayes.results.draws import Naming
+from linbayes.results.labels import CI_PROB
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,16 +34,16 @@ class Report(Printable):
 
     def __init__(
         self,
-        labels: Labels,
+        naming: Naming,
         title: str,
         draws: Draws,
         truth: Integrated | Solver,
         judgement: Judgement,
         level: float,
     ) -> None:
-        self._labels, self._title, self._draws, self._judgement = labels, title, draws, judgement
+        self._naming, self._title, self._draws, self._judgement = naming, title, draws, judgement
         self._exact, self._level = truth if isinstance(truth, Integrated) else None, level
-        self._truth, self._names = truth, parameter_names(labels, draws)
+        self._truth, self._names = truth, naming.names
         self._diagnostics = Diagnostics(draws.series, CI_PROB)
 
     @property
@@ -84,7 +84,7 @@ class Report(Printable):
     @property
     def unjudged(self) -> list[str]:
         """The model's parameters that are not in the draws."""
-        return absent_parameters(self._draws, self._labels)
+        return list(self._naming.unjudged)
 
     @property
     def divergences(self) -> int | None:
@@ -140,9 +140,7 @@ class Report(Printable):
                 }  # fmt: skip
         for name in ("mcse_mean", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"):
             columns[name] = getattr(self._diagnostics, name)
-        present = set(self._names)
-        order = [name for name in self._labels.parameters if name in present]
-        return pd.DataFrame(columns, self._names).loc[order]
+        return pd.DataFrame(columns, self._names).loc[self._naming.order]
 
     @cached_property
     def _wording(self) -> Wording:

@@ -1,6 +1,7 @@
 """Judging draws against the exact posterior."""
 
 from numbers import Real
+from typing import TYPE_CHECKING
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
@@ -8,19 +9,28 @@ from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.rules.choice import has_exact_posterior
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.tails import require_proper
+from linbayes.checking.exact import exact, library_of
 from linbayes.checking.report import Report
 from linbayes.inference.validation.judgement import judge
 from linbayes.regression import Regression
-from linbayes.results.draws import DrawsLike, Names, read_for_verdict, require_complete
+from linbayes.results.draws import DrawsLike, Names, naming_of, read_for_verdict, require_complete
 from linbayes.results.posterior import Posterior
+from linbayes.results.user_model.draws import match, read_variables
+from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior
+
+if TYPE_CHECKING:
+    import bambi
+    import pymc as pm
 
 #: Below this, the thresholds lie farther out than the exact CDFs resolve.
 MIN_LEVEL = 1e-6
 
+type Truth = Posterior | Regression | ModelPosterior | pm.Model | bambi.Model
+
 
 def validate(
     draws: DrawsLike,
-    posterior: Posterior | Regression,
+    posterior: Truth,
     *,
     level: float = 0.01,
     names: Names | None = None,
@@ -34,15 +44,20 @@ def validate(
         draw, ...), without warm-up and in the order in which they were drawn. Draws of only some
         parameters are judged on those, and may then hold no variable that goes unread.
     posterior
-        The exact posterior, or its model. A model with too many scales for `exact` has its weights
-        tested given the scales, and each scale given everything else.
+        The exact posterior, or its model: a PyMC or Bambi model, or a `Regression`. A regression
+        with too many scales for `exact` has its weights tested given the scales, and each scale
+        given everything else.
     level
         The most often that a correct sampler fails.
     names
-        Your variable names mapped to ours, such as ``{"beta": "w", "s2": "sigma2"}``. A name
-        that is mapped to None is ignored.
+        Your variable names mapped to the model's, such as ``{"beta": "w", "s2": "sigma2"}``. A
+        name that is mapped to None is ignored.
     """
     check_level(level)
+    if library_of(posterior):
+        posterior = exact(posterior)
+    if isinstance(posterior, ModelPosterior):
+        return _against_own_model(draws, posterior.internals, level, names)
     if not isinstance(posterior, Posterior | Regression):
         raise TypeError(
             "validate takes the draws first, and then model.exact() or the model itself, not a "
@@ -64,12 +79,14 @@ def validate(
             "This model has too many scales for an exact posterior, so each scale is tested "
             "given everything else, and the weights given all the scales.",
         )
-    return Report(labels, internals.title, read, truth, judge(read, truth, level), level)
+    return Report(
+        naming_of(labels, read), internals.title, read, truth, judge(read, truth, level), level
+    )
 
 
 def assert_matches(
     draws: DrawsLike,
-    posterior: Posterior | Regression,
+    posterior: Truth,
     *,
     level: float = 0.01,
     names: Names | None = None,
@@ -79,6 +96,20 @@ def assert_matches(
     report = validate(draws, posterior, level=level, names=names)
     if report.verdict != "pass":
         raise AssertionError(f"{report.reason}\n\n{report}")
+
+
+def _against_own_model(
+    draws: DrawsLike, internals: ModelInternals, level: float, names: Names | None
+) -> Report:
+    given, title = read_variables(draws, internals.exact.reading.variables, names), internals.title
+    read, truth, naming = match(given, internals.exact)
+    judgement = judge(read, truth, level)
+    # The sampler may have found a mode that the rule did not.
+    if judgement.findings and (wider := internals.exact.including(read.scales, read.scale_index)):
+        read, truth, naming = match(given, wider)
+        judgement = judge(read, truth, level)
+        title += ", with a mode that only the draws revealed"
+    return Report(naming, title, read, truth, judgement, level)
 
 
 def check_level(level: object) -> None:

@@ -179,7 +179,9 @@ def _scales(ax: Any, exact: Integrated, draws: Draws, names: list[str]) -> None:
     ax.set_ylabel(plain(names[len(draws.weight_index)]), parse_math=False)
 
 
-def _joint_density(exact: Integrated, pair: list[int], limits: list[Array]) -> tuple[list[Array], Array]:
+def _joint_density(
+    exact: Integrated, pair: list[int], limits: list[Array]
+) -> tuple[list[Array], Array]:
     """Of two coordinates on a grid, unnormalised; from a smoothed sample if there are others."""
     problem, size = exact.problem, 80
     points = [np.linspace(low, high, size) for low, high in limits]

@@ -1,7 +1,7 @@
 """Reading anybody's draws, and matching their variables to a model's parameters."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,15 +45,25 @@ class Variable(NamedTuple):
     labels: list[str] | None
 
 
+class Naming(NamedTuple):
+    names: list[str]
+    """Along `Draws.series`."""
+    order: list[str]
+    """The same, as a table lists them."""
+    unjudged: list[str]
+    """The model's parameters that are not in the draws."""
+
+
 def read_draws(draws: DrawsLike, labels: Labels, names: Names | None = None) -> Draws:
     """Match a tree, a dataset, a netCDF file or a dict of arrays to the model's parameters.
 
     `names` maps the sampler's variable names to ours. The values are copied, and not judged.
     """
-    given, divergences = _open(draws)
+    given, divergences = open_draws(draws)
     known = _vocabulary(labels)
     n_coef, parameters = len(labels.coef_names), parameter_names(labels)
-    names = _check_names(names, given, known, parameters)
+    choices = f"'w' and {listing(parameters)}; add 2 to a scale's name for its variance"
+    names = check_names(names, given, lambda ours: _key(ours) in known, choices)
     renamed = {theirs: ours for theirs, ours in names.items() if ours is not None}
     given = {name: values for name, values in given.items() if name in renamed or name not in names}
     meanings = {name: _key(renamed.get(name, name)) for name in given}
@@ -65,7 +75,7 @@ def read_draws(draws: DrawsLike, labels: Labels, names: Names | None = None) -> 
             "'sigma2'}."
         )
     variables = {name: _read_variable(name, given[name]) for name in used}
-    shape = _common_shape(variables)
+    shape = common_shape({name: each.values for name, each in variables.items()})
 
     columns: dict[int, Array] = {}
     sources: dict[int, str] = {}
@@ -96,13 +106,12 @@ def read_draws(draws: DrawsLike, labels: Labels, names: Names | None = None) -> 
     places = np.array(sorted(columns), dtype=np.intp)
     table = np.stack([columns[place] for place in places.tolist()], axis=-1).reshape(*shape, -1)
     count = int(np.searchsorted(places, n_coef))
-    read = {*sources.values(), *twins}
-    unused = tuple(name for name in given if not {name, _TRANSFORMED.sub(r"\1", name)} & read)
+    unused = unread(given, {*sources.values(), *twins})
     found = Draws(
         table[..., :count], places[:count], table[..., count:], places[count:] - n_coef,
         divergences, unused, tuple(conflicts),
     )  # fmt: skip
-    _check_axes(found.series)
+    check_axes(found.series)
     return found
 
 
@@ -116,14 +125,28 @@ def read_for_verdict(draws: DrawsLike, labels: Labels, names: Names | None) -> D
             f"what else one of them is, or ignore it, as in names={{{second!r}: None}}."
         )
     if read.unused and (absent := absent_parameters(read, labels)):
-        theirs, ours = read.unused[0], "w" if absent[0].startswith("w[") else absent[0]
-        raise ValueError(
-            f"The draws hold {listing(read.unused, 5)}, which would go unread, and lack "
-            f"{listing(absent, 5)}, which would go unjudged. Say what each variable stands for, as "
-            f"in names={{{theirs!r}: {ours!r}}}, or ignore it with names={{{theirs!r}: None}}. "
-            "Convert a precision to an sd first."
-        )
+        raise going_unread(read.unused, absent, "w" if absent[0].startswith("w[") else absent[0])
     return read
+
+
+def unread(given: Iterable[str], read: set[str]) -> tuple[str, ...]:
+    return tuple(name for name in given if not {name, _TRANSFORMED.sub(r"\1", name)} & read)
+
+
+def going_unread(unused: Sequence[str], absent: Sequence[str], ours: str) -> ValueError:
+    return ValueError(
+        f"The draws hold {listing(unused, 5)}, which would go unread, and lack "
+        f"{listing(absent, 5)}, which would go unjudged. Say what each variable stands for, as "
+        f"in names={{{unused[0]!r}: {ours!r}}}, or ignore it with names={{{unused[0]!r}: None}}. "
+        "Convert a precision to an sd first."
+    )
+
+
+def naming_of(labels: Labels, draws: Draws) -> Naming:
+    names = parameter_names(labels, draws)
+    present = set(names)
+    order = [name for name in labels.parameters if name in present]
+    return Naming(names, order, absent_parameters(draws, labels))
 
 
 def parameter_names(labels: Labels, draws: Draws | None = None) -> list[str]:
@@ -145,7 +168,7 @@ def require_complete(draws: Draws, labels: Labels, why: str) -> None:
         raise ValueError(f"{why} The draws lack {listing(absent)}.")
 
 
-def _open(draws: Any) -> tuple[dict[str, Any], int | None]:
+def open_draws(draws: Any) -> tuple[dict[str, Any], int | None]:
     """The variables by name, and the number of divergences if it is recorded."""
     if isinstance(draws, str | PathLike):
         draws = _load(fspath(draws))
@@ -218,11 +241,8 @@ def _vocabulary(labels: Labels) -> dict[str, list[Slots]]:
     return known
 
 
-def _check_names(
-    names: Names | None,
-    given: Mapping[str, object],
-    known: Mapping[str, object],
-    parameters: list[str],
+def check_names(
+    names: Any, given: Mapping[str, Any], is_known: Callable[[str], bool], choices: str
 ) -> Names:
     if names is None:
         return {}
@@ -234,10 +254,10 @@ def _check_names(
                 f"names has the key {theirs!r}, but the draws hold {listing(list(given))}. Its "
                 "keys are your names and its values ours, as in {'beta': 'w'}."
             )
-        if ours is not None and _key(ours) not in known:
+        if ours is not None and not is_known(ours):
             raise ValueError(
-                f"names maps {theirs!r} to {ours!r}, which the model does not have. It has 'w' "
-                f"and {listing(parameters)}; add 2 to a scale's name for its variance."
+                f"names maps {theirs!r} to {ours!r}, which the model does not have. It has "
+                f"{choices}."
             )
     return names
 
@@ -253,15 +273,19 @@ def real_array(values: ArrayLike, name: str) -> Array:
     return np.asarray(np.ma.filled(floats, np.nan))
 
 
+def chains_first(name: str, values: xr.DataArray) -> xr.DataArray:
+    if not {"chain", "draw"} <= set(values.dims):
+        raise ValueError(
+            f"{name!r} must have the dimensions 'chain' and 'draw', and has {values.dims}. For "
+            "a single chain, use .expand_dims('chain')."
+        )
+    return values.transpose("chain", "draw", ...)
+
+
 def _read_variable(name: str, values: ArrayLike) -> Variable:
     labels = None
     if isinstance(values, xr.DataArray):
-        if not {"chain", "draw"} <= set(values.dims):
-            raise ValueError(
-                f"{name!r} must have the dimensions 'chain' and 'draw', and has {values.dims}. For "
-                "a single chain, use .expand_dims('chain')."
-            )
-        values = values.transpose("chain", "draw", ...)
+        values = chains_first(name, values)
         if values.ndim == 3 and values.dims[2] in values.coords:
             labels = [str(label) for label in values[values.dims[2]].values]
     array = real_array(values, repr(name))
@@ -273,15 +297,15 @@ def _read_variable(name: str, values: ArrayLike) -> Variable:
     return Variable(np.atleast_3d(array), labels)
 
 
-def _common_shape(variables: Mapping[str, Variable]) -> tuple[int, ...]:
-    shapes = {variable.values.shape[:2]: name for name, variable in variables.items()}
+def common_shape(arrays: Mapping[str, Array]) -> tuple[int, ...]:
+    shapes = {values.shape[:2]: name for name, values in arrays.items()}
     if len(shapes) > 1:
         found = ", ".join(f"{name!r} has {shape}" for shape, name in shapes.items())
         raise ValueError(f"All variables must start with the same (chain, draw), but {found}.")
     return next(iter(shapes))
 
 
-def _check_axes(series: Array) -> None:
+def check_axes(series: Array) -> None:
     _, chains, length = series.shape
     layout = "Draws are shaped (chain, draw, ...), while emcee and Stan put the draw first."
     if axes_are_swapped(series):

@@ -1,5 +1,6 @@
 """A posterior as a plain function, for testing a sampler."""
 
+from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +19,46 @@ if TYPE_CHECKING:
     from linbayes.regression import Regression
 
 
-class Target:
+class FlatDensity(ABC):
+    @property
+    @abstractmethod
+    def dim(self) -> int: ...
+
+    def logp(self, x: ArrayLike) -> float:
+        """The log density at x; −inf where it underflows."""
+        return self.logp_and_grad(x)[0]
+
+    def grad(self, x: ArrayLike) -> Array:
+        """The gradient of `logp`."""
+        return self.logp_and_grad(x)[1]
+
+    def logp_and_grad(self, x: ArrayLike) -> tuple[float, Array]:
+        """Both, for the cost of one."""
+        x = np.asarray(x, dtype=float)
+        if x.shape != (self.dim,):
+            raise ValueError(f"x must be a vector of length {self.dim}, not of shape {x.shape}.")
+        value, gradient = self._evaluate(x)
+        return (value, gradient) if np.isfinite(value) else (-np.inf, np.zeros(self.dim))
+
+    def to_draws(self, x: ArrayLike) -> xr.DataTree:
+        """Points shaped (chain, draw, dim), or (draw, dim), as named draws for `lb.validate`."""
+        if isinstance(x, xr.DataArray) and "draw" in x.dims:
+            x = x.transpose("chain", "draw", ..., missing_dims="ignore")
+        x = real_array(x, "x")
+        if x.ndim not in (2, 3) or x.shape[-1] != self.dim:
+            raise ValueError(
+                f"x must have shape (chain, draw, {self.dim}) or (draw, {self.dim}), not {x.shape}."
+            )
+        return self._tree(x.reshape(-1, *x.shape[-2:]))
+
+    @abstractmethod
+    def _evaluate(self, x: Array) -> tuple[float, Array]: ...
+
+    @abstractmethod
+    def _tree(self, x: Array) -> xr.DataTree: ...
+
+
+class Target(FlatDensity):
     """log p(y, x) for a flat, unconstrained vector x, from `Posterior.target`.
 
     x holds the weights in the data's units, and then the log of each unknown scale, stretched over
@@ -65,19 +105,7 @@ class Target:
         )
         return np.concatenate([w[0], *v])
 
-    def logp(self, x: ArrayLike) -> float:
-        """The log density at x; −inf where it underflows."""
-        return self.logp_and_grad(x)[0]
-
-    def grad(self, x: ArrayLike) -> Array:
-        """The gradient of `logp`."""
-        return self.logp_and_grad(x)[1]
-
-    def logp_and_grad(self, x: ArrayLike) -> tuple[float, Array]:
-        """Both, for the cost of one."""
-        x = np.asarray(x, dtype=float)
-        if x.shape != (self.dim,):
-            raise ValueError(f"x must be a vector of length {self.dim}, not of shape {x.shape}.")
+    def _evaluate(self, x: Array) -> tuple[float, Array]:
         w, v = x[: self._n_coef], x[self._n_coef :].tolist()
         placed = [table.at(z) for table, z in zip(self._tables, v, strict=True)]
         logs, slopes, hyperpriors, pulls = np.array(placed).reshape(-1, 4).T
@@ -90,18 +118,9 @@ class Target:
             value = float(data.value[0] + prior.value[0] + hyperpriors.sum())
             by_v = (data.by_theta + prior.by_theta)[0, self._order] * slopes + pulls
             gradient = np.concatenate([data.by_weights[0] + prior.by_weights[0], by_v])
-        return (value, gradient) if np.isfinite(value) else (-np.inf, np.zeros(self.dim))
+        return value, gradient
 
-    def to_draws(self, x: ArrayLike) -> xr.DataTree:
-        """Points shaped (chain, draw, dim), or (draw, dim), as named draws for `lb.validate`."""
-        if isinstance(x, xr.DataArray) and "draw" in x.dims:
-            x = x.transpose("chain", "draw", ..., missing_dims="ignore")
-        x = real_array(x, "x")
-        if x.ndim not in (2, 3) or x.shape[-1] != self.dim:
-            raise ValueError(
-                f"x must have shape (chain, draw, {self.dim}) or (draw, {self.dim}), not {x.shape}."
-            )
-        x = x.reshape(-1, *x.shape[-2:])
+    def _tree(self, x: Array) -> xr.DataTree:
         theta = np.empty((x.shape[0] * x.shape[1], len(self._scales)))
         for position, (support, k) in enumerate(zip(self._supports, self._order, strict=True)):
             theta[:, k] = support.to_coordinate(x[..., self._n_coef + position].ravel())[0]

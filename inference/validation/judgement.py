@@ -193,7 +193,9 @@ def _defects(draws: Draws, problem: Unknowns) -> tuple[Defect, ...]:
     outside = np.zeros(len(series), dtype=np.intp)
     for row, k in enumerate(draws.scale_index.tolist(), start):
         (low, high), values = problem.hyperparameters[k].bounds, series[row]
-        beyond = (values <= low - abs(low) * BOUND_SLACK) | (values > high + abs(high) * BOUND_SLACK)
+        beyond = (values <= low - abs(low) * BOUND_SLACK) | (
+            values > high + abs(high) * BOUND_SLACK
+        )
         outside[row] = np.count_nonzero(beyond)
     not_finite = np.count_nonzero(~np.isfinite(series), axis=(1, 2))
     constant = stuck_chains(series)

@@ -103,7 +103,9 @@ class Affine:
     def stack(cls, parts: list["Affine"]) -> "Affine":
         size = sum(part.size for part in parts)
         starts = np.cumsum([0, *(part.size for part in parts)])
-        places = (sparse.eye_array(size, p.size, k=-at) for p, at in zip(parts, starts, strict=False))
+        places = (
+            sparse.eye_array(size, p.size, k=-at) for p, at in zip(parts, starts, strict=False)
+        )
         return cls.sum(size, map(Affine.mapped, parts, places))
 
     def mapped(self, matrix: Any) -> "Affine":
@@ -130,7 +132,9 @@ class Affine:
         count = max((len(values[each]) for each in self.needs), default=1)
         rows = np.zeros((count, self.size, columns.stop - columns.start))
         for features, own in self._ready.items():
-            at = slice(features.columns.start - columns.start, features.columns.stop - columns.start)
+            at = slice(
+                features.columns.start - columns.start, features.columns.stop - columns.start
+            )
             rows[:, :, at] += features.times(own, values)
         return rows
 

@@ -23,11 +23,14 @@ from linbayes.models.pymc.reading.coordinates import Coordinate
 from linbayes.models.pymc.reading.degrees import degrees_in
 from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
 from linbayes.models.pymc.reading.quadratic import Quadratic
-from linbayes.models.pymc.reading.variables import Named, coords_of
+from linbayes.models.pymc.reading.variables import Labelled, Named, coords_of, data_of
 from linbayes.models.types import Array
 
 #: The block's matrices are dense, so a node costs the cube of its size.
 MAX_BLOCK = 2000
+
+#: Points are evaluated so many at a time that they hold about this many numbers.
+CHUNK_ENTRIES = 2**22
 
 #: Far enough along an unconstrained coordinate for a transform to have reached its end.
 FAR = 800.0
@@ -47,7 +50,9 @@ class Reading:
         _require_continuous(model)
         free, values = list(model.free_RVs), list(model.value_vars)
         named = [*free, *(v for v in model.deterministics if not _is_random(model, [v]))]
-        shown = [v - conventions.shifts[v.name] if v.name in conventions.shifts else v for v in named]
+        shown = [
+            v - conventions.shifts[v.name] if v.name in conventions.shifts else v for v in named
+        ]
         self.logp, *shown = _with_data([model.logp(), *model.replace_rvs_by_values(shown)])
         if any(isinstance(v.type, RandomType) for v in ancestors([self.logp])):
             raise ValueError(
@@ -81,6 +86,7 @@ class Reading:
             )
             for v, copy in zip(named, shown, strict=True)
         ]  # fmt: skip
+        self.data = data_of(model)
         self._forward = _forward_transforms(model, conventions)
         self.start = self.split(np.concatenate([x.ravel() for x in point])[None])[1][0]
         self.flat = [rv.name for rv in free if type(rv.owner.op).__name__.endswith("FlatRV")]
@@ -110,6 +116,18 @@ class Reading:
         x = np.empty((len(w), len(self._in_block)))
         x[:, self._in_block], x[:, ~self._in_block] = w, v
         return x
+
+    def values(self, x: Array) -> dict[Labelled, Array]:
+        """The variables that results show, at joined points."""
+        shown, (w, v) = [each for each in self.variables if not each.hidden], self.split(x)
+        program = self.program([each.copy for each in shown])
+        found = [np.empty((len(x), *each.shape), each.copy.dtype) for each in shown]
+        step = max(CHUNK_ENTRIES // (program.entries + 1), 1)
+        for rows in (slice(start, start + step) for start in range(0, len(x), step)):
+            values = program(self.inputs(v[rows], w[rows]))
+            for each, own in zip(shown, found, strict=True):
+                own[rows] = values[each.copy]
+        return dict(zip(shown, found, strict=True))
 
     def as_written(self, x: Array) -> Array:
         """PyTensor's own log density at joined points, which owes nothing to this reading."""
@@ -184,7 +202,10 @@ class Reading:
 
     def _labels(self, variable: Variable) -> list[str]:
         name = variable.name
-        if name == self._names[variable] and (own := self._shown(name)).size == self._sizes[variable]:
+        if (
+            name == self._names[variable]
+            and (own := self._shown(name)).size == self._sizes[variable]
+        ):
             return own.labels
         indices = np.ndindex(self._graph.shape(variable))
         return [f"{name}[{', '.join(map(str, at))}]" if at else name for at in indices]
@@ -263,7 +284,9 @@ def _sums_hold(model: Any) -> bool:
 def _with_data(outputs: list[Variable]) -> list[Variable]:
     """With the present data as constants, so that `pm.set_data` cannot change an answer."""
     shared = (v for v in ancestors(outputs) if isinstance(v, SharedVariable))
-    data = {v: v.type.make_constant(v.get_value()) for v in shared if not isinstance(v.type, RandomType)}
+    data = {
+        v: v.type.make_constant(v.get_value()) for v in shared if not isinstance(v.type, RandomType)
+    }
     return list(clone_replace(outputs, data, rebuild_strict=False))
 
 

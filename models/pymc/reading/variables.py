@@ -8,20 +8,19 @@ from functools import cached_property
 from itertools import product
 from typing import Any, Literal
 
-from linbayes.models.pymc.reading.graph import Variable
+import numpy as np
+from pymc.backends.arviz import find_constants, find_observations
+
+from linbayes.models.pymc.reading.graph import Variable, interpreting
+from linbayes.models.types import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Named:
+class Labelled:
     name: str
     shape: tuple[int, ...]
     coords: Mapping[str, tuple[Any, ...]]
     """Each axis's dimension, and its labels."""
-    copy: Variable
-    depends: Literal["on theta", "affinely", "otherwise"]
-    """On θ alone, or on the block as well."""
-    free: bool
-    hidden: bool
 
     @property
     def size(self) -> int:
@@ -33,6 +32,30 @@ class Named:
         if not self.shape:
             return [self.name]
         return [f"{self.name}[{', '.join(map(str, at))}]" for at in product(*self.coords.values())]
+
+
+@dataclass(frozen=True, eq=False)
+class Named(Labelled):
+    """A free variable or a deterministic."""
+
+    copy: Variable
+    depends: Literal["on theta", "affinely", "otherwise"]
+    """On θ alone, or on the block as well."""
+    free: bool
+    hidden: bool
+
+
+def data_of(model: Any) -> dict[str, dict[Labelled, Array]]:
+    """The groups that `pm.sample` stores beside its draws."""
+    with interpreting():
+        groups = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
+    return {
+        group: {
+            Labelled(name, np.shape(x), coords_of(model, name, np.shape(x))): np.array(x)
+            for name, x in arrays.items()
+        }
+        for group, arrays in groups.items()
+    }
 
 
 def coords_of(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, tuple[Any, ...]]:

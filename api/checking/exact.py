@@ -1,0 +1,47 @@
+"""The exact posterior of the model that the user already has."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from linbayes.analytic.rules.choice import MAX_HYPERPARAMETERS, TOLERANCE
+from linbayes.models.priors.hyperpriors import positive_number
+from linbayes.regression import Regression
+from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior
+
+if TYPE_CHECKING:
+    import bambi
+    import pymc as pm
+
+
+def exact(model: "pm.Model | bambi.Model", *, tolerance: float = TOLERANCE) -> ModelPosterior:
+    """The exact posterior of a PyMC or Bambi model, which is neither changed nor compiled.
+
+    Parameters
+    ----------
+    model
+        Any model that is Gaussian in up to 2,000 parameters, given up to 20 other continuous ones.
+    tolerance
+        The most error that is accepted in the integral over those others, in posterior sds and in
+        the log evidence. Where 1e-9 comes cheaply, the answer has that.
+    """
+    tolerance = positive_number(tolerance, "tolerance")
+    if (library := library_of(model)) is None:
+        way_out = " Use model.exact()." * isinstance(model, Regression)
+        raise TypeError(
+            f"exact takes a PyMC or a Bambi model, not a {type(model).__name__}.{way_out}"
+        )
+    from linbayes.analytic.user_model.exact import ModelExact
+    from linbayes.models.pymc.reading.model import read
+
+    reading = read(model, MAX_HYPERPARAMETERS)
+    title = f"a {library} model that is Gaussian in {reading.block_size:,} of its "
+    title += f"{reading.block_size + reading.n_others:,} parameters"
+    return ModelPosterior(model, ModelInternals(ModelExact(reading, tolerance), title))
+
+
+def library_of(model: object) -> str | None:
+    """Which library's model it is. Neither is imported to find out."""
+    for name in ("PyMC", "Bambi"):
+        if (module := sys.modules.get(name.lower())) and isinstance(model, module.Model):
+            return name
+    return None

@@ -1,0 +1,139 @@
+"""Matching a sampler's draws to a PyMC model's own variables."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from linbayes.analytic.exact import Integrated
+from linbayes.inference.draws import Draws
+from linbayes.models.data.columns import listing
+from linbayes.models.types import Array, Indices
+from linbayes.results import draws as reading_draws
+from linbayes.results.draws import DrawsLike, Names, Naming, real_array
+
+if TYPE_CHECKING:
+    from linbayes.analytic.user_model.exact import ModelExact
+    from linbayes.models.pymc.reading.variables import Named
+
+
+class Given(NamedTuple):
+    """A sampler's draws of the model's variables."""
+
+    values: "dict[Named, Array]"
+    """Each shaped (chain, draw, entry)."""
+    divergences: int | None
+    unused: tuple[str, ...]
+
+
+def read_variables(draws: DrawsLike, variables: "list[Named]", names: Names | None) -> Given:
+    given, divergences = reading_draws.open_draws(draws)
+    known = {each.name: each for each in variables}
+    names = reading_draws.check_names(names, given, known.__contains__, listing(list(known)))
+    sources = {name: name for name in given if name in known and name not in names}
+    for theirs, ours in names.items():
+        if ours is not None:
+            if sources.get(ours) in names:
+                raise ValueError(f"names maps both {sources[ours]!r} and {theirs!r} to {ours}.")
+            sources[ours] = theirs
+    if not sources:
+        raise ValueError(
+            f"None of the draws' variables ({listing(list(given))}) is a variable of the model "
+            f"({listing(list(known))}). Map yours to the model's, as in "
+            f"names={{'yours': {variables[0].name!r}}}."
+        )
+    arrays = {
+        theirs: _entries(theirs, given[theirs], known[ours]) for ours, theirs in sources.items()
+    }
+    reading_draws.common_shape(arrays)
+    values = {each: arrays[sources[each.name]] for each in variables if each.name in sources}
+    unused = reading_draws.unread([name for name in given if name not in names], set(arrays))
+    return Given(values, divergences, unused)
+
+
+def match(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]:
+    """The draws that can be judged, the posterior of just those, and their names."""
+    reading, (chains, length, _) = exact.reading, next(iter(given.values.values())).shape
+    scales = _hyperparameters(given, exact)
+    gaussian = [each for each in given.values if each.depends == "affinely"]
+    present = np.concatenate([np.arange(0), *(exact.places[each] for each in gaussian)])
+    independent, others = exact.independent(present), np.arange(0)
+    if len(scales) == reading.n_others:
+        # An entry that follows from others is worth its own row, but not one for each observation.
+        few = (exact.places[v] for v in gaussian if v.free or v.size <= reading.block_size)
+        others = np.setdiff1d(np.concatenate([others, *few]), independent)
+        others = others[exact.varies[others]]
+    index = np.append(independent, others)
+    table = np.concatenate([np.empty((chains, length, 0)), *map(given.values.get, gaussian)], -1)
+    draws = Draws(
+        table[..., np.searchsorted(present, index)], np.arange(len(index)),
+        np.reshape(list(scales.values()), (len(scales), chains, length)).transpose(1, 2, 0),
+        np.array(list(scales), dtype=np.intp), given.divergences, given.unused,
+    )  # fmt: skip
+    naming = _naming(given, exact, index, list(scales), len(independent) == reading.block_size)
+    if not naming.names or (given.unused and naming.unjudged):
+        raise _incomplete(given, naming)
+    reading_draws.check_axes(draws.series)
+    return draws, exact.showing(independent, others), naming
+
+
+def _entries(name: str, values: Any, variable: "Named") -> Array:
+    """Axes are matched by name and entries by label, where those are the model's."""
+    if isinstance(values, xr.DataArray):
+        values = reading_draws.chains_first(name, values)
+        if set(values.dims[2:]) == set(variable.coords):
+            values = values.transpose("chain", "draw", *variable.coords)
+        for dim, ours in zip(values.dims[2:], variable.coords.values(), strict=False):
+            theirs, wanted = [str(label) for label in values[dim].values], list(map(str, ours))
+            if theirs != wanted and sorted(theirs) == sorted(set(wanted)):
+                place = {label: k for k, label in enumerate(theirs)}
+                values = values.isel({dim: [place[label] for label in wanted]})
+    array = real_array(values, repr(name))
+    found, expected = ([n for n in own if n != 1] for own in (array.shape[2:], variable.shape))
+    if array.ndim < 2 or found != expected or 0 in array.shape[:2]:
+        shape = ", ".join(["chain", "draw", *map(str, variable.shape)])
+        raise ValueError(
+            f"{name!r} must be shaped ({shape}), and not be empty, but its shape is {array.shape}. "
+            "For a single chain, use values[None]."
+        )
+    return array.reshape(*array.shape[:2], variable.size)
+
+
+def _hyperparameters(given: Given, exact: "ModelExact") -> dict[int, Array]:
+    """The draws of each coordinate's value, where they are there or follow from what is."""
+    free = {v: x.reshape(-1, v.size) for v, x in given.values.items() if v.free}
+    found = exact.reading.unconstrain({v.name: x.reshape(-1, *v.shape) for v, x in free.items()})
+    own = {
+        label: column
+        for v, x in free.items()
+        if v.depends == "on theta"
+        for label, column in zip(v.labels, x.T, strict=True)
+    }
+    # A coordinate that is not an entry of its variable is its own value.
+    columns = (own.get(h.name, found.get(k)) for k, h in enumerate(exact.reading.coordinates))
+    return {k: column for k, column in enumerate(columns) if column is not None}
+
+
+def _naming(
+    given: Given, exact: "ModelExact", index: Indices, scales: list[int], spanned: bool
+) -> Naming:
+    reading, every = exact.reading, [label for each in exact.places for label in each.labels]
+    coordinates = [each.name for each in reading.coordinates]
+    names = [*(every[j] for j in index), *(coordinates[k] for k in scales)]
+    unjudged = [name for k, name in enumerate(coordinates) if k not in scales]
+    for each in reading.variables:
+        if not spanned and each.name in reading.block_owners and each not in given.values:
+            unjudged += each.labels
+    place = {label: k for k, label in enumerate(every)}
+    return Naming(names, sorted(names, key=lambda name: place.get(name, len(place))), unjudged)
+
+
+def _incomplete(given: Given, naming: Naming) -> ValueError:
+    if given.unused:
+        return reading_draws.going_unread(
+            given.unused, naming.unjudged, naming.unjudged[0].partition("[")[0]
+        )
+    return ValueError(
+        f"The draws hold only {listing([each.name for each in given.values])}, which cannot be "
+        f"judged without {listing(naming.unjudged, 5)}. Keep the model's free variables."
+    )

@@ -1,0 +1,66 @@
+"""A PyMC model's posterior as a plain function, for testing a sampler."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pytensor
+import xarray as xr
+from pymc.pytensorf import compile as compile_graph
+from pymc.pytensorf import rewrite_pregrad
+
+from linbayes.analytic.user_model.exact import ModelExact
+from linbayes.models.types import Array
+from linbayes.results.target import FlatDensity
+from linbayes.results.user_model import labels
+
+if TYPE_CHECKING:
+    import bambi
+    import pymc as pm
+
+
+class ModelTarget(FlatDensity):
+    """The model's own log density for a flat vector x, from `ModelPosterior.target`.
+
+    x holds PyMC's unconstrained variables, in the model's order. The Jacobians are included.
+    PyMC compiles the density on first use.
+    """
+
+    def __init__(self, model: "pm.Model | bambi.Model", exact: ModelExact) -> None:
+        self._model, self._exact, self._reading = model, exact, exact.reading
+
+    def __repr__(self) -> str:
+        return f"Target of dimension {self.dim}: the model's unconstrained variables"
+
+    @property
+    def model(self) -> "pm.Model | bambi.Model":
+        """The model whose posterior this is."""
+        return self._model
+
+    @property
+    def dim(self) -> int:
+        """The length of x."""
+        return self._reading.block_size + self._reading.n_others
+
+    @property
+    def names(self) -> list[str]:
+        """The unconstrained variable behind each entry of x."""
+        return list(self._reading.unconstrained_labels)
+
+    @property
+    def start(self) -> Array:
+        """A point to start from: typical hyperparameters, and the others' mean given those."""
+        return self._exact.centre
+
+    def _evaluate(self, x: Array) -> tuple[float, Array]:
+        value, *gradients = self._compiled(*self._reading.unflatten(x))
+        return float(value), np.concatenate([np.ravel(each) for each in gradients])
+
+    def _tree(self, x: Array) -> xr.DataTree:
+        return labels.tree(self._reading, x)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        inputs, logp = self._reading.value_variables, rewrite_pregrad(self._reading.logp)
+        gradients = pytensor.grad(logp, inputs, disconnected_inputs="ignore")
+        return compile_graph(inputs, [logp, *gradients], on_unused_input="ignore")
