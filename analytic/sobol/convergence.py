@@ -15,14 +15,8 @@ from linbayes.analytic.rules.rule import not_converged
 from linbayes.analytic.sobol.partition import Partition
 from linbayes.analytic.sobol.sample import SCRAMBLES, STANDARD_ERRORS, Points, Proposal, Sample
 from linbayes.analytic.sobol.surrogate import fit_surrogate
-from linbayes.analytic.sobol.transport import MAX_PEAK_SD, Profiles, Transport
+from linbayes.analytic.sobol.transport import Profiles, Transport
 from linbayes.models.types import Array, Indices
-
-#: A climb to a mode ends within this many nats of it.
-NEAR_PEAK = 1e-3
-
-#: Modes count down to this many nats below the highest, by Laplace's estimate of their mass.
-MODE_DEPTH, MAX_MODES = 18.0, 6
 
 #: Where a node takes longer than this, in seconds, a stand-in for the density is tried first.
 COSTLY_NODE = 2e-5
@@ -44,11 +38,14 @@ MAX_FITTING_POINTS = 2**15
 
 
 def converge(
-    density: Density, orders: list[int] | None, tolerance: float
+    density: Density, starts: Array, orders: list[int] | None, tolerance: float
 ) -> tuple[list[Proposal], list[Points], Sample, float]:
     """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
     size, seconds = len(density.hyperparameters), density.landscape.node_seconds
-    peaks, orders = _peaks(density), orders or [0] * size
+    orders = orders or [0] * size
+    peaks = modes.climb(density.on_line, density.stretch(starts), modes.NEAR_PEAK)
+    if not (peaks := modes.heaviest(peaks)[: modes.MAX_MODES]):
+        raise not_converged()
     whole, surrogate_error, proposals = _first_proposals(density, peaks, tolerance)
     partition = Partition.at_peaks(peaks)
     most = min(MAX_POINTS, math.inf if surrogate_error else MAX_SECONDS / seconds)
@@ -80,16 +77,6 @@ def converge(
             points, fits = [Points.none(size)] * len(proposals), fits + 1
         # The error falls at best like 1/count, so a doubling can be skipped.
         count *= 4 if count > last_fit and far and not poor and 4 * total <= most else 2
-
-
-def _peaks(density: Density) -> list[modes.Peak]:
-    peaks = modes.climb(density.on_line, density.stretch(modes.starts(density)), NEAR_PEAK)
-    if not peaks:
-        raise not_converged()
-    floor = np.eye(len(density.hyperparameters)) / MAX_PEAK_SD**2
-    masses = [peak.height - np.linalg.slogdet(peak.precision + floor)[1] / 2 for peak in peaks]
-    order = np.argsort(masses)[::-1][:MAX_MODES]
-    return [peaks[i] for i in order if masses[i] > max(masses) - MODE_DEPTH]
 
 
 def _first_proposals(

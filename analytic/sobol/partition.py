@@ -13,7 +13,6 @@ import numpy as np
 from scipy.special import log_softmax
 
 from linbayes.analytic.rules.modes import Peak
-from linbayes.analytic.sobol.transport import MAX_PEAK_SD
 from linbayes.models.types import Array
 
 #: ν. With heavier tails, a piece would keep a bump at each of the other modes.
@@ -30,8 +29,8 @@ class Partition(NamedTuple):
 
     @classmethod
     def at_peaks(cls, peaks: list[Peak]) -> "Partition":
-        centres, heights, precisions = map(np.array, zip(*peaks, strict=True))
-        return cls(centres, precisions + np.eye(centres.shape[1]) / MAX_PEAK_SD**2, heights)
+        parts = ((peak.position, peak.floored, peak.height) for peak in peaks)
+        return cls(*map(np.array, zip(*parts, strict=True)))
 
     @classmethod
     def fitted(cls, v: Array, weights: Array, pieces: int) -> "Partition":

@@ -8,14 +8,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from linbayes.analytic.gaussian.functions import Coefficients
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes
-from linbayes.analytic.rules.tails import Tails
+from linbayes.analytic.rules.survey import Survey
 from linbayes.analytic.sobol.compression import compress
 from linbayes.analytic.sobol.convergence import converge
 from linbayes.analytic.sobol.sample import BLOCK, Points, Proposal
-from linbayes.models.types import LOG_2PI, Array, Indices
+from linbayes.models.types import LOG_2PI, Array
 
 #: Nodes for the weights are affordable while mixing over them takes this many seconds.
 MIXING_SECONDS = 10.0
@@ -26,19 +25,13 @@ MIXING_COST = 3.0
 #: The degrees of the polynomials whose averages ever longer nodes keep.
 DEGREES = (2, 3, 4, 6)
 
-#: How many weights of each term are watched to judge those nodes.
-WATCHED = 8
-
-#: So many at either end are watched too, since a printed summary will ask for them anyway.
-PRINTED = 30
-
 
 class SobolRule(DensityRule):
-    def __init__(self, density: Density, tails: Tails, tolerance: float) -> None:
-        super().__init__(density, tails)
-        self.tolerance = tolerance
+    def __init__(self, density: Density, survey: Survey, tolerance: float) -> None:
+        super().__init__(density, survey.tails)
+        self.tolerance, self._survey, self._starts = tolerance, survey, survey.starts(density)
         self._proposals, self._points, self._sample, self._own_error = converge(
-            density, tails.orders, tolerance
+            density, self._starts, self.tails.orders, tolerance
         )
         self.log_mass = self._sample.log_mass
         self._marginals: dict[int, WeightedMarginal] = {}
@@ -99,12 +92,15 @@ class SobolRule(DensityRule):
         return self.density.squeeze(rng.permutation(v))[0]
 
     def tilted(self, tilt: Tilt) -> Nodes:
-        sample = converge(self.density.tilted(tilt), None, self.tolerance)[2]
+        sample = converge(self.density.tilted(tilt), self._starts, None, self.tolerance)[2]
         weights = sample.weights * np.exp(-tilt(sample.theta))
         return Nodes.trusted(sample.theta, weights / weights.sum())
 
     def log_expectation(self, term: Tilt) -> float:
-        return converge(self.density.tilted(term), None, self.tolerance)[2].log_mass - self.log_mass
+        return (
+            converge(self.density.tilted(term), self._starts, None, self.tolerance)[2].log_mass
+            - self.log_mass
+        )
 
     @cached_property
     def _all_nodes(self) -> Nodes:
@@ -129,23 +125,14 @@ class SobolRule(DensityRule):
     @cached_property
     def _mixing(self) -> tuple[Nodes, float]:
         """The shortest nodes whose two halves agree on some weights' means and sds; their error."""
-        statistics = self.problem.statistics
-        picks = [
-            np.linspace(0, len(t.index) - 1, WATCHED).astype(np.intp) for t in self.problem.terms
-        ]
-        index: Indices = np.unique(
-            [t.index[at] for t, at in zip(self.problem.terms, picks, strict=True)]
-        )
-        ends = np.arange(-PRINTED, PRINTED) % statistics.n_coef
-        index = np.union1d(index, ends)
-        watched = Coefficients(index, statistics.n_fixed, statistics.n_coef)
+        watched = self._survey.watched()
         for short in () if self.tails.slow_rays else self._ever_longer():
             means, variances = self.gaussians(short).project(watched)
             excess = means - short.weights @ means
             squares = variances + excess**2
             variance = (short.weights @ squares).clip(1e-300)
             gaps = short.probes[1] @ np.hstack([excess / np.sqrt(variance), squares / variance / 2])
-            error = 3 * float(np.abs(gaps).max())
+            error = 3 * float(np.abs(gaps).max(initial=0.0))
             if error <= self.tolerance / 2:
                 return short, error
         return self._all_nodes, 0.0
