@@ -1,4 +1,4 @@
-"""Which tests are slow. `make quick` leaves them out, and `make test` runs them all."""
+"""Shared fixtures; and which tests are slow, for `make quick` to leave out."""
 
 from fnmatch import fnmatch
 
@@ -12,6 +12,7 @@ SLOW = (
     "analytic/test_exact.py::*",
     "analytic/test_hard_problems.py::*",
     "analytic/test_leave_one_out.py::*",
+    "analytic/test_mixed_posteriors.py::*",
     "analytic/test_properties.py::*",
     "api/checking/test_calibration.py::*",
     "api/checking/test_real_samplers.py::*",
@@ -43,3 +44,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(fnmatch(item.nodeid, f"tests/{pattern}") for pattern in SLOW):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture
+def beyond_quadrature(monkeypatch):
+    """Lets a small model stand for one with too many hyperparameters for an exact posterior."""
+    monkeypatch.setattr("linbayes.analytic.rules.choice.MAX_HYPERPARAMETERS", 2)

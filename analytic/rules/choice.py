@@ -27,7 +27,7 @@ MAX_PRODUCT = 3
 SOBOL_LIMIT = 1e-4
 
 #: By the number of hyperparameters, the seconds for which a product rule is worth its accuracy.
-PRODUCT_SECONDS = {1: 20.0, 2: 20.0, 3: 0.15}
+PRODUCT_SECONDS = {1: 20.0, 2: 20.0, 3: 0.4}
 
 #: About how many nodes panels take for each hyperparameter.
 PANEL_NODES = 250

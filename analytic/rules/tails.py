@@ -99,7 +99,7 @@ def along(density: Density, direction: Array, beyond: float) -> Array:
 
 
 def _directions(density: Density, decay: Array, noise_vanishes: bool) -> Array:
-    """Each choice of whole terms' scales and the noise's; and each improper scale alone.
+    """Each choice of whole terms' scales and the noise's; and each scale alone.
 
     Those that their hyperpriors make safe are left out.
     """
@@ -116,7 +116,7 @@ def _directions(density: Density, decay: Array, noise_vanishes: bool) -> Array:
         choices = np.array(list(product((0.0, 1.0), repeat=size))[1:])
     subsets = choices @ owners
     if (shared := owners[owners.sum(axis=1) > 1].any(axis=0)).any():
-        subsets = np.vstack([subsets, np.eye(count)[shared & (decay.min(axis=1) <= 0)]])
+        subsets = np.vstack([subsets, np.eye(count)[shared]])
     lower, upper = (np.where(subsets > 0, rates, 0.0).sum(axis=1) for rates in decay.T)
     return np.vstack(
         [subsets[upper <= 2], -subsets[(lower <= 0) | (subsets[:, -1] * noise_vanishes > 0)]]

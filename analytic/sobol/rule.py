@@ -25,6 +25,12 @@ MIXING_COST = 3.0
 #: The degrees of the polynomials whose averages ever longer nodes keep.
 DEGREES = (2, 3, 4, 6)
 
+#: No fewer of a scramble's points are tried as nodes.
+MIN_BEGINNING = 256
+
+#: The CDFs of some weights are judged at so many sds from the mean.
+WATCHED_SCORES = (-1.6, -0.3, 0.3, 1.6)
+
 
 class SobolRule(DensityRule):
     def __init__(self, density: Density, survey: Survey, tolerance: float) -> None:
@@ -55,8 +61,7 @@ class SobolRule(DensityRule):
 
     @property
     def thinned(self) -> Nodes:
-        """A CDF also feels the skewness of θ, which the third degree keeps."""
-        return max(self.for_moments, self._compressed(3) or self.nodes, key=len)
+        return self.for_moments
 
     @property
     def for_moments(self) -> Nodes:
@@ -104,17 +109,28 @@ class SobolRule(DensityRule):
 
     @cached_property
     def _all_nodes(self) -> Nodes:
+        return self._first(self._points[0].each)
+
+    @cached_property
+    def _beginnings(self) -> list[Nodes]:
+        """The first points of each scramble, which are a Sobol sample too."""
+        each = self._points[0].each
+        return [self._first(each // part) for part in (64, 16, 4) if each // part >= MIN_BEGINNING]
+
+    def _first(self, count: int) -> Nodes:
         sample = self._sample
-        half = sample.weights * (sample.scramble % 2)
-        edge = np.zeros(len(half))
-        return Nodes(sample.theta, sample.weights, half / half.sum(), edge, 2 * self.tolerance)
+        used = sample.rank < count
+        weights, half = sample.weights[used], (sample.weights * (sample.scramble % 2))[used]
+        weights, half = weights / weights.sum(), half / half.sum()
+        return Nodes(sample.theta[used], weights, half, 0 * half, 2 * self.tolerance)
 
     @property
     def _mixing_seconds(self) -> float:
         return MIXING_COST * len(self._sample.weights) * self.density.landscape.node_seconds
 
     def _ever_longer(self) -> Iterator[Nodes]:
-        return filter(None, map(self._compressed, DEGREES))
+        yield from filter(None, map(self._compressed, DEGREES))
+        yield from self._beginnings
 
     def _compressed(self, degree: int) -> Nodes | None:
         if degree not in self._short:
@@ -124,16 +140,12 @@ class SobolRule(DensityRule):
 
     @cached_property
     def _mixing(self) -> tuple[Nodes, float]:
-        """The shortest nodes whose two halves agree on some weights' means and sds; their error."""
+        """The shortest nodes whose two halves agree on some weights, and their error."""
         watched = self._survey.watched()
         for short in () if self.tails.slow_rays else self._ever_longer():
             means, variances = self.gaussians(short).project(watched)
-            excess = means - short.weights @ means
-            squares = variances + excess**2
-            variance = (short.weights @ squares).clip(1e-300)
-            gaps = short.probes[1] @ np.hstack([excess / np.sqrt(variance), squares / variance / 2])
-            error = 3 * float(np.abs(gaps).max(initial=0.0))
-            if error <= self.tolerance / 2:
+            error, in_quantiles = _disagreement(short, means, variances)
+            if max(2 * error, in_quantiles / 2) <= self.tolerance:
                 return short, error
         return self._all_nodes, 0.0
 
@@ -172,6 +184,19 @@ class WeightedMarginal:
 
     def quantile(self, q: Array) -> Array:
         return np.asarray(np.interp(ndtri(q), self.scores, self.t))
+
+
+def _disagreement(short: Nodes, means: Array, variances: Array) -> tuple[float, float]:
+    """The errors, in sds, that the halves show in the functions' moments and quantiles."""
+    excess = means - short.weights @ means
+    squares = variances + excess**2
+    sd = np.sqrt(short.weights @ squares).clip(1e-150)
+    influences = [excess / sd, squares / sd**2 / 2]
+    for z in WATCHED_SCORES:
+        scores = (z * sd - excess) / np.sqrt(variances).clip(1e-150)
+        influences.append(ndtr(scores) * math.exp((z**2 + LOG_2PI) / 2))
+    errors = 3 * np.abs(short.probes[1] @ np.array(influences)).max(axis=1, initial=0.0)
+    return float(errors[:2].max()), float(errors[2:].max())
 
 
 def _by_rejection(

@@ -65,3 +65,16 @@ def _hyperprior(given):
     if given["family"] == "half_t":
         return lb.HalfStudentT(given["df"], given["scale"])
     return families[given["family"]](given["scale"])
+
+
+LME4_SETS = ["sleepstudy", "Dyestuff2", "Penicillin", "Pastes", "Oats", "Machines", "Chem97"]
+LME4_SETS += ["egsingle", "InstEval"]
+
+
+def r_case(name):
+    """R's results, the formula and the table."""
+    if not REFERENCE.is_dir():
+        pytest.skip(ABSENT)
+    case = json.loads((REFERENCE / "r" / f"{name}.json").read_text())
+    data = pd.read_csv(next(REFERENCE.glob(f"r/{name}.csv*")))
+    return case, case["formula"].replace("yield", "`yield`"), data

@@ -270,15 +270,15 @@ def ard_draws(shrink=1.0):
     """Scales that are plainly not the posterior's, and textbook weights given each."""
     X, y = regression(25, 4, intercept=False)
     model = lb.Regression.from_arrays(X, y, prior=lb.ARD(lb.HalfNormal(1)), sigma=lb.HalfNormal(1))
-    rng, block = np.random.default_rng(0), model._model.problem.terms[0]
+    rng = np.random.default_rng(0)
     alpha, sigma = rng.uniform(0.01, 0.3, (2, 800, 4)), rng.uniform(0.5, 2, (2, 800))
-    noise, prior = sigma[..., None, None] ** 2, (shrink * alpha * block.root)[..., None] ** 2
+    noise, prior = sigma[..., None, None] ** 2, (shrink * alpha)[..., None] ** 2
     cov = np.linalg.inv(X.T @ X / noise + np.eye(4) / prior)
     w = cov / noise @ (X.T @ y) + np.matvec(np.linalg.cholesky(cov), rng.normal(size=alpha.shape))
     return model, {"w": w, "alpha": alpha, "sigma": sigma}
 
 
-def test_many_scales_are_judged_beside_the_weights_given_them():
+def test_many_scales_are_judged_beside_the_weights_given_them(beyond_quadrature):
     model, draws = ard_draws()
     report = lb.validate(draws, model)
     assert report.verdict == "fail"
@@ -336,7 +336,7 @@ def test_the_contours_hold_their_share_of_the_draws(name, pyplot):
     assert inner.contains_points(points.get_offsets()).mean() == pytest.approx(0.5, abs=0.05)
 
 
-def test_plots_of_odd_input(pyplot):
+def test_plots_of_odd_input(pyplot, beyond_quadrature):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({r"$\oops$": rng.normal(size=9)})
     posterior = lb.Regression.from_arrays(X, range(9)).exact()

@@ -182,9 +182,12 @@ def test_a_small_bias_suggests_no_clash():
 
 
 @pytest.mark.parametrize("name", MANY_SCALES)
-def test_our_draws_of_many_scales_pass_and_say_what_was_not_seen(name):
+def test_our_draws_of_many_scales_pass_and_say_what_was_not_seen(name, request):
     model = MANY_SCALES[name]()
-    report = lb.validate(model.sample(seed=1), model, level=0.001)
+    draws = model.sample(seed=1)
+    lb.assert_matches(draws, model.exact(), level=0.001)
+    request.getfixturevalue("beyond_quadrature")
+    report = lb.validate(draws, model, level=0.001)
     assert report.verdict == "pass", report
     assert re.search(r"less than [\d.]+ marginal sd.*cannot see a missed mode", report.reason)
 
@@ -193,7 +196,7 @@ def ard(alpha, sigma):
     return lb.Regression.from_arrays(X, Y, prior=lb.ARD(alpha), sigma=sigma)
 
 
-def test_weights_that_are_right_for_absurd_scales_fail():
+def test_weights_that_are_right_for_absurd_scales_fail(beyond_quadrature):
     absurd = lb.LogNormal(np.log(50), 0.01)
     report = lb.validate(
         ard(absurd, absurd).sample(seed=0), ard(lb.HalfCauchy(1), lb.HalfNormal(2))
@@ -202,14 +205,14 @@ def test_weights_that_are_right_for_absurd_scales_fail():
     assert "The mean of sigma (given everything else) is too high" in report.reason
 
 
-def test_a_precision_among_many_scales_is_suggested():
+def test_a_precision_among_many_scales_is_suggested(beyond_quadrature):
     model = ard(lb.HalfCauchy(1), lb.HalfNormal(2))
     draws = arrays(model.sample(seed=0))
     report = lb.validate(draws | {"sigma": draws["sigma"] ** -2}, model)
     assert "fit as the precision of sigma" in report.reason
 
 
-def test_a_marginal_error_of_the_size_that_a_pass_names_is_caught():
+def test_a_marginal_error_of_the_size_that_a_pass_names_is_caught(beyond_quadrature):
     """Given 200 effects τ is all but fixed, although the data hardly knows it."""
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"a": np.arange(200), "b": np.arange(200) % 3, "c": np.arange(200) % 4})

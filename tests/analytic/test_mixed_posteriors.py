@@ -1,0 +1,102 @@
+"""Mixed models against lme4 and against a dense grid."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from growth_curves import KINDS, Case, errors
+from model_zoo import table
+from numpy.testing import assert_allclose
+from reference import LME4_SETS, r_case
+
+import linbayes as lb
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.rules.survey import ProblemSurvey
+from linbayes.analytic.sobol.rule import SobolRule
+
+
+@pytest.mark.parametrize("name", LME4_SETS)
+def test_reml_equals_lme4(name):
+    case, formula, data = r_case(name)
+    fit = lb.Regression(formula, data, prior=lb.Flat()).evidence_framework()
+    # lme4 stops at about three digits on InstEval, and four or five elsewhere.
+    rtol = 2e-3 if name == "InstEval" else 5e-4
+    assert -2 * fit._exact.log_evidence == pytest.approx(case["reml_criterion"], abs=1e-3)
+    count = len(case["fixed"])
+    for ours, theirs in ((fit.mean, case["fixed"]), (fit.sd, case["se"])):
+        found = np.sort(ours["w"].to_numpy()[:count])
+        assert_allclose(found, sorted(theirs.values()), rtol=rtol)
+    scales = np.concatenate([np.ravel(fit.mean[each]) for each in fit.mean if each != "w"])
+    expected = sorted(each["sdcor"] for each in case["sd_or_correlation"])
+    assert_allclose(np.sort(scales), expected, rtol=rtol, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_posterior_is_within_its_error_of_a_dense_grid(kind):
+    case = Case.random(kind, 0)
+    posterior = case.model().exact()
+    in_moments, in_quantiles = errors(posterior, case.on_grid(26))
+    assert in_moments <= posterior.error <= 0.01
+    assert in_quantiles <= 2 * posterior.error
+
+
+def test_a_tighter_tolerance_is_reached():
+    case = Case.random("plain", 1)
+    posterior = case.model().exact(tolerance=1e-3)
+    assert errors(posterior, case.on_grid(36))[0] <= posterior.error <= 1e-3
+
+
+def test_sleepstudy_reaches_a_thousandth_and_repeats_itself():
+    _, formula, data = r_case("sleepstudy")
+    assert lb.Regression(formula, data).exact(tolerance=1e-3).error <= 1e-3
+    first, second = (lb.Regression(formula, data).exact().summary() for _ in range(2))
+    pd.testing.assert_frame_equal(first, second, check_exact=True)
+
+
+def test_two_groupings_that_are_nearly_one():
+    """Only τ₁² + τ₂² is well known, so the posterior is a ridge with a right angle."""
+    data = table(260).assign(pupil=np.arange(260) % 30, form=np.arange(260) % 30 % 26)
+    data["y"] += 3 * np.sin(data.pupil) + 3 * np.cos(data.form)
+    problem = lb.Regression("y ~ x + (1|pupil) + (1|form)", data).internals.model.problem
+    product = Exact(problem, tolerance=1e-6).rule
+    found = SobolRule(product.density, ProblemSurvey(problem, product.tails), 0.01)
+    (mean, sd), (true_mean, true_sd) = found.moments, product.moments
+    assert np.abs([mean - true_mean, sd - true_sd] / true_sd).max() <= found.error <= 0.01
+    assert abs(found.log_mass - product.log_mass) <= found.error
+
+
+def test_the_verdict_allows_for_the_error_of_its_reference():
+    """So many draws would show that error, if it were taken for theirs."""
+    model = Case.random("few groups", 0).model()
+    draws = model.exact(tolerance=1e-3).draw(300_000, seed=0)
+    scales = draws.posterior.to_dataset()[["sigma", "tau", "corr"]]
+    assert lb.validate(scales, model).verdict == "pass"
+    assert lb.validate(scales.assign(tau=scales.tau * 1.03), model).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("terms", "rule"),
+    [
+        ("x + v", "GridRule"),
+        ("x + (1|g)", "GridRule"),
+        ("x + (1|g) + (1|h) + (1|k)", "SobolRule"),
+        ("x + (x|g)", "SobolRule"),
+    ],
+)
+@pytest.mark.parametrize("n", [40, 4000])
+def test_which_rule_serves_the_usual_models(terms, rule, n):
+    """A silent fall from the grid to panels would cost a hundred times the time."""
+    assert type(lb.Regression(f"y ~ {terms}", table(n)).internals.exact.rule).__name__ == rule
+
+
+def test_too_many_hyperparameters_are_refused_before_any_work():
+    X = np.random.default_rng(0).normal(size=(50, 21))
+    with pytest.raises(ValueError, match=r"22 hyperparameters.*at most 20.*model.sample"):
+        lb.Regression.from_arrays(X, X[:, 0] ** 2, prior=lb.ARD(lb.HalfNormal(1))).exact()
+
+
+def test_too_many_crossed_effects_are_refused():
+    rng, n = np.random.default_rng(0), 12_000
+    data = pd.DataFrame({"y": rng.normal(size=n), "a": np.arange(n) % 4500})
+    data["b"] = rng.permutation(np.arange(n) % 4200)
+    with pytest.raises(ValueError, match=r"4,200 effects are crossed.*sample"):
+        lb.Regression("y ~ 1 + (1|a) + (1|b)", data).exact()
