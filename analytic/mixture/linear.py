@@ -106,7 +106,7 @@ class Linear:
     def quantile(self, q: Array) -> Array:
         tails, result = check_probabilities(q), np.empty((len(q), len(self)))
         doubts, central = np.zeros(result.shape), tails.min(initial=0.5, where=tails > 0) >= CENTRAL
-        longest = self.rule.thinned if central else self.rule.nodes
+        longest = self.rule.for_quantiles if central else self.rule.nodes
 
         def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
             doubts[:, rows] = 0.0

@@ -107,6 +107,11 @@ class Rule(ABC):
         """Nodes that are enough for an integrand that is bounded and smooth."""
         return self.nodes
 
+    @property
+    def for_quantiles(self) -> Nodes:
+        """Nodes that are enough for a quantile that is not far out."""
+        return self.thinned
+
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         """Ever longer nodes to try before `longest`, on `count` integrands."""
         return iter(())

@@ -5,8 +5,11 @@ with positive weights (Tchakaloff's theorem), and non-negative least squares fin
 weights' Gaussians vary smoothly with θ, so polynomials serve as the features.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import ndtr
 
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.analytic.sobol.sample import Sample
@@ -23,6 +26,32 @@ CANDIDATES = 8
 
 #: The features' averages must be kept this closely, in their own sds.
 MAX_MISFIT = 1e-4
+
+#: A CDF is judged at so many sds from the mean.
+WATCHED_SCORES = (-1.6, -0.3, 0.3, 1.6)
+
+
+class Gaps(NamedTuple):
+    """How far half of some nodes is from the whole, in sds, for the worst of some functions."""
+
+    moments: float
+    quantiles: float
+    scores: float
+    """The normal scores of their CDFs."""
+
+    @classmethod
+    def between_halves(cls, nodes: Nodes, means: Array, variances: Array) -> "Gaps":
+        weights, half = nodes.probes[:2]
+        excess = means - weights @ means
+        sd = np.sqrt(weights @ (variances + excess**2)).clip(1e-150)
+        excess, sds = excess / sd, (np.sqrt(variances) / sd).clip(1e-150)
+        moments = half @ excess, half @ (sds**2 + excess**2) / 2
+        z = np.array(WATCHED_SCORES)[:, None]
+        scores = (z[:, None] - excess) / sds
+        cdfs = np.sqrt(2 * np.pi) * half @ ndtr(scores)
+        densities = (weights @ (np.exp(-(scores**2) / 2) / sds)).clip(1e-3)
+        gaps = moments, cdfs / densities, cdfs * np.exp(z**2 / 2)
+        return cls(*(float(np.abs(each).max(initial=0.0)) for each in gaps))
 
 
 def compress(

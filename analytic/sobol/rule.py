@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes
 from linbayes.analytic.rules.survey import Survey
-from linbayes.analytic.sobol.compression import compress
+from linbayes.analytic.sobol.compression import Gaps, compress
 from linbayes.analytic.sobol.convergence import converge
 from linbayes.analytic.sobol.sample import BLOCK, Points, Proposal
 from linbayes.models.types import LOG_2PI, Array
@@ -27,9 +27,6 @@ DEGREES = (2, 3, 4, 6)
 
 #: No fewer of a scramble's points are tried as nodes.
 MIN_BEGINNING = 256
-
-#: The CDFs of some weights are judged at so many sds from the mean.
-WATCHED_SCORES = (-1.6, -0.3, 0.3, 1.6)
 
 
 class SobolRule(DensityRule):
@@ -59,8 +56,14 @@ class SobolRule(DensityRule):
         longest = next(filter(None, map(self._compressed, DEGREES[2::-1])), self.for_moments)
         return max(self.for_moments, longest, key=len)
 
-    @property
+    @cached_property
     def thinned(self) -> Nodes:
+        """A narrow spike in a density moves its CDF far more than its quantiles."""
+        good = (short for short, gaps in self._judged() if 2 * gaps.scores <= self.tolerance)
+        return max(next(good, self._all_nodes), self.for_moments, key=len)
+
+    @property
+    def for_quantiles(self) -> Nodes:
         return self.for_moments
 
     @property
@@ -70,7 +73,7 @@ class SobolRule(DensityRule):
     @property
     def error(self) -> float:  # type: ignore[override]
         # The weights vary less with θ than the hyperparameters do, and inherit less of their error.
-        return max(self._own_error, self._own_error / 2 + self._mixing[1])
+        return max(self._own_error, math.hypot(self._own_error / 2, self._mixing[1]))
 
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         """From those that served the moments, whose Gaussians are at hand."""
@@ -140,14 +143,16 @@ class SobolRule(DensityRule):
 
     @cached_property
     def _mixing(self) -> tuple[Nodes, float]:
-        """The shortest nodes whose two halves agree on some weights, and their error."""
+        """The shortest nodes that serve some weights' moments and quantiles; the former's error."""
+        for short, gaps in self._judged():
+            if max(3.5 * gaps.moments, gaps.quantiles / 2) <= self.tolerance:
+                return short, 3 * gaps.moments
+        return self._all_nodes, 0.0
+
+    def _judged(self) -> Iterator[tuple[Nodes, Gaps]]:
         watched = self._survey.watched()
         for short in () if self.tails.slow_rays else self._ever_longer():
-            means, variances = self.gaussians(short).project(watched)
-            error, in_quantiles = _disagreement(short, means, variances)
-            if max(2 * error, in_quantiles / 2) <= self.tolerance:
-                return short, error
-        return self._all_nodes, 0.0
+            yield short, Gaps.between_halves(short, *self.gaussians(short).project(watched))
 
 
 @dataclass(frozen=True)
@@ -184,19 +189,6 @@ class WeightedMarginal:
 
     def quantile(self, q: Array) -> Array:
         return np.asarray(np.interp(ndtri(q), self.scores, self.t))
-
-
-def _disagreement(short: Nodes, means: Array, variances: Array) -> tuple[float, float]:
-    """The errors, in sds, that the halves show in the functions' moments and quantiles."""
-    excess = means - short.weights @ means
-    squares = variances + excess**2
-    sd = np.sqrt(short.weights @ squares).clip(1e-150)
-    influences = [excess / sd, squares / sd**2 / 2]
-    for z in WATCHED_SCORES:
-        scores = (z * sd - excess) / np.sqrt(variances).clip(1e-150)
-        influences.append(ndtr(scores) * math.exp((z**2 + LOG_2PI) / 2))
-    errors = 3 * np.abs(short.probes[1] @ np.array(influences)).max(axis=1, initial=0.0)
-    return float(errors[:2].max()), float(errors[2:].max())
 
 
 def _by_rejection(

@@ -114,7 +114,7 @@ class Sample:
 
     @cached_property
     def reported(self) -> Array:
-        return self._density.solver.problem.report(self.theta)
+        return np.asarray(self._density.solver.problem.report(self.theta))
 
     @cached_property
     def values(self) -> Array:

@@ -91,10 +91,7 @@ def fit_surrogate(
     )
     offsets = list(KNEE_OFFSETS)
     for degree in DEGREES:
-        alone = (
-            (k,) * d for d in range(degree + 1, degree + AXIS_DEGREES + 1) for k in range(size)
-        )
-        terms = [*of_degree(size, degree), *alone]
+        terms = of_degree(size, degree)
         count = int(POINTS_PER_TERM * len(terms))
         if len(terms) > MAX_TERMS or count > most:
             break
@@ -139,8 +136,10 @@ def _fitted(blank: Surrogate, v: Array, logs: Array, weights: Array) -> tuple[Su
 
 
 def of_degree(size: int, degree: int) -> Monomials:
-    """All up to a total degree."""
-    return [t for d in range(degree + 1) for t in combinations_with_replacement(range(size), d)]
+    """All up to a total degree, and higher powers of each coordinate alone."""
+    mixed = (t for d in range(degree + 1) for t in combinations_with_replacement(range(size), d))
+    alone = ((k,) * d for d in range(degree + 1, degree + AXIS_DEGREES + 1) for k in range(size))
+    return [*mixed, *alone]
 
 
 def monomials(x: Array, terms: Monomials) -> Array:
