@@ -104,7 +104,7 @@ class Exact(Integrated):
         with working("Drawing"):
             theta = self.rule.draw(n, rng)
             scores = rng.standard_normal((n, self.problem.statistics.n_coef))
-            return self.solver.at(theta).colour(scores), theta
+            return self.rule.scattered.solver.at(theta).colour(scores), theta
 
 
 def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:

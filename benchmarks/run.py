@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 
-PARTS = "exact", "against_bambi", "sampling", "experiments", "command"
+PARTS = "exact", "against_bambi", "mixed_models", "sampling", "experiments", "command"
 
 
 def main(parts: list[str]) -> None:
@@ -18,7 +18,10 @@ def main(parts: list[str]) -> None:
         for job, peer, ratio, target in importlib.import_module(part).rows():
             figure = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
             verdict = "missed" if ratio < target else ""
-            print(f"| {job} | {peer} | {figure} | {target:g} | {verdict} |", flush=True)
+            print(
+                f"| {job} | {peer} | {figure} | {float(f'{target:.2g}'):g} | {verdict} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

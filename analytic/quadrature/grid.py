@@ -15,6 +15,7 @@ from scipy.special import comb
 from linbayes.analytic.quadrature.charts import Sheared
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
 from linbayes.analytic.quadrature.panels import Highest, Values, integrate_lines
+from linbayes.analytic.rules.density import Density
 from linbayes.models.types import Array, Indices
 
 #: Farther than this from an axis's centre, its nodes spread out.
@@ -113,7 +114,7 @@ class Grid:
         shifts, widths = axis.at(index)
         return table + np.log(widths), shifts
 
-    def draw(self, n: int, rng: np.random.Generator) -> Array:
+    def draw(self, n: int, rng: np.random.Generator, density: Density) -> Array:
         """Independent nodes, by rejection from the highest corner of each cell."""
         bound = self.logs + np.log(mesh([a.nodes[1] for a in self.axes])).sum(axis=1).reshape(
             self.logs.shape
@@ -123,7 +124,7 @@ class Grid:
             # Nodes are under half an sd apart, so between them a peak rises by far less than this.
             bound = np.moveaxis(np.maximum(rows[1:], rows[:-1]), 0, k) + 0.1
         chances = np.exp(bound - bound.max()).ravel()
-        accepted = np.empty((0, bound.ndim))
+        accepted, chart = np.empty((0, bound.ndim)), type(self.chart)(density)
         while len(accepted) < n:
             size = int((n - len(accepted)) * 1.35**bound.ndim) + 16
             cells = np.unravel_index(
@@ -131,7 +132,7 @@ class Grid:
             )
             placed = [a.at(i + rng.random(size)) for a, i in zip(self.axes, cells, strict=True)]
             x = np.column_stack([position for position, _ in placed])
-            logs = self.chart(x) + sum(np.log(width) for _, width in placed)
+            logs = chart(x) + sum(np.log(width) for _, width in placed)
             accepted = np.vstack([accepted, x[rng.exponential(size=size) > bound[cells] - logs]])
         return self.chart.theta(accepted[:n])
 

@@ -79,7 +79,7 @@ class GridRule(PanelRule):
         return self._grid_marginals[k]
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
-        return self.grid.draw(n, rng)
+        return self.grid.draw(n, rng, self.scattered)
 
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         if count * len(longest) <= MANY_PAIRS:

@@ -25,6 +25,9 @@ MAX_SCORE = 7.5
 #: A marginal has its full accuracy down to this probability, unless a rarer one is asked for.
 USUAL_TAIL = 1e-3
 
+#: No number of draws would show an error of this size in the log evidence.
+MAX_DRAW_ROUNDING = 1e-7
+
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
@@ -141,7 +144,7 @@ class DensityRule(Rule):
         self._gaussians: WeakKeyDictionary[Nodes, Gaussians] = WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_gaussians": {}}
+        return {k: v for k, v in vars(self).items() if k != "scattered"} | {"_gaussians": {}}
 
     @property
     def typical(self) -> Array:
@@ -152,6 +155,20 @@ class DensityRule(Rule):
     def for_moments(self) -> Nodes:
         """Nodes that give the weights' means and sds to within `error`."""
         return self.nodes
+
+    @cached_property
+    def scattered(self) -> Density:
+        """The same density by the solver that is quickest for draws, unless that loses digits."""
+        many = len(self.density.hyperparameters) > 2  # fewer cost little by any solver
+        solver = self.solver.for_scattered_nodes() if many else self.solver
+        if solver is self.solver:
+            return self.density
+        shift = solver.offset - self.solver.offset
+        probes = self.typical + np.array([[-1.0], [0.0], [1.0]])
+        gaps = solver.log_evidence(probes) + shift - self.solver.log_evidence(probes)
+        if not np.abs(gaps).max() < MAX_DRAW_ROUNDING:
+            return self.density
+        return Density(solver, lambda theta: np.full(len(theta), shift))
 
     def gaussians(self, nodes: Nodes) -> Gaussians:
         """The weights' Gaussians at some nodes, kept for the next caller."""
