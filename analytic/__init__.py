@@ -1,1 +1,4 @@
-"""Answers without sampling: posterior, evidence, prediction, least squares and tests."""
+"""Answers without sampling: posterior, evidence, prediction, least squares and tests.
+
+`exact.Exact` joins a solver from `gaussian` to a rule from `rules`, and gives `mixture`s.
+"""

@@ -1,1 +1,1 @@
-"""Simulated data, and experiments on them."""
+"""Simulated `data`, and experiments on them: `coverage` and the `sampling_distribution`."""
