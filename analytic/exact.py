@@ -91,7 +91,7 @@ class Exact(Integrated):
     @cached_property
     def rounding(self) -> float:
         """What the rounding of the rows, and of the log evidence itself, can do."""
-        fixed = np.nan_to_num(self.fixed_weights.mean, posinf=0.0)
+        fixed = np.where(np.isfinite(mean := self.fixed_weights.mean), mean, 0.0)
         return self.solver.rounding(self.rule.typical, fixed) + 8 * EPS * abs(self.log_evidence)
 
     def predict(self, batch: Batch, noise: bool) -> Linear:

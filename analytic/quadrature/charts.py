@@ -1,10 +1,12 @@
 """Coordinates y in which to lay a grid over θ."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from linbayes.analytic.rules.density import Density
+from linbayes.models.priors.support import Support
 from linbayes.models.types import Array
 
 #: With no residual to hold σ up, a mode could lie this far below the data's own size.
@@ -70,7 +72,10 @@ class Stretched(Sheared):
     def __init__(self, density: Density) -> None:
         super().__init__(density)
         self.sheared = np.zeros_like(self.sheared)
-        self._supports = [each.support for each in density.hyperparameters]
+
+    @cached_property
+    def _supports(self) -> list[Support]:
+        return [each.support for each in self.density.hyperparameters]
 
     def __call__(self, y: Array) -> Array:
         return self.density.on_line(y)

@@ -76,8 +76,8 @@ class SpectralSolver:
         log_sigma = self.problem.log_sigma(theta)
         ratios = [stage.log_ratio(theta, log_sigma) for stage in self.chain.stages]
         # A rule that holds a ratio fixed can do so only to the rounding of its two logs.
-        sizes = np.nan_to_num(np.abs(theta) @ np.ones(theta.shape[1]), posinf=0.0)
-        starts = branch_starts(ratios, 2 * EPS * sizes)
+        sizes = np.abs(theta) @ np.full(theta.shape[1], 2 * EPS)
+        starts = branch_starts(ratios, np.where(sizes < np.inf, sizes, 0.0))
         for ends in pairwise(chunk_ends(starts, self._branch_entries, per_node, CHUNK_ENTRIES)):
             nodes = slice(*ends)
             own = [ratio[nodes] for ratio in ratios], [new[nodes] for new in starts]
