@@ -87,7 +87,7 @@ def test_both_forms_match_pymcs_joint_density(name):
             jacobian = len(block.index) * stretch
         return density(prior.to_weights(u), moved) + jacobian
 
-    steps = np.append(0, np.geomspace(1e-3, 25, 60))
+    steps = np.append(0, np.geomspace(5e-3, 25, 130))
     for (view, (row,)), score in zip(found.subjects, found.values.ravel(), strict=True):
         logs = np.array([[log_density(d, row - len(w), view) for d in s * steps] for s in (-1, 1)])
         below, above = integrate.simpson(np.exp(logs - logs.max()), x=steps)
