@@ -1,79 +1,163 @@
-"""The textbook PyMC model on the raw rows. It takes the prior's numbers, and no closed form."""
+"""The textbook PyMC model. Its density takes the prior's numbers, and no closed form.
+
+y = X·w[fixed] + Σ value · w[effects][level] + offset + noise
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.distribution import support_point
-from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
-from pymc.distributions.transforms import Interval
+from pytensor.tensor import TensorVariable as Tensor
+from scipy import sparse
 
 from linbayes.models.likelihood_marks import OWN_LIKELIHOOD
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Scale
-from linbayes.models.priors.hyperpriors import Hyperprior
-from linbayes.models.priors.noise import ConstantNoise
-from linbayes.models.pymc.hyperprior import require_distribution
-from linbayes.models.pymc.weights import WeightPrior
-from linbayes.models.types import Array
+from linbayes.models.priors.terms import Term
+from linbayes.models.problem import Problem
+from linbayes.models.pymc.noise import SymbolicNoise, symbolic_noise
+from linbayes.models.pymc.stages import Plan, centred_products, plan
+from linbayes.models.pymc.terms import symbolic
+from linbayes.models.pymc.variables import Hyperparameters, replaced, variable_name
+from linbayes.models.pymc.weights import WeightPrior, departure
+from linbayes.models.types import Array, Indices
 
 
-def to_pymc(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> Any:
-    """y ~ Normal(X·w + group effects + offset, σ / √weights), with the priors of `model`."""
-    _check_replacements(model, replacements)
-    batches = list(model.batches("to_pymc()"))
-    design, factor = model.design, model.statistics
-    coords = {"obs": np.arange(factor.n_rows), "coef": design.coef_names}
-    fixed_dim = "fixed_coef" if design.groupings else "coef"
-    coords[fixed_dim] = design.names
+class Built(NamedTuple):
+    model: pm.Model
+    free: dict[str, list[int]]
+    """For each free variable but `w`, the places in θ of its entries."""
 
-    def data(name: str, parts: Sequence[Any], dims: Any = "obs", absent: float = 1.0) -> Any:
-        """A column of all the batches, or `absent` if none of them has it."""
-        if all(part is None for part in parts):
-            return absent
-        filled = (
-            np.full(len(batch), absent) if part is None else part
-            for batch, part in zip(batches, parts, strict=True)
-        )
-        return pm.Data(_variable_name(name), np.concatenate(list(filled)), dims=dims)
 
-    with pm.Model(coords=coords) as pymc_model:
-        X = data("X", [batch.X for batch in batches], ("obs", fixed_dim))
-        observed = data("y_observed", [batch.observed for batch in batches])
-        weights = data("weights", [batch.weights for batch in batches])
-        counts = data("counts", [batch.counts for batch in batches])
+def to_pymc(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> pm.Model:
+    """See `Regression.to_pymc`."""
+    return on_rows(model, likelihood, replacements).model
 
-        sigma, scales = _scales(model, replacements, fixed_dim)
-        w = _weights(model, replacements, sigma, scales)
-        mu = X @ w[: design.width] if design.groupings else X @ w
+
+def on_rows(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> Built:
+    """With the rows as `pm.Data`. Without the `likelihood`, it stops at their mean."""
+    problem, design = _with_replacements(model.problem, replacements), model.design
+    with _empty(model) as pymc_model:
+        rows = _rows(model)
+        stages, numbers = plan(problem, fixed_apart="w" in replacements)
+        constants = {name: pt.as_tensor(value) for name, value in numbers.items()}
+        w, noise, free = _priors(model, problem, Plan(stages, constants), likelihood, replacements)
+
+        mu = rows["X"] @ (w[: design.width] if design.groupings else w)
         for i, grouping in enumerate(design.groupings):
-            columns = [batch.groups[i] for batch in batches]
-            level = data(f"level[{grouping.name}]", [column.codes for column in columns])
-            value = data(f"value[{grouping.name}]", [column.values for column in columns])
-            start = factor.group_positions(i)[0]
-            mu = mu + w[start : start + len(grouping.levels)][level] * value
+            start = model.statistics.group_positions(i)[0]
+            effects = w[start : start + len(grouping.levels)][rows[f"level[{grouping.name}]"]]
+            mu = mu + effects * rows.get(f"value[{grouping.name}]", 1.0)
+        if "offset" in rows:
+            mu = mu + rows["offset"]
 
-        if design.offsets:
-            mu = mu + data("offset", [batch.offset for batch in batches])
-
-        if not likelihood:
+        if likelihood:
+            noise.observe(mu, rows)
+        else:
             pm.Data(OWN_LIKELIHOOD, 1)
             pm.Deterministic("mu", mu, dims="obs")
-            return pymc_model
-        noise = sigma / weights**0.5
-        pm.Normal("y", mu, noise, observed=observed, shape=X.shape[0], dims="obs")
-        if "counts" in pymc_model.named_vars:
-            each = pm.logp(pm.Normal.dist(mu, noise), observed)
-            pm.Potential("repeats", ((counts - 1) * each).sum())
-    return pymc_model
+    return Built(pymc_model, free)
 
 
-def _check_replacements(model: Model, replacements: Mapping[str, Any]) -> None:
-    names = {"w", "sigma", *(scale.name for scale in model.problem.hyperparameters)}
-    if "w" in replacements:  # these are the scales of the prior that goes
-        names -= {"alpha", "g"}
+def statistics_plan(problem: Problem) -> Plan:
+    """The stages, with every number that `on_statistics` takes from the data."""
+    stages, numbers = plan(problem)
+    numbers["n"] = np.array(float(problem.statistics.n))
+    for p, part in enumerate(problem.statistics.parts):
+        numbers[f"rows{p}"], numbers[f"border{p}"], among = centred_products(problem, part)
+        upper = sparse.coo_array(sparse.triu(among))
+        i, j = (each.astype(np.intp) for each in upper.coords)
+        numbers |= {f"i{p}": i, f"j{p}": j, f"among{p}": upper.data * np.where(i == j, 1, 2)}
+    return Plan(stages, numbers)
+
+
+def on_statistics(model: Model, planned: Plan) -> Built:
+    """The same posterior at a cost that is free of the number of rows.
+
+    The numbers are shared variables under their own names, so a compiled model takes others.
+    """
+    problem, n_fixed = model.problem, model.statistics.n_fixed
+    held = {k: pytensor.shared(v, f"data {k}", shape=v.shape) for k, v in planned.numbers.items()}
+    with _empty(model) as pymc_model:
+        w, noise, free = _priors(model, problem, Plan(planned.stages, held), True, {})
+        v, squares = departure(problem, w), []
+        fixed, effects = pt.concatenate([[-1.0], v[:n_fixed]]), v[n_fixed:]
+        for p in range(len(problem.statistics.parts)):
+            total = ((held[f"rows{p}"] @ fixed) ** 2).sum()
+            if problem.statistics.group_sizes:
+                total += 2 * (effects * (held[f"border{p}"] @ fixed)).sum()
+                total += (held[f"among{p}"] * effects[held[f"i{p}"]] * effects[held[f"j{p}"]]).sum()
+            squares.append(total)
+        pm.Potential("likelihood", noise.log_likelihood(squares, held["n"]))
+    return Built(pymc_model, free)
+
+
+def _fixed_dim(model: Model) -> str:
+    return "fixed_coef" if model.design.groupings else "coef"
+
+
+def _empty(model: Model) -> pm.Model:
+    return pm.Model(coords={"coef": model.design.coef_names, _fixed_dim(model): model.design.names})
+
+
+def _rows(model: Model) -> dict[str, Tensor]:
+    """Each column that some batch has, as data along `obs`."""
+    batches, found = list(model.batches("to_pymc()")), {}
+    pm.modelcontext(None).add_coord("obs", np.arange(model.statistics.n_rows))
+
+    def add(name: str, parts: Sequence[Array | Indices | None], absent: float = 1.0) -> None:
+        if any(part is not None for part in parts):
+            pairs = zip(batches, parts, strict=True)
+            column = np.concatenate([np.full(len(b), absent) if p is None else p for b, p in pairs])
+            dims = ("obs", _fixed_dim(model))[: column.ndim]
+            found[name] = pm.Data(variable_name(name), column, dims=dims)
+
+    add("X", [batch.X for batch in batches])
+    add("y_observed", [batch.observed for batch in batches])
+    add("weights", [batch.weights for batch in batches])
+    add("counts", [batch.counts for batch in batches])
+    add("offset", [batch.offset for batch in batches], absent=0.0)
+    for i, grouping in enumerate(model.design.groupings):
+        add(f"level[{grouping.name}]", [batch.groups[i].codes for batch in batches])
+        add(f"value[{grouping.name}]", [batch.groups[i].values for batch in batches])
+    return found
+
+
+def _priors(
+    model: Model, problem: Problem, planned: Plan, likelihood: bool, replacements: Mapping[str, Any]
+) -> tuple[Tensor, SymbolicNoise, dict[str, list[int]]]:
+    """Add the hyperparameters and `w`."""
+    design, (stages, numbers) = model.design, planned
+    terms = [term for term in problem.terms if term.groupings or "w" not in replacements]
+    variables = Hyperparameters(problem, terms, replacements, _fixed_dim(model))
+    noise = symbolic_noise(problem.noise, variables.named)
+    # Under another likelihood σ may mean something else, so the coordinates do not follow it.
+    follows = likelihood and any(term.hyperparameters for term in terms)
+    needed = follows or any(term.relative_to_sigma for term in terms)
+    given = noise.sigma if needed else numbers["sigma"], variables.of_term
+
+    if "w" not in replacements:
+        w = WeightPrior(problem, stages, numbers).variable("w", "coef", *given)
+    elif not design.groupings:
+        w = replaced("w", replacements["w"], "coef")
+    else:
+        pm.modelcontext(None).add_coord("effect", design.coef_names[design.width :])
+        fixed = replaced("w_fixed", replacements["w"], "fixed_coef")
+        effects = WeightPrior(problem, stages, numbers, fixed).variable("w_group", "effect", *given)
+        w = pm.Deterministic("w", pt.concatenate([fixed, effects]), dims="coef")
+    return w, noise, variables.free
+
+
+def _with_replacements(problem: Problem, replacements: Mapping[str, Any]) -> Problem:
+    """Check their names. A term whose scales are replaced takes them as written."""
+    # A prior on the fixed weights takes the scales of the old one with it.
+    terms = [term for term in problem.terms if term.groupings or "w" not in replacements]
+    scales = [each for term in terms for each in term.hyperparameters if isinstance(each, Scale)]
+    names = {"w", "sigma", *(scale.name for scale in scales)}
     names |= {f"{name}2" for name in names & {"sigma", "alpha"}}
     for name in replacements:
         if name not in names:
@@ -84,122 +168,8 @@ def _check_replacements(model: Model, replacements: Mapping[str, Any]) -> None:
         if f"{name}2" in replacements:
             raise ValueError(f"Replace {name} or {name}2, but not both.")
 
+    def taken(term: Term) -> Term:
+        mine = any(each.name in replacements for each in term.hyperparameters)
+        return symbolic(term).as_written() if mine else term
 
-def _scales(
-    model: Model, replacements: Mapping[str, Any], fixed_dim: str
-) -> tuple[Any, dict[str, Any]]:
-    """σ, and the other unknown scales by their printed names."""
-    prior = model.problem
-    sigma = _replaced_scale("sigma", replacements, None)
-    assert isinstance(prior.noise, ConstantNoise)
-    if sigma is None and isinstance(prior.noise.sigma, Scale):
-        sigma = _under_hyperprior("sigma", prior.noise.sigma, None)
-    elif sigma is None:
-        sigma = pm.Data("sigma", prior.noise.sigma)
-
-    found: dict[str, Any] = {}
-    terms = [grouping.name for grouping in model.design.groupings]
-    for name in ("tau",) if "w" in replacements else ("alpha", "g", "tau"):
-        scales = [
-            scale
-            for scale in prior.hyperparameters
-            if isinstance(scale, Scale) and scale.name == name
-        ]
-        if not scales:
-            continue
-        dim = None if scales[0].label is None else fixed_dim
-        if name == "tau":
-            scales.sort(key=lambda scale: terms.index(str(scale.label)))
-            dim = "group"
-            pm.modelcontext(None).add_coord(dim, [scale.label for scale in scales])
-        variable = _replaced_scale(name, replacements, dim)
-        if variable is None and all(s.hyperprior == scales[0].hyperprior for s in scales):
-            variable = _under_hyperprior(name, scales[0], dim)
-        elif variable is None:
-            each = [_under_hyperprior(_variable_name(str(s)), s, None) for s in scales]
-            variable = pm.Deterministic(name, pt.stack(each), dims=dim)
-        found |= {str(s): variable if dim is None else variable[k] for k, s in enumerate(scales)}
-        found[name] = variable
-    return sigma, found
-
-
-def _under_hyperprior(name: str, scale: Scale, dim: str | None) -> Any:
-    lower, upper = scale.bounds
-    # Said outright, since PyMC finds no transform for a mixture or a custom density.
-    transform = pm.distributions.transforms.log
-    if lower > 0 or upper < np.inf:
-        transform = Interval(lower, upper if upper < np.inf else None)
-    distribution = _root_of(scale.hyperprior) if scale.on_square else scale.hyperprior.to_pymc()
-    variable = _register(name, distribution, dim, default_transform=transform)
-    if scale.on_square:
-        pm.Deterministic(f"{name}2", variable**2, dims=dim)
-    return variable
-
-
-def _root_of(hyperprior: Hyperprior) -> Any:
-    """The sd of a variance under `hyperprior`.
-
-    The sd has to be the free variable. Given draws that lack a free variance, PyMC would predict
-    with that variance drawn from its prior.
-    """
-
-    def draw(size: Any) -> Any:
-        variance = hyperprior.to_pymc()
-        return pt.sqrt(variance if rv_size_is_none(size) else change_dist_size(variance, size))
-
-    return pm.CustomDist.dist(
-        dist=draw,
-        logp=lambda sd: pm.logp(hyperprior.to_pymc(), sd**2) + pt.log(2 * sd),
-        support_point=lambda rv, _: pt.full_like(rv, pt.sqrt(support_point(hyperprior.to_pymc()))),
-        class_name=f"Sqrt{type(hyperprior).__name__}",
-    )
-
-
-def _replaced_scale(name: str, replacements: Mapping[str, Any], dim: str | None) -> Any:
-    if (square := f"{name}2") in replacements:
-        variance = _replaced(square, replacements[square], dim)
-        return pm.Deterministic(name, pt.sqrt(variance), dims=dim)
-    return _replaced(name, replacements[name], dim) if name in replacements else None
-
-
-def _weights(
-    model: Model, replacements: Mapping[str, Any], sigma: Any, scales: Mapping[str, Any]
-) -> Any:
-    design = model.design
-    if "w" not in replacements:
-        return WeightPrior(model).variable("w", "coef", sigma, scales)
-    if not design.groupings:
-        return _replaced("w", replacements["w"], "coef")
-    pm.modelcontext(None).add_coord("effect", design.coef_names[design.width :])
-    fixed = _replaced("w_fixed", replacements["w"], "fixed_coef")
-    effects = WeightPrior(model, first=design.width).variable("w_group", "effect", sigma, scales)
-    return pm.Deterministic("w", pt.concatenate([fixed, effects]), dims="coef")
-
-
-def _replaced(name: str, given: Any, dim: str | None) -> Any:
-    """A function is called inside the model, so that it can add variables of its own."""
-    distribution = given() if callable(given) else given
-    require_distribution(distribution, f"The replacement for {name}")
-    return _register(name, distribution, dim)
-
-
-def _register(name: str, distribution: Any, dim: str | None, **options: Any) -> Any:
-    """A copy of an unnamed distribution as a variable of the model, stretched along `dim`."""
-    pymc_model = pm.modelcontext(None)
-    shape = () if dim is None else (len(pymc_model.coords[dim]),)
-    given: Array = (
-        distribution.shape.eval(mode="FAST_COMPILE") if distribution.ndim else np.empty(0)
-    )
-    if len(given) and tuple(given) != shape:
-        raise ValueError(
-            f"The distribution for {name} has shape {tuple(given.tolist())}, but {name} has shape "
-            f"{shape}. Give one of that shape, or a scalar one."
-        )
-    size = () if distribution.owner.op.ndim_supp else shape
-    dims = None if dim is None else (dim,)
-    return pymc_model.register_rv(change_dist_size(distribution, size), name, dims=dims, **options)
-
-
-def _variable_name(name: str) -> str:
-    """A slash would start a group in a netCDF file."""
-    return name.replace("/", "÷")
+    return replace(problem, terms=tuple(map(taken, problem.terms)))

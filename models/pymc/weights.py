@@ -1,10 +1,10 @@
-"""The weights' prior as one PyMC variable, with coordinates that suit a sampler.
+"""The weights as one PyMC variable: u = location + Λ(θ)·ξ for each term, with ξ standard normal.
 
 `w` is a free variable under every prior, so that PyMC can predict from anybody's draws of it.
-Centring the intercept and non-centring a hierarchy are left to its transform.
+Making it easy to sample is left to its transform.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,167 +12,161 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.logprob.transforms import Transform
+from pytensor.tensor import TensorVariable as Tensor
 
-from linbayes.models.model import Model
-from linbayes.models.priors.terms import ScaledTerm
-from linbayes.models.statistics.factor import Factor
-from linbayes.models.types import Array
+from linbayes.models.priors.terms import Term
+from linbayes.models.problem import Problem
+from linbayes.models.pymc.stages import Stage, levels
+from linbayes.models.pymc.terms import SymbolicRoot, symbolic
+from linbayes.models.pymc.transform import Affine, stage_map
+from linbayes.models.types import LOG_2PI
 
-#: Weights whose mean squared t statistic is below this are sampled in units of their scale.
-WELL_INFORMED = 8.0
+
+def departure(problem: Problem, w: Tensor) -> Tensor:
+    """v = u − location, from all the weights or from the fixed ones."""
+    (size,) = w.type.shape
+    if problem.centre is not None and problem.statistics.n_fixed > 1:
+        w = w[problem.intercept].inc((w * problem.centre[:size]).sum())
+    return w - problem.location[:size]
 
 
 class WeightPrior:
-    """The prior of the weights from number `first` on: u ~ Normal(location, sd)."""
+    """The prior of all the weights; or of the group effects, if the `fixed` weights are given.
 
-    def __init__(self, model: Model, first: int = 0) -> None:
-        prior = model.problem
-        self.blocks, self.first = [t for t in prior.terms if isinstance(t, ScaledTerm)], first
-        self.intercept = prior.intercept
-        self.centre = None if first else prior.centre
-        self.location = prior.location[first:]
-        matrices = (b for b in self.blocks if b.correlated)
-        self.correlated = None if first else next(matrices, None)
+    PyMC hands a distribution and its transform only that distribution's parameters. So they are
+    σ, the given weights, and the values of each term that has hyperparameters.
+    """
 
-        unit, flat, relative = np.ones((3, len(prior.location)))
-        t_squared = _t_squared(model) if any(block.scales for block in self.blocks) else unit
-        for block in self.blocks:
-            index = block.index
-            unit[index] = _marginal_sds(model, block)
-            flat[index] = block.flat
-            signal = t_squared[index] if len(block.scales) > 1 else t_squared[index].mean()
-            relative[index] = bool(block.scales) & (signal < WELL_INFORMED)
-        self.unit, self.flat, self.relative = unit[first:], flat[first:] > 0, relative[first:] > 0
+    def __init__(
+        self,
+        problem: Problem,
+        stages: Sequence[Stage],
+        numbers: Mapping[str, Tensor],
+        fixed: Tensor | None = None,
+    ) -> None:
+        self.problem, self.stages, self.numbers, self.fixed = problem, stages, numbers, fixed
+        self.first = 0 if fixed is None else problem.statistics.n_fixed
+        self.terms = [term for term in problem.terms if term.groupings or fixed is None]
+        self.size = problem.statistics.n_coef - self.first
 
-    def variable(self, name: str, dim: str, sigma: Any, scales: Mapping[str, Any]) -> Any:
-        sd = self._sd(sigma, scales)
-        plain = self.centre is None and not self.flat.any()
-        if plain and self.correlated is None:
-            transform = _Standardise(self) if self.relative.any() else None
-            return pm.Normal(name, self.location, sd, dims=dim, default_transform=transform)
-        if plain and len(self.blocks) == 1:
-            root = sd[:, None] * self._correlation_root()
-            if not np.triu(self._correlation_root(), 1).any():
-                return pm.MvNormal(name, self.location, chol=root, dims=dim)
+    def variable(self, name: str, dim: str, sigma: Tensor, values: Mapping[Term, Tensor]) -> Tensor:
+        given = [] if self.fixed is None else [pt.specify_shape(self.fixed, self.first)]
+        parameters = [sigma, *given, *(values[term] for term in self.terms if term.hyperparameters)]
+        self._count = len(parameters)
+        vectors = "".join(f",(k{i})" for i in range(1, len(parameters)))
         return pm.CustomDist(
-            name, self.location, sd, dist=self._draw, logp=self._logp, signature="(n),(n)->(n)",
-            support_point=lambda _rv, _size, location, _sd: self.shift(location, -1),
+            name, *parameters, dist=self._draw, logp=self._logp, signature=f"(){vectors}->(n)",
+            support_point=lambda *_: self.numbers["w"][self.first :],
             class_name="WeightPrior", default_transform=_Standardise(self), dims=dim,
         )  # fmt: skip
 
-    def shift(self, values: Any, sign: int) -> Any:
-        """Move the intercept to the column means (+1) or back (−1)."""
-        if self.centre is None:
-            return values
-        at_intercept = np.arange(len(self.centre)) == self.intercept
-        return values + at_intercept * sign * (values * self.centre).sum(axis=-1, keepdims=True)
+    def roots(self, parameters: Sequence[Tensor]) -> dict[Term, SymbolicRoot]:
+        sigma, values = parameters[0], iter(parameters[1 + (self.fixed is not None) :])
+        return {
+            term: symbolic(term).root(next(values) if term.hyperparameters else None, sigma)
+            for term in self.terms
+        }
 
-    def _sd(self, sigma: Any, scales: Mapping[str, Any]) -> Any:
-        sd = pt.as_tensor(self.unit)
-        for block in self.blocks:
-            if block.index[0] < self.first or not (block.scales or block.times_sigma):
-                continue
-            scale = sigma if block.times_sigma else 1.0
-            if block.scales:
-                own = block.scales[0]
-                scale *= scales[own.name if len(block.scales) > 1 else str(own)] ** block.exponent
-            index = block.index - self.first
-            sd = sd * scale if len(index) == len(self.unit) else sd[index].set(sd[index] * scale)
-        return sd
+    def parameters(self, inputs: Sequence[Any]) -> list[Tensor]:
+        """Among the inputs of the variable's node, they lie between its size and its generator."""
+        return list(inputs[1 : 1 + self._count])
 
-    def _correlation_root(self) -> Array:
-        assert self.correlated is not None
-        return np.asarray(self.correlated.root.dense / self.unit[self.correlated.index, None])
+    def by_term(self, w: Tensor) -> dict[Term, Tensor]:
+        """v, shaped (k, level)."""
+        v = pt.specify_shape(w, self.size)
+        if self.fixed is None:
+            v = departure(self.problem, v)
+        return {t: _take(v, t.index - self.first).reshape((t.width, levels(t))) for t in self.terms}
 
-    def colour(self, scores: Any) -> Any:
-        """Independent scores as ones with the prior's correlations."""
-        if self.correlated is None:
-            return scores
-        own = scores[..., self.correlated.index]
-        return own.set(own @ self._correlation_root().T)
+    def assemble(self, terms: Sequence[Term], v: Tensor) -> Tensor:
+        """w from the v of `terms`, one after another."""
+        problem = self.problem
+        order = np.argsort(np.concatenate([term.index for term in terms]))
+        u = _take(v, order) + problem.location[self.first :]
+        if problem.centre is not None and problem.statistics.n_fixed > 1 and self.fixed is None:
+            u = u[problem.intercept].inc(-(u * problem.centre).sum())
+        return pt.specify_shape(u, self.size)
 
-    def whiten(self, scores: Any) -> Any:
-        """The inverse of `colour`."""
-        if self.correlated is None:
-            return scores
-        own = scores[..., self.correlated.index]
-        return own.set(own @ np.linalg.inv(self._correlation_root()).T)
+    def _draw(self, *arguments: Tensor) -> Tensor:
+        *parameters, size = arguments
+        if not rv_size_is_none(size) and size.type.shape != (0,):
+            raise NotImplementedError("The weights' prior cannot be given a batch dimension.")
+        v = [
+            root.colour((pm.Flat if t.flat else pm.Normal).dist(shape=(t.width, levels(t)))).ravel()
+            for t, root in self.roots(parameters).items()
+        ]
+        return self.assemble(self.terms, pt.concatenate(v))
 
-    @property
-    def log_volume(self) -> float:
-        """The log determinant of `colour`."""
-        return 0.0 if self.correlated is None else np.linalg.slogdet(self._correlation_root())[1]
+    def _logp(self, w: Tensor, *parameters: Tensor) -> Tensor:
+        v, total = self.by_term(w), pt.zeros(())
+        for term, root in self.roots(parameters).items():
+            if not term.flat:
+                total -= (root.whiten(v[term]) ** 2).sum() / 2
+                total -= levels(term) * root.log_determinant + len(term.index) * LOG_2PI / 2
+        return total
 
-    def _draw(self, location: Any, sd: Any, size: Any) -> Any:
-        batch = () if rv_size_is_none(size) else tuple(size)
-        shape = (*batch, len(self.unit))
-        scores = (pm.Flat if self.flat.any() else pm.Normal).dist(shape=shape)
-        return self.shift(location + sd * self.colour(scores), -1)
 
-    def _logp(self, w: Any, location: Any, sd: Any) -> Any:
-        scores = self.whiten((self.shift(w, 1) - location) / sd)
-        each = pm.logp(pm.Normal.dist(), scores) - pt.log(sd)
-        return (each * ~self.flat).sum(axis=-1) - self.log_volume
+def _take(vector: Tensor, index: Any) -> Tensor:
+    """By a slice where that does, since its gradient is cheaper."""
+    consecutive = np.all(np.diff(index) == 1)
+    return vector[int(index[0]) : int(index[-1]) + 1] if consecutive else vector[index]
 
 
 class _Standardise(Transform):  # type: ignore[misc]
-    """(u − location) / unit, decorrelated. Where the data say little, the unit is the prior sd."""
+    """See `transform`. With no stages, z is the prior's own ξ."""
 
     name = "standardised"
 
     def __init__(self, prior: WeightPrior) -> None:
         self.prior = prior
 
-    def _unit(self, inputs: tuple[Any, ...]) -> Any:
-        if not self.prior.relative.any():
-            return pt.as_tensor(self.prior.unit)
-        sd = [each for each in inputs if getattr(each, "dtype", None) == "float64"][-1]
-        return pt.switch(self.prior.relative, sd, self.prior.unit)
+    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
+        v, z = self.prior.by_term(value), []
 
-    def forward(self, value: Any, *inputs: Any) -> Any:
-        prior = self.prior
-        return prior.whiten((prior.shift(value, 1) - prior.location) / self._unit(inputs))
+        def place(terms: Sequence[Term], affine: Affine, _: slice) -> Tensor:
+            own = pt.concatenate([v[term].ravel() for term in terms])
+            z.append(affine.whiten(own))
+            return own
 
-    def backward(self, value: Any, *inputs: Any) -> Any:
-        prior = self.prior
-        return prior.shift(prior.location + prior.colour(value) * self._unit(inputs), -1)
+        self._walk(inputs, place)
+        return pt.specify_shape(pt.concatenate(z), self.prior.size)
 
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return (pt.log(self._unit(inputs)) + pt.zeros_like(value)).sum(
-            axis=-1
-        ) + self.prior.log_volume
+    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return self._walk(inputs, lambda _, affine, at: affine.colour(value[at]))[0]
+
+    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+        return self._walk(inputs, lambda _, affine, at: affine.colour(value[at]))[1]
+
+    def _walk(
+        self, inputs: Sequence[Any], place: Callable[[Sequence[Term], Affine, slice], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """w and the log Jacobian. `place` gives a stage's v from its terms, map and place in z."""
+        prior, parameters = self.prior, self.prior.parameters(inputs)
+        roots, earlier = prior.roots(parameters), [pt.as_tensor(np.array([-1.0]))]
+        placed: list[Tensor] = []
+        order: list[Term] = []
+        log_volume, start = pt.zeros(()), 0
+        for s, stage in enumerate(prior.stages or [Stage((t,), "joint") for t in prior.terms]):
+            if stage.terms[0] not in roots:  # the fixed weights, which are given
+                given = departure(prior.problem, pt.specify_shape(parameters[1], prior.first))
+                earlier.append(_take(given, stage.index))
+                continue
+            if prior.stages:
+                own = {k.split()[1]: n for k, n in prior.numbers.items() if k.startswith(f"{s} ")}
+                affine = stage_map(stage, own, roots, parameters[0], pt.concatenate(earlier + placed))
+            else:
+                affine = _prior_map(stage.terms[0], roots[stage.terms[0]])
+            at, start = slice(start, start + len(stage.index)), start + len(stage.index)
+            placed.append(place(stage.terms, affine, at))
+            order += stage.terms
+            log_volume += affine.log_volume
+        return prior.assemble(order, pt.concatenate(placed)), log_volume
 
 
-def _marginal_sds(model: Model, block: ScaledTerm) -> Array:
-    """At a scale of 1. A flat weight has none, and gets the size that the data suggests."""
-    if not block.flat:
-        return np.sqrt(block.root.variances)
-    sd = np.where(model.statistics.fixed.sd > 0, model.statistics.fixed.sd, 1.0)
-    return np.asarray(sd[-1] / np.where(block.index == model.design.intercept, 1, sd[block.index]))
-
-
-def _t_squared(model: Model) -> Array:
-    """Roughly, from least squares; 0 where that cannot tell signal from noise."""
-    factor, sigma = model.statistics, model.priors.sigma
-    if not isinstance(factor, Factor):
-        return np.zeros(factor.n_coef)
-    result, levels = np.zeros(factor.n_coef), len(factor.level_norms)
-    if factor.n <= factor.n_coef and not isinstance(sigma, float):
-        return result
-    rows = factor.rows_about(model.problem.origin(len(factor.shift)))
-    X, y = rows[:, :-1], rows[:, -1]
-    norms = np.linalg.norm(X, axis=0)
-    X = X / np.where(norms > 0, norms, 1.0)
-    # A column that is constant within levels has to be estimated between them.
-    trust = np.where(np.arange(len(y)) < levels, 1e-4, 1.0)
-    inverse = np.linalg.pinv(X * trust[:, None], rtol=1e-10)
-    coef = inverse @ (y * trust)
-    squares = (y - X @ coef) ** 2
-    noise = (
-        sigma**2 if isinstance(sigma, float) else squares[levels:].sum() / (factor.n - len(result))
+def _prior_map(term: Term, root: SymbolicRoot) -> Affine:
+    shape = term.width, levels(term)
+    return Affine(
+        lambda z: root.colour(z.reshape(shape)).ravel(),
+        lambda v: root.whiten(v.reshape(shape)).ravel(),
+        levels(term) * root.log_determinant,
     )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        result[factor.dense_positions] = coef**2 / ((inverse * trust) ** 2).sum(axis=1) / noise
-        if factor.lead is not None:
-            result[factor.group_positions(factor.lead)] = squares[:levels] / noise
-    return np.where(np.isnan(result), 0.0, result)

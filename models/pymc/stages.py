@@ -1,0 +1,264 @@
+"""The weights' posterior given θ as a chain of small Gaussians, for a sampler's coordinates.
+
+With v = u − location, the residual sum of squares is [−1, v]ᵀ·G·[−1, v]. The weights are placed in
+stages: the fixed ones and the groupings of few levels together, and then each other grouping, the
+largest last. Given the earlier stages, and with the later ones integrated out, a level has
+
+    precision = D/σ² + (ΛΛᵀ)⁻¹,    mean = −precision⁻¹ · C·[−1, earlier v]/σ²,
+
+where D is its k × k block and C its rows of the Schur complement of G. D and C are found here,
+once, at a rough θ. This is exact at that θ unless large groupings cross. An error costs a sampler
+time and never biases it, since the model's density does not use these numbers.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from linbayes.models.priors.terms import Term
+from linbayes.models.problem import Problem
+from linbayes.models.statistics.factor import Statistics
+from linbayes.models.statistics.sparse import CrossProducts
+from linbayes.models.types import Array, Indices
+
+#: With no more levels than this, τ is too uncertain for a rough value to stand in for it.
+FEW_LEVELS = 15
+
+#: A Cholesky factor of more fixed weights than this costs a gradient more than it saves.
+MAX_JOINT = 150
+
+#: Past this many fixed weights, even one factor takes seconds, and there are no stages.
+MAX_FIXED = 1000
+
+#: The most products that integrating out a grouping may spend on others that cross it.
+MAX_FILL = 3e7
+
+#: Diagonals grow by this share, so that rounding leaves every precision positive definite.
+JITTER = 1e-12
+
+#: Rounds of EM for the rough θ. It is slow only toward a τ of 0, which it need not reach.
+ROUNDS = 8
+
+type Numbers = dict[str, Array | Indices]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Some terms' weights, as `levels` independent blocks."""
+
+    terms: tuple[Term, ...]
+    kind: Literal["constant", "joint", "each weight", "each level"]
+    """"constant" does not follow θ, and "each weight" follows it with a marginal for each."""
+
+    @property
+    def index(self) -> Indices:
+        return np.concatenate([term.index for term in self.terms])
+
+    @property
+    def levels(self) -> int:
+        return levels(self.terms[0]) if self.kind == "each level" else 1
+
+
+class Plan(NamedTuple):
+    stages: list[Stage]
+    numbers: Numbers
+    """Each stage's, under names that start with its position; and the rough "sigma" and "w"."""
+
+
+class _Conditional(NamedTuple):
+    information: Array
+    """D, shaped (level, k, k)."""
+    coupling: sparse.csr_array
+    """C."""
+    covariance: Array
+    """Of each level, in units of σ²."""
+    slope: sparse.csr_array
+    """The mean is −slope · [−1, earlier v]."""
+
+
+def levels(term: Term) -> int:
+    return len(term.index) // term.width
+
+
+def centred_products(problem: Problem, part: Statistics) -> tuple[Array, Array, sparse.csr_array]:
+    """For the columns [y X] as v sees them: rows with their cross-products, Zᵀ[y X], and ZᵀZ."""
+    origin, location = problem.origin(part.n_fixed + 1), problem.remaining_location[: part.n_fixed]
+
+    def y_first(columns: Array) -> Array:
+        return np.column_stack([columns[:, -1] - columns[:, :-1] @ location, columns[:, :-1]])
+
+    rows = y_first(part.fixed.rows_about(origin))
+    if not part.group_sizes:
+        return rows, np.empty((0, len(origin))), sparse.csr_array((0, 0))
+    products = CrossProducts.of(part)
+    return rows, y_first(products.border(origin)), products.among_groups
+
+
+def plan(problem: Problem, fixed_apart: bool = False) -> Plan:
+    """If `fixed_apart`, the first stage holds the fixed weights and nothing else."""
+    statistics = problem.statistics
+    if statistics.n_fixed > MAX_FIXED:
+        return Plan([], {"sigma": np.array(1.0), "w": problem.to_weights(problem.location)})
+    stages = _stages(problem, fixed_apart)
+    order = np.concatenate([stage.index for stage in stages])
+    gram = _gram(problem)[np.ix_(*[np.append(0, order + 1)] * 2)]
+    conditionals, v, variance = _at_rough_theta(problem, stages, gram)
+
+    u = problem.location.copy()
+    u[order] += v
+    numbers: Numbers = {"sigma": np.array(variance**0.5), "w": problem.to_weights(u)}
+    for s, (stage, found) in enumerate(zip(stages, conditionals, strict=True)):
+        if stage.kind == "constant":
+            root = np.linalg.cholesky(_jittered(found.covariance[0] * variance))
+            own: Numbers = {"mean": v[: len(root)], "root": root}
+        elif stage.kind == "each weight":
+            # What the data add to each weight's precision, and to its precision times its mean.
+            spread = found.covariance[0].diagonal()
+            share = np.vecdot(found.covariance[0], found.information[0]).clip(JITTER, 1)
+            coupling = (v[: len(spread)] / spread)[:, None]
+            own = {"information": (share / spread)[None, None], "dense": coupling}
+        else:
+            own = {"information": found.information.transpose(1, 2, 0).copy()}
+            own |= _split(found.coupling, 1 + len(stages[0].index) * (s > 0))
+        numbers |= {f"{s} {name}": value for name, value in own.items()}
+    return Plan(stages, numbers)
+
+
+def _stages(problem: Problem, fixed_apart: bool) -> list[Stage]:
+    fixed = tuple(term for term in problem.terms if not term.groupings)
+    groups = sorted((term for term in problem.terms if term.groupings), key=levels)
+    small = tuple(term for term in groups if levels(term) <= FEW_LEVELS)
+    wide = problem.statistics.n_fixed > MAX_JOINT
+    first, second = (fixed, small) if fixed and (wide or fixed_apart) else (fixed + small, ())
+    stages = [Stage(first, "constant"), Stage(second, "joint")]
+    if any(term.hyperparameters for term in first):
+        stages[0] = Stage(first, "each weight" if wide else "joint")
+    stages += [Stage((term,), "each level") for term in groups[len(small) :]]
+    return [stage for stage in stages if stage.terms]
+
+
+def _gram(problem: Problem) -> sparse.csr_array:
+    """G, with the noise's own coordinates at 0."""
+    precisions = problem.noise.precisions(np.zeros((1, len(problem.noise.hyperparameters))))[0]
+    gram = sparse.csr_array((problem.statistics.n_coef + 1,) * 2)
+    for precision, part in zip(precisions, problem.statistics.parts, strict=True):
+        rows, border, among = centred_products(problem, part)
+        blocks = [[rows.T @ rows, border.T], [border, among]]
+        gram += precision * sparse.block_array([list(map(sparse.csr_array, b)) for b in blocks])
+    return sparse.csr_array(gram + JITTER * sparse.diags_array(gram.diagonal()))
+
+
+def _at_rough_theta(
+    problem: Problem, stages: list[Stage], gram: sparse.csr_array
+) -> tuple[list[_Conditional], Array, float]:
+    """The stages' Gaussians, v's mean and σ², by EM from priors that are too wide.
+
+    It ignores the hyperpriors. σ² is RSS / (N − effective weights), as in MacKay, "Bayesian
+    Interpolation" (1992), and a term's covariance the mean second moment of its levels.
+    """
+    n, theta = problem.statistics.n, np.zeros((1, len(problem.hyperparameters)))
+    known = not problem.noise.hyperparameters
+    variance = float(np.exp(2 * problem.log_sigma(theta)[0]) if known else gram[0, 0] / n) or 1.0
+    sizes, start = np.split(gram.diagonal()[1:], _ends(stages)), gram[0, 0] + n * variance
+    terms = [term for stage in stages for term in stage.terms]
+    learned = {}
+    for term, size in zip(terms, sizes, strict=True):
+        if term.hyperparameters:  # at first each column could explain all of y
+            total = size.reshape(term.width, -1).sum(axis=1)
+            learned[term] = np.diag(np.where(total > 0, total, 1.0) / start)
+
+    def prior_precision(term: Term) -> Array:
+        if term in learned:
+            return learned[term]
+        root = term.root_at(theta[:, :0], np.log([variance]) / 2).dense.reshape(term.width, -1)
+        inverse = np.linalg.inv(root)
+        return np.asarray(inverse.T @ inverse * (not term.flat))
+
+    for round_ in range(ROUNDS + 1):
+        priors = {term: prior_precision(term) * variance for term in terms}
+        conditionals, v = _eliminate(gram, stages, priors), np.array([-1.0])
+        for found in conditionals:
+            v = np.append(v, -(found.slope @ v))
+        if round_ == ROUNDS:
+            break
+        means = iter(np.split(v[1:], _ends(stages)))
+        for stage, found in zip(stages, conditionals, strict=True):
+            for term, spread in zip(stage.terms, _summed_by_term(stage, found), strict=True):
+                mean = next(means).reshape(term.width, -1)
+                if term in learned:
+                    moments = (mean @ mean.T + spread * variance) / levels(term)
+                    learned[term] = _precision_of(term, moments)
+        if not known:
+            effective = sum(np.vdot(each.covariance, each.information) for each in conditionals)
+            variance = max(float(v @ (gram @ v) / max(n - effective, 1.0)), JITTER * variance)
+    return conditionals, v[1:], variance
+
+
+def _ends(stages: list[Stage]) -> Indices:
+    """Where to split v by term."""
+    return np.cumsum([len(term.index) for stage in stages for term in stage.terms])[:-1]
+
+
+def _summed_by_term(stage: Stage, found: _Conditional) -> list[Array]:
+    """Each term's k × k covariances, summed over its levels."""
+    if stage.kind == "each level":
+        return [found.covariance.sum(axis=0)]
+    sums, start = [], 0
+    for term in stage.terms:
+        own, start = slice(start, start + len(term.index)), start + len(term.index)
+        block = found.covariance[0, own, own].reshape((term.width, levels(term)) * 2)
+        sums.append(np.einsum("albl->ab", block))
+    return sums
+
+
+def _precision_of(term: Term, moments: Array) -> Array:
+    """From second moments. Fixed weights are a single level, so they give just one scale."""
+    if term.groupings:
+        return np.linalg.inv(_jittered(moments))
+    at_zero = term.root_at(np.zeros((1, len(term.hyperparameters))), np.zeros(1)).dense
+    inverse = np.linalg.inv(at_zero.reshape(moments.shape))
+    return np.asarray(inverse.T @ inverse * term.width / abs(np.vdot(inverse @ moments, inverse)))
+
+
+def _eliminate(
+    gram: sparse.csr_array, stages: list[Stage], priors: dict[Term, Array]
+) -> list[_Conditional]:
+    """From the last stage to the first. `priors` holds each term's σ²(ΛΛᵀ)⁻¹."""
+    found, head = [], 1 + len(stages[0].index)
+    for stage in reversed(stages):
+        count, start = stage.levels, gram.shape[0] - len(stage.index)
+        own, coupling = gram[start:, start:], gram[start:, :start]
+        prior = linalg.block_diag(
+            *(np.kron(priors[term], np.eye(levels(term) // count)) for term in stage.terms)
+        )
+        at = np.arange(len(stage.index)).reshape(-1, count).T
+        i, j = (each.ravel() for each in np.broadcast_arrays(at[:, :, None], at[:, None]))
+        information = (own.toarray() if count == 1 else own)[i, j].reshape(count, *prior.shape)
+        covariance = np.linalg.inv(_jittered(information + prior))
+        slope = sparse.csr_array((covariance.ravel(), (i, j))) @ coupling
+        found.append(_Conditional(information, coupling, covariance, slope))
+        if stage is stages[0]:
+            break
+        if np.sum(np.diff(slope[:, head:].indptr) ** 2.0) > MAX_FILL:
+            slope = slope @ sparse.diags_array(1.0 * (np.arange(start) < head))
+        # The quadratic form along that mean. Where it is the exact one, this is Schur's complement.
+        whole = own + sparse.csr_array((np.tile(prior.ravel(), count), (i, j)))
+        gram = sparse.csr_array(
+            gram[:start, :start] - coupling.T @ slope + slope.T @ (whole @ slope - coupling)
+        )
+    return found[::-1]
+
+
+def _jittered(matrices: Array) -> Array:
+    return matrices * (1 + JITTER * np.eye(matrices.shape[-1]))
+
+
+def _split(matrix: sparse.csr_array, width: int) -> Numbers:
+    """The first `width` columns as an array, and the entries of the others if there are any."""
+    numbers: Numbers = {"dense": matrix[:, :width].toarray()}
+    if (rest := matrix[:, width:].tocoo()).nnz:
+        rows, columns = (each.astype(np.intp) for each in rest.coords)
+        numbers |= {"rows": rows, "columns": columns + width, "values": rest.data}
+    return numbers

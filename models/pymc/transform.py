@@ -1,0 +1,123 @@
+"""Coordinates z for the weights that are nearly standard normal a posteriori, whatever θ is.
+
+Stage by stage and level by level, with the Gaussians of `stages` and LLᵀ their precision,
+
+    v = L⁻ᵀ · (z − L⁻¹ · C·[−1, earlier v]/σ²),    log |dv/dz| = −Σ log Lᵢᵢ.
+
+That is non-centred where the data say little and centred where they say much. It is invertible
+for any numbers, so the model stays right with other data or another likelihood.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable as Tensor
+
+from linbayes.models.priors.terms import Term
+from linbayes.models.pymc.stages import JITTER, Stage, levels
+from linbayes.models.pymc.terms import SymbolicRoot
+
+#: Up to this size a Cholesky factor is written out, and runs as one loop over the levels. LAPACK
+#: is called once for each level, which is many times slower; a larger graph is slow to compile.
+MAX_WRITTEN_OUT = 4
+
+
+class Affine(NamedTuple):
+    """One stage's map between z and v, both flat."""
+
+    colour: Callable[[Tensor], Tensor]
+    whiten: Callable[[Tensor], Tensor]
+    log_volume: Tensor
+
+
+def stage_map(
+    stage: Stage,
+    numbers: Mapping[str, Tensor],
+    roots: Mapping[Term, SymbolicRoot],
+    sigma: Tensor,
+    earlier: Tensor,
+) -> Affine:
+    """`numbers` are the stage's own, and `earlier` is [−1, the v placed before it]."""
+    if stage.kind == "constant":
+        mean, root = numbers["mean"], numbers["root"]
+        return Affine(
+            lambda z: mean + root @ z,
+            lambda v: pt.linalg.solve_triangular(root, v - mean, lower=True),
+            pt.log(pt.diagonal(root)).sum(),
+        )
+    dense, information = numbers["dense"], numbers["information"]
+    pull = dense @ earlier[: dense.type.shape[1]]
+    if "values" in numbers:
+        pull = pull[numbers["rows"]].inc(numbers["values"] * earlier[numbers["columns"]])
+    # The prior's precision is shaped (k, k, 1), or (1, 1, weight) for each weight alone.
+    if stage.kind == "each weight":
+        each = [roots[term].precision_diagonal * (not term.flat) for term in stage.terms]
+        prior = pt.concatenate(each)[None, None]
+    elif stage.kind == "each level":
+        prior = roots[stage.terms[0]].precision[:, :, None]
+    else:
+        prior = _block_diagonal(stage, roots)[:, :, None]
+    k, _, count = information.type.shape
+    solver = _written_out if k <= MAX_WRITTEN_OUT else _by_lapack
+    return solver(information, prior, -pull, sigma**-2, k, count)
+
+
+def _block_diagonal(stage: Stage, roots: Mapping[Term, SymbolicRoot]) -> Tensor:
+    matrix, start = pt.zeros((len(stage.index),) * 2), 0
+    for term in stage.terms:
+        size = len(term.index)
+        if not term.flat:
+            at = start + np.arange(size).reshape(term.width, levels(term))
+            matrix = matrix[at[:, None], at[None]].inc(roots[term].precision[:, :, None])
+        start += size
+    return matrix
+
+
+def _by_lapack(
+    information: Tensor, prior: Tensor, pull: Tensor, weight: Tensor, k: int, count: int
+) -> Affine:
+    """For precisions weight · information + prior, which times the means give weight · pull."""
+
+    def by_level(flat: Tensor) -> Tensor:
+        return flat if count == 1 else flat.reshape((k, count)).T
+
+    precision = (information * weight + prior).transpose(2, 0, 1) * (1 + JITTER * np.eye(k))
+    L = pt.linalg.cholesky(precision[0] if count == 1 else precision)
+    shift = pt.linalg.solve_triangular(L, by_level(pull * weight), lower=True, b_ndim=1)
+    return Affine(
+        lambda z: pt.linalg.solve_triangular(L.mT, by_level(z) + shift, b_ndim=1).T.ravel(),
+        lambda v: (pt.matvec(L.mT, by_level(v)) - shift).T.ravel(),
+        -pt.log(pt.diagonal(L, axis1=-2, axis2=-1)).sum(),
+    )
+
+
+def _written_out(
+    information: Tensor, prior: Tensor, pull: Tensor, weight: Tensor, k: int, count: int
+) -> Affine:
+    """The same, with each entry of L a vector over the levels."""
+
+    def columns(flat: Tensor) -> list[Tensor]:
+        return [flat[i * count : (i + 1) * count] for i in range(k)]
+
+    L: dict[tuple[int, int], Tensor] = {}
+    shift: list[Tensor] = []
+    for i, own in enumerate(columns(pull)):
+        for j in range(i + 1):
+            entry = (information[i, j] * weight + prior[i, j]) * (1 + JITTER * (i == j))
+            entry -= sum(L[i, m] * L[j, m] for m in range(j))
+            L[i, j] = pt.sqrt(entry) if i == j else entry / L[j, j]
+        shift.append((own * weight - sum(L[i, m] * shift[m] for m in range(i))) / L[i, i])
+
+    def colour(flat: Tensor) -> Tensor:
+        v = columns(flat)
+        for i in reversed(range(k)):
+            v[i] = (v[i] + shift[i] - sum(L[m, i] * v[m] for m in range(i + 1, k))) / L[i, i]
+        return pt.concatenate(v)
+
+    def whiten(flat: Tensor) -> Tensor:
+        v = columns(flat)
+        return pt.concatenate([sum(L[m, i] * v[m] for m in range(i, k)) - shift[i] for i in range(k)])
+
+    return Affine(colour, whiten, -pt.add(*(pt.log(L[i, i]) for i in range(k)), 0).sum())
