@@ -4,14 +4,16 @@ import hashlib
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.flags import require_flags
+from linbayes.analytic.rules.choice import TOLERANCE
+from linbayes.arguments import require_flags
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.types import EPS, Array, Indices
@@ -20,7 +22,9 @@ from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior
 
 
-def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -> pd.DataFrame:
+def compare[Name: Hashable](
+    models: Mapping[Name, Regression | Posterior], *, loo: bool = True
+) -> pd.DataFrame:
     """Compare models of the same rows by their evidence and by exact leave-one-out.
 
     Parameters
@@ -45,13 +49,15 @@ def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -
     A note below the table says why a column is absent.
     """
     require_flags(loo=loo)
-    posteriors = _posteriors(models)
-    fitted = {name: posterior._model for name, posterior in posteriors.items()}
+    posteriors = posteriors_of(models)
+    fitted = {name: posterior.internals.model for name, posterior in posteriors.items()}
     rows = {name: _Observed.of(model) for name, model in fitted.items() if model.sources}
     notes = _require_same_rows(fitted, rows)
     columns: dict[str, Array] = {}
     if (odd := _unshared_improper_part(fitted, rows)) is None:
-        logs = np.array([posterior._exact.log_evidence for posterior in posteriors.values()])
+        logs = np.array(
+            [posterior.internals.exact.log_evidence for posterior in posteriors.values()]
+        )
         if all(model.problem.proper for model in fitted.values()):
             columns["log_evidence"] = logs
         else:
@@ -76,14 +82,17 @@ def compare(models: Mapping[Any, Regression | Posterior], *, loo: bool = True) -
 
 
 @contextmanager
-def _blaming(name: Any) -> Iterator[None]:
+def _blaming(name: object) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
         raise ValueError(f"Model {name!r}: {error}") from error
 
 
-def _posteriors(models: Mapping[Any, Regression | Posterior]) -> dict[Any, Posterior]:
+def posteriors_of[Name](
+    models: Mapping[Name, Regression | Posterior], tolerance: float = TOLERANCE
+) -> dict[Name, Posterior]:
+    """Each model's posterior. An error names the model at fault."""
     if not isinstance(models, Mapping):
         raise TypeError(
             'compare takes a dict of models by name, such as {"line": line, "curve": curve}, not '
@@ -98,16 +107,17 @@ def _posteriors(models: Mapping[Any, Regression | Posterior]) -> dict[Any, Poste
                 f"Model {name!r} must be a Regression or a Posterior, not {type(model).__name__}."
             )
         with _blaming(name):
-            posteriors[name] = model.exact() if isinstance(model, Regression) else model
+            solved = model.exact(tolerance=tolerance) if isinstance(model, Regression) else model
+        posteriors[name] = solved
     return posteriors
 
 
-def _elpd_columns(posteriors: Mapping[Any, Posterior]) -> dict[str, Array]:
+def _elpd_columns[Name](posteriors: Mapping[Name, Posterior]) -> dict[str, Array]:
     results = []
     for name, posterior in posteriors.items():
         with _blaming(name):
-            batches = partial(posterior._model.batches, "Leave-one-out")
-            results.append(leave_one_out(posterior._exact, batches))
+            batches = partial(posterior.internals.model.batches, "Leave-one-out")
+            results.append(leave_one_out(posterior.internals.exact, batches))
     counts, pointwise = results[0].counts, np.array([result.left_out for result in results])
 
     def standard_error(terms: Array) -> Array:
@@ -131,16 +141,16 @@ class _Observed(NamedTuple):
     rounding: Array
     """How far each y may have moved when an offset was taken off and put back."""
     counts: Array
-    labels: Any
+    labels: NDArray[np.object_] | None
     """None if no row was dropped: the tables may then be the same but for their index."""
     columns: dict[int, bytes]
     """A digest of each fixed column that an improper prior concerns."""
 
     @classmethod
     def of(cls, model: Model) -> "_Observed":
-        terms = [b for b in model.problem.terms if b.flat or _improper(b.hyperparameters)]
+        terms = [t for t in model.problem.terms if t.flat or _improper(t.hyperparameters)]
         digests = {
-            int(j): hashlib.blake2b() for b in terms for j in b.index if j < model.design.width
+            int(j): hashlib.blake2b() for t in terms for j in t.index if j < model.design.width
         }
         y, rounding, counts, labels = [], [], [], []
         for batch in model.batches("compare"):
@@ -158,7 +168,9 @@ class _Observed(NamedTuple):
         )
 
 
-def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed]) -> list[str]:
+def _require_same_rows[Name](
+    models: Mapping[Name, Model], rows: Mapping[Name, _Observed]
+) -> list[str]:
     """Raise if the models' rows differ. Returns a note for each model that cannot be checked."""
     first, notes = next(iter(rows or models)), []
     for name, model in models.items():
@@ -193,8 +205,8 @@ def _require_same_rows(models: Mapping[Any, Model], rows: Mapping[Any, _Observed
 
 
 def _difference(a: _Observed, b: _Observed) -> str:
-    labelled = a.labels is not None and b.labels is not None
-    if labelled and not pd.Index(a.labels).equals(pd.Index(b.labels)):
+    ours, theirs = a.labels, b.labels
+    if ours is not None and theirs is not None and not pd.Index(ours).equals(pd.Index(theirs)):
         return "different rows"
     if not np.allclose(a.y, b.y, rtol=1e-14, atol=a.rounding + b.rounding):
         return "different responses"
@@ -205,9 +217,9 @@ def _improper(hyperparameters: tuple[Hyperparameter, ...]) -> list[Scale]:
     return [each for each in hyperparameters if isinstance(each, Scale) and not each.proper]
 
 
-def _unshared_improper_part(
-    models: Mapping[Any, Model], rows: Mapping[Any, _Observed]
-) -> tuple[Any, Any] | None:
+def _unshared_improper_part[Name](
+    models: Mapping[Name, Model], rows: Mapping[Name, _Observed]
+) -> tuple[Name, Name] | None:
     """Two models whose improper priors differ, if there are any."""
     parts = {name: _improper_part(model, rows.get(name)) for name, model in models.items()}
     first = next(iter(parts))
@@ -216,7 +228,7 @@ def _unshared_improper_part(
 
 def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
     """The improper factors of a prior, with what gives each parameter its meaning."""
-    prior, design = model.problem, model.design
+    problem, design = model.problem, model.design
 
     def columns(index: Indices) -> frozenset[Hashable]:
         fixed = (int(j) for j in index if j < design.width)
@@ -226,12 +238,12 @@ def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
             for j in fixed
         )
 
-    part: dict[str, Hashable] = {"flat weights": columns(prior.flat_index)}
-    for term in prior.terms:
+    part: dict[str, Hashable] = {"flat weights": columns(problem.flat_index)}
+    for term in problem.terms:
         for scale in _improper(term.hyperparameters):
             kind = None if scale.name == "tau" else type(model.priors.weights)
             part[str(scale)] = scale.hyperprior, scale.on_square, kind, columns(term.index)
-    for sigma in _improper(prior.noise.hyperparameters):
+    for sigma in _improper(problem.noise.hyperparameters):
         # σ is the noise of a row of weight 1, so other weights make it another parameter.
         units = round(model.statistics.log_precision / model.statistics.n, 9)
         part[str(sigma)] = sigma.hyperprior, sigma.on_square, units

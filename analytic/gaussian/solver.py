@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from linbayes.analytic.gaussian.functions import Functions
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Mask
 
@@ -62,6 +63,8 @@ class Landscape:
     relative: Mask
     bends: Array
     """Shaped (hyperparameter, 2): the range in which the evidence bends, if need be relative."""
+    explains_all: Array
+    """For each scale, the θ at which it alone would account for y; 0 for any other kind."""
     noise_bends: tuple[float, float]
     """The same for log σ; a single value if σ is known."""
     ends_with_sigma: bool
@@ -78,9 +81,25 @@ class Landscape:
     """The same for a node of a grid."""
 
 
-class Solver(Protocol):
+class Unknowns(Protocol):
+    """All that a rule knows of a problem: θ's coordinates, and the values that results show."""
+
     @property
-    def problem(self) -> Problem: ...
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]: ...
+
+    @property
+    def reports_separately(self) -> bool: ...
+
+    def report(self, theta: Array) -> Array: ...
+
+    def coordinates(self, values: Array) -> Array: ...
+
+
+class AnySolver[P: Unknowns](Protocol):
+    """Enough for a rule and for the verdict, whatever form the problem is stated in."""
+
+    @property
+    def problem(self) -> P: ...
 
     @property
     def offset(self) -> float:
@@ -94,8 +113,14 @@ class Solver(Protocol):
 
     def at(self, theta: Array) -> Gaussians: ...
 
-    def for_scattered_nodes(self) -> "Solver":
+    def for_scattered_nodes(self) -> "AnySolver[P]":
         """The solver of the same problem that is fastest where nodes share no coordinates."""
+
+
+class Solver(AnySolver[Problem], Protocol):
+    """That of a regression."""
+
+    def for_scattered_nodes(self) -> "Solver": ...
 
     def rounding(self, theta: Array, weights: Array) -> float:
         """What rounding can do at a typical θ and fixed weights, in sds and in the evidence."""

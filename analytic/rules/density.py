@@ -5,10 +5,12 @@ hyperprior's support is stretched over the whole line.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from linbayes.analytic.gaussian.solver import Solver
+from linbayes.analytic.gaussian.solver import AnySolver
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array
 
 #: The log of an integrand, at nodes of θ.
@@ -18,18 +20,31 @@ Tilt = Callable[[Array], Array]
 class Density:
     """Less the solver's offset; and times exp(`tilt`), if an expectation is wanted."""
 
-    def __init__(self, solver: Solver, tilt: Tilt | None = None) -> None:
+    def __init__(self, solver: AnySolver[Any], tilt: Tilt | None = None) -> None:
         self.solver, self.tilt = solver, tilt
-        self.hyperparameters, self.landscape = solver.problem.hyperparameters, solver.landscape
+        self.hyperparameters: tuple[Hyperparameter, ...] = solver.problem.hyperparameters
+        self.landscape = solver.landscape
 
     def __call__(self, theta: Array) -> Array:
-        total = self.solver.log_evidence(theta)
-        for k, hyperparameter in enumerate(self.hyperparameters):
-            total = total + hyperparameter.log_density(theta[:, k])
+        total = self.solver.log_evidence(theta) + self.log_prior(theta)
         return total if self.tilt is None else total + self.tilt(theta)
+
+    def log_prior(self, theta: Array) -> Array:
+        pairs = zip(self.hyperparameters, theta.T, strict=True)
+        return sum((each.log_density(t) for each, t in pairs), np.zeros(len(theta)))
 
     def tilted(self, tilt: Tilt) -> "Density":
         return Density(self.solver, tilt)
+
+    def powers(self, orders: list[int]) -> list[int]:
+        """The powers of each eᵗ that moments of these orders need integrated too.
+
+        None, where t runs on for ever toward a value that is bounded.
+        """
+        return [
+            0 if each.bounds[1] < np.inf and each.support.ends[1] == np.inf else order
+            for each, order in zip(self.hyperparameters, orders, strict=True)
+        ]
 
     def shear(self, theta: Array) -> Array:
         """x from θ, along the last axis."""
@@ -41,7 +56,7 @@ class Density:
 
     def squeeze(self, v: Array) -> tuple[Array, Array]:
         """θ from v, and the log Jacobian at each node."""
-        theta, log_jacobian = np.empty(v.shape), np.zeros(len(v))
+        theta, log_jacobian = np.empty(v.shape, order="F"), np.zeros(len(v))
         for k, hyperparameter in enumerate(self.hyperparameters):
             theta[:, k], log_slope = hyperparameter.support.to_coordinate(v[:, k])
             log_jacobian += log_slope
@@ -51,6 +66,11 @@ class Density:
         """v from θ."""
         pairs = zip(self.hyperparameters, theta.T, strict=True)
         return np.column_stack([hyperparameter.support.to_line(t) for hyperparameter, t in pairs])
+
+    def smooth(self, theta: Array, knees: Array) -> Array:
+        """Each coordinate's `Hyperparameter.smooth`."""
+        parts = zip(self.hyperparameters, theta.T, knees, strict=True)
+        return np.column_stack([each.smooth(t, knee) for each, t, knee in parts])
 
     def on_line(self, v: Array) -> Array:
         """The log density of v."""

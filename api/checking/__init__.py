@@ -1,1 +1,1 @@
-"""Judging draws: `validate`, `calibrate` and targets."""
+"""Judging samplers: `validate` and its `Report`, `exact` for a user's model, and `calibrate`."""

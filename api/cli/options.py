@@ -20,15 +20,26 @@ ci_prob_option = click.option(
     show_default=True,
     help="The probability of the equal-tailed intervals.",
 )
+tolerance_option = click.option(
+    "--tolerance",
+    type=float,
+    default=0.01,
+    show_default=True,
+    help="The most error accepted in the integral over the hyperparameters, in posterior sds.",
+)
 
 
-def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+def pairs(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str | None]:
     if not all("=" in text for text in texts):
         raise click.BadParameter("write your name, = and ours, such as beta=w.")
     return {theirs: ours or None for theirs, ours in (text.split("=", 1) for text in texts)}
 
 
-def _row_numbers(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+def _row_numbers(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> list[int] | None:
     words = [word for text in texts for word in text.replace(",", " ").split() if word != "none"]
     if not all(word.isdecimal() for word in words):
         raise click.BadParameter("write row numbers, such as 2,90, or none.")
@@ -40,6 +51,7 @@ _PRIORS = {
     "sigma": 'The noise sd: a number, or such as "HalfNormal(2)".',
     "sigma2": "The same for the noise variance.",
     "group_sd": "The same for the sd of group effects.",
+    "group_corr": 'On the correlations in a term such as (x|g), such as "LKJ(2)".',
 }
 _COLUMNS = {
     "weights": "Precisions: a row's variance is sigma2 / weight.",

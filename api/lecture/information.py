@@ -1,28 +1,29 @@
 """Entropy and divergence, of Gaussians and of predictions."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from linbayes.analytic import information
 from linbayes.analytic.mixture.distributions import Distributions, Normals
+from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.priors.weights import Gaussian
 from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.display import noted
+from linbayes.results.draws import DrawsLike
 from linbayes.results.prediction import Prediction, require_same_order
 
 
-def entropy(p: Gaussian | Prediction) -> Any:
+def entropy(p: Gaussian | Prediction) -> float | xr.DataArray:
     """−E log p, in nats: a float for an `lb.Gaussian`, and one for each row of a `Prediction`."""
     _require_distributions(p=p)
     if isinstance(p, Gaussian):
         return information.gaussian_entropy(_mean_and_root(p, _entries(p))[1])
-    return p._labelled("entropy", information.entropy(p._distributions))
+    return p.internals.labelled("entropy", information.entropy(p.internals.distributions))
 
 
-def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> Any:
+def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> float | xr.DataArray:
     """KL(p ‖ q) = E log(p / q) under p, in nats: what is lost by using q when p is true.
 
     Two `lb.Gaussian`s, of any dimension, give a float. A `Prediction` gives a value for each row,
@@ -35,11 +36,16 @@ def kl_divergence(p: Gaussian | Prediction, q: Gaussian | Prediction) -> Any:
     rows = p if isinstance(p, Prediction) else q
     assert isinstance(rows, Prediction)
     found = information.divergence(_on_rows(p, rows), _on_rows(q, rows))
-    return rows._labelled("kl_divergence", found)
+    return rows.internals.labelled("kl_divergence", found)
 
 
 def compare_approximations(
-    model: Regression, new: Any, *, weights: Any = None, draws: Any = None, seed: Seed = None
+    model: Regression,
+    new: RowsLike,
+    *,
+    weights: ColumnLike | None = None,
+    draws: DrawsLike | None = None,
+    seed: Seed = None,
 ) -> pd.DataFrame:
     """Monte Carlo, the evidence framework and MAP, against the exact prediction at `new`.
 
@@ -54,7 +60,7 @@ def compare_approximations(
     if not isinstance(model, Regression):
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
     posterior = model.exact()
-    exact = posterior.predict(new, weights=weights)._distributions
+    exact = posterior.predict(new, weights=weights).internals.distributions
     if not len(exact.mean):
         raise ValueError("Every new row has a missing value.")
     fits = {
@@ -64,7 +70,7 @@ def compare_approximations(
     }
     rows, finite = {}, np.isfinite(exact.sd).all()
     for name, fit in fits.items():
-        approximate = fit.predict(new, weights=weights)._distributions
+        approximate = fit.predict(new, weights=weights).internals.distributions
         divergences = information.divergence(exact, approximate)
         rows[name] = {"kl_mean": divergences.mean(), "kl_max": divergences.max()}
         if finite:
@@ -76,7 +82,7 @@ def compare_approximations(
     return noted(pd.DataFrame.from_dict(rows, orient="index"), notes)
 
 
-def _require_distributions(**given: Any) -> None:
+def _require_distributions(**given: object) -> None:
     for name, value in given.items():
         if not isinstance(value, Gaussian | Prediction):
             raise TypeError(
@@ -100,13 +106,13 @@ def _mean_and_root(gaussian: Gaussian, names: list[str]) -> tuple[Array, Array]:
 
 def _on_rows(given: Gaussian | Prediction, rows: Prediction) -> Distributions:
     if isinstance(given, Prediction):
-        if not np.array_equal(given._complete, rows._complete):
+        if not np.array_equal(given.internals.complete, rows.internals.complete):
             raise ValueError(
                 "The two predictions differ in their number of rows, or in which rows have a "
                 "missing value. Make both for the same complete rows."
             )
-        require_same_order("The second prediction", given._given_labels, rows._given_labels)
-        return given._distributions
-    mean, root = given.mean_and_root(list(map(str, range(len(rows._complete)))))
+        require_same_order("The second prediction", given.internals.labels, rows.internals.labels)
+        return given.internals.distributions
+    mean, root = given.mean_and_root(list(map(str, range(len(rows.internals.complete)))))
     sd = root if root.ndim == 1 else np.linalg.norm(root, axis=1)
-    return Normals(mean[rows._complete], sd[rows._complete])
+    return Normals(mean[rows.internals.complete], sd[rows.internals.complete])

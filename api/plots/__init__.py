@@ -3,7 +3,7 @@
 Names come from users' data, so they are drawn as plain text and never as mathematics.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,12 +11,14 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from linbayes.comparison import compare
 from linbayes.models.data.columns import listing
+from linbayes.models.data.inputs import RowsLike
 from linbayes.plots.data import densities, fitted_curve
 from linbayes.regression import Regression
-from linbayes.results.base import ApproximateFit
+from linbayes.results.base import Result
 from linbayes.results.display import plain
 from linbayes.results.labels import CI_PROB, interval
 from linbayes.results.least_squares import LeastSquares
@@ -34,7 +36,7 @@ _TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def coefficients(
-    posterior: Posterior | ApproximateFit,
+    posterior: Result,
     names: Sequence[str] | None = None,
     *,
     ci_prob: float = CI_PROB,
@@ -45,15 +47,15 @@ def coefficients(
     Weights of very different sizes each get a scale of their own, with zero in line. The effects of
     one grouping always share theirs.
     """
-    _require(posterior, Posterior, ApproximateFit)
+    _require(posterior, Result)
     every = posterior.model.coef_names
     chosen, omitted = _choose(names, every, _MAX_ROWS)
     low, high = interval(ci_prob)[0]
     ends = posterior.quantile([low, 0.5, high])["w"].to_numpy()[:, chosen]
     sizes = np.abs(ends).max(axis=0)
-    factor = posterior._model.statistics
-    for grouping in range(len(factor.group_sizes)):
-        if (together := np.isin(chosen, factor.group_positions(grouping))).any():
+    statistics = posterior.internals.model.statistics
+    for grouping in range(len(statistics.group_sizes)):
+        if (together := np.isin(chosen, statistics.group_positions(grouping))).any():
             sizes[together] = sizes[together].max()
     separate = sizes.max() > _MAX_RATIO * sizes.min()
     shown = ends / np.where(sizes > 0, sizes, 1.0) if separate else ends
@@ -77,12 +79,12 @@ def coefficients(
 
 
 def fit(
-    posterior: Posterior | ApproximateFit | LeastSquares,
-    data: Any,
+    posterior: Result | LeastSquares,
+    data: RowsLike,
     x: str | None = None,
     *,
-    y: Any = None,
-    at: Mapping[str, Any] | None = None,
+    y: ArrayLike | None = None,
+    at: Mapping[str, object] | None = None,
     weight: float | None = None,
     ci_prob: float = CI_PROB,
     ax: Axes | None = None,
@@ -95,7 +97,7 @@ def fit(
     line is the population's, with no group's effect, unless `at` names a group. `weight` is the new
     observation's; by default, the geometric mean of the fit's weights.
     """
-    _require(posterior, Posterior, ApproximateFit, LeastSquares)
+    _require(posterior, Result, LeastSquares)
     curve = fitted_curve(posterior, data, x, y, at or {}, weight, interval(ci_prob)[0])
     figure, ax = _single(ax, (6.5, 4.0))
     percent = f"{100 * ci_prob:g}%"
@@ -108,7 +110,7 @@ def fit(
     label = "data, adjusted" if curve.held or curve.averaged else "data"
     ax.plot(curve.x, curve.y, ".", color="0.2", markersize=4, label=label, rasterized=True)
     ax.set_xlabel(_label(curve.name), **_TEXT)
-    ax.set_ylabel(_label(posterior._regression._model.design.response), **_TEXT)
+    ax.set_ylabel(_label(posterior.internals.model.design.response), **_TEXT)
     settings = {**curve.held, **{f"({term})": 0 for term in curve.averaged}}
     held = ", ".join(f"{name} = {value}" for name, value in settings.items())
     ax.set_title(_label(f"at {held}", 90) if held else "", size="small", **_TEXT)
@@ -122,7 +124,7 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
     `names` picks coefficients, or scales such as "sigma". An improper prior is not drawn.
     """
     _require(posterior, Posterior)
-    coefs, scales = posterior.model.coef_names, posterior._model.problem.hyperparameters
+    coefs, scales = posterior.model.coef_names, posterior.internals.model.problem.hyperparameters
     every = [*coefs, *map(str, scales)]
     chosen, omitted = _choose(names, every, _MAX_PANELS)
     if omitted and len(scales) < _MAX_PANELS:  # the scales come last, and matter most
@@ -133,24 +135,25 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
         ax.plot(*after, color="C0", label="posterior")
         if before is not None:
             ax.plot(*before, color="C1", label="prior")
-        ax.set_xlabel(_label(every[j]) + " (improper prior)" * (before is None), **_TEXT)
+        improper = before is None if j < len(coefs) else not scales[j - len(coefs)].proper
+        ax.set_xlabel(_label(every[j]) + " (improper prior)" * improper, **_TEXT)
         ax.set(yticks=[], ylim=(0, min(ax.get_ylim()[1], 2 * after[1].max())))
         ax.locator_params(axis="x", nbins=4)
     max(axes, key=lambda ax: len(ax.lines)).legend(frameon=False, fontsize="small")
     return figure
 
 
-def evidence(models: Mapping[Any, Regression | Posterior]) -> Figure:
+def evidence[Name: Hashable](models: Mapping[Name, Regression | Posterior]) -> Figure:
     """The evidence and the posterior probability of some models, from fewest weights to most."""
     table = compare(models, loo=False)
-    order = sorted(models, key=lambda name: models[name]._model.statistics.n_coef)
+    order = sorted(models, key=lambda name: models[name].internals.model.statistics.n_coef)
     table = table.iloc[[list(table.index).index(name) for name in order]]
     figure, (top, bottom) = plt.subplots(
         2, sharex=True, height_ratios=[2, 1], figsize=(6.5, 4.2), layout="constrained"
     )
     positions, column = np.arange(len(order)), str(table.columns[0])
     top.plot(positions, table[column], "o-", color="C0")
-    top.set_ylabel("log evidence" if column == "log_evidence" else "log Bayes factor")
+    top.set_ylabel("log evidence" if column == "log_evidence" else "log Bayes statistics")
     bottom.bar(positions, table["probability"], color="C0")
     bottom.set(ylabel="probability", ylim=(0, 1), xlabel="model, from fewest weights to most")
     labels = [_label(name) for name in order]
@@ -180,7 +183,7 @@ def sensitivity(result: xr.Dataset, names: Sequence[str] | None = None) -> Figur
     return figure
 
 
-def _require(given: Any, *kinds: type) -> None:
+def _require(given: object, *kinds: type) -> None:
     if not isinstance(given, kinds):
         raise TypeError(
             f"This plot takes a fit, such as model.exact(), not {type(given).__name__}."
@@ -198,7 +201,7 @@ def _choose(names: Sequence[str] | None, every: Sequence[str], most: int) -> tup
     return [every.index(name) for name in wanted], ""
 
 
-def _label(value: Any, most: int = 44) -> str:
+def _label(value: object, most: int = 44) -> str:
     """Shortened in the middle, since related names differ at their ends."""
     text = plain(value)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

@@ -2,64 +2,63 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.mixture.distributions import Distributions
 from linbayes.files import as_data
-from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
+from linbayes.models.data.inputs import RowsLike
 from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.design.formula.design import FormulaDesign
 from linbayes.models.model import Model
+from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
-from linbayes.results.approximations import MonteCarloFit
-from linbayes.results.base import ApproximateFit
+from linbayes.results.approximations import UnknownNoise
+from linbayes.results.base import Result
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.posterior import Posterior
-from linbayes.results.prediction import predict
+from linbayes.results.prediction import WithoutEffects
 
 POINTS = 200
-
-Fit = Posterior | ApproximateFit | LeastSquares
 
 
 class Curve(NamedTuple):
     """A fit along one predictor, with the others held."""
 
     name: str
-    held: dict[str, Any]
+    held: dict[str, object]
     averaged: list[str]
     """The group terms whose effects are set to 0, their mean in the population."""
     weight: float | None
     """That of a new observation."""
-    grid: Any
+    grid: pd.Series
     mean: Array
     """The lower end, the median and the upper end for the mean response, along `grid`."""
     new: Array | None
     """The same for a new observation; None if its noise is not known."""
-    x: Any
+    x: pd.Series
     y: Array
     """The curve at each row's x, plus the row's residual."""
 
 
 def fitted_curve(
-    fit: Fit,
-    data: Any,
+    fit: Result | LeastSquares,
+    data: RowsLike,
     x: str | None,
-    y: Any,
+    y: ArrayLike | None,
     at: Mapping[str, Any],
     weight: float | None,
     ends: Array,
 ) -> Curve:
-    model = fit._regression._model
+    model = fit.internals.model
     design = model.design
     table, response = _usable_rows(design, data, y)
     ones = None if design.formula or design.intercept is None else design.names[design.intercept]
@@ -80,24 +79,20 @@ def fitted_curve(
     if weight is None and model.weighted:
         weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
-    def of_population(batch: Batch, noise: bool) -> Distributions:
-        codes, zeros = np.zeros(len(batch), dtype=np.intp), np.zeros(len(batch))
-        groups = (
-            replace(column, codes=codes, values=zeros) if grouping.name in averaged else column
-            for grouping, column in zip(design.groupings, batch.groups, strict=True)
-        )
-        return fit._predict(replace(batch, groups=tuple(groups)), noise)
-
-    def along(values: Any, noise: bool, q: Sequence[float]) -> Array:
+    def along(values: pd.Series, noise: bool, q: Sequence[float]) -> Array:
         rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
-        return predict(model, rows, noise, weight, of_population).quantile(q).to_numpy()
+        new = cast(RowsLike, WithoutEffects(rows, averaged))  # the type that users see omits it
+        return fit.predict(new, noise=noise, weights=weight).quantile(q).to_numpy()
 
     column = table[x].astype(float) if kinds[x] == NUMBERS else table[x]
     grid = column.min() + pd.Series(np.linspace(0, 1, POINTS)) * (column.max() - column.min())
     grid = grid.clip(upper=column.max())  # a spline refuses a value that rounding took outside
     band = [ends[0], 0.5, ends[1]]
     mean = along(grid, False, band)
-    new = None if isinstance(fit, MonteCarloFit) and fit._other_noise else along(grid, True, band)
+    try:
+        new = along(grid, True, band)
+    except UnknownNoise:
+        new = None
     if held or averaged:
         fitted = fit.predict(table, noise=False).quantile(0.5).to_numpy()
         response = response + along(column, False, [0.5])[0] - fitted
@@ -124,7 +119,7 @@ def _axis(x: str | None, kinds: Mapping[str, str], preferred: set[str]) -> str:
     return x
 
 
-def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:
+def _usable_rows(design: Design, data: RowsLike, y: ArrayLike | None) -> tuple[pd.DataFrame, Array]:
     """The complete rows of `data` as a data frame, and their responses."""
     if isinstance(data, np.ndarray) and data.dtype.names is None and design.formula is None:
         design.encode(data)  # for its message about a wrong shape
@@ -139,7 +134,7 @@ def _usable_rows(design: Design, data: Any, y: Any) -> tuple[Any, Array]:
     return table.loc[usable], np.concatenate([batch.observed for batch in batches])
 
 
-def _typical(column: Any, kind: str) -> Any:
+def _typical(column: pd.Series, kind: str) -> Any:
     """Always a value that occurs, since numbers can serve as levels."""
     if kind in (TEXT, CATEGORIES):
         return column.value_counts().index[0]
@@ -147,21 +142,21 @@ def _typical(column: Any, kind: str) -> Any:
 
 
 #: Values and the density at each.
-Density = tuple[Array, Array]
+Profile = tuple[Array, Array]
 
 
 def densities(
     posterior: Posterior, chosen: Sequence[int]
-) -> Iterator[tuple[Density, Density | None]]:
-    """The posterior and the prior of some weights and scales; None for an improper prior."""
-    exact, model = posterior._exact, posterior._model
+) -> Iterator[tuple[Profile, Profile | None]]:
+    """The posterior and the prior of some weights and scales; None for a prior with no density."""
+    exact, model = posterior.internals.exact, posterior.internals.model
     prior, q = _weights_prior(model), ndtr(np.linspace(-3, 2.7, POINTS))
     for j in chosen:
         if j >= model.statistics.n_coef:
             k = j - model.statistics.n_coef
             hyperparameter = model.problem.hyperparameters[k]
             edges = hyperparameter.value(exact.rule.marginal(k).quantile(q))
-            yield _slopes(edges, q), _hyperprior(model.problem, k, edges)
+            yield _slopes(edges, q), _hyperprior(model.problem, prior, k, edges)
             continue
         unit = np.eye(1, model.statistics.n_coef, j)
         own = exact.contrasts(unit)
@@ -176,20 +171,25 @@ def densities(
 
 
 def _weights_prior(model: Model) -> Exact | None:
-    prior = model.problem
-    if not any(term.relative_to_sigma for term in prior.terms):
+    problem = model.problem
+    if not any(term.relative_to_sigma for term in problem.terms):
         # The noise's own prior, even an improper one, plays no part.
-        prior = replace(prior, noise=ConstantNoise(1.0))
-    return Exact(prior, observed=False) if prior.proper else None
+        problem = replace(problem, noise=ConstantNoise(1.0))
+    return Exact(problem, observed=False) if problem.proper else None
 
 
-def _hyperprior(problem: Problem, k: int, posterior: Array) -> Density | None:
+def _hyperprior(problem: Problem, prior: Exact | None, k: int, posterior: Array) -> Profile | None:
     hyperparameter = problem.hyperparameters[k]
-    joint = (own for term, own in problem.places.items() if not term.reports_separately)
-    if not hyperparameter.proper or any(own.start <= k < own.stop for own in joint):
+    if not hyperparameter.proper:
         return None
-    values = _widened(posterior, posterior[0] / 4, 1.5 * posterior[-1])
+    if isinstance(hyperparameter, Scale):
+        values = _widened(posterior, posterior[0] / 4, 1.5 * posterior[-1])
+    else:
+        values = _widened(posterior, *hyperparameter.bounds)[1:-1]  # a bound has no coordinate
     t = hyperparameter.coordinate(values)
+    joint = (own for term, own in problem.places.items() if not term.reports_separately)
+    if any(own.start <= k < own.stop for own in joint):  # the value mixes several coordinates
+        return None if prior is None else _slopes(values, prior.rule.marginal(k).cdf(t))
     return values, np.exp(hyperparameter.log_density(t) - hyperparameter.log_slope(t))
 
 
@@ -202,5 +202,5 @@ def _widened(values: Array, low: float, high: float) -> Array:
     return np.linspace(low, high, POINTS)
 
 
-def _slopes(edges: Array, cdf: Array) -> Density:
+def _slopes(edges: Array, cdf: Array) -> Profile:
     return (edges[1:] + edges[:-1]) / 2, np.diff(cdf) / np.diff(edges)

@@ -5,23 +5,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from linbayes.flags import require_flags
+from linbayes.arguments import require_flags
 from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.rows import HeldRows
+from linbayes.models.design import from_json
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.priors import records as saved_priors
 from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
-from linbayes.regression import Regression
-from linbayes.results.posterior import Posterior
+from linbayes.models.types import Array
 from linbayes.storage import netcdf
 from linbayes.storage.atomic import PathLike, replacing
+from linbayes.storage.netcdf import Variables
 from linbayes.storage.upgrade import upgraded
 
 #: The factor's arrays, with their dimensions.
@@ -33,12 +35,11 @@ _ARRAYS = {
 }
 
 
-def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
+def save(model: Model, tolerance: float, path: PathLike, rows: bool) -> None:
     """Write the file whole, or leave what was at `path` as it was."""
     require_flags(rows=rows)
-    model = posterior._model
     arrays = _arrays(model.statistics)
-    accuracy = {"tolerance": posterior._exact.tolerance}
+    accuracy = {"tolerance": tolerance}
     texts = {
         "design": model.design.to_json(),
         "description": json.dumps(
@@ -54,25 +55,21 @@ def save(posterior: Posterior, path: PathLike, *, rows: bool = False) -> None:
             _write_rows(file, model)
 
 
-def load(path: PathLike) -> Posterior:
-    """The posterior that `Posterior.save` wrote. Nothing in the file is run as code.
-
-    It predicts, validates draws and, through ``.model``, samples and updates as the original did.
-    `loo` and `to_pymc` need a file saved with ``rows=True``.
-    """
+def read(path: PathLike) -> tuple[Model, float]:
+    """The model that `save` wrote, and its tolerance."""
     file = Path(path).expanduser()
     version, variables = netcdf.read(file)
     try:
         saved = json.loads(variables["description"].tobytes())
-        model, tolerance = upgraded(version, saved, partial(_model, variables))
+        saved["design"] = variables["design"].tobytes().decode()
+        return upgraded(version, saved, partial(_model, variables))
     except KeyError as error:
         raise netcdf.damaged(file, f"{error} is missing or unknown") from error
     except (ValueError, TypeError, IndexError, AttributeError, RecursionError) as error:
         raise netcdf.damaged(file, error.__cause__ or error) from error
-    return Regression._of(model).exact(tolerance=tolerance)
 
 
-def _arrays(statistics: Statistics) -> dict[str, tuple[tuple[str, ...], Any]]:
+def _arrays(statistics: Statistics) -> dict[str, tuple[tuple[str, ...], NDArray[np.number]]]:
     """Each with its dimensions."""
     factor = _as_factor(statistics)
     arrays = {name: (dims, getattr(factor, name)) for name, dims in _ARRAYS.items()}
@@ -89,7 +86,9 @@ def _as_factor(statistics: Statistics) -> Factor:
     return statistics if isinstance(statistics, Factor) else statistics.fixed
 
 
-def _description(model: Model, arrays: Mapping[str, tuple[Any, Any]], rows: bool) -> dict[str, Any]:
+def _description(
+    model: Model, arrays: Mapping[str, tuple[tuple[str, ...], NDArray[np.number]]], rows: bool
+) -> dict[str, Any]:
     factor = _as_factor(model.statistics)
     return {
         "priors": saved_priors.record(model.priors),
@@ -121,26 +120,28 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
             file.write(name, filled, ("obs",), model.statistics.n_rows)
 
 
-def _model(variables: Mapping[str, Any], saved: dict[str, Any]) -> Model:
-    design = Design.from_json(variables["design"].tobytes().decode())
+def _model(variables: Variables, saved: dict[str, Any]) -> Model:
+    design = from_json(saved["design"])
     priors = saved_priors.from_record(saved["priors"], design)
-    factor = _statistics(saved, variables, design)
+    statistics = _statistics(saved, variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}
-    model = Model(design, factor, priors, None, int(saved["n_dropped"]), missing)
+    model = Model(design, statistics, priors, None, int(saved["n_dropped"]), missing)
     if not saved["rows"]:
         return model
-    again = Model.fit(design, HeldRows([_rows(variables, factor, design)]), priors, factor.lead)
+    again = Model.fit(
+        design, HeldRows([_rows(variables, statistics, design)]), priors, statistics.lead
+    )
     return replace(model, sources=again.sources)
 
 
-def _statistics(saved: dict[str, Any], variables: Mapping[str, Any], design: Design) -> Statistics:
+def _statistics(saved: dict[str, Any], variables: Variables, design: Design) -> Statistics:
     scalars, sizes = saved["factor"], tuple(len(g.levels) for g in design.groupings)
     n, n_rows, lead = float(scalars["n"]), int(scalars["n_rows"]), scalars["lead"]
     known_lead = lead is None or (type(lead) is int and 0 <= lead < len(sizes))
     if not (known_lead and 0 < n < np.inf and n_rows > 0):
         raise ValueError("its counts do not fit its design")
 
-    def array(name: str, *shape: int) -> Any:
+    def array(name: str, *shape: int) -> Array:
         return _array(variables, name, shape, "F" if name in saved["column_major"] else "C")
 
     held, levels = ((), 0) if lead is None else (sizes, sizes[lead])
@@ -161,26 +162,26 @@ def _statistics(saved: dict[str, Any], variables: Mapping[str, Any], design: Des
     return CrossProducts(factor, sizes, moments, among, array("with_fixed", effects, width))
 
 
-def _rows(variables: Mapping[str, Any], factor: Statistics, design: Design) -> Batch:
-    def column(name: str) -> Any:
-        return _array(variables, name, (factor.n_rows,))
+def _rows(variables: Variables, statistics: Statistics, design: Design) -> Batch:
+    def column(name: str) -> Array:
+        return _array(variables, name, (statistics.n_rows,))
 
     groups = []
-    for i, size in enumerate(factor.group_sizes):
+    for i, size in enumerate(statistics.group_sizes):
         codes = column(f"codes_{i}").astype(np.intp)
         if not 0 <= codes.min() <= codes.max() < size:
             raise ValueError("a row belongs to no group")
         slope = column(f"slope_{i}") if f"slope_{i}" in variables else None
         groups.append(GroupColumn(codes, slope, size))
     weights, counts = (None if (v == 1).all() else v for v in map(column, ("weights", "counts")))
-    X = _array(variables, "X", (factor.n_rows, factor.n_fixed))
+    X = _array(variables, "X", (statistics.n_rows, statistics.n_fixed))
     offset = column("offset") if design.offsets else None
     return Batch(X, column("y"), weights, counts, tuple(groups), offset=offset)
 
 
 def _array(
-    variables: Mapping[str, Any], name: str, shape: tuple[int, ...], order: Any = "C"
-) -> Any:
+    variables: Variables, name: str, shape: tuple[int, ...], order: Literal["C", "F"] = "C"
+) -> Array:
     values = np.empty(shape) if 0 in shape else variables[name]
     if values.shape != shape or not np.isfinite(values).all():
         raise ValueError(f"{name} is not an array of finite numbers with shape {shape}")

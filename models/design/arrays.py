@@ -1,6 +1,6 @@
 """The design of `from_arrays`: X as given."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,14 @@ import pandas as pd
 from linbayes.models.data import tables
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.data.columns import NUMBERS, TIMES, Column, row_name, unit_note
-from linbayes.models.data.dask import aligned_parts, is_dask
+from linbayes.models.data.dask import aligned_parts, is_dask, map_reduce
+from linbayes.models.data.inputs import ColumnLike, RowLabels, RowsLike
 from linbayes.models.data.rows import Rows, batch_length
 from linbayes.models.data.source import is_file
 from linbayes.models.data.usable import usable_rows
 from linbayes.models.design.array_input import (
+    Matrix,
+    Vectors,
     check_shape,
     is_numeric,
     learn_times,
@@ -43,13 +46,15 @@ class ArrayDesign(Design):
     """The kind and the origin of each column of dates or durations."""
 
     @classmethod
-    def learn(cls, X: Any, vectors: dict[str, Any]) -> tuple[Design, Rows]:
+    def learn(cls, X: Any, vectors: Vectors) -> tuple[Design, Rows]:
+        if is_dask(X):
+            return _learn_partitioned(X, vectors)
         design, X, vectors = cls.survey(X, vectors)
         design = replace(design, ones=next(design.columns_of_ones(X), None))
         return design, _ArrayRows(design, X, vectors)
 
     @classmethod
-    def survey(cls, X: Any, vectors: dict[str, Any]) -> tuple["ArrayDesign", Any, dict[str, Any]]:
+    def survey(cls, X: Any, vectors: Vectors) -> tuple["ArrayDesign", Matrix, Vectors]:
         """The design but for its intercept, and X apart from the vectors y, weights and counts."""
         roles = {role: name for role, name in vectors.items() if isinstance(name, str)}
         X = table_or_array(X)
@@ -103,7 +108,7 @@ class ArrayDesign(Design):
     def notes(self) -> tuple[str, ...]:
         return tuple(unit_note(name, *time) for name, time in self.times.items())
 
-    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+    def encode(self, new: Any) -> tuple[Batch, Mask, pd.Index | None]:
         if is_dask(new):
             new = new.compute()
         elif is_file(new):
@@ -121,14 +126,17 @@ class ArrayDesign(Design):
         return batch, usable.keep, labels
 
     def extend(
-        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+        self,
+        data: RowsLike,
+        y: ColumnLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> tuple[Design, Rows]:
         given = {"y": y, "weights": weights, "counts": counts}
         vectors = {role: self.roles.get(role) if v is None else v for role, v in given.items()}
         if is_dask(data):
-            from linbayes.models.design.partitioned_arrays import PartitionedRows
-
-            return self, PartitionedRows(self, aligned_parts(data, vectors))
+            return self, _PartitionedRows(self, aligned_parts(data, vectors))
         X, vectors = self._match(data, vectors)
         if len(X):
             check_shape(X.shape)
@@ -158,14 +166,14 @@ class ArrayDesign(Design):
         times = {name: (kind, origin) for name, (kind, origin) in saved.times.items()}
         return replace(saved, given_names=names and tuple(names), times=times)
 
-    def numbers(self, X: Any, labels: Any) -> Array:
+    def numbers(self, X: Matrix, labels: pd.Index | None) -> Array:
         """Rows of X in float64, with NaN for what is missing; a view if X allows."""
         if is_numeric(X) and not self.times:
             return np.asarray(X, dtype=np.float64)
         columns = self._columns(pd.DataFrame(X, index=labels) if isinstance(X, np.ndarray) else X)
         return np.array([c.numbers(*self.times.get(c.name, (NUMBERS, 0))) for c in columns]).T
 
-    def gaps(self, X: Array, labels: Any) -> dict[str, Mask]:
+    def gaps(self, X: Array, labels: RowLabels) -> dict[str, Mask]:
         """Where each column with a missing value lacks it. Infinity is an error."""
         with np.errstate(all="ignore"):
             if np.isfinite(X.sum()):  # needs no array of the size of X
@@ -173,12 +181,12 @@ class ArrayDesign(Design):
             suspects = np.flatnonzero(~np.isfinite(X.sum(axis=0)))
         return {self.names[j]: missing_in(self.names[j], X[:, j], labels) for j in suspects}
 
-    def _columns(self, X: Any) -> list[Column]:
+    def _columns(self, X: Matrix) -> list[Column]:
         frame = pd.DataFrame(X) if isinstance(X, np.ndarray) else X
         pairs = zip(self.names, frame.items(), strict=True)
         return [Column(name, series, frame.index) for name, (_, series) in pairs]
 
-    def _match(self, data: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def _match(self, data: Any, vectors: Vectors) -> tuple[Matrix, Vectors]:
         """New data with this design's columns, in their order."""
         if isinstance(data, pd.Series) and set(self.names) <= set(map(str, data.index)):
             data = data.to_dict()  # one row of a table
@@ -208,7 +216,7 @@ class ArrayDesign(Design):
             candidates = candidates[~((head < 1) | (head > 1)).any(axis=0)]
         return (int(j) for j in candidates if self._first_other_than_one(X, j) is None)
 
-    def _first_other_than_one(self, X: Any, j: int) -> int | None:
+    def _first_other_than_one(self, X: Matrix, j: int) -> int | None:
         """The first row in which column j is neither 1 nor missing."""
         if isinstance(X, np.ndarray) and is_numeric(X):
             values = X[:, j]
@@ -223,7 +231,7 @@ class ArrayDesign(Design):
 
 
 class _ArrayRows(Rows):
-    def __init__(self, design: ArrayDesign, X: Any, vectors: dict[str, Any]) -> None:
+    def __init__(self, design: ArrayDesign, X: Matrix, vectors: Vectors) -> None:
         if vectors["y"] is None:
             raise TypeError("y is missing: a model from arrays needs the response beside X.")
         self._design, self._X = design, X
@@ -234,7 +242,9 @@ class _ArrayRows(Rows):
     def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
         X = self._X
         if isinstance(X, np.ndarray) and X.dtype == np.float64 and not self._design.times:
-            whole = self._batch(X, self._vectors, self._labels, trust_finite, only_if_clean=True)
+            whole = self._batch(
+                np.asarray(X), self._vectors, self._labels, trust_finite, only_if_clean=True
+            )
             if whole is not None:
                 yield whole
                 return
@@ -249,7 +259,12 @@ class _ArrayRows(Rows):
             yield batch
 
     def _batch(
-        self, X: Array, vectors: dict[str, Array], labels: Any, trust: bool, only_if_clean: bool
+        self,
+        X: Array,
+        vectors: dict[str, Array],
+        labels: RowLabels,
+        trust: bool,
+        only_if_clean: bool,
     ) -> Batch | None:
         gaps = {} if trust else self._design.gaps(X, labels)
         for role, values in vectors.items():
@@ -262,3 +277,63 @@ class _ArrayRows(Rows):
             return None
         X, y, weights, counts, labels = map(usable.pick, (X, y, weights, counts, labels))
         return Batch(X, y, weights, counts, (), labels, usable.n_dropped, usable.missing)
+
+
+type Partition = tuple[Matrix, Vectors]
+"""Some rows of X, and their y, weights and counts."""
+
+
+def _learn_partitioned(X: Any, vectors: Vectors) -> tuple[Design, Rows]:
+    """From a Dask array or data frame, each of whose partitions is an X of its own."""
+    parts = aligned_parts(X, vectors)
+    found = map_reduce(parts, _Survey.of, _Survey.merge, enough=_Survey.is_final)
+    if found.design is None:
+        raise ValueError("X has no rows.")
+    design = replace(found.design, ones=min(found.ones, default=None))
+    return design, _PartitionedRows(design, parts)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What some partitions show of the columns."""
+
+    design: ArrayDesign | None = None
+    ones: frozenset[int] = frozenset()
+
+    @classmethod
+    def of(cls, part: Partition) -> "_Survey":
+        if not len(part[0]):
+            return cls()
+        design, X, _ = ArrayDesign.survey(*part)
+        return cls(design, frozenset(design.columns_of_ones(X)))
+
+    def merge(self, other: "_Survey") -> "_Survey":
+        if self.design is None or other.design is None:
+            return other if self.design is None else self
+        times = self.design.times | {
+            name: min(time, self.design.times.get(name, time))
+            for name, time in other.design.times.items()
+        }
+        return _Survey(replace(self.design, times=times), self.ones & other.ones)
+
+    def is_final(self) -> bool:
+        """Whether no other partition could change the design."""
+        return self.design is not None and not self.ones and not self.design.times
+
+
+class _PartitionedRows(Rows):
+    def __init__(self, design: ArrayDesign, parts: list[Any]) -> None:
+        self._design, self._parts = design, parts
+
+    def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
+        for part in self._parts:
+            yield from _rows(self._design, part.compute()).batches(trust_finite)
+
+    def map_reduce[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        design = self._design  # the workers are sent no reference to the other partitions
+        return map_reduce(self._parts, lambda part: work(_rows(design, part)), merge)
+
+
+def _rows(design: ArrayDesign, part: Partition) -> Rows:
+    X, vectors = part
+    return design.extend(X, **vectors)[1]

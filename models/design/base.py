@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from linbayes.models.data.batch import Batch
-from linbayes.models.data.dask import is_dask
+from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.types import Mask
 
@@ -92,17 +94,22 @@ class Design(ABC):
     def notes(self) -> tuple[str, ...]:
         """Sentences to print with the model, such as the unit of a date."""
 
-    def prepared(self, data: Any) -> Any:
+    def prepared[T](self, data: T) -> T:
         """A file, set to read its cells as the fit did; any other data as it is."""
         return data
 
     @abstractmethod
-    def encode(self, new: Any) -> tuple[Batch, Mask, Any]:
+    def encode(self, new: RowsLike) -> tuple[Batch, Mask, pd.Index | None]:
         """The complete rows of `new`, a mask of them among all rows, and all rows' labels."""
 
     @abstractmethod
     def extend(
-        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+        self,
+        data: RowsLike,
+        y: ColumnLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> tuple["Design", Rows]:
         """The design with any new groups appended, and the new rows alone."""
 
@@ -112,42 +119,3 @@ class Design(ABC):
 
     def to_json(self) -> str:
         return json.dumps(self.record(), allow_nan=False)
-
-    @staticmethod
-    def from_json(text: str) -> "Design":
-        """The design that `to_json` wrote. Nothing in the text is run as code."""
-        from linbayes.models.design.arrays import ArrayDesign
-        from linbayes.models.design.formula.design import FormulaDesign
-
-        try:
-            record = json.loads(text)
-            return (FormulaDesign if "formula" in record else ArrayDesign).from_record(record)
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            raise ValueError(f"The saved design is damaged: {error}") from error
-
-
-def from_formula(
-    formula: str, data: Any, *, weights: Any = None, counts: Any = None
-) -> tuple[Design, Rows]:
-    """Learn a formula's levels and transforms from a table, a stream of tables or a file.
-
-    `weights` (precisions) and `counts` (repeats) each take an array or a column name.
-    """
-    from linbayes.models.design.formula.design import FormulaDesign
-
-    return FormulaDesign.learn(formula, data, weights, counts)
-
-
-def from_arrays(X: Any, y: Any, *, weights: Any = None, counts: Any = None) -> tuple[Design, Rows]:
-    """Use X as given; its first column of ones, if it has one, is the intercept.
-
-    When X is a table, `y`, `weights` and `counts` may name columns, which then leave X.
-    """
-    from linbayes.models.design.arrays import ArrayDesign
-
-    vectors = {"y": y, "weights": weights, "counts": counts}
-    if is_dask(X):
-        from linbayes.models.design import partitioned_arrays
-
-        return partitioned_arrays.learn(X, vectors)
-    return ArrayDesign.learn(X, vectors)
