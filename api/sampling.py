@@ -13,7 +13,7 @@ from linbayes.analytic.rules.tails import require_proper
 from linbayes.arguments import require_counts, require_flags
 from linbayes.inference import density
 from linbayes.inference.sampling.nuts import SamplingWarning, Settings, run
-from linbayes.inference.sampling.run import Sampled, sample_collapsed, sample_joint
+from linbayes.inference.sampling.run import sample_model
 from linbayes.inference.sampling.scaled_rows import ScaledRows
 from linbayes.inference.sampling.start import rough_theta
 from linbayes.inference.simulation.data import observations, pointwise
@@ -63,7 +63,8 @@ def sample(
         rows = _observations_if_cheap(model)
 
     settings = Settings(int(draws), int(chains), None if tune is None else int(tune), progress)
-    w, t, statistics = _run(internals, form, settings, rng)
+    textbook = form == "textbook"
+    w, t, statistics = sample_model(model, lambda: internals.exact.rule, textbook, settings, rng)
     _warn_of_trouble(model.problem, t.reshape(chains, draws, -1), statistics["diverging"])
 
     leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
@@ -92,21 +93,6 @@ def sample(
     return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
 
 
-def _run(internals: Internals, form: str, settings: Settings, rng: np.random.Generator) -> Sampled:
-    problem = internals.model.problem
-    compiled, count = form == "tuned" and ScaledRows.accepts(problem), len(problem.hyperparameters)
-    own_scales = any(len(term.hyperparameters) > 1 for term in problem.terms)
-    if compiled and count <= MAX_PRODUCT and not own_scales:
-        rule = internals.exact.rule
-        if rule.smooth or count < MAX_PRODUCT:  # its marginals are exact enough to follow
-            return sample_joint(problem, rule, settings, rng)
-    of_theta = Density(solver_for(problem))
-    require_proper(of_theta)  # NUTS would wander over an improper posterior without a word
-    if compiled:
-        return sample_collapsed(of_theta, settings, rng)
-    return _run_textbook(internals, rough_theta(of_theta), settings, rng)
-
-
 def _warn_of_trouble(problem: Problem, t: Array, diverging: Array) -> None:
     """From the logs of the scales, shaped (chain, draw, scale)."""
     troubles = []
@@ -123,25 +109,6 @@ def _warn_of_trouble(problem: Problem, t: Array, diverging: Array) -> None:
         )
         message = f"The draws may be wrong: {', and '.join(troubles)}. {way_out}."
         warnings.warn(message, SamplingWarning, stacklevel=4)
-
-
-def _run_textbook(
-    internals: Internals, theta: Array, settings: Settings, rng: np.random.Generator
-) -> Sampled:
-    from linbayes.models.pymc.build import to_pymc
-
-    problem = internals.model.problem
-    pymc_model, variables = to_pymc(internals.model, True, {}), internals.labels.variables
-    rough = problem.report(theta[None])[0]
-    free = (variable.name for variable in pymc_model.free_RVs)
-    start = {name: rough[variables[name][0]] for name in free if name in variables}
-    model = nutpie.compile_pymc_model(pymc_model, initial_points=start)
-    # A diagonal mass matrix would crawl along the ridges that correlated columns make.
-    values, statistics = run(model, settings, rng, 1000, 0.9, low_rank=True)
-    scales = np.empty((len(values["w"]), len(problem.hyperparameters)))
-    for name, (places, _) in variables.items():
-        scales[:, np.atleast_1d(places)] = values[name]
-    return Sampled(values["w"], problem.coordinates(scales), statistics)
 
 
 def _observations(model: Model, purpose: str, n_draws: int) -> list[Batch]:

@@ -3,16 +3,18 @@
 With g = s²/σ², a weight's prior is one more row, ξ = 0 with weight 1/g, and a level that is
 integrated out leaves its row with weight 1/(1 + d²g). The evidence is that of weighted least
 squares on these rows. With more weights than rows, the rows' covariance I + Σ g·x·xᵀ is the
-smaller matrix to factorise.
+smaller matrix to factorise. Either is shaped (width + 1, width + 1), with y as its border.
+
+Source: Bates, Mächler, Bolker and Walker, "Fitting Linear Mixed-Effects Models Using lme4" (2015).
 """
 
 import numpy as np
 
 from linbayes.analytic.rules.density import Density
 from linbayes.inference.sampling.native.kernels import Collapsed
-from linbayes.inference.sampling.native.packing import Sparse
+from linbayes.inference.sampling.native.packing import Sparse, joined_tables, significant
 from linbayes.inference.sampling.native.tables import ScaleTable
-from linbayes.inference.sampling.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.inference.sampling.scaled_rows import ScaledRows
 from linbayes.inference.sampling.start import rough_theta
 from linbayes.inference.sampling.transport import Transport
 from linbayes.models.priors.hyperparameters import Scale
@@ -27,7 +29,7 @@ class CollapsedDensity:
         dense = np.column_stack([*rows.columns, rows.y])
         n, width = len(dense), dense.shape[1] - 1
         proper = classes > 0
-        floor, gain = np.zeros(len(classes)), np.ones(len(classes))
+        floor, squared_norms = np.zeros(len(classes)), np.ones(len(classes))
         wide = bool(n < width and proper.all())
         if wide:
             width, fixed, base = n, np.eye(n), np.eye(n + 1)
@@ -36,7 +38,7 @@ class CollapsedDensity:
         else:
             fixed = dense[levels:]
             base = fixed.T @ fixed
-            floor[:levels], gain[:levels] = 1.0, rows.level_norms**2
+            floor[:levels], squared_norms[:levels] = 1.0, rows.level_norms**2
             # Most levels of crossed groupings never meet, but for the rounding of the centring.
             parts = [
                 significant(dense[:levels], 8 * EPS),
@@ -51,7 +53,7 @@ class CollapsedDensity:
         self.data = Collapsed(
             joined_tables([tables[key] for key in keys]), Sparse.of(rows.powers), int(wide), width,
             float(factor.n - np.count_nonzero(~proper)), base, Sparse.of(fixed),
-            Sparse.stack(parts), classes[proper], floor[proper], gain[proper],
+            Sparse.stack(parts), classes[proper], floor[proper], squared_norms[proper],
         )  # fmt: skip
         self.start = density.stretch(rough_theta(density)[None])[0]
 

@@ -1,13 +1,13 @@
 """The posterior of the scales and the weights, in coordinates z that are close to standard normal.
 
 The density is prior × likelihood × Jacobian, whatever the coordinates. The closed form only chooses
-them: each scale's from its marginal, and for each block a basis, ξ = Vθ. The later θ are placed
+them: each scale's from its marginal, and for each term a basis, ξ = Vθ. The later θ are placed
 first, and then, with λ = σ²/s²,
 
     θ = d·w·(c − C·later θ)/h + σ·z/√h,    h = d²·w + λ.
 
-That is exact for the first block, where w = 1. A later block sees the data through what the earlier
-ones leave of it. Its d and C hold at typical scales, and the trust w follows the scales from there.
+That is exact for the first term, where w = 1. A later term sees the data through what the earlier
+ones leave of it. Its d and C hold at typical scales, and the weight w follows the scales from there.
 
 In a good basis the rows are nearly diagonal, and are kept sparse. A bad one costs time, no more.
 """
@@ -19,9 +19,9 @@ from linbayes.analytic.gaussian.decompose import decompose
 from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
 from linbayes.analytic.rules.rule import DensityRule
 from linbayes.inference.sampling.native.kernels import Joint
-from linbayes.inference.sampling.native.packing import Sparse
+from linbayes.inference.sampling.native.packing import Sparse, joined_tables, significant
 from linbayes.inference.sampling.native.tables import ScaleTable
-from linbayes.inference.sampling.scaled_rows import ScaledRows, joined_tables, significant
+from linbayes.inference.sampling.scaled_rows import ScaledRows
 from linbayes.inference.sampling.transport import Transport
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -29,8 +29,11 @@ from linbayes.models.types import Array
 #: An entry this small beside its column is left by rounding where a rotation aimed for zero.
 ROUNDING = 1e-12
 
-#: A row's trust does not follow a source that gives less than this share of its information.
+#: A row's weight does not follow a source that gives less than this share of its information.
 MIN_SHARE = 1e-3
+
+#: A row's weight stays above this, since the gradient divides by it.
+MIN_WEIGHT = 1e-12
 
 #: The score of σ that counts as typical when the weights can fit every row.
 LOW_SIGMA = -2.0
@@ -41,12 +44,12 @@ class JointDensity:
         self._rows = rows = ScaledRows(problem)
         factor = rows.factor
         transports, gaussian = _transports(scales)
-        #: Otherwise the scales, or later blocks, may keep a dependence that bends the density.
+        #: Otherwise the scales, or later terms, may keep a dependence that bends the density.
         self.nearly_standard = gaussian or len(transports) == len(problem.terms) == 1
         tables = [
             ScaleTable.of(*pair) for pair in zip(problem.hyperparameters, transports, strict=True)
         ]
-        #: For each block with more weights than rows, a basis of those that the rows touch.
+        #: For each term with more weights than rows, a basis of those that the rows touch.
         self._touched = [_row_space(columns) for columns in rows.columns]
         at = np.zeros(len(tables))
         if problem.noise.hyperparameters and factor.lead is not None and factor.n <= factor.n_coef:
@@ -61,17 +64,17 @@ class JointDensity:
         ]
         levels = len(rows.level_norms)
         self._widths = [levels] * (levels > 0) + [c.shape[1] for c in columns]
-        block_class = np.array([classes[0] for classes in rows.classes])
-        theta_class = block_class.repeat(self._widths)
+        term_class = np.array([classes[0] for classes in rows.classes])
+        theta_class = term_class.repeat(self._widths)
 
         stages = _Stages(rows.level_norms, columns, rows.y, precision[theta_class])
         self._bases = stages.bases
         parts = [_likelihood_rows(rows, columns, stages)]
         starts = np.cumsum([0, *self._widths])
         for V, start, width, c in zip(
-            self._all_bases, starts, self._widths, block_class, strict=False
+            self._all_bases, starts, self._widths, term_class, strict=False
         ):
-            if c > 0:  # |Vθ|, so that not even V's orthogonality is taken on trust
+            if c > 0:  # |Vθ|, so that not even V's orthogonality is assumed
                 own = (
                     Sparse.diagonal(np.ones(width))
                     if V is None
@@ -83,7 +86,7 @@ class JointDensity:
         self.data = Joint(
             joined_tables(tables), Sparse.of(rows.powers), Sparse.stack(parts),
             np.arange(len(parts)).repeat([part.n_rows for part in parts]), class_size,
-            theta_class, stages.d, stages.targets, stages.trust,
+            theta_class, stages.d, stages.couplings, stages.row_weight,
         )  # fmt: skip
         self.start = np.zeros(len(tables) + len(theta_class))
 
@@ -113,46 +116,58 @@ class JointDensity:
 
 
 class _Stages:
-    """The change of variables at typical scales, where each θ's prior has σ²/s² = `precision`."""
+    """The change of variables at typical scales, where each θ's prior has λ = `precision`.
+
+    It is block Gram–Schmidt on [levels, each term's columns, y]. In its basis V a term's columns
+    are U·diag(d), and Uᵀ times the later columns is its [C c]. Integrating θⱼ out leaves that row
+    for the later terms, with the weight λ/(λ + d²): θⱼ's shrinkage toward its prior.
+    """
 
     def __init__(
         self, level_norms: Array, columns: list[Array], y: Array, precision: Array
     ) -> None:
         levels, size = len(level_norms), len(precision)
+        later = np.column_stack([*columns, y])
+        self._precision, self._levels = precision, levels
         self.d = np.append(level_norms, np.empty(size - levels))
         self.bases: list[Array] = []
-        later = np.column_stack([*columns, y])
-        # Row j is θ_j's [C c], and also what it passes on, times the root of `kept`.
-        passed, kept = np.zeros((size, later.shape[1])), np.ones(size)
-        passed[:levels], rest = later[:levels], later[levels:]
-        left = passed.copy()
-        trust = np.zeros((size - levels, size + 1))
-        start = levels
-        kept[:levels] = precision[:levels] / (precision[:levels] + level_norms**2)
-        left[:levels] *= np.sqrt(kept[:levels, None])
-        for width in (block.shape[1] for block in columns):
-            own, at = slice(start, start + width), slice(start - levels, start - levels + width)
-            rows = np.vstack([left[:start], rest])
-            V = basis(rows[:, at])
-            U, R = np.linalg.qr(rows[:, at] @ V)
-            passed[:start, at] = passed[:start, at] @ V
-            passed[own, at.stop :] = U.T @ rows[:, at.stop :]
-            rows[:, at.stop :] -= U @ passed[own, at.stop :]
-            left[:start], rest = rows[:start], rows[start:]
-            self.d[own] = R.diagonal()
-            kept[own] = precision[own] / (precision[own] + self.d[own] ** 2)
-            left[own] = passed[own] * np.sqrt(kept[own, None])
-            trust[at, :start] = U[:start].T ** 2
-            self.bases.append(V)
-            start += width
-        self.targets = Sparse.of(passed).shifted(levels)
-        self.trust = _trust(trust, kept, levels)
+        # Row j is θⱼ's [C c]. The levels' columns are diagonal, so their rows are the factor's.
+        self._couplings = np.vstack([later[:levels], np.zeros((size - levels, later.shape[1]))])
+        # The share of each later θ's d² that comes from the row that each earlier one leaves.
+        self._sources = np.zeros((size - levels, size + 1))
+
+        rows, start = np.vstack([self._left_by(slice(0, levels)), later[levels:]]), levels
+        for term in columns:
+            own = slice(start, start + term.shape[1])
+            self._eliminate(rows, own)
+            rows, start = np.vstack([rows[:start], self._left_by(own), rows[start:]]), own.stop
+        self.couplings = Sparse.of(self._couplings).shifted(levels)
+        self.row_weight = _row_weights(self._sources, self._shrinkage(slice(None)), levels)
 
         #: θ's mean at the typical scales, but for the levels, and then −1.
         self.mean = np.append(np.zeros(size - levels), -1.0)
-        gain = self.d / (precision + self.d**2)
+        slope = self.d / (precision + self.d**2)
         for j in reversed(range(levels, size)):
-            self.mean[j - levels] = -gain[j] * (passed[j] @ self.mean)
+            self.mean[j - levels] = -slope[j] * (self._couplings[j] @ self.mean)
+
+    def _eliminate(self, rows: Array, own: slice) -> None:
+        """Find the basis, d and [C c] of the θ at `own`, and project their columns out of `rows`."""
+        at, earlier = slice(own.start - self._levels, own.stop - self._levels), slice(own.start)
+        V = basis(rows[:, at])
+        U, R = np.linalg.qr(rows[:, at] @ V)
+        self.bases.append(V)
+        self.d[own] = R.diagonal()
+        self._couplings[earlier, at] = self._couplings[earlier, at] @ V
+        self._couplings[own, at.stop :] = U.T @ rows[:, at.stop :]
+        self._sources[at, earlier] = U[earlier].T ** 2
+        rows[:, at.stop :] -= U @ self._couplings[own, at.stop :]
+
+    def _shrinkage(self, own: slice) -> Array:
+        return self._precision[own] / (self._precision[own] + self.d[own] ** 2)
+
+    def _left_by(self, own: slice) -> Array:
+        """The rows that remain when the θ at `own` are integrated out."""
+        return self._couplings[own] * np.sqrt(self._shrinkage(own))[:, None]
 
 
 def _transports(scales: DensityRule) -> tuple[list[Transport], bool]:
@@ -173,13 +188,13 @@ def basis(columns: Array) -> Array:
     return np.ones((1, 1)) if V is None else V[0][:, np.argsort(-d[0])]
 
 
-def _trust(shares: Array, kept: Array, levels: int) -> Sparse:
-    """Each θ's trust from what the earlier ones pass on, scaled to be 1 at the typical scales."""
-    followed = (shares.sum(axis=1, keepdims=True) > MIN_SHARE) & (np.append(kept, 0.0) > 0)
+def _row_weights(shares: Array, shrinkage: Array, levels: int) -> Sparse:
+    """Each θ's w from the weights of the rows left before it, scaled to be 1 at the typical scales."""
+    followed = (shares.sum(axis=1, keepdims=True) > MIN_SHARE) & (np.append(shrinkage, 0.0) > 0)
     shares = shares * followed
-    shares[:, -1] = np.maximum(1 - shares.sum(axis=1), 1e-12)
-    shares[:, :-1] /= np.where(kept > 0, kept, 1.0)
-    constant = Sparse.of(np.ones((levels, 1))).shifted(len(kept))
+    shares[:, -1] = np.maximum(1 - shares.sum(axis=1), MIN_WEIGHT)
+    shares[:, :-1] /= np.where(shrinkage > 0, shrinkage, 1.0)
+    constant = Sparse.of(np.ones((levels, 1))).shifted(len(shrinkage))
     return Sparse.stack([constant, Sparse.of(shares)])
 
 

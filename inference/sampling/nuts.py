@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from linbayes.inference.sampling.native.kernels import Collapsed, Joint, compiled
 from linbayes.inference.sampling.native.packing import Packed
+from linbayes.inference.sampling.start import jittered
 from linbayes.models.types import Array
 
 #: Seconds before a run counts as long and shows its progress.
@@ -54,17 +55,14 @@ class Trace(NamedTuple):
     """Shaped (chain, draw)."""
 
 
-def as_nutpie_model(data: Joint | Collapsed, start: Array) -> Any:
+def as_nutpie_model(data: Joint | Collapsed, start: Array) -> CompiledPyMCModel:
     """Its one variable is "position". nutpie takes C functions only in the guise of PyMC's."""
     packed, dim = Packed(data), len(start)
     density, position = compiled(packed.layout)
 
-    def jittered(seed: int) -> Array:
-        return start + np.random.default_rng(seed).uniform(-1, 1, dim)
-
     return CompiledPyMCModel(
         dims={}, compiled_logp_func=density, compiled_expand_func=position,
-        initial_point_func=jittered, shared_data={"packed": packed}, shared_var_keys={},
+        initial_point_func=jittered(start), shared_data={"packed": packed}, shared_var_keys={},
         user_data=packed.words, n_expanded=dim, logp_func=None, expand_func=None,
         shape_info=(["position"], [slice(0, dim)], [(dim,)]), _n_dim=dim,
         _shapes={"position": (dim,)}, _coords={},
@@ -72,7 +70,7 @@ def as_nutpie_model(data: Joint | Collapsed, start: Array) -> Any:
 
 
 def run(
-    model: Any,
+    model: CompiledPyMCModel,
     settings: Settings,
     rng: np.random.Generator,
     tune: int,

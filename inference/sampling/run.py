@@ -1,5 +1,6 @@
-"""Draws of a model's weights and scales by NUTS, as arrays."""
+"""Draws of a model's weights and θ by NUTS, as arrays: which density is sampled, and how."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,20 @@ from linbayes.analytic.rules.rule import DensityRule
 from linbayes.inference.sampling.collapsed import CollapsedDensity
 from linbayes.inference.sampling.joint import JointDensity
 from linbayes.inference.sampling.nuts import Settings, as_nutpie_model, run
+from linbayes.analytic.gaussian import solver_for
+from linbayes.analytic.rules.choice import MAX_PRODUCT
+from linbayes.analytic.rules.tails import require_proper
+from linbayes.inference.sampling.scaled_rows import ScaledRows
+from linbayes.inference.sampling.start import rough_theta
+from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
+
+
+#: Warm-up draws and the target acceptance rate. The less a density is like a standard normal, the
+#: more there is to learn, and the shorter the steps that keep it from diverging.
+NEARLY_STANDARD, BENT, COLLAPSED = (100, 0.8), (300, 0.97), (400, 0.9)
+ON_STATISTICS, ON_ROWS = (400, 0.85), (1000, 0.9)
 
 
 class Sampled(NamedTuple):
@@ -21,6 +34,37 @@ class Sampled(NamedTuple):
     statistics: dict[str, Any]
 
 
+def sample_model(
+    model: Model,
+    exact_rule: Callable[[], DensityRule],
+    textbook: bool,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Sampled:
+    """By the fastest method that takes the model; or, if `textbook`, by PyMC on its rows."""
+    problem = model.problem
+    compiled, count = not textbook and ScaledRows.accepts(problem), len(problem.hyperparameters)
+    own_scales = any(len(term.hyperparameters) > 1 for term in problem.terms)
+    if compiled and count <= MAX_PRODUCT and not own_scales:
+        rule = exact_rule()
+        if rule.smooth or count < MAX_PRODUCT:  # its marginals are exact enough to follow
+            return sample_joint(problem, rule, settings, rng)
+    of_theta = Density(solver_for(problem))
+    require_proper(of_theta)  # NUTS would wander over an improper posterior without a word
+    if compiled:
+        return sample_collapsed(of_theta, settings, rng)
+
+    from linbayes.inference.sampling.through_pymc import PyMCDensity  # spares importing PyMC
+
+    density = PyMCDensity.of_rows(model) if textbook else PyMCDensity.of_statistics(model)
+    started = density.starting_near(problem, rough_theta(of_theta))
+    # Without stages, a diagonal mass matrix would crawl along the ridges of correlated columns.
+    values, statistics = run(
+        started, settings, rng, *(ON_ROWS if textbook else ON_STATISTICS), low_rank=textbook
+    )
+    return Sampled(values["w"], density.theta(problem, values), statistics)
+
+
 def sample_joint(
     problem: Problem,
     scales: DensityRule,
@@ -29,13 +73,13 @@ def sample_joint(
 ) -> Sampled:
     """The weights and the scales together, in coordinates that `scales` suggests."""
     density = JointDensity(problem, scales)
-    tune, target_accept = (100, 0.8) if density.nearly_standard else (300, 0.97)
+    tune, target_accept = NEARLY_STANDARD if density.nearly_standard else BENT
     return _sample(density, settings, rng, tune, target_accept)
 
 
 def sample_collapsed(density: Density, settings: Settings, rng: np.random.Generator) -> Sampled:
     """The scales alone, and then the weights exactly."""
-    return _sample(CollapsedDensity(density), settings, rng, 400, 0.9)
+    return _sample(CollapsedDensity(density), settings, rng, *COLLAPSED)
 
 
 def _sample(

@@ -1,5 +1,9 @@
 """A model as both samplers see it: rows over weights ξ whose priors are independent and centred.
 
+    y = [X Z]·Λ·ξ + σ·noise,    ξⱼ ~ N(0, sⱼ²),
+
+on the factor's rows, with y shaped (row,) and each term's columns (row, weight).
+
 This is read straight from the factor and the prior. It takes nothing from the closed form, which
 could otherwise bias the draws that are meant to check it.
 """
@@ -8,8 +12,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from linbayes.inference.sampling.native.packing import Sparse, Tables
-from linbayes.inference.sampling.native.tables import ORDER, ScaleTable
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.priors.terms import ScaledTerm
 from linbayes.models.problem import Problem
@@ -74,18 +76,3 @@ class ScaledRows:
         return np.array(powers), classes
 
 
-def joined_tables(tables: Sequence[ScaleTable]) -> Tables:
-    """A table that several scales share is stored once."""
-    distinct = list(dict.fromkeys(tables))
-    ends = np.cumsum([0, *(len(table.left) for table in distinct)])
-    which = np.array([distinct.index(table) for table in tables], dtype=np.intp)
-    columns = (
-        np.concatenate([np.empty(0), *(getattr(table, name).ravel() for table in distinct)])
-        for name in ("left", "width", "log_scale", "log_density")
-    )
-    return Tables(len(tables), ORDER, ends[which], ends[which + 1] - 1, *columns)
-
-
-def significant(rows: Array, tolerance: float) -> Sparse:
-    """`rows` without the entries that are below `tolerance` times their column's norm."""
-    return Sparse.of(rows * (np.abs(rows) > tolerance * np.linalg.norm(rows, axis=0)))

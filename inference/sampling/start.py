@@ -1,5 +1,7 @@
 """Where chains start when no marginal says: θ of the data's size, if the priors allow."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from linbayes.analytic.rules import modes
@@ -15,6 +17,11 @@ def rough_theta(density: Density) -> Array:
     """A point inside the hyperpriors' support."""
     pairs = zip(density.hyperparameters, modes.central_start(density), strict=True)
     return np.array([_allowed(hyperparameter, guess) for hyperparameter, guess in pairs])
+
+
+def jittered(start: Array) -> Callable[[int], Array]:
+    """Each chain's first point from its seed: within 1 of `start`, as PyMC's are."""
+    return lambda seed: start + np.random.default_rng(seed).uniform(-1, 1, len(start))
 
 
 def _allowed(hyperparameter: Hyperparameter, guess: float) -> float:

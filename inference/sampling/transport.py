@@ -1,4 +1,9 @@
-"""Changes of variable for a scale: from a score z, by way of an unbounded v, to t = log scale."""
+"""Changes of variable for a scale: from a score z, by way of an unbounded v, to t = log scale.
+
+    v(z) ≈ F⁻¹(Φ(z)),    with F the posterior CDF of v,
+
+so z is nearly standard normal. A cubic spline stands in for it, elementwise on any shape.
+"""
 
 import math
 

@@ -81,7 +81,7 @@ def on_statistics(model: Model, planned: Plan) -> Built:
     The numbers are shared variables under their own names, so a compiled model takes others.
     """
     problem, n_fixed = model.problem, model.statistics.n_fixed
-    held = {k: pytensor.shared(v, f"data {k}", shape=v.shape) for k, v in planned.numbers.items()}
+    held = {k: pytensor.shared(v, k, shape=v.shape) for k, v in planned.numbers.items()}
     with _empty(model) as pymc_model:
         w, noise, free = _priors(model, problem, Plan(planned.stages, held), True, {})
         v, squares = departure(problem, w), []

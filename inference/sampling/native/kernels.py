@@ -20,9 +20,13 @@ from numba.extending import intrinsic, register_jitable
 
 from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
 from linbayes.inference.sampling.native.packing import Sparse, Tables
+from linbayes.models.types import Array, Indices
 
 #: What nutpie takes for a point to step back from.
 NOT_FINITE = 4
+
+#: One logarithm serves a product of many variances, until that nears the range of a float.
+MAX_PRODUCT = 1e100
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 _VECTOR = types.CPointer(types.float64)
@@ -39,15 +43,16 @@ class Joint(NamedTuple):
     powers: Sparse
     # The density: each row times [θ, −1] is Gaussian with the sd of its class.
     rows: Sparse
-    row_class: Any
-    class_size: Any
+    row_class: Indices
+    class_size: Array
     # The change of variables.
-    theta_class: Any
+    theta_class: Indices
     """0 for a flat weight."""
-    d: Any
-    targets: Sparse
-    trust: Sparse
-    """Over [what each θ passes on, 1]."""
+    d: Array
+    couplings: Sparse
+    """Each θ's [C c]."""
+    row_weight: Sparse
+    """Each θ's w, over [the weight of the row that each θ leaves, 1]."""
 
 
 class Collapsed(NamedTuple):
@@ -59,13 +64,13 @@ class Collapsed(NamedTuple):
     """1 if the matrix is the covariance of the rows, and 0 if it is the weights' precision."""
     width: int
     freedom: float
-    base: Any
+    base: Array
     """The part of the matrix, bordered by y, that no scale touches."""
     fixed: Sparse
     terms: Sparse
-    term_class: Any
-    term_floor: Any
-    term_gain: Any
+    term_class: Indices
+    term_floor: Array
+    term_squared_norm: Array
 
 
 def _inner[F](function: F) -> F:
@@ -160,36 +165,51 @@ def _finish(p: Any, dim: int, total: float, work: Any, gradient: Any) -> int:
 
 
 @_inner
+def _weight_arrays(p: Any, work: Any) -> Any:
+    """θ, w, 1/h, the weights of the rows left, θ's means, and derivatives by θ and by those left."""
+    return _seven(_after(work, 7 * _scale_size(p)), p.couplings.n_rows + 1)
+
+
+@_inner
 def _place_weights(p: Any, z: Any, work: Any) -> float:
-    """Fill the weights' part of `work`, and return the log Jacobian of θ(z)."""
+    """Fill the weights' part of `work`, and return the log Jacobian of θ(z), Σ log(σ/√h).
+
+    Forward, each θ's row has a weight w that is linear in those of the rows left before it:
+
+        h = d²·w + λ,    left = w·λ/h.
+
+    Backward, each θ is placed given the later ones:
+
+        θ = mean + σ·z/√h,    mean = d·w·(c − C·later θ)/h.
+    """
     _, _, _, _, logs, precision, _ = _scale_arrays(p, work)
-    m, sigma = p.targets.n_rows, math.exp(logs[0])
-    theta, trust, variance, passed, mean, _, _ = _seven(_after(work, 7 * _scale_size(p)), m + 1)
-    theta[m], passed[m], total, product = -1.0, 1.0, m * logs[0], 1.0
+    theta, row_weight, variance, left, mean, _, _ = _weight_arrays(p, work)
+    m, sigma = p.couplings.n_rows, math.exp(logs[0])
+    theta[m], left[m] = -1.0, 1.0  # the constants that c and w's intercept multiply
+    log_jacobian, product = m * logs[0], 1.0
     for j in range(m):
-        own = precision[p.theta_class[j]]
-        trust[j] = _dot(p.trust, j, passed)
-        variance[j] = 1 / (p.d[j] * p.d[j] * trust[j] + own)
-        passed[j] = trust[j] * own * variance[j]
-        if not 1e-100 < product < 1e100:  # one logarithm serves many weights
-            total, product = total + math.log(product) / 2, 1.0
+        prior_precision = precision[p.theta_class[j]]
+        row_weight[j] = _dot(p.row_weight, j, left)
+        variance[j] = 1 / (p.d[j] * p.d[j] * row_weight[j] + prior_precision)
+        left[j] = row_weight[j] * prior_precision * variance[j]
+        if not 1 / MAX_PRODUCT < product < MAX_PRODUCT:
+            log_jacobian, product = log_jacobian + math.log(product) / 2, 1.0
         product *= variance[j]
     for j in range(m - 1, -1, -1):
-        mean[j] = -p.d[j] * trust[j] * variance[j] * _dot(p.targets, j, theta)
+        mean[j] = -p.d[j] * row_weight[j] * variance[j] * _dot(p.couplings, j, theta)
         theta[j] = mean[j] + sigma * math.sqrt(variance[j]) * z[p.tables.n_scales + j]
-    return total + math.log(product) / 2  # type: ignore[no-any-return]
+    return log_jacobian + math.log(product) / 2  # type: ignore[no-any-return]
 
 
-def joint_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -> int:
-    """log(hyperpriors × the weights' prior × likelihood × Jacobian), and its gradient."""
-    p = data[0]
-    m, first = p.targets.n_rows, p.tables.n_scales
-    work = _calloc(7 * (_scale_size(p) + m + 1), 8)
-    _, _, _, _, logs, precision, by_log = _scale_arrays(p, work)
-    weights = _seven(_after(work, 7 * _scale_size(p)), m + 1)
-    theta, trust, variance, passed, mean, by_theta, by_passed = weights
-    total = _place_scales(p, z, work) + _place_weights(p, z, work)
-    sigma, row = math.exp(logs[0]), 0
+@_inner
+def _gaussian_rows(p: Any, work: Any) -> float:
+    """log(the weights' prior × likelihood), with its derivatives by θ and by the classes' logs.
+
+    Each class, of size n and sd s, adds −n·log s − ½ Σ (row·[θ, −1]/s)² over its rows.
+    """
+    _, _, _, _, logs, _, by_log = _scale_arrays(p, work)
+    theta, _, _, _, _, by_theta, _ = _weight_arrays(p, work)
+    total, row = 0.0, 0
     for c in range(p.powers.n_rows):
         log_sd = logs[0] + logs[c] if c > 0 else logs[0]
         inverse, squares = math.exp(-log_sd), 0.0
@@ -202,35 +222,54 @@ def joint_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -> in
         by_log[c] = squares - p.class_size[c]
         if c > 0:
             by_log[0] += by_log[c]
-    result[0] = total
+    return total
 
-    # Back through the two loops of _place_weights.
+
+@_inner
+def _back_through_weights(p: Any, z: Any, work: Any, gradient: Any) -> None:
+    """The chain rule through `_place_weights`, its last loop first. With f the log density,
+
+        ∂f/∂z = ∂f/∂θ · σ/√h,    ∂log h/∂log λ = λ/h,    ∂log h/∂log w = d²·w/h,    λ = e^(−2ρ).
+
+    The mean and the row left are in proportion to w/h, and θ's spread to σ/√h.
+    """
+    _, _, _, _, logs, precision, by_log = _scale_arrays(p, work)
+    _, row_weight, variance, left, mean, by_theta, by_left = _weight_arrays(p, work)
+    m, first, sigma = p.couplings.n_rows, p.tables.n_scales, math.exp(logs[0])
     for j in range(m):
-        _add_row(p.targets, j, -by_theta[j] * p.d[j] * trust[j] * variance[j], by_theta)
+        _add_row(p.couplings, j, -by_theta[j] * p.d[j] * row_weight[j] * variance[j], by_theta)
         gradient[first + j] = by_theta[j] * sigma * math.sqrt(variance[j])
     for j in range(m - 1, -1, -1):
-        spread = gradient[first + j] * z[first + j] + 1
-        linear = by_theta[j] * mean[j]
-        onward = by_passed[j] * passed[j]
-        by_log_variance = linear + onward + spread / 2
+        by_log_spread = gradient[first + j] * z[first + j] + 1  # the 1 is the Jacobian's
+        by_log_mean, by_log_left = by_theta[j] * mean[j], by_left[j] * left[j]
+        by_log_variance = by_log_mean + by_log_left + by_log_spread / 2
         prior_share = precision[p.theta_class[j]] * variance[j]
-        data_share = p.d[j] * p.d[j] * trust[j] * variance[j]
-        by_log[0] += spread
+        data_share = p.d[j] * p.d[j] * row_weight[j] * variance[j]
+        by_log[0] += by_log_spread
         if p.theta_class[j] > 0:
-            by_log[p.theta_class[j]] += 2 * (by_log_variance * prior_share - onward)
-        by_log_trust = (linear + onward) * prior_share - spread / 2 * data_share
-        _add_row(p.trust, j, by_log_trust / trust[j], by_passed)
-    return _finish(p, first + m, total, work, gradient)
+            by_log[p.theta_class[j]] += 2 * (by_log_variance * prior_share - by_log_left)
+        by_log_weight = (by_log_mean + by_log_left) * prior_share - by_log_spread / 2 * data_share
+        _add_row(p.row_weight, j, by_log_weight / row_weight[j], by_left)
+
+
+def joint_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -> int:
+    """log(hyperpriors × Jacobian × the weights' prior × likelihood), and its gradient."""
+    p = data[0]
+    m = p.couplings.n_rows
+    work = _calloc(7 * (_scale_size(p) + m + 1), 8)
+    result[0] = _place_scales(p, z, work) + _place_weights(p, z, work) + _gaussian_rows(p, work)
+    _back_through_weights(p, z, work, gradient)
+    return _finish(p, p.tables.n_scales + m, result[0], work, gradient)
 
 
 def joint_position(dim: Any, _size: Any, z: Any, position: Any, data: Any) -> int:
     """The logs of the scales, and θ."""
     p = data[0]
-    m, first = p.targets.n_rows, p.tables.n_scales
+    m, first = p.couplings.n_rows, p.tables.n_scales
     work = _calloc(7 * (_scale_size(p) + m + 1), 8)
     _place_scales(p, z, work)
     _place_weights(p, z, work)
-    theta = _after(work, 7 * _scale_size(p))
+    theta = _weight_arrays(p, work)[0]
     for j in range(first + m):
         position[j] = work[j] if j < first else theta[j - first]
     _free(work)
@@ -266,7 +305,7 @@ def collapsed_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -
     for at in range(size * size):
         lower[at] = p.base[at]
     for i in range(terms.n_rows):
-        growth = p.term_gain[i] / precision[p.term_class[i]]
+        growth = p.term_squared_norm[i] / precision[p.term_class[i]]
         weight[i] = growth if p.wide else 1 / (p.term_floor[i] + growth)
         total += 0.0 if p.wide else math.log(weight[i]) / 2
         for a in range(terms.start[i], terms.start[i + 1]):

@@ -1,10 +1,12 @@
 """Named tuples of arrays and numbers, laid out as a C struct for compiled code."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
+from linbayes.inference.sampling.native.tables import ORDER, ScaleTable
 from linbayes.models.types import Array, Indices
 
 
@@ -55,6 +57,23 @@ class Tables(NamedTuple):
     width: Array
     log_scale: Array
     log_density: Array
+
+
+def joined_tables(tables: Sequence[ScaleTable]) -> Tables:
+    """A table that several scales share is stored once."""
+    distinct = list(dict.fromkeys(tables))
+    ends = np.cumsum([0, *(len(table.left) for table in distinct)])
+    which = np.array([distinct.index(table) for table in tables], dtype=np.intp)
+    columns = (
+        np.concatenate([np.empty(0), *(getattr(table, name).ravel() for table in distinct)])
+        for name in ("left", "width", "log_scale", "log_density")
+    )
+    return Tables(len(tables), ORDER, ends[which], ends[which + 1] - 1, *columns)
+
+
+def significant(rows: Array, tolerance: float) -> Sparse:
+    """`rows` without the entries that are below `tolerance` times their column's norm."""
+    return Sparse.of(rows * (np.abs(rows) > tolerance * np.linalg.norm(rows, axis=0)))
 
 
 class Packed:

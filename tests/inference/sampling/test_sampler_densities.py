@@ -98,7 +98,7 @@ def test_a_wrong_closed_form_slows_the_sampler_and_does_not_bias_it(monkeypatch)
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self.d = 0.7 * self.d
-            self.targets = self.targets._replace(value=0.8 * self.targets.value)
+            self.couplings = self.couplings._replace(value=0.8 * self.couplings.value)
 
     monkeypatch.setattr(joint, "basis", lambda X: np.triu(np.ones((X.shape[1], X.shape[1]))))
     monkeypatch.setattr(joint, "_Stages", WrongStages)
@@ -115,7 +115,7 @@ def test_the_gradient_reads_no_more_numbers_for_more_rows():
     def size(n):
         model = lb.Regression("y ~ x + v + (1|g)", table(n))
         data = joint.JointDensity(model._model.problem, model._exact.rule).data
-        return sum(len(matrix.value) for matrix in (data.rows, data.targets, data.trust))
+        return sum(len(matrix.value) for matrix in (data.rows, data.couplings, data.row_weight))
 
     assert size(50_000) <= 1.1 * size(50)
 
