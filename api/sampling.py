@@ -6,16 +6,11 @@ import numpy as np
 import nutpie
 import xarray as xr
 
-from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.rules.choice import MAX_PRODUCT, has_exact_posterior
-from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.tails import require_proper
+from linbayes.analytic.rules.choice import has_exact_posterior
 from linbayes.arguments import require_counts, require_flags
 from linbayes.inference import density
-from linbayes.inference.sampling.nuts import SamplingWarning, Settings, run
+from linbayes.inference.sampling.nuts import SamplingWarning, Settings
 from linbayes.inference.sampling.run import sample_model
-from linbayes.inference.sampling.scaled_rows import ScaledRows
-from linbayes.inference.sampling.start import rough_theta
 from linbayes.inference.simulation.data import observations, pointwise
 from linbayes.inference.validation.standard_errors import average
 from linbayes.models.data.batch import Batch

@@ -12,9 +12,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from timing import Row, problem, seconds, speed_ratio
 
 import linbayes as lb
@@ -72,7 +74,8 @@ def rate(sampler: Callable[[int], Any], repeats: int) -> float:
         start = time.perf_counter()
         draws = sampler(seed)
         elapsed = time.perf_counter() - start
-        ess = az.ess(draws, var_names=["w", "sigma", "alpha"])
+        names = {"w", "effects", "sigma", "alpha", "tau", "corr"} & set(draws["posterior"])
+        ess = az.ess(draws, var_names=list(names))
         rates.append(min(float(each.min()) for each in ess.data_vars.values()) / elapsed)
     return statistics.median(rates)
 
@@ -122,6 +125,54 @@ def many_scales() -> Iterator[Row]:
     yield "ESS per second, ARD, sparse 200 × 50", f"{PEER}, better form", ratio, 2
 
 
+def hand_written_mixed(table: Any, y: str, x: str, group: str, centred: bool) -> Any:
+    """The compiled ``y ~ x + (x|group)``, with priors of the defaults' families and sizes."""
+    import nutpie
+    import pymc as pm
+
+    codes, levels = pd.factorize(table[group])
+    slope, spread = (table[x] - table[x].mean()).to_numpy(), table[y].std()
+    units = spread / np.array([1, slope.std()])
+    with pm.Model() as model:
+        sds = pm.Exponential.dist(1 / units)
+        root, corr, tau = pm.LKJCholeskyCov("root", n=2, eta=1, sd_dist=sds, store_in_trace=False)
+        if centred:
+            effects = pm.MvNormal("effects", 0, chol=root, shape=(len(levels), 2))
+        else:
+            effects = pm.Deterministic("effects", pm.Normal("z", shape=(len(levels), 2)) @ root.T)
+        pm.Deterministic("tau", tau)
+        pm.Deterministic("corr", corr[0, 1])
+        w = pm.Normal("w", [table[y].mean(), 0], 2.5 * units)
+        mu = w[0] + effects[codes, 0] + (w[1] + effects[codes, 1]) * slope
+        pm.Normal("y", mu, pm.Exponential("sigma", 1 / spread), observed=table[y].to_numpy())
+    return nutpie.compile_pymc_model(model)
+
+
+def mixed_model(name: str, table: Any, y: str, x: str, group: str) -> Row:
+    """Both sides have compiled already."""
+    import nutpie
+
+    def theirs(compiled: Any, seed: int) -> Any:
+        return nutpie.sample(compiled, chains=4, seed=seed, progress_bar=False, save_warmup=False)
+
+    model = lb.Regression(f"{y} ~ {x} + ({x}|{group})", table)
+    model.sample(10, progress=False)
+    forms = (hand_written_mixed(table, y, x, group, centred) for centred in (True, False))
+    best = max(rate(partial(theirs, form), 3) for form in forms)
+    ratio = rate(lambda seed: model.sample(seed=seed, progress=False), 3) / best
+    return f"ESS per second, {name}", f"{PEER}, better form", ratio, 2
+
+
+def mixed_models() -> Iterator[Row]:
+    sleep = pd.read_csv(Path(__file__).parents[1] / "notebooks/data/sleepstudy.csv")
+    yield mixed_model("sleepstudy", sleep, "Reaction", "Days", "Subject")
+    rng, g = np.random.default_rng(4), np.arange(2000) % 100
+    x, (a, b) = rng.normal(size=2000), rng.normal(size=(2, 100))
+    y = 1 + x + a[g] + 0.2 * (a + b)[g] * x + rng.normal(size=2000)
+    table = pd.DataFrame({"y": y, "x": x, "g": g})
+    yield mixed_model("(x|g), 2,000 rows in 100 groups", table, "y", "x", "g")
+
+
 def first_draws() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         caches = {"NUMBA_CACHE_DIR": f"{cache}/numba", "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
@@ -139,6 +190,7 @@ def rows() -> Iterator[Row]:
     """The job, the peer, how many times better we are, and the least that is wanted."""
     yield from new_data()
     yield from many_scales()
+    yield from mixed_models()
     yield from first_draws()
 
 

@@ -5,20 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linbayes.analytic.gaussian import solver_for
+from linbayes.analytic.rules.choice import MAX_PRODUCT
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.rule import DensityRule
+from linbayes.analytic.rules.tails import require_proper
 from linbayes.inference.sampling.collapsed import CollapsedDensity
 from linbayes.inference.sampling.joint import JointDensity
 from linbayes.inference.sampling.nuts import Settings, as_nutpie_model, run
-from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.rules.choice import MAX_PRODUCT
-from linbayes.analytic.rules.tails import require_proper
 from linbayes.inference.sampling.scaled_rows import ScaledRows
 from linbayes.inference.sampling.start import rough_theta
 from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
-
 
 #: Warm-up draws and the target acceptance rate. The less a density is like a standard normal, the
 #: more there is to learn, and the shorter the steps that keep it from diverging.

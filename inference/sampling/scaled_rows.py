@@ -74,5 +74,3 @@ class ScaledRows:
             classes.append(np.broadcast_to(len(powers) + np.arange(len(own)), len(term.index)))
             powers.extend(own - log_sigma * (not term.times_sigma))
         return np.array(powers), classes
-
-

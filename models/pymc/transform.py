@@ -53,7 +53,7 @@ def stage_map(
         pull = pull[numbers["rows"]].inc(numbers["values"] * earlier[numbers["columns"]])
     # The prior's precision is shaped (k, k, 1), or (1, 1, weight) for each weight alone.
     if stage.kind == "each weight":
-        each = [roots[term].precision_diagonal * (not term.flat) for term in stage.terms]
+        each = [roots[term].precision_diagonal * float(not term.flat) for term in stage.terms]
         prior = pt.concatenate(each)[None, None]
     elif stage.kind == "each level":
         prior = roots[stage.terms[0]].precision[:, :, None]
@@ -118,6 +118,8 @@ def _written_out(
 
     def whiten(flat: Tensor) -> Tensor:
         v = columns(flat)
-        return pt.concatenate([sum(L[m, i] * v[m] for m in range(i, k)) - shift[i] for i in range(k)])
+        return pt.concatenate(
+            [sum(L[m, i] * v[m] for m in range(i, k)) - shift[i] for i in range(k)]
+        )
 
     return Affine(colour, whiten, -pt.add(*(pt.log(L[i, i]) for i in range(k)), 0).sum())

@@ -12,6 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.logprob.transforms import Transform
+from pytensor.compile import SharedVariable
 from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.terms import Term
@@ -53,9 +54,12 @@ class WeightPrior:
         given = [] if self.fixed is None else [pt.specify_shape(self.fixed, self.first)]
         parameters = [sigma, *given, *(values[term] for term in self.terms if term.hyperparameters)]
         self._count = len(parameters)
-        vectors = "".join(f",(k{i})" for i in range(1, len(parameters)))
+        # A transform may use a shared variable only if the graph holds it already.
+        parameters += [each for each in self.numbers.values() if isinstance(each, SharedVariable)]
+        axes = (",".join(f"k{i}_{a}" for a in range(p.ndim)) for i, p in enumerate(parameters))
+        signature = f"({'),('.join(axes)})->(n)"
         return pm.CustomDist(
-            name, *parameters, dist=self._draw, logp=self._logp, signature=f"(){vectors}->(n)",
+            name, *parameters, dist=self._draw, logp=self._logp, signature=signature,
             support_point=lambda *_: self.numbers["w"][self.first :],
             class_name="WeightPrior", default_transform=_Standardise(self), dims=dim,
         )  # fmt: skip
@@ -153,7 +157,9 @@ class _Standardise(Transform):  # type: ignore[misc]
                 continue
             if prior.stages:
                 own = {k.split()[1]: n for k, n in prior.numbers.items() if k.startswith(f"{s} ")}
-                affine = stage_map(stage, own, roots, parameters[0], pt.concatenate(earlier + placed))
+                affine = stage_map(
+                    stage, own, roots, parameters[0], pt.concatenate(earlier + placed)
+                )
             else:
                 affine = _prior_map(stage.terms[0], roots[stage.terms[0]])
             at, start = slice(start, start + len(stage.index)), start + len(stage.index)

@@ -1,0 +1,34 @@
+"""`sample()` on a model that only PyMC states. One model serves all, since it has to compile."""
+
+from pathlib import Path
+
+import arviz as az
+import nutpie
+import pandas as pd
+import pytest
+
+import linbayes as lb
+
+SLEEP = pd.read_csv(Path(__file__).parents[3] / "notebooks/data/sleepstudy.csv")
+MODEL = lb.Regression("Reaction ~ Days + (Days|Subject)", SLEEP)
+
+
+def test_correlated_effects_pass_with_every_group():
+    draws = MODEL.sample(seed=1, log_likelihood=True, log_prior=True, posterior_predictive=True)
+    lb.assert_matches(draws, MODEL, level=1e-4)
+    assert az.summary(draws, round_to="none")["ess_bulk"].min() > 1000
+    assert set(draws["log_prior"].data_vars) == {"w", "sigma", "tau", "corr"}
+    assert draws["posterior_predictive"]["y"].shape == draws["log_likelihood"]["y"].shape
+
+
+def test_seeds_and_calibration_compile_nothing_more(monkeypatch):
+    first = MODEL.sample(20, seed=1)
+    monkeypatch.setattr(nutpie, "compile_pymc_model", lambda *_, **__: pytest.fail("compiled"))
+    assert lb.calibrate(MODEL, 10, draws=200, seed=1, progress=False).verdict != "fail"
+    assert first["posterior"].equals(MODEL.sample(20, seed=1)["posterior"])
+
+
+def test_a_loaded_fit_samples_without_its_rows(tmp_path):
+    MODEL.exact().save(tmp_path / "fit.nc")
+    loaded = lb.load(tmp_path / "fit.nc")
+    lb.assert_matches(loaded.model.sample(seed=2), loaded, level=1e-4)
