@@ -7,7 +7,7 @@ first, and then, with λ = σ²/s²,
     θ = d·w·(c − C·later θ)/h + σ·z/√h,    h = d²·w + λ.
 
 That is exact for the first term, where w = 1. A later term sees the data through what the earlier
-ones leave of it. Its d and C hold at typical scales, and the weight w follows the scales from there.
+ones leave of it. Its d and C hold at typical scales, and its weight w follows the scales.
 
 In a good basis the rows are nearly diagonal, and are kept sparse. A bad one costs time, no more.
 """
@@ -151,7 +151,7 @@ class _Stages:
             self.mean[j - levels] = -slope[j] * (self._couplings[j] @ self.mean)
 
     def _eliminate(self, rows: Array, own: slice) -> None:
-        """Find the basis, d and [C c] of the θ at `own`, and project their columns out of `rows`."""
+        """Find the basis, d and [C c] of the θ at `own`, and take their columns out of `rows`."""
         at, earlier = slice(own.start - self._levels, own.stop - self._levels), slice(own.start)
         V = basis(rows[:, at])
         U, R = np.linalg.qr(rows[:, at] @ V)
@@ -163,11 +163,11 @@ class _Stages:
         rows[:, at.stop :] -= U @ self._couplings[own, at.stop :]
 
     def _shrinkage(self, own: slice) -> Array:
-        return self._precision[own] / (self._precision[own] + self.d[own] ** 2)
+        return np.asarray(self._precision[own] / (self._precision[own] + self.d[own] ** 2))
 
     def _left_by(self, own: slice) -> Array:
         """The rows that remain when the θ at `own` are integrated out."""
-        return self._couplings[own] * np.sqrt(self._shrinkage(own))[:, None]
+        return np.asarray(self._couplings[own] * np.sqrt(self._shrinkage(own))[:, None])
 
 
 def _transports(scales: DensityRule) -> tuple[list[Transport], bool]:
@@ -189,7 +189,7 @@ def basis(columns: Array) -> Array:
 
 
 def _row_weights(shares: Array, shrinkage: Array, levels: int) -> Sparse:
-    """Each θ's w from the weights of the rows left before it, scaled to be 1 at the typical scales."""
+    """Each θ's w from those of the rows left before it, scaled to be 1 at the typical scales."""
     followed = (shares.sum(axis=1, keepdims=True) > MIN_SHARE) & (np.append(shrinkage, 0.0) > 0)
     shares = shares * followed
     shares[:, -1] = np.maximum(1 - shares.sum(axis=1), MIN_WEIGHT)

@@ -145,8 +145,8 @@ def _gram(problem: Problem) -> sparse.csr_array:
     gram = sparse.csr_array((problem.statistics.n_coef + 1,) * 2)
     for precision, part in zip(precisions, problem.statistics.parts, strict=True):
         rows, border, among = centred_products(problem, part)
-        blocks = [[rows.T @ rows, border.T], [border, among]]
-        gram += precision * sparse.block_array([list(map(sparse.csr_array, b)) for b in blocks])
+        top = sparse.csr_array(np.hstack([rows.T @ rows, border.T]))
+        gram += precision * sparse.vstack([top, sparse.hstack([sparse.csr_array(border), among])])
     return sparse.csr_array(gram + JITTER * sparse.diags_array(gram.diagonal()))
 
 

@@ -35,7 +35,7 @@ class WeightPrior:
     """The prior of all the weights; or of the group effects, if the `fixed` weights are given.
 
     PyMC hands a distribution and its transform only that distribution's parameters. So they are
-    σ, the given weights, and the values of each term that has hyperparameters.
+    σ, the given weights, the values of each term that has hyperparameters, and any shared numbers.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class WeightPrior:
         fixed: Tensor | None = None,
     ) -> None:
         self.problem, self.stages, self.numbers, self.fixed = problem, stages, numbers, fixed
+        self._shared = [key for key, each in numbers.items() if isinstance(each, SharedVariable)]
         self.first = 0 if fixed is None else problem.statistics.n_fixed
         self.terms = [term for term in problem.terms if term.groupings or fixed is None]
         self.size = problem.statistics.n_coef - self.first
@@ -55,7 +56,7 @@ class WeightPrior:
         parameters = [sigma, *given, *(values[term] for term in self.terms if term.hyperparameters)]
         self._count = len(parameters)
         # A transform may use a shared variable only if the graph holds it already.
-        parameters += [each for each in self.numbers.values() if isinstance(each, SharedVariable)]
+        parameters += [self.numbers[key] for key in self._shared]
         axes = (",".join(f"k{i}_{a}" for a in range(p.ndim)) for i, p in enumerate(parameters))
         signature = f"({'),('.join(axes)})->(n)"
         return pm.CustomDist(
@@ -71,9 +72,10 @@ class WeightPrior:
             for term in self.terms
         }
 
-    def parameters(self, inputs: Sequence[Any]) -> list[Tensor]:
-        """Among the inputs of the variable's node, they lie between its size and its generator."""
-        return list(inputs[1 : 1 + self._count])
+    def read(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], dict[str, Tensor]]:
+        """The parameters and the numbers, from the inputs of the variable's node after its size."""
+        shared = zip(self._shared, inputs[1 + self._count :], strict=False)
+        return inputs[1 : 1 + self._count], {**self.numbers, **dict(shared)}
 
     def by_term(self, w: Tensor) -> dict[Term, Tensor]:
         """v, shaped (k, level)."""
@@ -145,7 +147,7 @@ class _Standardise(Transform):  # type: ignore[misc]
         self, inputs: Sequence[Any], place: Callable[[Sequence[Term], Affine, slice], Tensor]
     ) -> tuple[Tensor, Tensor]:
         """w and the log Jacobian. `place` gives a stage's v from its terms, map and place in z."""
-        prior, parameters = self.prior, self.prior.parameters(inputs)
+        prior, (parameters, numbers) = self.prior, self.prior.read(inputs)
         roots, earlier = prior.roots(parameters), [pt.as_tensor(np.array([-1.0]))]
         placed: list[Tensor] = []
         order: list[Term] = []
@@ -156,7 +158,7 @@ class _Standardise(Transform):  # type: ignore[misc]
                 earlier.append(_take(given, stage.index))
                 continue
             if prior.stages:
-                own = {k.split()[1]: n for k, n in prior.numbers.items() if k.startswith(f"{s} ")}
+                own = {k.split()[1]: n for k, n in numbers.items() if k.startswith(f"{s} ")}
                 affine = stage_map(
                     stage, own, roots, parameters[0], pt.concatenate(earlier + placed)
                 )

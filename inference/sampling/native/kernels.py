@@ -166,7 +166,7 @@ def _finish(p: Any, dim: int, total: float, work: Any, gradient: Any) -> int:
 
 @_inner
 def _weight_arrays(p: Any, work: Any) -> Any:
-    """θ, w, 1/h, the weights of the rows left, θ's means, and derivatives by θ and by those left."""
+    """θ, w, 1/h, the weights of the rows left, θ's means; derivatives by θ and by those left."""
     return _seven(_after(work, 7 * _scale_size(p)), p.couplings.n_rows + 1)
 
 
