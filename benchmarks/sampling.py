@@ -4,6 +4,7 @@ On new data the peer reuses its compiled model, and is credited with the best of
 matrices. Our time runs from the arrays to the labelled draws. Every run has four chains.
 """
 
+import json
 import os
 import statistics
 import subprocess
@@ -22,6 +23,10 @@ from timing import Row, problem, seconds, speed_ratio
 import linbayes as lb
 
 PEER = "PyMC with nutpie"
+
+REFERENCE_SETS = [
+    "sleepstudy", "Dyestuff2", "Penicillin", "Pastes", "Oats", "Machines", "Chem97", "egsingle",
+]  # fmt: skip
 
 
 def data(n: int, m: int, seed: int) -> tuple[Any, Any]:
@@ -194,8 +199,23 @@ def rows() -> Iterator[Row]:
     yield from first_draws()
 
 
-if __name__ == "__main__":  # the new process of `first_draws`
-    if sys.argv[1:] == ["ours"]:
+def verdicts(names: list[str]) -> None:
+    """Print what `pm.sample` at its defaults earns on the mixed models in ../shared/reference."""
+    import pymc as pm
+
+    folder = Path(__file__).resolve().parents[2] / "shared" / "reference" / "r"
+    for name in names:
+        formula = json.loads((folder / f"{name}.json").read_text())["formula"]
+        table = pd.read_csv(next(folder.glob(f"{name}.csv*")))
+        model = lb.Regression(formula.replace("yield", "`yield`"), table)
+        draws = pm.sample(model=model.to_pymc(), chains=4, random_seed=1, quiet=True)
+        print(name, lb.validate(draws, model).verdict, flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["verdicts"]:
+        verdicts(sys.argv[2:] or REFERENCE_SETS)
+    elif sys.argv[1:] == ["ours"]:  # the new process of `first_draws`
         ours(*data(1000, 10, seed=0), 0)
     elif sys.argv[1:] == ["peer"]:
         peer(hand_written(*data(1000, 10, seed=0)), *data(1000, 10, seed=0), 0)
