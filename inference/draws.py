@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from linbayes.analytic.gaussian.solver import Unknowns
 from linbayes.inference.arrangement import Repeats
-from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Indices
 
 
@@ -33,7 +33,7 @@ class Draws:
         joined = np.concatenate([self.weights, self.scales], axis=-1)
         return np.ascontiguousarray(np.moveaxis(joined, -1, 0))
 
-    def theta(self, problem: Problem) -> Array:
+    def theta(self, problem: Unknowns) -> Array:
         """A row for each draw, of draws that hold every hyperparameter."""
         chains, length, count = self.scales.shape
         return problem.coordinates(self.scales.reshape(chains * length, count))

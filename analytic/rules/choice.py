@@ -45,7 +45,7 @@ def rule_for(density: Density, survey: Survey, tolerance: float) -> DensityRule:
     solver, tails, count = density.solver, survey.tails, len(density.hyperparameters)
     if not count:
         return PointRule(density, np.empty(0))
-    if count <= MAX_PRODUCT and solver.problem.reports_separately:
+    if count <= MAX_PRODUCT and density.problem.reports_separately:
         tight = tolerance < SOBOL_LIMIT
         seconds = math.inf if tight else PRODUCT_SECONDS[count]
         affordable = seconds / solver.landscape.shared_node_seconds

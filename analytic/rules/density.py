@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.analytic.gaussian.solver import AnySolver
+from linbayes.analytic.gaussian.solver import AnySolver, Unknowns
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array
 
@@ -22,7 +22,8 @@ class Density:
 
     def __init__(self, solver: AnySolver[Any], tilt: Tilt | None = None) -> None:
         self.solver, self.tilt = solver, tilt
-        self.hyperparameters: tuple[Hyperparameter, ...] = solver.problem.hyperparameters
+        self.problem: Unknowns = solver.problem
+        self.hyperparameters: tuple[Hyperparameter, ...] = self.problem.hyperparameters
         self.landscape = solver.landscape
 
     def __call__(self, theta: Array) -> Array:

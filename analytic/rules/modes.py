@@ -27,6 +27,9 @@ STEP_LENGTHS = np.array([3.0, 1.0, 0.25, 0.03])
 #: Differences are taken over this share of a coordinate's sd, or of 1 if that is less.
 DIFFERENCE = 1e-3
 
+#: Differences over this many times as much are taken again.
+COARSE = 100.0
+
 MAX_ITERATIONS = 100
 
 #: A climb takes about this many iterations, and all of them together about this many seconds.
@@ -40,6 +43,9 @@ NEAR_PEAK = 1e-3
 
 #: Modes count down to this many nats below the highest, by Laplace's estimate of their mass.
 MODE_DEPTH, MAX_MODES = 18.0, 6
+
+#: A peak is a ridge if its precision, scaled to a unit diagonal, has an eigenvalue below this.
+RIDGE, MAX_WHITENINGS = 0.01, 5
 
 #: No sd at a peak is taken to exceed this: a plateau's curvature says nothing of its width.
 MAX_PEAK_SD = 5.0
@@ -62,13 +68,14 @@ def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
     x, (count, size) = starts.copy(), starts.shape
     heights, precisions = np.empty(count), np.empty((count, size, size))
     spacing, distinct = np.full(x.shape, DIFFERENCE), np.ones(count, dtype=bool)
-    active = np.arange(count)
+    active, coarse = np.arange(count), np.zeros(count, dtype=bool)
     for _ in range(MAX_ITERATIONS):
         with np.errstate(all="ignore"):
             heights[active], gradient, hessian = _derivatives(objective, x[active], spacing[active])
             step, precisions[active] = _newton(gradient, hessian)
-            spacing[active] = DIFFERENCE / np.sqrt(precisions[active].diagonal(0, 1, 2).clip(1.0))
-            going = np.vecdot(gradient, step) > 2 * enough
+            finer = DIFFERENCE / np.sqrt(precisions[active].diagonal(0, 1, 2).clip(1.0))
+            coarse[active], spacing[active] = (spacing[active] > COARSE * finer).any(axis=1), finer
+            going = (np.vecdot(gradient, step) > 2 * enough) | coarse[active]
             distinct &= ~_follows_another(x, heights, precisions, distinct)
             active, step = active[going := going & distinct[active]], step[going]
             if not len(active):
@@ -77,10 +84,37 @@ def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
             values = objective(trials.reshape(-1, size)).reshape(trials.shape[:2])
         best, gained = values.argmax(axis=1), values.max(axis=1) > heights[active]
         x[active[gained]] = trials[gained, best[gained]]
-        if not len(active := active[gained]):
+        if not len(active := active[gained | coarse[active]]):
             break
     order = (i for i in np.argsort(-heights) if distinct[i] and heights[i] > -np.inf)
     return [Peak(x[i], float(heights[i]), precisions[i]) for i in order]
+
+
+def climb_ridges(objective: Objective, starts: Array) -> list[Peak]:
+    """As `climb`, but on along any ridge that is too narrow for differences along the axes."""
+    return [_along_ridge(objective, peak) for peak in climb(objective, starts, NEAR_PEAK)]
+
+
+def _along_ridge(objective: Objective, peak: Peak) -> Peak:
+    """By climbing again in coordinates that are whitened at the peak, until they stay so."""
+    sizes = np.sqrt(peak.floored.diagonal())
+    if np.linalg.eigvalsh(peak.floored / np.outer(sizes, sizes))[0] > RIDGE:
+        return peak
+    for _ in range(MAX_WHITENINGS):
+        curvatures, axes = np.linalg.eigh(peak.floored)
+        roots = np.sqrt(curvatures.clip(MAX_PEAK_SD**-2))
+        back, forth = (axes / roots).T, axes * roots
+
+        def whitened(u: Array, at: Array = peak.position, back: Array = back) -> Array:
+            return objective(at + u @ back)
+
+        (top,) = climb(whitened, np.zeros((1, len(roots))), NEAR_PEAK**2)
+        peak = Peak(
+            peak.position + top.position @ back, top.height, forth @ top.precision @ forth.T
+        )
+        if np.linalg.cond(top.precision) < 1 / RIDGE:
+            break
+    return peak
 
 
 def heaviest(peaks: list[Peak]) -> list[Peak]:

@@ -131,7 +131,7 @@ class DensityRule(Rule):
     smooth = False
 
     def __init__(self, density: Density, tails: Tails) -> None:
-        super().__init__(density.solver.problem, tails)
+        super().__init__(density.problem, tails)
         self.density, self.solver = density, density.solver
         self._gaussians: WeakKeyDictionary[Nodes, Gaussians] = WeakKeyDictionary()
 
@@ -198,7 +198,7 @@ class DensityRule(Rule):
         """Of reported value number `k`."""
         hyperparameter, inner = self.problem.hyperparameters[k], (q > 0) & (q < 1)
         tail = float(np.minimum(q, 1 - q).min(initial=0.5, where=inner))
-        result = np.array(hyperparameter.bounds, dtype=float)[(q == 1).astype(int)]
+        result: Array = np.array(hyperparameter.bounds, dtype=float)[(q == 1).astype(int)]
         with np.errstate(over="ignore"):
             result[inner] = hyperparameter.value(self.marginal(k, tail).quantile(q[inner]))
         return result

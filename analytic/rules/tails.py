@@ -6,7 +6,7 @@ rate exceeds 0, a mean where it exceeds 1, and a variance where it exceeds 2.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -45,7 +45,7 @@ class Ray:
 
 @dataclass(frozen=True)
 class Tails:
-    slow_rays: list[Ray]
+    slow_rays: Sequence[Ray]
     """Those along which a first or second moment diverges."""
     orders: list[int]
     """For each hyperparameter, how many of its first two moments exist."""

@@ -219,7 +219,7 @@ def _converge(
 
 def _proposals(density: Density, starts: Array, tolerance: float) -> tuple[list[Proposal], float]:
     """One for each mode; and the error of a surrogate, if one stands in for the density."""
-    peaks = modes.climb(density.on_line, density.stretch(starts), modes.NEAR_PEAK)
+    peaks = modes.climb_ridges(density.on_line, density.stretch(starts))
     if not (peaks := modes.heaviest(peaks)[: modes.MAX_MODES]):
         raise not_converged()
     if len(peaks) == 1:

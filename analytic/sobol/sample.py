@@ -108,7 +108,7 @@ class Sample:
 
     @cached_property
     def reported(self) -> Array:
-        return self._density.solver.problem.report(self.theta)
+        return self._density.problem.report(self.theta)
 
     @cached_property
     def values(self) -> Array:

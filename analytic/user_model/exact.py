@@ -163,8 +163,9 @@ class ModelExact(Integrated):
         if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():
             raise ValueError(
                 "Where the posterior lies, the model's own log density is not the Gaussian that "
-                f"its graph shows: they differ by {mismatch:.2g}. It may have too few digits "
-                "there; centre and scale the data, or use lb.calibrate(model)."
+                f"its graph shows: they differ by {mismatch:.2g}, so rounding would decide the "
+                "answer. If the model fits the data perfectly, give the noise a prior that keeps "
+                "away from zero. Otherwise centre and scale the data."
             )
         return mismatch
 

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.rules.rule import DensityRule, Nodes, doubt
+from linbayes.analytic.rules.rule import DensityRule, Nodes
 from linbayes.models.types import Array
 
-#: A product rule's variances are integrated anew where they are in more doubt than this.
-MAX_DOUBT = 1e-8
+#: Beside a rule this accurate, a variance is integrated anew if a larger share of it than this
+#: lies on the nodes' edge, or the lesser rule's has more than half its digits wrong.
+MAX_DOUBT = 1e-7
 
 #: Whether a function follows one coordinate is judged on about this many nodes.
 JUDGING_NODES = 1000
@@ -46,7 +47,8 @@ def _averages(functions: Linear, nodes: Nodes) -> tuple[Array, Array, Array]:
         with np.errstate(all="ignore"):
             shift = nodes.weights @ (mixture.means - typical)
             sums = nodes.probes @ (mixture.variances + (mixture.means - typical - shift) ** 2)
-            mean[rows], variance[rows], doubts[rows] = typical + shift, sums[0], doubt(sums)
+            mean[rows], variance[rows] = typical + shift, sums[0]
+            doubts[rows] = (sums[1] / sums[0]) ** 2 + sums[2] / sums[0]
         doubts[rows][sums[0] <= (1e-12 * typical) ** 2] = 0.0
     return mean, variance, doubts
 

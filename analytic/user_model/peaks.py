@@ -25,6 +25,9 @@ HINTS, HINT_SECONDS = 16, 3.0
 #: The sd of a random start about the highest peak: in nats for a log, and in units otherwise.
 SCATTER = 2.5
 
+#: Two peaks are distinct if, at one of so many points between them, the density is this far below.
+PATH_POINTS, MIN_VALLEY = 17, 0.1
+
 #: A grid copes with narrower peaks than this, if it is told that they are this wide.
 MIN_WIDTH = 0.05
 
@@ -48,7 +51,7 @@ def located(solver: QuadraticSolver, hints: Array) -> QuadraticSolver:
         )
     for _ in range(MAX_ROUNDS):
         top = _position(chart, found[0])
-        earlier, chart = chart, chart.about(top, UNIT_SDS * _sds(solver, chart, found[0]))
+        earlier, chart = chart, chart.about(top, _units(solver, chart, found[0]))
         found = _climb(solver, chart, top[None])
         if np.allclose(np.log(chart.units), np.log(earlier.units), atol=1.0):
             break
@@ -91,11 +94,24 @@ def _climb(solver: QuadraticSolver, chart: Coordinates, starts: Array) -> list[m
     def objective(t: Array) -> Array:
         return solver.log_density(chart.unconstrained(t)[0])
 
-    return modes.climb(objective, chart.from_unconstrained(starts), modes.NEAR_PEAK)
+    found: list[modes.Peak] = []
+    peaks = modes.climb_ridges(objective, chart.from_unconstrained(starts))
+    # A climb can stall on a kink, a wall or a plateau, with no valley between it and a higher peak.
+    for peak in sorted(peaks, key=lambda each: -each.height):
+        paths = (np.linspace(peak.position, higher.position, PATH_POINTS) for higher in found)
+        if all(objective(path).min() < peak.height - MIN_VALLEY for path in paths):
+            found.append(peak)
+    return found
 
 
 def _position(chart: Coordinates, peak: modes.Peak) -> Array:
     return np.asarray(chart.unconstrained(peak.position[None])[0][0])
+
+
+def _units(solver: QuadraticSolver, chart: Coordinates, peak: modes.Peak) -> Array:
+    """So wide that the bend of each sinh, which is cubic, leaves a narrow ridge straight."""
+    narrowness = np.sqrt(np.linalg.inv(peak.floored).diagonal() * peak.floored.diagonal())
+    return np.asarray(UNIT_SDS * _sds(solver, chart, peak) * np.sqrt(narrowness / 3).clip(1.0))
 
 
 def _sds(solver: QuadraticSolver, chart: Coordinates, peak: modes.Peak) -> Array:
@@ -136,8 +152,9 @@ def _mirrored(solver: QuadraticSolver, chart: Coordinates, peaks: list[modes.Pea
 def _fitted(solver: QuadraticSolver, chart: Coordinates, peaks: list[modes.Peak]) -> Coordinates:
     positions = np.array([_position(chart, peak) for peak in peaks])
     sds = np.array([_sds(solver, chart, peak) for peak in peaks])
+    units = [_units(solver, chart, peak) for peak in peaks]
     low, high = positions.min(axis=0), positions.max(axis=0)
-    chart = chart.about((low + high) / 2, np.maximum(UNIT_SDS * sds.max(axis=0), high - low))
+    chart = chart.about((low + high) / 2, np.max([*units, high - low], axis=0))
     widths = sds / np.where(chart.unbounded, chart.units, 1.0)
     widths = widths.clip(MIN_WIDTH if len(peaks) == 1 else 0.0, 1.0)
     return chart.with_peaks(chart.from_unconstrained(positions), widths)

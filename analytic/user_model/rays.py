@@ -14,7 +14,7 @@ import numpy as np
 from linbayes.analytic.gaussian.quadratic import QuadraticSolver
 from linbayes.analytic.rules.tails import Ray, Tails
 from linbayes.models.data.columns import listing
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
 #: Three points on each ray, far enough for it to be straight and near enough to keep digits.
 DISTANCES = 20.0 + np.arange(3)
@@ -24,6 +24,9 @@ RESOLUTION = 5e-4
 
 #: A log density beyond this has too few digits left to show a rate.
 MAX_DEPTH = 1e8
+
+#: A climb that ends this far out was stopped only by the range of float64.
+MAX_PEAK = 150.0
 
 #: About the seconds that all rays may take.
 SECONDS = 1.0
@@ -49,6 +52,8 @@ def measure(solver: QuadraticSolver, given: Callable[[Array], tuple[Array, Array
     if not (count := len(chart.hyperparameters)):
         return Tails.light(0)
     peak, directions = chart.peaks[0], _directions(solver)
+    if (escaped := np.abs(peak) > MAX_PEAK).any():
+        raise _improper(solver, np.sign(peak) * escaped)
     points = peak + directions[:, None] * DISTANCES[:, None]
     logs = solver.log_evidence(points.reshape(-1, count)).reshape(len(points), -1)
     with np.errstate(invalid="ignore"):
@@ -88,7 +93,7 @@ def _directions(solver: QuadraticSolver) -> Array:
     return np.asarray(directions[first[: max(affordable, 2 * count + 2)]])
 
 
-def _overflows(solver: QuadraticSolver, directions: Array, logs: Array) -> Array:
+def _overflows(solver: QuadraticSolver, directions: Array, logs: Array) -> Mask:
     """Where an unbounded variable is a log, a plateau along it ends only by overflow."""
     chart, found = solver.problem, np.zeros(len(directions), dtype=bool)
     alone = (np.count_nonzero(directions, axis=1) == 1) & directions[:, chart.unbounded].any(axis=1)

@@ -89,7 +89,7 @@ def of_ranks(draws: Draws) -> Scores:
 def scale_products(exact: Integrated, index: Indices) -> Array:
     """The expected products of the scales' scores."""
     problem, (theta, weights) = exact.problem, exact.rule.weighted_theta
-    if exact.rule.nodes.theta is theta:
+    if exact.rule.for_moments.theta is theta:  # else `thinned` may keep only polynomials
         theta, weights = exact.rule.thinned.theta, exact.rule.thinned.weights
     scores, values = np.empty((len(index), len(theta))), problem.report(theta)
     for row, k in zip(scores, index.tolist(), strict=True):

@@ -127,7 +127,7 @@ class Affine:
         return slice(min(span.start for span in spans), max(span.stop for span in spans))
 
     def rows(self, values: Values, columns: slice | None = None) -> Array:
-        """The coefficients of [w; 1], shaped (node, entry, column). With no θ, there is one node."""
+        """The coefficients of [w; 1], shaped (node, entry, column). With no θ, for one node."""
         columns = columns or self.columns
         count = max((len(values[each]) for each in self.needs), default=1)
         rows = np.zeros((count, self.size, columns.stop - columns.start))

@@ -71,7 +71,7 @@ def sparse_times(matrix: sparse.csr_array, stack: Array) -> Array:
     """The matrix times each of a stack, along its second axis."""
     moved = np.moveaxis(stack, 1, 0)
     product = matrix @ moved.reshape(len(moved), math.prod(moved.shape[1:]))
-    return np.moveaxis(product.reshape(len(product), *moved.shape[1:]), 0, 1)
+    return np.asarray(product).reshape(len(product), *moved.shape[1:]).swapaxes(0, 1)
 
 
 def _as_batch(data: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A copy of a PyTensor graph in which all shapes are known, and all that cannot vary is a number."""
+"""A copy of a PyTensor graph with all shapes known, and all that cannot vary made a number."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -52,6 +52,7 @@ def perform(node: Node, inputs: Sequence[Any]) -> list[Any]:
         with interpreting():
             return list(node.tag.function(*inputs))
     storage: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.prepare_node(node, None, None, "py")  # or 1/2 would be taken in integers
     node.op.perform(node, list(inputs), storage)
     return [cell[0] for cell in storage]
 
@@ -68,7 +69,7 @@ class Graph:
 
     def __init__(self, point: Mapping[Variable, Any], zero_sums_hold: bool = True) -> None:
         self._zero_sums_hold = zero_sums_hold
-        self._copies = {v: pt.tensor(v.name, shape=np.shape(x)) for v, x in point.items()}
+        self._copies = {v: pt.TensorType("float64", np.shape(x))(v.name) for v, x in point.items()}
         self._values = {self._copies[v]: np.asarray(x, dtype=float) for v, x in point.items()}
 
     def copy(self, variable: Variable) -> Variable:
@@ -81,7 +82,7 @@ class Graph:
         return copy.data if is_constant(copy) else self._values[copy]
 
     def shape(self, copy: Variable) -> tuple[int, ...]:
-        return np.shape(self.value(copy))
+        return tuple(np.shape(self.value(copy)))
 
     def _copy(self, outputs: Sequence[Variable], copies: dict[Variable, Variable]) -> list[Any]:
         for node in toposort(outputs, blockers=[*copies, *self._values]):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -50,6 +51,7 @@ def matrices(graph: Graph, node: Node, output: int) -> list[sparse.csr_array]:
         parts = map(np.reshape, np.split(entries, ends[1:-1]), shapes)
         return np.ravel(perform(node, [*parts, *rest])[output])
 
+    whole: Any
     if name == "Sum":
         axes = range(len(shapes[0])) if node.op.axis is None else node.op.axis
         kept = tuple(1 if k in axes else size for k, size in enumerate(shapes[0]))
@@ -116,8 +118,7 @@ def _solve_by_root(root: Array, b: Array) -> Array:
 def _substitute(a: Array, b: Array, lower: bool, unit: bool) -> Array:
     size = a.shape[-1]
     if size > MAX_SUBSTITUTION:
-        options = {"lower": lower, "unit_diagonal": unit, "check_finite": False}
-        return np.asarray(solve_triangular(a, b, **options))
+        return np.asarray(solve_triangular(a, b, 0, lower, unit, check_finite=False))
     x = np.empty(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
     for i in range(size) if lower else reversed(range(size)):
         done = slice(i) if lower else slice(i + 1, size)

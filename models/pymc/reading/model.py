@@ -23,7 +23,7 @@ from linbayes.models.pymc.reading.coordinates import Coordinate
 from linbayes.models.pymc.reading.degrees import degrees_in
 from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
 from linbayes.models.pymc.reading.quadratic import Quadratic
-from linbayes.models.pymc.reading.variables import Labelled, Named, coords_of, data_of
+from linbayes.models.pymc.reading.variables import Dependence, Labelled, Named, coords_of, data_of
 from linbayes.models.types import Array
 
 #: The block's matrices are dense, so a node costs the cube of its size.
@@ -31,6 +31,8 @@ MAX_BLOCK = 2000
 
 #: Points are evaluated so many at a time that they hold about this many numbers.
 CHUNK_ENTRIES = 2**22
+
+DEPENDENCE: dict[float, Dependence] = {0: "on theta", 1: "affinely"}
 
 #: Far enough along an unconstrained coordinate for a transform to have reached its end.
 FAR = 800.0
@@ -81,11 +83,12 @@ class Reading:
         self.variables = [
             Named(
                 v.name, graph.shape(copy), coords_of(model, v.name, graph.shape(copy)), copy,
-                "on theta" if not degrees[copy] else "affinely" if degrees[copy] == 1 else "otherwise",
+                DEPENDENCE.get(degrees[copy], "otherwise"),
                 v in free, v.name in conventions.hidden,
             )
             for v, copy in zip(named, shown, strict=True)
         ]  # fmt: skip
+        self._shifted = set(conventions.shifts)
         self.data = data_of(model)
         self._forward = _forward_transforms(model, conventions)
         self.start = self.split(np.concatenate([x.ravel() for x in point])[None])[1][0]
@@ -173,7 +176,7 @@ class Reading:
                     v[:2, at.start + entry] = -FAR, FAR
                     values = program(self.inputs(v))[own.copy].reshape(len(v), -1)[:, entry]
                     ends = np.where(np.abs(values[:2]) == FAR, [-np.inf, np.inf], values[:2])
-                    guess = Coordinate(own.labels[entry], *map(float, ends))
+                    guess = Coordinate(own.labels[entry], float(ends[0]), float(ends[1]))
                     with np.errstate(all="ignore"):
                         expected = guess.value(guess.from_unconstrained(v[2:, at.start + entry]))
                     if np.allclose(values[2:], expected, 1e-12, 1e-12):
@@ -201,7 +204,7 @@ class Reading:
         return np.repeat([v in self._block for v in self._inputs], list(self._sizes.values()))
 
     def _labels(self, variable: Variable) -> list[str]:
-        name = variable.name
+        name = variable.name + "_centered" * (self._names[variable] in self._shifted)
         if (
             name == self._names[variable]
             and (own := self._shown(name)).size == self._sizes[variable]
@@ -220,7 +223,7 @@ class Reading:
     def _find_block(self, logp: Variable, shown: dict[Variable, Variable]) -> list[Variable]:
         """The largest first, so that of two variables that multiply, the smaller goes to θ."""
         block: list[Variable] = []
-        for candidate in sorted(reversed(self._inputs), key=lambda v: -self._sizes[v]):
+        for candidate in sorted(self._inputs, key=self._sizes.__getitem__)[::-1]:
             degrees = degrees_in([*block, candidate], [logp, shown[candidate]])
             if degrees[logp] <= 2 and degrees[shown[candidate]] <= 1:
                 block.append(candidate)

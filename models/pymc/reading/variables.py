@@ -14,6 +14,9 @@ from pymc.backends.arviz import find_constants, find_observations
 from linbayes.models.pymc.reading.graph import Variable, interpreting
 from linbayes.models.types import Array
 
+#: On θ alone, or on the block as well.
+type Dependence = Literal["on theta", "affinely", "otherwise"]
+
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
@@ -39,8 +42,7 @@ class Named(Labelled):
     """A free variable or a deterministic."""
 
     copy: Variable
-    depends: Literal["on theta", "affinely", "otherwise"]
-    """On θ alone, or on the block as well."""
+    depends: Dependence
     free: bool
     hidden: bool
 
