@@ -77,6 +77,11 @@ class Correlation(Hyperparameter):
         return -1.0, 1.0
 
     @property
+    def least_unit(self) -> float:
+        """Under an uncentred column it is all but ±1, and its sd comes from a very rare flip."""
+        return 0.1
+
+    @property
     def modes(self) -> list[tuple[float, float]]:
         return [(0.0, min((2 * self.shape) ** -0.5, 1.0))]
 
@@ -152,7 +157,8 @@ class CorrelatedTerm(Term):
 
     def scaled_columns(self, norms: Array) -> list[tuple[Array, float]]:
         own = norms[self.index].reshape(self.width, -1)
-        if self.centre is not None:  # each column's spread about its mean, in a level of each size
+        # Each column's spread about its mean, in a level of each size. The prior alone has no rows.
+        if self.centre is not None and own[0].any():
             squares = (own**2).sum(axis=1)
             own = np.sqrt((squares / squares[0] - self.centre**2).clip(0))[:, None] * own[0]
         return [(own[column], 1.0) for column in self._unknown]
