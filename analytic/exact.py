@@ -29,6 +29,8 @@ class Integrated(ABC):
     def __init__(self, rule: DensityRule, weights: Coefficients) -> None:
         self.rule, self.coefficients, self.weights = rule, weights, Linear(rule, weights)
         self.problem, self.solver = rule.problem, rule.solver
+        #: How many weights come before the first that follows from θ and earlier ones.
+        self.n_independent = len(weights)
 
     @property
     def log_evidence(self) -> float:

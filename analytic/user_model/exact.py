@@ -197,6 +197,7 @@ class _Part(Integrated):
     def __init__(self, whole: ModelExact, index: Indices, solver: QuadraticSolver) -> None:
         super().__init__(whole.rule, whole.coefficients.take(index))
         self._whole, self._index, self.solver = whole, index, solver
+        self.n_independent = solver.independent
 
     @property
     def rounding(self) -> float:

@@ -12,6 +12,9 @@ from linbayes.models.types import Array
 #: lies on the nodes' edge, or the lesser rule's has more than half its digits wrong.
 MAX_DOUBT = 1e-7
 
+#: Values that differ by no larger a share than this are the same.
+ROUNDING = 1e-14
+
 #: Whether a function follows one coordinate is judged on about this many nodes.
 JUDGING_NODES = 1000
 
@@ -22,35 +25,37 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
     A rule's nodes reach as far as its hyperparameters' own moments need. A variable can grow the
     other way, as an sd does when a precision shrinks, and may then need other nodes.
     """
-    mean, variance, edges = _averages(functions, nodes)
+    mean, variance, size, doubts = _averages(functions, nodes)
     rule.tails.mark_missing(functions.given, mean, variance)
-    rows = np.flatnonzero(np.isfinite(variance) & (edges > MAX_DOUBT))
+    rows = np.flatnonzero(np.isfinite(mean) & (doubts > MAX_DOUBT))
     if len(rows) and rule.error < MAX_DOUBT:
-        heavy = functions.take(rows)
+        heavy, finite = functions.take(rows), np.isfinite(variance[rows])
 
         def tilt(theta: Array) -> Array:
             means, variances = heavy.given(theta)
-            squares = (variances + (means - mean[rows]) ** 2) / variance[rows]
-            return np.asarray(np.log1p(np.nan_to_num(squares.mean(axis=1))))
+            sizes = np.hypot(np.sqrt(variances), means - mean[rows]) / size[rows]
+            return np.asarray(np.log1p(np.nan_to_num((sizes ** (1 + finite)).mean(axis=1))))
 
         with np.errstate(all="ignore"):
-            mean[rows], variance[rows], _ = _averages(heavy, rule.tilted(tilt))
+            mean[rows], better, *_ = _averages(heavy, rule.tilted(tilt))
+        variance[rows] = np.where(finite, better, np.inf)
     return mean, np.sqrt(variance)
 
 
-def _averages(functions: Linear, nodes: Nodes) -> tuple[Array, Array, Array]:
-    """Means, variances, and the doubt in each variance."""
-    mean, variance, doubts = np.empty((3, len(functions)))
+def _averages(functions: Linear, nodes: Nodes) -> Array:
+    """Means, variances, typical distances from the mean, and the doubt in each variance."""
+    result = np.empty((4, len(functions)))
     for rows, mixture in functions.mixtures(nodes):
         # About one node's values, so that a constant has no variance at all.
         typical = mixture.means[nodes.weights.argmax()]
         with np.errstate(all="ignore"):
             shift = nodes.weights @ (mixture.means - typical)
-            sums = nodes.probes @ (mixture.variances + (mixture.means - typical - shift) ** 2)
-            mean[rows], variance[rows] = typical + shift, sums[0]
-            doubts[rows] = (sums[1] / sums[0]) ** 2 + sums[2] / sums[0]
-        doubts[rows][sums[0] <= (1e-12 * typical) ** 2] = 0.0
-    return mean, variance, doubts
+            squares = mixture.variances + (mixture.means - typical - shift) ** 2
+            variance, lesser, edge = nodes.probes @ squares
+            variance[constant := variance <= (ROUNDING * typical) ** 2] = 0.0
+            doubts = np.where(constant, 0.0, (lesser / variance) ** 2 + edge / variance)
+            result[:, rows] = typical + shift, variance, nodes.weights @ np.sqrt(squares), doubts
+    return result
 
 
 def quantiles_of_theta(
@@ -60,7 +65,7 @@ def quantiles_of_theta(
     theta = rule.weighted_theta[0]
     theta = theta[:: max(len(theta) // JUDGING_NODES, 1)]
     values, result = functions.given(theta)[0], np.empty((len(q), len(functions)))
-    rounding = 1e-13 * np.abs(values)
+    rounding = ROUNDING * np.abs(values)
     left = np.ptp(values, axis=0) > rounding.max(axis=0)
     result[:] = values[0]
     for k, hyperparameter in enumerate(rule.problem.hyperparameters):

@@ -13,14 +13,13 @@ import numpy as np
 
 from linbayes.analytic.gaussian.quadratic import QuadraticSolver
 from linbayes.analytic.rules.tails import Ray, Tails
-from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Mask
 
 #: Three points on each ray, far enough for it to be straight and near enough to keep digits.
 DISTANCES = 20.0 + np.arange(3)
 
-#: Rates are measured to about this.
-RESOLUTION = 5e-4
+#: Rates are measured to about this. A plateau along a log bends by less than the second.
+RESOLUTION, LEVEL_BEND = 5e-4, 1e-8
 
 #: A log density beyond this has too few digits left to show a rate.
 MAX_DEPTH = 1e8
@@ -51,17 +50,25 @@ def measure(solver: QuadraticSolver, given: Callable[[Array], tuple[Array, Array
     chart = solver.problem
     if not (count := len(chart.hyperparameters)):
         return Tails.light(0)
-    peak, directions = chart.peaks[0], _directions(solver)
+    peak = chart.peaks[0]
     if (escaped := np.abs(peak) > MAX_PEAK).any():
         raise _improper(solver, np.sign(peak) * escaped)
-    points = peak + directions[:, None] * DISTANCES[:, None]
-    logs = solver.log_evidence(points.reshape(-1, count)).reshape(len(points), -1)
-    with np.errstate(invalid="ignore"):
-        earlier, rates = -np.diff(logs).T
-        straight = (np.abs(logs).max(axis=1) < MAX_DEPTH) & (np.abs(rates - earlier) < RESOLUTION)
-        rising = (rates < 0) & (earlier < 0) & (logs[:, 0] > solver.log_evidence(peak[None]))
-    improper = (straight & (rates < RESOLUTION)) | rising | _overflows(solver, directions, logs)
-    if improper.any():
+    are_logs = _are_logs(solver)
+    directions = _directions(solver, chart.grows | are_logs)
+    steps = (directions[:, None] * DISTANCES[:, None]).reshape(-1, count)
+    along_v = chart.from_unconstrained(chart.unconstrained(peak[None])[0] + steps)
+    points = np.where(are_logs, along_v, peak + steps)
+    logs = solver.log_evidence(points) - chart.log_slopes(points)[:, are_logs].sum(axis=1)
+    logs, points = logs.reshape(len(directions), -1), points.reshape(len(directions), -1, count)
+    earlier, rates = -np.diff(logs).T
+    # What was taken for a log may be a location in large units, which is level but for its bend.
+    level = (np.abs(rates) < RESOLUTION) & directions[:, are_logs].any(axis=1)
+    straight = np.abs(rates - earlier) < np.where(level, LEVEL_BEND, RESOLUTION)
+    straight &= np.abs(logs).max(axis=1) < MAX_DEPTH
+    rising = (np.maximum(rates, earlier) < -RESOLUTION) & (
+        logs[:, 0] > solver.log_evidence(peak[None])
+    )
+    if (improper := (straight & (rates < RESOLUTION)) | rising).any():
         raise _improper(solver, min(directions[improper], key=np.count_nonzero))
 
     directions, rates, points = directions[straight], rates[straight], points[straight]
@@ -69,19 +76,19 @@ def measure(solver: QuadraticSolver, given: Callable[[Array], tuple[Array, Array
         MeasuredRay(direction, float(rate), np.vstack([peak, far[1:]]))
         for direction, rate, far in zip(directions, rates, points, strict=True)
     ]
-    growth = np.where(chart.unbounded, np.abs(directions), directions * chart.grows)
+    growth = np.where(chart.unbounded & ~are_logs, np.abs(directions), directions * chart.grows)
     exist = (rates[:, None] > r * (growth + RESOLUTION * (growth > 0)) for r in (1, 2))
     orders = np.sum([each.all(axis=0) for each in exist], axis=0)
     slow = [ray for ray in rays if (ray.rate <= 2 * ray.growth(*given(ray.far))).any()]
     return Tails(slow, orders.tolist())
 
 
-def _directions(solver: QuadraticSolver) -> Array:
+def _directions(solver: QuadraticSolver, are_logs: Mask) -> Array:
     """Each coordinate alone; then together, with halved steps for sds beside precisions."""
-    chart, owners = solver.problem, np.array(solver.reading.other_owners)
+    owners = np.array(solver.reading.other_owners)
     count, alone = len(owners), np.eye(len(owners))
-    scales = (owners == np.unique(owners)[:, None]) & chart.grows
-    found = [*alone, chart.grows, *scales]
+    scales = (owners == np.unique(owners)[:, None]) & are_logs
+    found = [*alone, are_logs, *scales]
     found += [a + step * b for a, b in combinations(1.0 * scales, 2) for step in (1, -1, -2, -0.5)]
     if count <= 3:
         found += map(np.array, product((0, 1, -1, 0.5, -0.5), repeat=count))
@@ -93,15 +100,14 @@ def _directions(solver: QuadraticSolver) -> Array:
     return np.asarray(directions[first[: max(affordable, 2 * count + 2)]])
 
 
-def _overflows(solver: QuadraticSolver, directions: Array, logs: Array) -> Mask:
-    """Where an unbounded variable is a log, a plateau along it ends only by overflow."""
-    chart, found = solver.problem, np.zeros(len(directions), dtype=bool)
-    alone = (np.count_nonzero(directions, axis=1) == 1) & directions[:, chart.unbounded].any(axis=1)
-    top = chart.unconstrained(chart.peaks[:1])[0]
-    for j in np.flatnonzero(alone & np.isinf(logs).any(axis=1)):
-        near, far = solver.log_density(top + DISTANCES[:2, None] * directions[j])
-        found[j] = np.isfinite(far) and abs(near - far) < RESOLUTION**2
-    return np.asarray(found)
+def _are_logs(solver: QuadraticSolver) -> Mask:
+    """The unbounded variables that overflow far out, as a log does. Their rays run along v."""
+    peak, unbounded = solver.problem.peaks[0], solver.problem.unbounded
+    steps = DISTANCES[0] * np.eye(len(peak))[unbounded]
+    logs = solver.log_evidence(np.vstack([peak - steps, peak + steps])).reshape(2, -1)
+    found = unbounded.copy()
+    found[unbounded] = np.isinf(logs).any(axis=0)
+    return found
 
 
 def _improper(solver: QuadraticSolver, direction: Array) -> ValueError:
@@ -111,6 +117,6 @@ def _improper(solver: QuadraticSolver, direction: Array) -> ValueError:
         if step
     ]
     return ValueError(
-        f"The posterior is improper: its mass does not run out as {listing(moves, 4)}. Give a "
-        "proper prior, or one that falls faster there."
+        f"The posterior is improper: its mass does not run out as {' and '.join(moves[:4])}. "
+        "Give a proper prior, or one that falls faster there."
     )

@@ -168,7 +168,7 @@ def _exact_plan(draws: Draws, exact: Integrated) -> tuple[Scores, list[Family]]:
     if all_scales and n_weights == len(exact.weights) > 0:
         given, more = _whitened_plan(scores.whitened(exact.solver, draws), scales)
         return singles + given, pairs + more
-    if n_weights > 1:
+    if min(n_weights, exact.n_independent) > 1:
         singles += scores.of_contrasts(exact, draws)
     if all_scales and n_weights and n_scales:
         given = scores.given_scales(exact, draws)

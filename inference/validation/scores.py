@@ -129,7 +129,7 @@ def given_scales(exact: Integrated, draws: Draws) -> Scores:
 
 def of_contrasts(exact: Integrated, draws: Draws) -> Scores:
     """The directions in which wrong correlations show most, each by its marginal CDF."""
-    index = draws.weight_index[:MAX_JOINT]
+    index = draws.weight_index[: min(MAX_JOINT, exact.n_independent)]
     sds, correlation = typical_correlation(exact, index)
     first, second = np.triu_indices(len(index), 1)
     strongest = np.argsort(-np.abs(correlation[first, second]), kind="stable")[:MAX_CONTRASTS]

@@ -60,6 +60,14 @@ class Twin:
         nodes = np.array(list(product(*axes)))
         return self.average(np.exp(nodes[:, :, 0]), nodes.sum(axis=(1, 2)))
 
+    def on_points(self, proposals):
+        """By importance sampling of Sobol points, from the priors but for some `proposals`."""
+        sources = list((self.priors | proposals).values())
+        cube = stats.qmc.Sobol(len(sources), rng=0).random(2**15)
+        theta = np.column_stack([each.ppf(u) for each, u in zip(sources, cube.T, strict=True)])
+        logs = sum(each.logpdf(t) for each, t in zip(sources, theta.T, strict=True))
+        return self.average(theta, -logs - np.log(len(theta)))
+
     def average(self, theta, log_volumes):
         logs, means, variances = map(np.array, zip(*(self.given(*t) for t in theta), strict=True))
         logs = logs + self.priors_at(theta) + log_volumes
@@ -208,7 +216,7 @@ def latent_process():
     )
 
 
-@style((-4, 0.3, 5), (-26, -1, 3))
+@style((-4, 0.3, 5), (-22, -2, 3))
 def marginal_process():
     covariance = pm.gp.cov.ExpQuad(1, pm.LogNormal("length", 0, 0.5))
     mean = pm.gp.mean.Constant(pm.Normal("a", 0, 2))

@@ -57,12 +57,11 @@ def match(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]
     scales = _hyperparameters(given, exact)
     gaussian = [each for each in given.values if each.depends == "affinely"]
     present = np.concatenate([np.arange(0), *(exact.places[each] for each in gaussian)])
-    independent, others = exact.independent(present), np.arange(0)
-    if len(scales) == reading.n_others:
-        # An entry that follows from others is worth its own row, but not one for each observation.
-        few = (exact.places[v] for v in gaussian if v.free or v.size <= reading.block_size)
-        others = np.setdiff1d(np.concatenate([others, *few]), independent)
-        others = others[exact.varies[others]]
+    independent = exact.independent(present)
+    # An entry that follows from others is worth its own row, but not one for each observation.
+    few = (exact.places[v] for v in gaussian if v.free or v.size <= reading.block_size)
+    others = np.setdiff1d(np.concatenate([independent, *few]), independent)
+    others = others[exact.varies[others]]
     index = np.append(independent, others)
     table = np.concatenate([np.empty((chains, length, 0)), *map(given.values.get, gaussian)], -1)
     draws = Draws(

@@ -91,9 +91,12 @@ class Coordinates:
     def coordinates(self, values: Array) -> Array:
         return self._each(Coordinate.coordinate, values)
 
+    def log_slopes(self, theta: Array) -> Array:
+        return self._each(Coordinate.log_slope, theta)
+
     def unconstrained(self, theta: Array) -> tuple[Array, Array]:
         """v, and the log Jacobian at each point."""
-        slopes = self._each(Coordinate.log_slope, theta)[:, self.unbounded]
+        slopes = self.log_slopes(theta)[:, self.unbounded]
         return np.where(self.unbounded, self.report(theta), theta), slopes.sum(axis=1)
 
     def from_unconstrained(self, v: Array) -> Array:
