@@ -66,7 +66,7 @@ def student(rows, columns):
 
 MODELS = {
     "10 weights, 100 rows": lambda: regression(100, 10),
-    "50 weights, 100,000 rows": lambda: regression(100_000, 50),
+    "50 weights, 20,000 rows": lambda: regression(20_000, 50),
     "85 intercepts, 900 rows": lambda: intercepts(900, 85),
     "300 intercepts, 3,000 rows": lambda: intercepts(3000, 300),
     "1,000 intercepts, 10,000 rows": lambda: intercepts(10_000, 1000),

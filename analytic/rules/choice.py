@@ -1,6 +1,7 @@
 """Which rule integrates a problem: the most accurate one that is cheap."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -41,13 +42,18 @@ def integrate(solver: Solver, tolerance: float = TOLERANCE, at: Array | None = N
     return rule_for(density, ProblemSurvey(solver.problem, require_proper(density)), tolerance)
 
 
-def rule_for(density: Density, survey: Survey, tolerance: float) -> DensityRule:
+def rule_for(
+    density: Density,
+    survey: Survey,
+    tolerance: float,
+    budget: Mapping[int, float] = PRODUCT_SECONDS,
+) -> DensityRule:
     solver, tails, count = density.solver, survey.tails, len(density.hyperparameters)
     if not count:
         return PointRule(density, np.empty(0))
     if count <= MAX_PRODUCT and density.problem.reports_separately:
         tight = tolerance < SOBOL_LIMIT
-        seconds = math.inf if tight else PRODUCT_SECONDS[count]
+        seconds = math.inf if tight else budget[count]
         affordable = seconds / solver.landscape.shared_node_seconds
         if (found := find_grid(density, density.powers(tails.orders), affordable)) is not None:
             return GridRule(density, tails, *found)

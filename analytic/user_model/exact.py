@@ -30,6 +30,10 @@ CONFIRMING_SCALES = np.array([0.0, 1.0, 1.0, 3.0, -3.0])
 #: There the two log densities must agree to this, and to this share of their size.
 MAX_MISMATCH, MAX_RELATIVE_MISMATCH = 1e-4, 1e-9
 
+#: By the number of hyperparameters, the seconds for which a product rule is worth its accuracy.
+#: They keep an answer faster than sampling the model.
+PRODUCT_SECONDS = {1: 20.0, 2: 2.0, 3: 0.15}
+
 #: How many entries of each variable a rule watches to judge its shorter nodes.
 WATCHED = 12
 
@@ -57,7 +61,8 @@ class ModelExact(Integrated):
             tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
             watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
             self._survey = _Survey(tails, solver.problem.peaks, watched)
-            super().__init__(choice.rule_for(Density(solver), self._survey, tolerance), every)
+            rule = choice.rule_for(Density(solver), self._survey, tolerance, PRODUCT_SECONDS)
+            super().__init__(rule, every)
         require_accurate(self, tolerance)
         self._mismatch = self._confirm()
 
@@ -155,7 +160,7 @@ class ModelExact(Integrated):
         theta, weights = self.rule.weighted_theta
         v = self._solver.problem.unconstrained(rng.choice(theta, len(scales), p=weights))[0]
         scores = scales * rng.standard_normal((len(v), self.reading.block_size))
-        factor = self._solver.factoriser(v)
+        factor = self._solver.factoriser.at(v)
         log_determinant = np.log(factor.lower.diagonal(0, 1, 2)).sum(axis=1)
         ours = factor.log_mass + log_determinant - (scores**2 + LOG_2PI).sum(axis=1) / 2
         theirs = self.reading.as_written(self.reading.join(factor.colour(scores), v))

@@ -13,12 +13,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.linalg import lapack
 
 from linbayes.analytic.gaussian.cholesky import stacks
 from linbayes.models.types import LOG_2PI, Array, Mask
 
 if TYPE_CHECKING:
     from linbayes.models.pymc.reading.batched import Values
+    from linbayes.models.pymc.reading.graph import Variable
     from linbayes.models.pymc.reading.model import Reading
     from linbayes.models.pymc.reading.quadratic import Product
 
@@ -30,6 +32,9 @@ ZERO_PIVOT = 1e-26
 
 #: Scaled to a unit diagonal, H has no eigenvalue below this unless it is truly indefinite.
 MIN_EIGENVALUE = -1e-6
+
+#: Past this size, LAPACK's triangular inverse, one matrix at a time, is the faster.
+MAX_STACKED_INVERSE = 12
 
 #: In place of k, so that the bordered factor exists. It changes neither L nor z.
 CORNER = 1e300
@@ -45,10 +50,13 @@ class Factor:
     """−∞ where the density cannot be evaluated."""
 
     @cached_property
-    def root(self) -> Array:
-        """L⁻ᵀ, which times its transpose is the covariance."""
-        identity = np.broadcast_to(np.eye(self.z.shape[1]), self.lower.shape)
-        return stacks.solve(self.lower, identity, lower=True).mT
+    def from_scores(self) -> Array:
+        """T, with [w; 1] = T·[scores; 1]. It holds L⁻ᵀ, and the mean in its last column."""
+        count, size = self.z.shape
+        T = np.zeros((count, size + 1, size + 1))
+        T[:, :-1, :-1], T[:, -1, -1] = _inverse(self.lower).mT, 1.0
+        T[:, :-1, -1] = -np.matvec(T[:, :-1, :-1], self.z)
+        return T
 
     def colour(self, scores: Array) -> Array:
         return stacks.solve(self.lower.mT, (scores - self.z)[..., None], lower=False)[..., 0]
@@ -58,14 +66,18 @@ class Factoriser:
     def __init__(self, reading: "Reading") -> None:
         self._reading, self._size = reading, reading.block_size
         self._quadratic, self._whole = reading.quadratic, slice(0, reading.block_size + 1)
+        self._needs = reading.quadratic.needs
         self._fixed: dict[Product, Array] = {}
         linear = any(f.columns.start < self._size for f in reading.quadratic.remainder.loadings)
         self._has_rows = not linear and all(each.is_square for each in self._quadratic.products)
 
-    def __call__(self, v: Array) -> Factor:
+    def at(self, v: Array) -> Factor:
+        return self(self._values(v), len(v))
+
+    def __call__(self, values: "Values", count: int) -> Factor:
+        """From the functions of θ at this many nodes."""
         with np.errstate(all="ignore"):
-            values = self._values(v)
-            constant, gram = self._gram(values, len(v))
+            constant, gram = self._gram(values, count)
             diagonal = gram.diagonal(0, 1, 2).copy()
             gram[:, -1, -1] = CORNER
             lower = stacks.cholesky(gram)
@@ -74,10 +86,11 @@ class Factoriser:
             usable = np.isfinite(constant) & np.isfinite(diagonal).all(axis=1)
             lost = usable & ~(squares >= MIN_PIVOT * diagonal).all(axis=1)
             if self._has_rows and lost.any():
-                lower[lost] = factor_of_rows(self._rows(self._values(v[lost]), int(lost.sum())))
+                rows = self._rows(of_nodes(values, self._needs, lost), int(lost.sum()))
+                lower[lost] = factor_of_rows(rows)
                 squares[lost] = lower[lost].diagonal(0, 1, 2) ** 2
             if (failed := usable & np.isnan(squares).any(axis=1)).any():
-                self._require_concave(v[failed])
+                self._require_concave(of_nodes(values, self._needs, failed), int(failed.sum()))
             log_determinant = np.log(squares[:, :-1]).sum(axis=1)
             log_mass = constant - (squares[:, -1] + log_determinant - self._size * LOG_2PI) / 2
         lower[unknown := ~np.isfinite(log_mass)] = np.nan
@@ -148,8 +161,8 @@ class Factoriser:
             parts.append(np.broadcast_to(rows, (count, *rows.shape[1:])))
         return np.concatenate(parts, axis=1)
 
-    def _require_concave(self, v: Array) -> None:
-        for gram in self._gram(self._values(v), len(v))[1][:, :-1, :-1]:
+    def _require_concave(self, values: "Values", count: int) -> None:
+        for gram in self._gram(values, count)[1][:, :-1, :-1]:
             eigenvalues, axes = np.linalg.eigh(np.nan_to_num(_unit_diagonal(gram)))
             if len(gram) and eigenvalues[0] < MIN_EIGENVALUE:
                 name = self._reading.block_owners[np.abs(axes[:, 0]).argmax()]
@@ -167,6 +180,16 @@ def factor_of_rows(rows: Array) -> Array:
     ordered[:, :height] = rows[np.arange(count)[:, None], order]
     lower = np.linalg.qr(ordered, mode="r").mT
     return np.asarray(lower * np.where(lower.diagonal(0, 1, 2) < 0, -1.0, 1.0)[:, None])
+
+
+def of_nodes(values: "Values", needs: "frozenset[Variable]", nodes: slice | Mask) -> "Values":
+    return {v: values[v] if len(values[v]) == 1 else values[v][nodes] for v in needs}
+
+
+def _inverse(lower: Array) -> Array:
+    if lower.shape[1] <= MAX_STACKED_INVERSE:
+        return np.asarray(np.linalg.inv(lower), dtype=float)
+    return np.array([lapack.dtrtri(each.T)[0].T for each in lower])
 
 
 def _unit_diagonal(matrix: Array) -> Array:

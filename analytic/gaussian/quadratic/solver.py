@@ -19,6 +19,7 @@ from linbayes.analytic.gaussian.quadratic.factor import (
     Factor,
     Factoriser,
     factor_of_rows,
+    of_nodes,
 )
 from linbayes.analytic.gaussian.solver import Landscape, moments_by_projection
 from linbayes.models.data.progress import tick
@@ -27,11 +28,15 @@ from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
     from linbayes.models.pymc.reading.affine import Affine
-    from linbayes.models.pymc.reading.batched import Program
+    from linbayes.models.pymc.reading.batched import Program, Values
+    from linbayes.models.pymc.reading.graph import Variable
     from linbayes.models.pymc.reading.model import Reading
 
 #: A chunk of nodes holds about this many numbers, and factors are kept up to this many.
 CHUNK_ENTRIES, MAX_KEPT_ENTRIES = 2**19, 2**25
+
+#: The functions of θ are found for so many nodes at once that they hold about this many.
+PROGRAM_ENTRIES = 2**21
 
 #: A block of functions has about this many means.
 BLOCK_ENTRIES = 2**22
@@ -80,8 +85,10 @@ class QuadraticSolver:
         return np.asarray(self.log_density(v) + log_jacobian)
 
     def log_density(self, v: Array) -> Array:
-        """log p(y, v), in PyMC's own unconstrained coordinates."""
-        return np.concatenate([np.empty(0), *(each.log_mass for _, each in self.factors(v))])
+        """log p(y, v)."""
+        logs = np.concatenate([np.empty(0), *(each.log_mass for _, each in self.factors(v))])
+        with np.errstate(all="ignore"):
+            return np.fmax(logs + self.reading.covariances.packed(v)[1], -np.inf)
 
     def at(self, theta: Array) -> "QuadraticGaussians":
         return QuadraticGaussians(self, self.problem.unconstrained(theta)[0])
@@ -89,19 +96,35 @@ class QuadraticSolver:
     def for_scattered_nodes(self) -> "QuadraticSolver":
         return self
 
-    def chunks(self, count: int, entries: int = 0) -> Iterator[slice]:
-        """Of nodes that each hold this many numbers besides their factor."""
-        step = max(CHUNK_ENTRIES // (self._cost[0] + entries), 1)
-        for start in range(0, count, step):
-            tick(min(step, count - start))
-            yield slice(start, min(start + step, count))
-
     def factors(self, v: Array) -> Iterator[tuple[slice, Factor]]:
-        return ((nodes, self.factoriser(v[nodes])) for nodes in self.chunks(len(v)))
+        program, needs = self.reading.density_program, self.reading.quadratic.needs
+        for nodes, values in self.chunks(program, needs, v, self.node_entries):
+            yield nodes, self.factoriser(values, nodes.stop - nodes.start)
+
+    def chunks(
+        self, program: "Program", needs: "frozenset[Variable]", v: Array, entries: int
+    ) -> Iterator[tuple[slice, "Values"]]:
+        """Of nodes that each hold this many numbers. A program runs on many chunks at once."""
+        step = max(CHUNK_ENTRIES // entries, 1)
+        run = step * max(PROGRAM_ENTRIES // (step * (program.entries + 1)), 1)
+        for first in range(0, len(v), run):
+            with np.errstate(all="ignore"):
+                values = program(self.reading.inputs(v[first : first + run]))
+            for start in range(first, min(first + run, len(v)), step):
+                stop = min(start + step, len(v))
+                tick(stop - start)
+                yield (
+                    slice(start, stop),
+                    of_nodes(values, needs, slice(start - first, stop - first)),
+                )
 
     @cached_property
     def program(self) -> "Program":
         return self.reading.program(list(self.entries.needs))
+
+    @property
+    def node_entries(self) -> int:
+        return self._cost[0]
 
     @cached_property
     def _cost(self) -> tuple[int, int]:
@@ -154,24 +177,27 @@ class QuadraticGaussians:
         solver, size = self.solver, self.solver.reading.block_size
         entries = solver.program.entries + functions.size * (size + 1)
         if functions.columns.start >= size or not functions.loadings:
-            for nodes in solver.chunks(len(self.v), entries):
-                mean = self._rows(functions, nodes, slice(size, size + 1))[:, :, 0]
-                yield nodes, mean, np.zeros((*mean.shape, size and 1))
+            for nodes, values in solver.chunks(
+                solver.program, functions.needs, self.v, entries + 1
+            ):
+                mean = functions.rows(values, slice(size, size + 1))[:, :, 0]
+                mean = np.broadcast_to(mean, (nodes.stop - nodes.start, functions.size))
+                yield nodes, mean, np.zeros((*mean.shape, 0))
             return
+        chunks = solver.chunks(solver.program, functions.needs, self.v, solver.node_entries)
         kept = 2 * len(self.v) * size**2 <= MAX_KEPT_ENTRIES
-        step = max(8 * CHUNK_ENTRIES // entries, 1)
-        for chunk, factor in self._kept if kept else solver.factors(self.v):
+        factors, step = (
+            self._kept if kept else solver.factors(self.v),
+            max(BLOCK_ENTRIES // entries, 1),
+        )
+        for (chunk, factor), (_, values) in zip(factors, chunks, strict=True):
             for start in range(0, len(factor.z), step):
                 own = slice(start, min(start + step, len(factor.z)))
-                nodes = slice(chunk.start + own.start, chunk.start + own.stop)
-                rows = self._rows(functions, nodes, slice(0, size + 1))
-                root = rows[:, :, :-1] @ factor.root[own]
-                yield nodes, rows[:, :, -1] - np.matvec(root, factor.z[own]), root
-
-    def _rows(self, functions: "Affine", nodes: slice, columns: slice) -> Array:
-        solver, v = self.solver, self.v[nodes]
-        rows = functions.rows(solver.program(solver.reading.inputs(v)), columns)
-        return np.broadcast_to(rows, (len(v), *rows.shape[1:]))
+                some = of_nodes(values, functions.needs, own)
+                root, mean = np.split(
+                    functions.times(factor.from_scores[own], some), [size], axis=2
+                )
+                yield slice(chunk.start + own.start, chunk.start + own.stop), mean[:, :, 0], root
 
     @cached_property
     def _kept(self) -> list[tuple[slice, Factor]]:

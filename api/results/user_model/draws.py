@@ -101,14 +101,16 @@ def _entries(name: str, values: Any, variable: "Named") -> Array:
 def _hyperparameters(given: Given, exact: "ModelExact") -> dict[int, Array]:
     """The draws of each coordinate's value, where they are there or follow from what is."""
     free = {v: x.reshape(-1, v.size) for v, x in given.values.items() if v.free}
-    found = exact.reading.unconstrain({v.name: x.reshape(-1, *v.shape) for v, x in free.items()})
+    found = exact.reading.coordinate_values(
+        {v.name: x.reshape(-1, *v.shape) for v, x in free.items()}
+    )
     own = {
         label: column
         for v, x in free.items()
         if v.depends == "on theta"
         for label, column in zip(v.labels, x.T, strict=True)
     }
-    # A coordinate that is not an entry of its variable is its own value.
+    # Its own draws, where it has any, also show a value outside the support.
     columns = (own.get(h.name, found.get(k)) for k, h in enumerate(exact.reading.coordinates))
     return {k: column for k, column in enumerate(columns) if column is not None}
 

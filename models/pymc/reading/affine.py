@@ -41,6 +41,9 @@ class Features(Protocol):
     def times(self, loadings: Loadings, values: Values) -> Array:
         """loadings · F(θ), shaped (node, entry, column)."""
 
+    def after(self, values: Values, stack: Array) -> Array:
+        """F(θ) times a matrix for each node, which has a row for each of the `columns`."""
+
 
 @dataclass(frozen=True, eq=False)
 class Own:
@@ -51,6 +54,9 @@ class Own:
 
     def times(self, loadings: Loadings, values: Values) -> Array:
         return (loadings if isinstance(loadings, np.ndarray) else loadings.toarray())[None]
+
+    def after(self, values: Values, stack: Array) -> Array:
+        return stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +77,9 @@ class Scaled:
     def times(self, loadings: Loadings, values: Values) -> Array:
         return values[self.factor].reshape(-1, 1, 1) * self.inner.times(loadings, values)
 
+    def after(self, values: Values, stack: Array) -> Array:
+        return values[self.factor].reshape(-1, 1, 1) * self.inner.after(values, stack)
+
 
 @dataclass(frozen=True, eq=False)
 class Computed:
@@ -81,9 +90,10 @@ class Computed:
     matrix: Callable[[Values], Array]
 
     def times(self, loadings: Loadings, values: Values) -> Array:
-        if isinstance(loadings, np.ndarray):
-            return loadings @ self.matrix(values)
-        return sparse_times(loadings, self.matrix(values))
+        return _load(loadings, self.matrix(values))
+
+    def after(self, values: Values, stack: Array) -> Array:
+        return self.matrix(values) @ stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +147,13 @@ class Affine:
             )
             rows[:, :, at] += features.times(own, values)
         return rows
+
+    def times(self, stack: Array, values: Values) -> Array:
+        """The `rows` times a matrix for each node, without forming them."""
+        total = np.zeros((len(stack), self.size, stack.shape[2]))
+        for features, own in self._ready.items():
+            total += _load(own, features.after(values, stack[:, features.columns]))
+        return total
 
     @cached_property
     def _ready(self) -> dict[Features, Loadings]:
@@ -222,6 +239,10 @@ class AffineForms:
             return inner.mapped(linear_maps.multiplication(matrix, shape, on_left))
         size = np.size(graph.value(node.outputs[0]))
         return _computed(inner, shape, factor, size, partial(_left, act) if on_left else _right)
+
+
+def _load(loadings: Loadings, stack: Array) -> Array:
+    return loadings @ stack if isinstance(loadings, np.ndarray) else sparse_times(loadings, stack)
 
 
 def _identity(features: Features, size: int) -> Affine:

@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
-from pymc.distributions.transforms import ZeroSumTransform
-from pymc.initial_point import make_initial_point_expression
-from pytensor.compile import SharedVariable
-from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from linbayes.models.data.columns import listing
+from linbayes.models.pymc.reading import source
 from linbayes.models.pymc.reading.affine import Affine, AffineForms
 from linbayes.models.pymc.reading.bambi import Conventions, unwrap
 from linbayes.models.pymc.reading.batched import Program, Values
-from linbayes.models.pymc.reading.coordinates import Coordinate
+from linbayes.models.pymc.reading.coordinates import Coordinate, Coordinates
+from linbayes.models.pymc.reading.covariances import Covariances
 from linbayes.models.pymc.reading.degrees import degrees_in
 from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
 from linbayes.models.pymc.reading.quadratic import Quadratic
@@ -49,20 +47,20 @@ class Reading:
     """A point is w and v: the block, and the other free variables, both flat and unconstrained."""
 
     def __init__(self, model: Any, conventions: Conventions, max_others: int) -> None:
-        _require_continuous(model)
+        source.require_continuous(model)
         free, values = list(model.free_RVs), list(model.value_vars)
-        named = [*free, *(v for v in model.deterministics if not _is_random(model, [v]))]
+        named = [*free, *(v for v in model.deterministics if not source.is_random(model, [v]))]
         shown = [
             v - conventions.shifts[v.name] if v.name in conventions.shifts else v for v in named
         ]
-        self.logp, *shown = _with_data([model.logp(), *model.replace_rvs_by_values(shown)])
+        self.logp, *shown = source.with_data([model.logp(), *model.replace_rvs_by_values(shown)])
         if any(isinstance(v.type, RandomType) for v in ancestors([self.logp])):
             raise ValueError(
                 "The model's log density is itself random, as under pm.Minibatch or pm.Simulator, "
                 "so it has no exact posterior. Give it all the data."
             )
-        self.value_variables, point = values, _initial_point(model)
-        self._graph = graph = Graph(dict(zip(values, point, strict=True)), _sums_hold(model))
+        self.value_variables, point = values, source.initial_point(model)
+        self._graph = graph = Graph(dict(zip(values, point, strict=True)), source.sums_hold(model))
         logp, shown = graph.copy(self.logp), [graph.copy(each) for each in shown]
         self._inputs = inputs = [graph.copy(each) for each in values]
         self._sizes = dict(zip(inputs, (x.size for x in point), strict=True))
@@ -75,6 +73,10 @@ class Reading:
             sum(self._sizes[v] for v in own) for own in (self._block, self._others)
         )
         self._require_solvable(logp, max_others)
+        others = {self._names[v]: at for v, at in self._others.items()}
+        self.covariances = Covariances(
+            {n: at for n, at in others.items() if source.is_root(model, n)}
+        )
         self.quadratic = Quadratic.of(graph, logp, self._block)
         self.density_program = self.program(list(self.quadratic.needs))
 
@@ -90,7 +92,7 @@ class Reading:
         ]  # fmt: skip
         self._shifted = set(conventions.shifts)
         self.data = data_of(model)
-        self._forward = _forward_transforms(model, conventions)
+        self._forward = source.forward_transforms(model, conventions)
         self.start = self.split(np.concatenate([x.ravel() for x in point])[None])[1][0]
         self.flat = [rv.name for rv in free if type(rv.owner.op).__name__.endswith("FlatRV")]
 
@@ -103,6 +105,7 @@ class Reading:
 
     def inputs(self, v: Array, w: Array | None = None) -> Values:
         """For a `Program`, from points shaped (point, entry)."""
+        v = self.covariances.packed(v)[0]
         parts = [(v, self._others)] if w is None else [(v, self._others), (w, self._block)]
         return {
             each: x[:, at].reshape(len(x), *self._graph.shape(each))
@@ -112,12 +115,12 @@ class Reading:
 
     def split(self, x: Array) -> tuple[Array, Array]:
         """w and v, from points with all the free variables in the model's order."""
-        return x[:, self._in_block], x[:, ~self._in_block]
+        return x[:, self._in_block], self.covariances.unpacked(x[:, ~self._in_block])
 
     def join(self, w: Array, v: Array) -> Array:
         """The inverse of `split`."""
         x = np.empty((len(w), len(self._in_block)))
-        x[:, self._in_block], x[:, ~self._in_block] = w, v
+        x[:, self._in_block], x[:, ~self._in_block] = w, self.covariances.packed(v)[0]
         return x
 
     def values(self, x: Array) -> dict[Labelled, Array]:
@@ -181,19 +184,25 @@ class Reading:
                         expected = guess.value(guess.from_unconstrained(v[2:, at.start + entry]))
                     if np.allclose(values[2:], expected, 1e-12, 1e-12):
                         found[-1] = guess
-        return found
+        joint = self.covariances.coordinates
+        return [joint.get(k, each) for k, each in enumerate(found)]
 
-    def unconstrain(self, draws: Mapping[str, Array]) -> dict[int, Array]:
-        """The entries of v that follow from draws of the free variables, shaped (draw, ...)."""
-        found: dict[int, Array] = {}
+    def coordinate_values(self, draws: Mapping[str, Array]) -> dict[int, Array]:
+        """Those that follow from draws of some free variables, each shaped (draw, ...)."""
+        count, known = max(map(len, draws.values()), default=0), list[int]()
+        packed = np.zeros((count, self.n_others))
         for variable, at in self._others.items():
             expression, slots = self._forward[self._names[variable]]
             if set(slots) <= set(draws):
                 graph = Graph({slot: draws[name][0] for name, slot in slots.items()})
                 given = {graph.copy(slot): draws[name] for name, slot in slots.items()}
-                v = Program(graph, [output := graph.copy(expression)])(given)[output]
-                found.update(enumerate(v.reshape(len(v), -1).T, at.start))
-        return found
+                found = Program(graph, [output := graph.copy(expression)])(given)[output]
+                packed[:, at] = found.reshape(count, -1)
+                known += range(at.start, at.stop)
+        chart = Coordinates(tuple(self.coordinates))
+        with np.errstate(all="ignore"):
+            values = chart.report(chart.from_unconstrained(self.covariances.unpacked(packed)))
+        return {k: values[:, k] for k in known}
 
     @cached_property
     def _logp_function(self) -> Any:
@@ -253,72 +262,3 @@ class Reading:
                 f"takes at most {MAX_BLOCK:,}: {listing(sized(self._block), 5)}. Check it on fewer "
                 "groups or rows, or state it as an lb.Regression, which has no such limit."
             )
-
-
-def _require_continuous(model: Any) -> None:
-    if not model.free_RVs:
-        raise ValueError("The model has no free variables, so it has no posterior.")
-    for rv, value in zip(model.free_RVs, model.value_vars, strict=True):
-        if not value.dtype.startswith("float"):
-            raise ValueError(
-                f"{rv.name} is discrete, and an exact posterior takes only continuous variables. "
-                "Sum it out, as pm.Mixture does, or use lb.calibrate(model)."
-            )
-        if value.dtype != "float64":
-            raise ValueError(
-                f"{rv.name} is {value.dtype}, which has too few digits for an exact posterior. "
-                "Build the model with pytensor.config.floatX = 'float64'."
-            )
-
-
-def _is_random(model: Any, variables: list[Variable]) -> bool:
-    """Whether they are random even given the model's own random variables."""
-    return any(isinstance(v.type, RandomType) for v in ancestors(variables, model.basic_RVs))
-
-
-def _sums_hold(model: Any) -> bool:
-    return all(
-        isinstance(model.rvs_to_transforms[rv], ZeroSumTransform)
-        for rv in model.basic_RVs
-        if isinstance(rv.owner.op, pm.ZeroSumNormal.rv_type)
-    )
-
-
-def _with_data(outputs: list[Variable]) -> list[Variable]:
-    """With the present data as constants, so that `pm.set_data` cannot change an answer."""
-    shared = (v for v in ancestors(outputs) if isinstance(v, SharedVariable))
-    data = {
-        v: v.type.make_constant(v.get_value()) for v in shared if not isinstance(v.type, RandomType)
-    }
-    return list(clone_replace(outputs, data, rebuild_strict=False))
-
-
-def _initial_point(model: Any) -> list[Array]:
-    """PyMC's, with 0 for what it leaves undefined, as it does under an ordered transform."""
-    expressions = make_initial_point_expression(
-        free_rvs=model.free_RVs,
-        rvs_to_transforms=model.rvs_to_transforms,
-        initval_strategies={
-            rv: None if isinstance(given, str) else given
-            for rv, given in model.rvs_to_initial_values.items()
-        },
-        return_transformed=True,
-    )
-    with interpreting():
-        point = pytensor.function([], expressions, mode=INTERPRET)()
-    return [np.where(np.isfinite(x), x, 0.0) for x in point]
-
-
-def _forward_transforms(
-    model: Any, conventions: Conventions
-) -> dict[str, tuple[Variable, dict[str, Variable]]]:
-    """Each unconstrained variable, and the free variables as results show them that it needs."""
-    slots = {rv: rv.type(rv.name) for rv in model.free_RVs}
-    found = {}
-    for rv in model.free_RVs:
-        transform, value = model.rvs_to_transforms[rv], rv + conventions.shifts.get(rv.name, 0.0)
-        value = value if transform is None else transform.forward(value, *rv.owner.inputs)
-        (value,) = _with_data([clone_replace(value, slots)])
-        used = set(ancestors([value]))
-        found[rv.name] = value, {v.name: slot for v, slot in slots.items() if slot in used}
-    return found

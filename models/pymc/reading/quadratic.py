@@ -23,7 +23,7 @@ from linbayes.models.pymc.reading.batched import Values, compact
 from linbayes.models.pymc.reading.degrees import Degrees, degrees_in
 from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
 from linbayes.models.pymc.reading.linear_maps import PRODUCTS
-from linbayes.models.types import Array
+from linbayes.models.types import EPS, Array
 
 #: Rows are reduced about this many entries at a time.
 BLOCK_ENTRIES = 2**22
@@ -64,7 +64,8 @@ class Product:
     @cached_property
     def _reduced(self) -> Affine:
         """‖M·f‖ = ‖R·f‖, for the triangular factor R of the loadings M."""
-        parts = self.left.loadings
+        # With the largest features first, which are most often a grouping's, R is sparse too.
+        parts = dict(sorted(self.left.loadings.items(), key=lambda part: -part[1].shape[1]))
         ends = np.cumsum([0, *(own.shape[1] for own in parts.values())])
         if not 0 < ends[-1] < self.left.size:
             return self.left
@@ -72,6 +73,7 @@ class Product:
         step = max(BLOCK_ENTRIES // ends[-1], 2 * ends[-1])
         for start in range(0, self.left.size, step):
             R = np.linalg.qr(np.vstack([R, whole[start : start + step].toarray()]), mode="r")
+        R[np.abs(R) < 4 * EPS * np.linalg.norm(R, axis=0)] = 0.0
         pieces = map(sparse.csr_array, np.split(R, ends[1:-1], axis=1))
         return Affine(len(R), dict(zip(parts, pieces, strict=True)))
 
