@@ -1,6 +1,6 @@
 """How often `validate` fails correct draws and catches wrong ones, beside the usual diagnostics.
 
-    python benchmarks/error_rates.py [correct] [wrong] [mistakes] [many] [--effort 0.1]
+    python benchmarks/error_rates.py [correct] [wrong] [mistakes] [many] [own] [--effort 0.1]
 
 prints the tables of docs/validation.md. `--only TEXT` picks rows by name.
 """
@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 from known_draws import CORRECT, WRONG
 from many_scales import MANY_CORRECT, MANY_WRONG
+from own_model_draws import OWN_CORRECT, OWN_WRONG
 from real_mistakes import MISTAKES
 
 import linbayes as lb
@@ -27,7 +28,8 @@ def measure(name, scenario, runs):
     """The cells of one row. The seed comes from the name, so each row can be rerun alone."""
     start, rng = time.process_time(), np.random.default_rng(zlib.crc32(name.encode()))
     posterior, source = scenario()
-    diagnosed = math.ceil(DIAGNOSED / (len(getattr(posterior, "model", posterior).coef_names) + 2))
+    names = getattr(getattr(posterior, "model", posterior), "coef_names", None)
+    diagnosed = math.ceil(DIAGNOSED / (len(posterior.summary() if names is None else names) + 2))
     failed, alarms, divergent = [], [], []
     for run in range(runs):
         report = lb.validate(source(rng), posterior)
@@ -76,6 +78,11 @@ def main():
             "Draws",
             [(f"correct: {name}", each, 400) for name, each in MANY_CORRECT.items()]
             + [(name, each, 40) for name, each in MANY_WRONG.items()],
+        ),
+        "own": (
+            "Draws",
+            [(f"correct: {name}", each, 300) for name, each in OWN_CORRECT.items()]
+            + [(name, each, 50) for name, each in OWN_WRONG.items()],
         ),
     }
     parser = argparse.ArgumentParser(description=__doc__)

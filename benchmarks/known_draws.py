@@ -21,6 +21,7 @@ class Classical:
         root = np.linalg.cholesky(correlation**lags)
         X = np.linalg.qr(rng.normal(size=(rows, weights)))[0] @ root.T
         y = X @ rng.normal(size=weights) + rng.normal(size=rows)
+        self.X, self.y = X, y
         self.mean, (self.rss,) = np.linalg.lstsq(X, y)[:2]
         self.root, self.freedom = np.linalg.cholesky(np.linalg.inv(X.T @ X)), freedom
         self.posterior = lb.Regression.from_arrays(

@@ -59,12 +59,14 @@ class ModelExact(Integrated):
         with working("Integrating"), np.errstate(all="ignore"):
             solver = self._solver = peaks.located(QuadraticSolver.of(reading, entries), hints)
             tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
+            self._confirm(solver.problem.peaks[:1], np.ones(1))
             watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
             self._survey = _Survey(tails, solver.problem.peaks, watched)
             rule = choice.rule_for(Density(solver), self._survey, tolerance, PRODUCT_SECONDS)
             super().__init__(rule, every)
         require_accurate(self, tolerance)
-        self._mismatch = self._confirm()
+        theta, weights = rule.weighted_theta
+        self._mismatch = self._confirm(theta, weights)
 
     @property
     def rounding(self) -> float:
@@ -154,10 +156,9 @@ class ModelExact(Integrated):
     def _scattered(self) -> DensityRule:
         return choice.scattered(self.rule, self._survey, SCATTERED_TOLERANCE)
 
-    def _confirm(self) -> float:
-        """The most that this Gaussian differs from the model as written, where the posterior is."""
+    def _confirm(self, theta: Array, weights: Array) -> float:
+        """The most that this Gaussian differs from the model as written, at draws of some θ."""
         rng, scales = np.random.default_rng(0), CONFIRMING_SCALES[:, None]
-        theta, weights = self.rule.weighted_theta
         v = self._solver.problem.unconstrained(rng.choice(theta, len(scales), p=weights))[0]
         scores = scales * rng.standard_normal((len(v), self.reading.block_size))
         factor = self._solver.factoriser.at(v)

@@ -48,6 +48,7 @@ class Reading:
 
     def __init__(self, model: Any, conventions: Conventions, max_others: int) -> None:
         source.require_continuous(model)
+        model = source.without_linear_transforms(model)
         free, values = list(model.free_RVs), list(model.value_vars)
         named = [*free, *(v for v in model.deterministics if not source.is_random(model, [v]))]
         shown = [

@@ -13,7 +13,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from linbayes.models.pymc.reading.bambi import Conventions
-from linbayes.models.pymc.reading.graph import INTERPRET, Variable, interpreting
+from linbayes.models.pymc.reading.degrees import degrees_in
+from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
 from linbayes.models.types import Array
 
 
@@ -60,6 +61,28 @@ def with_data(outputs: list[Variable]) -> list[Variable]:
     return list(clone_replace(outputs, data, rebuild_strict=False))
 
 
+def without_linear_transforms(model: Any) -> Any:
+    """A shallow copy. A user's transform that only shifts and scales serves a sampler alone."""
+    custom = {
+        rv: transform
+        for rv in model.free_RVs
+        if (transform := model.rvs_to_transforms[rv]) is not None
+        and not type(transform).__module__.startswith("pymc.")
+    }
+    if not custom:
+        return model
+    graph = Graph(dict(zip(model.value_vars, initial_point(model), strict=True)))
+    plain = object.__new__(type(model))  # copy.copy would make new variables
+    vars(plain).update(vars(model))
+    plain.rvs_to_values = dict(model.rvs_to_values)
+    plain.rvs_to_transforms = dict(model.rvs_to_transforms)
+    for rv, shown in zip(custom, with_data(model.replace_rvs_by_values(list(custom))), strict=True):
+        value, shown = graph.copy(model.rvs_to_values[rv]), graph.copy(shown)
+        if degrees_in([value], [shown])[shown] == 1 and graph.shape(value) == graph.shape(shown):
+            plain.rvs_to_values[rv], plain.rvs_to_transforms[rv] = rv.type(rv.name), None
+    return plain
+
+
 def initial_point(model: Any) -> list[Array]:
     """PyMC's, with 0 for what it leaves undefined, as it does under an ordered transform."""
     expressions = make_initial_point_expression(
@@ -72,7 +95,14 @@ def initial_point(model: Any) -> list[Array]:
         return_transformed=True,
     )
     with interpreting():
-        point = pytensor.function([], expressions, mode=INTERPRET)()
+        try:
+            point = pytensor.function([], expressions, mode=INTERPRET)()
+        except NotImplementedError:  # a variable that cannot be drawn was asked for its shape
+            point = pytensor.function(
+                [],
+                expressions,
+                mode=INTERPRET.clone(optimizer="o1").including("ShapeOpt", "canonicalize"),
+            )()
     return [np.where(np.isfinite(x), x, 0.0) for x in point]
 
 

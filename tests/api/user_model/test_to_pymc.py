@@ -1,0 +1,24 @@
+"""Reading `to_pymc()` back gives the regression's own posterior, by another solver."""
+
+import numpy as np
+import pytest
+from model_zoo import MANY_SCALES, MIXED, WITHIN_QUADRATURE
+
+import linbayes as lb
+
+MODELS = WITHIN_QUADRATURE | MANY_SCALES | MIXED
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_both_routes_agree(name):
+    model = MODELS[name]()
+    ours, read = model.exact(), lb.exact(model.to_pymc())
+    allowed = ours.error + read.error + 1e-7
+    for variable, sd in ours.sd.items():
+        known = np.isfinite(sd.values)
+        assert (np.isfinite(read.sd[variable].values) == known).all()
+        for moment in ("mean", "sd"):
+            gap = getattr(read, moment)[variable].values - getattr(ours, moment)[variable].values
+            assert (np.abs(gap[known]) <= allowed * sd.values[known]).all()
+    if model.internals.model.problem.proper:
+        assert read.log_evidence == pytest.approx(ours.log_evidence, abs=allowed)
