@@ -81,8 +81,11 @@ def main():
         ),
         "own": (
             "Draws",
-            [(f"correct: {name}", each, 300) for name, each in OWN_CORRECT.items()]
-            + [(name, each, 50) for name, each in OWN_WRONG.items()],
+            [
+                (f"correct: {name}", each, 300 if "closed" in name else 60)
+                for name, each in OWN_CORRECT.items()
+            ]
+            + [(name, each, 20) for name, each in OWN_WRONG.items()],
         ),
     }
     parser = argparse.ArgumentParser(description=__doc__)

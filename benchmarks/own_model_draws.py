@@ -1,4 +1,4 @@
-"""Draws of a user's own PyMC model that are right, or wrong in a known way, for `error_rates.py`."""
+"""Draws of a user's PyMC model that are right, or wrong in a known way, for `error_rates.py`."""
 
 from functools import partial
 

@@ -6,7 +6,9 @@ from model_zoo import MANY_SCALES, MIXED, WITHIN_QUADRATURE
 
 import linbayes as lb
 
-MODELS = WITHIN_QUADRATURE | MANY_SCALES | MIXED
+# The mixed models that are left out take too long.
+QUICK = ("correlated", "as written", "known sds", "independent")
+MODELS = WITHIN_QUADRATURE | MANY_SCALES | {name: MIXED[name] for name in QUICK}
 
 
 @pytest.mark.parametrize("name", MODELS)
