@@ -30,6 +30,10 @@ CONFIRMING_SCALES = np.array([0.0, 1.0, 1.0, 3.0, -3.0])
 #: There the two log densities must agree to this, and to this share of their size.
 MAX_MISMATCH, MAX_RELATIVE_MISMATCH = 1e-4, 1e-9
 
+#: By the number of hyperparameters, the seconds for which a product rule is worth its accuracy.
+#: They keep an answer faster than sampling the model.
+PRODUCT_SECONDS = {1: 20.0, 2: 2.0, 3: 0.15}
+
 #: How many entries of each variable a rule watches to judge its shorter nodes.
 WATCHED = 12
 
@@ -55,11 +59,14 @@ class ModelExact(Integrated):
         with working("Integrating"), np.errstate(all="ignore"):
             solver = self._solver = peaks.located(QuadraticSolver.of(reading, entries), hints)
             tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
+            self._confirm(solver.problem.peaks[:1], np.ones(1))
             watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
             self._survey = _Survey(tails, solver.problem.peaks, watched)
-            super().__init__(choice.rule_for(Density(solver), self._survey, tolerance), every)
+            rule = choice.rule_for(Density(solver), self._survey, tolerance, PRODUCT_SECONDS)
+            super().__init__(rule, every)
         require_accurate(self, tolerance)
-        self._mismatch = self._confirm()
+        theta, weights = rule.weighted_theta
+        self._mismatch = self._confirm(theta, weights)
 
     @property
     def rounding(self) -> float:
@@ -149,13 +156,12 @@ class ModelExact(Integrated):
     def _scattered(self) -> DensityRule:
         return choice.scattered(self.rule, self._survey, SCATTERED_TOLERANCE)
 
-    def _confirm(self) -> float:
-        """The most that this Gaussian differs from the model as written, where the posterior is."""
+    def _confirm(self, theta: Array, weights: Array) -> float:
+        """The most that this Gaussian differs from the model as written, at draws of some θ."""
         rng, scales = np.random.default_rng(0), CONFIRMING_SCALES[:, None]
-        theta, weights = self.rule.weighted_theta
         v = self._solver.problem.unconstrained(rng.choice(theta, len(scales), p=weights))[0]
         scores = scales * rng.standard_normal((len(v), self.reading.block_size))
-        factor = self._solver.factoriser(v)
+        factor = self._solver.factoriser.at(v)
         log_determinant = np.log(factor.lower.diagonal(0, 1, 2)).sum(axis=1)
         ours = factor.log_mass + log_determinant - (scores**2 + LOG_2PI).sum(axis=1) / 2
         theirs = self.reading.as_written(self.reading.join(factor.colour(scores), v))
@@ -163,8 +169,9 @@ class ModelExact(Integrated):
         if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():
             raise ValueError(
                 "Where the posterior lies, the model's own log density is not the Gaussian that "
-                f"its graph shows: they differ by {mismatch:.2g}. It may have too few digits "
-                "there; centre and scale the data, or use lb.calibrate(model)."
+                f"its graph shows: they differ by {mismatch:.2g}, so rounding would decide the "
+                "answer. If the model fits the data perfectly, give the noise a prior that keeps "
+                "away from zero. Otherwise centre and scale the data."
             )
         return mismatch
 
@@ -196,6 +203,7 @@ class _Part(Integrated):
     def __init__(self, whole: ModelExact, index: Indices, solver: QuadraticSolver) -> None:
         super().__init__(whole.rule, whole.coefficients.take(index))
         self._whole, self._index, self.solver = whole, index, solver
+        self.n_independent = solver.independent
 
     @property
     def rounding(self) -> float:

@@ -57,12 +57,11 @@ def match(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]
     scales = _hyperparameters(given, exact)
     gaussian = [each for each in given.values if each.depends == "affinely"]
     present = np.concatenate([np.arange(0), *(exact.places[each] for each in gaussian)])
-    independent, others = exact.independent(present), np.arange(0)
-    if len(scales) == reading.n_others:
-        # An entry that follows from others is worth its own row, but not one for each observation.
-        few = (exact.places[v] for v in gaussian if v.free or v.size <= reading.block_size)
-        others = np.setdiff1d(np.concatenate([others, *few]), independent)
-        others = others[exact.varies[others]]
+    independent = exact.independent(present)
+    # An entry that follows from others is worth its own row, but not one for each observation.
+    few = (exact.places[v] for v in gaussian if v.free or v.size <= reading.block_size)
+    others = np.setdiff1d(np.concatenate([independent, *few]), independent)
+    others = others[exact.varies[others]]
     index = np.append(independent, others)
     table = np.concatenate([np.empty((chains, length, 0)), *map(given.values.get, gaussian)], -1)
     draws = Draws(
@@ -102,14 +101,16 @@ def _entries(name: str, values: Any, variable: "Named") -> Array:
 def _hyperparameters(given: Given, exact: "ModelExact") -> dict[int, Array]:
     """The draws of each coordinate's value, where they are there or follow from what is."""
     free = {v: x.reshape(-1, v.size) for v, x in given.values.items() if v.free}
-    found = exact.reading.unconstrain({v.name: x.reshape(-1, *v.shape) for v, x in free.items()})
+    found = exact.reading.coordinate_values(
+        {v.name: x.reshape(-1, *v.shape) for v, x in free.items()}
+    )
     own = {
         label: column
         for v, x in free.items()
         if v.depends == "on theta"
         for label, column in zip(v.labels, x.T, strict=True)
     }
-    # A coordinate that is not an entry of its variable is its own value.
+    # Its own draws, where it has any, also show a value outside the support.
     columns = (own.get(h.name, found.get(k)) for k, h in enumerate(exact.reading.coordinates))
     return {k: column for k, column in enumerate(columns) if column is not None}
 
