@@ -24,7 +24,7 @@ MAX_STEP = 2.0
 #: The multiples of a step that are tried. The long one crosses a plateau.
 STEP_LENGTHS = np.array([3.0, 1.0, 0.25, 0.03])
 
-#: Differences are taken over this share of a coordinate's sd, or of 1 if that is less.
+#: Differences are taken over at least this share of a coordinate's sd, or of 1 if that is less.
 DIFFERENCE = 1e-3
 
 #: Differences over this many times as much are taken again.
@@ -67,13 +67,14 @@ def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
     """The distinct peaks, the highest first. A climb ends when it would gain less than `enough`."""
     x, (count, size) = starts.copy(), starts.shape
     heights, precisions = np.empty(count), np.empty((count, size, size))
-    spacing, distinct = np.full(x.shape, DIFFERENCE), np.ones(count, dtype=bool)
+    difference = max(DIFFERENCE, enough**0.5)  # a wider one feels the rounding less
+    spacing, distinct = np.full(x.shape, difference), np.ones(count, dtype=bool)
     active, coarse = np.arange(count), np.zeros(count, dtype=bool)
     for _ in range(MAX_ITERATIONS):
         with np.errstate(all="ignore"):
             heights[active], gradient, hessian = _derivatives(objective, x[active], spacing[active])
             step, precisions[active] = _newton(gradient, hessian)
-            finer = DIFFERENCE / np.sqrt(precisions[active].diagonal(0, 1, 2).clip(1.0))
+            finer = difference / np.sqrt(precisions[active].diagonal(0, 1, 2).clip(1.0))
             coarse[active], spacing[active] = (spacing[active] > COARSE * finer).any(axis=1), finer
             going = (np.vecdot(gradient, step) > 2 * enough) | coarse[active]
             distinct &= ~_follows_another(x, heights, precisions, distinct)

@@ -74,7 +74,7 @@ def require_proper(density: Density) -> Tails:
         return Tails.light(count)
     ends = density.solver.log_evidence(np.vstack([along(density, d, STRAIGHT) for d in directions]))
     rays = []
-    for direction, (near, far) in zip(directions, ends.reshape(-1, 2), strict=True):
+    for direction, (near, far) in zip(directions, ends.reshape(-1, 2).tolist(), strict=True):
         fall = round(2 * (near - far)) / 2 if math.isfinite(near - far) else math.inf
         if direction[-1] < 0 and landscape.ends_with_sigma and not noise_vanishes:
             fall = math.inf

@@ -11,7 +11,7 @@ import numpy as np
 
 from linbayes.analytic.rules import modes
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import not_converged
+from linbayes.analytic.rules.rule import NotConvergedError, not_converged
 from linbayes.analytic.sobol.partition import Partition
 from linbayes.analytic.sobol.sample import SCRAMBLES, STANDARD_ERRORS, Points, Proposal, Sample
 from linbayes.analytic.sobol.surrogate import fit_surrogate
@@ -62,10 +62,11 @@ def converge(
             return proposals, points, sample, error
         late, far = count > 32 * last_fit, error > 4 * tolerance
         if 2 * total > most or (late and error * (total / most) ** 1.5 > tolerance):
-            raise ValueError(
+            raise NotConvergedError(
                 f"The integral over the {size} hyperparameters reached an error of {error:.2g}, "
-                f"not the tolerance of {tolerance:g}. Give exact() a larger tolerance=, or "
-                "hyperpriors with lighter tails, or use model.sample()."
+                f"not the tolerance of {tolerance:g}. Centre the variables of group slopes, give "
+                "hyperpriors with lighter tails or exact() a larger tolerance=, or use "
+                "model.sample()."
             )
         poor = count > 2 * last_fit and error > max(2 * tolerance, POOR / math.sqrt(total))
         if count <= last_fit or (not late and (far or poor)):

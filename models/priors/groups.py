@@ -17,6 +17,10 @@ from linbayes.models.priors.hyperparameters import Scale, describe_scale, read_s
 from linbayes.models.priors.hyperpriors import Exponential
 from linbayes.models.priors.terms import ScaledTerm, Term
 from linbayes.models.statistics.factor import Statistics
+from linbayes.models.types import Array
+
+#: The groups' cross-products keep about five digits of a slope that is this many sds from zero.
+MAX_OFFSET = 1e5
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class GroupPriors:
             # The defaults take the intercept at the columns' means, so no origin changes the fit.
             if names[0].startswith("1|") and not self.sds.keys() & set(names):
                 centre = np.append(0.0, statistics.slope_moments[list(own[1:]), 0])
+                _require_near(names, centre, statistics.slope_moments[list(own), 1], data)
             terms.append(
                 CorrelatedTerm(index, sds, self.correlations, names, centre, groupings=own)
             )
@@ -88,6 +93,17 @@ class GroupPriors:
         if spread == 0:
             raise ValueError(f"The slope's variable in ({name}) is zero throughout. Drop the term.")
         return as_tau(name, Scale("tau", Exponential(spread / data.unexplained_spread)))
+
+
+def _require_near(names: tuple[str, ...], centre: Array, squares: Array, data: DataScales) -> None:
+    spreads = np.sqrt(squares / data.factor.total_weight)
+    for name, mean, spread in zip(names, centre, spreads, strict=True):
+        if abs(mean) > MAX_OFFSET * spread > 0:
+            raise ValueError(
+                f"The slope's variable in ({name}) lies {abs(mean) / spread:.2g} sds from zero, too "
+                "far for float64 to tell the groups' slopes from their intercepts. Subtract "
+                f"about {mean:.6g} from it, or write center() around it."
+            )
 
 
 def as_tau(name: str, scale: Scale) -> Scale:

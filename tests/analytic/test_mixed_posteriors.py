@@ -88,6 +88,25 @@ def test_which_rule_serves_the_usual_models(terms, rule, n):
     assert type(lb.Regression(f"y ~ {terms}", table(n)).internals.exact.rule).__name__ == rule
 
 
+@pytest.mark.parametrize(("noise", "trend"), [(1e-4, 0.0), (1.0, 3000.0), (1e-3, 1e4)])
+def test_noise_far_below_the_signal_is_no_perfect_fit(noise, trend):
+    case = Case.random("plain", 2)
+    lines = np.polyfit(case.x, case.y.T, 1).T @ np.vander(case.x, 2).T
+    case.y, case.group_sd = lines + noise * (case.y - lines) + trend * case.x, lb.HalfNormal(2.0)
+    posterior = case.model().exact()
+    assert errors(posterior, case.on_grid(26))[0] <= posterior.error <= 0.02
+
+
+def test_a_slope_far_from_zero_is_the_same_or_refused():
+    data = table()
+    near, far = (
+        lb.Regression("y ~ x + (x|g)", data.assign(x=data.x + offset)).exact() for offset in (0, 3e4)
+    )
+    assert abs(far.mean.tau[1] - near.mean.tau[1]) <= (far.error + near.error) * near.sd.tau[1]
+    with pytest.raises(ValueError, match=r"\(x\|g\) lies .* sds from zero.*center"):
+        lb.Regression("y ~ x + (x|g)", data.assign(x=data.x + 1e6)).exact()
+
+
 def test_too_many_hyperparameters_are_refused_before_any_work():
     X = np.random.default_rng(0).normal(size=(50, 21))
     with pytest.raises(ValueError, match=r"22 hyperparameters.*at most 20.*model.sample"):

@@ -63,7 +63,9 @@ class Case:
 
     def on_grid(self, points=44):
         """The log evidence; the means and sds of `ROWS`; and the CDFs of its weights."""
-        centres, widths = np.zeros(4), np.ones(4)
+        residuals = np.polyfit(self.x - self.x.mean(), self.y.T, 1, full=True)[1]
+        log_sigma = np.log(residuals.mean() / (len(self.x) - 2)) / 2
+        centres, widths = np.array([log_sigma, 0, 0, 0]), np.array([0.3, 1, 1, 1])
         finer = np.array([1, 3, 3, 1]) if isinstance(self.group_sd, lb.HalfCauchy) else 1
         for count in (20, 20, points):
             u = [np.linspace(-3.3, 3.3, n) for n in finer * np.full(4, count)]

@@ -75,13 +75,13 @@ class CholeskySolver:
         return self
 
     def rounding(self, theta: Array, weights: Array) -> float:
-        """The products' error, times the squares of the prior's spreads and of y, over σ²."""
+        """The products' error, times the squares of the prior's spreads and of the residual, over σ²."""
         problem, structure, fixed = self.problem, self.structure, self.problem.statistics.fixed
         sigma = math.exp(problem.log_sigma(theta[None])[0])
         of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])
         if structure.tail is None:
             return float(of_rows / sigma)
-        squares = float(structure.rows[:, -1] @ structure.rows[:, -1])
+        squares = (structure.least_residual or float(np.linalg.norm(structure.rows[:, -1]))) ** 2
         for term in (term for term in problem.terms if term.groupings):
             own = structure.effect_squares[structure.effects_of(term)].sum(axis=1)
             squares += float(problem.root(term, theta[None]).variances[0] @ own)

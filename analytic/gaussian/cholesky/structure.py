@@ -93,6 +93,14 @@ class Structure:
             self.links.append(Link(term, np.stack(rows, axis=2), ancestors[term]))
 
     @cached_property
+    def least_residual(self) -> float:
+        """The norm of what least squares on the fixed columns leaves of y."""
+        X, y = self.rows[:, :-1], self.rows[:, -1]
+        if X.shape[1] >= len(X):
+            return 0.0
+        return float(abs(np.linalg.qr(np.column_stack([X, y]), mode="r")[-1, -1]))
+
+    @cached_property
     def crossed_index(self) -> Indices:
         return np.concatenate([term.index for term in self.crossed] or [np.arange(0)])
 
