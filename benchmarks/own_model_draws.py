@@ -49,7 +49,9 @@ def closed_form(phi):
 def exact(build, change=lambda draws, rng: draws):
     """The draws come from an integral of their own, with a smaller error."""
     source = lb.exact(model := build(), tolerance=0.002)
-    return lb.exact(model), lambda rng: change(as_arrays(source.draw(1000, chains=4, seed=rng)), rng)
+    return lb.exact(model), lambda rng: change(
+        as_arrays(source.draw(1000, chains=4, seed=rng)), rng
+    )
 
 
 def on_effects(change):

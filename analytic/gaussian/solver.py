@@ -12,6 +12,7 @@ import numpy as np
 
 from linbayes.analytic.gaussian.functions import Functions
 from linbayes.models.priors.hyperparameters import Hyperparameter
+from linbayes.models.priors.recentring import Recentring
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Mask
 
@@ -79,6 +80,8 @@ class Landscape:
     """A rough cost of a node that shares no work, from the shapes alone. It is never measured."""
     shared_node_seconds: float
     """The same for a node of a grid."""
+    recentrings: tuple[tuple[slice, Recentring], ...] = ()
+    """Some coordinates, and others in which the evidence is plainer."""
 
 
 class Unknowns(Protocol):

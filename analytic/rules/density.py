@@ -1,7 +1,7 @@
 """What a rule integrates: log p(y, θ) = log p(y | θ) + Σ log p(θₖ), in three sets of coordinates.
 
 θ itself; x, in which the solver's relative coordinates have log σ subtracted; and v, in which each
-hyperprior's support is stretched over the whole line.
+hyperprior's support is stretched over the whole line, and any term is recentred that asks for it.
 """
 
 from collections.abc import Callable
@@ -61,22 +61,42 @@ class Density:
         for k, hyperparameter in enumerate(self.hyperparameters):
             theta[:, k], log_slope = hyperparameter.support.to_coordinate(v[:, k])
             log_jacobian += log_slope
+        for own, recentring in self.landscape.recentrings:
+            theta[:, own], log_volume = recentring.written(theta[:, own])
+            log_jacobian += log_volume
         return theta, log_jacobian
 
     def stretch(self, theta: Array) -> Array:
         """v from θ."""
-        pairs = zip(self.hyperparameters, theta.T, strict=True)
+        pairs = zip(self.hyperparameters, self._centred(theta).T, strict=True)
         return np.column_stack([hyperparameter.support.to_line(t) for hyperparameter, t in pairs])
 
     def smooth(self, theta: Array, knees: Array) -> Array:
         """Each coordinate's `Hyperparameter.smooth`."""
-        parts = zip(self.hyperparameters, theta.T, knees, strict=True)
+        parts = zip(
+            self.hyperparameters, self._centred(theta).T, self._centred(knees[None])[0], strict=True
+        )
         return np.column_stack([each.smooth(t, knee) for each, t, knee in parts])
 
     def on_line(self, v: Array) -> Array:
         """The log density of v."""
         theta, log_jacobian = self.squeeze(v)
         return self(theta) + log_jacobian
+
+    def starts_on_line(self, theta: Array) -> Array:
+        """v from each start; and, for a recentred term, from its like among the centred effects."""
+        found = [self.stretch(theta)]
+        for own, recentring in self.landscape.recentrings:
+            found.append(found[0].copy())
+            found[-1][:, own] = theta[:, own]
+            found[-1][:, own.start : own.start + len(recentring.stretches)] += recentring.stretches
+        return np.vstack(found)
+
+    def _centred(self, theta: Array) -> Array:
+        centred = theta.copy() if self.landscape.recentrings else theta
+        for own, recentring in self.landscape.recentrings:
+            centred[:, own] = recentring.centred(theta[:, own])
+        return centred
 
     def _add_log_sigma(self, values: Array, sign: float) -> Array:
         result = values.copy(order="K")

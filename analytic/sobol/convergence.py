@@ -43,7 +43,7 @@ def converge(
     """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
     size, seconds = len(density.hyperparameters), density.landscape.node_seconds
     orders = orders or [0] * size
-    peaks = modes.climb_ridges(density.on_line, density.stretch(starts))
+    peaks = modes.climb_ridges(density.on_line, density.starts_on_line(starts))
     if not (peaks := modes.heaviest(peaks)[: modes.MAX_MODES]):
         raise not_converged()
     whole, surrogate_error, proposals = _first_proposals(density, peaks, tolerance)

@@ -19,6 +19,7 @@ import numpy as np
 
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.priors.hyperpriors import positive_number
+from linbayes.models.priors.recentring import cholesky_factors
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.types import Array
 
@@ -121,7 +122,7 @@ class CorrelatedTerm(Term):
 
     @property
     def reports_separately(self) -> bool:
-        return self.width == 2 and self.centre is None
+        return self.width == 2 and self.centre is None and self.recentring is None
 
     def root_at(self, t: Array, log_sigma: Array) -> Root:
         return Root(np.ones((self.width, len(t))).T, self._matrix(t).transpose(2, 0, 1))
@@ -174,12 +175,8 @@ class CorrelatedTerm(Term):
 
     def _matrix(self, t: Array) -> Array:
         """Λ, shaped (row, column, node)."""
-        k, (logs, angles) = self.width, np.split(t.T.copy(), [len(self._unknown)])
-        matrix, left = np.zeros((k, k, len(t)), dtype=t.dtype), self._sds(np.exp(logs))
-        for angle, (j, i) in zip(angles, combinations(range(k), 2), strict=True):
-            matrix[i, j] = np.tanh(angle) * left[i]
-            left[i] /= np.cosh(angle)
-        matrix[range(k), range(k)] = left
+        logs, angles = np.split(t.T.copy(), [len(self._unknown)])
+        matrix = cholesky_factors(self._sds(np.exp(logs)), angles)
         if self.centre is not None:
             matrix[0] -= np.tensordot(self.centre, matrix, 1)
         return matrix

@@ -15,12 +15,16 @@ from linbayes.models.priors.correlated import LKJ, CorrelatedTerm
 from linbayes.models.priors.data_scales import DataScales
 from linbayes.models.priors.hyperparameters import Scale, describe_scale, read_scale
 from linbayes.models.priors.hyperpriors import Exponential
+from linbayes.models.priors.recentring import Recentring
 from linbayes.models.priors.terms import ScaledTerm, Term
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array
 
 #: The groups' cross-products keep about five digits of a slope that is this many sds from zero.
 MAX_OFFSET = 1e5
+
+#: From this many on, the written coordinates bend the posterior too much.
+MIN_OFFSET = 3.0
 
 
 @dataclass(frozen=True)
@@ -56,13 +60,26 @@ class GroupPriors:
                     replace(ScaledTerm.of(index, np.ones(len(index)), sds[0]), groupings=own)
                 )
                 continue
-            names, centre = tuple(groupings[i].name for i in own), None
-            # The defaults take the intercept at the columns' means, so no origin changes the fit.
-            if names[0].startswith("1|") and not self.sds.keys() & set(names):
-                centre = np.append(0.0, statistics.slope_moments[list(own[1:]), 0])
-                _require_near(names, centre, statistics.slope_moments[list(own), 1], data)
+            names, centre, recentring = tuple(groupings[i].name for i in own), None, None
+            if names[0].startswith("1|"):
+                means, squares = statistics.slope_moments[list(own[1:])].T
+                spreads = np.sqrt(squares / data.factor.total_weight)
+                _require_near(names[1:], means, spreads)
+                # The default takes the intercept at the means, so that no origin changes the fit.
+                if names[0] not in self.sds:
+                    centre = np.append(0.0, means)
+                else:
+                    recentring = _recentring(sds, means, spreads)
             terms.append(
-                CorrelatedTerm(index, sds, self.correlations, names, centre, groupings=own)
+                CorrelatedTerm(
+                    index,
+                    sds,
+                    self.correlations,
+                    names,
+                    centre,
+                    groupings=own,
+                    recentring=recentring,
+                )
             )
         return terms
 
@@ -95,13 +112,22 @@ class GroupPriors:
         return as_tau(name, Scale("tau", Exponential(spread / data.unexplained_spread)))
 
 
-def _require_near(names: tuple[str, ...], centre: Array, squares: Array, data: DataScales) -> None:
-    spreads = np.sqrt(squares / data.factor.total_weight)
-    for name, mean, spread in zip(names, centre, spreads, strict=True):
+def _recentring(sds: tuple[Scale | float, ...], means: Array, spreads: Array) -> Recentring | None:
+    """Not where an sd is known or bounded, which the centred coordinates could not say."""
+    if not all(isinstance(sd, Scale) and np.isinf(sd.support.ends).all() for sd in sds):
+        return None
+    if not (spreads > 0).all() or (np.abs(means) < MIN_OFFSET * spreads).all():
+        return None
+    stretches = np.log(np.hypot(means, spreads) / spreads)
+    return Recentring(np.append(0.0, means), np.append(0.0, stretches))
+
+
+def _require_near(names: tuple[str, ...], means: Array, spreads: Array) -> None:
+    for name, mean, spread in zip(names, means, spreads, strict=True):
         if abs(mean) > MAX_OFFSET * spread > 0:
             raise ValueError(
-                f"The slope's variable in ({name}) lies {abs(mean) / spread:.2g} sds from zero, too "
-                "far for float64 to tell the groups' slopes from their intercepts. Subtract "
+                f"The slope's variable in ({name}) lies {abs(mean) / spread:.2g} sds from zero, "
+                "too far for float64 to tell the groups' slopes from their intercepts. Subtract "
                 f"about {mean:.6g} from it, or write center() around it."
             )
 

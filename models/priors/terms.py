@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.recentring import Recentring
 from linbayes.models.types import LOG_2PI, Array, Indices
 
 #: An imaginary step this small gives a derivative to rounding, since nothing is subtracted.
@@ -78,6 +79,8 @@ class Term(ABC):
     """Along the coefficients. For a group term, all levels of its first column come first."""
     groupings: tuple[int, ...] = field(default=(), kw_only=True)
     """Which of the design's groupings are its columns; none for fixed weights."""
+    recentring: Recentring | None = field(default=None, kw_only=True)
+    """Coordinates in which its hyperparameters are easier to integrate."""
 
     flat = False
 

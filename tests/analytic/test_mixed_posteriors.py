@@ -97,10 +97,35 @@ def test_noise_far_below_the_signal_is_no_perfect_fit(noise, trend):
     assert errors(posterior, case.on_grid(26))[0] <= posterior.error <= 0.02
 
 
+def test_a_prior_on_the_slope_alone_leaves_the_fit_free_of_the_origin():
+    data, group_sd = table(), {"x|g": lb.HalfNormal(1)}
+    near, far = (
+        lb.Regression("y ~ x + (x|g)", data.assign(x=data.x + offset), group_sd=group_sd).exact()
+        for offset in (0, 2000)
+    )
+    assert abs(far.mean.tau[1] - near.mean.tau[1]) <= (far.error + near.error) * near.sd.tau[1]
+
+
+@pytest.mark.parametrize("terms", ["(x|g)", "(x + v|g)"])
+def test_recentred_coordinates_keep_a_prior_as_it_is_written(terms):
+    data = table().assign(x=lambda rows: rows.x + 2, v=lambda rows: rows.v / 10)
+    priors = {"group_sd": lb.Gamma(8, 8), "group_corr": lb.LKJ(4), "sigma": 1.0}
+    problem = lb.Regression(f"y ~ x + {terms}", data, **priors).internals.model.problem
+    (term,) = (each for each in problem.terms if each.recentring)
+    prior, k = Exact(problem, observed=False), term.width
+    (mean, sd), error = prior.rule.moments, prior.error
+    assert abs(prior.log_evidence) <= error
+    assert_allclose(
+        [mean[:k], sd[:k]], np.array([[1.0], [8**-0.5]]) * np.ones(k), atol=error / 8**0.5
+    )
+    assert_allclose(sd[k:], (7 + k) ** -0.5, rtol=error)
+
+
 def test_a_slope_far_from_zero_is_the_same_or_refused():
     data = table()
     near, far = (
-        lb.Regression("y ~ x + (x|g)", data.assign(x=data.x + offset)).exact() for offset in (0, 3e4)
+        lb.Regression("y ~ x + (x|g)", data.assign(x=data.x + offset)).exact()
+        for offset in (0, 3e4)
     )
     assert abs(far.mean.tau[1] - near.mean.tau[1]) <= (far.error + near.error) * near.sd.tau[1]
     with pytest.raises(ValueError, match=r"\(x\|g\) lies .* sds from zero.*center"):

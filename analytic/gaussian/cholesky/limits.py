@@ -45,7 +45,10 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
     of_terms = []
     for term, own in problem.places.items():
         for k, (sizes, exponent) in enumerate(term.scaled_columns(norms), own.start):
-            sizes, most = sizes[sizes > 0] if sizes.any() else np.ones(1), left if term.groupings else signal
+            sizes, most = (
+                sizes[sizes > 0] if sizes.any() else np.ones(1),
+                left if term.groupings else signal,
+            )
             whole = most - math.log(sizes @ sizes) / 2 - noise[1] * term.relative_to_sigma
             explains_all[k] = whole / exponent
             relative[k] = ends_with_sigma and not term.relative_to_sigma
@@ -60,6 +63,7 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
     return Landscape(
         relative, bends, explains_all, noise, ends_with_sigma, may_fit_exactly=True,
         farthest_bend=0.0, reach=REACH, node_seconds=node_seconds, shared_node_seconds=node_seconds,
+        recentrings=tuple((own, t.recentring) for t, own in problem.places.items() if t.recentring),
     )  # fmt: skip
 
 

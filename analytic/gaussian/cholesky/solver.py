@@ -75,7 +75,7 @@ class CholeskySolver:
         return self
 
     def rounding(self, theta: Array, weights: Array) -> float:
-        """The products' error, times the squares of the prior's spreads and of the residual, over σ²."""
+        """The products' error, times the squared prior's spreads and the residual, over σ²."""
         problem, structure, fixed = self.problem, self.structure, self.problem.statistics.fixed
         sigma = math.exp(problem.log_sigma(theta[None])[0])
         of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])

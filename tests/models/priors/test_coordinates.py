@@ -25,7 +25,7 @@ def test_a_gap_in_a_support_is_jumped():
     support, v = Support((0.0, 3.0), [0, 1, 2, 3], log_density), np.linspace(-6, 8, 200)
     t = support.to_coordinate(v)[0]
     assert np.isfinite(log_density(t)).all()
-    assert t.min() < 0.01 and t.max() > 2.99
+    assert_allclose(t[[0, -1]], [0, 3], atol=0.01)
     assert_allclose(support.to_line(t), v, atol=1e-9)
 
 
