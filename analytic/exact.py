@@ -81,12 +81,7 @@ class Exact(Integrated):
 
     @cached_property
     def covariance(self) -> Array:
-        with working("Averaging"):
-            cov = self.rule.pooled.covariance(self.weights.functions)
-        heavy = np.isinf(self.weights.sd)
-        if heavy.any():
-            cov[np.ix_(heavy, heavy)] = np.inf
-        return cov
+        return self.weights.covariance()
 
     @cached_property
     def rounding(self) -> float:
@@ -102,9 +97,7 @@ class Exact(Integrated):
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent draws of the weights and of θ, a row for each."""
         with working("Drawing"):
-            theta = self.rule.draw(n, rng)
-            scores = rng.standard_normal((n, self.problem.statistics.n_coef))
-            return self.solver.at(theta).colour(scores), theta
+            return self.rule.draw_jointly(n, self.problem.statistics.n_coef, rng)
 
 
 def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:

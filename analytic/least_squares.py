@@ -6,12 +6,14 @@ With [X y] = Q·[[R, c], [0, r]]: ŵ = R⁻¹c, RSS = r², and a contrast a has 
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from linbayes.analytic.mixture.distributions import StudentT
+from linbayes.analytic.gaussian.functions import Selection
+from linbayes.analytic.mixture.distributions import Matrix, StudentT
 from linbayes.models.statistics.factor import Factor, Statistics, triangle
 from linbayes.models.statistics.rank import dependent_columns, require_full_rank
 from linbayes.models.types import LOG_2PI, Array
@@ -75,11 +77,12 @@ class Solution:
             contrasts = contrasts - contrasts[:, [self.intercept]] * self._origin[:-1]
         return np.asarray(solve_triangular(self._R, contrasts.T, trans="T", check_finite=False))
 
-    def student(self, contrasts: Array, noise: Array | float = 0.0) -> "StudentT":
+    def student(self, contrasts: Array, noise: Array | float = 0.0) -> "Estimates":
         """Around each contrast's estimate, scaled by its standard error with `noise` · σ² added."""
         spread = self.spread(contrasts)
         errors = self.sigma * np.sqrt(np.einsum("ij,ij->j", spread, spread) + noise)
-        return StudentT(contrasts @ self.coef, errors, self.freedom)
+        added = np.broadcast_to(noise, len(errors))
+        return Estimates(contrasts @ self.coef, errors, self.freedom, self, contrasts, added)
 
     def hypothesis_squares(self, contrasts: Array, values: Array) -> float:
         """How much the residual sum of squares grows under `contrasts` · w = `values`."""
@@ -104,3 +107,32 @@ class Solution:
         fitted = rows[:, :-1] @ self.coef
         size = float(np.linalg.norm(fitted))
         return size**2 if size > self.factor.rounding[-1] else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates(StudentT):
+    """The multivariate t of some contrasts, each with `noise` · σ² of its own, as a `Joint`."""
+
+    solution: Solution
+    contrasts: Array
+    noise: Array
+
+    def take(self, rows: Selection) -> "Estimates":
+        return self.solution.student(self.contrasts[rows], self.noise[rows])
+
+    def combine(self, matrix: "Matrix") -> "Estimates":
+        return self.solution.student(matrix @ self.contrasts, matrix**2 @ self.noise)
+
+    def covariance(self) -> Array:
+        if self.freedom <= 2:
+            return np.full((len(self.noise),) * 2, np.inf)
+        spread, variance = self.solution.spread(self.contrasts), self.solution.sigma**2
+        inflation = self.freedom / (self.freedom - 2)
+        return np.asarray((spread.T @ spread + np.diag(self.noise)) * variance * inflation)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        spread = self.solution.spread(self.contrasts)
+        errors = rng.standard_normal((n, len(spread))) @ spread
+        errors += rng.standard_normal(errors.shape) * np.sqrt(self.noise)
+        sigmas = self.solution.sigma * np.sqrt(self.freedom / rng.chisquare(self.freedom, (n, 1)))
+        return np.asarray(self.location + sigmas * errors)

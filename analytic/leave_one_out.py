@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.mixture.gaussians import Mixture
@@ -42,16 +43,63 @@ class LeaveOneOut(NamedTuple):
 
 def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> LeaveOneOut:
     """`batches` gives the fitted rows, and is called a second time if some row needs more care."""
-    nodes = exact.rule.nodes
-    held = exact.solver.held_on_plateau(nodes.theta, PLATEAU_DEPTH)
-    nodes = nodes if held is nodes.theta else replace(nodes, theta=held)
+    nodes = _held_nodes(exact)
     with working("Leaving out"):
         parts = [_by_rank_one(exact, nodes, batch) for batch in batches()]
     left_out, included, counts, unsure = (np.concatenate(a) for a in zip(*parts, strict=True))
     if unsure.any():
         with working("Refitting"):
-            left_out[unsure] = list(_by_removal(exact, batches(), unsure))
+            rest = [_log_evidence(exact, *each) for each in _without(exact, batches(), unsure)]
+            left_out[unsure] = exact.log_evidence - np.array(rest)
     return LeaveOneOut(left_out, included, counts)
+
+
+def leave_groups_out(exact: Exact, groups: Iterable[tuple[str, Batch]]) -> Array:
+    """log p(y_g | y₋g) = log p(y) − log p(y₋g) for each named group of rows, with one fit each."""
+    lead = exact.problem.statistics.lead
+    singles = [(name, reduce_batch(rows, lead)) for name, rows in groups]
+    with working("Refitting"):
+        rest = [_log_evidence(exact, *each) for each in _all_but_one(None, singles)]
+    return np.subtract(exact.log_evidence, rest, dtype=float)
+
+
+def left_out_probabilities(exact: Exact, batch: Batch) -> Array:
+    """The fitted rows' PIT, P(Yᵢ ≤ yᵢ | y₋ᵢ): Φ(e / (σ·√(1 − h))), averaged over θ | y₋ᵢ."""
+    assert batch.y is not None
+    y, result, unsure = batch.y, np.empty(len(batch)), np.zeros(len(batch), dtype=bool)
+    noise = AddedVariance.of(exact.problem, batch, noise=True)
+
+    def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
+        own = noise.variances(nodes.theta) @ noise.loadings[rows].T
+        scores, logs, log_mean, doubts = _left_out_at(nodes, y[rows], mixture, own)
+        result[rows] = nodes.weights @ (np.exp(logs - log_mean) * ndtr(scores))
+        return doubts
+
+    unsure[exact.predict(batch, noise=False).integrate(integrand, _held_nodes(exact))] = True
+    if unsure.any():
+        for row, each in zip(unsure.nonzero()[0], _without(exact, [batch], unsure), strict=True):
+            own = slice(row, row + 1)
+            result[own] = _refitted(exact, *each).predict(batch.take(own), True).cdf(y[own])
+    return result
+
+
+def _held_nodes(exact: Exact) -> Nodes:
+    nodes = exact.rule.nodes
+    held = exact.solver.held_on_plateau(nodes.theta, PLATEAU_DEPTH)
+    return nodes if held is nodes.theta else replace(nodes, theta=held)
+
+
+def _left_out_at(
+    nodes: Nodes, y: Array, mixture: Mixture, own: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Each row's score and −log(√2π · density) at each node; the log mean of the exp; its doubt."""
+    rest = np.maximum(own - mixture.variances, 1e-13 * own)  # σ²·(1 − h)
+    scores = (y - mixture.means) / np.sqrt(rest)
+    logs = (scores**2 - np.log(rest)) / 2 + np.log(own)
+    log_mean, doubts = log_expectation(nodes, logs)
+    # Where h is nearly 1, or the row dwarfs the others, the formula has cancelled.
+    doubts[~(_rounding(nodes, logs, log_mean, own / rest) < MAX_ROUNDING)] = np.inf
+    return scores, logs, log_mean, doubts
 
 
 def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Array, Array, Mask]:
@@ -61,15 +109,10 @@ def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Arr
     noise = AddedVariance.of(exact.problem, batch, noise=True)
 
     def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
-        own, variances = noise.variances(nodes.theta) @ noise.loadings[rows].T, mixture.variances
-        squares = np.square(y[rows] - mixture.means, out=mixture.means)
-        rest = np.maximum(own - variances, 1e-13 * own)  # σ²·(1 − h)
-        logs = (squares / rest - np.log(rest)) / 2 + np.log(own)
-        log_inverse, doubts = log_expectation(nodes, logs)
+        own = noise.variances(nodes.theta) @ noise.loadings[rows].T
+        log_inverse, doubts = _left_out_at(nodes, y[rows], mixture, own)[2:]
         left_out[rows] = -log_inverse - LOG_2PI / 2
-        # Where h is nearly 1, or the row dwarfs the others, the formula has cancelled.
-        doubts[~(_rounding(nodes, logs, log_inverse, own / rest) < MAX_ROUNDING)] = np.inf
-        total = own + variances
+        squares, total = np.square(y[rows] - mixture.means), own + mixture.variances
         included[rows] = log_expectation(nodes, -(squares / total + np.log(total)) / 2)[0]
         return doubts
 
@@ -87,8 +130,10 @@ def _rounding(nodes: Nodes, logs: Array, log_mean: Array, inflation: Array) -> A
     return np.asarray(nodes.weights @ (np.maximum(np.exp(logs - log_mean), 1.0) * errors))
 
 
-def _by_removal(exact: Exact, batches: Iterable[Batch], chosen: Mask) -> Iterator[float]:
-    """The evidence with each chosen row over that without it, from merged factors."""
+def _without(
+    exact: Exact, batches: Iterable[Batch], chosen: Mask
+) -> Iterator[tuple[str, Statistics | None]]:
+    """Each chosen row's name, and the statistics of all the others."""
     lead = exact.problem.statistics.lead
     common: Statistics | None = None
     singles: list[tuple[str, Statistics]] = []
@@ -102,9 +147,8 @@ def _by_removal(exact: Exact, batches: Iterable[Batch], chosen: Mask) -> Iterato
         for row in own.nonzero()[0]:
             label = start - len(batch) + row if batch.labels is None else batch.labels[row]
             single = replace(batch.take(slice(row, row + 1)), counts=None)
-            singles.append((str(label), reduce_batch(single, lead)))
-    for label, factor in _all_but_one(common, singles):
-        yield exact.log_evidence - _log_evidence(exact, factor, label)
+            singles.append((f"Row {label}", reduce_batch(single, lead)))
+    return _all_but_one(common, singles)
 
 
 def _all_but_one(
@@ -125,19 +169,23 @@ def _total(factors: list[Statistics]) -> Statistics:
     return _total(factors[: len(factors) // 2]).merge(_total(factors[len(factors) // 2 :]))
 
 
-def _log_evidence(exact: Exact, statistics: Statistics | None, label: str) -> float:
+def _log_evidence(exact: Exact, label: str, statistics: Statistics | None) -> float:
+    if statistics is None and exact.problem.proper:
+        return 0.0
+    return _refitted(exact, label, statistics).log_evidence
+
+
+def _refitted(exact: Exact, label: str, statistics: Statistics | None) -> Exact:
     problem = exact.problem
     try:
         if statistics is None:
             if problem.proper:
-                return 0.0
+                return Exact(problem, observed=False)
             raise ValueError("With no rows the posterior is the improper prior.")
         flat, origin = problem.flat_index, problem.origin(statistics.n_fixed + 1)
         rows = statistics.fixed.rows_about(origin)[:, flat]
         if len(flat) and len(dependent_columns(rows, problem.statistics.fixed.rounding[flat])):
             raise ValueError("It alone determines a weight that has a flat prior.")
-        return Exact(
-            replace(problem, statistics=statistics), tolerance=exact.tolerance
-        ).log_evidence
+        return Exact(replace(problem, statistics=statistics), tolerance=exact.tolerance)
     except ValueError as error:
-        raise ValueError(f"Row {label} cannot be left out. {error}") from error
+        raise ValueError(f"{label} cannot be left out. {error}") from error

@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from numpy.typing import ArrayLike
 
@@ -28,7 +28,8 @@ from linbayes.results.display import Printable, Section
 from linbayes.results.internals import Internals
 from linbayes.results.labels import Labels, WeightsLike
 from linbayes.results.posterior import Posterior
-from linbayes.results.prediction import Prediction, predict
+from linbayes.results.prediction import Prediction
+from linbayes.results.questions.rows import predict
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
 
     from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
+    from linbayes.results.average import ModelAverage
     from linbayes.results.draws import DrawsLike, Names
     from linbayes.results.least_squares import LeastSquares
 
@@ -64,6 +66,14 @@ class Regression(Printable):
     weights, counts
         Precisions (row i has variance σ² / weight) and repeats, each an array or a column name.
     """
+
+    _habits: ClassVar[Mapping[str, str]] = {
+        "fit": "Use model.exact() for the posterior, or model.sample() for MCMC draws.",
+        **{
+            name: f"Ask its posterior: model.exact().{name}()."
+            for name in ("predict", "summary", "means", "slopes", "residuals", "r2", "loo", "save")
+        },
+    }
 
     def __init__(
         self,
@@ -210,6 +220,19 @@ class Regression(Printable):
         from linbayes.results.least_squares import LeastSquares
 
         return LeastSquares(self.internals)
+
+    def average(
+        self, *, keep: str | Sequence[str] = (), beta_binomial: tuple[float, float] | None = None
+    ) -> "ModelAverage":
+        """The posterior averaged over every subset of the terms, under `GPrior` or `Whitened`.
+
+        A category enters whole, and an interaction only with its margins. The terms in `keep`
+        always stay. Subsets are equally likely, unless `beta_binomial` gives the shapes of a beta
+        prior on the share of terms that enter.
+        """
+        from linbayes.results.average import ModelAverage
+
+        return ModelAverage(self, keep, beta_binomial)
 
     def map(self) -> "MapFit":
         """The weights' mode, at the mode of the log scales, predicting as if it were the truth."""

@@ -10,7 +10,9 @@ from typing import Any
 import linbayes as lb
 from linbayes.checking.calibrate import Calibration
 from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
+from linbayes.results.average import ModelAverage
 from linbayes.results.least_squares import LeastSquares
+from linbayes.results.questions.means import Means
 from linbayes.results.target import Target
 
 SECTIONS = {
@@ -22,7 +24,7 @@ SECTIONS = {
     "Checking samplers": "validate assert_matches Report calibrate",
 }
 MODULES = "suite", "lecture", "plots"
-RESULTS = LeastSquares, MapFit, EvidenceFit, MonteCarloFit, Target, Calibration
+RESULTS = Means, ModelAverage, LeastSquares, MapFit, EvidenceFit, MonteCarloFit, Target, Calibration
 
 #: Their members serve the numerics, not users.
 WITHOUT_MEMBERS = ("Priors", "Hyperpriors")

@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design
@@ -102,6 +104,17 @@ class Model:
             for batch in source.batches():
                 groups = (replace(g, size=n) for g, n in zip(batch.groups, sizes, strict=True))
                 yield replace(batch, groups=tuple(groups))
+
+    def column(self, name: str, purpose: str) -> pd.Series:
+        """A source column on the rows of `batches`, which alone notices if they have changed."""
+        found = [source.rows.column(name) for source in in_order(self.sources or ())]
+        parts = [part for part in found if part is not None]
+        if not parts or len(parts) < len(found):
+            raise ValueError(
+                f"{purpose} needs the column {name}, and this model holds only numbers. Build the "
+                "model from a formula and its data."
+            )
+        return pd.concat(parts, ignore_index=True)
 
 
 def describe_missing(n_dropped: int, missing: Mapping[str, int]) -> str:

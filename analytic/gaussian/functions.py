@@ -37,6 +37,10 @@ class Combinations:
     def __len__(self) -> int:
         return len(self.fixed)
 
+    @property
+    def n_coef(self) -> int:
+        return int(self.fixed.shape[1] + (0 if self.effects is None else self.effects.shape[1]))
+
     def take(self, rows: Selection) -> "Combinations":
         return Combinations(self.fixed[rows], None if self.effects is None else self.effects[rows])
 

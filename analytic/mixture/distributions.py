@@ -2,13 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from scipy.special import ndtr, ndtri, poch, stdtr, stdtrit
 
+from linbayes.analytic.gaussian.functions import Selection
 from linbayes.analytic.mixture.gaussians import log_normal
 from linbayes.models.types import Array
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+type Matrix = sparse.csr_array
 
 #: Quantiles farther out than this are beyond any rule's reach.
 MIN_TAIL = 1e-10
@@ -33,12 +39,38 @@ class Distributions(Protocol):
         """At `values` whose last axis runs over the rows."""
 
 
+class Joint(Distributions, Protocol):
+    """`Distributions` that also know how their rows vary together."""
+
+    def take(self, rows: Selection) -> "Joint": ...
+
+    def combine(self, matrix: Matrix) -> "Joint":
+        """`matrix` times the rows. Where its rows share a noise, only their marginals are right."""
+
+    def covariance(self) -> Array: ...
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Shaped (draw, row)."""
+
+
 @dataclass(frozen=True, eq=False)
 class Shifted:
-    """Some `Distributions`, each moved by a known amount."""
+    """A `Joint`, with each row moved by a known amount."""
 
-    base: Distributions
+    base: Joint
     shift: Array
+
+    def take(self, rows: Selection) -> "Shifted":
+        return Shifted(self.base.take(rows), self.shift[rows])
+
+    def combine(self, matrix: Matrix) -> "Shifted":
+        return Shifted(self.base.combine(matrix), matrix @ self.shift)
+
+    def covariance(self) -> Array:
+        return self.base.covariance()
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        return self.base.draw(n, rng) + self.shift
 
     @property
     def mean(self) -> Array:

@@ -14,8 +14,8 @@ from itertools import chain, product
 import numpy as np
 from scipy.special import log_ndtr
 
-from linbayes.analytic.gaussian.functions import Functions, Selection
-from linbayes.analytic.mixture.distributions import check_probabilities
+from linbayes.analytic.gaussian.functions import Combinations, Functions, Selection
+from linbayes.analytic.mixture.distributions import Matrix, check_probabilities
 from linbayes.analytic.mixture.gaussians import Mixture, log_average
 from linbayes.analytic.rules.rule import Nodes, Rule, doubt
 from linbayes.models.data.progress import working
@@ -31,7 +31,7 @@ Integrand = Callable[[Nodes, Indices, Mixture], Array]
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """As `Distributions`."""
+    """As a `Joint`."""
 
     rule: Rule
     functions: Functions
@@ -43,6 +43,39 @@ class Linear:
     def take(self, rows: Selection) -> "Linear":
         added = self.added and replace(self.added, loadings=self.added.loadings[rows])
         return Linear(self.rule, self.functions.take(rows), added)
+
+    def combine(self, matrix: Matrix) -> "Linear":
+        own, added = self.functions.combinations(), self._independent_noise()
+        effects = None if own.effects is None else matrix @ own.effects
+        added = added and replace(added, loadings=matrix**2 @ added.loadings)
+        return Linear(self.rule, Combinations(matrix @ own.fixed, effects), added)
+
+    def covariance(self) -> Array:
+        self._independent_noise()
+        with working("Averaging"):
+            cov = self.rule.covariance_of(self.functions)
+        heavy = np.isinf(self.sd)
+        cov[np.ix_(heavy, heavy)] = np.inf
+        np.fill_diagonal(cov, self.sd**2)
+        return cov
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        own, added = self.functions.combinations(), self._independent_noise()
+        with working("Drawing"):
+            weights, theta = self.rule.draw_jointly(n, own.n_coef, rng)
+        values = own.at(weights)
+        if added is not None:
+            sds = np.sqrt(added.variances(theta) @ added.loadings.T)
+            values += sds * rng.standard_normal(values.shape)
+        return values
+
+    def _independent_noise(self) -> AddedVariance | None:
+        if self.added is not None and self.added.unseen:
+            raise ValueError(
+                "Some rows are in groups that the fit has not seen, and may share their effects, "
+                "so each has only its own distribution. Predict with groups=False, or drop them."
+            )
+        return self.added
 
     @property
     def mean(self) -> Array:

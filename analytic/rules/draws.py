@@ -32,3 +32,11 @@ class DrawsRule(Rule):
 
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
         return moments_by_projection(self, self.nodes.weights, functions)
+
+    def covariance_of(self, functions: Functions) -> Array:
+        values = functions.combinations().at(self._weights - self._weights.mean(axis=0))
+        return np.asarray(values.T @ values / len(values))
+
+    def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        chosen = rng.integers(len(self.nodes), size=n)
+        return self._weights[chosen], self.nodes.theta[chosen]

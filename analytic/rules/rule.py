@@ -97,6 +97,13 @@ class Rule(ABC):
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
         """Each function's mean and variance, to be believed unless the `tails` say otherwise."""
 
+    @abstractmethod
+    def covariance_of(self, functions: Functions) -> Array: ...
+
+    @abstractmethod
+    def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent draws of the weights and of θ, a row for each."""
+
     @property
     def weighted_theta(self) -> tuple[Array, Array]:
         """The nodes and weights that are best for a function of θ alone."""
@@ -161,6 +168,13 @@ class DensityRule(Rule):
 
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
         return self.pooled.of(functions)
+
+    def covariance_of(self, functions: Functions) -> Array:
+        return self.pooled.covariance(functions)
+
+    def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        theta = self.draw(n, rng)
+        return self.solver.at(theta).colour(rng.standard_normal((n, n_coef))), theta
 
     @abstractmethod
     def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginal:

@@ -5,6 +5,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+from linbayes.cli.figures import check_figure, save_figure
 from linbayes.cli.messages import VERDICT_STATUS, Commands, note
 from linbayes.cli.options import (
     INPUT,
@@ -20,7 +21,6 @@ from linbayes.storage.atomic import check_target, replacing
 
 if TYPE_CHECKING:
     from linbayes.files import File
-    from linbayes.results.posterior import Posterior
 
 
 @click.group("linbayes", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -38,6 +38,10 @@ def main() -> None:
 @click.argument("formula")
 @click.option("--save", type=OUTPUT, help="Write the fit here, for predict or lb.load.")
 @click.option("--plot", type=OUTPUT, help="Draw the coefficients here, as .png, .pdf or .svg.")
+@click.option(
+    "--var-name", "var_names", metavar="NAME", multiple=True,
+    help="Show only this variable, term or grouping, such as tau or '1|g'. May be repeated.",
+)  # fmt: skip
 @ci_prob_option
 @tolerance_option
 @json_option
@@ -48,6 +52,7 @@ def fit(
     formula: str,
     save: Path | None,
     plot: Path | None,
+    var_names: tuple[str, ...],
     ci_prob: float,
     tolerance: float,
     as_json: bool,
@@ -61,26 +66,69 @@ def fit(
     targets = [check_target(path, [file.path]) for path in (save, plot) if path]
     if len(set(targets)) < len(targets):
         raise ValueError("--save and --plot name the same file. Give each its own.")
-    if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ValueError(f"--plot takes a name that ends in .png, .pdf or .svg, not {plot.name}.")
+    check_figure(plot)
 
     posterior = Regression(formula, file, **model).exact(tolerance=tolerance)
-    result = cli_results.of_fit(posterior, ci_prob, as_json)
+    result = cli_results.of_fit(posterior, var_names or None, ci_prob, as_json)
     if save:
         posterior.save(save)
     if plot:
-        _plot(posterior, plot, ci_prob)
+        save_figure(plot, "coefficients", posterior, var_names or None, ci_prob=ci_prob)
     click.echo(result)
 
 
-def _plot(posterior: "Posterior", path: Path, ci_prob: float) -> None:
-    import matplotlib
+@main.command()
+@click.argument("file", type=INPUT)
+@click.argument("formula")
+@click.argument("columns", metavar="[COLUMN]...", nargs=-1)
+@click.option("--by", metavar="COLUMN", multiple=True, help="Within each level. May be repeated.")
+@click.option(
+    "--at", metavar="COLUMN=VALUE", multiple=True,
+    help="Hold a column at a value. Repeat it for several columns or values.",
+)  # fmt: skip
+@click.option("--slope", metavar="COLUMN", help="Give the slopes along this column, not the means.")
+@click.option("--pairs", "paired", is_flag=True, help="Give the differences between the levels.")
+@click.option("--plot", type=OUTPUT, help="Draw the table here, as .png, .pdf or .svg.")
+@ci_prob_option
+@tolerance_option
+@json_option
+@model_options
+@file_options
+def means(
+    file: "File",
+    formula: str,
+    columns: tuple[str, ...],
+    by: tuple[str, ...],
+    at: tuple[str, ...],
+    slope: str | None,
+    paired: bool,
+    plot: Path | None,
+    ci_prob: float,
+    tolerance: float,
+    as_json: bool,
+    model: dict[str, Any],
+) -> None:
+    """Print the marginal mean at each level of the COLUMNs."""
+    from linbayes.cli import results as cli_results
+    from linbayes.cli.held_values import read_held
+    from linbayes.regression import Regression
 
-    matplotlib.use("agg")  # no window is wanted, and there may be no display
-    from linbayes.plots import coefficients
-
-    with replacing(path) as draft:
-        coefficients(posterior, ci_prob=ci_prob).savefig(draft, format=path.suffix[1:].lower())
+    if plot:
+        check_target(plot, [file.path])
+    check_figure(plot)
+    regression = Regression(formula, file, **model)
+    held = read_held(at, regression.internals.model.design)
+    posterior = regression.exact(tolerance=tolerance)
+    if slope is None:
+        found = posterior.means(columns, by=by, at=held)
+    else:
+        found = posterior.slopes(slope, by=[*columns, *by], at=held)
+    table = found.pairs() if paired else found
+    notes = [*regression.internals.model.notes, *found.internals.notes]
+    result = cli_results.of_means(table, notes, ci_prob, as_json)
+    if plot:
+        save_figure(plot, "means", table, ci_prob=ci_prob)
+    click.echo(result)
 
 
 @main.command()
@@ -88,6 +136,11 @@ def _plot(posterior: "Posterior", path: Path, ci_prob: float) -> None:
 @click.argument("file", type=INPUT)
 @click.option("-o", "--output", type=OUTPUT, help="Write the CSV here, not to standard output.")
 @click.option("--no-noise", is_flag=True, help="Predict each row's mean, not a new observation.")
+@click.option("--no-groups", is_flag=True, help="Predict for the population, with no group effect.")
+@click.option(
+    "--original-units", is_flag=True,
+    help="For a response such as log(y), give the median and the interval of y itself.",
+)  # fmt: skip
 @click.option(
     "--weights", metavar="COLUMN", help="The new rows' precisions; by default the fit's column."
 )
@@ -98,6 +151,8 @@ def predict(
     file: "File",
     output: Path | None,
     no_noise: bool,
+    no_groups: bool,
+    original_units: bool,
     weights: str | None,
     ci_prob: float,
 ) -> None:
@@ -110,7 +165,10 @@ def predict(
     from linbayes.regression import load
 
     def write(stream: IO[bytes]) -> None:
-        write_predictions(stream, load(model), file, not no_noise, weights, ci_prob)
+        write_predictions(
+            stream, load(model), file, noise=not no_noise, groups=not no_groups, weights=weights,
+            ci_prob=ci_prob, original_units=original_units,
+        )  # fmt: skip
 
     if output is None:
         write(click.open_file("-", "wb"))

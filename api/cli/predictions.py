@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import IO
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +14,9 @@ from linbayes.files import File
 from linbayes.models.data.columns import NUMBERS
 from linbayes.models.data.progress import with_progress
 from linbayes.results.display import plain
+from linbayes.results.labels import interval
 from linbayes.results.posterior import Posterior
+from linbayes.results.prediction import Prediction
 
 #: A spreadsheet computes a cell that starts so, unless it is a number.
 _FORMULA = r"^[\s\p{Z}]*[=+\-@＝＋－＠]"
@@ -26,11 +29,15 @@ def write_predictions(
     stream: IO[bytes],
     posterior: Posterior,
     file: File,
+    *,
     noise: bool,
+    groups: bool,
     weights: str | None,
     ci_prob: float,
+    original_units: bool,
 ) -> None:
     design = posterior.internals.model.design
+    design = design if groups else design.with_groups(())
     file = design.prepared(file)
     if noise and weights is None and design.weights_column:
         wanted = [*design.predictors, design.weights_column]
@@ -39,7 +46,8 @@ def write_predictions(
     batches = file.tables_with_text(list(kinds), kinds)
     n_rows = n_blank = 0
     for table, text in with_progress(batches, lambda batch: len(batch[0])):
-        summary = posterior.predict(table, noise=noise, weights=weights).summary(ci_prob)
+        found = posterior.predict(table, noise=noise, weights=weights, groups=groups)
+        summary = _in_own_units(found, ci_prob) if original_units else found.summary(ci_prob)
         if not n_rows:
             header = _header(list(text.columns), list(summary.columns))
             _write(stream, [_as_inert_text(pa.array(header))])
@@ -47,12 +55,18 @@ def write_predictions(
         numbers = (pa.array(column).cast(pa.string()).to_pylist() for _, column in summary.items())
         _write(stream, zip(*cells, *numbers, strict=True))
         n_rows += len(table)
-        n_blank += int(summary["mean"].isna().sum())
+        n_blank += int(summary.iloc[:, 0].isna().sum())
     stream.flush()
     if not n_rows:
         raise ValueError(f"{file.path.name} has no rows.")
     if n_blank:
         note(f"No prediction for {n_blank:,} of {n_rows:,} rows, because of a missing value.")
+
+
+def _in_own_units(prediction: Prediction, ci_prob: float) -> pd.DataFrame:
+    ends, names = interval(ci_prob)
+    found = prediction.quantile([0.5, *ends], original_units=True)
+    return pd.DataFrame(found.to_numpy().T, columns=["median", *names])
 
 
 def _header(own: list[str], added: list[str]) -> list[str]:

@@ -2,6 +2,8 @@
 
 import json
 import math
+import shlex
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -10,19 +12,30 @@ from linbayes.cli.messages import note
 from linbayes.regression import Regression
 from linbayes.results.display import as_text
 from linbayes.results.posterior import Posterior, framed
+from linbayes.results.prediction import Prediction
 
 if TYPE_CHECKING:
     from linbayes.checking.report import Report
 
 
-def of_fit(posterior: Posterior, ci_prob: float, as_json: bool) -> str:
-    model, summary = posterior.model, posterior.summary(ci_prob)
+def of_fit(
+    posterior: Posterior, var_names: Sequence[str] | None, ci_prob: float, as_json: bool
+) -> str:
+    model, lines = posterior.model, []
+    design, labels = model.internals.model.design, model.internals.labels
+    if var_names is None and design.groupings and not as_json:
+        var_names = [*(f"w[{name}]" for name in design.names), *labels.variables] or None
+        lines = [
+            f"({g.name}): {len(g.levels):,} effects, with --var-name {shlex.quote(g.name)}"
+            for g in design.groupings
+        ]
+    summary = posterior.summary(ci_prob, var_names=var_names)
     notes = summary.attrs["notes"]
     for text in notes:
         note(text)
     if not as_json:
-        return as_text(framed(posterior, summary), max_rows=None)
-    rows = zip(_keys(model).values(), summary.to_numpy().tolist(), strict=True)
+        return as_text(framed(posterior, summary, *lines), max_rows=None)
+    rows = zip(summary.index.map(_keys(model)), summary.to_numpy().tolist(), strict=True)
     return _json(
         formula=model.formula,
         rows_used=model.n_rows,
@@ -35,6 +48,21 @@ def of_fit(posterior: Posterior, ci_prob: float, as_json: bool) -> str:
         },
         notes=notes,
     )
+
+
+def of_means(found: Prediction, notes: Sequence[str], ci_prob: float, as_json: bool) -> str:
+    summary = found.summary(ci_prob)
+    for text in notes:
+        note(text)
+    if not as_json:
+        return as_text([summary], max_rows=None)
+    cells = summary.index.to_frame(index=False).loc[:, [n is not None for n in summary.index.names]]
+    levels = json.loads(cells.to_json(orient="index", date_format="iso", double_precision=15))
+    rows = [
+        {"at": levels.get(str(i), {}), "mean": mean, "sd": sd, "interval": ends}
+        for i, (mean, sd, *ends) in enumerate(summary.to_numpy().tolist())
+    ]
+    return _json(ci_prob=ci_prob, rows=rows, notes=list(notes))
 
 
 def of_comparison(table: pd.DataFrame, as_json: bool) -> str:

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.functions import Combinations
-from linbayes.analytic.mixture.distributions import Distributions, Shifted
+from linbayes.analytic.mixture.distributions import Joint, Shifted
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.prior_influence import effective_parameters
 from linbayes.analytic.rules.choice import has_exact_posterior
@@ -30,6 +30,7 @@ from linbayes.results.draw_noise import sign_of_other_noise
 from linbayes.results.draws import DrawsLike, Names, parameter_names, read_draws
 from linbayes.results.labels import CI_PROB
 from linbayes.results.prediction import Prediction
+from linbayes.results.questions.rows import Groups
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -69,7 +70,8 @@ class Approximation(Result):
         return Linear(rule, Combinations.of_rows(batch), added)
 
     def _sections(self) -> Sequence[Section]:
-        return [f"{self._method} for {self.internals.title}", self.summary(), *self._notes()]
+        title = f"{self._method} for {self.internals.title}"
+        return [title, self._printed_table(), *self._grouping_lines(), *self._notes()]
 
 
 class MapFit(Approximation):
@@ -92,7 +94,7 @@ class MapFit(Approximation):
     def _moments(self) -> tuple[Array, Array]:
         return self._point, np.zeros(len(self._point))
 
-    def _predict(self, batch: Batch, noise: bool) -> Distributions:
+    def _predict(self, batch: Batch, noise: bool) -> Joint:
         return self._mixture(self._point[None], batch, noise)
 
     def _sections(self) -> Sequence[Section]:
@@ -151,7 +153,7 @@ class EvidenceFit(Approximation):
             self._model.problem.hyperparameters[k] for k in np.flatnonzero(self._maximum.vanishing)
         ]
 
-    def _predict(self, batch: Batch, noise: bool) -> Distributions:
+    def _predict(self, batch: Batch, noise: bool) -> Joint:
         return self._exact.predict(batch, noise)
 
     def _notes(self) -> list[str]:
@@ -227,12 +229,16 @@ class MonteCarloFit(Approximation):
         return self._dataset(self._diagnosed.mcse_mean)
 
     def predict(
-        self, new: RowsLike, *, noise: bool = True, weights: ColumnLike | None = None
+        self,
+        new: RowsLike | None = None,
+        *,
+        noise: bool = True,
+        weights: ColumnLike | None = None,
+        groups: Groups = True,
     ) -> MonteCarloPrediction:
         """The mixture of the draws' predictions. Its `mcse` is the error of its mean."""
-        return MonteCarloPrediction(
-            super().predict(new, noise=noise, weights=weights), self._chains
-        )
+        prediction = super().predict(new, noise=noise, weights=weights, groups=groups)
+        return MonteCarloPrediction(prediction, self._chains)
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
@@ -249,7 +255,7 @@ class MonteCarloFit(Approximation):
         names = ["ess_bulk", "ess_tail", *["r_hat"] * (self._chains > 1), "mcse_mean", "mcse_sd"]
         return {name: getattr(self._diagnosed, name) for name in names}
 
-    def _predict(self, batch: Batch, noise: bool) -> Distributions:
+    def _predict(self, batch: Batch, noise: bool) -> Joint:
         if noise and self._other_noise:
             raise UnknownNoise(
                 f"The noise of these draws need not be Gaussian: {self._other_noise}. Predict the "

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from linbayes.analytic.mixture.distributions import Distributions, check_probabilities
-from linbayes.models.data.batch import Batch
-from linbayes.models.data.inputs import ColumnLike, RowsLike
+from linbayes.analytic.mixture.distributions import check_probabilities
 from linbayes.models.types import Array, Indices
-from linbayes.results.display import Printable, noted
+from linbayes.results.display import noted, shown_rows
 from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, interval, probabilities
-from linbayes.results.prediction import Prediction, predict
+from linbayes.results.questions.predictor import Predictor
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
     from linbayes.regression import Regression
 
 
-class Result(Printable):
+class Result(Predictor):
     """A distribution over a model's parameters. One that is held at a single value has sd 0.
 
     Its arrays run over the weights and then the hyperparameters.
@@ -55,23 +53,17 @@ class Result(Printable):
         found = self._quantiles(values)
         return self._dataset(found if leading else found[0], leading)
 
-    def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
-        """The mean, the sd and an equal-tailed interval, a row for each parameter."""
-        ends, names = interval(ci_prob)
-        check_probabilities(ends)
-        columns = zip(["mean", "sd", *names], [*self._moments, *self._quantiles(ends)], strict=True)
-        return noted(self._table(dict(columns) | self._diagnostics()), self._notes())
+    def summary(
+        self, ci_prob: float = CI_PROB, *, var_names: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The mean, the sd and an equal-tailed interval, a row for each parameter.
 
-    def predict(
-        self, new: RowsLike, *, noise: bool = True, weights: ColumnLike | None = None
-    ) -> Prediction:
-        """The distribution of a new observation at each row, or with ``noise=False`` of its mean.
-
-        `weights` are the new rows' precisions: a number, an array or a column name. After a fit
-        with weights the noise needs them, and they default to the column that the fit named. An
-        unseen group's effect is integrated over.
+        `var_names` picks variables such as "tau", terms such as "species" or "1|g", or single rows.
         """
-        return predict(self._model, new, noise, weights, self._predict)
+        places = np.arange(self._n_coef + len(self._labels.hyperparameters))
+        if var_names is not None:
+            places = np.array(self._labels.select(var_names, "var_names"))
+        return noted(self._table(places, ci_prob), self._notes())
 
     @property
     @abstractmethod
@@ -82,8 +74,12 @@ class Result(Printable):
     def _quantiles(self, q: Array) -> Array:
         """Shaped (probability, parameter)."""
 
-    @abstractmethod
-    def _predict(self, batch: Batch, noise: bool) -> Distributions: ...
+    def _marginals(self, weights: Indices, q: Array) -> Array:
+        """Rows of means, sds and quantiles, over some `weights` and then the hyperparameters."""
+        return np.vstack([*self._moments, self._quantiles(q)])[:, self._with_scales(weights)]
+
+    def _with_scales(self, weights: Indices) -> Indices:
+        return np.append(weights, self._n_coef + np.arange(len(self._labels.hyperparameters)))
 
     def _diagnostics(self) -> dict[str, Array]:
         return {}
@@ -91,14 +87,30 @@ class Result(Printable):
     def _notes(self) -> list[str]:
         return list(self._model.notes)
 
-    def _table(self, columns: Mapping[str, Array], weights: Indices | None = None) -> pd.DataFrame:
-        """From columns over some `weights`, by default all, and then the hyperparameters."""
-        labels, count = self._labels, self._n_coef if weights is None else len(weights)
-        values = np.array(list(columns.values()))
-        values = labels.joined(values[:, :count], values[:, count:])
-        rows = labels.parameters if weights is None else labels.rows(weights.tolist())
-        table, unknown = pd.DataFrame(values.T, rows, list(columns)), np.isnan(values[0])
-        return table[~unknown] if unknown.any() else table
+    def _table(self, places: Indices, ci_prob: float) -> pd.DataFrame:
+        """The rows of the parameters at some places, the weights first."""
+        ends, names = interval(ci_prob)
+        check_probabilities(ends)
+        labels, weights = self._labels, places[places < self._n_coef]
+        own, extra = self._with_scales(weights), self._diagnostics()
+        values = np.vstack([self._marginals(weights, ends), *(v[own] for v in extra.values())])
+        values = np.vstack([values, np.isin(own, places)])
+        values = labels.joined(values[:, : len(weights)], values[:, len(weights) :])
+        rows = labels.rows(weights.tolist())
+        table = pd.DataFrame(values[:-1].T, rows, ["mean", "sd", *names, *extra])
+        return table.take(np.flatnonzero((values[-1] > 0) & ~np.isnan(values[0])))
+
+    def _printed_table(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
+        """The fixed weights and the scales; of too many, only those that will show."""
+        n_fixed = self._model.statistics.n_fixed
+        places = np.append(np.arange(n_fixed), self._n_coef + self._labels.scale_order)
+        return self._table(places[shown_rows(len(places))], ci_prob)
+
+    def _grouping_lines(self) -> list[str]:
+        return [
+            f"({g.name}): {len(g.levels):,} effects, in summary(var_names={g.name!r})"
+            for g in self._model.design.groupings
+        ]
 
     def _dataset(self, values: Array, leading: Mapping[str, Array] | None = None) -> "xr.Dataset":
         weights, scales = values[..., : self._n_coef], values[..., self._n_coef :]

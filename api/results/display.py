@@ -1,12 +1,12 @@
 """Printing in a terminal and in a notebook, where a user's text must stay text."""
 
 import html
+import math
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,10 @@ from linbayes.models.types import Indices
 #: Longer tables are shown by their first and last rows.
 MAX_ROWS = 60
 
-_ESTIMATES = re.compile(r"(exact_)?mean|coef|estimate|.*_[lu]b")
+#: The significant digits of an sd. The rest of its row is rounded to the same place.
+SD_DIGITS = 3
+
+_ESTIMATES = re.compile(r"(exact_)?(mean|sd)|se|coef|estimate|.*_[lu]b")
 _LOG_DENSITIES = re.compile(r"log_evidence|elpd")
 
 type Section = str | pd.DataFrame
@@ -42,7 +45,7 @@ def as_text(sections: Iterable[Section], max_rows: int | None = MAX_ROWS) -> str
     text = "\n".join(
         plain(section)
         if isinstance(section, str)
-        else _plain_table(section).to_string(max_rows=max_rows, **_formats(section))
+        else _cells(section, max_rows).to_string(max_rows=max_rows, **_formats(section))
         for section in sections
     )
     return encodable(text)
@@ -58,7 +61,7 @@ def as_html(sections: Iterable[Section]) -> str:
     parts = (
         f'<div style="white-space: pre-wrap">{html.escape(plain(section)) or " "}</div>'
         if isinstance(section, str)
-        else _plain_table(section).to_html(max_rows=MAX_ROWS, border=0, **_formats(section))
+        else _cells(section, MAX_ROWS).to_html(max_rows=MAX_ROWS, border=0, **_formats(section))
         for section in sections
     )
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
@@ -67,8 +70,18 @@ def as_html(sections: Iterable[Section]) -> str:
 class Printable(ABC):
     """An immutable object that prints as lines and tables."""
 
+    #: For names that other libraries use, what to write here.
+    _habits: ClassVar[Mapping[str, str]] = {}
+
     @abstractmethod
     def _sections(self) -> Sequence[Section]: ...
+
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name):
+            if name not in self._habits:
+                return object.__getattribute__(self, name)  # raises the first error again
+            raise AttributeError(f"A {type(self).__name__} has no {name!r}. {self._habits[name]}")
 
     def __repr__(self) -> str:
         return as_text(self._sections())
@@ -97,23 +110,48 @@ def noted(table: pd.DataFrame, notes: Iterable[str]) -> pd.DataFrame:
     return result
 
 
+def rounded(value: float, spread: float) -> str:
+    """To the place of the last digit that `spread` is shown with."""
+    if not (math.isfinite(value) and 0 < spread < math.inf):
+        return _number(value)
+    place = _exponent(spread) + 1 - SD_DIGITS
+    if place >= -8 and max(abs(value), spread) < 1e10:
+        return f"{value:z.{max(-place, 0)}f}"
+    if not round(value, -place):
+        return "0"
+    return f"{value:.{min(max(_exponent(value) - place, 0), 16)}e}"
+
+
+def _exponent(value: float) -> int:
+    return int(f"{value:.{SD_DIGITS - 1}e}".partition("e")[2])
+
+
+def _cells(table: pd.DataFrame, max_rows: int | None) -> pd.DataFrame:
+    """The rows to print, with each estimate as text that has the digits its sd calls for."""
+    if max_rows is not None and len(table) > max_rows:
+        table = table.iloc[shown_rows(len(table))]
+    table = _plain_table(table)
+    floats = [str(name) for name, kind in table.dtypes.items() if kind.kind == "f"]
+    estimates = [name for name in floats if _ESTIMATES.fullmatch(name)]
+    if len(estimates) < 2 or not (sds := [name for name in ("sd", "se") if name in floats]):
+        return table
+    spreads = table[sds[0]].to_numpy()
+    if len(ends := [name for name in estimates if name.endswith(("_lb", "_ub"))]) == 2:
+        # A heavy tail makes an sd far wider than the interval, or infinite.
+        widths = (table[ends[1]] - table[ends[0]]).to_numpy()
+        spreads = np.where((widths > 0) & (widths < spreads), widths, spreads)
+    return table.assign(**{name: list(map(rounded, table[name], spreads)) for name in estimates})
+
+
 def _formats(table: pd.DataFrame) -> dict[str, Any]:
-    """Estimates get the digits that their errors call for, and log densities two decimals."""
+    """Log densities get two decimals."""
     floats = [name for name, kind in table.dtypes.items() if kind.kind == "f"]
-    formatters: dict[Hashable, Any] = {
-        n: "{:.2f}".format for n in floats if _LOG_DENSITIES.fullmatch(str(n))
-    }
-    estimates = [name for name in floats if _ESTIMATES.fullmatch(str(name))]
-    if estimates and (spread := next((name for name in ("sd", "se") if name in floats), None)):
-        with np.errstate(all="ignore"):
-            ratios = np.abs(table[estimates[0]].to_numpy()) / table[spread].to_numpy()
-        needed = int(np.log10(ratios.max(initial=1.0, where=np.isfinite(ratios)))) + 3
-        formatters |= dict.fromkeys(estimates, partial(_number, digits=min(max(needed, 5), 16)))
+    formatters = {n: "{:.2f}".format for n in floats if _LOG_DENSITIES.fullmatch(str(n))}
     return {"float_format": _number, "formatters": formatters}
 
 
-def _number(value: float, digits: int = 5) -> str:
-    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e10 else f"{value:.{digits}g}"
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.5g}"
 
 
 def _plain_table(table: pd.DataFrame) -> pd.DataFrame:
@@ -128,4 +166,5 @@ def _plain_table(table: pd.DataFrame) -> pd.DataFrame:
         table[name] = column
     if table.index.dtype.kind == "O":
         table = table.rename(index=clean)
-    return table.rename(columns=clean)
+    names = [clean(name) for name in table.index.names]
+    return table.rename(columns=clean).rename_axis(names)

@@ -3,18 +3,27 @@
 import math
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
-from linbayes.analytic.leave_one_out import LeaveOneOut
+from linbayes.analytic.exact import Exact
+from linbayes.analytic.leave_one_out import LeaveOneOut, leave_groups_out
+from linbayes.models.data.batch import concatenate
+from linbayes.models.model import Model
 
 #: ArviZ compares models observation by observation, so a row with a count is written out.
 MAX_OBSERVATIONS = 50_000_000
 
+#: Leaving out a group costs one fit.
+MAX_GROUPS = 2000
+
 
 class ExactLoo(ELPDDataLOO):  # type: ignore[misc]
     def _header(self) -> str:
-        return f"Computed exactly, with no draws, from {self.n_data_points} observations."
+        dim = self.elpd_i.dims[0]
+        units = "observations" if dim == "obs" else f"groups of {dim}"
+        return f"Computed exactly, with no draws, from {self.n_data_points} {units}."
 
 
 def as_elpd_data(result: LeaveOneOut) -> ExactLoo:
@@ -26,10 +35,34 @@ def as_elpd_data(result: LeaveOneOut) -> ExactLoo:
         )
     pointwise = result.left_out.repeat(result.counts.astype(np.intp))
     elpd_i = xr.DataArray(pointwise, {"obs": np.arange(n)}, "obs", "elpd_i")
+    return _from_pointwise(elpd_i, float(result.counts @ (result.included - result.left_out)))
+
+
+def by_group(exact: Exact, model: Model, by: str) -> ExactLoo:
+    """Each group's joint log density, given the others. `p` is not worked out, and is NaN."""
+    rows = concatenate(list(model.batches("loo()")))
+    codes, levels = pd.factorize(model.column(by, "loo(by=)"), sort=True)
+    if (codes < 0).any():
+        raise ValueError(f"{by} is missing in some fitted rows, so they are in no group.")
+    if not 2 <= len(levels) <= MAX_GROUPS:
+        raise ValueError(
+            f"loo(by=) fits once for each of 2 to {MAX_GROUPS:,} groups, and {by} has "
+            f"{len(levels):,}. Give it a column of folds that keep the groups whole."
+        )
+    groups = (
+        (f"The group {by} = {level}", rows.take(np.flatnonzero(codes == i)))
+        for i, level in enumerate(levels)
+    )
+    elpd_i = xr.DataArray(leave_groups_out(exact, groups), {by: list(levels)}, by, "elpd_i")
+    return _from_pointwise(elpd_i, math.nan)
+
+
+def _from_pointwise(elpd_i: xr.DataArray, p: float) -> ExactLoo:
+    pointwise, n = elpd_i.to_numpy(), len(elpd_i)
     return ExactLoo(
         elpd=float(pointwise.sum()),
         se=math.sqrt(n * pointwise.var()),
-        p=float(result.counts @ (result.included - result.left_out)),
+        p=p,
         n_samples=0,
         n_data_points=n,
         scale="log",

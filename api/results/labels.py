@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
 from linbayes.models.priors.by_name import as_vector, snapshot
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
@@ -91,6 +92,45 @@ class Labels:
             else:
                 found[name] = places, pd.Index(labels, dtype=object, name=scales[places[0]].dim)
         return found
+
+    @cached_property
+    def places(self) -> dict[str, Sequence[int]]:
+        """What each name covers, among the weights and then the prior's scales.
+
+        A name is a variable, a row label, a coefficient, a term or a grouping. A scale's name is
+        the scale's, so a column that is called sigma is ``w[sigma]``.
+        """
+        design, statistics = self._model.design, self._model.statistics
+        known: dict[str, Sequence[int]] = {term.name: term.columns for term in design.terms}
+        for i, grouping in enumerate(design.groupings):
+            own = statistics.group_positions(i).tolist()
+            known[grouping.name] = known[f"({grouping.name})"] = own
+        known |= {f"w[{name}]": own for name, own in known.items()}
+        for j, name in enumerate(self.coef_names):
+            known[name] = known[f"w[{name}]"] = [j]
+        n_coef = statistics.n_coef
+        known["w"] = range(n_coef)
+        known |= {str(scale): [n_coef + k] for k, scale in enumerate(self.hyperparameters)}
+        known |= {
+            name: (n_coef + np.ravel(at)).tolist() for name, (at, _) in self.variables.items()
+        }
+        return known
+
+    def select(self, names: str | Sequence[str], argument: str) -> list[int]:
+        """The `places` of some names, each once."""
+        design, known = self._model.design, self.places
+        wanted = [names] if isinstance(names, str) else list(names)
+        if not wanted or not set(wanted) <= set(known):
+            choices = [
+                *(t.name for t in design.terms),
+                *(g.name for g in design.groupings),
+                *self.variables,
+            ]
+            raise ValueError(
+                f"{argument} takes some of {listing(choices)}, or the labels of a summary's rows, "
+                f"not {names!r}."
+            )
+        return list(dict.fromkeys(place for name in wanted for place in known[name]))
 
     def joined(self, weights: Array, scales: Array) -> Array:
         """One array along `parameters`."""

@@ -12,16 +12,15 @@ from scipy.special import fdtrc
 
 from linbayes.analytic import least_squares
 from linbayes.analytic.least_squares import Solution
-from linbayes.analytic.mixture.distributions import StudentT
+from linbayes.analytic.mixture.distributions import Joint
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
-from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.priors.by_name import as_vector, require_positive, snapshot
 from linbayes.models.types import Array
-from linbayes.results.display import Printable, Section, noted
+from linbayes.results.display import Section, noted
 from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interval
-from linbayes.results.prediction import Prediction, predict
+from linbayes.results.questions.predictor import Predictor
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,11 +35,12 @@ class FTest(NamedTuple):
     df_den: int
 
 
-class LeastSquares(Printable):
+class LeastSquares(Predictor):
     """The maximum-likelihood fit of a `Regression`, from its `ols` method.
 
     It respects `weights` and `counts`, and ignores the priors, a known σ among them. A group term
-    is refused, since a group effect is defined by its prior.
+    is refused, since a group effect is defined by its prior. A prediction is a Student t, whose
+    quantiles end prediction intervals, or with ``noise=False`` confidence intervals for the mean.
     """
 
     def __init__(self, internals: Internals) -> None:
@@ -160,17 +160,11 @@ class LeastSquares(Printable):
         p_value = float(fdtrc(count, solution.freedom, statistic))
         return FTest(statistic, p_value, count, self.df_resid)
 
-    def predict(
-        self, new: RowsLike, *, noise: bool = True, weights: ColumnLike | None = None
-    ) -> Prediction:
-        """The Student t around each row's fitted value, scaled by its standard error.
+    def r2(self) -> float:
+        """`r_squared`, under the name that a posterior has for it."""
+        return self.r_squared
 
-        Its quantiles are the ends of prediction intervals, or with ``noise=False`` of confidence
-        intervals for the mean. `weights` are as for `Posterior.predict`.
-        """
-        return predict(self.internals.model, new, noise, weights, self._predict)
-
-    def _predict(self, batch: Batch, noise: bool) -> StudentT:
+    def _predict(self, batch: Batch, noise: bool) -> Joint:
         precisions = 1.0 if batch.weights is None else batch.weights
         return self._solution.student(batch.X, noise / precisions)
 

@@ -1,25 +1,27 @@
 """The exact posterior, with labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from linbayes.analytic.explained import explained_share
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.analytic.mixture.distributions import Distributions
+from linbayes.analytic.mixture.distributions import Joint
 from linbayes.analytic.prior_influence import prior_share, without_prior
 from linbayes.arguments import require_counts
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
-from linbayes.models.types import Array, Seed
+from linbayes.models.types import Array, Indices, Seed
 from linbayes.results.base import Result
-from linbayes.results.display import Section, shown_rows
+from linbayes.results.display import Section, noted
 from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interval
 from linbayes.results.prediction import Predicted, Prediction
+from linbayes.results.questions.predictor import FIT_HABITS
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -34,9 +36,24 @@ PRIOR_SHARE = 0.5
 #: And one that a prior of the user's has moved by more sds than this.
 MOVED_SDS = 2
 
+_NO_DRAWS = (
+    "It is exact, and holds no draws. Give ArviZ posterior.draw() or model.sample(), or use "
+    "posterior.summary() and lb.plots."
+)
+
 
 class Posterior(Result):
     """The exact posterior of a `Regression`, from its `exact` method."""
+
+    _habits: ClassVar[Mapping[str, str]] = {
+        **FIT_HABITS,
+        **dict.fromkeys(("posterior", "children", "groups", "data_vars"), _NO_DRAWS),
+        "sample": "Use .draw() for independent draws, or .model.sample() for MCMC.",
+    }
+
+    def __getitem__(self, group: object) -> NoReturn:
+        """ArviZ asks for a group of draws."""
+        raise TypeError(f"A Posterior has no {group!r}. {_NO_DRAWS}")
 
     def __init__(self, regression: "Regression", internals: Internals) -> None:
         super().__init__(regression, internals)
@@ -82,15 +99,31 @@ class Posterior(Result):
         scales = self._model.problem.report(theta).reshape(chains, n, theta.shape[1])
         return self._labels.tree(weights.reshape(chains, n, -1), scales)
 
-    def loo(self) -> "ExactLoo":
+    def loo(self, by: str | None = None) -> "ExactLoo":
         """Exact leave-one-out cross-validation, as an ArviZ `ELPDData`.
 
         The scales are integrated anew for each row; the priors and transforms keep their
         full-data values. A row with a count stands for that many observations, left out one by one.
+        With `by`, a column of the data, the rows that share its value are left out together.
         """
-        from linbayes.results.elpd import as_elpd_data
+        from linbayes.results.elpd import as_elpd_data, by_group
 
-        return as_elpd_data(leave_one_out(self._exact, lambda: self._model.batches("loo()")))
+        if by is None:
+            return as_elpd_data(leave_one_out(self._exact, lambda: self._model.batches("loo()")))
+        return by_group(self._exact, self._model, by)
+
+    def r2(self, ci_prob: float = CI_PROB, *, n: int = 4000, seed: Seed = 0) -> pd.DataFrame:
+        """The Bayesian R², var(fit) / (var(fit) + var(residuals)), as a summary of one row.
+
+        It comes from `n` independent draws; `mcse` is the error of its mean. The fit includes the
+        group effects, and an offset counts as taken from y.
+        """
+        require_counts(n=n)
+        ends, names = interval(ci_prob)
+        weights = self._exact.draw(n, np.random.default_rng(seed))[0]
+        shares = explained_share(self._model.statistics, weights)
+        row = [shares.mean(), shares.std(), *np.quantile(shares, ends), shares.std() / np.sqrt(n)]
+        return noted(pd.DataFrame([row], ["r2"], ["mean", "sd", *names, "mcse"]), ())
 
     def target(self) -> "Target":
         """This posterior as a flat, unconstrained log density, for testing a sampler."""
@@ -104,7 +137,7 @@ class Posterior(Result):
 
         save(self._model, self._exact.tolerance, path, rows)
 
-    def _predict(self, batch: Batch, noise: bool) -> Distributions:
+    def _predict(self, batch: Batch, noise: bool) -> Joint:
         return self._exact.predict(batch, noise)
 
     @cached_property
@@ -114,6 +147,15 @@ class Posterior(Result):
 
     def _quantiles(self, q: Array) -> Array:
         return np.hstack([self._exact.weights.quantile(q), self._exact.rule.quantile(q)])
+
+    def _marginals(self, weights: Indices, q: Array) -> Array:
+        own, rule = self._exact.weights, self._exact.rule
+        if not np.array_equal(weights, np.arange(self._n_coef)):
+            own = own.take(weights)
+        of_weights = np.empty((2 + len(q), 0))
+        if len(weights):
+            of_weights = np.vstack([own.mean, own.sd, own.quantile(q)])
+        return np.hstack([of_weights, np.vstack([*rule.moments, rule.quantile(q)])])
 
     def _notes(self) -> list[str]:
         names = self._model.design.names
@@ -135,27 +177,15 @@ class Posterior(Result):
         return notes
 
     def _sections(self) -> Sequence[Section]:
-        shown, (ends, names) = shown_rows(self._n_coef), interval(CI_PROB)
-        weights, rule = self._exact.weights, self._exact.rule
-        if len(shown) < self._n_coef:
-            weights = weights.take(shown)
-        values = np.block(
-            [
-                [weights.mean, rule.moments[0]],
-                [weights.sd, rule.moments[1]],
-                [weights.quantile(ends), rule.quantile(ends)],
-            ]
-        )
-        table = self._table(dict(zip(["mean", "sd", *names], values, strict=True)), shown)
-        return [*framed(self, table), *self._notes()]
+        return [*framed(self, self._printed_table(), *self._grouping_lines()), *self._notes()]
 
 
-def framed(posterior: Posterior, table: pd.DataFrame) -> list[Section]:
+def framed(posterior: Posterior, *body: Section) -> list[Section]:
     """A table between the posterior's title and its evidence."""
     proper = posterior.internals.model.problem.proper
     evidence = f"log evidence {posterior.log_evidence:.4f}, " if proper else ""
     return [
         f"Exact posterior of {posterior.internals.title}",
-        table,
+        *body,
         f"{evidence}numerical error below {posterior.error:.0e}",
     ]

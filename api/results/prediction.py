@@ -9,45 +9,74 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from linbayes.analytic.mixture.distributions import Distributions, Shifted, StudentT
-from linbayes.analytic.mixture.linear import Linear
-from linbayes.arguments import require_flags
-from linbayes.files import as_data
+from linbayes.analytic.mixture.distributions import Joint, Matrix
+from linbayes.arguments import require_counts, require_flags
 from linbayes.models.data import tables
-from linbayes.models.data.batch import Batch
-from linbayes.models.data.columns import NUMBERS, Column, row_name
-from linbayes.models.data.inputs import ColumnLike, RowLabels, RowsLike
-from linbayes.models.data.source import Source
-from linbayes.models.design.base import Design
-from linbayes.models.model import Model
-from linbayes.models.statistics.reduce import MAX_MAGNITUDE
-from linbayes.models.types import Array, Indices, Mask
+from linbayes.models.data.columns import Column
+from linbayes.models.data.inputs import RowLabels
+from linbayes.models.types import Array, Indices, Mask, Seed
 from linbayes.results.display import Printable, Section, noted, shown_rows
-from linbayes.results.labels import CI_PROB, interval, probabilities
+from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interval, probabilities
 
 if TYPE_CHECKING:
     import xarray as xr
+
+#: A covariance of this many rows takes 800 MB.
+MAX_COVARIANCE = 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
     """The distributions of the complete rows, and where those stand among all the rows."""
 
-    distributions: Distributions
+    distributions: Joint
     complete: Mask
     labels: RowLabels = None
     dim: str = "obs"
     notes: Sequence[str] = ()
+    inverse: Callable[[Array], Array] | None = None
+    """From the response's scale to the units of its column, if the rows are on that scale."""
+    source: "tuple[Joint, Matrix] | None" = None
+    """If the rows are combinations of others, which may share their noise: of what, and how."""
 
     @cached_property
     def index(self) -> pd.Index:
+        if isinstance(self.labels, pd.Index):
+            return self.labels
         return pd.RangeIndex(len(self.complete)) if self.labels is None else pd.Index(self.labels)
 
     def take(self, rows: Indices) -> "Predicted":
         complete = self.complete[rows]
         places = (self.complete.cumsum() - 1)[rows[complete]]
-        taken = _take(self.distributions, places)
-        return replace(self, distributions=taken, complete=complete, labels=self.index[rows])
+        taken = self.distributions.take(places)
+        source = self.source and (self.source[0], self.source[1][places])
+        return replace(
+            self, distributions=taken, complete=complete, labels=self.index[rows], source=source
+        )
+
+    def combine(self, matrix: Array | Matrix, labels: RowLabels, dim: str) -> "Predicted":
+        """`matrix` times all the rows. A combination that needs an incomplete row is one."""
+        from scipy import sparse
+
+        matrix = sparse.csr_array(matrix)
+        complete = abs(matrix) @ ~self.complete == 0
+        base, matrix = self.distributions, matrix[complete][:, self.complete]
+        if self.source:
+            base, matrix = self.source[0], matrix @ self.source[1]
+        return Predicted(base.combine(matrix), complete, labels, dim, source=(base, matrix))
+
+    def covariance(self) -> Array:
+        if not self.source:
+            return self.distributions.covariance()
+        base, matrix = self.source
+        used = np.unique(matrix.indices).astype(np.intp)
+        matrix = matrix[:, used]
+        return np.asarray(matrix.dot(matrix.dot(base.take(used).covariance()).T))
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        if not self.source:
+            return self.distributions.draw(n, rng)
+        return np.asarray(self.source[0].draw(n, rng) @ self.source[1].T)
 
     def filled(self, values: Array) -> Array:
         """The complete rows' values, with NaN for the others."""
@@ -58,22 +87,12 @@ class Predicted:
         return filled
 
     def labelled(
-        self, name: str, values: Array, leading: Mapping[str, Array] | None = None
+        self, name: str, values: Array, leading: Mapping[str, Any] | None = None
     ) -> "xr.DataArray":
         import xarray as xr
 
         coords = {**(leading or {}), self.dim: self.index.to_flat_index().rename(self.dim)}
         return xr.DataArray(self.filled(values), coords, tuple(coords), name)
-
-
-def _take(distributions: Distributions, rows: Indices) -> Distributions:
-    match distributions:
-        case Shifted(base, shift):
-            return Shifted(_take(base, rows), shift[rows])
-        case StudentT(location, scale, freedom):
-            return StudentT(location[rows], scale[rows], freedom)
-    assert isinstance(distributions, Linear)
-    return distributions.take(rows)
 
 
 class Prediction(Printable):
@@ -92,11 +111,59 @@ class Prediction(Printable):
         """The standard deviations; inf where one does not exist."""
         return self.internals.labelled("sd", self._distributions.sd)
 
-    def quantile(self, q: float | Sequence[float] | Array) -> "xr.DataArray":
-        """The quantiles at a probability, or at several along `quantile`."""
+    @property
+    def cov(self) -> "xr.DataArray":
+        """The covariance of the rows, along `obs` and `obs2`."""
+        rows = self.internals
+        if (count := len(rows.source[0].mean if rows.source else rows.complete)) > MAX_COVARIANCE:
+            raise ValueError(
+                f"cov takes at most {MAX_COVARIANCE:,} rows, not {count:,}. Use contrast() for a "
+                "total or a difference, or draw()."
+            )
+        second = rows.index.to_flat_index().rename(f"{rows.dim}2")
+        labelled = rows.labelled("cov", rows.filled(rows.covariance()).T, {f"{rows.dim}2": second})
+        return labelled.T
+
+    def quantile(
+        self, q: float | Sequence[float] | Array, *, original_units: bool = False
+    ) -> "xr.DataArray":
+        """The quantiles at a probability, or at several along `quantile`.
+
+        With `original_units`, those of y itself for a response such as ``log(y)`` or ``sqrt(y)``.
+        """
+        require_flags(original_units=original_units)
         values, leading = probabilities(q)
         found = self._distributions.quantile(values)
+        if original_units:
+            if self.internals.inverse is None:
+                raise ValueError(
+                    "original_units takes predictions or means of log, log2, log10, log1p or sqrt "
+                    "of a column, and no contrast or slope. Transform the result of draw()."
+                )
+            found = self.internals.inverse(found)
         return self.internals.labelled("value", found if leading else found[0], leading)
+
+    def draw(self, n: int = 1000, *, seed: Seed = None) -> "xr.DataArray":
+        """`n` independent draws of all the rows together, along `draw`."""
+        require_counts(n=n)
+        values = self.internals.draw(n, np.random.default_rng(seed))
+        return self.internals.labelled("value", values, {"draw": np.arange(n)})
+
+    def contrast(self, coefficients: Contrasts) -> "Prediction":
+        """The distribution of Σ c_i · row_i, along `contrast`; ``contrast(1)`` is the total.
+
+        Give c by position or by the rows' labels, and several as for `Posterior.contrast`.
+        """
+        names = [str(label) for label in self.internals.index]
+        by_label = isinstance(coefficients, Mapping | pd.Series | pd.DataFrame)
+        if by_label and len(set(names)) < len(names):
+            raise ValueError("Some rows have the same label, so give the contrast by position.")
+        if isinstance(coefficients, pd.Series):
+            coefficients = {str(label): value for label, value in coefficients.items()}
+        elif isinstance(coefficients, pd.DataFrame):
+            coefficients = coefficients.rename(columns=str)
+        matrix, labels = contrast_matrix(coefficients, names)
+        return Prediction(self.internals.combine(matrix, labels, "contrast"))
 
     def logpdf(self, y: ArrayLike) -> "xr.DataArray":
         """The log density at `y`: one value for each row, or one for all."""
@@ -156,87 +223,3 @@ def row_values(name: str, values: Any, rows: int, labels: RowLabels) -> Array:
     if len(series) != rows:
         raise ValueError(f"{name} has {len(series):,} values, but there are {rows:,} rows.")
     return np.asarray(Column(name, series, series.index).numbers())
-
-
-@dataclass(frozen=True)
-class WithoutEffects:
-    """New rows in which the effects of some groupings are 0, their mean in the population."""
-
-    rows: pd.DataFrame
-    groupings: Sequence[str]
-
-
-def predict(
-    model: Model,
-    new: RowsLike | WithoutEffects,
-    noise: bool,
-    weights: ColumnLike | None,
-    distributions: Callable[[Batch, bool], Distributions],
-) -> Prediction:
-    """Encode `new`, and label the `distributions` of its complete rows, plus any offset."""
-    require_flags(noise=noise)
-    design = model.design
-    new, averaged = (new.rows, new.groupings) if isinstance(new, WithoutEffects) else (new, ())
-    new = as_data(new)
-    batch, complete, labels = design.encode(new)
-    if weights is None and noise and model.weighted:
-        weights = _weights_as_fitted(design, new)
-    elif isinstance(weights, str):
-        weights = _read_column(design, new, weights)
-    if weights is not None:
-        batch, complete = _with_weights(batch, complete, labels, weights)
-    # Quantiles are computed later, by when the caller may have changed the data.
-    groups = [g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups]
-    for i, grouping in enumerate(design.groupings):
-        if grouping.name in averaged:
-            zeros = np.zeros(len(batch))
-            groups[i] = replace(groups[i], codes=zeros.astype(np.intp), values=zeros)
-    X = batch.X.copy(order="K") if design.formula is None else batch.X
-    with np.errstate(over="ignore"):
-        if X.ravel("K") @ X.ravel("K") > MAX_MAGNITUDE**2:
-            raise ValueError(f"The new data holds a value beyond {MAX_MAGNITUDE:g}.")
-    found = distributions(replace(batch, X=X, groups=tuple(groups)), bool(noise))
-    if batch.offset is not None:
-        found = Shifted(found, batch.offset)
-    unseen = (int((group.codes < 0).sum()) for group in batch.groups)
-    notes = [
-        f"{count:,} of the rows are in groups of ({grouping.name}) that the fit has not seen."
-        for grouping, count in zip(design.groupings, unseen, strict=True)
-        if count
-    ]
-    return Prediction(Predicted(found, complete, labels, notes=notes))
-
-
-def _weights_as_fitted(design: Design, new: RowsLike) -> Array:
-    """The new rows' values in the column that gave the fit its weights."""
-    request = (
-        "The model was fitted with weights, so a new observation's noise depends on its weight. "
-        "Pass weights= (one number, an array or a column name), or noise=False for the mean."
-    )
-    if design.weights_column is None:
-        raise ValueError(request)
-    try:
-        return _read_column(design, new, design.weights_column)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{request} {error}") from error
-
-
-def _read_column(design: Design, new: RowsLike, name: str) -> Array:
-    parts = Source(design.prepared(new)).tables([name], {name: NUMBERS})
-    return np.concatenate([part.columns[name].numbers() for part in parts])
-
-
-def _with_weights(
-    batch: Batch, complete: Mask, labels: RowLabels, weights: ArrayLike
-) -> tuple[Batch, Mask]:
-    """The rows with their weights. One that lacks its weight is no longer complete."""
-    values = row_values("weights", weights, len(complete), labels)
-    if (wrong := complete & (values <= 0)).any():
-        row = int(wrong.argmax())
-        raise ValueError(
-            f"The weights of the new rows must be positive and finite, but {row_name(labels, row)} "
-            f"has {values[row]:g}. The mean, with noise=False, needs none."
-        )
-    known = ~np.isnan(values)
-    batch = replace(batch, weights=values[complete])
-    return batch if known.all() else batch.take(known[complete].nonzero()[0]), complete & known

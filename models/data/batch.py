@@ -1,10 +1,12 @@
 """Rows as numbers: what a design hands to the factor and to predictions."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from linbayes.models.types import Array, Indices
 
@@ -94,3 +96,46 @@ class Batch:
         groups = tuple(GroupColumn(g.codes[rows], pick(g.values), g.size) for g in self.groups)
         y, weights, counts, labels = map(pick, (self.y, self.weights, self.counts, self.labels))
         return Batch(self.X[rows], y, weights, counts, groups, labels, offset=pick(self.offset))
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Batches of one design as one."""
+    if len(batches) == 1:
+        return batches[0]
+
+    def joined(parts: Sequence[Array | None]) -> Array | None:
+        """A batch that lacks what others have, such as weights, has ones."""
+        if all(part is None for part in parts):
+            return None
+        pairs = zip(parts, batches, strict=True)
+        return np.concatenate([np.ones(len(b)) if part is None else part for part, b in pairs])
+
+    groups = tuple(
+        GroupColumn(
+            np.concatenate([part.codes for part in parts]),
+            joined([part.values for part in parts]),
+            parts[0].size,
+        )
+        for parts in zip(*(batch.groups for batch in batches), strict=True)
+    )
+    y, weights, counts, offset = (
+        joined([getattr(batch, name) for batch in batches])
+        for name in ("y", "weights", "counts", "offset")
+    )
+    return Batch(
+        np.concatenate([batch.X for batch in batches]), y, weights, counts, groups,
+        joined_labels([(batch.labels, len(batch)) for batch in batches]),
+        sum(batch.n_dropped for batch in batches),
+        sum((Counter(batch.missing) for batch in batches), Counter()),
+        offset,
+    )  # fmt: skip
+
+
+def joined_labels(parts: Sequence[tuple[Any, int]]) -> pd.Index:
+    """From each batch's labels and length. Rows with no labels have their positions."""
+    indexes, start = [], 0
+    for labels, length in parts:
+        own = pd.RangeIndex(start, start + length) if labels is None else labels
+        indexes.append(own if isinstance(own, pd.Index) else pd.Index(own))
+        start += length
+    return indexes[0].append(indexes[1:])

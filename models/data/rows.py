@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from linbayes.models.data.batch import Batch
 
 #: About how many entries of X a batch holds when X has to be built or converted.
@@ -24,6 +26,10 @@ class Rows(ABC):
     @property
     def path(self) -> Path | None:
         """The file that the rows are read from, if they are."""
+        return None
+
+    def column(self, name: str) -> pd.Series | None:
+        """A column of the source, on the usable rows; None if only numbers are held."""
         return None
 
     def map_reduce[T](self, work: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:

@@ -2,16 +2,17 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.rows import Rows
-from linbayes.models.types import Mask
+from linbayes.models.types import Array, Mask
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,16 @@ class Grouping:
     """The source columns that decide a row's level."""
     correlated_in: int | None = None
     """Groupings with the same number are the columns of one term, whose effects are correlated."""
+
+
+@dataclass(frozen=True)
+class FixedTerm:
+    """Columns of X that belong together, such as a category's indicators."""
+
+    name: str
+    columns: range
+    factors: frozenset[str]
+    """What it is the product of. The intercept has none."""
 
 
 class Design(ABC):
@@ -62,6 +73,27 @@ class Design(ABC):
     @property
     def groupings(self) -> tuple[Grouping, ...]:
         return ()
+
+    @property
+    def terms(self) -> tuple[FixedTerm, ...]:
+        """In the order of their columns."""
+        return tuple(
+            FixedTerm(name, range(j, j + 1), frozenset([name] * (j != self.intercept)))
+            for j, name in enumerate(self.names)
+        )
+
+    def with_groups(self, columns: Collection[str]) -> "Design":
+        """The design with only the group terms whose levels these source columns decide."""
+        return self
+
+    def levels(self, column: str) -> Sequence[Any] | None:
+        """The values of a source column that is used by level; None for any other."""
+        return None
+
+    @property
+    def response_inverse(self) -> Callable[[Array], Array] | None:
+        """The increasing map from the response back to its column, if there is a known one."""
+        return np.asarray
 
     @property
     def offsets(self) -> tuple[str, ...]:

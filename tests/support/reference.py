@@ -65,3 +65,11 @@ def _hyperprior(given):
     if given["family"] == "half_t":
         return lb.HalfStudentT(given["df"], given["scale"])
     return families[given["family"]](given["scale"])
+
+
+def r_case(name):
+    """R's results for a data set, and its rows."""
+    if not REFERENCE.is_dir():
+        pytest.skip(ABSENT)
+    path = REFERENCE / "r" / name
+    return json.loads(path.with_suffix(".json").read_text()), pd.read_csv(path.with_suffix(".csv"))

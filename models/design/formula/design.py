@@ -1,7 +1,7 @@
 """The design of `from_formula`: learned in passes over the data, then applied to any table."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.batch import Batch, GroupColumn
+from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.columns import TIMES, unit_note
 from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.source import Source, is_file
 from linbayes.models.data.tables import require_columns
-from linbayes.models.design.base import Design, Grouping
+from linbayes.models.design.base import Design, FixedTerm, Grouping
 from linbayes.models.design.formula.checks import refuse_misreadings
 from linbayes.models.design.formula.layout import Layout
-from linbayes.models.design.formula.parse import Formula, parse
+from linbayes.models.design.formula.parse import Formula, parse, term_text
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Reading
 from linbayes.models.design.formula.state import (
     State,
@@ -26,10 +26,21 @@ from linbayes.models.design.formula.state import (
     date_origin,
     earlier_key,
     expectations,
+    fixed_levels,
+    key_levels,
     remember,
 )
 from linbayes.models.design.formula.summaries import Summary
-from linbayes.models.types import Mask
+from linbayes.models.types import Array, Mask
+
+#: Increasing transforms of a response, each with its inverse.
+_INVERSES: dict[str, Callable[[Array], Array]] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": partial(np.power, 10.0),
+    "log1p": np.expm1,
+    "sqrt": lambda root: np.maximum(root, 0) ** 2,
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,6 +120,44 @@ class FormulaDesign(Design):
     def groupings(self) -> tuple[Grouping, ...]:
         return self.encoder.group_layout.groupings()
 
+    @cached_property
+    def terms(self) -> tuple[FixedTerm, ...]:
+        return tuple(
+            FixedTerm(
+                term_text(term) if term else "Intercept", own, frozenset(f.text for f in term)
+            )
+            for term, own in self.layout.term_columns().items()
+        )
+
+    def with_groups(self, columns: Collection[str]) -> Design:
+        formula = self.encoder.formula
+        kept = tuple(
+            term
+            for term in formula.groups
+            if all(name in columns for key in term.keys for name in key.columns)
+        )
+        return FormulaDesign(replace(self.encoder, formula=replace(formula, groups=kept)))
+
+    def levels(self, column: str) -> Sequence[Any] | None:
+        formula, state = self.encoder.formula, self.encoder.state
+        found = [(factor, fixed_levels(factor, state)) for factor in formula.factors]
+        for term in formula.groups:
+            levels, n_keys = state[term.state_key], len(term.keys)
+            found += [(key, list(key_levels(levels, i, n_keys))) for i, key in enumerate(term.keys)]
+        for factor, own in found:
+            node = factor.args[0] if factor.op == "C" else factor
+            if own and node.op == "column" and node.value == column:
+                return own
+        return None
+
+    @property
+    def response_inverse(self) -> Callable[[Array], Array] | None:
+        response = self.encoder.formula.response
+        if response.op == "column":
+            return np.asarray
+        bare = [arg.op for arg in response.args] == ["column"]
+        return _INVERSES.get(response.op) if bare else None
+
     @property
     def offsets(self) -> tuple[str, ...]:
         return tuple(offset.text for offset in self.encoder.formula.offsets)
@@ -153,7 +202,7 @@ class FormulaDesign(Design):
             labels.append(table.labels)
         if not batches:
             raise ValueError("The new data has no rows.")
-        return _concatenate(batches), np.concatenate(masks), labels[0].append(labels[1:])
+        return concatenate(batches), np.concatenate(masks), labels[0].append(labels[1:])
 
     def extend(
         self,
@@ -216,27 +265,3 @@ def _append(known: list[Any], found: list[Any]) -> list[Any]:
 
     seen = set(map(key, known))
     return known + [level for level in found if key(level) not in seen]
-
-
-def _concatenate(batches: list[Batch]) -> Batch:
-    """Batches for prediction as one."""
-    if len(batches) == 1:
-        return batches[0]
-    groups = tuple(
-        GroupColumn(
-            np.concatenate([part.codes for part in parts]),
-            None if parts[0].values is None else np.concatenate([part.values for part in parts]),
-            parts[0].size,
-        )
-        for parts in zip(*(batch.groups for batch in batches), strict=True)
-    )
-    missing = pd.DataFrame([batch.missing for batch in batches]).sum()
-    offsets = [batch.offset for batch in batches if batch.offset is not None]
-    return Batch(
-        np.concatenate([batch.X for batch in batches]),
-        groups=groups,
-        labels=batches[0].labels.append([batch.labels for batch in batches[1:]]),
-        n_dropped=sum(batch.n_dropped for batch in batches),
-        missing={str(name): int(count) for name, count in missing.items()},
-        offset=np.concatenate(offsets) if offsets else None,
-    )

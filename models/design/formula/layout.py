@@ -93,6 +93,10 @@ class Layout:
                 self._term_widths[term] += math.prod(len(coding) for _, coding in block)
         self.width = self._term_widths.total()
 
+    def term_columns(self) -> dict[Product, range]:
+        ends = itertools.pairwise(itertools.accumulate(self._term_widths.values(), initial=0))
+        return {term: range(*pair) for term, pair in zip(self._term_widths, ends, strict=True)}
+
     def check_size(self, n_rows: int) -> None:
         """Refuse a design whose factor would be too large, before any of it is built."""
         if min(n_rows, self.width) * self.width > MAX_FACTOR_ENTRIES:

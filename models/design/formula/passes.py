@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.data.columns import CATEGORIES, Column
@@ -144,6 +145,11 @@ class Reading:
             if len(series) != start:
                 raise length_error(role, len(series), start)
 
+    def column(self, source: Source, name: str) -> pd.Series:
+        """Any column of the source, on all its rows."""
+        tables = source.tables(list(dict.fromkeys([*self.columns, name])), self._kinds)
+        return pd.concat([table.columns[name].series for table in tables], ignore_index=True)
+
     def summarise(self, source: Source, encoder: Encoder) -> Summary:
         """The evidence for what `encoder` lacks, from no more rows than that takes."""
         encoder = replace(encoder, roles=self.roles)
@@ -195,6 +201,13 @@ class FormulaRows(Rows):
                 "The data gave no rows when it was read again. A function passed as data must "
                 "return a fresh iterator on each call."
             )
+
+    def column(self, name: str) -> pd.Series:
+        kept = []
+        for table in self._reading.tables(self._source):
+            keep = self._encoder.complete(table)[0].keep
+            kept.append(np.ones(len(table), dtype=bool) if keep is None else keep)
+        return self._reading.column(self._source, name).take(np.flatnonzero(np.concatenate(kept)))
 
     def map_reduce[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         # The workers are sent no reference to the other partitions.

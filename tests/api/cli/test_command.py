@@ -57,7 +57,7 @@ def test_fit_gives_the_known_posterior():
     assert result["log_evidence"] == pytest.approx(-7.361839, abs=1e-6)
     assert (result["rows_used"], result["rows_dropped"]) == (6, 0)
     text = run(f"fit six.csv 'y ~ x' {KNOWN} --ci-prob 0.95").stdout
-    assert re.search(r"eti95_ub\n.*\nw\[x\] +2.0216 +0.11802 +1.7903 +2.2529", text)
+    assert re.search(r"eti95_ub\n.*\nw\[x\] +2.022 +0.118 +1.790 +2.253", text)
 
 
 @pytest.mark.parametrize(("option", "evidence"), [("weights", -6.810894), ("counts", -8.956513)])

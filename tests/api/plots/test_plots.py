@@ -28,12 +28,14 @@ def test_coefficients():
     expected = posterior.summary(0.5).loc[["w[x]", "w[Intercept]"], ["eti50_lb", "eti50_ub"]]
     assert_allclose(np.array(ax.collections[0].get_segments())[:, :, 0], expected)
     assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "Intercept"]
-    uneven = lb.plots.coefficients(lb.Regression("y ~ I(1000 * x)", DATA).exact())
-    assert "separate scales" in uneven.axes[0].get_xlabel()
-    grouped = lb.Regression("y ~ I(1000 * x) + (1|g)", DATA).exact()
-    drawn = lb.plots.coefficients(grouped).axes[0].lines[1].get_xdata()[2:]
-    medians = grouped.quantile(0.5).w[2:]
-    assert_allclose(drawn[0] / drawn[1], medians[0] / medians[1])
+    uneven = lb.Regression("y ~ I(1000 * x) + (1|g)", DATA).exact()
+    axes = lb.plots.coefficients(uneven, ["Intercept", "I(1000 * x)", "1|g"]).axes
+    assert [len(ax.get_yticks()) for ax in axes] == [1, 1, 2]
+    assert_allclose(np.hstack([ax.lines[1].get_xdata() for ax in axes]), uneven.quantile(0.5).w)
+    smaller = lb.Regression("y ~ x", DATA).exact()
+    ax = lb.plots.coefficients({"both": posterior, "x": smaller}, ["g", "sigma"]).axes[0]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["g[T.b]", "sigma"]
+    assert_allclose(ax.lines[2].get_xdata(), smaller.quantile(0.5).sigma)
     with pytest.raises(ValueError, match="names takes some of 'Intercept'"):
         lb.plots.coefficients(posterior, ["z"])
 
@@ -50,7 +52,7 @@ def test_fit_draws_both_bands_and_adjusts_the_points():
     effect = posterior.mean.w.sel(coef="g[T.b]").item()
     assert_allclose(ax.lines[1].get_ydata(), (DATA.y - effect * (DATA.g == "b"))[1:])
     with pytest.raises(ValueError, match="x must name"):
-        lb.plots.fit(posterior, gap, "g")
+        lb.plots.fit(posterior, gap, "z")
 
 
 def test_fit_takes_arrays_and_dates():
@@ -98,6 +100,10 @@ def test_names_are_never_read_as_mathematics():
     figures = [
         lb.plots.coefficients(model.exact()),
         lb.plots.fit(model.exact(), data),
+        lb.plots.fit(model.exact(), data, by="g"),
+        lb.plots.fit(model.exact(), data, by="g", panels=True),
+        lb.plots.means(model.exact().means("g")),
+        lb.plots.inclusion(model.average()),
         lb.plots.prior_posterior(model.exact(), broken),
         lb.plots.evidence({broken: model}),
         lb.plots.sensitivity(lb.lecture.prior_sensitivity(model, [1, 2]), broken),
@@ -145,3 +151,47 @@ def test_fit_gives_a_new_observation_a_typical_weight(given, weight):
     x, y = band.get_paths()[0].vertices.T
     assert_allclose(abs(fit.predict({"x": x}, weights=weight).cdf(y) - 0.5), 0.445)
     assert f"of weight {weight}," in band.get_label()
+
+
+def test_fit_takes_by_and_categories():
+    posterior = lb.Regression("y ~ x * g", DATA).exact()
+    lines = lb.plots.fit(posterior, DATA, by="g").axes[0].lines
+    panel = lb.plots.fit(posterior, DATA, by="g", panels=True).axes[1].lines
+    for line, points in (lines[2:], panel):
+        x, y = line.get_data()
+        assert_allclose(y, posterior.predict({"x": x, "g": "b"}, noise=False).quantile(0.5))
+        assert_allclose(points.get_ydata(), DATA.y[DATA.g == "b"])
+    ax = lb.plots.fit(posterior, DATA, "g", at={"x": 1}).axes[0]
+    low = posterior.predict({"g": ["a", "b"], "x": 1}).quantile(0.055)
+    assert_allclose([box.get_y() for box in ax.patches[:2]], low)
+    assert_allclose(ax.lines[0].get_xdata().round(), DATA.g == "b")
+    with pytest.raises(ValueError, match="30 values"):
+        lb.plots.fit(posterior, DATA, "g", by="x")
+
+
+@pytest.mark.parametrize("outlier", [0, 8])
+def test_residuals_draw_the_studentised_ones_under_flat_priors(outlier):
+    y = DATA.y.to_numpy() + outlier * (np.arange(30) == 3)
+    model = lb.Regression("y ~ x + g", DATA.assign(y=y), prior=lb.Flat(), sigma=lb.Jeffreys())
+    spread, quantiles = lb.plots.residuals(model.exact()).axes
+    X = np.column_stack([np.ones(30), DATA.x, DATA.g == "b"])
+    hat = X @ np.linalg.pinv(X)
+    e, rest = y - hat @ y, 1 - hat.diagonal()
+    assert_allclose(spread.lines[1].get_data(), [hat @ y, e])
+    studentised = e / np.sqrt(rest * (e @ e - e**2 / rest) / 26)
+    scores = stats.norm.ppf(stats.t(26).cdf(np.sort(studentised)))
+    assert_allclose(quantiles.lines[1].get_ydata(), scores, atol=1e-5)
+
+
+def test_means_and_inclusion():
+    model = lb.Regression("y ~ x * g", DATA)
+    means = model.exact().means("g", by="x", at={"x": [1, 2]})
+    ax = lb.plots.means(means).axes[0]
+    assert_allclose(ax.lines[1].get_ydata(), means.quantile(0.5)[1::2])
+    ax = lb.plots.means(means.pairs()).axes[0]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["a - b, 1", "a - b, 2"]
+    assert_allclose(ax.lines[1].get_xdata(), means.pairs().quantile(0.5))
+    average = model.average()
+    ax = lb.plots.inclusion(average).axes[0]
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    assert_allclose([bar.get_width() for bar in ax.patches], average.inclusion.sel(term=names))

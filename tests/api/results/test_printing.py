@@ -6,7 +6,7 @@ import pytest
 
 import linbayes as lb
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.results.display import MAX_ROWS
+from linbayes.results.display import MAX_ROWS, as_text
 
 
 def grouped(levels):
@@ -19,10 +19,69 @@ def words(text):
     return [line.split() for line in text.splitlines()]
 
 
-@pytest.mark.parametrize("levels", [56, 57, 58, 59, 60, 200])
+@pytest.mark.parametrize("levels", [58, 59, 60, 61, 200])
 def test_a_posterior_prints_as_its_summary_does(levels):
-    posterior = lb.Regression("y ~ x + (1|g)", grouped(levels)).exact()
+    posterior = lb.Regression("y ~ C(g)", grouped(levels), prior=lb.Flat()).exact()
     assert words(repr(posterior))[1:-1] == words(repr(posterior.summary()))
+
+
+@pytest.mark.parametrize("method", ["exact", "map", "evidence_framework"])
+def test_a_grouping_prints_as_one_line_below_the_scales(method):
+    fit = getattr(lb.Regression("y ~ x + (1|g)", grouped(20)), method)()
+    firsts = [line[0] for line in words(repr(fit))[2:7]]
+    assert firsts == ["w[Intercept]", "w[x]", "sigma", "tau[1|g]", "(1|g):"]
+    assert "20 effects" in repr(fit)
+    assert len(fit.summary()) == 24
+
+
+def test_var_names_takes_every_name_that_is_printed():
+    data = grouped(6).assign(arm=list("abc") * 6, sigma=np.arange(18.0) ** 2)
+    posterior = lb.Regression("y ~ x + arm + sigma + (1|g)", data).exact()
+    whole = posterior.summary()
+    cases = {label: [label] for label in whole.index} | {
+        "arm": ["w[arm[T.b]]", "w[arm[T.c]]"],
+        "x": ["w[x]"],
+        "tau": ["tau[1|g]"],
+        "w": whole.index[:-2],
+        **dict.fromkeys(["1|g", "(1|g)"], whole.index[5:-2]),
+    }
+    for name, rows in cases.items():
+        pd.testing.assert_frame_equal(posterior.summary(var_names=name), whole.loc[rows])
+    assert list(posterior.summary(var_names=["sigma", "x"]).index) == ["w[x]", "sigma"]
+    with pytest.raises(ValueError, match="var_names takes some of 'Intercept'"):
+        posterior.summary(var_names=["z"])
+
+
+@pytest.mark.parametrize(
+    ("row", "printed"),
+    [
+        ([24.435123, 5.4321, 15.0, 33.0], "24.44 5.43 15.00 33.00"),
+        ([-1.0084e-14, 0.0090524, -0.01, 0.01], "0.00000 0.00905 -0.01000 0.01000"),
+        (
+            [1e9 + 0.25, 0.099999, 1e9, 1e9 + 1],
+            "1000000000.250 0.100 1000000000.000 1000000001.000",
+        ),
+        ([1.23456e-12, 2e-14, -1e-20, 2e-12], "1.2346e-12 2.00e-14 0 2.0000e-12"),
+        ([1.23456, np.inf, 0.5, 3.0], "1.23 inf 0.50 3.00"),
+        ([1.234567, 0.0, 1.234567, 1.234567], "1.2346 0 1.2346 1.2346"),
+    ],
+)
+def test_digits_follow_each_rows_sd(row, printed):
+    table = pd.DataFrame([row, [1.0, 1, 0, 2]], columns=["mean", "sd", "eti89_lb", "eti89_ub"])
+    assert words(as_text([table]))[1][1:] == printed.split()
+
+
+def test_a_call_from_habit_is_pointed_to_the_right_one():
+    import arviz as az
+
+    model = lb.Regression("y ~ x", grouped(5))
+    with pytest.raises(AttributeError, match=r"model\.exact\(\)"):
+        model.fit()
+    with pytest.raises(AttributeError, match="has no attribute 'nothing'"):
+        model.nothing()
+    for call in (az.plot_trace, az.plot_forest):
+        with pytest.raises((TypeError, AttributeError), match=r"posterior\.draw\(\)"):
+            call(model.exact())
 
 
 @pytest.mark.parametrize("method", ["exact", "ols", "map"])
@@ -50,7 +109,8 @@ def test_only_the_rows_shown_are_worked_out(monkeypatch):
 
     for name in ("mean", "sd", "quantile"):
         watch(name)
-    assert "w[1|g[4999]]" in repr(posterior)
+    assert "5,000 effects" in repr(posterior)
+    assert max(sizes) == 2
     assert "14999" in repr(posterior.predict(data))
     assert max(sizes) == MAX_ROWS + 1
     assert "parameters" not in vars(posterior.internals.labels)

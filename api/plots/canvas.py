@@ -1,0 +1,83 @@
+"""What the figures share: axes, labels and colours."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from linbayes.models.data.columns import listing
+from linbayes.results.display import plain
+
+#: Unless told which, a figure shows at most this many rows, or this many panels.
+MAX_ROWS, MAX_PANELS = 40, 12
+
+#: Matplotlib's cycle has ten colours.
+MAX_COLOURS = 10
+
+#: Names come from users' data, so they are never read as mathematics.
+TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def require(given: object, *kinds: type) -> None:
+    if not isinstance(given, kinds):
+        raise TypeError(
+            f"This plot takes a fit, such as model.exact(), not {type(given).__name__}."
+        )
+
+
+def choose(names: Sequence[str] | None, every: Sequence[str], most: int) -> tuple[list[int], str]:
+    """The positions to draw, and a caption if some are left out unasked."""
+    if names is None:
+        omitted = f"{most} of {len(every):,}; pick others with names=" * (len(every) > most)
+        return list(range(min(len(every), most))), omitted
+    wanted = [names] if isinstance(names, str) else list(names)
+    if not wanted or not set(wanted) <= set(every):
+        raise ValueError(f"names takes some of {listing(every)}, not {names!r}.")
+    return [every.index(name) for name in wanted], ""
+
+
+def label(value: object, most: int = 44) -> str:
+    """Shortened in the middle, since related names differ at their ends."""
+    text = plain(f"{value:.6g}" if isinstance(value, float) else value)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def single(ax: Axes | None, size: tuple[float, float]) -> tuple[Figure, Axes]:
+    if ax is None:
+        return plt.subplots(figsize=size, layout="constrained")
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    return figure, ax
+
+
+def panels(count: int, caption: str) -> tuple[Figure, list[Axes]]:
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    figure = plt.figure(figsize=(3.0 * columns, 0.2 + 2.0 * rows), layout="constrained")
+    if caption:
+        figure.suptitle(caption, size="small")
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def legend(ax: Axes, title: str = "", **options: Any) -> None:
+    """Of whatever has a label."""
+    drawn = ax.legend(frameon=False, fontsize="small", title_fontsize="small", **options)
+    drawn.set_title(title)
+    for text in (*drawn.get_texts(), drawn.get_title()):
+        text.set(**TEXT)
+
+
+def category_ticks(ax: Axes, levels: Sequence[object]) -> None:
+    """Along x, slanted if they are crowded."""
+    labels = [label(level) for level in levels]
+    crowded = len(labels) * max(map(len, labels)) > 60
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
+    ax.set_xticks(range(len(labels)), labels, **slant, **TEXT)
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def dodge(i: int, count: int) -> float:
+    """How far series `i` is moved, so that those at one tick stand side by side."""
+    return (i - (count - 1) / 2) * min(0.22, 0.7 / count)

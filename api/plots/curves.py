@@ -1,0 +1,178 @@
+"""A fit along one predictor, with the data moved to where the others are held."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from linbayes.files import as_data
+from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
+from linbayes.models.data.inputs import RowsLike
+from linbayes.models.data.source import Source
+from linbayes.models.design.base import Design
+from linbayes.models.design.formula.design import FormulaDesign
+from linbayes.models.types import Array
+from linbayes.results.approximations import UnknownNoise
+from linbayes.results.base import Result
+from linbayes.results.least_squares import LeastSquares
+from linbayes.results.questions.rows import grouping_columns
+
+POINTS = 200
+
+
+class Curve(NamedTuple):
+    """A fit along one predictor, with the others held."""
+
+    name: str
+    held: dict[str, object]
+    averaged: list[str]
+    """The group terms whose effects are set to 0, their mean in the population."""
+    weight: float | None
+    """That of a new observation."""
+    grid: pd.Series
+    """Evenly spaced values, or the levels of a category."""
+    by_level: bool
+    mean: Array
+    """The lower end, the median and the upper end for the mean response, along `grid`."""
+    new: Array | None
+    """The same for a new observation; None if its noise is not known."""
+    x: pd.Series
+    y: Array
+    """The curve at each row's x, plus the row's residual."""
+
+
+def fitted_curves(
+    fit: Result | LeastSquares,
+    data: RowsLike,
+    x: str | None,
+    y: ArrayLike | None,
+    at: Mapping[str, Any],
+    weight: float | None,
+    ends: Array,
+    by: str | None,
+    most: int,
+) -> dict[Any, Curve]:
+    """One for each level of `by`, on that level's rows; with no `by`, one under the key None."""
+    design = fit.internals.model.design
+    table, response = _usable_rows(design, data, y)
+    if by is None:
+        return {None: _curve(fit, table, response, table, x, at, weight, ends)}
+    if by not in design.predictors or by == x or by in at:
+        others = [name for name in design.predictors if name != x and name not in at]
+        raise ValueError(f"by must name another predictor: {listing(others) or 'none'}.")
+    if len(levels := _levels(table[by])) > most:
+        raise ValueError(
+            f"{by} has {len(levels):,} values, and this figure takes {most}. Use panels=True, or "
+            "pass the rows of fewer."
+        )
+    masks = {level: (table[by] == level).to_numpy() for level in levels}
+    return {
+        level: _curve(fit, table[own], response[own], table, x, {**at, by: level}, weight, ends)
+        for level, own in masks.items()
+    }
+
+
+def _curve(
+    fit: Result | LeastSquares,
+    table: pd.DataFrame,
+    response: Array,
+    whole: pd.DataFrame,
+    x: str | None,
+    at: Mapping[str, Any],
+    weight: float | None,
+    ends: Array,
+) -> Curve:
+    model = fit.internals.model
+    design = model.design
+    ones = None if design.formula or design.intercept is None else design.names[design.intercept]
+    kinds = {name: kind for name, kind in design.predictors.items() if name != ones}
+    in_terms, in_offsets = _term_and_offset_columns(design)
+    in_groups = grouping_columns(design)
+    if x not in in_groups:
+        free = {n: k for n, k in kinds.items() if n in in_terms | in_offsets and n not in at}
+        x = _axis(x, free, in_terms)
+    assert x is not None
+    others = [name for name in kinds if name != x]
+    if strangers := [name for name in at if name not in others]:
+        raise ValueError(
+            f"at names {listing(strangers)}, but the other predictors are "
+            f"{listing(others) or 'none'}."
+        )
+    filled = {
+        name: at[name] if name in at else _typical(whole[name], kinds[name]) for name in others
+    }
+    held = {name: filled[name] for name in others if name in {*at, *in_terms, *in_offsets}}
+    averaged = [g.name for g in design.groupings if not set(g.columns) <= {x, *held}]
+    if weight is None and model.weighted:
+        weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
+
+    def along(values: pd.Series, noise: bool, q: Sequence[float]) -> Array:
+        rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
+        groups = [name for name in in_groups if name in {x, *held}]
+        return fit.predict(rows, noise=noise, weights=weight, groups=groups).quantile(q).to_numpy()
+
+    column, by_level = table[x], bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x))
+    if by_level:
+        grid = pd.Series(_levels(whole[x]))
+    else:
+        column = column.astype(float) if kinds[x] == NUMBERS else column
+        grid = column.min() + pd.Series(np.linspace(0, 1, POINTS)) * (column.max() - column.min())
+        grid = grid.clip(upper=column.max())  # a spline refuses a value that rounding took outside
+    band = [ends[0], 0.5, ends[1]]
+    mean = along(grid, False, band)
+    try:
+        new = along(grid, True, band)
+    except UnknownNoise:
+        new = None
+    if held or averaged:
+        fitted = fit.predict(table, noise=False).quantile(0.5).to_numpy()
+        response = response + along(column, False, [0.5])[0] - fitted
+    return Curve(x, held, averaged, weight, grid, by_level, mean, new, column, response)
+
+
+def _term_and_offset_columns(design: Design) -> tuple[set[str], set[str]]:
+    """The columns under the fixed terms and the slopes, and those under the offsets."""
+    if not isinstance(design, FormulaDesign):
+        return set(design.predictors), set()
+    formula = design.encoder.formula
+    factors = formula.factors
+    in_offsets = {name for offset in formula.offsets for name in offset.columns}
+    return {name for factor in factors for name in factor.columns}, in_offsets
+
+
+def _axis(x: str | None, kinds: Mapping[str, str], preferred: set[str]) -> str:
+    numbers = [name for name, kind in kinds.items() if kind not in (TEXT, CATEGORIES)]
+    likely = [name for name in numbers if name in preferred] or numbers or list(kinds)
+    if x is None and len(likely) == 1:
+        x = likely[0]
+    if x is None or x not in kinds:
+        raise ValueError(f"x must name a predictor: {listing(list(kinds)) or 'none'}.")
+    return x
+
+
+def _levels(column: pd.Series) -> list[Any]:
+    return list(column.drop_duplicates().sort_values())
+
+
+def _usable_rows(design: Design, data: RowsLike, y: ArrayLike | None) -> tuple[pd.DataFrame, Array]:
+    """The complete rows of `data` as a data frame, and their responses."""
+    if isinstance(data, np.ndarray) and data.dtype.names is None and design.formula is None:
+        design.encode(data)  # for its message about a wrong shape
+        data = pd.DataFrame(data.reshape(len(data), -1), columns=list(design.names))
+    parts = Source(design.prepared(as_data(data))).tables(design.columns, design.predictors)
+    frames = (pd.DataFrame({name: c.series for name, c in part.columns.items()}) for part in parts)
+    table = pd.concat(frames, ignore_index=True)
+    batches = list(design.extend(table, None if y is None else np.asarray(y))[1].batches())
+    if not sum(map(len, batches)):
+        raise ValueError("Every row of the data has a missing value.")
+    usable = np.concatenate([batch.labels for batch in batches if len(batch)])
+    return table.loc[usable], np.concatenate([batch.observed for batch in batches])
+
+
+def _typical(column: pd.Series, kind: str) -> Any:
+    """Always a value that occurs, since numbers can serve as levels."""
+    if kind in (TEXT, CATEGORIES):
+        return column.value_counts().index[0]
+    return column.sort_values().iloc[len(column) // 2]

@@ -1,0 +1,215 @@
+"""Estimates with their intervals: coefficients, marginal means, and inclusion probabilities."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from linbayes.models.types import Array
+from linbayes.plots.canvas import (
+    MAX_COLOURS,
+    MAX_ROWS,
+    TEXT,
+    category_ticks,
+    dodge,
+    label,
+    legend,
+    require,
+    single,
+)
+from linbayes.results.average import ModelAverage
+from linbayes.results.base import Result
+from linbayes.results.display import rounded
+from linbayes.results.labels import CI_PROB, interval
+from linbayes.results.prediction import Prediction
+from linbayes.results.questions.means import Means
+
+#: Beyond this ratio of their sizes, a common axis would shrink some weights to a dot at zero.
+MAX_RATIO = 20.0
+
+#: More means than this along a number are drawn as a line with a band.
+MAX_TICKS = 8
+
+#: For each row's name, the interval's lower end, the median and the upper end.
+type Intervals = dict[str, Array]
+
+
+def coefficients[Name: Hashable](
+    posterior: Result | Mapping[Name, Result],
+    names: str | Sequence[str] | None = None,
+    *,
+    ci_prob: float = CI_PROB,
+    ax: Axes | None = None,
+) -> Figure:
+    """The weights' medians and equal-tailed intervals, for one fit or a dict of several.
+
+    `names` picks weights, terms, groupings or scales; by default, the fixed weights. Terms of very
+    different sizes get a panel and an axis each, unless `ax` is given.
+    """
+    fits = dict(posterior) if isinstance(posterior, Mapping) else {"": posterior}
+    if not 0 < len(fits) <= MAX_COLOURS:
+        raise ValueError(f"coefficients overlays from 1 to {MAX_COLOURS} fits, not {len(fits)}.")
+    series: dict[Hashable, Intervals] = {}
+    terms: dict[str, str] = {}
+    for (name, fit), places in zip(fits.items(), _places(list(fits.values()), names), strict=True):
+        series[name] = _intervals(fit, places, ci_prob)
+        terms |= dict(zip(series[name], _terms(fit)[places], strict=True))
+    rows = list(terms)[: MAX_ROWS if names is None else None]
+    blocks = [rows] if ax else _blocks(rows, terms, list(series.values()))
+    if ax is None:
+        height = 0.6 + 0.4 * len(blocks) + (0.18 + 0.12 * len(fits)) * len(rows)
+        figure, grid = plt.subplots(
+            len(blocks), squeeze=False, height_ratios=list(map(len, blocks)),
+            figsize=(7.5, height), layout="constrained",
+        )  # fmt: skip
+        axes = list(grid[:, 0])
+    else:
+        figure, axes = single(ax, (0, 0))[0], [ax]
+    for own, block in zip(axes, blocks, strict=True):
+        _forest(own, block, series)
+    axes[-1].set_xlabel(f"median and {100 * ci_prob:g}% interval")
+    if len(rows) < len(terms):
+        axes[0].set_title(f"{len(rows)} of {len(terms):,}; pick others with names=", size="small")
+    if len(fits) > 1:
+        legend(axes[0], loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = None) -> Figure:
+    """The result of a fit's `means` or `slopes`, with a colour for each level of `by`.
+
+    It also draws their `pairs`, and any contrasts, against zero.
+    """
+    if not isinstance(result, Prediction):
+        raise TypeError(
+            f"means takes a result such as fit.means('g'), not {type(result).__name__}."
+        )
+    index, what = result.internals.index, f"{100 * ci_prob:g}% interval"
+    ends = result.quantile(_probabilities(ci_prob)).to_numpy()
+    if not isinstance(result, Means):
+        rows = [_joined(each) for each in index]
+        if len(set(rows)) < len(rows) or len(rows) > 2 * MAX_ROWS:
+            raise ValueError(f"means draws at most {2 * MAX_ROWS} rows, with distinct labels.")
+        figure, ax = single(ax, (7.5, 1.0 + 0.3 * len(rows)))
+        _forest(ax, rows, {"": dict(zip(rows, ends.T, strict=True))})
+        ax.set_xlabel(f"median and {what}")
+        return figure
+    x = index.get_level_values(0)
+    others = index.droplevel(0) if isinstance(index, pd.MultiIndex) else pd.Index([""] * len(x))
+    (places, ticks), (colours, kinds) = x.factorize(), others.factorize()
+    if len(kinds) > MAX_COLOURS:
+        raise ValueError(f"by has {len(kinds):,} levels, for {MAX_COLOURS} colours. Pick with at=.")
+    figure, ax = single(ax, (5.5, 3.6))
+    is_curve = len(ticks) > MAX_TICKS and x.dtype.kind in "fM"
+    for i, kind in enumerate(kinds):
+        own, colour, name = colours == i, f"C{i}", label(_joined(kind))
+        low, middle, high = ends[:, own]
+        if is_curve:
+            ax.fill_between(x[own], low, high, color=colour, alpha=0.25, lw=0)
+            ax.plot(x[own], middle, color=colour, label=name)
+        else:
+            at = places[own] + dodge(i, len(kinds))
+            ax.vlines(at, low, high, color=colour, linewidth=2)
+            ax.plot(at, middle, "o", color=colour, label=name)
+    if not is_curve:
+        category_ticks(ax, list(ticks))
+    ax.set_xlabel(label(x.name or ""), **TEXT)
+    ax.set_ylabel(f"{label(result.title, 60)}\n{what}", **TEXT)
+    ax.set_title(label(" ".join(result.internals.notes), 80), size="small", **TEXT)
+    if index.nlevels > 1:
+        legend(ax, label(_joined(tuple(others.names))))
+    return figure
+
+
+def inclusion(average: ModelAverage, *, ax: Axes | None = None) -> Figure:
+    """Each term's posterior probability in `Regression.average`, beside its prior one."""
+    if not isinstance(average, ModelAverage):
+        raise TypeError(f"inclusion takes model.average(), not {type(average).__name__}.")
+    order = np.argsort(-average.inclusion.to_numpy(), kind="stable")
+    after, before = average.inclusion[order], average.prior_inclusion[order]
+    figure, ax = single(ax, (5.5, 1.1 + 0.26 * len(order)))
+    rows = np.arange(len(order))
+    ax.barh(rows, after, height=0.65, color="C0", label="posterior")
+    ax.plot(before, rows, "|", color="0.1", markersize=12, label="prior", clip_on=False)
+    ax.set_yticks(rows, [label(name) for name in after["term"].to_numpy()], **TEXT)
+    ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), xlabel="probability of inclusion")
+    legend(ax, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+    return figure
+
+
+def _places(fits: Sequence[Result], names: str | Sequence[str] | None) -> list[list[int]]:
+    """Each fit's rows. A name need only be known to one fit."""
+    for fit in fits:
+        require(fit, Result)
+    if names is None:
+        sizes = [fit.internals.model.statistics for fit in fits]
+        return [list(range(own.n_fixed if own.n_fixed > 1 else own.n_coef)) for own in sizes]
+    wanted = [names] if isinstance(names, str) else list(names)
+    known = [fit.internals.labels.places for fit in fits]
+    if not wanted or not all(any(name in own for own in known) for name in wanted):
+        fits[0].internals.labels.select(names, "names")  # for its message
+    return [list(dict.fromkeys(j for n in wanted for j in own.get(n, ()))) for own in known]
+
+
+def _intervals(fit: Result, places: list[int], ci_prob: float) -> Intervals:
+    labels, found = fit.internals.labels, fit.quantile(_probabilities(ci_prob))
+    scales = np.full((3, len(labels.hyperparameters)), np.nan)
+    for name, (at, _) in labels.variables.items():
+        if name in found:
+            scales[:, at] = found[name]
+    every, ends = [*labels.coef_names, *labels.hyperparameters], np.hstack([found["w"], scales])
+    return {str(every[j]): ends[:, j] for j in places}
+
+
+def _terms(fit: Result) -> np.ndarray:
+    """Each parameter's term."""
+    design = fit.internals.model.design
+    fixed = [term.name for term in design.terms for _ in term.columns]
+    effects = [grouping.name for grouping in design.groupings for _ in grouping.levels]
+    return np.array([*fixed, *effects, *map(str, fit.internals.labels.hyperparameters)])
+
+
+def _blocks(
+    rows: list[str], terms: Mapping[str, str], series: Sequence[Intervals]
+) -> list[list[str]]:
+    """Runs of whole terms that can share an axis."""
+    blocks: list[list[str]] = []
+    sizes: list[float] = []
+    for term in dict.fromkeys(terms[row] for row in rows):
+        own = [row for row in rows if terms[row] == term]
+        sizes.append(max(np.abs(each[row]).max() for each in series for row in own if row in each))
+        if not blocks or max(sizes) > MAX_RATIO * min(sizes):
+            blocks.append([])
+            sizes = sizes[-1:]
+        blocks[-1] += own
+    return blocks
+
+
+def _forest(ax: Axes, rows: list[str], series: Mapping[Hashable, Intervals]) -> None:
+    ax.axvline(0, color="0.6", linewidth=0.8)
+    for i, (name, own) in enumerate(series.items()):
+        at = np.array([j for j, row in enumerate(rows) if row in own]) + dodge(i, len(series))
+        low, middle, high = np.reshape([own[row] for row in rows if row in own], (-1, 3)).T
+        ax.hlines(at, low, high, color=f"C{i}", linewidth=2)
+        ax.plot(middle, at, "o", color=f"C{i}", markersize=5, label=label(name))
+    ax.set_yticks(range(len(rows)), [label(row) for row in rows], **TEXT)
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    if len(series) == 1:
+        # Two digits of the sd, which is about a third of the interval, are enough for a figure.
+        texts = ([rounded(v, 3 * np.ptp(own[row])) for v in own[row]] for row in rows)
+        numbers = ax.secondary_yaxis("right")
+        numbers.set_yticks(
+            range(len(rows)), [f"{m}  [{a}, {b}]" for a, m, b in texts], size="small"
+        )
+        numbers.tick_params(length=0)
+
+
+def _probabilities(ci_prob: float) -> Array:
+    return np.insert(interval(ci_prob)[0], 1, 0.5)
+
+
+def _joined(key: object) -> str:
+    return ", ".join(map(label, key)) if isinstance(key, tuple) else label(key)

@@ -1,0 +1,163 @@
+"""Residuals, R², marginal means and joint predictions, against algebra done by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from reference import r_case
+from scipy import stats
+
+import linbayes as lb
+
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {
+        "x": RNG.uniform(1, 3, 48),
+        "arm": RNG.choice(list("abc"), 48, p=[0.5, 0.3, 0.2]),
+        "sex": RNG.choice(list("fm"), 48),
+        "g": np.arange(48) % 6,
+        "z": RNG.normal(size=48),
+        "precision": RNG.uniform(1, 4, 48),
+    },
+    index=np.arange(48)[::-1] + 100,
+)
+DATA["y"] = 9 + DATA.x * (1 + (DATA.arm == "b")) + np.sin(DATA.g) + RNG.normal(size=48) / 2
+DESIGN = np.column_stack([np.ones(48), DATA.x, np.eye(6)[DATA.g]])
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    return lb.Regression("y ~ x + (1|g) + offset(z)", DATA, weights="precision").exact()
+
+
+def test_the_fitted_rows_and_their_residuals(mixed):
+    pd.testing.assert_frame_equal(mixed.predict().summary(), mixed.predict(DATA).summary())
+    assert_allclose(mixed.residuals(), DATA.y - DATA.z - DESIGN @ mixed.mean.w.values)
+    assert list(mixed.residuals().obs) == list(DATA.index)
+
+
+def test_least_squares_has_residuals_over_several_tables():
+    fit = lb.Regression("y ~ x", [DATA[:20], DATA[20:]]).ols()
+    line = np.polyval(np.polyfit(DATA.x, DATA.y, 1), DATA.x)
+    assert_allclose(fit.predict().mean, line)
+    assert_allclose(fit.residuals(), DATA.y - line)
+    assert_allclose(fit.r2(), np.corrcoef(DATA.x, DATA.y)[0, 1] ** 2)
+
+
+def test_the_population_needs_no_group_column(mixed):
+    population = mixed.predict({"x": [2.0], "z": [0.0]}, noise=False, groups=False)
+    assert_allclose(population.summary(), mixed.contrast({"Intercept": 1, "x": 2}).summary())
+    fitted = mixed.predict(noise=False, groups=False).mean
+    assert_allclose(fitted, DESIGN[:, :2] @ mixed.mean.w.values[:2] + DATA.z)
+    crossed = lb.Regression("y ~ (1|arm) + (1|g)", DATA, sigma=1, group_sd=1).exact()
+    own = crossed.predict({"g": [2]}, noise=False, groups="g").summary()
+    assert_allclose(own, crossed.contrast({"Intercept": 1, "1|g[2]": 1}).summary())
+    with pytest.raises(ValueError, match="grouping columns"):
+        mixed.predict(groups="x")
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (1|g)", "y ~ x + (x|g)"])
+def test_r2_is_that_of_the_draws_on_the_rows(formula):
+    posterior = lb.Regression(formula, DATA).exact(tolerance=0.1)
+    w = posterior.draw(200, seed=1).posterior.w.values[0]
+    design = np.hstack([DESIGN, DESIGN[:, 2:] * DESIGN[:, [1]]])[:, : w.shape[1]]
+    fit = w @ design.T
+    shares = fit.var(axis=1) / (fit.var(axis=1) + (DATA.y.values - fit).var(axis=1))
+    expected = [shares.mean(), shares.std(), *np.quantile(shares, [0.25, 0.75])]
+    assert_allclose(posterior.r2(0.5, n=200, seed=1).iloc[0, :4], expected)
+
+
+def test_means_and_pairs_equal_emmeans():
+    case, data = r_case("warpbreaks")
+    flat = lb.Regression(case["formula"], data, prior=lb.Flat(), sigma=lb.Jeffreys())
+    expected = pd.DataFrame(case["means"]).set_index("tension")
+    pairs = pd.DataFrame(case["pairs"]).set_index("contrast")
+    for fit in (flat.exact(), flat.ols()):
+        means = fit.means("tension")
+        found = means.summary(0.95).loc[expected.index]
+        assert_allclose(found.iloc[:, [0, 2, 3]], expected[["emmean", "lower.CL", "upper.CL"]])
+        found = means.pairs().summary().loc[["L - M", "H - L", "H - M"]]
+        assert_allclose(found["mean"] * [1, -1, -1], pairs.estimate)
+        assert_allclose(found["sd"], pairs.SE * np.sqrt(39 / 37))
+
+
+def test_means_weight_categories_equally_and_hold_numbers_at_their_means():
+    gap = DATA.assign(y=DATA.y.where(DATA.index != 147))
+    with pytest.warns(UserWarning, match="left out"):
+        posterior = lb.Regression("y ~ log(x) + arm * sex + (1|g)", gap).exact()
+    common = {"Intercept": 1, "log(x)": np.log(DATA.x[1:].mean()), "sex[T.m]": 0.5}
+    by_hand = {"a": common, "b": common | {"arm[T.b]": 1, "arm[T.b]:sex[T.m]": 0.5}}
+    assert_allclose(posterior.means("arm").summary()[:2], posterior.contrast(by_hand).summary())
+    within = posterior.means("arm", by="sex", at={"x": 2}).pairs().summary()
+    by_hand = posterior.contrast({"arm[T.b]": -1, "arm[T.b]:sex[T.m]": -1}).summary()
+    assert_allclose(within.loc[[("a - b", "m")]], by_hand)
+    of_groups = posterior.means("g").pairs().summary().loc[["0 - 3"]]
+    assert_allclose(of_groups, posterior.contrast({"1|g[0]": 1, "1|g[3]": -1}).summary())
+    with pytest.raises(ValueError, match="'dose' is not among"):
+        posterior.means("dose")
+    with pytest.raises(ValueError, match="1 rows to compare"):
+        posterior.means("x").pairs()
+
+
+def test_slopes_are_derivatives():
+    posterior = lb.Regression("y ~ x * arm + I(x**3)", DATA).exact()
+    slopes = posterior.slopes("x", by="arm", at={"x": 2})
+    common = {"x": 1, posterior.model.coef_names[4]: 12}
+    by_hand = posterior.contrast({"a": common, "b": common | {"x:arm[T.b]": 1}})
+    assert_allclose(slopes.summary()[:2], by_hand.summary(), rtol=1e-7)
+    difference = posterior.contrast({"x:arm[T.b]": -1}).summary()
+    assert_allclose(slopes.pairs().summary()[:1], difference, rtol=1e-7)
+    with pytest.raises(ValueError, match="column of numbers: 'x'"):
+        posterior.slopes("arm")
+
+
+def test_rows_vary_together(mixed):
+    prediction, X, rows = mixed.predict(DATA[:5]), DESIGN[:5], DATA[:5]
+    noise = (mixed.mean.sigma**2 + mixed.sd.sigma**2).item() / rows.precision.values
+    cov = X @ mixed.cov.values @ X.T + np.diag(noise)
+    assert_allclose(prediction.cov, cov)
+    matrix = np.array([[1, 1, 1, 1, 1], [1, -1, 0, 0, 0], [2, 0, 0, 0, 1]])
+    combined = prediction.contrast(matrix)
+    assert_allclose(combined.mean, matrix @ prediction.mean.values)
+    assert_allclose(combined.cov, matrix @ cov @ matrix.T)
+    assert_allclose(combined.contrast([1, 0, -1]).sd ** 2, (c := matrix[0] - matrix[2]) @ cov @ c)
+    assert_allclose(prediction.contrast({147: 1, 146: -1}).sd, combined.sd[1])
+    draws = prediction.draw(4000, seed=0).values @ matrix[0]
+    total = prediction.contrast(1)
+    assert (
+        stats.kstest(draws, lambda x: total.internals.distributions.cdf(x[:, None])[:, 0]).pvalue
+        > 1e-4
+    )
+    with pytest.raises(ValueError, match="groups=False"):
+        mixed.predict(rows.assign(g=9)).contrast(1)
+
+
+@pytest.mark.parametrize("method", ["ols", "map", "evidence_framework"])
+def test_every_fit_has_joint_predictions(method):
+    fit = getattr(lb.Regression("y ~ x", DATA), method)()
+    prediction = fit.predict({"x": [9, np.nan, 12]})
+    cov = prediction.cov.values[::2, ::2]
+    assert_allclose(np.cov(prediction.draw(100_000, seed=0)[:, ::2].T), cov, atol=cov.max() / 40)
+    assert_allclose(prediction.contrast([[1, 0, 1], [1, 1, 0]]).sd ** 2, [cov.sum(), np.nan])
+
+
+def test_quantiles_in_the_responses_own_units():
+    posterior = lb.Regression("log(y) ~ arm", DATA).exact()
+    for prediction in (posterior.predict(), posterior.means("arm")):
+        own = prediction.quantile([0.1, 0.9], original_units=True)
+        assert_allclose(np.log(own), prediction.quantile([0.1, 0.9]))
+    with pytest.raises(ValueError, match="no contrast"):
+        posterior.means("arm").pairs().quantile(0.5, original_units=True)
+
+
+@pytest.mark.parametrize("by", ["g", "arm"])
+def test_whole_groups_are_left_out(by):
+    model = lb.Regression("y ~ x + (1|g)", DATA, prior=lb.Isotropic(5), sigma=0.7, group_sd=2)
+    cov = (DESIGN * np.repeat([25, 4], [2, 6])) @ DESIGN.T + 0.49 * np.eye(48)
+
+    def density(rows):
+        return stats.multivariate_normal(cov=cov[np.ix_(rows, rows)]).logpdf(DATA.y[rows])
+
+    expected = [density(DATA.x > 0) - density(DATA[by] != own) for own in sorted(set(DATA[by]))]
+    assert_allclose(model.exact().loo(by=by).elpd_i, expected)
+    assert f"groups of {by}" in str(model.exact().loo(by=by))
