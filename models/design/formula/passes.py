@@ -148,7 +148,8 @@ class Reading:
     def column(self, source: Source, name: str) -> pd.Series:
         """Any column of the source, on all its rows."""
         tables = source.tables(list(dict.fromkeys([*self.columns, name])), self._kinds)
-        return pd.concat([table.columns[name].series for table in tables], ignore_index=True)
+        parts: list[pd.Series] = [table.columns[name].series for table in tables]
+        return pd.concat(parts, ignore_index=True)
 
     def summarise(self, source: Source, encoder: Encoder) -> Summary:
         """The evidence for what `encoder` lacks, from no more rows than that takes."""

@@ -84,7 +84,7 @@ def test_a_level_in_two_spellings_is_refused(spelling):
 def test_a_long_summary_is_printed_whole():
     rng = np.random.default_rng(0)
     pd.DataFrame({"id": np.arange(200) % 100, "y": rng.normal(size=200)}).to_csv("many.csv")
-    assert run("fit many.csv 'y ~ (1|id)'").stdout.count("w[1|id[") == 100
+    assert run("fit many.csv 'y ~ (1|id)' --var-name w").stdout.count("w[1|id[") == 100
 
 
 def test_json_has_null_for_what_does_not_exist():
