@@ -21,6 +21,7 @@ SLOW = (
     "api/estimator/*",
     "api/lecture/*",
     "api/plots/*",
+    "api/results/test_average.py::*",
     "api/results/test_other_likelihoods.py::*",
     "api/storage/test_upgrade.py::*",
     "api/test_dask.py::*",

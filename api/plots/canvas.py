@@ -5,6 +5,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from linbayes.models.data.columns import listing
@@ -18,6 +19,9 @@ MAX_COLOURS = 10
 
 #: Names come from users' data, so they are never read as mathematics.
 TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+#: For a legend that would otherwise cover something.
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
 
 def require(given: object, *kinds: type) -> None:
@@ -76,6 +80,12 @@ def category_ticks(ax: Axes, levels: Sequence[object]) -> None:
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
     ax.set_xticks(range(len(labels)), labels, **slant, **TEXT)
     ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def date_ticks(ax: Axes, most: int) -> None:
+    """Along x, few and short enough not to run into each other."""
+    locator = AutoDateLocator(minticks=2, maxticks=most)
+    ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
 
 
 def dodge(i: int, count: int) -> float:

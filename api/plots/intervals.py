@@ -10,10 +10,12 @@ from matplotlib.figure import Figure
 
 from linbayes.models.types import Array
 from linbayes.plots.canvas import (
+    BESIDE,
     MAX_COLOURS,
     MAX_ROWS,
     TEXT,
     category_ticks,
+    date_ticks,
     dodge,
     label,
     legend,
@@ -74,7 +76,7 @@ def coefficients[Name: Hashable](
     if len(rows) < len(terms):
         axes[0].set_title(f"{len(rows)} of {len(terms):,}; pick others with names=", size="small")
     if len(fits) > 1:
-        legend(axes[0], loc="upper left", bbox_to_anchor=(1, 1))
+        legend(axes[0], **BESIDE)
     return figure
 
 
@@ -116,11 +118,13 @@ def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = Non
             ax.plot(at, middle, "o", color=colour, label=name)
     if not is_curve:
         category_ticks(ax, list(ticks))
+    elif x.dtype.kind == "M":
+        date_ticks(ax, 8)
     ax.set_xlabel(label(x.name or ""), **TEXT)
     ax.set_ylabel(f"{label(result.title, 60)}\n{what}", **TEXT)
     ax.set_title(label(" ".join(result.internals.notes), 80), size="small", **TEXT)
     if index.nlevels > 1:
-        legend(ax, label(_joined(tuple(others.names))))
+        legend(ax, label(_joined(tuple(others.names))), **BESIDE)
     return figure
 
 
@@ -181,7 +185,7 @@ def _blocks(
     for term in dict.fromkeys(terms[row] for row in rows):
         own = [row for row in rows if terms[row] == term]
         sizes.append(max(np.abs(each[row]).max() for each in series for row in own if row in each))
-        if not blocks or max(sizes) > MAX_RATIO * min(sizes):
+        if not blocks or max(sizes) > MAX_RATIO * min(filter(None, sizes), default=0):
             blocks.append([])
             sizes = sizes[-1:]
         blocks[-1] += own

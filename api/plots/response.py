@@ -16,9 +16,11 @@ from linbayes.analytic.mixture.distributions import MIN_TAIL
 from linbayes.models.data.batch import concatenate
 from linbayes.models.data.inputs import RowsLike
 from linbayes.plots.canvas import (
+    BESIDE,
     MAX_COLOURS,
     TEXT,
     category_ticks,
+    date_ticks,
     dodge,
     label,
     legend,
@@ -89,7 +91,8 @@ def fit(
     ax.set_xlabel(label(first.name), **TEXT)
     ax.set_ylabel(response, **TEXT)
     ax.set_title("; ".join([bands] * bool(by) + adjusted), size="small", **TEXT)
-    legend(ax, label(by or ""), markerscale=1 if by is None else 2)
+    place = BESIDE if first.by_level else {}
+    legend(ax, label(by or ""), markerscale=1 if by is None else 2, **place)
     return figure
 
 
@@ -105,7 +108,9 @@ def residuals(posterior: Posterior, *, ci_prob: float = CI_PROB) -> Figure:
     rows = concatenate(list(model.batches("plots.residuals")))
     left = posterior.residuals().to_numpy()
     pit = left_out_probabilities(posterior.internals.exact, rows).clip(MIN_TAIL, 1 - MIN_TAIL)
-    figure, (spread, quantiles) = plt.subplots(1, 2, figsize=(8.0, 3.6), layout="constrained")
+    figure, (spread, quantiles) = plt.subplots(
+        1, 2, figsize=(8.0, 3.6), layout="constrained", gridspec_kw={"wspace": 0.08}
+    )
     scaled = left if rows.weights is None else left * np.sqrt(rows.weights)
     spread.axhline(0, color="0.6", linewidth=0.8)
     spread.plot(rows.observed - left, scaled, ".", color="C0", markersize=4, rasterized=True)
@@ -135,6 +140,8 @@ def _draw(
         grid = np.arange(len(grid)) + shift
         x = grid[pd.Index(curve.grid).get_indexer(pd.Index(curve.x))]
         x += 1.6 * half * (np.arange(len(x)) * GOLDEN % 1 - 0.5)
+    elif curve.grid.dtype.kind == "M":
+        date_ticks(ax, 8 if name else 5)
     for band, alpha, what in bands if percent else [(curve.mean, 0.25, "")]:
         if band is None:
             continue

@@ -146,7 +146,12 @@ class ReferenceGrid:
             return list(levels)
         if self._kinds[name] in (TEXT, CATEGORIES):  # used only in comparisons
             return sorted(self._model.column(name, f"With no at= for {name}, this").unique())
-        return [self._moments(name)[0]]
+        mean = self._moments(name)[0]
+        if name in self._named:  # an indicator, such as a column of booleans, has two levels
+            values = self._model.column(name, f"With no at= for {name}, this").unique()
+            if len(values) == 2:
+                return sorted(values)
+        return [mean]
 
     def _moments(self, name: str) -> tuple[Any, float]:
         """A column's mean and sd, with repeats counted but not precisions. Dates have no sd."""

@@ -99,6 +99,12 @@ def test_means_weight_categories_equally_and_hold_numbers_at_their_means():
         posterior.means("x").pairs()
 
 
+def test_a_named_indicator_has_two_levels():
+    posterior = lb.Regression("y ~ x + treated", DATA.assign(treated=DATA.arm == "b")).exact()
+    gap = posterior.means("treated").pairs().summary().loc[["False - True"]]
+    assert_allclose(gap, posterior.contrast({"treated": -1}).summary())
+
+
 def test_slopes_are_derivatives():
     posterior = lb.Regression("y ~ x * arm + I(x**3)", DATA).exact()
     slopes = posterior.slopes("x", by="arm", at={"x": 2})
