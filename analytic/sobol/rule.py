@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes
 from linbayes.analytic.rules.survey import Survey
-from linbayes.analytic.sobol.compression import compress
+from linbayes.analytic.sobol.compression import Gaps, compress
 from linbayes.analytic.sobol.convergence import converge
 from linbayes.analytic.sobol.sample import BLOCK, Points, Proposal
 from linbayes.models.types import LOG_2PI, Array
@@ -24,6 +24,9 @@ MIXING_COST = 3.0
 
 #: The degrees of the polynomials whose averages ever longer nodes keep.
 DEGREES = (2, 3, 4, 6)
+
+#: No fewer of a scramble's points are tried as nodes.
+MIN_BEGINNING = 256
 
 
 class SobolRule(DensityRule):
@@ -53,10 +56,15 @@ class SobolRule(DensityRule):
         longest = next(filter(None, map(self._compressed, DEGREES[2::-1])), self.for_moments)
         return max(self.for_moments, longest, key=len)
 
-    @property
+    @cached_property
     def thinned(self) -> Nodes:
-        """A CDF also feels the skewness of θ, which the third degree keeps."""
-        return max(self.for_moments, self._compressed(3) or self.nodes, key=len)
+        """A narrow spike in a density moves its CDF far more than its quantiles."""
+        good = (short for short, gaps in self._judged() if 2 * gaps.scores <= self.tolerance)
+        return max(next(good, self._all_nodes), self.for_moments, key=len)
+
+    @property
+    def for_quantiles(self) -> Nodes:
+        return self.for_moments
 
     @property
     def for_moments(self) -> Nodes:
@@ -65,7 +73,7 @@ class SobolRule(DensityRule):
     @property
     def error(self) -> float:  # type: ignore[override]
         # The weights vary less with θ than the hyperparameters do, and inherit less of their error.
-        return max(self._own_error, self._own_error / 2 + self._mixing[1])
+        return max(self._own_error, math.hypot(self._own_error / 2, self._mixing[1]))
 
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         """From those that served the moments, whose Gaussians are at hand."""
@@ -104,17 +112,28 @@ class SobolRule(DensityRule):
 
     @cached_property
     def _all_nodes(self) -> Nodes:
+        return self._first(self._points[0].each)
+
+    @cached_property
+    def _beginnings(self) -> list[Nodes]:
+        """The first points of each scramble, which are a Sobol sample too."""
+        each = self._points[0].each
+        return [self._first(each // part) for part in (64, 16, 4) if each // part >= MIN_BEGINNING]
+
+    def _first(self, count: int) -> Nodes:
         sample = self._sample
-        half = sample.weights * (sample.scramble % 2)
-        edge = np.zeros(len(half))
-        return Nodes(sample.theta, sample.weights, half / half.sum(), edge, 2 * self.tolerance)
+        used = sample.rank < count
+        weights, half = sample.weights[used], (sample.weights * (sample.scramble % 2))[used]
+        weights, half = weights / weights.sum(), half / half.sum()
+        return Nodes(sample.theta[used], weights, half, 0 * half, 2 * self.tolerance)
 
     @property
     def _mixing_seconds(self) -> float:
         return MIXING_COST * len(self._sample.weights) * self.density.landscape.node_seconds
 
     def _ever_longer(self) -> Iterator[Nodes]:
-        return filter(None, map(self._compressed, DEGREES))
+        yield from filter(None, map(self._compressed, DEGREES))
+        yield from self._beginnings
 
     def _compressed(self, degree: int) -> Nodes | None:
         if degree not in self._short:
@@ -124,18 +143,16 @@ class SobolRule(DensityRule):
 
     @cached_property
     def _mixing(self) -> tuple[Nodes, float]:
-        """The shortest nodes whose two halves agree on some weights' means and sds; their error."""
+        """The shortest nodes that serve some weights' moments and quantiles; the former's error."""
+        for short, gaps in self._judged():
+            if max(3.5 * gaps.moments, gaps.quantiles / 2) <= self.tolerance:
+                return short, 3 * gaps.moments
+        return self._all_nodes, 0.0
+
+    def _judged(self) -> Iterator[tuple[Nodes, Gaps]]:
         watched = self._survey.watched()
         for short in () if self.tails.slow_rays else self._ever_longer():
-            means, variances = self.gaussians(short).project(watched)
-            excess = means - short.weights @ means
-            squares = variances + excess**2
-            variance = (short.weights @ squares).clip(1e-300)
-            gaps = short.probes[1] @ np.hstack([excess / np.sqrt(variance), squares / variance / 2])
-            error = 3 * float(np.abs(gaps).max(initial=0.0))
-            if error <= self.tolerance / 2:
-                return short, error
-        return self._all_nodes, 0.0
+            yield short, Gaps.between_halves(short, *self.gaussians(short).project(watched))
 
 
 @dataclass(frozen=True)

@@ -67,9 +67,14 @@ def _hyperprior(given):
     return families[given["family"]](given["scale"])
 
 
+LME4_SETS = ["sleepstudy", "Dyestuff2", "Penicillin", "Pastes", "Oats", "Machines", "Chem97"]
+LME4_SETS += ["egsingle", "InstEval"]
+
+
 def r_case(name):
-    """R's results for a data set, and its rows."""
+    """R's results, the formula and the table."""
     if not REFERENCE.is_dir():
         pytest.skip(ABSENT)
-    path = REFERENCE / "r" / name
-    return json.loads(path.with_suffix(".json").read_text()), pd.read_csv(path.with_suffix(".csv"))
+    case = json.loads((REFERENCE / "r" / f"{name}.json").read_text())
+    data = pd.read_csv(next(REFERENCE.glob(f"r/{name}.csv*")))
+    return case, case.get("formula", "").replace("yield", "`yield`"), data

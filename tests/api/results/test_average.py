@@ -92,7 +92,7 @@ def test_subsets_far_apart_in_fit_keep_their_bayes_factors():
 
 
 def test_it_equals_bms():
-    case, data = r_case("UScrime")
+    case, _, data = r_case("UScrime")
     average = lb.Regression("y ~ .", data, prior=lb.GPrior(47), sigma=lb.Jeffreys()).average()
     assert_allclose(average.inclusion, list(case["inclusion"].values()), rtol=1e-6)
     assert_allclose(average.mean.w[1:], list(case["mean"].values()), atol=1e-6)
@@ -100,7 +100,7 @@ def test_it_equals_bms():
 
 
 def test_it_equals_bayesfactor():
-    case, data = r_case("attitude")
+    case, _, data = r_case("attitude")
     prior = lb.GPrior(lb.InverseGamma(1 / 2, len(data) / 2))
     best = lb.Regression("rating ~ .", data, prior=prior, sigma=lb.Jeffreys()).average().best(64)
     expected = pd.Series(case["log_bayes_factor_against_intercept"])

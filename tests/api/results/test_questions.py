@@ -68,7 +68,7 @@ def test_r2_is_that_of_the_draws_on_the_rows(formula):
 
 
 def test_means_and_pairs_equal_emmeans():
-    case, data = r_case("warpbreaks")
+    case, _, data = r_case("warpbreaks")
     flat = lb.Regression(case["formula"], data, prior=lb.Flat(), sigma=lb.Jeffreys())
     expected = pd.DataFrame(case["means"]).set_index("tension")
     pairs = pd.DataFrame(case["pairs"]).set_index("contrast")
