@@ -84,8 +84,9 @@ def category_ticks(ax: Axes, levels: Sequence[object]) -> None:
 
 def date_ticks(ax: Axes, most: int) -> None:
     """Along x, few and short enough not to run into each other."""
-    locator = AutoDateLocator(minticks=2, maxticks=most)
-    ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    locator = AutoDateLocator(minticks=2, maxticks=most)  # type: ignore[no-untyped-call]
+    formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+    ax.xaxis.set(major_locator=locator, major_formatter=formatter)
 
 
 def dodge(i: int, count: int) -> float:
