@@ -68,7 +68,9 @@ def test_prior_sensitivity(name):
 
 def test_plots(name):
     posterior = fitted(name)
-    assert len(lb.plots.coefficients(posterior).axes[0].get_yticks()) >= 14
+    for names, count in ((None, 2), ("w", len(posterior.model.coef_names))):
+        axes = lb.plots.coefficients(posterior, names).axes
+        assert sum(len(ax.get_yticks()) for ax in axes) == count
     line = lb.plots.fit(posterior, DATA, "x").axes[0].lines[0]
     slope, intercept = np.polyfit(*line.get_data(), 1)
     gaps = ([intercept, slope] - posterior.mean["w"][:2]) / posterior.sd["w"][:2]
