@@ -77,4 +77,4 @@ def r_case(name):
         pytest.skip(ABSENT)
     case = json.loads((REFERENCE / "r" / f"{name}.json").read_text())
     data = pd.read_csv(next(REFERENCE.glob(f"r/{name}.csv*")))
-    return case, case["formula"].replace("yield", "`yield`"), data
+    return case, case.get("formula", "").replace("yield", "`yield`"), data
