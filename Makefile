@@ -29,6 +29,8 @@ bench: tools
 docs: tools
 	@$(RUN) python docs/build_reference.py
 
+# One notebook downloads its table, unless the reference sets have it.
+notebooks: export SLEEPSTUDY ?= $(abspath $(wildcard ../shared/reference/r/sleepstudy.csv))
 notebooks: tools
 	@$(RUN) jupyter execute --inplace notebooks/*.ipynb
 

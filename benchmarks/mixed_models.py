@@ -17,11 +17,9 @@ import arviz as az
 import bambi
 import pandas as pd
 from threadpoolctl import threadpool_limits
-from timing import Row, seconds
+from timing import REFERENCE, Row, seconds
 
 import linbayes as lb
-
-FOLDER = Path(__file__).resolve().parents[2] / "shared" / "reference" / "r"
 
 #: We may take this multiple of lme4's time, or these seconds if that is more.
 ALLOWED = dict.fromkeys(["sleepstudy", "Dyestuff2", "Penicillin", "Pastes", "Oats"], (10, 0.3))
@@ -51,12 +49,12 @@ def our_seconds(formula: str, data: pd.DataFrame) -> float:
 
 
 def rows() -> Iterator[Row]:
-    if not (FOLDER.is_dir() and shutil.which("Rscript")):
+    if not (REFERENCE.is_dir() and shutil.which("Rscript")):
         print("Mixed models are left out: R or the reference sets are absent.", file=sys.stderr)
         return
     for name, (multiple, at_least) in ALLOWED.items():
-        path = next(FOLDER.glob(f"{name}.csv*"))
-        formula = json.loads((FOLDER / f"{name}.json").read_text())["formula"]
+        path = next(REFERENCE.glob(f"{name}.csv*"))
+        formula = json.loads((REFERENCE / f"{name}.json").read_text())["formula"]
         formula, data = formula.replace("yield", "`yield`"), pd.read_csv(path)
         turns = 1 if len(data) > 50_000 else 4
         if (theirs := lme4_seconds(path, formula, turns)) is None:
@@ -67,7 +65,7 @@ def rows() -> Iterator[Row]:
         yield job, "lme4's point estimate", theirs / ours, theirs / max(multiple * theirs, at_least)
 
     # Bambi's effects are independent, which is the easier model.
-    data = pd.read_csv(FOLDER / "sleepstudy.csv").astype({"Subject": str})
+    data = pd.read_csv(REFERENCE / "sleepstudy.csv").astype({"Subject": str})
     formula = "Reaction ~ Days + (Days|Subject)"
     for name in ("bambi", "pymc"):
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -13,12 +13,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from timing import Row, problem, seconds, speed_ratio
+from timing import REFERENCE, Row, problem, seconds, speed_ratio
 
 import linbayes as lb
 
@@ -169,8 +168,8 @@ def mixed_model(name: str, table: Any, y: str, x: str, group: str) -> Row:
 
 
 def mixed_models() -> Iterator[Row]:
-    sleep = pd.read_csv(Path(__file__).parents[1] / "notebooks/data/sleepstudy.csv")
-    yield mixed_model("sleepstudy", sleep, "Reaction", "Days", "Subject")
+    if (path := REFERENCE / "sleepstudy.csv").exists():
+        yield mixed_model("sleepstudy", pd.read_csv(path), "Reaction", "Days", "Subject")
     rng, g = np.random.default_rng(4), np.arange(2000) % 100
     x, (a, b) = rng.normal(size=2000), rng.normal(size=(2, 100))
     y = 1 + x + a[g] + 0.2 * (a + b)[g] * x + rng.normal(size=2000)
@@ -203,13 +202,13 @@ def verdicts(names: list[str]) -> None:
     """Print what `pm.sample` at its defaults earns on the mixed models in ../shared/reference."""
     import pymc as pm
 
-    folder = Path(__file__).resolve().parents[2] / "shared" / "reference" / "r"
     for name in names:
-        formula = json.loads((folder / f"{name}.json").read_text())["formula"]
-        table = pd.read_csv(next(folder.glob(f"{name}.csv*")))
+        formula = json.loads((REFERENCE / f"{name}.json").read_text())["formula"]
+        table = pd.read_csv(next(REFERENCE.glob(f"{name}.csv*")))
         model = lb.Regression(formula.replace("yield", "`yield`"), table)
         draws = pm.sample(model=model.to_pymc(), chains=4, random_seed=1, quiet=True)
-        print(name, lb.validate(draws, model).verdict, flush=True)
+        report = lb.validate(draws, model)
+        print(name, report.verdict, report.reason, sep=": ", flush=True)
 
 
 if __name__ == "__main__":

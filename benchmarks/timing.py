@@ -2,9 +2,13 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+#: R's public data sets, which live beside the checkout.
+REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference" / "r"
 
 #: The job, the peer, our speed as a multiple of the peer's, and the target for that.
 Row = tuple[str, str, float, float]

@@ -9,6 +9,7 @@ import matplotlib
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from reference import ABSENT, REFERENCE
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,12 +21,16 @@ def examples(page):
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebook(notebook):
+def test_notebook(notebook, monkeypatch):
     stored = nbformat.read(notebook, as_version=4)
     outputs = [output for cell in stored.cells for output in cell.get("outputs", ())]
     assert any("image/png" in output.get("data", ()) for output in outputs), (
         "stored without figures"
     )
+    if "SLEEPSTUDY" in notebook.read_text("utf-8"):
+        if not REFERENCE.is_dir():
+            pytest.skip(ABSENT)
+        monkeypatch.setenv("SLEEPSTUDY", str(REFERENCE / "r" / "sleepstudy.csv"))
     NotebookClient(stored, timeout=600, resources={"metadata": {"path": notebook.parent}}).execute()
 
 

@@ -22,7 +22,7 @@ MAX_COMBINED = 7
 #: This many nats past every bend, the log evidence is a straight line to within rounding.
 STRAIGHT = 60.0
 
-#: The same for a variance, which would not keep its digits that far.
+#: The same to twelve digits, for whatever would not keep its own that far.
 SETTLED = 14.0
 
 #: A variance that grows by this factor over one nat, far along a ray, grows without bound.
@@ -72,7 +72,9 @@ def require_proper(density: Density) -> Tails:
         return Tails.light(count)
     if not len(directions := _directions(density, decay, noise_vanishes)):
         return Tails.light(count)
-    ends = density.solver.log_evidence(np.vstack([along(density, d, STRAIGHT) for d in directions]))
+    # A large prior can shrink a flat weight's column to its rounding, so growth is read nearer.
+    nodes = [along(density, d, SETTLED if d.max() > 0 else STRAIGHT) for d in directions]
+    ends = density.solver.log_evidence(np.vstack(nodes))
     rays = []
     for direction, (near, far) in zip(directions, ends.reshape(-1, 2).tolist(), strict=True):
         fall = round(2 * (near - far)) / 2 if math.isfinite(near - far) else math.inf

@@ -97,6 +97,16 @@ def test_noise_far_below_the_signal_is_no_perfect_fit(noise, trend):
     assert errors(posterior, case.on_grid(26))[0] <= posterior.error <= 0.02
 
 
+@pytest.mark.parametrize("term", ["(0 + x|h)", "(1|h)"])
+def test_three_groups_under_flat_priors_leave_tau_no_mean(term):
+    """One level goes to the flat fixed weight, so the density of τ falls like 1/τ²."""
+    flat = {"prior": lb.Flat(), "group_sd": lb.Flat()}
+    posterior = lb.Regression(f"y ~ x + {term}", table(), **flat).exact()
+    assert np.isinf(posterior.mean.tau).all()
+    lower, upper = posterior.quantile([0.999, 0.9999]).tau.to_numpy().ravel()
+    assert upper / lower == pytest.approx(10, rel=1e-3)
+
+
 def test_a_prior_on_the_slope_alone_leaves_the_fit_free_of_the_origin():
     data, group_sd = table(), {"x|g": lb.HalfNormal(1)}
     near, far = (

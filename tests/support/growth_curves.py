@@ -47,14 +47,16 @@ class Case:
             x, group_sd = 2000 + 5 * x, None
         return cls(x + rng.uniform(0, 1), y, rng.choice([1.0, 2.0]), group_sd)
 
-    def model(self):
+    def table(self):
         groups, each = self.y.shape
-        data = pd.DataFrame(
+        return pd.DataFrame(
             {"y": self.y.ravel(), "x": np.tile(self.x, groups), "g": np.arange(groups).repeat(each)}
         )
+
+    def model(self):
         return lb.Regression(
             "y ~ x + (x|g)",
-            data,
+            self.table(),
             prior=lb.Flat(),
             sigma=lb.HalfNormal(3.0),
             group_sd=self.group_sd,

@@ -141,7 +141,8 @@ class Chain:
         logs = log_shrinkage[branches.of_node] + self._log_noise(
             squares[branches.of_node], log_sigma
         )
-        return Elimination(tuple(steps), log_sigma, np.fmax(logs, -np.inf))
+        # It is +∞ where a prior e³³ times σ has shrunk a flat weight's column below its rounding.
+        return Elimination(tuple(steps), log_sigma, np.where(logs < np.inf, logs, -np.inf))
 
     def _log_noise(self, squares: Array, log_sigma: Array) -> Array:
         """−freedom · log σ − (residual + squares)/2σ², about `log_noise` to keep its digits."""

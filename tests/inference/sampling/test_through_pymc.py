@@ -1,16 +1,13 @@
 """`sample()` on a model that only PyMC states. One model serves all, since it has to compile."""
 
-from pathlib import Path
-
 import arviz as az
 import nutpie
-import pandas as pd
 import pytest
+from growth_curves import Case
 
 import linbayes as lb
 
-SLEEP = pd.read_csv(Path(__file__).parents[3] / "notebooks/data/sleepstudy.csv")
-MODEL = lb.Regression("Reaction ~ Days + (Days|Subject)", SLEEP)
+MODEL = lb.Regression("y ~ x + (x|g)", Case.random("plain", 4).table())
 
 
 def test_correlated_effects_pass_with_every_group():
