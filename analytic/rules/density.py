@@ -28,7 +28,10 @@ class Density:
 
     def __call__(self, theta: Array) -> Array:
         total = self.solver.log_evidence(theta) + self.log_prior(theta)
-        return total if self.tilt is None else total + self.tilt(theta)
+        if self.tilt is None:
+            return total
+        with np.errstate(all="ignore"):  # a node with no density need have no Gaussian either
+            return np.where(total > -np.inf, total + self.tilt(theta), -np.inf)
 
     def log_prior(self, theta: Array) -> Array:
         pairs = zip(self.hyperparameters, theta.T, strict=True)

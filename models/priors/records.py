@@ -20,12 +20,10 @@ PRIORS: dict[str, Any] = {
     for family in (Whitened, Standardized, Isotropic, ARD, Gaussian, Conjugate, GPrior, Normal, LKJ)
 }
 HYPERPRIORS: dict[str, Any] = {
-    name: getattr(hyperpriors, name)
-    for name in (
-        "HalfNormal", "HalfCauchy", "HalfStudentT", "Exponential", "Gamma", "InverseGamma",
-        "LogNormal", "Uniform", "Flat", "Jeffreys",
-    )
-}  # fmt: skip
+    name: family
+    for name, family in vars(hyperpriors).items()
+    if isinstance(family, type) and BuiltIn in family.__mro__[1:] and not name.startswith("_")
+}
 FAMILIES = PRIORS | HYPERPRIORS
 _SAVED: dict[str, Any] = FAMILIES | {"DefaultPrior": DefaultPrior}
 

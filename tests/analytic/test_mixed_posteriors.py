@@ -10,6 +10,7 @@ from reference import LME4_SETS, r_case
 
 import linbayes as lb
 from linbayes.analytic.exact import Exact
+from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.rules.survey import ProblemSurvey
 from linbayes.analytic.sobol.rule import SobolRule
 
@@ -105,6 +106,28 @@ def test_three_groups_under_flat_priors_leave_tau_no_mean(term):
     assert np.isinf(posterior.mean.tau).all()
     lower, upper = posterior.quantile([0.999, 0.9999]).tau.to_numpy().ravel()
     assert upper / lower == pytest.approx(10, rel=1e-3)
+
+
+def test_each_of_two_heavy_tails_takes_a_fixed_weights_variance():
+    heavy = {"prior": lb.Flat(), "group_sd": lb.HalfCauchy(1)}
+    posterior = lb.Regression("y ~ x + (x||h)", table().query("h < 2"), **heavy).exact(
+        tolerance=0.1
+    )
+    assert np.isinf(posterior.sd.w[:2]).all()
+
+
+def test_single_rows_of_a_crossed_slope_keep_the_evidence_finite():
+    rng, n = np.random.default_rng(0), 500
+    data = pd.DataFrame({"a": rng.integers(120, size=n), "b": rng.integers(50, size=n)})
+    data["x"], data["y"] = rng.normal(2, size=(2, n))
+    problem = lb.Regression("y ~ x + (x|a) + (1|b)", data).internals.model.problem
+    log_sigmas = np.linspace(-10, 0, 11)
+    logs = [
+        solver_for(problem).log_evidence(np.array([[0, 0, 0, 0, log_sigma]]))[0]
+        for log_sigma in log_sigmas
+    ]
+    assert np.isfinite(logs).all()
+    assert (np.diff(logs) > 0).all()
 
 
 def test_a_prior_on_the_slope_alone_leaves_the_fit_free_of_the_origin():

@@ -26,6 +26,9 @@ from linbayes.models.types import Array
 #: Coordinates are held to this, so that no product of four scales leaves float64's range.
 MAX_COORDINATE = 160.0
 
+#: The sparse update forms GᵀG, which loses the digits of this ratio of prior to noise variance.
+MAX_SPARSE_GAIN = 1e6
+
 
 class Eliminated(NamedTuple):
     """A link of the chain, with small matrices shaped (row, column, node, level)."""
@@ -98,7 +101,8 @@ class Factorisation:
             self.log_volume += np.log(L[range(k), range(k)].prod(axis=0)).sum(axis=1)
             self.chain.append(Eliminated(link, root, L, G, B))
 
-            by_sparse_map = self.structure.sparse_update if position == 0 else None
+            safe = position == 0 and (k == 1 or K[range(k), range(k)].max() < MAX_SPARSE_GAIN)
+            by_sparse_map = self.structure.sparse_update if safe else None
             W = stacks.times(G, B) if link.ancestors or by_sparse_map is None else B
             for later, sum_into in enumerate(link.sum_into, position + 1):
                 own = W[:, : links[later].term.width]
