@@ -101,7 +101,7 @@ class Factorisation:
             self.log_volume += np.log(L[range(k), range(k)].prod(axis=0)).sum(axis=1)
             self.chain.append(Eliminated(link, root, L, G, B))
 
-            safe = position == 0 and (k == 1 or K[range(k), range(k)].max() < MAX_SPARSE_GAIN)
+            safe = position == 0 and (k == 1 or L[range(k), range(k)].max() ** 2 < MAX_SPARSE_GAIN)
             by_sparse_map = self.structure.sparse_update if safe else None
             W = stacks.times(G, B) if link.ancestors or by_sparse_map is None else B
             for later, sum_into in enumerate(link.sum_into, position + 1):
