@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Literal
 
@@ -12,6 +13,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.choice import TOLERANCE
 from linbayes.arguments import require_flags
 from linbayes.files import as_data
+from linbayes.inference.simulation.data import DenseRows, dense_rows
 from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.design import from_arrays, from_formula
@@ -36,8 +38,9 @@ if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
 
     from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
-    from linbayes.results.draws import DrawsLike, Names
+    from linbayes.results.draws import DrawsLike
     from linbayes.results.least_squares import LeastSquares
+    from linbayes.results.renaming import Names
 
 
 class Regression(Printable):
@@ -123,6 +126,21 @@ class Regression(Printable):
     def n_dropped(self) -> int:
         """How many rows were left out for a missing value."""
         return self._model.n_dropped
+
+    @property
+    def X(self) -> Array:
+        """The rows as numbers, along `coef_names`: y = Xw + noise. A row with a count repeats."""
+        return self._dense_rows.X
+
+    @property
+    def y(self) -> Array:
+        """The response for each row of `X`, less any offset."""
+        return self._dense_rows.y
+
+    @property
+    def weights(self) -> Array:
+        """The precision of each row of `X`, whose noise has variance σ² / weight; 1 by default."""
+        return self._dense_rows.weights
 
     def exact(self, *, tolerance: float = TOLERANCE) -> Posterior:
         """The posterior: in closed form if the scales are known, and else by quadrature.
@@ -228,6 +246,10 @@ class Regression(Printable):
         from linbayes.results.approximations import MonteCarloFit
 
         return MonteCarloFit(self, draws, names)
+
+    @cached_property
+    def _dense_rows(self) -> DenseRows:
+        return dense_rows(self._model)
 
     @property
     def _model(self) -> Model:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linbayes.checking.validate import MIN_LEVEL, check_level, validate
+from linbayes.checking.criteria import MIN_LEVEL, check_level
+from linbayes.checking.validate import validate
 from linbayes.models.data.columns import listing
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import (

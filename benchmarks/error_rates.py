@@ -1,6 +1,6 @@
 """How often `validate` fails correct draws and catches wrong ones, beside the usual diagnostics.
 
-    python benchmarks/error_rates.py [correct] [wrong] [mistakes] [many] [--effort 0.1]
+    python benchmarks/error_rates.py [correct] [wrong] [mistakes] [many] [routes] [--effort 0.1]
 
 prints the tables of docs/validation.md. `--only TEXT` picks rows by name.
 """
@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 from known_draws import CORRECT, WRONG
 from many_scales import MANY_CORRECT, MANY_WRONG
+from other_routes import ROUTES
 from real_mistakes import MISTAKES
 
 import linbayes as lb
@@ -53,6 +54,18 @@ def print_table(title, rows, effort):
         print(f"| {' | '.join(measure(name, scenario, math.ceil(runs * effort)))} |", flush=True)
 
 
+def print_routes(only, effort):
+    print("\n| Route | Runs | Fail | Inconclusive | Pass |\n|---|--:|--:|--:|--:|")
+    for name, (scenario, runs) in ROUTES.items():
+        if only in name:
+            run, rng = scenario(), np.random.default_rng(zlib.crc32(name.encode()))
+            verdicts = np.array([run(rng).verdict for _ in range(math.ceil(runs * effort))])
+            shares = [
+                f"{np.mean(verdicts == each):.1%}" for each in ("fail", "inconclusive", "pass")
+            ]
+            print(f"| {name} | {len(verdicts):,} | {' | '.join(shares)} |", flush=True)
+
+
 def main():
     tables = {
         "correct": ("Correct draws", [(name, each, 1000) for name, each in CORRECT.items()]),
@@ -79,11 +92,14 @@ def main():
         ),
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", choices=list(tables))
+    parser.add_argument("tables", nargs="*", choices=[*tables, "routes"])
     parser.add_argument("--effort", type=float, default=1.0, help="multiplies the number of runs")
     parser.add_argument("--only", default="", help="runs the rows whose name holds this text")
     arguments = parser.parse_args()
-    for name in arguments.tables or tables:
+    for name in arguments.tables or [*tables, "routes"]:
+        if name == "routes":
+            print_routes(arguments.only, arguments.effort)
+            continue
         title, rows = tables[name]
         print_table(title, [row for row in rows if arguments.only in row[0]], arguments.effort)
 

@@ -11,8 +11,8 @@ from scipy.special import ndtri
 from tqdm import tqdm
 
 from linbayes.arguments import require_counts, require_flags
+from linbayes.checking.criteria import check_level
 from linbayes.checking.report import Verdict
-from linbayes.checking.validate import check_level
 from linbayes.checking.wording import (
     MAX_SENTENCES,
     could_have_missed,

@@ -52,7 +52,7 @@ def name_clash(draws: Draws, truth: Integrated | Solver, judgement: Judgement) -
     if (name := scales[own].name) not in MEANINGS or not isinstance(scales[own], Scale):
         return []
     meaning = f"here {name} is {MEANINGS[name]}"
-    advice = "Convert it to an sd, map it with names=, or ignore it with None there."
+    advice = "Map it or convert it with names=, or ignore it with None there."
     others = [k for k, s in enumerate(scales) if s.label is None or s.name == "tau"]
     score = _scorer(draws, truth)
     for k in dict.fromkeys([own, *others]):

@@ -9,11 +9,11 @@ import pandas as pd
 
 from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import Solver
+from linbayes.checking.criteria import Criteria, Outcome
 from linbayes.checking.name_clash import name_clash
-from linbayes.checking.wording import Wording, too_blunt
+from linbayes.checking.wording import Wording, of_evidence, of_weights, too_blunt
 from linbayes.inference.diagnostics import Diagnostics
-from linbayes.inference.draws import Draws
-from linbayes.inference.validation.judgement import Judgement
+from linbayes.inference.validation.closeness import Approximation, Closeness
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section
@@ -36,11 +36,12 @@ class Report(Printable):
         self,
         naming: Naming,
         title: str,
-        draws: Draws,
         truth: Integrated | Solver,
-        judgement: Judgement,
-        level: float,
+        criteria: Criteria,
+        outcome: Outcome,
     ) -> None:
+        (draws, judgement, self._evidence), level = outcome, criteria.level
+        self._weighting = criteria.weighting
         self._naming, self._title, self._draws, self._judgement = naming, title, draws, judgement
         self._exact, self._level = truth if isinstance(truth, Integrated) else None, level
         self._truth, self._names = truth, naming.names
@@ -52,16 +53,18 @@ class Report(Printable):
 
         It is "fail" if a test rejects, a chain is constant or a copy, or a draw is NaN or
         impossible. Else it is "inconclusive" if the least effective sample size is under 400, or if
-        the tests could miss a mean that is off by 0.6 sd. Else it is "pass".
+        the tests could miss a mean that is off by 0.6 sd. Else it is "pass". With a `tolerance`, it
+        is "fail" if an error is surely beyond that, and "pass" if all are surely within it.
         """
         if self.failed:
             return "fail"
-        return "pass" if self.ess >= MIN_ESS and self._judgement.sharp else "inconclusive"
+        sharp = self._judgement.sharp and (self._evidence is None or self._evidence.sharp)
+        return "pass" if sharp and self.ess >= MIN_ESS else "inconclusive"
 
     @property
     def failed(self) -> bool:
         """Whether the verdict is "fail". This alone needs none of ArviZ's diagnostics."""
-        return self._judgement.failed
+        return self._judgement.failed or (self._evidence is not None and self._evidence.failed)
 
     @property
     def reason(self) -> str:
@@ -77,9 +80,18 @@ class Report(Printable):
     def ess(self) -> float:
         """The least effective sample size: ArviZ's, of the table and of the slowest score.
 
-        It is lowered for draws that recur, as resampled ones do.
+        It is lowered for draws that recur, as resampled ones do, and is no more than that of any
+        `log_weights`.
         """
         return self._slowest[1]
+
+    @property
+    def closeness(self) -> Closeness | None:
+        """With a `tolerance`: the largest error in sds, as `estimate`, `lower` and `upper`.
+
+        Each bound is wrong at most `level` of the time. None if the draws could not be scored.
+        """
+        return self._judgement.closeness if isinstance(self._judgement, Approximation) else None
 
     @property
     def unjudged(self) -> list[str]:
@@ -149,7 +161,8 @@ class Report(Printable):
     @cached_property
     def _sizes(self) -> Array:
         sizes = np.minimum(self._diagnostics.ess_bulk, self._diagnostics.ess_tail)
-        return np.asarray(np.nan_to_num(sizes) / self._draws.repeats.design_effect)
+        sizes = np.nan_to_num(sizes) / self._draws.repeats.design_effect
+        return np.asarray(np.minimum(sizes, self._weighting.size if self._weighting else np.inf))
 
     @cached_property
     def _slowest(self) -> tuple[str, float]:
@@ -164,15 +177,26 @@ class Report(Printable):
     @cached_property
     def _reasons(self) -> list[str]:
         wording, judgement = self._wording, self._judgement
-        if self.verdict == "fail":
+        more = "Take more draws." if self._weighting else "Run the chains for longer."
+        if judgement.failed:
             lines = wording.failure(judgement) + name_clash(self._draws, self._truth, judgement)
-        elif self.verdict == "pass":
-            lines = wording.success(judgement, self._level)
+        elif self._weighting and not self._weighting.testable:
+            lines = []
         elif self.ess < MIN_ESS:
-            lines = [wording.too_few(*self._slowest, MIN_ESS)]
+            lines = [wording.too_few(*self._slowest, MIN_ESS, more)]
+        elif isinstance(judgement, Approximation):
+            lines = [] if judgement.sharp else [f"The draws are too few to tell. {more}"]
+        elif judgement.sharp:
+            lines = wording.success(judgement, self._level)
         else:
-            lines = [f"{too_blunt(judgement)} Run the chains for longer."]
-        if not judgement.defects:
+            lines = [f"{too_blunt(judgement)} {more}"]
+        if isinstance(judgement, Approximation):
+            lines += wording.closeness(judgement)
+        if self._evidence is not None:
+            lines.insert(0 if self._evidence.failed else len(lines), of_evidence(self._evidence))
+        if self._weighting is not None:
+            lines += of_weights(self._weighting)
+        if judgement.n_tests:
             lines += wording.repeats()
         return lines + self._notes()
 
@@ -191,9 +215,11 @@ class Report(Printable):
         table = self._table.round(rounding)
         for name in ("mcse_mean", "mcse_sd"):
             table[name] = [float(f"{value:.2g}") for value in table[name]]
+        size = f"{chains:,} chain{'s' * (chains != 1)} of {length:,} draw{'s' * (length != 1)}"
+        if self._weighting:
+            size, table = f"{length:,} weighted draws", table.drop(columns="r_hat")
         return [
-            f"{chains:,} chain{'s' * (chains != 1)} of {length:,} draw{'s' * (length != 1)} for "
-            + self._title,
+            f"{size} for {self._title}",
             table,
             f"divergences: {count}",
             *self._reasons,

@@ -1,7 +1,8 @@
 """Judging draws against the exact posterior."""
 
-from numbers import Real
 from typing import TYPE_CHECKING
+
+from numpy.typing import ArrayLike
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
@@ -9,21 +10,19 @@ from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.rules.choice import has_exact_posterior
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.tails import require_proper
+from linbayes.checking.criteria import Criteria
 from linbayes.checking.exact import exact, library_of
 from linbayes.checking.report import Report
-from linbayes.inference.validation.judgement import judge
 from linbayes.regression import Regression
-from linbayes.results.draws import DrawsLike, Names, naming_of, read_for_verdict, require_complete
+from linbayes.results.draws import DrawsLike, naming_of, read_for_verdict, require_complete
 from linbayes.results.posterior import Posterior
+from linbayes.results.renaming import Names
 from linbayes.results.user_model.draws import match, read_variables
 from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior
 
 if TYPE_CHECKING:
     import bambi
     import pymc as pm
-
-#: Below this, the thresholds lie farther out than the exact CDFs resolve.
-MIN_LEVEL = 1e-6
 
 type Truth = Posterior | Regression | ModelPosterior | pm.Model | bambi.Model
 
@@ -34,6 +33,9 @@ def validate(
     *,
     level: float = 0.01,
     names: Names | None = None,
+    log_weights: ArrayLike | None = None,
+    log_evidence: ArrayLike | None = None,
+    tolerance: float | None = None,
 ) -> Report:
     """Test whether draws come from the exact posterior.
 
@@ -51,13 +53,25 @@ def validate(
         The most often that a correct sampler fails.
     names
         Your variable names mapped to the model's, such as ``{"beta": "w", "s2": "sigma2"}``. A
-        name that is mapped to None is ignored.
+        name that is mapped to None is ignored. A list in place of a name splits a vector, and a
+        function converts it, as in ``{"prec": lambda p: {"sigma": p**-0.5}}``. `names` may also
+        be one function of all your variables, or a list for draws that are one array.
+    log_weights
+        Each draw's log weight, shaped (chain, draw), from importance sampling or SMC. One constant
+        may be missing from them all.
+    log_evidence
+        Estimates of the log evidence, one from each independent run, to test as well.
+    tolerance
+        For an approximate method: pass if every marginal mean is within this many sds, every
+        marginal sd within this share, and `log_evidence` within this much.
     """
-    check_level(level)
+    criteria = Criteria.read(level, tolerance, log_weights, log_evidence)
     if library_of(posterior):
         posterior = exact(posterior)
     if isinstance(posterior, ModelPosterior):
-        return _against_own_model(draws, posterior.internals, level, names)
+        if log_evidence is not None:
+            _require_evidence(posterior)
+        return _against_own_model(draws, posterior.internals, criteria, names)
     if not isinstance(posterior, Posterior | Regression):
         raise TypeError(
             "validate takes the draws first, and then model.exact() or the model itself, not a "
@@ -69,6 +83,13 @@ def validate(
     truth: Exact | Solver
     if has_exact_posterior(problem):
         truth = internals.exact
+        if log_evidence is not None:
+            _require_evidence(posterior.exact() if isinstance(posterior, Regression) else posterior)
+    elif criteria.needs_exact:
+        raise ValueError(
+            "tolerance= and log_evidence= need an exact posterior, and this model has too many "
+            "scales for one. Leave them out, or try the method on a smaller model."
+        )
     else:
         truth = solver_for(problem)
         # An improper posterior can have proper conditionals, which draws could match.
@@ -79,9 +100,8 @@ def validate(
             "This model has too many scales for an exact posterior, so each scale is tested "
             "given everything else, and the weights given all the scales.",
         )
-    return Report(
-        naming_of(labels, read), internals.title, read, truth, judge(read, truth, level), level
-    )
+    outcome = criteria.apply(read, truth)
+    return Report(naming_of(labels, read), internals.title, truth, criteria, outcome)
 
 
 def assert_matches(
@@ -90,33 +110,41 @@ def assert_matches(
     *,
     level: float = 0.01,
     names: Names | None = None,
+    log_weights: ArrayLike | None = None,
+    log_evidence: ArrayLike | None = None,
+    tolerance: float | None = None,
 ) -> None:
     """Raise an `AssertionError` that holds the report, unless `validate` says "pass"."""
     __tracebackhide__ = True  # pytest then points at the caller's line
-    report = validate(draws, posterior, level=level, names=names)
+    report = validate(
+        draws,
+        posterior,
+        level=level,
+        names=names,
+        log_weights=log_weights,
+        log_evidence=log_evidence,
+        tolerance=tolerance,
+    )
     if report.verdict != "pass":
         raise AssertionError(f"{report.reason}\n\n{report}")
 
 
+def _require_evidence(posterior: Posterior | ModelPosterior) -> None:
+    _ = posterior.log_evidence  # raises under an improper prior
+
+
 def _against_own_model(
-    draws: DrawsLike, internals: ModelInternals, level: float, names: Names | None
+    draws: DrawsLike, internals: ModelInternals, criteria: Criteria, names: Names | None
 ) -> Report:
     given, title = read_variables(draws, internals.exact.reading.variables, names), internals.title
     read, truth, naming = match(given, internals.exact)
-    judgement = judge(read, truth, level)
+    outcome = criteria.apply(read, truth)
     # The sampler may have found a mode that the rule did not.
-    if judgement.findings and (wider := internals.exact.including(read.scales, read.scale_index)):
+    judged = outcome.draws
+    if outcome.judgement.findings and (
+        wider := internals.exact.including(judged.scales, judged.scale_index)
+    ):
         read, truth, naming = match(given, wider)
-        judgement = judge(read, truth, level)
+        outcome = criteria.apply(read, truth)
         title += ", with a mode that only the draws revealed"
-    return Report(naming, title, read, truth, judgement, level)
-
-
-def check_level(level: object) -> None:
-    if isinstance(level, bool) or not isinstance(level, Real):
-        raise TypeError(f"level must be a number such as 0.01, not {level!r}.")
-    if not MIN_LEVEL <= float(level) <= 0.5:
-        raise ValueError(
-            f"level is how often a correct sampler may fail, from {MIN_LEVEL:g} to 0.5, such as "
-            f"0.01, not {level!r}."
-        )
+    return Report(naming, title, truth, criteria, outcome)

@@ -8,9 +8,12 @@ import numpy as np
 from linbayes.analytic.exact import Integrated
 from linbayes.inference.diagnostics import MIN_DRAWS
 from linbayes.inference.draws import Draws
+from linbayes.inference.validation.closeness import Approximation
+from linbayes.inference.validation.evidence import EvidenceCheck
 from linbayes.inference.validation.judgement import MAX_MISSABLE, Defect, Finding, Judgement
 from linbayes.inference.validation.score_tests import TAIL, TAIL_MASS, correlation
 from linbayes.inference.validation.scores import MAX_JOINT, Subject, typical_correlation
+from linbayes.inference.validation.weighting import Weighting
 
 #: How many errors are spelt out.
 MAX_SENTENCES = 3
@@ -60,6 +63,17 @@ class Wording:
             lines.append(f"Correlations were tested only within runs of {MAX_JOINT} weights.")
         return lines
 
+    def closeness(self, found: Approximation) -> list[str]:
+        (estimate, lower, upper), worst = found.closeness, found.worst
+        side = "beyond" if found.failed else "within" if found.sharp else "on either side of"
+        return [
+            f"The largest error is {estimate:.2g} sd, in the "
+            f"{'mean' if worst.kind == 'mean' else 'sd'} of {self.subject(worst.subjects[0])}. "
+            f"Allowing for noise, it is from {lower:.2g} to {upper:.2g}, {side} the tolerance of "
+            f"{found.tolerance:g}.",
+            "Only marginal means and sds were judged.",
+        ]
+
     def repeats(self) -> list[str]:
         repeats = self.draws.repeats
         if repeats.design_effect < NOTABLE_REPEATS:
@@ -69,7 +83,7 @@ class Wording:
             f"which divides their effective number by {repeats.design_effect:.3g}."
         ]
 
-    def too_few(self, name: str, ess: float, needed: int) -> str:
+    def too_few(self, name: str, ess: float, needed: int, way_out: str) -> str:
         if self.draws.series.shape[2] < MIN_DRAWS:
             return (
                 f"A chain needs {MIN_DRAWS} draws for an effective sample size. Check that the "
@@ -77,7 +91,7 @@ class Wording:
             )
         return (
             f"No test rejects, but there are too few effective draws to tell: {math.floor(ess)} "
-            f"for {name}, and a pass needs {needed}. Run the chains for longer."
+            f"for {name}, and a pass needs {needed}. {way_out}"
         )
 
     def failure(self, judgement: Judgement) -> list[str]:
@@ -141,6 +155,34 @@ class Wording:
         sampled = correlation(self.draws.series[a], self.draws.series[b])
         exact = typical_correlation(self.exact, np.array(pair))[1][0, 1]
         return f"{text}; it is {sampled:.3g} in the draws and should be {exact:.3g}"
+
+
+def of_weights(weighting: Weighting) -> list[str]:
+    lines = [f"The weights' effective size is {weighting.size:,.0f} of {weighting.logs.size:,}."]
+    if not weighting.testable:
+        tail = f", with a heavy tail (Pareto k = {weighting.pareto_k:.2f})" * weighting.heavy
+        lines.append(
+            f"They are too uneven for any test{tail}. Widen the proposal, or bring it closer to "
+            "the posterior."
+        )
+    return lines
+
+
+def of_evidence(check: EvidenceCheck) -> str:
+    error = check.mean - check.exact
+    found = f"the estimate is {check.mean:.4f}"
+    if check.n_estimates > 1:
+        found = f"{check.n_estimates:,} estimates average {check.mean:.4f} with sd {check.sd:.2g}"
+    found += f", and the exact value is {check.exact:.4f}"
+    if check.failed:
+        way = "high" if error > 0 else "low"
+        return f"The log evidence is too {way} by {abs(error):.3g}: {found}."
+    if check.sharp:
+        return f"The log evidence agrees: {found}. A bias of {check.missable:.2g} could be missed."
+    return (
+        f"The log evidence is too noisy to judge: {found}. A bias of {check.missable:.2g} could be "
+        f"missed, and a pass allows {check.allowed:g}. Give more estimates, or better ones."
+    )
 
 
 def could_have_missed(judgement: Judgement, unit: str = "sd") -> str:

@@ -194,6 +194,7 @@ def validate(
     """
     from linbayes.analytic.rules.choice import has_exact_posterior
     from linbayes.checking import validate as validation
+    from linbayes.checking.criteria import check_level
     from linbayes.cli import results as cli_results
     from linbayes.regression import Regression
 
@@ -203,7 +204,7 @@ def validate(
         raise ValueError("With --draws nothing is sampled. Drop --samples, --chains and --seed.")
     if names and not draws:
         raise ValueError("--name is for the variables of --draws, which was not given.")
-    validation.check_level(level)
+    check_level(level)
 
     regression = Regression(formula, file, **model)
     # Before the sampling, which a bad prior or tolerance would waste.

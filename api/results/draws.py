@@ -15,6 +15,14 @@ from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.labels import Labels
+from linbayes.results.renaming import (
+    Names,
+    PlainNames,
+    chains_first,
+    is_list,
+    plain_names,
+    real_array,
+)
 
 _LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|$)")
 
@@ -24,11 +32,9 @@ _TRANSFORMED = re.compile(r"(.+)_[a-z0-9-]+__")
 #: Two variables for one parameter agree if they are this close, which single precision allows.
 AGREEMENT = 1e-5
 
-#: The sampler's names mapped to ours, or to None for a variable to ignore.
-type Names = Mapping[str, str | None]
-
-#: A tree or its dataset, the path of a netCDF file, or arrays shaped (chain, draw, ...) by name.
-type DrawsLike = xr.DataTree | xr.Dataset | str | PathLike[str] | Mapping[str, ArrayLike]
+#: A tree or its dataset, the path of a netCDF file, arrays shaped (chain, draw, ...) by name, or
+#: one array whose entries `names` lists.
+type DrawsLike = xr.DataTree | xr.Dataset | str | PathLike[str] | Mapping[str, ArrayLike] | Array
 
 
 class Slots(NamedTuple):
@@ -59,11 +65,11 @@ def read_draws(draws: DrawsLike, labels: Labels, names: Names | None = None) -> 
 
     `names` maps the sampler's variable names to ours. The values are copied, and not judged.
     """
-    given, divergences = open_draws(draws)
+    given, names, divergences = open_draws(draws, names)
     known = _vocabulary(labels)
     n_coef, parameters = len(labels.coef_names), parameter_names(labels)
     choices = f"'w' and {listing(parameters)}; add 2 to a scale's name for its variance"
-    names = check_names(names, given, lambda ours: _key(ours) in known, choices)
+    check_names(names, lambda ours: _key(ours) in known, choices)
     renamed = {theirs: ours for theirs, ours in names.items() if ours is not None}
     given = {name: values for name, values in given.items() if name in renamed or name not in names}
     meanings = {name: _key(renamed.get(name, name)) for name in given}
@@ -138,7 +144,7 @@ def going_unread(unused: Sequence[str], absent: Sequence[str], ours: str) -> Val
         f"The draws hold {listing(unused, 5)}, which would go unread, and lack "
         f"{listing(absent, 5)}, which would go unjudged. Say what each variable stands for, as "
         f"in names={{{unused[0]!r}: {ours!r}}}, or ignore it with names={{{unused[0]!r}: None}}. "
-        "Convert a precision to an sd first."
+        "A function there converts one, as in lambda precision: {'sigma': precision ** -0.5}."
     )
 
 
@@ -168,10 +174,12 @@ def require_complete(draws: Draws, labels: Labels, why: str) -> None:
         raise ValueError(f"{why} The draws lack {listing(absent)}.")
 
 
-def open_draws(draws: Any) -> tuple[dict[str, Any], int | None]:
-    """The variables by name, and the number of divergences if it is recorded."""
+def open_draws(draws: Any, names: Any) -> tuple[dict[str, Any], PlainNames, int | None]:
+    """The variables by name, what they stand for, and the number of divergences if recorded."""
     if isinstance(draws, str | PathLike):
         draws = _load(fspath(draws))
+    if is_list(names) and not isinstance(draws, Mapping):
+        draws, names = {"draws": draws}, {"draws": names}
     statistics = draws
     if isinstance(draws, xr.DataTree):
         if "posterior" not in draws.children and not draws.data_vars:
@@ -184,11 +192,12 @@ def open_draws(draws: Any) -> tuple[dict[str, Any], int | None]:
         raise TypeError(
             "draws must be a DataTree, a Dataset, the path of a netCDF file, or a dict of arrays "
             f"shaped (chain, draw, ...) such as {{'w': w, 'sigma': sigma}}, not a "
-            f"{type(draws).__name__}."
+            f"{type(draws).__name__}. For one array, list its entries in names=."
         )
     diverging = statistics.get("diverging")
     variables = {str(name): values for name, values in draws.items() if name != "diverging"}
-    return variables, None if diverging is None else int(np.count_nonzero(diverging))
+    divergences = None if diverging is None else int(np.count_nonzero(diverging))
+    return *plain_names(variables, names), divergences
 
 
 def _load(path: str) -> xr.DataTree:
@@ -241,45 +250,13 @@ def _vocabulary(labels: Labels) -> dict[str, list[Slots]]:
     return known
 
 
-def check_names(
-    names: Any, given: Mapping[str, Any], is_known: Callable[[str], bool], choices: str
-) -> Names:
-    if names is None:
-        return {}
-    if not isinstance(names, Mapping) or not all(isinstance(v, str | None) for v in names.values()):
-        raise TypeError(f"names must be a dict such as {{'beta': 'w'}}, not {names!r}.")
+def check_names(names: PlainNames, is_known: Callable[[str], bool], choices: str) -> None:
     for theirs, ours in names.items():
-        if theirs not in given:
-            raise ValueError(
-                f"names has the key {theirs!r}, but the draws hold {listing(list(given))}. Its "
-                "keys are your names and its values ours, as in {'beta': 'w'}."
-            )
         if ours is not None and not is_known(ours):
             raise ValueError(
                 f"names maps {theirs!r} to {ours!r}, which the model does not have. It has "
                 f"{choices}."
             )
-    return names
-
-
-def real_array(values: ArrayLike, name: str) -> Array:
-    """Any library's array as NumPy's, with NaN where it is masked."""
-    try:
-        floats = np.ma.asarray(values).astype(float, casting="same_kind")
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{name} must be an array of real numbers, with chains of equal length."
-        ) from error
-    return np.asarray(np.ma.filled(floats, np.nan))
-
-
-def chains_first(name: str, values: xr.DataArray) -> xr.DataArray:
-    if not {"chain", "draw"} <= set(values.dims):
-        raise ValueError(
-            f"{name!r} must have the dimensions 'chain' and 'draw', and has {values.dims}. For "
-            "a single chain, use .expand_dims('chain')."
-        )
-    return values.transpose("chain", "draw", ...)
 
 
 def _read_variable(name: str, values: ArrayLike) -> Variable:

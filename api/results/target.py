@@ -12,8 +12,8 @@ from linbayes.inference.density import log_likelihood, log_prior
 from linbayes.inference.sampling.native.tables import ScaleTable
 from linbayes.inference.sampling.transport import Transport
 from linbayes.models.types import Array
-from linbayes.results.draws import real_array
 from linbayes.results.labels import Labels
+from linbayes.results.renaming import real_array
 
 if TYPE_CHECKING:
     from linbayes.regression import Regression

@@ -1,18 +1,46 @@
 """Responses drawn from the model at given weights and θ, and their densities there."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.mixture.gaussians import log_normal
-from linbayes.models.data.batch import Batch
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.model import Model
 from linbayes.models.problem import AddedVariance, Problem
 from linbayes.models.types import Array
 
 #: About how many (draw, row) pairs are worked on at a time.
 BLOCK_ENTRIES = 2**20
+
+
+class DenseRows(NamedTuple):
+    X: Array
+    y: Array
+    weights: Array
+
+
+def dense_rows(model: Model) -> DenseRows:
+    """The `observations` as read-only arrays, with a column for each group effect too."""
+    n, n_coef = model.statistics.n, model.statistics.n_coef
+    if n * n_coef > MAX_FACTOR_ENTRIES:
+        raise ValueError(
+            f"X would have {n:,.0f} × {n_coef:,} entries, more than the limit of "
+            f"{MAX_FACTOR_ENTRIES:,}. exact().target() gives the density without the rows."
+        )
+    batches = [batch for batch in observations(model, "Reading X or y") if len(batch)]
+    rows = DenseRows(
+        np.vstack(
+            [np.hstack([b.X, b.indicators().toarray()]) if b.groups else b.X for b in batches]
+        ),
+        np.concatenate([b.y for b in batches]),
+        np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in batches]),
+    )
+    for values in rows:
+        values.flags.writeable = False
+    return rows
 
 
 def observations(model: Model, purpose: str) -> list[Batch]:

@@ -76,17 +76,25 @@ class Judgement:
         return self.missable[0] <= MAX_MISSABLE
 
 
-def judge(draws: Draws, truth: Integrated | Solver, level: float) -> Judgement:
+def judge(
+    draws: Draws, truth: Integrated | Solver, level: float, max_ess: float = np.inf
+) -> Judgement:
     """Against the exact posterior or, for complete draws, against the conditionals."""
-    if defects := _defects(draws, truth.problem):
+    if defects := find_defects(draws, truth.problem):
         return Judgement(defects)
-    inflation = 1 + HIDDEN_TIME * (draws.repeats.design_effect - 1)
+    inflation = inflation_of(draws)
     if isinstance(truth, Integrated):
-        return decide(len(draws.series), *_exact_plan(draws, truth), level, inflation, truth.error)
+        plan = _exact_plan(draws, truth)
+        return decide(len(draws.series), *plan, level, inflation, truth.error, max_ess)
     ranks, given = scores.of_ranks(draws), scores.whitened(truth, draws)
     singles, pairs = _whitened_plan(given, ranks[len(given) :])
     singles += ScaleConditionals(truth.problem, draws).scores()
-    return decide(ranks, singles, pairs, level, inflation)
+    return decide(ranks, singles, pairs, level, inflation, max_ess=max_ess)
+
+
+def inflation_of(draws: Draws) -> float:
+    """The factor by which draws that recur raise every variance."""
+    return 1 + HIDDEN_TIME * (draws.repeats.design_effect - 1)
 
 
 def decide(
@@ -96,14 +104,17 @@ def decide(
     level: float,
     inflation: float = 1.0,
     reference_error: float = 0.0,
+    max_ess: float = np.inf,
 ) -> Judgement:
     """Test each score, and hold all tests to one level.
 
     `own` is how many leading scores are the parameters' marginal ones or, where none is, the
     parameters' ranks. `inflation` multiplies the variance of every statistic.
-    `reference_error` is that of the exact posterior, in sds.
+    `reference_error` is that of the exact posterior, in sds. No statistic counts for more than
+    `max_ess` independent draws.
     """
     families = [family.inflated(inflation) for family in (*one_at_a_time(singles), *pairs)]
+    families = [family.inflated(np.maximum(family.ess / max_ess, 1.0)) for family in families]
     slowest = int(families[0].ess.argmin())
     least = float(families[0].ess[slowest])
     # Whatever mixes slowest may leak into any other statistic, too faintly to show in its own ESS.
@@ -188,7 +199,7 @@ def _whitened_plan(given: Scores, scales: Scores) -> tuple[Scores, list[Family]]
     return given + distance, pairs
 
 
-def _defects(draws: Draws, problem: Unknowns) -> tuple[Defect, ...]:
+def find_defects(draws: Draws, problem: Unknowns) -> tuple[Defect, ...]:
     series, start = draws.series, len(draws.weight_index)
     outside = np.zeros(len(series), dtype=np.intp)
     for row, k in enumerate(draws.scale_index.tolist(), start):

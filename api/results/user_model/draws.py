@@ -10,7 +10,8 @@ from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
 from linbayes.results import draws as reading_draws
-from linbayes.results.draws import DrawsLike, Names, Naming, real_array
+from linbayes.results.draws import DrawsLike, Naming
+from linbayes.results.renaming import Names, chains_first, real_array
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
@@ -27,9 +28,9 @@ class Given(NamedTuple):
 
 
 def read_variables(draws: DrawsLike, variables: "list[Named]", names: Names | None) -> Given:
-    given, divergences = reading_draws.open_draws(draws)
+    given, names, divergences = reading_draws.open_draws(draws, names)
     known = {each.name: each for each in variables}
-    names = reading_draws.check_names(names, given, known.__contains__, listing(list(known)))
+    reading_draws.check_names(names, known.__contains__, listing(list(known)))
     sources = {name: name for name in given if name in known and name not in names}
     for theirs, ours in names.items():
         if ours is not None:
@@ -80,7 +81,7 @@ def match(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]
 def _entries(name: str, values: Any, variable: "Named") -> Array:
     """Axes are matched by name and entries by label, where those are the model's."""
     if isinstance(values, xr.DataArray):
-        values = reading_draws.chains_first(name, values)
+        values = chains_first(name, values)
         if set(values.dims[2:]) == set(variable.coords):
             values = values.transpose("chain", "draw", *variable.coords)
         for dim, ours in zip(values.dims[2:], variable.coords.values(), strict=False):

@@ -1,0 +1,115 @@
+"""What `validate` is asked: its options, checked, and the tests that they choose."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from linbayes.analytic.exact import Integrated
+from linbayes.analytic.gaussian.solver import Solver
+from linbayes.inference.draws import Draws
+from linbayes.inference.validation.closeness import judge_closeness
+from linbayes.inference.validation.evidence import EvidenceCheck, check_evidence
+from linbayes.inference.validation.judgement import Judgement, judge
+from linbayes.inference.validation.weighting import Weighting
+from linbayes.models.priors.hyperpriors import positive_number
+from linbayes.models.types import Array
+from linbayes.results.renaming import chains_first, real_array
+
+#: Below this, the thresholds lie farther out than the exact CDFs resolve.
+MIN_LEVEL = 1e-6
+
+#: The share of the level that the evidence's test takes, where there is one.
+EVIDENCE_SHARE = 0.25
+
+
+class Outcome(NamedTuple):
+    draws: Draws
+    """As they were judged, with equal weights."""
+    judgement: Judgement
+    evidence: EvidenceCheck | None
+
+
+@dataclass(frozen=True, eq=False)
+class Criteria:
+    level: float
+    tolerance: float | None
+    weighting: Weighting | None
+    estimates: Array | None
+    """Of the log evidence."""
+
+    @classmethod
+    def read(
+        cls,
+        level: float,
+        tolerance: float | None,
+        log_weights: ArrayLike | None,
+        log_evidence: ArrayLike | None,
+    ) -> "Criteria":
+        check_level(level)
+        return cls(
+            level,
+            None if tolerance is None else positive_number(tolerance, "tolerance"),
+            None if log_weights is None else _weighting(log_weights),
+            None if log_evidence is None else _estimates(log_evidence, tolerance is not None),
+        )
+
+    @property
+    def needs_exact(self) -> bool:
+        return self.tolerance is not None or self.estimates is not None
+
+    def apply(self, draws: Draws, truth: Integrated | Solver) -> Outcome:
+        level, evidence, max_ess = self.level, None, np.inf
+        if self.estimates is not None:
+            assert isinstance(truth, Integrated)
+            own, level = level * EVIDENCE_SHARE, level * (1 - EVIDENCE_SHARE)
+            evidence = check_evidence(
+                self.estimates, truth.log_evidence, truth.error, own, self.tolerance
+            )
+        if self.weighting is not None:
+            draws, max_ess = self.weighting.resample(draws), self.weighting.cautious_size
+        if self.weighting is not None and not self.weighting.testable:
+            judgement = Judgement()
+        elif self.tolerance is None:
+            judgement = judge(draws, truth, level, max_ess)
+        else:
+            assert isinstance(truth, Integrated)
+            judgement = judge_closeness(draws, truth, level, self.tolerance, max_ess)
+        return Outcome(draws, judgement, evidence)
+
+
+def check_level(level: object) -> None:
+    if isinstance(level, bool) or not isinstance(level, Real):
+        raise TypeError(f"level must be a number such as 0.01, not {level!r}.")
+    if not MIN_LEVEL <= float(level) <= 0.5:
+        raise ValueError(
+            f"level is how often a correct sampler may fail, from {MIN_LEVEL:g} to 0.5, such as "
+            f"0.01, not {level!r}."
+        )
+
+
+def _weighting(log_weights: ArrayLike) -> Weighting:
+    if isinstance(log_weights, xr.DataArray):
+        log_weights = chains_first("log_weights", log_weights)
+    logs = np.atleast_2d(real_array(log_weights, "log_weights"))
+    if not np.isfinite(logs.max(initial=-np.inf)):
+        raise ValueError(
+            "log_weights must be finite, or -inf for some draws that have no weight. These hold "
+            "NaN or inf, or no finite value."
+        )
+    return Weighting(logs)
+
+
+def _estimates(log_evidence: ArrayLike, approximate: bool) -> Array:
+    estimates = real_array(log_evidence, "log_evidence").ravel()
+    if not np.isfinite(estimates).all():
+        raise ValueError("log_evidence must be finite: one estimate from each independent run.")
+    if len(estimates) < (1 if approximate else 2):
+        raise ValueError(
+            "log_evidence takes an estimate from each of several independent runs, whose scatter "
+            "shows their noise; 20 are usual. For a method without noise, give a tolerance=."
+        )
+    return estimates
