@@ -1,7 +1,7 @@
 """Named problems with exact answers, from easy to cruel, for testing a sampler."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from linbayes.checking.criteria import MIN_LEVEL, check_level
 from linbayes.checking.validate import validate
 from linbayes.models.data.columns import listing
+from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import (
     Flat,
@@ -25,9 +26,13 @@ from linbayes.models.types import Array
 from linbayes.regression import Regression
 from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior
+from linbayes.results.user_model.posterior import ModelPosterior
 
 if TYPE_CHECKING:
     from linbayes.results.target import Target
+
+#: The name of a problem of the suite, or a posterior of the user's.
+type Given = str | Posterior | ModelPosterior
 
 __all__ = ["NAMES", "problem", "run"]
 
@@ -59,6 +64,28 @@ def _funnel() -> Regression:
     )  # fmt: skip
 
 
+def _varying_slopes() -> Regression:
+    """Twelve units' lines, whose intercepts and slopes are correlated."""
+    rng, unit, x = np.random.RandomState(1), np.arange(96) // 8, np.arange(96) % 8 / 2
+    effects = rng.normal(size=(12, 2)) @ [[1.5, 0.6], [0.0, 0.8]] + [1.0, 0.5]
+    y = effects[unit, 0] + effects[unit, 1] * x + 0.5 * rng.normal(size=96)
+    return Regression(
+        "y ~ x + (x|unit)", pd.DataFrame({"y": y, "x": x, "unit": unit}), prior=Isotropic(5),
+        sigma=HalfNormal(2), group_sd=HalfNormal(2), group_corr=LKJ(2),
+    )  # fmt: skip
+
+
+def _crossed() -> Regression:
+    """Fifteen subjects each meet about half of ten items."""
+    rng = np.random.RandomState(2)
+    subject, item = np.nonzero(rng.uniform(size=(15, 10)) < 0.5)
+    y = rng.normal(size=15)[subject] + rng.normal(size=10)[item] + 0.5 * rng.normal(size=len(item))
+    return Regression(
+        "y ~ 1 + (1|subject) + (1|item)", pd.DataFrame({"y": y, "subject": subject, "item": item}),
+        prior=Isotropic(5), sigma=HalfNormal(2), group_sd=HalfNormal(2),
+    )  # fmt: skip
+
+
 def _two_modes() -> Regression:
     """The response is either mostly signal, or all noise."""
     X, y = _data(12, 3)
@@ -73,6 +100,8 @@ _PROBLEMS: dict[str, Callable[[], Regression]] = {
     "badly_scaled": _badly_scaled,
     "many_weights": lambda: _of(_data(500, 100), Isotropic(1), HalfNormal(2)),
     "wide": lambda: _of(_data(15, 40), Isotropic(LogNormal(0, 0.5)), LogNormal(0, 0.3)),
+    "crossed": _crossed,
+    "varying_slopes": _varying_slopes,
     "heavy_tails": lambda: _of(_data(6, 3), Flat(), Jeffreys()),
     "funnel": _funnel,
     "two_modes": _two_modes,
@@ -94,7 +123,10 @@ def problem(name: str) -> Posterior:
 
 
 def run(
-    sampler: Callable[["Target"], Any], problems: Sequence[str] = NAMES, *, level: float = 0.01
+    sampler: Callable[["Target"], Any],
+    problems: Given | Sequence[Given] | Mapping[str, Given] = NAMES,
+    *,
+    level: float = 0.01,
 ) -> pd.DataFrame:
     """Run a sampler on each problem, and tabulate the verdicts, errors and speeds.
 
@@ -105,7 +137,7 @@ def run(
         (draw, dim) and without warm-up, or any draws that `validate` takes. If it raises, or its
         draws cannot be read, that problem's verdict is "error" and the others still run.
     problems
-        Some of `NAMES`.
+        Some of `NAMES`, and exact posteriors of your own: a list, or a dict that names the rows.
     level
         The most often that a correct sampler fails any of the problems.
 
@@ -119,9 +151,7 @@ def run(
     check_level(level)
     if not callable(sampler):
         raise TypeError(f"sampler must be a function that takes a Target, not {sampler!r}.")
-    posteriors = {
-        name: problem(name) for name in ([problems] if isinstance(problems, str) else problems)
-    }
+    posteriors = _by_name(problems)
     own_level = max(level / max(len(posteriors), 1), MIN_LEVEL)
     rows, notes = [], []
     for name, posterior in posteriors.items():
@@ -132,8 +162,30 @@ def run(
     return noted(pd.DataFrame(rows, pd.Index(posteriors, name="problem"), _COLUMNS), notes)
 
 
+def _by_name(problems: Any) -> dict[str, Posterior | ModelPosterior]:
+    if not isinstance(problems, Mapping):
+        listed = (
+            problems
+            if isinstance(problems, Iterable) and not isinstance(problems, str)
+            else [problems]
+        )
+        problems = {
+            each if isinstance(each, str) else f"posterior {i}": each
+            for i, each in enumerate(listed)
+        }
+    for each in problems.values():
+        if not isinstance(each, str | Posterior | ModelPosterior):
+            raise TypeError(
+                "A problem is one of lb.suite.NAMES, model.exact() or lb.exact(pymc_model), not a "
+                f"{type(each).__name__}."
+            )
+    return {
+        name: problem(each) if isinstance(each, str) else each for name, each in problems.items()
+    }
+
+
 def _attempt(
-    sampler: Callable[["Target"], Any], posterior: Posterior, level: float
+    sampler: Callable[[Any], Any], posterior: Posterior | ModelPosterior, level: float
 ) -> tuple[dict[str, Any], str]:
     """One problem's row of the table, and the reason for its verdict."""
     target = posterior.target()

@@ -1,8 +1,9 @@
-"""The plain log joint density of the weights and θ, in NumPy. It takes nothing from the solvers.
+"""The plain log joint density of the weights and θ. It takes nothing from the solvers.
 
     log p(y, w | θ) = log p(u | θ) − Σ precisionₚ·RSSₚ(w)/2σ² − N·log σ − ½·log|Ω| + constant.
 
-Points are rows: w is shaped (point, coefficient), and θ (point, hyperparameter).
+Points are rows: w is shaped (point, coefficient), and θ (point, hyperparameter). Values are
+written against the array API, and the derivatives beside them are NumPy's.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linbayes.models.array_api import namespace
 from linbayes.models.priors.terms import COMPLEX_STEP, Term
 from linbayes.models.problem import Problem
 from linbayes.models.types import LOG_2PI, Array
@@ -19,6 +21,18 @@ class LogDensity(NamedTuple):
     value: Array
     by_weights: Array
     by_theta: Array
+
+
+def log_joint(problem: Problem, w: Array, theta: Array) -> Array:
+    """log p(y, w | θ) without derivatives, in the library of w."""
+    u, log_sigma = problem.from_weights(w), problem.log_sigma(theta)
+    about_origin, origin = _about_origin(problem, u)
+    squares = [part.squares(about_origin, origin) for part in problem.statistics.parts]
+    value = _given_squares(problem, squares, problem.noise_coordinates(theta))[0]
+    departure = u - problem.location
+    for term, own in problem.places.items():
+        value = value + term.log_density(departure[:, term.index], theta[:, own], log_sigma)
+    return value
 
 
 def log_prior(
@@ -42,29 +56,32 @@ def log_prior(
 
 def log_likelihood(problem: Problem, w: Array, theta: Array) -> LogDensity:
     """log p(y | w, θ), from the statistics."""
-    statistics, noise = problem.statistics, problem.noise
-    u = problem.from_weights(w) - (problem.location - problem.remaining_location)
-    origin = problem.origin(statistics.n_fixed + 1)
-    squares, pulls = zip(
-        *(part.residual_squares(u, origin) for part in statistics.parts), strict=True
-    )
-
-    def of_noise(t: Array) -> tuple[Array, Array]:
-        """The log likelihood but for its constant, and each part's precision."""
-        log_sigma = noise.log_sigma(t)
-        precisions = noise.precisions(t).T * np.exp(-2 * log_sigma)
-        misfit = (precisions * squares).sum(axis=0)
-        return -(misfit + noise.log_determinant(t)) / 2 - statistics.n * log_sigma, precisions
-
-    (value, precisions), by_theta = (
-        of_noise(problem.noise_coordinates(theta)),
-        np.zeros(theta.shape),
-    )
+    u, origin = _about_origin(problem, problem.from_weights(w))
+    parts = problem.statistics.parts
+    squares, pulls = zip(*(part.residual_squares(u, origin) for part in parts), strict=True)
+    value, precisions = _given_squares(problem, squares, problem.noise_coordinates(theta))
+    by_theta = np.zeros(theta.shape)
     for k, moved in _noise_steps(problem, theta):
-        by_theta[:, k] = of_noise(moved)[0].imag / COMPLEX_STEP
+        by_theta[:, k] = _given_squares(problem, squares, moved)[0].imag / COMPLEX_STEP
     by_u = -(precisions[:, :, None] * pulls).sum(axis=0)
-    constant = (statistics.log_precision - statistics.n * LOG_2PI) / 2
-    return LogDensity(value + constant, _by_weights(problem, by_u), by_theta)
+    return LogDensity(value, _by_weights(problem, by_u), by_theta)
+
+
+def _about_origin(problem: Problem, u: Array) -> tuple[Array, Array]:
+    """The weights and the origin at which the statistics give the residuals."""
+    origin = problem.origin(problem.statistics.n_fixed + 1)
+    return u - (problem.location - problem.remaining_location), origin
+
+
+def _given_squares(problem: Problem, squares: Sequence[Array], t: Array) -> tuple[Array, Array]:
+    """The log likelihood at the noise's coordinates, and each part's precision."""
+    statistics, noise, xp = problem.statistics, problem.noise, namespace(t)
+    log_sigma = noise.log_sigma(t)
+    precisions = noise.precisions(t).T * xp.exp(-2 * log_sigma)
+    misfit = sum(precisions[p] * own for p, own in enumerate(squares))
+    constant = statistics.log_precision - statistics.n * LOG_2PI
+    value = (constant - misfit - noise.log_determinant(t)) / 2 - statistics.n * log_sigma
+    return value, precisions
 
 
 def _noise_steps(problem: Problem, theta: Array) -> list[tuple[int, Array]]:

@@ -12,6 +12,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.noise import Noise
@@ -122,8 +123,9 @@ class Problem:
     def _shift_intercept(self, values: Array, sign: float) -> Array:
         if self.centre is None:
             return values
-        shifted = values.copy()
-        shifted[..., self.intercept] += sign * (values @ self.centre)
+        moved = values[..., self.intercept] + sign * (values @ self.centre)
+        is_intercept = np.arange(len(self.centre)) == self.intercept
+        shifted: Array = namespace(values).where(is_intercept, moved[..., None], values)
         return shifted
 
 

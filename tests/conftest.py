@@ -15,6 +15,7 @@ SLOW = (
     "analytic/test_mixed_posteriors.py::*",
     "analytic/test_properties.py::*",
     "api/checking/test_calibration.py::*",
+    "api/checking/test_jax.py::*",
     "api/checking/test_real_samplers.py::*",
     "api/checking/test_routes.py::*",
     "api/checking/test_target.py::*",

@@ -19,15 +19,18 @@ from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.modes import Objective
 from linbayes.analytic.sobol.transport import Transport
 from linbayes.models.data.progress import tick
-from linbayes.models.types import Array, Indices
+from linbayes.models.types import Array
 
 SCRAMBLES = 8
 
 #: The error is this many standard errors, which Student's t on 7 degrees exceeds once in 200.
 STANDARD_ERRORS = 4.0
 
-#: Q has tails like those of Student's t on 1/λ degrees, and this scale.
-TUKEY_LAMBDA, TUKEY_SCALE = 0.06, 0.62
+#: Q has tails like those of Student's t on 1/λ degrees. These are λ and its scale.
+TUKEY = 0.06, 0.62
+
+#: Such tails waste a twentieth of the points in each dimension, too much for more than a `FEW`.
+FEW, LIGHTER_TUKEY = 6, (0.01, 0.6)
 
 #: Points go through a transport this many at a time, so that they stay in the processor's cache.
 BLOCK = 4096
@@ -48,9 +51,10 @@ class Proposal:
 
     def weigh(self, cube: Array) -> tuple[Array, Array]:
         """v and the log weight, for each point of the unit cube."""
-        low, high = cube**-TUKEY_LAMBDA, (1 - cube) ** -TUKEY_LAMBDA
-        z = TUKEY_SCALE / TUKEY_LAMBDA * (high - low)
-        log_slopes = np.log(TUKEY_SCALE * (low / cube + high / (1 - cube))).sum(axis=1)
+        shape, scale = TUKEY if cube.shape[1] <= FEW else LIGHTER_TUKEY
+        low, high = cube**-shape, (1 - cube) ** -shape
+        z = scale / shape * (high - low)
+        log_slopes = np.log(scale * (low / cube + high / (1 - cube))).sum(axis=1)
         v, log_jacobian = self.transport(z)
         tick(0)
         with np.errstate(all="ignore"):
@@ -59,25 +63,25 @@ class Proposal:
 
 
 class Points(NamedTuple):
-    """Of one proposal: the first so many of `each` scramble."""
+    """Of one proposal: the first so many of `each` scramble, which take turns."""
 
     v: Array
     logs: Array
-    scramble: Indices
     each: int
 
     @classmethod
     def none(cls, size: int) -> "Points":
-        return cls(np.empty((0, size)), np.empty(0), np.arange(0), 0)
+        return cls(np.empty((0, size)), np.empty(0), 0)
 
     def extended(self, proposal: Proposal, count: int, seed: int) -> "Points":
         """`seed` must be that of the points so far."""
-        size, new = self.v.shape[1], count - self.each
-        cube = np.vstack([sobol(size, count, (seed, r))[self.each :] for r in range(SCRAMBLES)])
+        size = self.v.shape[1]
+        each = [sobol(size, count, (seed, r))[self.each :] for r in range(SCRAMBLES)]
+        cube = np.stack(each, axis=1).reshape(-1, size)
         weighed = (proposal.weigh(cube[at : at + BLOCK]) for at in range(0, len(cube), BLOCK))
         parts = [(self.v, self.logs), *weighed]
         v, logs = (np.concatenate(each) for each in zip(*parts, strict=True))
-        return Points(v, logs, np.append(self.scramble, np.arange(SCRAMBLES).repeat(new)), count)
+        return Points(v, logs, count)
 
 
 def sobol(size: int, count: int, seed: tuple[int, ...]) -> Array:
@@ -103,7 +107,9 @@ class Sample:
         used = logs > logs.max() - DEPTH
         self.weights: Array = np.exp(logs[used] - self.log_mass)
         self.v: Array = np.concatenate([p.v for p in points])[used]
-        self.scramble: Indices = np.concatenate([p.scramble for p in points])[used]
+        numbers = np.concatenate([np.arange(len(p.logs)) for p in points])[used]
+        #: Each point's place in its scramble, and which that is.
+        self.rank, self.scramble = np.divmod(numbers, SCRAMBLES)
         self.theta = density.squeeze(self.v)[0]
 
     @cached_property

@@ -20,7 +20,8 @@ def sign_of_other_noise(draws: Any, unread: Sequence[str]) -> str | None:
             return sign_of_other_noise(tree, unread)
     groups: Mapping[str, Any] = draws.children if isinstance(draws, xr.DataTree) else {}
     # The mean along `obs` is still there if only the posterior group was passed on.
-    mean = groups.get("posterior", draws).get("mu")
+    variables = groups.get("posterior", draws)
+    mean = variables.get("mu") if isinstance(variables, Mapping) else None
     if OWN_LIKELIHOOD in groups.get("constant_data", ()) or "obs" in getattr(mean, "dims", ()):
         return "they come from a model built on to_pymc(likelihood=False)"
     return next(

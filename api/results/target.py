@@ -1,16 +1,15 @@
 """A posterior as a plain function, for testing a sampler."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from linbayes.analytic.exact import Exact
-from linbayes.inference.density import log_likelihood, log_prior
-from linbayes.inference.sampling.native.tables import ScaleTable
-from linbayes.inference.sampling.transport import Transport
+from linbayes.inference.flat_density import FlatJoint
+from linbayes.models.array_api import namespace
 from linbayes.models.types import Array
 from linbayes.results.labels import Labels
 from linbayes.results.renaming import real_array
@@ -24,21 +23,30 @@ class FlatDensity(ABC):
     @abstractmethod
     def dim(self) -> int: ...
 
-    def logp(self, x: ArrayLike) -> float:
-        """The log density at x; −inf where it underflows."""
-        return self.logp_and_grad(x)[0]
+    def logp(self, x: ArrayLike) -> Any:
+        """The log density at x, or at each row of a batch (..., dim); −inf where it underflows.
+
+        A JAX array gives a JAX array, so ``jax.jit(jax.grad(target.logp))`` works.
+        """
+        xp, (points, shape) = namespace(x), self._rows(x)
+        with np.errstate(all="ignore"):
+            values = self._values(points)
+        values = xp.where(xp.isfinite(values), values, -np.inf).reshape(shape)
+        return float(values) if xp is np and not shape else values
 
     def grad(self, x: ArrayLike) -> Array:
-        """The gradient of `logp`."""
+        """The gradient of `logp`, in NumPy."""
         return self.logp_and_grad(x)[1]
 
-    def logp_and_grad(self, x: ArrayLike) -> tuple[float, Array]:
+    def logp_and_grad(self, x: ArrayLike) -> tuple[Any, Array]:
         """Both, for the cost of one."""
-        x = np.asarray(x, dtype=float)
-        if x.shape != (self.dim,):
-            raise ValueError(f"x must be a vector of length {self.dim}, not of shape {x.shape}.")
-        value, gradient = self._evaluate(x)
-        return (value, gradient) if np.isfinite(value) else (-np.inf, np.zeros(self.dim))
+        points, shape = self._rows(np.asarray(x))
+        with np.errstate(all="ignore"):
+            values, gradients = self._with_gradients(points)
+        finite = np.isfinite(values)
+        values = np.where(finite, values, -np.inf).reshape(shape)
+        gradients = np.where(finite[:, None], gradients, 0.0).reshape(*shape, self.dim)
+        return values if shape else float(values), gradients
 
     def to_draws(self, x: ArrayLike) -> xr.DataTree:
         """Points shaped (chain, draw, dim), or (draw, dim), as named draws for `lb.validate`."""
@@ -51,8 +59,22 @@ class FlatDensity(ABC):
             )
         return self._tree(x.reshape(-1, *x.shape[-2:]))
 
+    def _rows(self, x: Any) -> tuple[Any, tuple[int, ...]]:
+        """The points as rows, and the shape of the batch."""
+        x = np.asarray(x, dtype=float) if namespace(x) is np else x * 1.0
+        if x.shape[-1:] != (self.dim,):
+            raise ValueError(
+                f"x must be a vector of length {self.dim}, or a batch shaped (..., {self.dim}), "
+                f"not of shape {x.shape}."
+            )
+        return x.reshape(-1, self.dim), x.shape[:-1]
+
     @abstractmethod
-    def _evaluate(self, x: Array) -> tuple[float, Array]: ...
+    def _values(self, x: Any) -> Any:
+        """Of rows, in their own library."""
+
+    @abstractmethod
+    def _with_gradients(self, x: Array) -> tuple[Array, Array]: ...
 
     @abstractmethod
     def _tree(self, x: Array) -> xr.DataTree: ...
@@ -62,8 +84,9 @@ class Target(FlatDensity):
     """log p(y, x) for a flat, unconstrained vector x, from `Posterior.target`.
 
     x holds the weights in the data's units, and then the log of each unknown scale, stretched over
-    the whole line where its hyperprior has bounds. Nothing is whitened, so the problem is as hard
-    as it comes. All constants and Jacobians are included: exp(logp) integrates to the evidence.
+    the whole line where its hyperprior has bounds, and the atanh of each partial correlation.
+    Nothing is whitened, so the problem is as hard as it comes. All constants and Jacobians are
+    included: exp(logp) integrates to the evidence.
     """
 
     def __init__(self, regression: "Regression", labels: Labels, exact: Exact) -> None:
@@ -72,7 +95,7 @@ class Target(FlatDensity):
         self._order = self._labels.scale_order
         self._scales = [labels.hyperparameters[k] for k in self._order]
         self._supports = [scale.support for scale in self._scales]
-        self._tables = [ScaleTable.of(scale, Transport.identity()) for scale in self._scales]
+        self._joint = FlatJoint(self._problem, self._order)
 
     def __repr__(self) -> str:
         return f"Target of dimension {self.dim}: {self._n_coef} weights, then the unknown scales"
@@ -105,20 +128,11 @@ class Target(FlatDensity):
         )
         return np.concatenate([w[0], *v])
 
-    def _evaluate(self, x: Array) -> tuple[float, Array]:
-        w, v = x[: self._n_coef], x[self._n_coef :].tolist()
-        placed = [table.at(z) for table, z in zip(self._tables, v, strict=True)]
-        logs, slopes, hyperpriors, pulls = np.array(placed).reshape(-1, 4).T
-        t = np.empty(len(v))
-        t[self._order] = logs
-        with np.errstate(all="ignore"):
-            data, prior = (
-                log(self._problem, w[None], t[None]) for log in (log_likelihood, log_prior)
-            )
-            value = float(data.value[0] + prior.value[0] + hyperpriors.sum())
-            by_v = (data.by_theta + prior.by_theta)[0, self._order] * slopes + pulls
-            gradient = np.concatenate([data.by_weights[0] + prior.by_weights[0], by_v])
-        return value, gradient
+    def _values(self, x: Any) -> Any:
+        return self._joint.value(x)
+
+    def _with_gradients(self, x: Array) -> tuple[Array, Array]:
+        return self._joint.value_and_gradient(x)
 
     def _tree(self, x: Array) -> xr.DataTree:
         theta = np.empty((x.shape[0] * x.shape[1], len(self._scales)))

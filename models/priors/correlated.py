@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.models.array_api import namespace
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.priors.terms import Root, Term
@@ -138,7 +139,7 @@ class CorrelatedTerm(Term):
     def coordinates(self, values: Array) -> Array:
         """NaN where the correlations form no positive definite matrix."""
         k, unknown, (j, i) = self.width, self._unknown, np.triu_indices(self.width, 1)
-        R, sds = np.tile(np.eye(k), (len(values), 1, 1)), self._sds(values.T).T
+        R, sds = np.tile(np.eye(k), (len(values), 1, 1)), np.column_stack(self._sds(values.T))
         R[:, i, j] = R[:, j, i] = values[:, len(unknown) :]
         cov = R * sds[:, :, None] * sds[:, None]
         if self.centre is not None:
@@ -167,19 +168,21 @@ class CorrelatedTerm(Term):
     def _unknown(self) -> list[int]:
         return [column for column, sd in enumerate(self.sds) if isinstance(sd, Scale)]
 
-    def _sds(self, values: Array) -> Array:
-        """All k, shaped (column, node), from rows that begin with the unknown ones."""
-        unknown, ones = iter(values), np.ones(values.shape[1], dtype=values.dtype)
-        return np.array([next(unknown) if isinstance(sd, Scale) else sd * ones for sd in self.sds])
+    def _sds(self, values: Array) -> list[Array]:
+        """All k, each along the nodes, from rows that begin with the unknown ones."""
+        unknown, ones = iter(values), np.ones(values.shape[1])
+        return [next(unknown) if isinstance(sd, Scale) else sd * ones for sd in self.sds]
 
     def _matrix(self, t: Array) -> Array:
-        """Λ, shaped (row, column, node)."""
-        k, (logs, angles) = self.width, np.split(t.T.copy(), [len(self._unknown)])
-        matrix, left = np.zeros((k, k, len(t)), dtype=t.dtype), self._sds(np.exp(logs))
-        for angle, (j, i) in zip(angles, combinations(range(k), 2), strict=True):
-            matrix[i, j] = np.tanh(angle) * left[i]
-            left[i] /= np.cosh(angle)
-        matrix[range(k), range(k)] = left
+        """Λ, shaped (row, column, node), in the library of t."""
+        xp, k, count = namespace(t), self.width, len(self._unknown)
+        left, rows = self._sds(xp.exp(t.T[:count])), [[np.zeros(len(t))] * k for _ in range(k)]
+        for angle, (j, i) in zip(t.T[count:], combinations(range(k), 2), strict=True):
+            rows[i][j], left[i] = xp.tanh(angle) * left[i], left[i] / xp.cosh(angle)
+        for i in range(k):
+            rows[i][i] = left[i]
         if self.centre is not None:
-            matrix[0] -= np.tensordot(self.centre, matrix, 1)
-        return matrix
+            shifts = (sum(self.centre[i] * rows[i][j] for i in range(j, k)) for j in range(k))
+            rows[0] = [entry - shift for entry, shift in zip(rows[0], shifts, strict=True)]
+        matrix: Array = xp.stack([entry for row in rows for entry in row])
+        return matrix.reshape(k, k, len(t))

@@ -17,7 +17,10 @@ from linbayes.models.types import Array
 
 
 class Noise(ABC):
-    """In every method, t is shaped (node, own hyperparameter)."""
+    """In every method, t is shaped (node, own hyperparameter).
+
+    `log_sigma`, `precisions` and `log_determinant` keep to the array API, for a target under JAX.
+    """
 
     @property
     @abstractmethod

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linbayes.models.array_api import namespace
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.types import LOG_2PI, Array, Indices
 
@@ -124,16 +125,17 @@ class Term(ABC):
         From the norms of all the columns: the norms of those that it multiplies, and its power.
         """
 
+    def log_density(self, u: Array, t: Array, log_sigma: Array) -> Array:
+        """The value of `log_prior`, in the library of u. So `root_at` keeps to the array API."""
+        return self._whitened(u, t, log_sigma)[0]
+
     def log_prior(self, u: Array, t: Array, log_sigma: Array) -> LogPrior:
         """At u − location, shaped (point, weight). With ξ = Λ⁻¹u for each of L levels,
 
         log p = −L · log|Λ| − ½ Σ |ξ|² + constant,    d log p = tr(Λ⁻¹ dΛ (Σ ξξᵀ − L · I)).
         """
         k, arguments = self.width, np.column_stack([t, log_sigma])
-        levels, root = len(self.index) // k, self.root_at(t, log_sigma).dense
-        inverse = np.linalg.inv(root)
-        xi = inverse @ u.reshape(len(u), k, levels)
-        value = -levels * (np.linalg.slogdet(root)[1] + k * LOG_2PI / 2) - (xi**2).sum((1, 2)) / 2
+        levels, (value, inverse, xi) = len(self.index) // k, self._whitened(u, t, log_sigma)
         by_root = inverse.mT @ (xi @ xi.mT - levels * np.eye(k))
         slopes = np.empty(arguments.shape)
         for i, step in enumerate(1j * COMPLEX_STEP * np.eye(arguments.shape[1])):
@@ -141,6 +143,16 @@ class Term(ABC):
             change = self.root_at(moved[:, :-1], moved[:, -1]).dense.imag / COMPLEX_STEP
             slopes[:, i] = (by_root * change).sum(axis=(1, 2))
         return LogPrior(value, -(inverse.mT @ xi).reshape(u.shape), slopes[:, :-1], slopes[:, -1])
+
+    def _whitened(self, u: Array, t: Array, log_sigma: Array) -> tuple[Array, Array, Array]:
+        """log p, Λ⁻¹ and ξ. Where rounding makes Λ singular, log p is −∞."""
+        xp, k, root = namespace(u), self.width, self.root_at(t, log_sigma).dense
+        levels, log_volume = len(self.index) // k, xp.linalg.slogdet(root)[1]
+        regular = xp.isfinite(log_volume)
+        inverse = xp.linalg.inv(xp.where(regular[:, None, None], root, np.eye(k)))
+        xi = inverse @ u.reshape(len(u), k, levels)
+        value = -levels * (log_volume + k * LOG_2PI / 2) - (xi**2).sum((1, 2)) / 2
+        return xp.where(regular, value, -np.inf), inverse, xi
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +188,7 @@ class ScaledTerm(Term):
         return self.root.matrix is not None
 
     def root_at(self, t: Array, log_sigma: Array) -> Root:
-        sds = self.root.sds[: self.width] * np.exp(self._log_multiple(t, log_sigma))
+        sds = self.root.sds[: self.width] * namespace(t).exp(self._log_multiple(t, log_sigma))
         return Root(sds, self.root.matrix)
 
     def scaled_columns(self, norms: Array) -> list[tuple[Array, float]]:
@@ -198,10 +210,13 @@ class ScaledTerm(Term):
             scales = tuple(scale for scale, keep in zip(scales, kept, strict=True) if keep)
         return replace(self, index=self.index[kept], root=root, scales=scales)
 
+    def log_density(self, u: Array, t: Array, log_sigma: Array) -> Array:
+        return self.log_prior(u, t, log_sigma).value
+
     def log_prior(self, u: Array, t: Array, log_sigma: Array) -> LogPrior:
         """As for any term, but in time linear in the weights where the root is diagonal."""
         (inverse, log_volume), log_multiple = self._inverse, self._log_multiple(t, log_sigma)
-        shrink = np.exp(-log_multiple) / self.root.sds
+        shrink = namespace(u).exp(-log_multiple) / self.root.sds
         xi = (u if inverse is None else u @ inverse.T) * shrink
         value = -(log_multiple + (xi**2 + LOG_2PI) / 2).sum(axis=1) - log_volume
         pull, excess = -xi * shrink, xi**2 - 1

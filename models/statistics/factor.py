@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy.linalg import lapack, lstsq
 
+from linbayes.models.array_api import namespace
 from linbayes.models.types import EPS, Array, Indices, Mask
 
 if TYPE_CHECKING:
@@ -57,11 +58,15 @@ class Statistics(ABC):
         return (self,)
 
     @abstractmethod
-    def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
-        """Σ weight · (y − x·w)² for each row of `w`, and half its gradient.
+    def squares(self, w: Array, origin: Array) -> Array:
+        """Σ weight · (y − x·w)² for each row of `w`, in the library of `w`.
 
         `origin` is subtracted from the fixed columns and from y first.
         """
+
+    @abstractmethod
+    def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
+        """`squares`, and half its gradient."""
 
     @abstractmethod
     def merge(self, other: Self) -> Self:
@@ -199,18 +204,26 @@ class Factor(Statistics):
         fit = lstsq(X, ones, SPAN_TOLERANCE**1.5, check_finite=False, lapack_driver="gelsy")[0]
         return bool(np.linalg.norm(ones - X @ fit) <= SPAN_TOLERANCE * np.linalg.norm(ones))
 
+    def squares(self, w: Array, origin: Array) -> Array:
+        return (self._residuals(w, origin)[0] ** 2).sum(axis=1)
+
     def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
-        rows = self.rows_about(np.insert(origin, -1, np.zeros(len(self.shift) - len(origin))))
-        residuals, pull = (
-            w[:, self.dense_positions] @ rows[:, :-1].T - rows[:, -1],
-            np.empty(w.shape),
-        )
+        (residuals, columns), pull = self._residuals(w, origin), np.empty(w.shape)
         if self.lead is not None:
-            effects, between = self.group_positions(self.lead), residuals[:, : len(self.between)]
-            between += w[:, effects] * self.level_norms
-            pull[:, effects] = between * self.level_norms
-        pull[:, self.dense_positions] = residuals @ rows[:, :-1]
+            between = residuals[:, : len(self.between)]
+            pull[:, self.group_positions(self.lead)] = between * self.level_norms
+        pull[:, self.dense_positions] = residuals @ columns
         return np.vecdot(residuals, residuals), pull
+
+    def _residuals(self, w: Array, origin: Array) -> tuple[Array, Array]:
+        """Those of the factor's own rows, and the dense columns of those rows."""
+        rows = self.rows_about(np.insert(origin, -1, np.zeros(len(self.shift) - len(origin))))
+        residuals = w[:, self.dense_positions] @ rows[:, :-1].T - rows[:, -1]
+        if self.lead is not None:
+            count, effects = len(self.between), w[:, self.group_positions(self.lead)]
+            between = residuals[:, :count] + effects * self.level_norms
+            residuals = namespace(w).concat([between, residuals[:, count:]], axis=1)
+        return residuals, rows[:, :-1]
 
     def rows_about(self, origin: Array) -> Array:
         """A new array with [between; R] for the columns [X y] − origin."""

@@ -52,13 +52,23 @@ class CrossProducts(Statistics):
         """Zᵀ([X y] − origin)."""
         return self.with_fixed[:, 1:] + self.with_fixed[:, :1] * (self.factor.shift - origin)
 
+    def squares(self, w: Array, origin: Array) -> Array:
+        effects, among = w[:, self.n_fixed :], self.among_groups.tocoo()
+        own = (effects[:, among.coords[0]] * effects[:, among.coords[1]]) @ among.data
+        crossed = (effects * self._crossed(w, self.border(origin))).sum(axis=1)
+        total: Array = self.factor.squares(w[:, : self.n_fixed], origin) + own + 2 * crossed
+        return total
+
     def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
-        fixed, effects = w[:, : self.n_fixed], w[:, self.n_fixed :]
-        squares, pull = self.factor.residual_squares(fixed, origin)
-        border = self.border(origin)
-        crossed, own = fixed @ border[:, :-1].T - border[:, -1], effects @ self.among_groups
+        effects, border = w[:, self.n_fixed :], self.border(origin)
+        squares, pull = self.factor.residual_squares(w[:, : self.n_fixed], origin)
+        crossed, own = self._crossed(w, border), effects @ self.among_groups
         squares = squares + np.vecdot(effects, own + 2 * crossed)
         return squares, np.hstack([pull + effects @ border[:, :-1], own + crossed])
+
+    def _crossed(self, w: Array, border: Array) -> Array:
+        """Zᵀ(X·w[fixed] − y)."""
+        return w[:, : self.n_fixed] @ border[:, :-1].T - border[:, -1]
 
     def merge(self, other: "CrossProducts") -> "CrossProducts":
         sizes = tuple(map(max, self.group_sizes, other.group_sizes))

@@ -123,3 +123,16 @@ def test_unreadable_draws_on_one_problem_leave_the_others(result, message):
     assert list(table["verdict"]) == ["error", "pass"]
     assert list(table["unjudged"]) == [7, 0]
     assert message in repr(table)
+
+
+def test_posteriors_of_ones_own():
+    def exact(target):
+        return target.model.exact().draw(1000, seed=0)
+
+    mine = lb.Regression("y ~ 1", {"y": [1.0, 2.0, 4.0]}).exact()
+    assert list(lb.suite.run(exact, ["gaussian", mine]).index) == ["gaussian", "posterior 1"]
+    assert list(lb.suite.run(exact, mine)["dim"]) == [2]
+    table = lb.suite.run(independent_points, {"theirs": "gaussian", "mine": mine})
+    assert table["verdict"].to_dict() == {"theirs": "pass", "mine": "error"}
+    with pytest.raises(TypeError, match=r"model.exact\(\) .* not a Regression"):
+        lb.suite.run(exact, [mine.model])

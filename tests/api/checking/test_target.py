@@ -58,3 +58,14 @@ def test_far_points_and_wrong_shapes():
         target.logp([1.0, 2.0])
     with pytest.raises(ValueError, match=r"\(chain, draw, 4\)"):
         target.to_draws(np.zeros((10, 3)))
+
+
+def test_a_batch_is_its_points_one_by_one():
+    target = WITHIN_QUADRATURE["grouping and alpha"]().exact().target()
+    x = target.start + 0.2 * np.random.default_rng(0).normal(size=(2, 3, target.dim))
+    x[1, 2] = np.nan
+    values, gradients = target.logp_and_grad(x)
+    assert_allclose(values, [[target.logp(point) for point in chain] for chain in x])
+    assert_allclose(target.logp(x), values)
+    assert_allclose(gradients, [[target.grad(point) for point in chain] for chain in x])
+    assert values[1, 2] == -np.inf
