@@ -25,12 +25,12 @@ from linbayes.models.priors.hyperpriors import Flat, positive_number
 from linbayes.models.priors.overrides import Normal
 from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.priors.weights import Prior
-from linbayes.models.types import Array, Seed
+from linbayes.models.types import Array, Indices, Seed
 from linbayes.results.display import Printable, Section
 from linbayes.results.internals import Internals
 from linbayes.results.labels import Labels, WeightsLike
 from linbayes.results.posterior import Posterior
-from linbayes.results.prediction import Prediction, predict
+from linbayes.results.prediction import Prediction, encode, predict
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -184,12 +184,26 @@ class Regression(Printable):
         """The textbook PyMC model on the raw rows, to sample or to extend.
 
         With ``likelihood=False`` it stops at the mean, for a likelihood of your own. A keyword
-        such as ``sigma=`` or ``w=`` replaces that variable's prior by a PyMC ``.dist()``.
+        such as ``sigma=`` or ``w=`` replaces that variable's prior by a PyMC ``.dist()``, or by
+        a function that adds variables and returns a ``.dist()`` or an expression of them.
         """
         require_flags(likelihood=likelihood)
         from linbayes.models.pymc.build import to_pymc
 
         return to_pymc(self._model, likelihood, replacements)
+
+    def pymc_data(
+        self, new: RowsLike, *, weights: ColumnLike | None = None
+    ) -> dict[str, Array | Indices]:
+        """What ``pm.set_data`` needs to predict new rows with a model from `to_pymc`.
+
+        `y_observed` is zeros, which only give its length. `weights` are as for `predict`. A missing
+        value, or a group that the fit has not seen, is an error.
+        """
+        from linbayes.models.pymc.data import new_columns
+
+        model = self._model
+        return new_columns(model, *encode(model.design, new, weights, model.weighted))
 
     def update(
         self,

@@ -24,6 +24,7 @@ SLOW = (
     "api/estimator/*",
     "api/lecture/*",
     "api/plots/*",
+    "api/results/test_draw_groups.py::*",
     "api/results/test_other_likelihoods.py::*",
     "api/storage/test_upgrade.py::*",
     "api/test_dask.py::*",

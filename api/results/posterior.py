@@ -75,12 +75,30 @@ class Posterior(Result):
         complete = np.ones(len(labels), dtype=bool)
         return Prediction(Predicted(self._exact.contrasts(matrix), complete, labels, "contrast"))
 
-    def draw(self, n: int = 1000, *, chains: int = 1, seed: Seed = None) -> "xr.DataTree":
-        """`n` independent draws for each chain, laid out like those of `Regression.sample`."""
+    def draw(
+        self,
+        n: int = 1000,
+        *,
+        chains: int = 1,
+        seed: Seed = None,
+        log_likelihood: bool = False,
+        log_prior: bool = False,
+        posterior_predictive: bool = False,
+        prior: bool = False,
+        prior_predictive: bool = False,
+    ) -> "xr.DataTree":
+        """`n` independent draws for each chain, laid out like those of `Regression.sample`.
+
+        Each flag adds ArviZ's group of that name, as there. `prior` adds as many draws of the
+        prior, and `prior_predictive` those and a response for each.
+        """
+        from linbayes.results.draw_groups import Extras, as_tree
+
         require_counts(n=n, chains=chains)
-        weights, theta = self._exact.draw(n * chains, np.random.default_rng(seed))
-        scales = self._model.problem.report(theta).reshape(chains, n, theta.shape[1])
-        return self._labels.tree(weights.reshape(chains, n, -1), scales)
+        extras = Extras(log_likelihood, log_prior, posterior_predictive, prior, prior_predictive)
+        rows, rng = extras.rows(self._model, n * chains), np.random.default_rng(seed)
+        weights, theta = self._exact.draw(n * chains, rng)
+        return as_tree(extras.groups(self.internals, weights, theta, chains, rows, rng))
 
     def loo(self) -> "ExactLoo":
         """Exact leave-one-out cross-validation, as an ArviZ `ELPDData`.

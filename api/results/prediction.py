@@ -177,14 +177,7 @@ def predict(
     require_flags(noise=noise)
     design = model.design
     new, averaged = (new.rows, new.groupings) if isinstance(new, WithoutEffects) else (new, ())
-    new = as_data(new)
-    batch, complete, labels = design.encode(new)
-    if weights is None and noise and model.weighted:
-        weights = _weights_as_fitted(design, new)
-    elif isinstance(weights, str):
-        weights = _read_column(design, new, weights)
-    if weights is not None:
-        batch, complete = _with_weights(batch, complete, labels, weights)
+    batch, complete, labels = encode(design, new, weights, noise and model.weighted)
     # Quantiles are computed later, by when the caller may have changed the data.
     groups = [g if g.values is None else replace(g, values=g.values.copy()) for g in batch.groups]
     for i, grouping in enumerate(design.groupings):
@@ -205,6 +198,21 @@ def predict(
         if count
     ]
     return Prediction(Predicted(found, complete, labels, notes=notes))
+
+
+def encode(
+    design: Design, new: RowsLike, weights: ColumnLike | None, needs_weights: bool
+) -> tuple[Batch, Mask, RowLabels]:
+    """As `Design.encode`, with the rows' weights."""
+    new = as_data(new)
+    batch, complete, labels = design.encode(new)
+    if weights is None and needs_weights:
+        weights = _weights_as_fitted(design, new)
+    elif isinstance(weights, str):
+        weights = _read_column(design, new, weights)
+    if weights is not None:
+        batch, complete = _with_weights(batch, complete, labels, weights)
+    return batch, complete, labels
 
 
 def _weights_as_fitted(design: Design, new: RowsLike) -> Array:

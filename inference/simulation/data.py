@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.mixture.gaussians import log_normal
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
@@ -52,6 +53,22 @@ def observations(model: Model, purpose: str) -> list[Batch]:
             batch = replace(batch.take(repeats), counts=None)
         batches.append(batch)
     return batches
+
+
+def draw_prior(problem: Problem, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Rows of weights and of θ. PyMC draws θ, since quadrature takes only a few hyperparameters."""
+    if not problem.proper:
+        raise ValueError("The prior is improper, so it cannot be drawn from. Give a proper one.")
+    theta = np.empty((count, len(problem.hyperparameters)))
+    if problem.hyperparameters:
+        import pymc as pm
+
+        priors = [hyperparameter.to_pymc() for hyperparameter in problem.hyperparameters]
+        drawn = pm.draw(priors, count, random_seed=rng, mode="FAST_COMPILE")
+        for k, hyperparameter in enumerate(problem.hyperparameters):
+            theta[:, k] = hyperparameter.coordinate(drawn[k])
+    scores = rng.standard_normal((count, problem.statistics.n_coef))
+    return solver_for(problem, observed=False).at(theta).colour(scores), theta
 
 
 def with_new_response(

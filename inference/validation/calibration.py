@@ -13,11 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from linbayes.analytic.gaussian import solver_for
 from linbayes.inference.arrangement import Repeats
 from linbayes.inference.density import log_likelihood
 from linbayes.inference.draws import Draws
-from linbayes.inference.simulation.data import observations, with_new_response
+from linbayes.inference.simulation.data import draw_prior, observations, with_new_response
 from linbayes.inference.validation.judgement import Judgement, decide
 from linbayes.inference.validation.scores import Scores
 from linbayes.inference.validation.standard_errors import average
@@ -90,7 +89,7 @@ def simulate_regression(
         observations(model, "calibrate()"),
         HeldPriors(**vars(model.priors), origin=model),
     )
-    for w, theta in zip(*_draw_prior(problem, count, rng), strict=True):
+    for w, theta in zip(*draw_prior(problem, count, rng), strict=True):
         rows = HeldRows([with_new_response(problem, batch, w, theta, rng) for batch in batches])
         simulated = Model.fit(model.design, rows, held, model.statistics.lead)
 
@@ -102,17 +101,3 @@ def simulate_regression(
         draws = fit(simulated)
         truth = np.append(w, problem.report(theta[None]))
         yield Simulation(truth, draws.series, of_data, draws.divergences)
-
-
-def _draw_prior(problem: Problem, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Rows of weights and of θ. PyMC draws θ, since quadrature takes only a few hyperparameters."""
-    theta = np.empty((count, len(problem.hyperparameters)))
-    if problem.hyperparameters:
-        import pymc as pm
-
-        priors = [hyperparameter.to_pymc() for hyperparameter in problem.hyperparameters]
-        drawn = pm.draw(priors, count, random_seed=rng, mode="FAST_COMPILE")
-        for k, hyperparameter in enumerate(problem.hyperparameters):
-            theta[:, k] = hyperparameter.coordinate(drawn[k])
-    scores = rng.standard_normal((count, problem.statistics.n_coef))
-    return solver_for(problem, observed=False).at(theta).colour(scores), theta

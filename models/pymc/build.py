@@ -3,7 +3,7 @@
 y = X·w[fixed] + Σ value · w[effects][level] + offset + noise
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,12 +19,12 @@ from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
+from linbayes.models.pymc.data import columns_of, variable_name
 from linbayes.models.pymc.noise import SymbolicNoise, symbolic_noise
 from linbayes.models.pymc.stages import Plan, centred_products, plan
 from linbayes.models.pymc.terms import symbolic
-from linbayes.models.pymc.variables import Hyperparameters, replaced, variable_name
+from linbayes.models.pymc.variables import Hyperparameters, replaced
 from linbayes.models.pymc.weights import WeightPrior, departure
-from linbayes.models.types import Array, Indices
 
 
 class Built(NamedTuple):
@@ -105,26 +105,13 @@ def _empty(model: Model) -> pm.Model:
 
 
 def _rows(model: Model) -> dict[str, Tensor]:
-    """Each column that some batch has, as data along `obs`."""
-    batches, found = list(model.batches("to_pymc()")), {}
-    pm.modelcontext(None).add_coord("obs", np.arange(model.statistics.n_rows))
-
-    def add(name: str, parts: Sequence[Array | Indices | None], absent: float = 1.0) -> None:
-        if any(part is not None for part in parts):
-            pairs = zip(batches, parts, strict=True)
-            column = np.concatenate([np.full(len(b), absent) if p is None else p for b, p in pairs])
-            dims = ("obs", _fixed_dim(model))[: column.ndim]
-            found[name] = pm.Data(variable_name(name), column, dims=dims)
-
-    add("X", [batch.X for batch in batches])
-    add("y_observed", [batch.observed for batch in batches])
-    add("weights", [batch.weights for batch in batches])
-    add("counts", [batch.counts for batch in batches])
-    add("offset", [batch.offset for batch in batches], absent=0.0)
-    for i, grouping in enumerate(model.design.groupings):
-        add(f"level[{grouping.name}]", [batch.groups[i].codes for batch in batches])
-        add(f"value[{grouping.name}]", [batch.groups[i].values for batch in batches])
-    return found
+    """The columns, as data along `obs`. That has no labels, so `pm.set_data` needs no new ones."""
+    pm.modelcontext(None).add_coord("obs", length=model.statistics.n_rows)
+    dims = "obs", _fixed_dim(model)
+    return {
+        name: pm.Data(variable_name(name), column, dims=dims[: column.ndim])
+        for name, column in columns_of(model.design, list(model.batches("to_pymc()"))).items()
+    }
 
 
 def _priors(

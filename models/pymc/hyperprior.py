@@ -155,7 +155,7 @@ def from_pymc(rv: Any, argument: str) -> Hyperprior:
                 f"{argument} needs a density, and this distribution has a point mass. For bounds, "
                 "use pm.Truncated.dist; for a known value, give a number."
             )
-        if any(map(_is_random, ancestors(_parameters(part)))):
+        if any(map(is_random, ancestors(_parameters(part)))):
             raise ValueError(
                 f"The distribution of {argument} has a random parameter. Give numbers, or add that "
                 "level to the model from to_pymc()."
@@ -184,14 +184,14 @@ def from_record(record: dict[str, Any]) -> Hyperprior:
 
 
 def require_distribution(given: Any, what: str) -> None:
-    if not _is_random(given):
+    if not is_random(given):
         raise TypeError(
             f"{what} must be a PyMC distribution from .dist(), such as pm.Weibull.dist(2, 1), not "
             f"{given!r}. Wrap an expression in pm.CustomDist.dist."
         )
 
 
-def _is_random(variable: Any) -> bool:
+def is_random(variable: Any) -> bool:
     op = getattr(getattr(variable, "owner", None), "op", None)
     return isinstance(op, RandomVariable | SymbolicRandomVariable)
 

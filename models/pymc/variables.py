@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pymc.distributions.transforms import Interval
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.correlated import Correlation
@@ -21,7 +22,8 @@ from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.priors.hyperpriors import Hyperprior
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
-from linbayes.models.pymc.hyperprior import require_distribution
+from linbayes.models.pymc.data import variable_name
+from linbayes.models.pymc.hyperprior import is_random, require_distribution
 from linbayes.models.pymc.terms import symbolic
 from linbayes.models.types import Array
 
@@ -162,12 +164,23 @@ def _replaced_scale(name: str, replacements: Mapping[str, Any], dim: str | None)
 def replaced(name: str, given: Any, dim: str | None) -> Tensor:
     """A function is called inside the model, so that it can add variables of its own."""
     distribution = given() if callable(given) else given
+    if callable(given) and _is_expression(distribution):
+        return pm.Deterministic(name, _stretched(name, distribution, dim), dims=dim)
     require_distribution(distribution, f"The replacement for {name}")
     return _register(name, distribution, dim)
 
 
 def _register(name: str, distribution: Tensor, dim: str | None, **options: Any) -> Tensor:
     """A copy of an unnamed distribution as a variable of the model, stretched along `dim`."""
+    pymc_model = pm.modelcontext(None)
+    shape = _checked_shape(name, distribution, dim)
+    size = () if distribution.owner.op.ndim_supp else shape
+    dims = None if dim is None else (dim,)
+    return pymc_model.register_rv(change_dist_size(distribution, size), name, dims=dims, **options)
+
+
+def _checked_shape(name: str, distribution: Tensor, dim: str | None) -> tuple[int, ...]:
+    """That of the variable, which a replacement must have unless it is a scalar."""
     pymc_model = pm.modelcontext(None)
     shape = () if dim is None else (len(pymc_model.coords[dim]),)
     given: Array = (
@@ -178,11 +191,22 @@ def _register(name: str, distribution: Tensor, dim: str | None, **options: Any) 
             f"The distribution for {name} has shape {tuple(given.tolist())}, but {name} has shape "
             f"{shape}. Give one of that shape, or a scalar one."
         )
-    size = () if distribution.owner.op.ndim_supp else shape
-    dims = None if dim is None else (dim,)
-    return pymc_model.register_rv(change_dist_size(distribution, size), name, dims=dims, **options)
+    return shape
 
 
-def variable_name(name: str) -> str:
-    """A slash would start a group in a netCDF file."""
-    return name.replace("/", "÷")
+def _is_expression(given: Any) -> bool:
+    """Whether it is one of the model's variables or a function of them, and not a `.dist()`."""
+    if not isinstance(given, Tensor):
+        return False
+    free = set(pm.modelcontext(None).free_RVs)
+    return given in free or (not is_random(given) and not free.isdisjoint(ancestors([given])))
+
+
+def _stretched(name: str, expression: Tensor, dim: str | None) -> Tensor:
+    known = set(pm.modelcontext(None).free_RVs)
+    if any(is_random(each) and each not in known for each in ancestors([expression], known)):
+        raise ValueError(
+            f"The replacement for {name} mixes the model's variables with an unnamed .dist(). Give "
+            "each random part a name, as in pm.Normal('z')."
+        )
+    return pt.broadcast_to(expression, _checked_shape(name, expression, dim))
