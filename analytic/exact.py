@@ -29,6 +29,8 @@ class Integrated(ABC):
     def __init__(self, rule: DensityRule, weights: Coefficients) -> None:
         self.rule, self.coefficients, self.weights = rule, weights, Linear(rule, weights)
         self.problem, self.solver = rule.problem, rule.solver
+        #: How many weights come before the first that follows from θ and earlier ones.
+        self.n_independent = len(weights)
 
     @property
     def log_evidence(self) -> float:
@@ -81,17 +83,12 @@ class Exact(Integrated):
 
     @cached_property
     def covariance(self) -> Array:
-        with working("Averaging"):
-            cov = self.rule.pooled.covariance(self.weights.functions)
-        heavy = np.isinf(self.weights.sd)
-        if heavy.any():
-            cov[np.ix_(heavy, heavy)] = np.inf
-        return cov
+        return self.weights.covariance()
 
     @cached_property
     def rounding(self) -> float:
         """What the rounding of the rows, and of the log evidence itself, can do."""
-        fixed = np.nan_to_num(self.fixed_weights.mean, posinf=0.0)
+        fixed = np.where(np.isfinite(mean := self.fixed_weights.mean), mean, 0.0)
         return self.solver.rounding(self.rule.typical, fixed) + 8 * EPS * abs(self.log_evidence)
 
     def predict(self, batch: Batch, noise: bool) -> Linear:
@@ -102,9 +99,7 @@ class Exact(Integrated):
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent draws of the weights and of θ, a row for each."""
         with working("Drawing"):
-            theta = self.rule.draw(n, rng)
-            scores = rng.standard_normal((n, self.problem.statistics.n_coef))
-            return self.solver.at(theta).colour(scores), theta
+            return self.rule.draw_jointly(n, self.problem.statistics.n_coef, rng)
 
 
 def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:

@@ -25,6 +25,9 @@ MAX_SCORE = 7.5
 #: A marginal has its full accuracy down to this probability, unless a rarer one is asked for.
 USUAL_TAIL = 1e-3
 
+#: No number of draws would show an error of this size in the log evidence.
+MAX_DRAW_ROUNDING = 1e-7
+
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
@@ -97,6 +100,13 @@ class Rule(ABC):
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
         """Each function's mean and variance, to be believed unless the `tails` say otherwise."""
 
+    @abstractmethod
+    def covariance_of(self, functions: Functions) -> Array: ...
+
+    @abstractmethod
+    def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent draws of the weights and of θ, a row for each."""
+
     @property
     def weighted_theta(self) -> tuple[Array, Array]:
         """The nodes and weights that are best for a function of θ alone."""
@@ -141,7 +151,7 @@ class DensityRule(Rule):
         self._gaussians: WeakKeyDictionary[Nodes, Gaussians] = WeakKeyDictionary()
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_gaussians": {}}
+        return {k: v for k, v in vars(self).items() if k != "scattered"} | {"_gaussians": {}}
 
     @property
     def typical(self) -> Array:
@@ -152,6 +162,20 @@ class DensityRule(Rule):
     def for_moments(self) -> Nodes:
         """Nodes that give the weights' means and sds to within `error`."""
         return self.nodes
+
+    @cached_property
+    def scattered(self) -> Density:
+        """The same density by the solver that is quickest for draws, unless that loses digits."""
+        many = len(self.density.hyperparameters) > 2  # fewer cost little by any solver
+        solver = self.solver.for_scattered_nodes() if many else self.solver
+        if solver is self.solver:
+            return self.density
+        shift = solver.offset - self.solver.offset
+        probes = self.typical + np.array([[-1.0], [0.0], [1.0]])
+        gaps = solver.log_evidence(probes) + shift - self.solver.log_evidence(probes)
+        if not np.abs(gaps).max() < MAX_DRAW_ROUNDING:
+            return self.density
+        return Density(solver, lambda theta: np.full(len(theta), shift))
 
     def gaussians(self, nodes: Nodes) -> Gaussians:
         """The weights' Gaussians at some nodes, kept for the next caller."""
@@ -166,6 +190,13 @@ class DensityRule(Rule):
 
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
         return self.pooled.of(functions)
+
+    def covariance_of(self, functions: Functions) -> Array:
+        return self.pooled.covariance(functions)
+
+    def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        theta = self.draw(n, rng)
+        return self.scattered.solver.at(theta).colour(rng.standard_normal((n, n_coef))), theta
 
     @abstractmethod
     def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginal:
@@ -227,8 +258,12 @@ class PointRule(DensityRule):
         return self.nodes.theta.repeat(n, axis=0)
 
 
-def not_converged() -> ValueError:
-    return ValueError(
+class NotConvergedError(ValueError):
+    """The posterior exists, but no rule reached the tolerance."""
+
+
+def not_converged() -> NotConvergedError:
+    return NotConvergedError(
         "The integral over the scales did not converge. A hyperprior may be too narrow for float64 "
         "(give the scale as a number), far from the data (check its units), or too wide."
     )

@@ -20,6 +20,7 @@ import numpy as np
 from linbayes.models.array_api import namespace
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.priors.hyperpriors import positive_number
+from linbayes.models.priors.recentring import cholesky_factors
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.types import Array
 
@@ -122,7 +123,7 @@ class CorrelatedTerm(Term):
 
     @property
     def reports_separately(self) -> bool:
-        return self.width == 2 and self.centre is None
+        return self.width == 2 and self.centre is None and self.recentring is None
 
     def root_at(self, t: Array, log_sigma: Array) -> Root:
         return Root(np.ones((self.width, len(t))).T, self._matrix(t).transpose(2, 0, 1))
@@ -175,14 +176,9 @@ class CorrelatedTerm(Term):
 
     def _matrix(self, t: Array) -> Array:
         """Λ, shaped (row, column, node), in the library of t."""
-        xp, k, count = namespace(t), self.width, len(self._unknown)
-        left, rows = self._sds(xp.exp(t.T[:count])), [[np.zeros(len(t))] * k for _ in range(k)]
-        for angle, (j, i) in zip(t.T[count:], combinations(range(k), 2), strict=True):
-            rows[i][j], left[i] = xp.tanh(angle) * left[i], left[i] / xp.cosh(angle)
-        for i in range(k):
-            rows[i][i] = left[i]
+        xp, count = namespace(t), len(self._unknown)
+        matrix = cholesky_factors(self._sds(xp.exp(t.T[:count])), t.T[count:])
         if self.centre is not None:
-            shifts = (sum(self.centre[i] * rows[i][j] for i in range(j, k)) for j in range(k))
-            rows[0] = [entry - shift for entry, shift in zip(rows[0], shifts, strict=True)]
-        matrix: Array = xp.stack([entry for row in rows for entry in row])
-        return matrix.reshape(k, k, len(t))
+            first = matrix[0] - xp.tensordot(self.centre, matrix, axes=1)
+            matrix = xp.concat([first[None], matrix[1:]])
+        return matrix
