@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -12,6 +13,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.choice import TOLERANCE
 from linbayes.arguments import require_flags
 from linbayes.files import as_data
+from linbayes.inference.simulation.data import DenseRows, dense_rows
 from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.design import from_arrays, from_formula
@@ -23,13 +25,13 @@ from linbayes.models.priors.hyperpriors import Flat, positive_number
 from linbayes.models.priors.overrides import Normal
 from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.priors.weights import Prior
-from linbayes.models.types import Array, Seed
+from linbayes.models.types import Array, Indices, Seed
 from linbayes.results.display import Printable, Section
 from linbayes.results.internals import Internals
 from linbayes.results.labels import Labels, WeightsLike
 from linbayes.results.posterior import Posterior
 from linbayes.results.prediction import Prediction
-from linbayes.results.questions.rows import predict
+from linbayes.results.questions.rows import encode, predict
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -38,8 +40,9 @@ if TYPE_CHECKING:
 
     from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
     from linbayes.results.average import ModelAverage
-    from linbayes.results.draws import DrawsLike, Names
+    from linbayes.results.draws import DrawsLike
     from linbayes.results.least_squares import LeastSquares
+    from linbayes.results.renaming import Names
 
 
 class Regression(Printable):
@@ -134,6 +137,21 @@ class Regression(Printable):
         """How many rows were left out for a missing value."""
         return self._model.n_dropped
 
+    @property
+    def X(self) -> Array:
+        """The rows as numbers, along `coef_names`: y = Xw + noise. A row with a count repeats."""
+        return self._dense_rows.X
+
+    @property
+    def y(self) -> Array:
+        """The response for each row of `X`, less any offset."""
+        return self._dense_rows.y
+
+    @property
+    def weights(self) -> Array:
+        """The precision of each row of `X`, whose noise has variance σ² / weight; 1 by default."""
+        return self._dense_rows.weights
+
     def exact(self, *, tolerance: float = TOLERANCE) -> Posterior:
         """The posterior: in closed form if the scales are known, and else by quadrature.
 
@@ -176,12 +194,26 @@ class Regression(Printable):
         """The textbook PyMC model on the raw rows, to sample or to extend.
 
         With ``likelihood=False`` it stops at the mean, for a likelihood of your own. A keyword
-        such as ``sigma=`` or ``w=`` replaces that variable's prior by a PyMC ``.dist()``.
+        such as ``sigma=`` or ``w=`` replaces that variable's prior by a PyMC ``.dist()``, or by
+        a function that adds variables and returns a ``.dist()`` or an expression of them.
         """
         require_flags(likelihood=likelihood)
         from linbayes.models.pymc.build import to_pymc
 
         return to_pymc(self._model, likelihood, replacements)
+
+    def pymc_data(
+        self, new: RowsLike, *, weights: ColumnLike | None = None
+    ) -> dict[str, Array | Indices]:
+        """What ``pm.set_data`` needs to predict new rows with a model from `to_pymc`.
+
+        `y_observed` is zeros, which only give its length. `weights` are as for `predict`. A missing
+        value, or a group that the fit has not seen, is an error.
+        """
+        from linbayes.models.pymc.data import new_columns
+
+        model = self._model
+        return new_columns(model, *encode(model.design, new, weights, model.weighted))
 
     def update(
         self,
@@ -251,6 +283,10 @@ class Regression(Printable):
         from linbayes.results.approximations import MonteCarloFit
 
         return MonteCarloFit(self, draws, names)
+
+    @cached_property
+    def _dense_rows(self) -> DenseRows:
+        return dense_rows(self._model)
 
     @property
     def _model(self) -> Model:

@@ -1,8 +1,8 @@
 """How often `validate` fails correct draws and catches wrong ones, beside the usual diagnostics.
 
-    python benchmarks/error_rates.py [correct] [wrong] [mistakes] [many] [own] [--effort 0.1]
+    python benchmarks/error_rates.py [correct] [wrong] [mistakes] [many] [own] [routes]
 
-prints the tables of docs/validation.md. `--only TEXT` picks rows by name.
+prints the tables of the manual. `--only TEXT` picks rows by name, and `--effort 0.1` runs fewer.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 from known_draws import CORRECT, WRONG
 from many_scales import MANY_CORRECT, MANY_WRONG
+from other_routes import ROUTES
 from own_model_draws import OWN_CORRECT, OWN_WRONG
 from real_mistakes import MISTAKES
 
@@ -55,6 +56,18 @@ def print_table(title, rows, effort):
         print(f"| {' | '.join(measure(name, scenario, math.ceil(runs * effort)))} |", flush=True)
 
 
+def print_routes(only, effort):
+    print("\n| Route | Runs | Fail | Inconclusive | Pass |\n|---|--:|--:|--:|--:|")
+    for name, (scenario, runs) in ROUTES.items():
+        if only in name:
+            run, rng = scenario(), np.random.default_rng(zlib.crc32(name.encode()))
+            verdicts = np.array([run(rng).verdict for _ in range(math.ceil(runs * effort))])
+            shares = [
+                f"{np.mean(verdicts == each):.1%}" for each in ("fail", "inconclusive", "pass")
+            ]
+            print(f"| {name} | {len(verdicts):,} | {' | '.join(shares)} |", flush=True)
+
+
 def main():
     tables = {
         "correct": ("Correct draws", [(name, each, 1000) for name, each in CORRECT.items()]),
@@ -89,11 +102,14 @@ def main():
         ),
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", choices=list(tables))
+    parser.add_argument("tables", nargs="*", choices=[*tables, "routes"])
     parser.add_argument("--effort", type=float, default=1.0, help="multiplies the number of runs")
     parser.add_argument("--only", default="", help="runs the rows whose name holds this text")
     arguments = parser.parse_args()
-    for name in arguments.tables or tables:
+    for name in arguments.tables or [*tables, "routes"]:
+        if name == "routes":
+            print_routes(arguments.only, arguments.effort)
+            continue
         title, rows = tables[name]
         print_table(title, [row for row in rows if arguments.only in row[0]], arguments.effort)
 

@@ -1,18 +1,47 @@
 """Responses drawn from the model at given weights and θ, and their densities there."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.mixture.gaussians import log_normal
-from linbayes.models.data.batch import Batch
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.model import Model
 from linbayes.models.problem import AddedVariance, Problem
 from linbayes.models.types import Array
 
 #: About how many (draw, row) pairs are worked on at a time.
 BLOCK_ENTRIES = 2**20
+
+
+class DenseRows(NamedTuple):
+    X: Array
+    y: Array
+    weights: Array
+
+
+def dense_rows(model: Model) -> DenseRows:
+    """The `observations` as read-only arrays, with a column for each group effect too."""
+    n, n_coef = model.statistics.n, model.statistics.n_coef
+    if n * n_coef > MAX_FACTOR_ENTRIES:
+        raise ValueError(
+            f"X would have {n:,.0f} × {n_coef:,} entries, more than the limit of "
+            f"{MAX_FACTOR_ENTRIES:,}. exact().target() gives the density without the rows."
+        )
+    batches = [batch for batch in observations(model, "Reading X or y") if len(batch)]
+    rows = DenseRows(
+        np.vstack(
+            [np.hstack([b.X, b.indicators().toarray()]) if b.groups else b.X for b in batches]
+        ),
+        np.concatenate([b.y for b in batches]),
+        np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in batches]),
+    )
+    for values in rows:
+        values.flags.writeable = False
+    return rows
 
 
 def observations(model: Model, purpose: str) -> list[Batch]:
@@ -24,6 +53,22 @@ def observations(model: Model, purpose: str) -> list[Batch]:
             batch = replace(batch.take(repeats), counts=None)
         batches.append(batch)
     return batches
+
+
+def draw_prior(problem: Problem, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Rows of weights and of θ. PyMC draws θ, since quadrature takes only a few hyperparameters."""
+    if not problem.proper:
+        raise ValueError("The prior is improper, so it cannot be drawn from. Give a proper one.")
+    theta = np.empty((count, len(problem.hyperparameters)))
+    if problem.hyperparameters:
+        import pymc as pm
+
+        priors = [hyperparameter.to_pymc() for hyperparameter in problem.hyperparameters]
+        drawn = pm.draw(priors, count, random_seed=rng, mode="FAST_COMPILE")
+        for k, hyperparameter in enumerate(problem.hyperparameters):
+            theta[:, k] = hyperparameter.coordinate(drawn[k])
+    scores = rng.standard_normal((count, problem.statistics.n_coef))
+    return solver_for(problem, observed=False).at(theta).colour(scores), theta
 
 
 def with_new_response(

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.models.array_api import namespace
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.priors.recentring import cholesky_factors
@@ -139,7 +140,7 @@ class CorrelatedTerm(Term):
     def coordinates(self, values: Array) -> Array:
         """NaN where the correlations form no positive definite matrix."""
         k, unknown, (j, i) = self.width, self._unknown, np.triu_indices(self.width, 1)
-        R, sds = np.tile(np.eye(k), (len(values), 1, 1)), self._sds(values.T).T
+        R, sds = np.tile(np.eye(k), (len(values), 1, 1)), np.column_stack(self._sds(values.T))
         R[:, i, j] = R[:, j, i] = values[:, len(unknown) :]
         cov = R * sds[:, :, None] * sds[:, None]
         if self.centre is not None:
@@ -168,15 +169,16 @@ class CorrelatedTerm(Term):
     def _unknown(self) -> list[int]:
         return [column for column, sd in enumerate(self.sds) if isinstance(sd, Scale)]
 
-    def _sds(self, values: Array) -> Array:
-        """All k, shaped (column, node), from rows that begin with the unknown ones."""
-        unknown, ones = iter(values), np.ones(values.shape[1], dtype=values.dtype)
-        return np.array([next(unknown) if isinstance(sd, Scale) else sd * ones for sd in self.sds])
+    def _sds(self, values: Array) -> list[Array]:
+        """All k, each along the nodes, from rows that begin with the unknown ones."""
+        unknown, ones = iter(values), np.ones(values.shape[1])
+        return [next(unknown) if isinstance(sd, Scale) else sd * ones for sd in self.sds]
 
     def _matrix(self, t: Array) -> Array:
-        """Λ, shaped (row, column, node)."""
-        logs, angles = np.split(t.T.copy(), [len(self._unknown)])
-        matrix = cholesky_factors(self._sds(np.exp(logs)), angles)
+        """Λ, shaped (row, column, node), in the library of t."""
+        xp, count = namespace(t), len(self._unknown)
+        matrix = cholesky_factors(self._sds(xp.exp(t.T[:count])), t.T[count:])
         if self.centre is not None:
-            matrix[0] -= np.tensordot(self.centre, matrix, 1)
+            first = matrix[0] - xp.tensordot(self.centre, matrix, axes=1)
+            matrix = xp.concat([first[None], matrix[1:]])
         return matrix

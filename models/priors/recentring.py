@@ -7,11 +7,13 @@ covariances are Σ and UΣUᵀ with det U = 1, so the Jacobian is the ratio of t
     |∂Σ/∂t| ∝ Πᵢ Lᵢᵢ^(k − i) · τᵢ · Π_{j<i} (the norm of row i of L beyond column j),    i from 0.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
+from linbayes.models.array_api import namespace
 from linbayes.models.types import Array
 
 #: Coordinates are held to this, so that no product of them leaves float64's range.
@@ -46,15 +48,16 @@ class Recentring:
         return np.hstack([np.log(beyond[:, :, 0]), angles]), _log_volume(L) - _log_volume(moved)
 
 
-def cholesky_factors(sds: Array, angles: Array) -> Array:
+def cholesky_factors(sds: Sequence[Array] | Array, angles: Array) -> Array:
     """diag(τ)·L, shaped (row, column, node), from a row for each sd and each pair."""
-    k, left = len(sds), sds.copy()
-    matrix = np.zeros((k, k, sds.shape[1]), dtype=sds.dtype)
+    xp, k, left = namespace(angles), len(sds), list(sds)
+    rows = [[xp.zeros_like(left[0])] * k for _ in range(k)]
     for angle, (j, i) in zip(angles, combinations(range(k), 2), strict=True):
-        matrix[i, j] = np.tanh(angle) * left[i]
-        left[i] /= np.cosh(angle)
-    matrix[range(k), range(k)] = left
-    return matrix
+        rows[i][j], left[i] = xp.tanh(angle) * left[i], left[i] / xp.cosh(angle)
+    for i in range(k):
+        rows[i][i] = left[i]
+    entries: Array = xp.stack([entry for row in rows for entry in row])
+    return entries.reshape(k, k, entries.shape[1])
 
 
 def _beyond(L: Array) -> Array:

@@ -39,15 +39,11 @@ def predict(
         complete, labels, encoded = np.ones(len(batch), dtype=bool), batch.labels, model.design
         if isinstance(weights, str):
             weights = model.column(weights, "weights=").to_numpy()
+        if weights is not None:
+            batch, complete = _with_weights(batch, complete, labels, weights)
     else:
-        new, encoded = as_data(new), design
-        batch, complete, labels = design.encode(new)
-        if weights is None and noise and model.weighted:
-            weights = _weights_as_fitted(design, new)
-        elif isinstance(weights, str):
-            weights = _read_column(design, new, weights)
-    if weights is not None:
-        batch, complete = _with_weights(batch, complete, labels, weights)
+        encoded = design
+        batch, complete, labels = encode(design, new, weights, noise and model.weighted)
     # Quantiles are computed later, by when the caller may have changed the data.
     kept = {grouping.name for grouping in design.groupings}
     own = {
@@ -73,6 +69,21 @@ def predict(
         if (count := int((group.codes < 0).sum()))
     ]
     return Prediction(Predicted(found, complete, labels, "obs", notes, design.response_inverse))
+
+
+def encode(
+    design: Design, new: RowsLike, weights: ColumnLike | None, needs_weights: bool
+) -> tuple[Batch, Mask, RowLabels]:
+    """As `Design.encode`, with the rows' weights."""
+    new = as_data(new)
+    batch, complete, labels = design.encode(new)
+    if weights is None and needs_weights:
+        weights = _weights_as_fitted(design, new)
+    elif isinstance(weights, str):
+        weights = _read_column(design, new, weights)
+    if weights is not None:
+        batch, complete = _with_weights(batch, complete, labels, weights)
+    return batch, complete, labels
 
 
 def grouping_columns(design: Design) -> list[str]:
