@@ -23,7 +23,7 @@ class ModelTarget(FlatDensity):
     """The model's own log density for a flat vector x, from `ModelPosterior.target`.
 
     x holds PyMC's unconstrained variables, in the model's order. The Jacobians are included.
-    PyMC compiles the density on first use.
+    A custom transform that only shifts and scales is left out. PyMC compiles on first use.
     """
 
     def __init__(self, model: "pm.Model | bambi.Model", exact: ModelExact) -> None:
