@@ -10,7 +10,9 @@ import math
 import sys
 import time
 import zlib
+from contextlib import nullcontext
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from known_draws import CORRECT, WRONG
@@ -111,7 +113,11 @@ def main():
             print_routes(arguments.only, arguments.effort)
             continue
         title, rows = tables[name]
-        print_table(title, [row for row in rows if arguments.only in row[0]], arguments.effort)
+        chosen = [row for row in rows if arguments.only in row[0]]
+        # Small models stand in for those with too many hyperparameters for an exact posterior.
+        withheld = patch("linbayes.analytic.rules.choice.MAX_HYPERPARAMETERS", 2)
+        with withheld if name == "many" else nullcontext():
+            print_table(title, chosen, arguments.effort)
 
 
 if __name__ == "__main__":

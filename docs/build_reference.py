@@ -14,17 +14,21 @@ from linbayes.results.average import ModelAverage
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.questions.means import Means
 from linbayes.results.target import Target
+from linbayes.results.user_model.target import ModelTarget
 
 SECTIONS = {
     "Models": "Regression read load BayesianRegressor",
     "Priors": "Whitened Standardized Isotropic Gaussian Flat Conjugate GPrior ARD Normal LKJ",
     "Hyperpriors": "HalfNormal HalfCauchy HalfStudentT Exponential Gamma InverseGamma LogNormal "
     "Uniform Jeffreys Hyperprior",
-    "Answers": "Posterior Prediction compare",
+    "Answers": "Posterior Prediction compare exact ModelPosterior",
     "Checking samplers": "validate assert_matches Report calibrate",
 }
 MODULES = "suite", "lecture", "plots"
-RESULTS = Means, ModelAverage, LeastSquares, MapFit, EvidenceFit, MonteCarloFit, Target, Calibration
+RESULTS = (
+    Means, ModelAverage, LeastSquares, MapFit, EvidenceFit, MonteCarloFit, Target, ModelTarget,
+    Calibration,
+)  # fmt: skip
 
 #: Their members serve the numerics, not users.
 WITHOUT_MEMBERS = ("Priors", "Hyperpriors")
@@ -66,7 +70,14 @@ def members(cls: type) -> Iterator[str]:
 
 
 def entry(name: str, thing: Any, with_members: bool = True) -> Iterator[str]:
-    made_for_you = thing in (*RESULTS, lb.Posterior, lb.Prediction, lb.Report, lb.Hyperprior)
+    made_for_you = thing in (
+        *RESULTS,
+        lb.Posterior,
+        lb.ModelPosterior,
+        lb.Prediction,
+        lb.Report,
+        lb.Hyperprior,
+    )
     yield f"### `{name}{'' if made_for_you else signature(thing)}`"
     yield prose(thing)
     if inspect.isclass(thing) and with_members and (listed := list(members(thing))):

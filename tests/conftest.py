@@ -32,6 +32,7 @@ SLOW = (
     "api/test_mixed_models.py::*",
     "api/test_sampling.py::*",
     "api/test_suite.py::*",
+    "api/user_model/*",
     "inference/*",
     "models/pymc/*",
     "*::test_a_wide_fit_forms_no_square_matrix",

@@ -9,12 +9,15 @@ from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.rules.choice import has_exact_posterior
 from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.rule import NotConvergedError
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.checking.criteria import Criteria
 from linbayes.checking.exact import exact, library_of
 from linbayes.checking.report import Report
+from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.regression import Regression
 from linbayes.results.draws import DrawsLike, naming_of, read_for_verdict, require_complete
+from linbayes.results.internals import Internals
 from linbayes.results.posterior import Posterior
 from linbayes.results.renaming import Names
 from linbayes.results.user_model.draws import match, read_variables
@@ -81,7 +84,7 @@ def validate(
     problem, labels = internals.model.problem, internals.labels
     read = read_for_verdict(draws, labels, names)
     truth: Exact | Solver
-    if has_exact_posterior(problem):
+    if has_exact_posterior(problem) and (criteria.needs_exact or _can_integrate(internals)):
         truth = internals.exact
         if log_evidence is not None:
             _require_evidence(posterior.exact() if isinstance(posterior, Regression) else posterior)
@@ -127,6 +130,17 @@ def assert_matches(
     )
     if report.verdict != "pass":
         raise AssertionError(f"{report.reason}\n\n{report}")
+
+
+def _can_integrate(internals: Internals) -> bool:
+    """Where the integral fails, and the conditionals are no way out, that is an error."""
+    try:
+        _ = internals.exact
+    except NotConvergedError:
+        if not ScaleConditionals.accepts(internals.model.problem):
+            raise
+        return False
+    return True
 
 
 def _require_evidence(posterior: Posterior | ModelPosterior) -> None:

@@ -1,14 +1,15 @@
 """Draws of a model's weights and θ by NUTS, as arrays: which density is sampled, and how."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.rules.choice import MAX_PRODUCT
+from linbayes.analytic.rules.choice import MAX_PRODUCT, has_exact_posterior
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import DensityRule
+from linbayes.analytic.rules.rule import DensityRule, NotConvergedError
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.inference.sampling.collapsed import CollapsedDensity
 from linbayes.inference.sampling.joint import JointDensity
@@ -44,10 +45,11 @@ def sample_model(
     problem = model.problem
     compiled, count = not textbook and ScaledRows.accepts(problem), len(problem.hyperparameters)
     own_scales = any(len(term.hyperparameters) > 1 for term in problem.terms)
-    if compiled and count <= MAX_PRODUCT and not own_scales:
-        rule = exact_rule()
-        if rule.smooth or count < MAX_PRODUCT:  # its marginals are exact enough to follow
-            return sample_joint(problem, rule, settings, rng)
+    if compiled and count <= MAX_PRODUCT and not own_scales and has_exact_posterior(problem):
+        with suppress(NotConvergedError):  # the other methods need no integral
+            rule = exact_rule()
+            if rule.smooth or count < MAX_PRODUCT:  # its marginals are exact enough to follow
+                return sample_joint(problem, rule, settings, rng)
     of_theta = Density(solver_for(problem))
     require_proper(of_theta)  # NUTS would wander over an improper posterior without a word
     if compiled:

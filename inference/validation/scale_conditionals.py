@@ -52,7 +52,7 @@ class ScaleConditionals:
     def __init__(self, problem: Problem, draws: Draws) -> None:
         self._problem, self._shape, self._t = problem, draws.weights.shape[:2], draws.theta(problem)
         self._terms = [term for term in problem.terms if isinstance(term, ScaledTerm)]
-        if len(self._terms) < len(problem.terms) or type(problem.noise) is not ConstantNoise:
+        if not self.accepts(problem):
             raise ValueError(
                 "This model has too many hyperparameters for an exact posterior, and some are no "
                 "plain scales, so its draws cannot be judged. Check the sampler with lb.calibrate, "
@@ -63,6 +63,11 @@ class ScaleConditionals:
         self._xi = [t.root.whiten((u - problem.location)[:, t.index]) for t in self._terms]
         self._u = u - (problem.location - problem.remaining_location)
         self._rss, self._pull = self._residual_squares(self._u)
+
+    @staticmethod
+    def accepts(problem: Problem) -> bool:
+        plain = all(isinstance(term, ScaledTerm) for term in problem.terms)
+        return plain and type(problem.noise) is ConstantNoise
 
     def scores(self) -> Scores:
         """One for each scale in order, and then one more for each scale that weights share."""

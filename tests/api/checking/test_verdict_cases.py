@@ -192,6 +192,17 @@ def test_our_draws_of_many_scales_pass_and_say_what_was_not_seen(name, request):
     assert re.search(r"less than [\d.]+ marginal sd.*cannot see a missed mode", report.reason)
 
 
+def test_an_integral_that_fails_leaves_the_sampler_and_the_conditionals(monkeypatch):
+    monkeypatch.setattr("linbayes.analytic.sobol.convergence.MAX_POINTS", 1)
+    monkeypatch.setattr("linbayes.analytic.rules.choice.MAX_PRODUCT", 2)
+    model = MANY_SCALES["ARD and a grouping"]()
+    with pytest.raises(ValueError, match="not the tolerance"):
+        model.exact()
+    report = lb.validate(model.sample(seed=1), model, level=0.001)
+    assert report.verdict == "pass"
+    assert "cannot see a missed mode" in report.reason
+
+
 def ard(alpha, sigma):
     return lb.Regression.from_arrays(X, Y, prior=lb.ARD(alpha), sigma=sigma)
 
