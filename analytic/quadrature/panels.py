@@ -76,7 +76,7 @@ class Integral(NamedTuple):
 
 
 class LineNodes(NamedTuple):
-    """LineNodes of integrals, each with the number of the integral that owns it."""
+    """Nodes of integrals, each with the number of the integral that owns it."""
 
     owner: Indices
     x: Array

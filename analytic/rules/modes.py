@@ -24,7 +24,7 @@ MAX_STEP = 2.0
 #: The multiples of a step that are tried. The long one crosses a plateau.
 STEP_LENGTHS = np.array([3.0, 1.0, 0.25, 0.03])
 
-#: Differences are taken over at least this share of a coordinate's sd, or of 1 if that is less.
+#: Differences are taken over this share of a coordinate's sd, or of 1 if that is less.
 DIFFERENCE = 1e-3
 
 #: Differences over this many times as much are taken again.
@@ -63,11 +63,10 @@ class Peak(NamedTuple):
         return np.asarray(self.precision + np.eye(len(self.position)) / MAX_PEAK_SD**2)
 
 
-def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
+def climb(objective: Objective, starts: Array, enough: float, difference: float = DIFFERENCE) -> list[Peak]:
     """The distinct peaks, the highest first. A climb ends when it would gain less than `enough`."""
     x, (count, size) = starts.copy(), starts.shape
     heights, precisions = np.empty(count), np.empty((count, size, size))
-    difference = max(DIFFERENCE, enough**0.5)  # a wider one feels the rounding less
     spacing, distinct = np.full(x.shape, difference), np.ones(count, dtype=bool)
     active, coarse = np.arange(count), np.zeros(count, dtype=bool)
     for _ in range(MAX_ITERATIONS):
@@ -91,9 +90,9 @@ def climb(objective: Objective, starts: Array, enough: float) -> list[Peak]:
     return [Peak(x[i], float(heights[i]), precisions[i]) for i in order]
 
 
-def climb_ridges(objective: Objective, starts: Array) -> list[Peak]:
+def climb_ridges(objective: Objective, starts: Array, difference: float = DIFFERENCE) -> list[Peak]:
     """As `climb`, but on along any ridge that is too narrow for differences along the axes."""
-    return [_along_ridge(objective, peak) for peak in climb(objective, starts, NEAR_PEAK)]
+    return [_along_ridge(objective, peak) for peak in climb(objective, starts, NEAR_PEAK, difference)]
 
 
 def _along_ridge(objective: Objective, peak: Peak) -> Peak:

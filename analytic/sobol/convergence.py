@@ -18,6 +18,9 @@ from linbayes.analytic.sobol.surrogate import fit_surrogate
 from linbayes.analytic.sobol.transport import Profiles, Transport
 from linbayes.models.types import Array, Indices
 
+#: A rough peak is enough, and differences over this share of an sd hardly feel the rounding.
+DIFFERENCE = 0.03
+
 #: Where a node takes longer than this, in seconds, a stand-in for the density is tried first.
 COSTLY_NODE = 2e-5
 
@@ -43,7 +46,7 @@ def converge(
     """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
     size, seconds = len(density.hyperparameters), density.landscape.node_seconds
     orders = orders or [0] * size
-    peaks = modes.climb_ridges(density.on_line, density.starts_on_line(starts))
+    peaks = modes.climb_ridges(density.on_line, density.starts_on_line(starts), DIFFERENCE)
     if not (peaks := modes.heaviest(peaks)[: modes.MAX_MODES]):
         raise not_converged()
     whole, surrogate_error, proposals = _first_proposals(density, peaks, tolerance)
