@@ -20,11 +20,11 @@ from linbayes.models.design import from_arrays, from_formula
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model, describe_missing, lead_grouping
 from linbayes.models.priors.correlated import LKJ
+from linbayes.models.priors.fixed.overrides import Normal
+from linbayes.models.priors.fixed.weights import Prior
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import Flat, positive_number
-from linbayes.models.priors.overrides import Normal
 from linbayes.models.priors.resolve import PriorSet
-from linbayes.models.priors.weights import Prior
 from linbayes.models.types import Array, Indices, Seed
 from linbayes.results.display import Printable, Section
 from linbayes.results.internals import Internals
@@ -40,9 +40,9 @@ if TYPE_CHECKING:
 
     from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
     from linbayes.results.average import ModelAverage
-    from linbayes.results.draws import DrawsLike
     from linbayes.results.least_squares import LeastSquares
-    from linbayes.results.renaming import Names
+    from linbayes.results.sampled.draws import DrawsLike
+    from linbayes.results.sampled.renaming import Names
 
 
 class Regression(Printable):

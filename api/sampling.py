@@ -16,8 +16,8 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Seed
-from linbayes.results.draw_groups import Extras, as_tree
 from linbayes.results.internals import Internals
+from linbayes.results.sampled.draw_groups import Extras, as_tree
 
 #: `observed_data` comes unasked only if a second pass over this many entries of X finds it.
 CHEAP_ENTRIES = 200_000

@@ -12,6 +12,7 @@ from linbayes.checking.criteria import MIN_LEVEL, check_level
 from linbayes.checking.validate import validate
 from linbayes.models.data.columns import listing
 from linbayes.models.priors.correlated import LKJ
+from linbayes.models.priors.fixed.weights import Isotropic, Prior
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import (
     Flat,
@@ -21,7 +22,6 @@ from linbayes.models.priors.hyperpriors import (
     LogNormal,
     Uniform,
 )
-from linbayes.models.priors.weights import Isotropic, Prior
 from linbayes.models.types import Array
 from linbayes.regression import Regression
 from linbayes.results.display import noted
@@ -29,7 +29,7 @@ from linbayes.results.posterior import Posterior
 from linbayes.results.user_model.posterior import ModelPosterior
 
 if TYPE_CHECKING:
-    from linbayes.results.target import Target
+    from linbayes.results.sampled.target import Target
 
 #: The name of a problem of the suite, or a posterior of the user's.
 type Given = str | Posterior | ModelPosterior

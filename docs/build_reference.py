@@ -13,7 +13,7 @@ from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
 from linbayes.results.average import ModelAverage
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.questions.means import Means
-from linbayes.results.target import Target
+from linbayes.results.sampled.target import Target
 from linbayes.results.user_model.target import ModelTarget
 
 SECTIONS = {

@@ -63,7 +63,9 @@ class Peak(NamedTuple):
         return np.asarray(self.precision + np.eye(len(self.position)) / MAX_PEAK_SD**2)
 
 
-def climb(objective: Objective, starts: Array, enough: float, difference: float = DIFFERENCE) -> list[Peak]:
+def climb(
+    objective: Objective, starts: Array, enough: float, difference: float = DIFFERENCE
+) -> list[Peak]:
     """The distinct peaks, the highest first. A climb ends when it would gain less than `enough`."""
     x, (count, size) = starts.copy(), starts.shape
     heights, precisions = np.empty(count), np.empty((count, size, size))
@@ -92,7 +94,9 @@ def climb(objective: Objective, starts: Array, enough: float, difference: float 
 
 def climb_ridges(objective: Objective, starts: Array, difference: float = DIFFERENCE) -> list[Peak]:
     """As `climb`, but on along any ridge that is too narrow for differences along the axes."""
-    return [_along_ridge(objective, peak) for peak in climb(objective, starts, NEAR_PEAK, difference)]
+    return [
+        _along_ridge(objective, peak) for peak in climb(objective, starts, NEAR_PEAK, difference)
+    ]
 
 
 def _along_ridge(objective: Objective, peak: Peak) -> Peak:

@@ -32,7 +32,12 @@ from linbayes.models.model import Model
 from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression, regression_of
 from linbayes.results.display import Printable, Section
-from linbayes.results.draws import DrawsLike, parameter_names, read_for_verdict, require_complete
+from linbayes.results.sampled.draws import (
+    DrawsLike,
+    parameter_names,
+    read_for_verdict,
+    require_complete,
+)
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -17,7 +17,7 @@ from linbayes.inference.validation.judgement import Judgement, judge
 from linbayes.inference.validation.weighting import Weighting
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.types import Array
-from linbayes.results.renaming import chains_first, real_array
+from linbayes.results.sampled.renaming import chains_first, real_array
 
 #: Below this, the thresholds lie farther out than the exact CDFs resolve.
 MIN_LEVEL = 1e-6

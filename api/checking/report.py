@@ -17,8 +17,8 @@ from linbayes.inference.validation.closeness import Approximation, Closeness
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section
-from linbayes.results.draws import Naming
 from linbayes.results.labels import CI_PROB
+from linbayes.results.sampled.draws import Naming
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

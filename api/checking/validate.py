@@ -16,10 +16,10 @@ from linbayes.checking.exact import exact, library_of
 from linbayes.checking.report import Report
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.regression import Regression
-from linbayes.results.draws import DrawsLike, naming_of, read_for_verdict, require_complete
 from linbayes.results.internals import Internals
 from linbayes.results.posterior import Posterior
-from linbayes.results.renaming import Names
+from linbayes.results.sampled.draws import DrawsLike, naming_of, read_for_verdict, require_complete
+from linbayes.results.sampled.renaming import Names
 from linbayes.results.user_model.draws import match, read_variables
 from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior
 

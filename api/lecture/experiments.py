@@ -13,7 +13,7 @@ from linbayes.inference.simulation.data import observations
 from linbayes.inference.simulation.sampling_distribution import DataSets, Estimates, assess
 from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import RowsLike
-from linbayes.models.priors.by_name import as_vector, snapshot
+from linbayes.models.priors.fixed.by_name import as_vector, snapshot
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.types import Array, Indices, Seed
 from linbayes.regression import Regression

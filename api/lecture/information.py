@@ -7,12 +7,12 @@ import xarray as xr
 from linbayes.analytic import information
 from linbayes.analytic.mixture.distributions import Distributions, Normals
 from linbayes.models.data.inputs import ColumnLike, RowsLike
-from linbayes.models.priors.weights import Gaussian
+from linbayes.models.priors.fixed.weights import Gaussian
 from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.display import noted
-from linbayes.results.draws import DrawsLike
 from linbayes.results.prediction import Prediction, require_same_order
+from linbayes.results.sampled.draws import DrawsLike
 
 
 def entropy(p: Gaussian | Prediction) -> float | xr.DataArray:

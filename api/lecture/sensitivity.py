@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from linbayes.analytic.exact import exact_posterior
-from linbayes.models.priors.by_name import require_positive, snapshot
-from linbayes.models.priors.weights import Overridable, Prior
+from linbayes.models.priors.fixed.by_name import require_positive, snapshot
+from linbayes.models.priors.fixed.weights import Overridable, Prior
 from linbayes.regression import Regression
 from linbayes.results.labels import CI_PROB, interval
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from linbayes.models.data.columns import listing
-from linbayes.models.priors.by_name import snapshot
+from linbayes.models.priors.fixed.by_name import snapshot
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.types import Array
 from linbayes.results.display import Printable, Section

@@ -26,12 +26,12 @@ from linbayes.models.problem import AddedVariance
 from linbayes.models.types import Array
 from linbayes.results.base import Result
 from linbayes.results.display import Section
-from linbayes.results.draw_noise import sign_of_other_noise
-from linbayes.results.draws import DrawsLike, parameter_names, read_draws
 from linbayes.results.labels import CI_PROB
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import Groups
-from linbayes.results.renaming import Names
+from linbayes.results.sampled.draw_noise import sign_of_other_noise
+from linbayes.results.sampled.draws import DrawsLike, parameter_names, read_draws
+from linbayes.results.sampled.renaming import Names
 
 if TYPE_CHECKING:
     import xarray as xr

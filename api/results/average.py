@@ -20,10 +20,10 @@ from linbayes.models.data.progress import working
 from linbayes.models.design.arrays import ArrayDesign
 from linbayes.models.design.base import FixedTerm
 from linbayes.models.model import Model
+from linbayes.models.priors.fixed.scaled import Whitened
+from linbayes.models.priors.fixed.weights import GPrior, Prior
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.priors.noise import ConstantNoise
-from linbayes.models.priors.scaled import Whitened
-from linbayes.models.priors.weights import GPrior, Prior
 from linbayes.models.problem import AddedVariance, Problem
 from linbayes.models.statistics.factor import triangle
 from linbayes.models.statistics.factor_columns import select_columns

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
-from linbayes.models.priors.by_name import as_vector, snapshot
+from linbayes.models.priors.fixed.by_name import as_vector, snapshot
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.types import Array, Indices
 

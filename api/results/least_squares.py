@@ -15,7 +15,7 @@ from linbayes.analytic.least_squares import Solution
 from linbayes.analytic.mixture.distributions import Joint
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
-from linbayes.models.priors.by_name import as_vector, require_positive, snapshot
+from linbayes.models.priors.fixed.by_name import as_vector, require_positive, snapshot
 from linbayes.models.types import Array
 from linbayes.results.display import Section, noted
 from linbayes.results.internals import Internals

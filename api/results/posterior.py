@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from linbayes.regression import Regression
     from linbayes.results.elpd import ExactLoo
-    from linbayes.results.target import Target
+    from linbayes.results.sampled.target import Target
 
 #: The summary points out a weight whose posterior keeps more of its prior variance than this.
 PRIOR_SHARE = 0.5
@@ -109,7 +109,7 @@ class Posterior(Result):
         Each flag adds ArviZ's group of that name, as there. `prior` adds as many draws of the
         prior, and `prior_predictive` those and a response for each.
         """
-        from linbayes.results.draw_groups import Extras, as_tree
+        from linbayes.results.sampled.draw_groups import Extras, as_tree
 
         require_counts(n=n, chains=chains)
         extras = Extras(log_likelihood, log_prior, posterior_predictive, prior, prior_predictive)
@@ -145,7 +145,7 @@ class Posterior(Result):
 
     def target(self) -> "Target":
         """This posterior as a flat, unconstrained log density, for testing a sampler."""
-        from linbayes.results.target import Target
+        from linbayes.results.sampled.target import Target
 
         return Target(self.model, self._labels, self._exact)
 

@@ -13,10 +13,10 @@ from linbayes.analytic.rules.choice import SOBOL_LIMIT
 from linbayes.models.data.columns import CATEGORIES, NUMBERS
 from linbayes.models.design.formula.parse import parse
 from linbayes.models.model import Model
+from linbayes.models.priors.fixed.overrides import Normal
+from linbayes.models.priors.fixed.scaled import Standardized
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.hyperpriors import Exponential, positive_number
-from linbayes.models.priors.overrides import Normal
-from linbayes.models.priors.scaled import Standardized
 from linbayes.models.statistics.factor import Factor
 
 _TOKEN = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\w+|.""", re.DOTALL)

@@ -12,7 +12,7 @@ import numpy as np
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import Grouping
 from linbayes.models.priors.correlated import LKJ, CorrelatedTerm
-from linbayes.models.priors.data_scales import DataScales
+from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.hyperparameters import Scale, describe_scale, read_scale
 from linbayes.models.priors.hyperpriors import Exponential
 from linbayes.models.priors.recentring import Recentring

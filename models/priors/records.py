@@ -8,12 +8,12 @@ import numpy as np
 from linbayes.models.design.base import Design
 from linbayes.models.priors import hyperpriors
 from linbayes.models.priors.correlated import LKJ
+from linbayes.models.priors.fixed.overrides import Normal
+from linbayes.models.priors.fixed.scaled import DefaultPrior, Standardized, Whitened
+from linbayes.models.priors.fixed.weights import ARD, Conjugate, Gaussian, GPrior, Isotropic
 from linbayes.models.priors.hyperparameters import Scale, read_scale
 from linbayes.models.priors.hyperpriors import BuiltIn, Hyperprior
-from linbayes.models.priors.overrides import Normal
 from linbayes.models.priors.resolve import PriorSet
-from linbayes.models.priors.scaled import DefaultPrior, Standardized, Whitened
-from linbayes.models.priors.weights import ARD, Conjugate, Gaussian, GPrior, Isotropic
 
 PRIORS: dict[str, Any] = {
     family.__name__: family

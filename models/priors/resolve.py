@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.design.base import Design
-from linbayes.models.priors.data_scales import DataScales
+from linbayes.models.priors.fixed.data_scales import DataScales
+from linbayes.models.priors.fixed.scaled import DefaultPrior, is_crowded
+from linbayes.models.priors.fixed.weights import FixedPart, Prior, flat_part
 from linbayes.models.priors.groups import GroupPriors
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale, read_scale
 from linbayes.models.priors.hyperpriors import Exponential, Flat
 from linbayes.models.priors.noise import ConstantNoise
-from linbayes.models.priors.scaled import DefaultPrior, is_crowded
 from linbayes.models.priors.terms import Root, ScaledTerm
-from linbayes.models.priors.weights import FixedPart, Prior, flat_part
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.rank import require_full_rank

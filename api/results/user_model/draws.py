@@ -9,9 +9,9 @@ from linbayes.analytic.exact import Integrated
 from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
-from linbayes.results import draws as reading_draws
-from linbayes.results.draws import DrawsLike, Naming
-from linbayes.results.renaming import Names, chains_first, real_array
+from linbayes.results.sampled import draws as reading_draws
+from linbayes.results.sampled.draws import DrawsLike, Naming
+from linbayes.results.sampled.renaming import Names, chains_first, real_array
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact

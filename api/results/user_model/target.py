@@ -12,7 +12,7 @@ from pymc.pytensorf import rewrite_pregrad
 from linbayes.analytic.user_model.exact import ModelExact
 from linbayes.models.array_api import namespace
 from linbayes.models.types import Array
-from linbayes.results.target import FlatDensity
+from linbayes.results.sampled.target import FlatDensity
 from linbayes.results.user_model import labels
 
 if TYPE_CHECKING:

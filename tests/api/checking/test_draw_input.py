@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linbayes as lb
-from linbayes.results.draws import parameter_names, read_draws
+from linbayes.results.sampled.draws import parameter_names, read_draws
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(rng.normal(size=(36, 3)), columns=["x", "w", "y"]).assign(

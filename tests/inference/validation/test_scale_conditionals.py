@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 import linbayes as lb
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals, normal_scores
 from linbayes.models.priors.hyperparameters import read_scale
-from linbayes.results.draws import read_draws
+from linbayes.results.sampled.draws import read_draws
 
 ACCURACY = 0.002
 

@@ -11,7 +11,7 @@ from linbayes.inference.validation.judgement import decide
 from linbayes.inference.validation.score_tests import one_at_a_time, products
 from linbayes.inference.validation.scores import Scores
 from linbayes.inference.validation.standard_errors import average
-from linbayes.results.draws import read_draws
+from linbayes.results.sampled.draws import read_draws
 
 
 def autoregressive(rng, shape, phi):

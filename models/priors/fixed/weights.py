@@ -10,10 +10,15 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from linbayes.models.design.base import Design
-from linbayes.models.priors.by_name import as_vector, covariance_root, require_positive, snapshot
-from linbayes.models.priors.data_scales import DataScales
+from linbayes.models.priors.fixed.by_name import (
+    as_vector,
+    covariance_root,
+    require_positive,
+    snapshot,
+)
+from linbayes.models.priors.fixed.data_scales import DataScales
+from linbayes.models.priors.fixed.overrides import Normal, by_position, read_overrides
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale, read_scale
-from linbayes.models.priors.overrides import Normal, by_position, read_overrides
 from linbayes.models.priors.terms import FlatTerm, Root, ScaledTerm
 from linbayes.models.statistics.factor import Factor
 from linbayes.models.statistics.rank import require_full_rank

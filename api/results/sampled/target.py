@@ -12,7 +12,7 @@ from linbayes.inference.flat_density import FlatJoint
 from linbayes.models.array_api import namespace
 from linbayes.models.types import Array
 from linbayes.results.labels import Labels
-from linbayes.results.renaming import real_array
+from linbayes.results.sampled.renaming import real_array
 
 if TYPE_CHECKING:
     from linbayes.regression import Regression

@@ -15,7 +15,7 @@ from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.labels import Labels
-from linbayes.results.renaming import (
+from linbayes.results.sampled.renaming import (
     Names,
     PlainNames,
     chains_first,

@@ -8,17 +8,17 @@ import numpy as np
 
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
 from linbayes.models.design.base import Design
-from linbayes.models.priors.data_scales import DataScales
-from linbayes.models.priors.hyperpriors import HalfCauchy
-from linbayes.models.priors.overrides import Normal, by_position, read_overrides
-from linbayes.models.priors.terms import ScaledTerm
-from linbayes.models.priors.weights import (
+from linbayes.models.priors.fixed.data_scales import DataScales
+from linbayes.models.priors.fixed.overrides import Normal, by_position, read_overrides
+from linbayes.models.priors.fixed.weights import (
     FixedPart,
     Overridable,
     Prior,
     hyperprior_lines,
     normal_lines,
 )
+from linbayes.models.priors.hyperpriors import HalfCauchy
+from linbayes.models.priors.terms import ScaledTerm
 from linbayes.models.statistics.collinearity import decorrelate
 from linbayes.models.types import Array
 
