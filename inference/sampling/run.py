@@ -16,6 +16,7 @@ from linbayes.inference.sampling.joint import JointDensity
 from linbayes.inference.sampling.nuts import Settings, as_nutpie_model, run
 from linbayes.inference.sampling.scaled_rows import ScaledRows
 from linbayes.inference.sampling.start import rough_theta
+from linbayes.models.data.progress import announced
 from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -57,7 +58,8 @@ def sample_model(
 
     from linbayes.inference.sampling.through_pymc import PyMCDensity  # spares importing PyMC
 
-    density = PyMCDensity.of_rows(model) if textbook else PyMCDensity.of_statistics(model)
+    with announced("Compiling the model", settings.progress is not False):
+        density = PyMCDensity.of_rows(model) if textbook else PyMCDensity.of_statistics(model)
     started = density.starting_near(problem, rough_theta(of_theta))
     # Without stages, a diagonal mass matrix would crawl along the ridges of correlated columns.
     values, statistics = run(

@@ -1,9 +1,11 @@
 """Progress on standard error, for work that turns out to be long."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
+from threading import Timer
 from typing import Any
 
 #: Work that ends sooner shows nothing, and does not import tqdm.
@@ -40,8 +42,27 @@ def working(doing: str) -> Iterator[None]:
         token = _CURRENT.set(_CURRENT.get() or counter)
         try:
             yield
+        except MemoryError as error:
+            if _CURRENT.get() is not counter:
+                raise
+            raise MemoryError(
+                f"{doing} needs more memory than there is ({error}). Ask for fewer draws or rows "
+                "at a time, or for a few weights by contrast() or summary(var_names=)."
+            ) from error
         finally:
             _CURRENT.reset(token)
+
+
+@contextmanager
+def announced(doing: str, wanted: bool) -> Iterator[None]:
+    """Say what is going on, if it takes long and has no steps to count."""
+    timer = Timer(QUIET_SECONDS, print, [f"{doing} ..."], {"file": sys.stderr, "flush": True})
+    if wanted:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def tick(nodes: int) -> None:
