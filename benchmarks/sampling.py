@@ -174,7 +174,7 @@ def mixed_models() -> Iterator[Row]:
     x, (a, b) = rng.normal(size=2000), rng.normal(size=(2, 100))
     y = 1 + x + a[g] + 0.2 * (a + b)[g] * x + rng.normal(size=2000)
     table = pd.DataFrame({"y": y, "x": x, "g": g})
-    yield mixed_model("(x|g), 2,000 rows in 100 groups", table, "y", "x", "g")
+    yield mixed_model("correlated slopes, 2,000 rows in 100 groups", table, "y", "x", "g")
 
 
 def first_draws() -> Iterator[Row]:

@@ -59,7 +59,7 @@ class SobolRule(DensityRule):
     @cached_property
     def thinned(self) -> Nodes:
         """A narrow spike in a density moves its CDF far more than its quantiles."""
-        good = (short for short, gaps in self._judged() if 2 * gaps.scores <= self.tolerance)
+        good = (short for short, gaps in self._judged() if gaps.scores <= self.tolerance)
         return max(next(good, self._all_nodes), self.for_moments, key=len)
 
     @property

@@ -12,7 +12,7 @@ from linbayes.analytic.gaussian.solver import AnySolver, Unknowns
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.rule import MAX_SCORE
 from linbayes.inference.draws import Draws
-from linbayes.models.data.progress import working
+from linbayes.models.data.progress import tick, working
 from linbayes.models.types import Array, Indices
 
 #: Draws that cannot be whitened are tested along at most this many pairs, and as many axes.
@@ -161,6 +161,7 @@ def _as_series(rows: Array, draws: Draws) -> Array:
     return rows.T.reshape(-1, *draws.weights.shape[:2])
 
 
+@working("Scoring")
 def _by_cdf(functions: Linear, values: Array) -> Array:
     scores, nodes = np.empty(values.shape), functions.rule.thinned
     for rows, mixture in functions.mixtures(nodes):
@@ -170,6 +171,7 @@ def _by_cdf(functions: Linear, values: Array) -> Array:
             out[:] = (
                 (own - mean) / sd if len(mean) == 1 else _by_mixture(nodes.weights, mean, sd, own)
             )
+            tick(len(mean))
     return scores.clip(-MAX_SCORE, MAX_SCORE)
 
 
