@@ -70,11 +70,8 @@ def scattered(rule: DensityRule, survey: Survey, tolerance: float) -> DensityRul
 def _scattered(density: Density, survey: Survey, tolerance: float) -> DensityRule:
     from linbayes.analytic.sobol.rule import SobolRule  # spares importing scipy.stats
 
-    scattered = Density(density.solver.for_scattered_nodes())
-    if isinstance(survey, ProblemSurvey) and survey.tails.slow_rays:
-        # The rays end where the solver still has its digits, which differs between solvers.
-        survey = ProblemSurvey(survey.problem, require_proper(scattered))
-    return SobolRule(scattered, survey, tolerance)
+    density = Density(density.solver.for_scattered_nodes())
+    return SobolRule(density, survey.for_density(density), tolerance)
 
 
 def has_exact_posterior(problem: Problem) -> bool:

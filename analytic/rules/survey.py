@@ -1,6 +1,6 @@
 """What a rule is told before it integrates, which a regression's structure settles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from linbayes.analytic.gaussian.functions import Coefficients
 from linbayes.analytic.rules import modes
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.tails import Tails
+from linbayes.analytic.rules.tails import Tails, require_proper
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 
@@ -29,6 +29,9 @@ class Survey(Protocol):
     def watched(self) -> Coefficients:
         """A few weights that stand for all."""
 
+    def for_density(self, density: Density) -> "Survey":
+        """For the same density by another solver."""
+
 
 @dataclass(frozen=True)
 class ProblemSurvey:
@@ -37,6 +40,10 @@ class ProblemSurvey:
 
     def starts(self, density: Density) -> Array:
         return modes.starts(density)
+
+    def for_density(self, density: Density) -> "ProblemSurvey":
+        """The rays end where a solver still has its digits, which differs between solvers."""
+        return replace(self, tails=require_proper(density)) if self.tails.slow_rays else self
 
     def watched(self) -> Coefficients:
         statistics = self.problem.statistics

@@ -198,6 +198,9 @@ class _Survey:
     def watched(self) -> Coefficients:
         return self.some
 
+    def for_density(self, density: Density) -> "_Survey":
+        return self
+
 
 class _Part(Integrated):
     def __init__(self, whole: ModelExact, index: Indices, solver: QuadraticSolver) -> None:
