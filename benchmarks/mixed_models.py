@@ -3,7 +3,6 @@
 It needs the data sets in ../shared/reference/r, and R with lme4. Without either it gives no rows.
 """
 
-import json
 import logging
 import os
 import shutil
@@ -17,7 +16,7 @@ import arviz as az
 import bambi
 import pandas as pd
 from threadpoolctl import threadpool_limits
-from timing import REFERENCE, Row, seconds
+from timing import REFERENCE, Row, reference_model, seconds
 
 import linbayes as lb
 
@@ -53,9 +52,8 @@ def rows() -> Iterator[Row]:
         print("Mixed models are left out: R or the reference sets are absent.", file=sys.stderr)
         return
     for name, (multiple, at_least) in ALLOWED.items():
-        path = next(REFERENCE.glob(f"{name}.csv*"))
-        formula = json.loads((REFERENCE / f"{name}.json").read_text())["formula"]
-        formula, data = formula.replace("yield", "`yield`"), pd.read_csv(path)
+        formula, path = reference_model(name)
+        data = pd.read_csv(path)
         turns = 1 if len(data) > 50_000 else 4
         if (theirs := lme4_seconds(path, formula, turns)) is None:
             print("Mixed models are left out: R has no lme4.", file=sys.stderr)

@@ -4,7 +4,6 @@ On new data the peer reuses its compiled model, and is credited with the best of
 matrices. Our time runs from the arrays to the labelled draws. Every run has four chains.
 """
 
-import json
 import os
 import statistics
 import subprocess
@@ -17,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from timing import REFERENCE, Row, problem, seconds, speed_ratio
+from timing import REFERENCE, Row, problem, reference_model, seconds, speed_ratio
 
 import linbayes as lb
 
@@ -203,9 +202,8 @@ def verdicts(names: list[str]) -> None:
     import pymc as pm
 
     for name in names:
-        formula = json.loads((REFERENCE / f"{name}.json").read_text())["formula"]
-        table = pd.read_csv(next(REFERENCE.glob(f"{name}.csv*")))
-        model = lb.Regression(formula.replace("yield", "`yield`"), table)
+        formula, path = reference_model(name)
+        model = lb.Regression(formula, pd.read_csv(path))
         draws = pm.sample(model=model.to_pymc(), chains=4, random_seed=1, quiet=True)
         report = lb.validate(draws, model)
         print(name, report.verdict, report.reason, sep=": ", flush=True)

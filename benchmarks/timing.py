@@ -1,5 +1,6 @@
 """What the benchmarks share: taking turns with a peer, and seeded data."""
 
+import json
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,12 @@ REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference" / "r"
 
 #: The job, the peer, our speed as a multiple of the peer's, and the target for that.
 Row = tuple[str, str, float, float]
+
+
+def reference_model(name: str) -> tuple[str, Path]:
+    """The formula that R fitted to one of its data sets, and the table's file."""
+    formula = json.loads((REFERENCE / f"{name}.json").read_text())["formula"]
+    return formula.replace("yield", "`yield`"), next(REFERENCE.glob(f"{name}.csv*"))
 
 
 def seconds(job: Callable[[], object]) -> float:
