@@ -1,4 +1,4 @@
-"""The Bayesian R² at given weights, from the statistics alone.
+"""The Bayesian R² of draws of the weights, from the statistics alone.
 
     R²(w) = var(fit) / (var(fit) + var(y − fit)),    fit = X·w[fixed] + Z·w[effects].
 
@@ -7,11 +7,30 @@ Source: Gelman, Goodrich, Gabry and Vehtari (2019), "R-squared for Bayesian Regr
 
 import numpy as np
 
+from linbayes.analytic.exact import Exact
+from linbayes.models.data.progress import working
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array
 
+#: The weights that are drawn at once, which bounds the memory with many groups.
+BLOCK_ENTRIES = 2**21
 
-def explained_share(statistics: Statistics, w: Array) -> Array:
+#: Fewer draws do not tell their own error.
+MIN_DRAWS = 100
+
+
+def explained_shares(exact: Exact, n: int, rng: np.random.Generator) -> Array:
+    """Of `n` independent draws."""
+    if n < MIN_DRAWS:
+        raise ValueError(f"n must be at least {MIN_DRAWS}, not {n}.")
+    statistics = exact.problem.statistics
+    step = max(BLOCK_ENTRIES // statistics.n_coef, 1)
+    with working("Drawing"):
+        blocks = (exact.draw(min(step, n - start), rng)[0] for start in range(0, n, step))
+        return np.concatenate([_explained_share(statistics, w) for w in blocks])
+
+
+def _explained_share(statistics: Statistics, w: Array) -> Array:
     """For each row of `w`. With Q(w) = |y − fit|² about the means of X and y,
 
     |fit|² = (Q(w) + Q(−w)) / 2 − Q(0),    and raising y's origin by c adds 2c·Σ fit + c²·Σ 1.

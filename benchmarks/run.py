@@ -8,7 +8,15 @@ import os
 import platform
 import sys
 
-PARTS = "exact", "against_bambi", "mixed_models", "sampling", "experiments", "command"
+PARTS = (
+    "exact",
+    "against_bambi",
+    "mixed_models",
+    "averaging",
+    "sampling",
+    "experiments",
+    "command",
+)
 
 
 def main(parts: list[str]) -> None:

@@ -54,8 +54,8 @@ class Subsets:
         # The coefficients of each remaining column on those taken.
         stack, fits = R[..., None], np.empty((0, len(R), 1))
         for split, width in zip(self._splits, self.widths, strict=True):
-            passed = stack[..., split.passing], fits[..., split.passing]
-            taken = stack[..., split.taking], fits[..., split.taking]
+            # Unlike an index, `take` leaves the subsets adjacent in memory.
+            passed, taken = ((stack.take(own, -1), fits.take(own, -1)) for own in split)
             self._roots.append([])
             for _ in range(width):
                 passed, (*rest, v) = _pass(*passed), _take(*taken)

@@ -1,5 +1,6 @@
 """What the figures share: axes, labels and colours."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 def require(given: object, *kinds: type) -> None:
     if not isinstance(given, kinds):
         raise TypeError(
-            f"This plot takes a fit, such as model.exact(), not {type(given).__name__}."
+            f"This plot takes a Bayesian fit, such as model.exact(), not {type(given).__name__}."
         )
 
 
@@ -46,6 +47,12 @@ def label(value: object, most: int = 44) -> str:
     """Shortened in the middle, since related names differ at their ends."""
     text = plain(f"{value:.6g}" if isinstance(value, float) else value)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def caption(text: str, width: int = 64) -> str:
+    """In up to four lines, which break neither a name nor a setting such as "x = 1"."""
+    unbroken = plain(text).replace(" = ", "\0=\0")
+    return textwrap.fill(unbroken, width, max_lines=4, placeholder=" …").replace("\0", " ")
 
 
 def single(ax: Axes | None, size: tuple[float, float]) -> tuple[Figure, Axes]:
@@ -76,8 +83,9 @@ def legend(ax: Axes, title: str = "", **options: Any) -> None:
 def category_ticks(ax: Axes, levels: Sequence[object]) -> None:
     """Along x, slanted if they are crowded."""
     labels = [label(level) for level in levels]
-    crowded = len(labels) * max(map(len, labels)) > 60
-    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
+    slant: dict[str, Any] = {}
+    if len(labels) * (max(map(len, labels)) + 1) > 48:
+        slant = {"rotation": 90} if len(labels) > 12 else {"rotation": 30, "ha": "right"}
     ax.set_xticks(range(len(labels)), labels, **slant, **TEXT)
     ax.set_xlim(-0.5, len(labels) - 0.5)
 

@@ -113,7 +113,8 @@ def _curve(
         groups = [name for name in in_groups if name in {x, *held}]
         return fit.predict(rows, noise=noise, weights=weight, groups=groups).quantile(q).to_numpy()
 
-    column, by_level = table[x], bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x))
+    column = table[x]
+    by_level = bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x) or column.dtype.kind == "b")
     if by_level:
         grid = pd.Series(_levels(whole[x]))
     else:

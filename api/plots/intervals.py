@@ -8,12 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.plots.canvas import (
     BESIDE,
     MAX_COLOURS,
     MAX_ROWS,
     TEXT,
+    caption,
     category_ticks,
     date_ticks,
     dodge,
@@ -98,6 +100,7 @@ def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = Non
         figure, ax = single(ax, (7.5, 1.0 + 0.3 * len(rows)))
         _forest(ax, rows, {"": dict(zip(rows, ends.T, strict=True))})
         ax.set_xlabel(f"median and {what}")
+        ax.set_title(caption(" ".join(result.internals.notes)), size="small", **TEXT)
         return figure
     x = index.get_level_values(0)
     others = index.droplevel(0) if isinstance(index, pd.MultiIndex) else pd.Index([""] * len(x))
@@ -105,9 +108,10 @@ def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = Non
     if len(kinds) > MAX_COLOURS:
         raise ValueError(f"by has {len(kinds):,} levels, for {MAX_COLOURS} colours. Pick with at=.")
     figure, ax = single(ax, (5.5, 3.6))
-    is_curve = len(ticks) > MAX_TICKS and x.dtype.kind in "fM"
+    is_curve = len(ticks) > MAX_TICKS and x.dtype.kind in "iufM" and not result.by_level
     for i, kind in enumerate(kinds):
-        own, colour, name = colours == i, f"C{i}", label(_joined(kind))
+        own, colour, name = np.flatnonzero(colours == i), f"C{i}", label(_joined(kind))
+        own = own[x[own].argsort()] if is_curve else own
         low, middle, high = ends[:, own]
         if is_curve:
             ax.fill_between(x[own], low, high, color=colour, alpha=0.25, lw=0)
@@ -121,8 +125,8 @@ def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = Non
     elif x.dtype.kind == "M":
         date_ticks(ax, 8)
     ax.set_xlabel(label(x.name or ""), **TEXT)
-    ax.set_ylabel(f"{label(result.title, 60)}\n{what}", **TEXT)
-    ax.set_title(label(" ".join(result.internals.notes), 80), size="small", **TEXT)
+    ax.set_ylabel(caption(f"{result.title}, {what}", 36), **TEXT)
+    ax.set_title(caption(" ".join(result.internals.notes)), size="small", **TEXT)
     if index.nlevels > 1:
         legend(ax, label(_joined(tuple(others.names))), **BESIDE)
     return figure
@@ -165,6 +169,8 @@ def _intervals(fit: Result, places: list[int], ci_prob: float) -> Intervals:
         if name in found:
             scales[:, at] = found[name]
     every, ends = [*labels.coef_names, *labels.hyperparameters], np.hstack([found["w"], scales])
+    if unknown := [str(every[j]) for j in places if np.isnan(ends[1, j])]:
+        raise ValueError(f"A {type(fit).__name__} holds no {listing(unknown)} to draw.")
     return {str(every[j]): ends[:, j] for j in places}
 
 

@@ -19,6 +19,7 @@ from linbayes.plots.canvas import (
     BESIDE,
     MAX_COLOURS,
     TEXT,
+    caption,
     category_ticks,
     date_ticks,
     dodge,
@@ -69,7 +70,7 @@ def fit(
     first, percent = next(iter(curves.values())), f"{100 * ci_prob:g}%"
     settings = {**first.held, **{f"({term})": 0 for term in first.averaged}}
     held = ", ".join(f"{name} = {label(value)}" for name, value in settings.items() if name != by)
-    adjusted = [label(f"data adjusted to {held}" if by else f"at {held}", 70)] * bool(held)
+    adjusted = [f"data adjusted to {held}" if by else f"at {held}"] * bool(held)
     response = label(posterior.internals.model.design.response)
     bands = f"{percent} intervals for the mean"
     if panels:
@@ -80,7 +81,8 @@ def fit(
         figure.supxlabel(label(first.name), size="medium", **TEXT)
         figure.supylabel(response, size="medium", **TEXT)
         bands += " and a new observation" * (first.new is not None)
-        figure.suptitle("; ".join([bands, *adjusted]), size="small", **TEXT)
+        width = int(12 * figure.get_figwidth())
+        figure.suptitle(caption("; ".join([bands, *adjusted]), width), size="small", **TEXT)
         return figure
     figure, ax = single(ax, (6.5, 4.0))
     if by is None:
@@ -90,7 +92,7 @@ def fit(
             _draw(ax, curve, f"C{i}", None, label(level), dodge(i, len(curves)))
     ax.set_xlabel(label(first.name), **TEXT)
     ax.set_ylabel(response, **TEXT)
-    ax.set_title("; ".join([bands] * bool(by) + adjusted), size="small", **TEXT)
+    ax.set_title(caption("; ".join([bands] * bool(by) + adjusted)), size="small", **TEXT)
     place = BESIDE if first.by_level else {}
     legend(ax, label(by or ""), markerscale=1 if by is None else 2, **place)
     return figure

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -58,6 +59,7 @@ class ModelAverage(Result):
         _require_averageable(model)
         self._terms = [term for term in model.design.terms if term.factors]
         choices, shapes = _choices(self._terms, keep), _beta_shapes(beta_binomial)
+        _require_own_coding(self._terms, choices, model.design.numeric_parts)
         with working("Averaging"):
             self._subsets = Subsets(_centred_triangle(model), choices)
             self._evidence = Evidence(self._subsets, self._problem_of)
@@ -157,6 +159,11 @@ def _require_averageable(model: Model) -> None:
 
 def _centred_triangle(model: Model) -> Array:
     factor, at = model.statistics.fixed, model.design.intercept or 0
+    if factor.n_rows <= model.design.width:
+        raise ValueError(
+            f"average() needs more rows than weights, and has {factor.n_rows:,} rows for "
+            f"{model.design.width:,}. Drop a term."
+        )
     rows = np.delete(factor.rows_about(factor.mean), at, axis=1)
     names = [*np.delete(model.design.names, at).tolist(), model.design.response]
     require_full_rank(
@@ -167,8 +174,9 @@ def _centred_triangle(model: Model) -> Array:
 
 
 def _choices(terms: Sequence[FixedTerm], keep: str | Sequence[str]) -> list[Choice]:
-    names, keep = [term.name for term in terms], [keep] if isinstance(keep, str) else list(keep)
-    if not set(keep) <= set(names):
+    names = [term.name for term in terms]
+    keep = [] if keep is None else [keep] if isinstance(keep, str) else list(keep)
+    if not set(keep) <= {"Intercept", *names}:
         raise ValueError(f"keep takes some of the terms {listing(names)}, not {keep!r}.")
     kept = [term.factors for term in terms if term.name in keep]
     return [
@@ -179,6 +187,25 @@ def _choices(terms: Sequence[FixedTerm], keep: str | Sequence[str]) -> list[Choi
         )
         for i, term in enumerate(terms)
     ]
+
+
+def _require_own_coding(
+    terms: Sequence[FixedTerm], choices: Sequence[Choice], numeric_parts: Sequence[str]
+) -> None:
+    """In ``a:x + b:x`` the second term has no column for its first level, since the first term
+    spans x. A subset with the second alone would not be the model that its name says.
+    """
+    numbers = [numeric_parts[term.columns[0]] for term in terms]
+    for j, i in combinations(range(len(terms)), 2):
+        shared = terms[i].factors & terms[j].factors
+        if not shared or numbers[i] != numbers[j] or choices[j].stays:
+            continue
+        if not any(shared <= terms[k].factors for k in choices[i].margins):
+            raise ValueError(
+                f"The columns of {terms[i].name} are coded against those of {terms[j].name}, and "
+                f"mean something else without them. Add the term that they share, "
+                f"{':'.join(sorted(shared))}, or pass keep={terms[j].name!r}."
+            )
 
 
 def _beta_shapes(given: object) -> list[float]:

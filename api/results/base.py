@@ -63,7 +63,10 @@ class Result(Predictor):
         places = np.arange(self._n_coef + len(self._labels.hyperparameters))
         if var_names is not None:
             places = np.array(self._labels.select(var_names, "var_names"))
-        return noted(self._table(places, ci_prob), self._notes())
+        table = self._table(places, ci_prob)
+        if var_names is not None and len(table) < len(places):
+            raise ValueError(f"This result does not hold all of {var_names!r}. See its summary().")
+        return noted(table, self._notes())
 
     @property
     @abstractmethod

@@ -40,6 +40,11 @@ def as_elpd_data(result: LeaveOneOut) -> ExactLoo:
 
 def by_group(exact: Exact, model: Model, by: str) -> ExactLoo:
     """Each group's joint log density, given the others. `p` is not worked out, and is NaN."""
+    if not isinstance(by, str):
+        raise TypeError(
+            f"by takes the name of one column, not a {type(by).__name__}. Put the groups in a "
+            "column of the data."
+        )
     rows = concatenate(list(model.batches("loo()")))
     codes, levels = pd.factorize(model.column(by, "loo(by=)"), sort=True)
     if (codes < 0).any():

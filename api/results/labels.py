@@ -94,12 +94,8 @@ class Labels:
         return found
 
     @cached_property
-    def places(self) -> dict[str, Sequence[int]]:
-        """What each name covers, among the weights and then the prior's scales.
-
-        A name is a variable, a row label, a coefficient, a term or a grouping. A scale's name is
-        the scale's, so a column that is called sigma is ``w[sigma]``.
-        """
+    def weight_places(self) -> dict[str, Sequence[int]]:
+        """The weights that a row label, a coefficient, a term or a grouping covers."""
         design, statistics = self._model.design, self._model.statistics
         known: dict[str, Sequence[int]] = {term.name: term.columns for term in design.terms}
         for i, grouping in enumerate(design.groupings):
@@ -108,8 +104,16 @@ class Labels:
         known |= {f"w[{name}]": own for name, own in known.items()}
         for j, name in enumerate(self.coef_names):
             known[name] = known[f"w[{name}]"] = [j]
-        n_coef = statistics.n_coef
-        known["w"] = range(n_coef)
+        return known
+
+    @cached_property
+    def places(self) -> dict[str, Sequence[int]]:
+        """What each name covers, among the weights and then the prior's scales.
+
+        A variable's name is the variable's, so a column that is called sigma is ``w[sigma]``.
+        """
+        n_coef = self._model.statistics.n_coef
+        known = self.weight_places | {"w": range(n_coef)}
         known |= {str(scale): [n_coef + k] for k, scale in enumerate(self.hyperparameters)}
         known |= {
             name: (n_coef + np.ravel(at)).tolist() for name, (at, _) in self.variables.items()

@@ -119,10 +119,17 @@ class LeastSquares(Predictor):
             return 1.0
         return 1 - (1 - self.r_squared) * freedom / solution.freedom
 
-    def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
-        """Each weight's estimate, standard error, t test against 0 and confidence interval."""
+    def summary(
+        self, ci_prob: float = CI_PROB, *, var_names: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """Each weight's estimate, standard error, t test against 0 and confidence interval.
+
+        `var_names` picks terms, or single rows.
+        """
         table = self._t_table(self._identity, 0.0, ci_prob)
         table.index = pd.Index([f"w[{name}]" for name in self._design.names])
+        if var_names is not None:
+            table = table.iloc[sorted(self._columns(var_names, "var_names").values())]
         return noted(table, self.internals.model.notes)
 
     def t_test(
@@ -140,8 +147,8 @@ class LeastSquares(Predictor):
     def f_test(self, contrasts: Contrasts | None = None, value: ArrayLike = 0.0) -> FTest:
         """The joint test that every contrast equals `value`.
 
-        Give contrasts as for `Posterior.contrast`, or a list of coefficient names. By default it
-        tests the whole model against a constant, or against zero if it cannot form one.
+        Give contrasts as for `Posterior.contrast`, or names of coefficients or terms. By default
+        it tests the whole model against a constant, or against zero if it cannot form one.
         """
         solution = self._solution
         if contrasts is None:
@@ -187,12 +194,28 @@ class LeastSquares(Predictor):
             )
         return self.sigma
 
+    def _columns(self, names: str | Sequence[str], argument: str) -> dict[str, int]:
+        """The weights that some names cover. It asks nothing of the priors, which may not exist."""
+        design, wanted = self._design, [names] if isinstance(names, str) else list(names)
+        known = self.internals.labels.weight_places
+        if not wanted or not set(wanted) <= set(known):
+            raise ValueError(
+                f"{argument} takes some of {listing([term.name for term in design.terms])}, or "
+                f"names of coefficients, not {names!r}."
+            )
+        return {
+            name if len(known[name]) == 1 else design.names[j]: j
+            for name in wanted
+            for j in known[name]
+        }
+
     def _hypotheses(
         self, contrasts: Contrasts, value: ArrayLike
     ) -> tuple[Array, list[Hashable], Array]:
         listed = [contrasts] if isinstance(contrasts, str) else contrasts
         if isinstance(listed, list | tuple) and listed and all(isinstance(n, str) for n in listed):
-            contrasts = {name: {name: 1.0} for name in listed}
+            columns = self._columns(listed, "A test")
+            contrasts = {name: {self._design.names[j]: 1.0} for name, j in columns.items()}
         matrix, labels = contrast_matrix(contrasts, self._design.names)
         values = snapshot(value, "value")
         if isinstance(values, dict) or np.shape(values) not in ((), (len(labels),)):

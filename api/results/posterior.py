@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn
 import numpy as np
 import pandas as pd
 
-from linbayes.analytic.explained import explained_share
+from linbayes.analytic.explained import explained_shares
 from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.analytic.mixture.distributions import Joint
 from linbayes.analytic.prior_influence import prior_share, without_prior
@@ -54,6 +54,12 @@ class Posterior(Result):
     def __getitem__(self, group: object) -> NoReturn:
         """ArviZ asks for a group of draws."""
         raise TypeError(f"A Posterior has no {group!r}. {_NO_DRAWS}")
+
+    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
+        """ArviZ asks for an array of draws. Only pandas and NumPy ask for one of objects."""
+        if np.dtype(object) != dtype:
+            raise TypeError(f"A Posterior is not an array. {_NO_DRAWS}")
+        return np.fromiter([self], object).reshape(())
 
     def __init__(self, regression: "Regression", internals: Internals) -> None:
         super().__init__(regression, internals)
@@ -133,13 +139,13 @@ class Posterior(Result):
     def r2(self, ci_prob: float = CI_PROB, *, n: int = 4000, seed: Seed = 0) -> pd.DataFrame:
         """The Bayesian R², var(fit) / (var(fit) + var(residuals)), as a summary of one row.
 
-        It comes from `n` independent draws; `mcse` is the error of its mean. The fit includes the
-        group effects, and an offset counts as taken from y.
+        It comes from `n` independent draws, the same ones on every call. `mcse` is the error of its
+        mean; that of an interval's end is about twice as large. The fit includes the group
+        effects, an offset counts as taken from y, and the variances use the rows' weights.
         """
         require_counts(n=n)
         ends, names = interval(ci_prob)
-        weights = self._exact.draw(n, np.random.default_rng(seed))[0]
-        shares = explained_share(self._model.statistics, weights)
+        shares = explained_shares(self._exact, n, np.random.default_rng(seed))
         row = [shares.mean(), shares.std(), *np.quantile(shares, ends), shares.std() / np.sqrt(n)]
         return noted(pd.DataFrame([row], ["r2"], ["mean", "sd", *names, "mcse"]), ())
 

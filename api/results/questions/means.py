@@ -5,7 +5,8 @@ Source: Searle, Speed and Milliken (1980), "Population Marginal Means in the Lin
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -13,33 +14,84 @@ import numpy as np
 import pandas as pd
 
 from linbayes.analytic.mixture.distributions import Matrix
-from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
+from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, TIMES, listing
 from linbayes.models.model import Model
-from linbayes.models.types import Indices
+from linbayes.models.statistics.collinearity import orthonormal_basis
+from linbayes.models.statistics.factor import Factor
+from linbayes.models.types import Array, Indices
 from linbayes.results.prediction import Predicted, Prediction
+from linbayes.results.questions.differences import distance, ends_of_differences
 from linbayes.results.questions.rows import Groups, grouping_columns
 
 #: The most numbers in the grid's design matrix, and the most pairs.
 MAX_GRID_ENTRIES, MAX_PAIRS = 50_000_000, 100_000
 
-#: A central difference over this many sds is good to about 1e-9, in rounding and in curvature.
-STEP = 1e-6
+#: A smaller share of a row outside the span of the data's rows is rounding.
+MAX_OUTSIDE = 1e-6
 
-type Columns = str | Sequence[str]
+type Columns = str | Sequence[str] | None
 type MeanAt = Callable[[pd.DataFrame, Groups], Prediction]
+
+
+class NoColumn(ValueError):
+    """The fit no longer has a source column."""
+
+
+@dataclass(frozen=True)
+class Estimability:
+    """The data determine c·w only if c lies in the span of their rows. Each array has a row for
+    each c, in units of the columns' norms.
+    """
+
+    whole: Array
+    outside: Array
+
+    @classmethod
+    def of(cls, factor: Factor, loadings: Array) -> "Estimability":
+        rows = factor.rows_about(np.zeros(len(factor.mean)))[:, :-1]
+        (to_basis, back), norms = orthonormal_basis(rows), np.linalg.norm(rows, axis=0)
+        norms[norms == 0] = 1.0
+        outside = (loadings - loadings @ to_basis @ back) * (len(back) < len(norms))
+        return cls(loadings / norms, outside / norms)
+
+    def combine(self, matrix: Matrix) -> "Estimability":
+        return Estimability(matrix @ self.whole, matrix @ self.outside)
+
+    def notes(self, index: pd.Index) -> list[str]:
+        whole, outside = (np.linalg.norm(each, axis=1) for each in (self.whole, self.outside))
+        if not (left_open := outside > MAX_OUTSIDE * whole).any():
+            return []
+        return [
+            f"The data cannot determine {listing(list(index[left_open]))}, so the prior does. A "
+            "combination of levels has no rows, or columns are dependent: choose levels with at=."
+        ]
 
 
 class Means(Prediction):
     """Marginal means or slopes, a row for each combination of the columns that were named."""
 
-    def __init__(self, predicted: Predicted, compared: int, title: str) -> None:
-        super().__init__(predicted)
-        self._compared, self._title = compared, title
+    def __init__(
+        self,
+        predicted: Predicted,
+        estimability: Estimability,
+        compared: int,
+        title: str,
+        by_level: bool,
+    ) -> None:
+        self._estimability, self._settings = estimability, predicted.notes
+        notes = [*predicted.notes, *estimability.notes(predicted.index)]
+        super().__init__(replace(predicted, notes=notes))
+        self._compared, self._title, self._by_level = compared, title, by_level
 
     @property
     def title(self) -> str:
         """What the rows are, such as "mean of y"."""
         return self._title
+
+    @property
+    def by_level(self) -> bool:
+        """Whether the first column that was named is a category or a grouping."""
+        return self._by_level
 
     def pairs(self) -> Prediction:
         """The difference of every two rows, along `contrast`; for means, within each `by`."""
@@ -49,7 +101,8 @@ class Means(Prediction):
         if not 0 < outer * math.comb(inner, 2) <= MAX_PAIRS:
             raise ValueError(
                 f"pairs() takes from 1 to {MAX_PAIRS:,} pairs, and there are {inner:,} rows to "
-                "compare. Name a category, or give a number several values with at=."
+                "compare. Name a category, as in means('arm') or slopes('x', by='arm'), or give a "
+                "number several values with at=."
             )
         names = [
             " ".join(map(_text, cell)) for cell in cells.iloc[::outer, :count].to_numpy(object)
@@ -60,15 +113,20 @@ class Means(Prediction):
         ).merge(cells.iloc[:outer, count:], how="cross")
         higher, lower = (np.add.outer(own * outer, range(outer)).ravel() for own in (first, second))
         matrix = _differences(higher, lower, len(cells))
-        return Prediction(self.internals.combine(matrix, _index(labels), "contrast"))
+        found = self.internals.combine(matrix, _index(labels), "contrast")
+        notes = [*self._settings, *self._estimability.combine(matrix).notes(found.index)]
+        return Prediction(replace(found, notes=notes))
 
 
 class ReferenceGrid:
     """Every combination of the predictors' values. The named columns vary slowest."""
 
     def __init__(self, model: Model, of: Columns, by: Columns, at: Mapping[str, Any]) -> None:
-        of, by = ([names] if isinstance(names, str) else list(names) for names in (of, by))
-        design = model.design
+        of, by, design = _names(of), _names(by), model.design
+        if not isinstance(at, Mapping):
+            raise TypeError(
+                f"at takes a dict from columns to values, such as {{'x': 2}}, not {at!r}."
+            )
         if design.formula is None:
             raise ValueError("Means and slopes need a formula. For arrays, use predict().")
         self._model, self._named, self._compared = model, [*of, *by], len(of)
@@ -98,28 +156,37 @@ class ReferenceGrid:
             )
 
     def means(self, mean_at: MeanAt) -> Means:
-        on_grid = mean_at(_product(self._values), self._groups).internals
-        averaged = replace(self._averaged(on_grid, 1.0), inverse=on_grid.inverse)
-        return Means(averaged, self._compared, f"mean of {self._model.design.response}")
+        grid = _product(self._values)
+        on_grid, title = mean_at(grid, self._groups).internals, self._model.design.response
+        return self._averaged(on_grid, self._fixed_columns(grid), 1.0, f"mean of {title}")
 
     def slopes(self, name: str, mean_at: MeanAt) -> Means:
-        design = self._model.design
-        numbers = [n for n, k in self._kinds.items() if k == NUMBERS and not design.levels(n)]
+        design = self._model.design.with_groups(self._groups)
+        numbers = [
+            n
+            for n, kind in self._kinds.items()
+            if kind in (NUMBERS, *TIMES) and not design.levels(n)
+        ]
         if name not in numbers:
-            raise ValueError(f"A slope is along a column of numbers: {listing(numbers) or 'none'}.")
+            raise ValueError(
+                f"A slope is along a column of numbers or dates: {listing(numbers) or 'none'}."
+            )
         grid = _product(self._values)
-        x = grid[name].to_numpy(float)
-        step = STEP * np.maximum(self._moments(name)[1], 1e-3 * np.abs(x))
-        low, high = x - step, x + step
+        low, high = ends_of_differences(design, grid, name, self._spread(name))
         ends = pd.concat([grid.assign(**{name: end}) for end in (high, low)], ignore_index=True)
         rows = np.arange(self._size)
         matrix = _differences(rows, rows + self._size, len(ends))
         rises = mean_at(ends, self._groups).internals.combine(matrix, None, "rise")
+        title = f"slope of {design.response} along {name}"
+        title += ", per day" * (self._kinds[name] in TIMES)
         # Subtracted before they are scaled, so that what does not change cancels exactly.
-        slopes = self._averaged(replace(rises, source=None), 1 / (high - low))
-        return Means(slopes, self._compared, f"slope of {design.response} along {name}")
+        loadings = matrix @ self._fixed_columns(ends)
+        return self._averaged(replace(rises, source=None), loadings, 1 / distance(low, high), title)
 
-    def _averaged(self, on_grid: Predicted, factors: Any) -> Predicted:
+    def _fixed_columns(self, rows: pd.DataFrame) -> Array:
+        return self._model.design.with_groups(self._groups).encode(rows)[0].X
+
+    def _averaged(self, on_grid: Predicted, loadings: Array, factors: Any, title: str) -> Means:
         from scipy import sparse
 
         cells = _product({name: self._values[name] for name in self._named})
@@ -127,9 +194,13 @@ class ReferenceGrid:
         entries = np.full(size, 1 / share) * factors, np.arange(size), np.arange(0, size + 1, share)
         labels = _index(cells) if self._named else pd.Index(["overall"])
         dim = self._named[0] if len(self._named) == 1 else "cell"
-        found = on_grid.combine(sparse.csr_array(entries), labels, dim)
+        matrix, notes = sparse.csr_array(entries), [*self._notes(), *on_grid.notes]
+        found = on_grid.combine(matrix, labels, dim)
         # With no noise to share, the averages are a joint distribution in their own right.
-        return replace(found, notes=[*self._notes(), *on_grid.notes], source=None)
+        found = replace(found, notes=notes, source=None, inverse=on_grid.inverse)
+        estimability = Estimability.of(self._model.statistics.fixed, matrix @ loadings)
+        by_level = any(self._model.design.levels(name) for name in self._named[:1])
+        return Means(found, estimability, self._compared, title, by_level)
 
     def _notes(self) -> list[str]:
         others = {name: own for name, own in self._values.items() if name not in self._named}
@@ -145,30 +216,52 @@ class ReferenceGrid:
         if levels := self._model.design.levels(name):
             return list(levels)
         if self._kinds[name] in (TEXT, CATEGORIES):  # used only in comparisons
-            return sorted(self._model.column(name, f"With no at= for {name}, this").unique())
-        mean = self._moments(name)[0]
-        if name in self._named:  # an indicator, such as a column of booleans, has two levels
-            values = self._model.column(name, f"With no at= for {name}, this").unique()
-            if len(values) == 2:
-                return sorted(values)
-        return [mean]
+            return sorted(self._column(name).unique())
+        mean, sd = self._moments(name)
+        # Among whole numbers, only 0 and 1 are their own squares. Booleans are read as those.
+        varies = self._kinds[name] == NUMBERS and sd > 1e-6
+        indicator = varies and math.isclose(mean**2 + sd**2, mean)
+        if name in self._named:
+            with suppress(NoColumn):
+                if len(values := self._column(name).unique()) == 2:
+                    return sorted(values)
+        return [0, 1] if indicator else [mean]
+
+    def _spread(self, name: str) -> float:
+        """A column's sd; or if that is not known, the size of its values in `at`."""
+        with suppress(NoColumn):
+            if sd := self._moments(name)[1]:
+                return sd
+        numbers = self._values[name] if self._kinds[name] == NUMBERS else []
+        return float(np.abs(numbers).max(initial=0)) or 1.0
 
     def _moments(self, name: str) -> tuple[Any, float]:
-        """A column's mean and sd, with repeats counted but not precisions. Dates have no sd."""
+        """A column's mean and sd, with repeats counted but not precisions."""
         model = self._model
         if self._kinds[name] == NUMBERS and name in model.design.names and not model.weighted:
             factor, j = model.statistics.fixed, model.design.names.index(name)
             return float(factor.mean[j]), float(factor.sd[j])
-        purpose = f"The mean of {name}"
-        batches = model.batches(purpose)
+        column, batches = self._column(name), model.batches(f"The mean of {name}")
+        column = column.astype(float) if self._kinds[name] == NUMBERS else column
         counts = np.concatenate(
             [np.ones(len(b)) if b.counts is None else b.counts for b in batches]
         )
-        column, shares = model.column(name, purpose), counts / counts.sum()
-        if self._kinds[name] != NUMBERS:
-            return column.min() + ((column - column.min()) * shares).sum(), math.nan
-        values = column.to_numpy(float)
-        return shares @ values, math.sqrt(shares @ (values - shares @ values) ** 2)
+        shares = counts / counts.sum()
+        mean = column.min() + ((column - column.min()) * shares).sum()
+        return mean, math.sqrt(shares @ distance(mean, column) ** 2)
+
+    def _column(self, name: str) -> pd.Series:
+        try:
+            return self._model.column(name, "This")
+        except ValueError as error:
+            raise NoColumn(
+                f"The fit cannot read its column {name}, which a saved fit does not keep. Give its "
+                f"value, as in at={{{name!r}: ...}}."
+            ) from error
+
+
+def _names(given: Columns) -> list[str]:
+    return [] if given is None else [given] if isinstance(given, str) else list(given)
 
 
 def _differences(higher: Indices, lower: Indices, count: int) -> Matrix:

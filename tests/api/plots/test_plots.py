@@ -1,6 +1,7 @@
 """The figures draw the numbers that they claim to."""
 
 import io
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -195,3 +196,27 @@ def test_means_and_inclusion():
     ax = lb.plots.inclusion(average).axes[0]
     names = [label.get_text() for label in ax.get_yticklabels()]
     assert_allclose([bar.get_width() for bar in ax.patches], average.inclusion.sel(term=names))
+
+
+def test_means_along_a_number_are_drawn_in_order_and_levels_stay_apart():
+    posterior = lb.Regression("y ~ x + C(k)", DATA.assign(k=np.arange(30) % 10)).exact()
+    ax = lb.plots.means(posterior.means("x", at={"x": RNG.permutation(10)})).axes[0]
+    assert list(ax.lines[0].get_xdata()) == list(range(10))
+    assert lb.plots.means(posterior.means("k")).axes[0].lines[0].get_linestyle() == "None"
+
+
+def test_long_captions_and_many_levels_stay_legible():
+    held = {f"a_rather_long_name_{j}": RNG.normal(size=30) for j in range(3)}
+    data = DATA.assign(**held, id=300 + np.arange(30) % 18, flag=DATA.g == "b")
+    posterior = lb.Regression(f"y ~ flag + {' + '.join(held)} + (1|id)", data).exact()
+    for figure in (lb.plots.fit(posterior, data, "id"), lb.plots.means(posterior.means("id"))):
+        figure.draw_without_rendering()
+        ax = figure.axes[0]
+        assert all(name in ax.get_title() for name in held)
+        assert (
+            0 <= ax.title.get_window_extent().x0 < ax.title.get_window_extent().x1 <= figure.bbox.x1
+        )
+        ticks = [tick.get_window_extent() for tick in ax.get_xticklabels()]
+        assert all(left.x1 < right.x0 for left, right in pairwise(ticks))
+    ticks = lb.plots.fit(posterior, data, "flag").axes[0].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == ["False", "True"]

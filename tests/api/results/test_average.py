@@ -80,6 +80,18 @@ def test_terms_that_stay_and_the_beta_binomial_prior():
     assert_allclose(model.average(beta_binomial=(1, 3)).best(99).probability[SUBSETS], expected)
 
 
+@pytest.mark.parametrize("terms", ["x + x:arm + x:C(z > 0)", "x:arm + z:arm", "arm / C(z > 0)"])
+def test_each_subset_is_the_model_that_its_name_says(terms):
+    options = {"prior": lb.GPrior(30), "sigma": lb.Jeffreys()}
+    average = lb.Regression(f"y ~ {terms}", DATA, **options).average(keep="Intercept")
+    found = average.best(99).log_bayes_factor
+    fits = [lb.Regression(f"y ~ {own}", DATA, **options).exact() for own in found.index]
+    logs = pd.Series([fit.internals.exact.log_evidence for fit in fits], found.index)
+    assert_allclose(found, logs - logs["1"], atol=1e-6)
+    with pytest.raises(ValueError, match="does not hold all of 'sigma'"):
+        average.summary(var_names="sigma")
+
+
 def test_subsets_far_apart_in_fit_keep_their_bayes_factors():
     X = np.insert(RNG.normal(size=(5000, 3)), 1, 1.0, axis=1)
     y = X @ [1, 7, 30, 1000] + RNG.normal(size=5000)
@@ -114,6 +126,8 @@ def test_it_equals_bayesfactor():
         ("y ~ 0 + x", {}, "needs an intercept"),
         ("y ~ x", {"prior": lb.Isotropic(1)}, "GPrior"),
         ("y ~ x", {"prior": {"x": lb.Normal(0, 1)}}, "no overrides"),
+        ("y ~ x:arm + x:C(z > 0)", {}, "Add the term that they share, x,"),
+        ("y ~ arm:C(u > 0) + arm:C(z > 0)", {}, "Add the term that they share, arm,"),
         ("y ~ x + I(2 * x)", {}, "linearly dependent"),
         (
             "y ~ " + " + ".join(f"sin({k * k} * x)" for k in range(1, 22)),

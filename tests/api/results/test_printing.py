@@ -79,9 +79,25 @@ def test_a_call_from_habit_is_pointed_to_the_right_one():
         model.fit()
     with pytest.raises(AttributeError, match="has no attribute 'nothing'"):
         model.nothing()
-    for call in (az.plot_trace, az.plot_forest):
+    posterior = model.exact()
+    for call in (az.plot_trace, az.plot_forest, az.summary, az.loo, az.hdi):
         with pytest.raises((TypeError, AttributeError), match=r"posterior\.draw\(\)"):
-            call(model.exact())
+            call(posterior)
+
+
+def test_pandas_holds_posteriors_as_objects():
+    data = grouped(2)
+    posterior = lb.Regression("y ~ x", data).exact()
+    holders = [
+        pd.Series({"a": posterior}),
+        pd.Series([posterior, posterior]),
+        pd.DataFrame({"fit": [posterior]}).fit,
+        pd.DataFrame([{"fit": posterior}]).fit,
+        pd.Series([1]).map(lambda _: posterior),
+        data.groupby("g").apply(lambda _: posterior),
+        np.array([posterior], dtype=object),
+    ]
+    assert all(each is posterior for holder in holders for each in holder)
 
 
 @pytest.mark.parametrize("method", ["exact", "ols", "map"])

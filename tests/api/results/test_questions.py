@@ -113,8 +113,88 @@ def test_slopes_are_derivatives():
     assert_allclose(slopes.summary()[:2], by_hand.summary(), rtol=1e-7)
     difference = posterior.contrast({"x:arm[T.b]": -1}).summary()
     assert_allclose(slopes.pairs().summary()[:1], difference, rtol=1e-7)
-    with pytest.raises(ValueError, match="column of numbers: 'x'"):
+    with pytest.raises(ValueError, match="numbers or dates: 'x'"):
         posterior.slopes("arm")
+
+
+def test_an_indicator_is_averaged_as_a_category_is(tmp_path):
+    data = DATA.assign(treated=DATA.arm == "b", coded=(DATA.arm == "b") * 1)
+    expected = lb.Regression("y ~ sex * C(treated)", data).exact().means("sex").summary()
+    for name in ("treated", "coded"):
+        lb.Regression(f"y ~ sex * {name}", data).exact().save(tmp_path / "fit.nc")
+        assert_allclose(lb.load(tmp_path / "fit.nc").means("sex").summary(), expected)
+
+
+def test_means_that_only_the_prior_determines_are_named():
+    def last_note(result):
+        return result.summary().attrs["notes"][-1]
+
+    posterior = lb.Regression("y ~ arm * sex", DATA[(DATA.arm != "c") | (DATA.sex == "f")]).exact()
+    means = posterior.means("arm")
+    assert "cannot determine 'c', so" in last_note(means)
+    assert "cannot determine 'a - c', 'b - c', so" in last_note(means.pairs())
+    assert last_note(posterior.means("arm", at={"sex": "f"}).pairs()) == "At sex = f."
+    twice = lb.Regression("y ~ x + twice", DATA.assign(twice=2 * DATA.x)).exact()
+    assert "cannot" not in last_note(twice.means())
+    assert "cannot" in last_note(twice.slopes("x"))
+
+
+@pytest.mark.parametrize(
+    ("term", "x", "at", "derivative"),
+    [
+        ("log(x)", np.exp(8 * DATA.z), [1e-9, 0.1, 1e5], [1e9, 10, 1e-5]),
+        ("I((x - 1e9)**3)", 1e9 + 100 * DATA.z, [1e9 + 10], [300]),
+        ("I(x**4)", DATA.z, [0, -1], [0, -4]),
+        ("sin(x)", DATA.z, [0, np.pi / 2], [1, 0]),
+        ("abs(x)", DATA.z, [-1e-7, 1e-7], [-1, 1]),
+        ("bs(x, df=1, degree=1)", np.linspace(0, 4, 48), [0, 1, 4], [0.25] * 3),
+        ("x", pd.Timestamp("2020") + pd.to_timedelta(DATA.z, "D"), [pd.Timestamp("2020")], [1]),
+    ],
+)
+def test_slopes_hold_at_any_scale_and_at_a_bound(term, x, at, derivative):
+    fit = lb.Regression(f"y ~ {term}", DATA.assign(x=x)).ols()
+    found = fit.slopes("x", by="x", at={"x": at}).mean / fit.coef[1]
+    assert_allclose(found, derivative, rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("term", ["abs(g - 2)", "I(g > 2)", "sqrt(abs(g - 2))"])
+def test_a_corner_or_a_jump_has_no_slope(term):
+    with pytest.raises(ValueError, match="no slope at g = 2"):
+        lb.Regression(f"y ~ {term}", DATA).exact().slopes("g", at={"g": 2})
+
+
+def test_a_loaded_fit_needs_only_the_values_that_it_lacks(tmp_path):
+    posterior = lb.Regression("y ~ log(x)", DATA).exact()
+    posterior.save(tmp_path / "fit.nc")
+    loaded = lb.load(tmp_path / "fit.nc")
+    expected = posterior.contrast({"log(x)": 0.5}).summary()
+    assert_allclose(loaded.slopes("x", at={"x": 2}).summary(), expected)
+    with pytest.raises(ValueError, match="as in at="):
+        loaded.means()
+
+
+def test_r2_in_blocks_is_within_its_error(mixed, monkeypatch):
+    whole = mixed.r2().loc["r2"]
+    pd.testing.assert_series_equal(mixed.r2().loc["r2"], whole)
+    monkeypatch.setattr("linbayes.analytic.explained.BLOCK_ENTRIES", 8 * 900)
+    in_blocks = mixed.r2().loc["r2"]
+    assert 0 < abs(in_blocks["mean"] - whole["mean"]) < 6 * whole.mcse
+    assert in_blocks.mcse == pytest.approx(whole.mcse, rel=0.1)
+
+
+def test_least_squares_takes_terms():
+    fit, small = (lb.Regression(f"y ~ x{more}", DATA).ols() for more in (" + arm", ""))
+    assert list(fit.summary(var_names="arm").index) == ["w[arm[T.b]]", "w[arm[T.c]]"]
+    assert_allclose(fit.f_test("arm").statistic, (small.rss / fit.rss - 1) * fit.df_resid / 2)
+
+
+def test_arguments_of_the_wrong_kind_are_named(mixed):
+    with pytest.raises(TypeError, match="at takes a dict"):
+        mixed.means(at="x")
+    with pytest.raises(TypeError, match="name of one column"):
+        mixed.loo(by=["g", "arm"])
+    with pytest.raises(ValueError, match="at least 100"):
+        mixed.r2(n=1)
 
 
 def test_rows_vary_together(mixed):

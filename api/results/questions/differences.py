@@ -1,0 +1,83 @@
+"""Where to take a difference, so that it gives the slope of every column of the design.
+
+The step shrinks until each column is straight: its slopes to the left and to the right agree, over
+this step and the last. At a bound, such as a spline's, the one side that exists is enough. At a
+kink or a jump they never agree, and there is no slope.
+"""
+
+import numpy as np
+import pandas as pd
+
+from linbayes.models.design.base import Design
+from linbayes.models.types import Array
+
+#: In the column's sds. A logarithm near zero needs the smallest.
+STEPS = 10.0 ** -np.arange(2, 32)
+
+#: The relative gap at which slopes agree. It bounds the error of a difference to one side; that of
+#: a central one is about its square.
+STRAIGHT = 1e-5
+
+DAY = np.timedelta64(1, "D")
+
+
+def ends_of_differences(
+    design: Design, rows: pd.DataFrame, name: str, sd: float
+) -> tuple[pd.Series, pd.Series]:
+    """For each row, a lower and a higher value of the column `name`."""
+    x, middle = rows[name], _numbers(design, rows)
+    offsets, pending = np.zeros((2, len(rows))), np.arange(len(rows))
+    last = widest = np.full((2, *middle.shape), np.nan)
+    for step in sd * STEPS:
+        sides, own = np.array([-step, step]), rows.iloc[pending]
+        slopes = np.array([_slopes(design, own, name, side, middle[pending]) for side in sides])
+        # At a turning point the slopes vanish, so those of the widest step set their size.
+        widest = np.where(np.isnan(widest), np.abs(slopes), widest)
+        both = np.concatenate([slopes, last])
+        size = np.fmax.reduce(np.concatenate([np.abs(both), widest]))
+        straight = np.fmax.reduce(both) - np.fmin.reduce(both) <= STRAIGHT * size
+        exists = ~np.isnan(slopes + last).any(axis=2)
+        offsets[:, pending] = sides[:, None] * exists
+        going = ~(straight.all(axis=1) & exists.any(axis=0))
+        if not going.any():
+            return _moved(x, offsets[0]), _moved(x, offsets[1])
+        pending, last, widest = pending[going], slopes[:, going], widest[:, going]
+    raise ValueError(
+        f"The mean has no slope at {name} = {x.iloc[pending[0]]}: it jumps, has a corner or is "
+        "vertical there. Give at= a value to one side."
+    )
+
+
+def distance(low: pd.Series, high: pd.Series) -> Array:
+    """In days, between dates or durations."""
+    gap = (high - low).to_numpy()
+    return np.asarray(gap / DAY if gap.dtype.kind == "m" else gap, dtype=float)
+
+
+def _moved(x: pd.Series, step: Array | float) -> pd.Series:
+    if x.dtype.kind in "mM":
+        return x + pd.to_timedelta(np.broadcast_to(step, len(x)), unit="D")
+    return x.astype(float) + step
+
+
+def _slopes(design: Design, rows: pd.DataFrame, name: str, step: float, middle: Array) -> Array:
+    """Of each column, over a step; NaN in the rows that it takes out of bounds."""
+    x = rows[name]
+    moved = _moved(x, step)
+    try:
+        rises = _numbers(design, rows.assign(**{name: moved})) - middle
+    except ValueError:
+        slopes, (codes, values) = np.full(middle.shape, np.nan), x.factorize(sort=True)
+        if len(values) > 1:  # the design refuses all the rows for one, so halve them
+            for half in (lower := codes < len(values) // 2, ~lower):
+                slopes[half] = _slopes(design, rows[half], name, step, middle[half])
+        return slopes
+    with np.errstate(invalid="ignore"):
+        return rises / distance(x, moved)[:, None]
+
+
+def _numbers(design: Design, rows: pd.DataFrame) -> Array:
+    """All that the mean is linear in: the fixed columns, the offset and the groups' variables."""
+    batch = design.encode(rows)[0]
+    parts = batch.X, batch.offset, *(group.values for group in batch.groups)
+    return np.column_stack([part for part in parts if part is not None])
