@@ -16,7 +16,7 @@ from linbayes.analytic.rules.choice import TOLERANCE, integrate, require_few
 from linbayes.analytic.rules.rule import DensityRule
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
-from linbayes.models.problem import AddedVariance, Problem
+from linbayes.models.problem import Problem
 from linbayes.models.types import EPS, Array
 
 #: Past this error, rounding would decide the answer.
@@ -71,7 +71,7 @@ class Exact(Integrated):
             )
         if at is None:
             require_few(problem, observed)
-        self.tolerance, statistics = tolerance, problem.statistics
+        self.tolerance, self._observed, statistics = tolerance, observed, problem.statistics
         every = Coefficients(np.arange(statistics.n_coef), statistics.n_fixed, statistics.n_coef)
         with working("Integrating"):
             super().__init__(integrate(solver_for(problem, observed), tolerance, at), every)
@@ -93,8 +93,7 @@ class Exact(Integrated):
 
     def predict(self, batch: Batch, noise: bool) -> Linear:
         """The distribution of each row's response, or of its mean. The batch is not copied."""
-        added = AddedVariance.of(self.problem, batch, noise)
-        return Linear(self.rule, Combinations.of_rows(batch), added)
+        return Linear.of_rows(self.rule, self.problem, batch, noise, self._observed)
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent draws of the weights and of θ, a row for each."""

@@ -3,9 +3,13 @@
 Given the scales, a row's density under the other rows follows from its residual e and leverage h
 in the full fit: it is N(e/(1 − h); 0, σ²/(1 − h)). The posterior of the scales without the row is
 the full one divided by that density, so p(yᵢ | y₋ᵢ) is its harmonic mean over the full posterior.
+
+Under correlated noise the same holds of the row given its neighbours, since that is the only factor
+of the likelihood that leaving it out removes (Bürkner, Gabry and Vehtari, "Efficient leave-one-out
+cross-validation for Bayesian non-factorized normal and Student-t models", 2021).
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,15 +17,17 @@ import numpy as np
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
+from linbayes.analytic.gaussian.functions import of_rows
 from linbayes.analytic.mixture.gaussians import Mixture
-from linbayes.analytic.mixture.linear import log_expectation
+from linbayes.analytic.mixture.linear import Linear, log_expectation
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
-from linbayes.models.problem import AddedVariance
+from linbayes.models.scatter import Scatter
 from linbayes.models.statistics.factor import Statistics
+from linbayes.models.statistics.parts import reduce_rows
 from linbayes.models.statistics.rank import dependent_columns
-from linbayes.models.statistics.reduce import merged, reduce_batch
+from linbayes.models.statistics.reduce import merged
 from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
 
 #: A row whose rank-one formula may be off by more than this is left out of the factor instead.
@@ -42,7 +48,7 @@ class LeaveOneOut(NamedTuple):
 
 
 def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> LeaveOneOut:
-    """`batches` gives the fitted rows, and is called a second time if some row needs more care."""
+    """`batches` is `Model.together`, and is called a second time if some row needs more care."""
     nodes = _held_nodes(exact)
     with working("Leaving out"):
         parts = [_by_rank_one(exact, nodes, batch) for batch in batches()]
@@ -54,12 +60,10 @@ def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> Leave
     return LeaveOneOut(left_out, included, counts)
 
 
-def leave_groups_out(exact: Exact, groups: Iterable[tuple[str, Batch]]) -> Array:
+def leave_groups_out(exact: Exact, rows: Batch, groups: Sequence[tuple[str, Indices]]) -> Array:
     """log p(y_g | y₋g) = log p(y) − log p(y₋g) for each named group of rows, with one fit each."""
-    lead = exact.problem.statistics.lead
-    singles = [(name, reduce_batch(rows, lead)) for name, rows in groups]
     with working("Refitting"):
-        rest = [_log_evidence(exact, *each) for each in _all_but_one(None, singles)]
+        rest = [_log_evidence(exact, *each) for each in _others(exact, rows, groups)]
     return np.subtract(exact.log_evidence, rest, dtype=float)
 
 
@@ -67,20 +71,27 @@ def left_out_probabilities(exact: Exact, batch: Batch) -> Array:
     """The fitted rows' PIT, P(Yᵢ ≤ yᵢ | y₋ᵢ): Φ(e / (σ·√(1 − h))), averaged over θ | y₋ᵢ."""
     assert batch.y is not None
     y, result, unsure = batch.y, np.empty(len(batch)), np.zeros(len(batch), dtype=bool)
-    noise = AddedVariance.of(exact.problem, batch, noise=True)
+    means, noise = _given_others(exact, batch)
 
     def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
-        own = noise.variances(nodes.theta) @ noise.loadings[rows].T
+        own = noise.take(rows).at(nodes.theta)
         scores, logs, log_mean, doubts = _left_out_at(nodes, y[rows], mixture, own)
         result[rows] = nodes.weights @ (np.exp(logs - log_mean) * ndtr(scores))
         return doubts
 
-    unsure[exact.predict(batch, noise=False).integrate(integrand, _held_nodes(exact))] = True
+    unsure[means.integrate(integrand, _held_nodes(exact))] = True
     if unsure.any():
         for row, each in zip(unsure.nonzero()[0], _without(exact, [batch], unsure), strict=True):
             own = slice(row, row + 1)
-            result[own] = _refitted(exact, *each).predict(batch.take(own), True).cdf(y[own])
+            rest = Linear(_refitted(exact, *each).rule, means.functions, (noise,))
+            result[own] = rest.take(own).cdf(y[own])
     return result
+
+
+def _given_others(exact: Exact, batch: Batch) -> tuple[Linear, Scatter]:
+    """Each row's mean and noise, given the weights and the other rows."""
+    scatter, carry = exact.problem.noise.errors_given_others(batch)
+    return Linear(exact.rule, of_rows(batch, carry)), scatter
 
 
 def _held_nodes(exact: Exact) -> Nodes:
@@ -106,10 +117,10 @@ def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Arr
     assert batch.y is not None
     y, (left_out, included) = batch.y, np.empty((2, len(batch)))
 
-    noise = AddedVariance.of(exact.problem, batch, noise=True)
+    means, noise = _given_others(exact, batch)
 
     def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
-        own = noise.variances(nodes.theta) @ noise.loadings[rows].T
+        own = noise.take(rows).at(nodes.theta)
         log_inverse, doubts = _left_out_at(nodes, y[rows], mixture, own)[2:]
         left_out[rows] = -log_inverse - LOG_2PI / 2
         squares, total = np.square(y[rows] - mixture.means), own + mixture.variances
@@ -117,7 +128,7 @@ def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Arr
         return doubts
 
     unsure = np.zeros(len(batch), dtype=bool)
-    unsure[exact.predict(batch, noise=False).integrate(integrand, longest)] = True
+    unsure[means.integrate(integrand, longest)] = True
     counts = np.ones(len(batch)) if batch.counts is None else batch.counts
     return left_out, included - LOG_2PI / 2, counts, unsure
 
@@ -140,15 +151,28 @@ def _without(
     start = 0
     for batch in batches:
         own, start = chosen[start : start + len(batch)], start + len(batch)
+        labels = range(start - len(batch), start) if batch.labels is None else batch.labels
+        named = [(f"Row {labels[row]}", np.array([row])) for row in own.nonzero()[0]]
+        if batch.times is not None:
+            return _others(exact, batch, named)
         counts = np.ones(len(batch)) if batch.counts is None else batch.counts
         others = replace(batch, counts=counts - own).take((counts > own).nonzero()[0])
         if len(others):
-            common = merged(common, reduce_batch(others, lead))
-        for row in own.nonzero()[0]:
-            label = start - len(batch) + row if batch.labels is None else batch.labels[row]
-            single = replace(batch.take(slice(row, row + 1)), counts=None)
-            singles.append((f"Row {label}", reduce_batch(single, lead)))
+            common = merged(common, reduce_rows(others, lead))
+        for name, row in named:
+            singles.append((name, reduce_rows(replace(batch.take(row), counts=None), lead)))
     return _all_but_one(common, singles)
+
+
+def _others(
+    exact: Exact, rows: Batch, groups: Sequence[tuple[str, Indices]]
+) -> Iterator[tuple[str, Statistics | None]]:
+    """Each group's name, and the statistics of the rest. Without times, each row is in one."""
+    lead, every = exact.problem.statistics.lead, np.arange(len(rows))
+    if rows.times is None:
+        return _all_but_one(None, [(name, reduce_rows(rows.take(at), lead)) for name, at in groups])
+    # Rows in time merge only in order, so each fit takes a pass.
+    return ((name, reduce_rows(rows.take(np.delete(every, at)), lead)) for name, at in groups)
 
 
 def _all_but_one(

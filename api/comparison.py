@@ -116,7 +116,7 @@ def _elpd_columns[Name](posteriors: Mapping[Name, Posterior]) -> dict[str, Array
     results = []
     for name, posterior in posteriors.items():
         with _blaming(name):
-            batches = partial(posterior.internals.model.batches, "Leave-one-out")
+            batches = partial(posterior.internals.model.together, "Leave-one-out")
             results.append(leave_one_out(posterior.internals.exact, batches))
     counts, pointwise = results[0].counts, np.array([result.left_out for result in results])
 
@@ -246,5 +246,5 @@ def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
     for sigma in _improper(problem.noise.hyperparameters):
         # σ is the noise of a row of weight 1, so other weights make it another parameter.
         units = round(model.statistics.log_precision / model.statistics.n, 9)
-        part[str(sigma)] = sigma.hyperprior, sigma.on_square, units
+        part[str(sigma)] = sigma.hyperprior, sigma.on_square, units, design.noise.strata
     return part

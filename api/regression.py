@@ -15,6 +15,7 @@ from linbayes.arguments import require_flags
 from linbayes.files import as_data
 from linbayes.inference.simulation.data import DenseRows, dense_rows
 from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
+from linbayes.models.data.noise_columns import AR1, NoiseColumns
 from linbayes.models.data.rows import Rows
 from linbayes.models.design import from_arrays, from_formula
 from linbayes.models.design.base import Design
@@ -68,6 +69,12 @@ class Regression(Printable):
         The prior of the correlations in a term such as ``(x|g)``; ``lb.LKJ(1)`` by default.
     weights, counts
         Precisions (row i has variance σ² / weight) and repeats, each an array or a column name.
+    se
+        Each row's noise sd, where that is known: an array or a column name.
+    sigma_by
+        A column whose levels each have a σ of their own, under the hyperprior `sigma`.
+    errors
+        ``lb.AR1(time, by=)``, for errors that are correlated in time.
     """
 
     _habits: ClassVar[Mapping[str, str]] = {
@@ -90,13 +97,19 @@ class Regression(Printable):
         group_corr: LKJ | None = None,
         weights: ColumnLike | None = None,
         counts: ColumnLike | None = None,
+        se: ColumnLike | None = None,
+        sigma_by: str | None = None,
+        errors: AR1 | None = None,
     ) -> None:
         if not isinstance(formula, str):
             raise TypeError(
                 f"Regression takes a formula and then the data, not a {type(formula).__name__} "
                 "first. For arrays, use Regression.from_arrays(X, y)."
             )
-        design, rows = from_formula(formula, as_data(data), weights=weights, counts=counts)
+        noise = NoiseColumns.read(se, sigma_by, errors, weights, counts)
+        design, rows = from_formula(
+            formula, as_data(data), weights=noise.either(weights, se), counts=counts, noise=noise
+        )
         priors = PriorSet.read(design, prior, sigma, sigma2, group_sd, group_corr)
         self.internals = Internals(_fit(design, rows, priors))
 
@@ -203,17 +216,17 @@ class Regression(Printable):
         return to_pymc(self._model, likelihood, replacements)
 
     def pymc_data(
-        self, new: RowsLike, *, weights: ColumnLike | None = None
+        self, new: RowsLike, *, weights: ColumnLike | None = None, se: ColumnLike | None = None
     ) -> dict[str, Array | Indices]:
         """What ``pm.set_data`` needs to predict new rows with a model from `to_pymc`.
 
-        `y_observed` is zeros, which only give its length. `weights` are as for `predict`. A missing
-        value, or a group that the fit has not seen, is an error.
+        `y_observed` is zeros, which only give its length. `weights` and `se` are as for `predict`.
+        A missing value, or a group that the fit has not seen, is an error.
         """
         from linbayes.models.pymc.data import new_columns
 
-        model = self._model
-        return new_columns(model, *encode(model.design, new, weights, model.weighted))
+        model, given = self._model, self._model.design.noise.either(weights, se)
+        return new_columns(model, *encode(model.design, new, given, model.weighted))
 
     def update(
         self,
@@ -222,35 +235,48 @@ class Regression(Printable):
         *,
         weights: ColumnLike | None = None,
         counts: ColumnLike | None = None,
+        se: ColumnLike | None = None,
     ) -> "Regression":
         """The model of the old rows and the new, in time that depends on the new ones alone.
 
         Default priors are scaled to all the rows; transforms keep what they first learned. `y` is
-        for a model from arrays. After a fit with an array of weights, the new rows need `weights`.
+        for a model from arrays. After a fit with an array of weights, the new rows need `weights`,
+        and likewise `se`. Under `AR1`, they must come after the old rows of their series.
         """
-        model = self._model.update(as_data(rows), y, weights=weights, counts=counts)
+        given = self._model.design.noise.either(weights, se)
+        model = self._model.update(as_data(rows), y, weights=given, counts=counts)
         if dropped := model.n_dropped - self.n_dropped:
             missing = Counter(model.missing) - Counter(self._model.missing)
             warnings.warn(describe_missing(dropped, missing), stacklevel=2)
         return regression_of(model, type(self))
 
     def prior_predictive(
-        self, new: RowsLike, *, noise: bool = True, weights: ColumnLike | None = None
+        self,
+        new: RowsLike,
+        *,
+        noise: bool = True,
+        weights: ColumnLike | None = None,
+        se: ColumnLike | None = None,
     ) -> Prediction:
         """The exact distribution of each new row's response before any data is seen."""
         prior = Exact(self._model.problem, observed=False)
-        return predict(self._model, new, noise, weights, prior.predict)
+        given = self._model.design.noise.either(weights, se)
+        return predict(self._model, new, noise, given, prior.predict)
 
     def log_likelihood(self, w: WeightsLike, sigma: ArrayLike) -> "float | Array | xr.DataArray":
         """log p(y | w, σ), with `w` by name or along the last axis."""
         from linbayes.results.least_squares import log_likelihood
 
+        self._model.design.noise.require_plain("log_likelihood()", "Use exact().target().")
         return log_likelihood(self.internals, w, sigma)
 
     def ols(self) -> "LeastSquares":
         """Least squares, with the classical tests and intervals. It ignores the priors."""
         from linbayes.results.least_squares import LeastSquares
 
+        self._model.design.noise.require_plain(
+            "ols()", "For REML, use evidence_framework() under prior=lb.Flat()."
+        )
         return LeastSquares(self.internals)
 
     def average(

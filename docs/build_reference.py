@@ -17,7 +17,7 @@ from linbayes.results.sampled.target import Target
 from linbayes.results.user_model.target import ModelTarget
 
 SECTIONS = {
-    "Models": "Regression read load BayesianRegressor",
+    "Models": "Regression AR1 read load BayesianRegressor",
     "Priors": "Whitened Standardized Isotropic Gaussian Flat Conjugate GPrior ARD Normal LKJ",
     "Hyperpriors": "HalfNormal HalfCauchy HalfStudentT Exponential Gamma InverseGamma LogNormal "
     "Uniform Jeffreys Hyperprior",

@@ -28,7 +28,7 @@ def log_joint(problem: Problem, w: Array, theta: Array) -> Array:
     u, log_sigma = problem.from_weights(w), problem.log_sigma(theta)
     about_origin, origin = _about_origin(problem, u)
     squares = [part.squares(about_origin, origin) for part in problem.statistics.parts]
-    value = _given_squares(problem, squares, problem.noise_coordinates(theta))[0]
+    value = _given_squares(problem, squares, problem.noise.own(theta))[0]
     departure = u - problem.location
     for term, own in problem.places.items():
         value = value + term.log_density(departure[:, term.index], theta[:, own], log_sigma)
@@ -59,7 +59,7 @@ def log_likelihood(problem: Problem, w: Array, theta: Array) -> LogDensity:
     u, origin = _about_origin(problem, problem.from_weights(w))
     parts = problem.statistics.parts
     squares, pulls = zip(*(part.residual_squares(u, origin) for part in parts), strict=True)
-    value, precisions = _given_squares(problem, squares, problem.noise_coordinates(theta))
+    value, precisions = _given_squares(problem, squares, problem.noise.own(theta))
     by_theta = np.zeros(theta.shape)
     for k, moved in _noise_steps(problem, theta):
         by_theta[:, k] = _given_squares(problem, squares, moved)[0].imag / COMPLEX_STEP
@@ -77,16 +77,18 @@ def _given_squares(problem: Problem, squares: Sequence[Array], t: Array) -> tupl
     """The log likelihood at the noise's coordinates, and each part's precision."""
     statistics, noise, xp = problem.statistics, problem.noise, namespace(t)
     log_sigma = noise.log_sigma(t)
-    precisions = noise.precisions(t).T * xp.exp(-2 * log_sigma)
+    precisions = noise.precisions(t, statistics.kinds).T * xp.exp(-2 * log_sigma)
     misfit = sum(precisions[p] * own for p, own in enumerate(squares))
     constant = statistics.log_precision - statistics.n * LOG_2PI
-    value = (constant - misfit - noise.log_determinant(t)) / 2 - statistics.n * log_sigma
+    value = (
+        constant - misfit - noise.log_determinant(t, statistics.kinds)
+    ) / 2 - statistics.n * log_sigma
     return value, precisions
 
 
 def _noise_steps(problem: Problem, theta: Array) -> list[tuple[int, Array]]:
     """Each of the noise's places in θ, and its coordinates with an imaginary step in that one."""
-    t = problem.noise_coordinates(theta)
+    t = problem.noise.own(theta)
     steps = 1j * COMPLEX_STEP * np.eye(t.shape[1])
     return [(k - t.shape[1], t + step) for k, step in enumerate(steps)]
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from linbayes.models.data.batch import Batch
+from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design
 from linbayes.models.identification import column_notes, grouping_notes
 from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
+from linbayes.models.statistics.parts import Parted
 from linbayes.models.statistics.reduce import merged
 from linbayes.models.statistics.tally import FittedRows, Tally, in_order
 
@@ -42,6 +43,7 @@ class Model:
         if tally.statistics is None:
             why = describe_missing(tally.n_dropped, tally.missing) or "The data is empty."
             raise ValueError(f"There are no usable rows. {why}")
+        _require_regular(design, tally.statistics)
         sources = (FittedRows(rows, tally.statistics, tally.checksum),)
         return cls(design, tally.statistics, priors, sources, tally.n_dropped, tally.missing)
 
@@ -73,8 +75,9 @@ class Model:
     ) -> "Model":
         """The model of the old rows and the new, at the cost of the new ones alone."""
         if self.weighted and weights is None and self.design.weights_column is None:
+            name = self.design.noise.argument
             raise ValueError(
-                "The model was fitted with weights, so the new rows need theirs. Pass weights=, "
+                f"The model was fitted with {name}, so the new rows need theirs. Pass {name}=, "
                 "with a value for each row."
             )
         design, rows = self.design.extend(data, y, weights=weights, counts=counts)
@@ -82,6 +85,7 @@ class Model:
         statistics, sources = self.statistics, self.sources
         if new.statistics is not None:
             statistics = merged(statistics, new.statistics)
+            _require_regular(design, statistics)
             sources = sources and FittedRows(rows, new.statistics, new.checksum).after(sources)
         missing = Counter(self.missing) + new.missing
         return Model(
@@ -105,6 +109,11 @@ class Model:
                 groups = (replace(g, size=n) for g, n in zip(batch.groups, sizes, strict=True))
                 yield replace(batch, groups=tuple(groups))
 
+    def together(self, purpose: str) -> Iterator[Batch]:
+        """As `batches`, but with the rows that the noise correlates in one batch."""
+        batches = self.batches(purpose)
+        return batches if self.design.clock is None else iter([concatenate(list(batches))])
+
     def column(self, name: str, purpose: str) -> pd.Series:
         """A source column on the rows of `batches`, which alone notices if they have changed."""
         found = [source.rows.column(name) for source in in_order(self.sources or ())]
@@ -115,6 +124,11 @@ class Model:
                 "model from a formula and its data."
             )
         return pd.concat(parts, ignore_index=True)
+
+
+def _require_regular(design: Design, statistics: Statistics) -> None:
+    if design.clock is not None and isinstance(statistics, Parted):
+        statistics.step(design.clock)
 
 
 def describe_missing(n_dropped: int, missing: Mapping[str, int]) -> str:

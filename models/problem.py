@@ -7,18 +7,19 @@ coordinates in turn, and then the noise's. Nodes of θ are shaped (node, hyperpa
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
-from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.priors.noise import Noise
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.noise import MAX_LOG, Noise
 from linbayes.models.priors.terms import Root, Term
+from linbayes.models.scatter import Scatter, UnseenEffects
 from linbayes.models.statistics.factor import Statistics
-from linbayes.models.types import Array, Indices
+from linbayes.models.types import Array, Indices, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +43,21 @@ class Problem:
         ends = pairwise(accumulate((len(term.hyperparameters) for term in self.terms), initial=0))
         return {term: slice(*pair) for term, pair in zip(self.terms, ends, strict=True)}
 
-    def noise_coordinates(self, theta: Array) -> Array:
-        return theta[:, len(self.hyperparameters) - len(self.noise.hyperparameters) :]
-
     def log_sigma(self, theta: Array) -> Array:
-        return self.noise.log_sigma(self.noise_coordinates(theta))
+        return self.noise.log_sigma(self.noise.own(theta))
+
+    def precisions(self, theta: Array) -> Array:
+        """Of the parts of the statistics; see `Noise`."""
+        return self.noise.precisions(self.noise.own(theta), self.statistics.kinds)
+
+    def log_determinant(self, theta: Array) -> Array:
+        return self.noise.log_determinant(self.noise.own(theta), self.statistics.kinds)
+
+    @cached_property
+    def noise_scales(self) -> Mask:
+        """Which coordinates of θ are the log of a σ."""
+        own = [isinstance(each, Scale) for each in self.noise.hyperparameters]
+        return np.array([False] * (len(self.hyperparameters) - len(own)) + own, dtype=bool)
 
     def root(self, term: Term, theta: Array) -> Root:
         return term.root_at(theta[:, self.places[term]], self.log_sigma(theta))
@@ -128,45 +139,17 @@ class Problem:
         shifted: Array = namespace(values).where(is_intercept, moved[..., None], values)
         return shifted
 
-
-@dataclass(frozen=True, eq=False)
-class AddedVariance:
-    """What new rows add to the variance of x·w: their noise, and the effects of unseen levels.
-
-    At θ it is `loadings` times some variances. An unseen level adds zᵀΛΛᵀz, so it loads on each
-    entry of ΛΛᵀ by the product of two of its values.
-    """
-
-    problem: Problem
-    loadings: Array
-    """Shaped (row, source)."""
-    noise: bool
-    unseen: tuple[Term, ...]
-
-    @classmethod
-    def of(cls, problem: Problem, batch: Batch, noise: bool) -> "AddedVariance":
-        columns = [problem.noise.loadings(batch) if noise else np.empty((len(batch), 0))]
-        unseen = []
-        for term in problem.terms:
+    def unseen_effects(self, batch: Batch) -> dict[Term, Scatter]:
+        """Of each term in which some of the rows have a level that the fit has not seen."""
+        found: dict[Term, Scatter] = {}
+        for term in self.terms:
             groups = [batch.groups[i] for i in term.groupings]
             if groups and (new := groups[0].codes < 0).any():
                 z = np.column_stack([new * (1.0 if g.values is None else g.values) for g in groups])
-                columns.append((z[:, :, None] * z[:, None]).reshape(len(z), -1))
-                unseen.append(term)
-        return cls(problem, np.hstack(columns) if unseen else columns[0], noise, tuple(unseen))
+                found[term] = UnseenEffects.of(
+                    np.asarray(z, float), groups[0].codes, partial(self._dense_root, term)
+                )
+        return found
 
-    @property
-    def hyperparameters(self) -> list[Hyperparameter]:
-        """Those that it depends on."""
-        of_noise = self.problem.noise.hyperparameters if self.noise else ()
-        return [*of_noise, *(each for term in self.unseen for each in term.hyperparameters)]
-
-    def variances(self, theta: Array) -> Array:
-        """Shaped (node, source)."""
-        problem, parts = self.problem, [np.empty((len(theta), 0))]
-        if self.noise:
-            parts.append(problem.noise.variances(problem.noise_coordinates(theta)))
-        for term in self.unseen:
-            root = problem.root(term, theta.clip(-300, 300)).dense  # within float64's range
-            parts.append((root @ root.mT).reshape(len(theta), -1))
-        return np.hstack(parts)
+    def _dense_root(self, term: Term, theta: Array) -> Array:
+        return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).dense

@@ -30,6 +30,7 @@ SLOW = (
     "api/storage/test_upgrade.py::*",
     "api/test_dask.py::*",
     "api/test_mixed_models.py::*",
+    "api/test_noise.py::*",
     "api/test_sampling.py::*",
     "api/test_suite.py::*",
     "api/user_model/*",

@@ -1,11 +1,13 @@
 """Linear functions of the weights: the weights themselves, contrasts, and rows' mean responses."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from linbayes.models.data.batch import Batch
+from linbayes.models.scatter import Carry, summing
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -44,8 +46,12 @@ class Combinations:
     def take(self, rows: Selection) -> "Combinations":
         return Combinations(self.fixed[rows], None if self.effects is None else self.effects[rows])
 
-    def at(self, weights: Array) -> Array:
-        """The functions' values, with the weights along the last axis."""
+    def combine(self, matrix: "sparse.csr_array") -> "Combinations":
+        effects = None if self.effects is None else matrix @ self.effects
+        return Combinations(matrix @ self.fixed, effects)
+
+    def at(self, weights: Array, theta: Array | None = None) -> Array:
+        """The functions' values, with the weights along the last axis. θ plays no part."""
         n_fixed = self.fixed.shape[1]
         values = weights[..., :n_fixed] @ self.fixed.T
         return values if self.effects is None else values + weights[..., n_fixed:] @ self.effects.T
@@ -68,6 +74,12 @@ class Coefficients:
     def take(self, rows: Selection) -> "Coefficients":
         return Coefficients(self.index[rows], self.n_fixed, self.n_coef)
 
+    def combine(self, matrix: "sparse.csr_array") -> Combinations:
+        return self.combinations().combine(matrix)
+
+    def at(self, weights: Array, theta: Array | None = None) -> Array:
+        return weights[..., self.index]
+
     def combinations(self) -> Combinations:
         fixed = (self.index[:, None] == np.arange(self.n_fixed)).astype(float)
         if self.n_coef == self.n_fixed:
@@ -81,4 +93,87 @@ class Coefficients:
         )
 
 
-Functions = Combinations | Coefficients
+@dataclass(frozen=True, eq=False)
+class Blends:
+    """Functions that depend on θ, as a forecast does: Σ multiplier(θ) · (piece · w + constant)."""
+
+    pieces: Combinations
+    constants: Array
+    membership: "sparse.csr_array"
+    """Shaped (function, piece), with a 1 in each column."""
+    kind: Indices
+    """Of each piece's multiplier; −1 for a multiplier of 1."""
+    of_kinds: Callable[[Array, Indices], Array]
+
+    @classmethod
+    def of_rows(cls, batch: Batch, carry: Carry) -> "Blends":
+        """x·w, plus a share of each neighbour's residual."""
+        from scipy import sparse
+
+        own, others = Combinations.of_rows(batch), Combinations.of_rows(carry.neighbours)
+        others, n = others.combine(sparse.diags_array(-carry.scale, format="csr")), len(batch)
+        both = [each.effects for each in (own, others) if each.effects is not None]
+        assert carry.neighbours.y is not None
+        return cls(
+            Combinations(
+                np.vstack([own.fixed, others.fixed]), sparse.vstack(both) if both else None
+            ),
+            np.append(np.zeros(n), carry.scale * carry.neighbours.y),
+            summing(np.append(np.arange(n), carry.into), n),
+            np.append(np.full(n, -1), carry.kind),
+            carry.multipliers,
+        )
+
+    def __len__(self) -> int:
+        return int(self.membership.shape[0])
+
+    @property
+    def n_coef(self) -> int:
+        return self.pieces.n_coef
+
+    @property
+    def into(self) -> Indices:
+        """The function that each piece is of."""
+        return np.asarray(self.membership.tocsc().indices, dtype=np.intp)
+
+    def take(self, rows: Selection) -> "Blends":
+        chosen = self.membership[rows].tocoo()
+        at = chosen.col.astype(np.intp)
+        return replace(
+            self, pieces=self.pieces.take(at), constants=self.constants[at], kind=self.kind[at],
+            membership=summing(chosen.row, chosen.shape[0]),
+        )  # fmt: skip
+
+    def combine(self, matrix: "sparse.csr_array") -> "Blends":
+        """The pieces of a result that have the same multiplier become one."""
+        from scipy import sparse
+
+        entries, kinds = (matrix @ self.membership).tocoo(), self.kind.max(initial=0) + 2
+        keys = entries.row.astype(np.intp) * kinds + self.kind[entries.col] + 1
+        keys, place = np.unique(keys, return_inverse=True)
+        sums = sparse.csr_array((entries.data, (place, entries.col)), (len(keys), len(self.kind)))
+        return replace(
+            self, pieces=self.pieces.combine(sums), constants=sums @ self.constants,
+            kind=keys % kinds - 1, membership=summing(keys // kinds, matrix.shape[0]),
+        )  # fmt: skip
+
+    def multipliers(self, theta: Array) -> Array:
+        """Shaped (node, piece)."""
+        kinds, place = np.unique(np.append(-1, self.kind), return_inverse=True)
+        return np.hstack([np.ones((len(theta), 1)), self.of_kinds(theta, kinds[1:])])[:, place[1:]]
+
+    def at(self, weights: Array, theta: Array) -> Array:
+        """The functions' values, from a row of weights for each node."""
+        pieces = (self.pieces.at(weights) + self.constants) * self.multipliers(theta)
+        return np.asarray(pieces @ self.membership.T)
+
+    def combinations(self) -> Combinations:
+        raise TypeError("Functions that depend on θ have no fixed loadings.")
+
+
+Functions = Combinations | Coefficients | Blends
+
+
+def of_rows(batch: Batch, carry: Carry | None = None) -> Combinations | Blends:
+    """Each row's mean response, given any neighbours."""
+    return Combinations.of_rows(batch) if carry is None else Blends.of_rows(batch, carry)

@@ -7,19 +7,21 @@ quantile or an outlier's density that no nodes reach is integrated anew.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, product
 
 import numpy as np
 from scipy.special import log_ndtr
 
-from linbayes.analytic.gaussian.functions import Combinations, Functions, Selection
+from linbayes.analytic.gaussian.functions import Functions, Selection, of_rows
 from linbayes.analytic.mixture.distributions import Matrix, check_probabilities
 from linbayes.analytic.mixture.gaussians import Mixture, log_average
 from linbayes.analytic.rules.rule import Nodes, Rule, doubt
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
-from linbayes.models.problem import AddedVariance
+from linbayes.models.problem import Problem
+from linbayes.models.scatter import Scatter
 from linbayes.models.types import Array, Indices
 
 #: Down to this probability, a quantile is a bounded and smooth enough integrand for thinned nodes.
@@ -35,47 +37,45 @@ class Linear:
 
     rule: Rule
     functions: Functions
-    added: AddedVariance | None = None
+    added: tuple[Scatter, ...] = ()
+
+    @classmethod
+    def of_rows(
+        cls, rule: Rule, problem: Problem, batch: Batch, noise: bool, observed: bool = True
+    ) -> "Linear":
+        """Each row's response, or its mean. Unless `observed`, no fitted row is known."""
+        unseen = tuple(problem.unseen_effects(batch).values())
+        if not noise:
+            return cls(rule, of_rows(batch), unseen)
+        scatter, carry = problem.noise.errors(batch, problem.statistics if observed else None)
+        return cls(rule, of_rows(batch, carry), (scatter, *unseen))
 
     def __len__(self) -> int:
         return len(self.functions)
 
     def take(self, rows: Selection) -> "Linear":
-        added = self.added and replace(self.added, loadings=self.added.loadings[rows])
+        added = tuple(each.take(rows) for each in self.added)
         return Linear(self.rule, self.functions.take(rows), added)
 
     def combine(self, matrix: Matrix) -> "Linear":
-        own, added = self.functions.combinations(), self._independent_noise()
-        effects = None if own.effects is None else matrix @ own.effects
-        added = added and replace(added, loadings=matrix**2 @ added.loadings)
-        return Linear(self.rule, Combinations(matrix @ own.fixed, effects), added)
+        added = tuple(each.combine(matrix) for each in self.added)
+        return Linear(self.rule, self.functions.combine(matrix), added)
 
     def covariance(self) -> Array:
-        self._independent_noise()
         with working("Averaging"):
             cov = self.rule.covariance_of(self.functions)
+        for each in self.added:
+            cov += each.between(*self.rule.weighted_theta)
         heavy = np.isinf(self.sd)
         cov[np.ix_(heavy, heavy)] = np.inf
         np.fill_diagonal(cov, self.sd**2)
         return cov
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
-        own, added = self.functions.combinations(), self._independent_noise()
+        own = self.functions
         with working("Drawing"):
             weights, theta = self.rule.draw_jointly(n, own.n_coef, rng)
-        values = own.at(weights)
-        if added is not None:
-            sds = np.sqrt(added.variances(theta) @ added.loadings.T)
-            values += sds * rng.standard_normal(values.shape)
-        return values
-
-    def _independent_noise(self) -> AddedVariance | None:
-        if self.added is not None and self.added.unseen:
-            raise ValueError(
-                "Some rows are in groups that the fit has not seen, and may share their effects, "
-                "so each has only its own distribution. Predict with groups=False, or drop them."
-            )
-        return self.added
+        return sum((each.draw(theta, rng) for each in self.added), own.at(weights, theta))
 
     @property
     def mean(self) -> Array:
@@ -89,21 +89,21 @@ class Linear:
     def _moments(self) -> tuple[Array, Array]:
         with working("Averaging"):
             mean, variance = self.rule.moments_of(self.functions)
-        if self.added is not None:
+        for each in self.added:
             theta, weights = self.rule.weighted_theta
-            variance += self.added.loadings @ (weights @ self.added.variances(theta))
+            variance += each.loadings @ (weights @ each.variances(theta))
         self.rule.tails.mark_missing(self.given, mean, variance)
         return mean, np.sqrt(variance)
 
     def mixtures(self, nodes: Nodes) -> Iterator[tuple[slice, Mixture]]:
         """Blocks of the functions, each as its mixtures over the nodes."""
         gaussians = self.rule.gaussians(nodes)
-        added = None if self.added is None else self.added.variances(nodes.theta)
+        added = [(each.variances(nodes.theta), each.loadings) for each in self.added]
         for start in range(0, len(self), gaussians.block):
             rows = slice(start, min(start + gaussians.block, len(self)))
             means, variances = gaussians.project(self.functions.take(rows))
-            if self.added is not None and added is not None:
-                variances += added @ self.added.loadings[rows].T
+            for sources, loadings in added:
+                variances += sources @ loadings[rows].T
             yield rows, Mixture(nodes.weights, means, variances)
 
     def at(self, theta: Array) -> Mixture:

@@ -27,14 +27,15 @@ class DrawsRule(Rule):
         return self
 
     def project(self, functions: Functions) -> tuple[Array, Array]:
-        means = functions.combinations().at(self._weights)
+        means = functions.at(self._weights, self.nodes.theta)
         return means, np.zeros(means.shape)
 
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
         return moments_by_projection(self, self.nodes.weights, functions)
 
     def covariance_of(self, functions: Functions) -> Array:
-        values = functions.combinations().at(self._weights - self._weights.mean(axis=0))
+        values = self.project(functions)[0]
+        values -= values.mean(axis=0)
         return np.asarray(values.T @ values / len(values))
 
     def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:

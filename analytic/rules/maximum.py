@@ -36,12 +36,12 @@ def evidence_maximum(solver: Solver) -> Maximum:
         return Maximum(np.empty(0), np.empty(0, dtype=bool))
     scales = np.array([isinstance(each, Scale) for each in density.hyperparameters])
     shrink = -np.eye(count)
-    if landscape.ends_with_sigma and landscape.may_fit_exactly:
-        near, far = evidence(along(density, shrink[-1], STRAIGHT))
+    for k in np.flatnonzero(solver.problem.noise_scales & landscape.may_fit_exactly):
+        near, far = evidence(along(density, shrink[k], STRAIGHT))
         if far - near > 0.25 or solver.problem.statistics.n - len(solver.problem.flat_index) < 1:
             raise ValueError(
-                "The model fits the data perfectly, so the evidence has no maximum in sigma. Give "
-                "sigma as a number, or use exact()."
+                "The model fits the data perfectly, so the evidence has no maximum in "
+                f"{density.hyperparameters[k]}. Give sigma as a number, or use exact()."
             )
     best = modes.climb(evidence, modes.starts(density, SEARCH_SECONDS), ENOUGH)[0].position
     here, *without = evidence(np.vstack([best, best + VANISHING_NATS * shrink]))

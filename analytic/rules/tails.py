@@ -14,7 +14,7 @@ import numpy as np
 
 from linbayes.analytic.rules.density import Density
 from linbayes.models.priors.hyperparameters import Scale
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
 #: With more terms than this, not every combination of them is tested.
 MAX_COMBINED = 7
@@ -67,10 +67,11 @@ def require_proper(density: Density) -> Tails:
     """The tails of the posterior, or an error if it has infinite mass."""
     landscape, count = density.landscape, len(density.hyperparameters)
     decay = np.array([each.decay for each in density.hyperparameters])
-    noise_vanishes = landscape.ends_with_sigma and landscape.may_fit_exactly
-    if not count or (decay[:, 0].min() > 0 and decay[:, 1].min() > 2 and not noise_vanishes):
+    problem = density.solver.problem
+    may_vanish = problem.noise_scales & landscape.may_fit_exactly
+    if not count or (decay[:, 0].min() > 0 and decay[:, 1].min() > 2 and not may_vanish.any()):
         return Tails.light(count)
-    if not len(directions := _directions(density, decay, noise_vanishes)):
+    if not len(directions := _directions(density, decay, may_vanish)):
         return Tails.light(count)
     # A large prior can shrink a flat weight's column to its rounding, so growth is read nearer.
     nodes = [along(density, d, SETTLED if d.max() > 0 else STRAIGHT) for d in directions]
@@ -78,7 +79,7 @@ def require_proper(density: Density) -> Tails:
     rays = []
     for direction, (near, far) in zip(directions, ends.reshape(-1, 2).tolist(), strict=True):
         fall = round(2 * (near - far)) / 2 if math.isfinite(near - far) else math.inf
-        if direction[-1] < 0 and landscape.ends_with_sigma and not noise_vanishes:
+        if direction[-1] < 0 and landscape.ends_with_sigma and not may_vanish[-1]:
             fall = math.inf
         rate = fall + decay[direction != 0, int(direction.max() > 0)].sum()
         if rate <= 0:
@@ -86,13 +87,18 @@ def require_proper(density: Density) -> Tails:
         if rate <= 2 and direction.max() > 0:
             rays.append(Ray(direction, float(rate), along(density, direction, SETTLED)))
     rates = (min((r.rate for r in rays if r.direction[k]), default=3.0) for k in range(count))
-    return Tails(rays, [(rate > 1) + (rate > 2) for rate in rates])
+    pairs = zip(rates, _scales(density), strict=True)
+    return Tails(rays, [(rate > 1) + (rate > 2) if scale else 2 for rate, scale in pairs])
 
 
 def along(density: Density, direction: Array, beyond: float) -> Array:
     """Two nodes, a unit apart, `beyond` every bend in a direction, or at the solver's reach."""
     landscape, sheared = density.landscape, density.shear(direction)
-    bends = landscape.bends
+    bends, bounded = landscape.bends, direction * ~_scales(density)
+    if bounded.any():  # a ridge, which begins where N·(1 − |ρ|) is small
+        start = density.unshear(bends[:, 1]) * (bounded == 0)
+        distance = math.log(density.solver.problem.statistics.n) / 2 + landscape.reach
+        return np.asarray(start + np.array([[distance], [distance + 1]]) * direction)
     distance = float(np.ptp(bends, axis=1).max()) + beyond + landscape.farthest_bend
     start = bends[:, 1]
     if distance > landscape.reach:
@@ -100,13 +106,17 @@ def along(density: Density, direction: Array, beyond: float) -> Array:
     return density.unshear(start + np.array([[distance], [distance + 1]]) * sheared)
 
 
-def _directions(density: Density, decay: Array, noise_vanishes: bool) -> Array:
-    """Each choice of whole terms' scales and the noise's; and each scale alone.
+def _scales(density: Density) -> Mask:
+    return np.array([isinstance(each, Scale) for each in density.hyperparameters], dtype=bool)
+
+
+def _directions(density: Density, decay: Array, may_vanish: Mask) -> Array:
+    """Each choice of whole terms' scales and the noise's; each scale alone; the noise's ridges.
 
     Those that their hyperpriors make safe are left out.
     """
     problem, count = density.solver.problem, len(decay)
-    scales = np.array([isinstance(each, Scale) for each in density.hyperparameters])
+    scales = _scales(density)
     if not scales.any():
         return np.empty((0, count))
     of_terms = [np.isin(range(count), range(count)[own]) for own in problem.places.values()]
@@ -120,24 +130,34 @@ def _directions(density: Density, decay: Array, noise_vanishes: bool) -> Array:
     if (shared := owners[owners.sum(axis=1) > 1].any(axis=0)).any():
         subsets = np.vstack([subsets, np.eye(count)[shared]])
     lower, upper = (np.where(subsets > 0, rates, 0.0).sum(axis=1) for rates in decay.T)
-    return np.vstack(
-        [subsets[upper <= 2], -subsets[(lower <= 0) | (subsets[:, -1] * noise_vanishes > 0)]]
-    )
+    ridges = (np.pad(ridge, (count - len(ridge), 0)) for ridge in problem.noise.ridges)
+    return np.vstack([
+        subsets[upper <= 2],
+        -subsets[(lower <= 0) | (subsets @ may_vanish > 0)],
+        *(ridge for ridge in ridges if decay[ridge != 0, 1].sum() <= 2),
+    ])  # fmt: skip
 
 
 def _improper(density: Density, direction: Array, fall: float) -> str:
     moving = (each for each, on in zip(density.hyperparameters, direction, strict=True) if on)
-    names = " and ".join(dict.fromkeys(str(s) if s.dim == "group" else s.name for s in moving))
+    names = " and ".join(
+        dict.fromkeys(str(s) if s.dim in ("group", "stratum") else s.name for s in moving)
+    )
     if direction.max() > 0:
         return (
             f"The posterior is improper: there are too few rows to keep {names} from "
             "infinity. Give a proper hyperprior, such as lb.HalfNormal(1)."
         )
     if fall < 0:
+        sigmas = np.array(density.hyperparameters)[
+            density.solver.problem.noise_scales & (direction < 0)
+        ]
+        one = not len(sigmas) or sigmas[0].label is None
         return (
-            "The posterior is improper: the model fits the data perfectly, so all the mass "
-            "goes to sigma = 0. Give sigma as a number, or a hyperprior that keeps away from "
-            "zero, such as sigma2=lb.InverseGamma(2, 1)."
+            f"The posterior is improper: the model fits {'the data' if one else 'a stratum'} "
+            f"perfectly, so all the mass goes to {'sigma' if one else sigmas[0]} = 0. Give sigma "
+            f"{'as a number, or ' * one}a hyperprior that keeps away from zero, such as "
+            "sigma2=lb.InverseGamma(2, 1)."
         )
     return (
         f"The posterior is improper: the data cannot rule out {names} = 0, where the "

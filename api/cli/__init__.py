@@ -137,6 +137,7 @@ def means(
 @click.option("-o", "--output", type=OUTPUT, help="Write the CSV here, not to standard output.")
 @click.option("--no-noise", is_flag=True, help="Predict each row's mean, not a new observation.")
 @click.option("--no-groups", is_flag=True, help="Predict for the population, with no group effect.")
+@click.option("--new-groups", is_flag=True, help="Predict each row in a group that is yet unseen.")
 @click.option(
     "--original-units", is_flag=True,
     help="For a response such as log(y), give the median and the interval of y itself.",
@@ -144,6 +145,7 @@ def means(
 @click.option(
     "--weights", metavar="COLUMN", help="The new rows' precisions; by default the fit's column."
 )
+@click.option("--se", metavar="COLUMN", help="The same for their noise sds, after a fit with --se.")
 @ci_prob_option
 @file_options
 def predict(
@@ -152,8 +154,10 @@ def predict(
     output: Path | None,
     no_noise: bool,
     no_groups: bool,
+    new_groups: bool,
     original_units: bool,
     weights: str | None,
+    se: str | None,
     ci_prob: float,
 ) -> None:
     """Write the rows as CSV, with predictions and intervals.
@@ -164,9 +168,13 @@ def predict(
     from linbayes.files.formats import is_plain_text
     from linbayes.regression import load
 
+    if no_groups and new_groups:
+        raise click.UsageError("Give --no-groups or --new-groups, but not both.")
+    groups = "new" if new_groups else not no_groups
+
     def write(stream: IO[bytes]) -> None:
         write_predictions(
-            stream, load(model), file, noise=not no_noise, groups=not no_groups, weights=weights,
+            stream, load(model), file, noise=not no_noise, groups=groups, weights=weights, se=se,
             ci_prob=ci_prob, original_units=original_units,
         )  # fmt: skip
 

@@ -61,7 +61,7 @@ def note(text: str) -> None:
 _TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _KEYWORD = re.compile(
     r"(?<= )(sep|decimal|header|dayfirst|sheet|missing|skip|encoding|prior|sigma2?|group_sd|counts"
-    r"|group_corr|tolerance"
+    r"|group_corr|tolerance|se|sigma_by"
     rf"|weights)=({_TEXT}|\[(?:{_TEXT}|[\d, ])*\]|True|False|lb\.\w+\([^()]*\)|(?=[ .,]|$))"
 )
 _NAMES = re.compile(r"names=\{'beta': 'w', 's2': 'sigma2'\}")
@@ -72,6 +72,7 @@ def in_shell_terms(message: str) -> str:
     """A message with the library's keywords, such as ``skip=[2, 9]``, spelt as options."""
     message = _NAMES.sub("--name beta=w --name s2=sigma2", message)
     message = _NAME.sub(_as_name_option, message).replace("Give exact() a", "Give a")
+    message = message.replace("errors=AR1", "--ar1").replace("column by=", "column in --ar1-by")
     return _KEYWORD.sub(_as_option, message)
 
 

@@ -56,6 +56,10 @@ _PRIORS = {
 _COLUMNS = {
     "weights": "Precisions: a row's variance is sigma2 / weight.",
     "counts": "How many times each row is repeated.",
+    "se": "Each row's noise sd, where that is known.",
+    "sigma_by": "Give each of its levels a noise sd of its own.",
+    "ar1": "The time, for errors that follow an AR(1).",
+    "ar1_by": "With --ar1: what tells the series apart.",
 }
 _FILE: dict[str, dict[str, Any]] = {
     "sep": {"metavar": "CHARACTER", "help": "The separator between cells."},
@@ -86,8 +90,17 @@ def model_options(command: Command) -> Command:
         from linbayes.cli.priors import parse_prior
 
         texts = {name: options.pop(name) for name in _PRIORS}
-        model = {n: parse_prior(text, flag(n)) for n, text in texts.items() if text is not None}
+        model: dict[str, Any] = {
+            n: parse_prior(text, flag(n)) for n, text in texts.items() if text is not None
+        }
         model |= {name: options.pop(name) for name in _COLUMNS}
+        time, by = model.pop("ar1"), model.pop("ar1_by")
+        if time is not None:
+            from linbayes.models.data.noise_columns import AR1
+
+            model["errors"] = AR1(time, by)
+        elif by is not None:
+            raise click.UsageError("--ar1-by needs --ar1, the column of times.")
         command(model=model, **options)
 
     for name, text in reversed((_PRIORS | _COLUMNS).items()):

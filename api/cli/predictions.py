@@ -17,6 +17,7 @@ from linbayes.results.display import plain
 from linbayes.results.labels import interval
 from linbayes.results.posterior import Posterior
 from linbayes.results.prediction import Prediction
+from linbayes.results.questions.rows import Groups, predicting
 
 #: A spreadsheet computes a cell that starts so, unless it is a number.
 _FORMULA = r"^[\s\p{Z}]*[=+\-@＝＋－＠]"
@@ -31,22 +32,24 @@ def write_predictions(
     file: File,
     *,
     noise: bool,
-    groups: bool,
+    groups: Groups,
     weights: str | None,
+    se: str | None,
     ci_prob: float,
     original_units: bool,
 ) -> None:
-    design = posterior.internals.model.design
-    design = design if groups else design.with_groups(())
-    file = design.prepared(file)
-    if noise and weights is None and design.weights_column:
-        wanted = [*design.predictors, design.weights_column]
-        weights = design.weights_column if design.weights_column in file.names(wanted) else None
-    kinds = design.predictors | ({weights: NUMBERS} if weights else {})
+    design = predicting(posterior.internals.model.design, noise, groups)
+    file, given, kinds = design.prepared(file), design.noise.either(weights, se), design.inputs
+    if noise and given is None and design.weights_column:
+        wanted = [*kinds, design.weights_column]
+        given = design.weights_column if design.weights_column in file.names(wanted) else None
+    kinds |= {str(given): NUMBERS} if given else {}
     batches = file.tables_with_text(list(kinds), kinds)
     n_rows = n_blank = 0
     for table, text in with_progress(batches, lambda batch: len(batch[0])):
-        found = posterior.predict(table, noise=noise, weights=weights, groups=groups)
+        found = posterior.predict(
+            table, noise=noise, groups=groups, **{design.noise.argument: given}
+        )
         summary = _in_own_units(found, ci_prob) if original_units else found.summary(ci_prob)
         if not n_rows:
             header = _header(list(text.columns), list(summary.columns))

@@ -50,7 +50,7 @@ def _weights_prior(model: Model) -> Exact | None:
     problem = model.problem
     if not any(term.relative_to_sigma for term in problem.terms):
         # The noise's own prior, even an improper one, plays no part.
-        problem = replace(problem, noise=ConstantNoise(1.0))
+        problem = replace(problem, statistics=problem.statistics.whole, noise=ConstantNoise(1.0))
     return Exact(problem, observed=False) if problem.proper else None
 
 

@@ -10,7 +10,6 @@ from scipy.special import ndtri
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.mixture.distributions import Joint, Shifted
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.prior_influence import effective_parameters
@@ -22,7 +21,6 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
-from linbayes.models.problem import AddedVariance
 from linbayes.models.types import Array
 from linbayes.results.base import Result
 from linbayes.results.display import Section
@@ -58,8 +56,8 @@ class Approximation(Result):
     def _mixture(self, draws: Array, batch: Batch, noise: bool) -> Linear:
         """The prediction from parameters shaped (draw, parameter)."""
         problem, (weights, values) = self._model.problem, np.split(draws, [self._n_coef], axis=1)
-        added = AddedVariance.of(problem, batch, noise)
-        for needed in added.hyperparameters:
+        unseen = (each for term in problem.unseen_effects(batch) for each in term.hyperparameters)
+        for needed in (*(problem.noise.hyperparameters if noise else ()), *unseen):
             if np.isnan(values[0, problem.hyperparameters.index(needed)]):
                 raise ValueError(
                     f"This prediction needs {needed}, which the draws lack. If it has another name "
@@ -68,7 +66,7 @@ class Approximation(Result):
         with np.errstate(divide="ignore"):
             theta = problem.coordinates(values)
         rule = DrawsRule(problem, weights, np.where(np.isnan(theta), 0.0, theta))
-        return Linear(rule, Combinations.of_rows(batch), added)
+        return Linear.of_rows(rule, problem, batch, noise)
 
     def _sections(self) -> Sequence[Section]:
         title = f"{self._method} for {self.internals.title}"
@@ -235,10 +233,11 @@ class MonteCarloFit(Approximation):
         *,
         noise: bool = True,
         weights: ColumnLike | None = None,
+        se: ColumnLike | None = None,
         groups: Groups = True,
     ) -> MonteCarloPrediction:
         """The mixture of the draws' predictions. Its `mcse` is the error of its mean."""
-        prediction = super().predict(new, noise=noise, weights=weights, groups=groups)
+        prediction = super().predict(new, noise=noise, weights=weights, se=se, groups=groups)
         return MonteCarloPrediction(prediction, self._chains)
 
     @cached_property

@@ -24,8 +24,7 @@ from linbayes.models.model import Model
 from linbayes.models.priors.fixed.scaled import Whitened
 from linbayes.models.priors.fixed.weights import GPrior, Prior
 from linbayes.models.priors.hyperpriors import positive_number
-from linbayes.models.priors.noise import ConstantNoise
-from linbayes.models.problem import AddedVariance, Problem
+from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import triangle
 from linbayes.models.statistics.factor_columns import select_columns
 from linbayes.models.statistics.rank import require_full_rank
@@ -110,8 +109,7 @@ class ModelAverage(Result):
         return np.concatenate([weights, unknown], axis=-1)
 
     def _predict(self, batch: Batch, noise: bool) -> Linear:
-        added = AddedVariance.of(self._model.problem, batch, noise)
-        return Linear(self._rule, Combinations.of_rows(batch), added)
+        return Linear.of_rows(self._rule, self._model.problem, batch, noise)
 
     def _problem_of(self, subset: int) -> Problem:
         """The model's priors, placed afresh on the subset's own columns."""
@@ -142,7 +140,8 @@ class ModelAverage(Result):
 
 def _require_averageable(model: Model) -> None:
     design, prior = model.design, model.priors.weights
-    if design.groupings or not isinstance(model.problem.noise, ConstantNoise):
+    design.noise.require_plain("average()", "Rank such models by lb.compare.")
+    if design.groupings:
         raise ValueError(
             "average() takes fixed terms and one sigma. Rank models with groups by lb.compare."
         )

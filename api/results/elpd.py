@@ -54,11 +54,10 @@ def by_group(exact: Exact, model: Model, by: str) -> ExactLoo:
             f"loo(by=) fits once for each of 2 to {MAX_GROUPS:,} groups, and {by} has "
             f"{len(levels):,}. Give it a column of folds that keep the groups whole."
         )
-    groups = (
-        (f"The group {by} = {level}", rows.take(np.flatnonzero(codes == i)))
-        for i, level in enumerate(levels)
-    )
-    elpd_i = xr.DataArray(leave_groups_out(exact, groups), {by: list(levels)}, by, "elpd_i")
+    groups = [
+        (f"The group {by} = {level}", np.flatnonzero(codes == i)) for i, level in enumerate(levels)
+    ]
+    elpd_i = xr.DataArray(leave_groups_out(exact, rows, groups), {by: list(levels)}, by, "elpd_i")
     return _from_pointwise(elpd_i, math.nan)
 
 

@@ -133,7 +133,7 @@ class Posterior(Result):
         from linbayes.results.elpd import as_elpd_data, by_group
 
         if by is None:
-            return as_elpd_data(leave_one_out(self._exact, lambda: self._model.batches("loo()")))
+            return as_elpd_data(leave_one_out(self._exact, lambda: self._model.together("loo()")))
         return by_group(self._exact, self._model, by)
 
     def r2(self, ci_prob: float = CI_PROB, *, n: int = 4000, seed: Seed = 0) -> pd.DataFrame:

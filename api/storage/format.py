@@ -1,18 +1,15 @@
 """A fit as one netCDF file. docs/saving.md describes the format."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from linbayes.arguments import require_flags
-from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.rows import HeldRows
 from linbayes.models.design import from_json
 from linbayes.models.design.base import Design
@@ -22,8 +19,10 @@ from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import Array
 from linbayes.storage import netcdf
+from linbayes.storage.arrays import Arrays, checked, read_rows, rows_as_arrays
 from linbayes.storage.atomic import PathLike, replacing
 from linbayes.storage.netcdf import Variables
+from linbayes.storage.parts import parts_as_arrays, read_parts
 from linbayes.storage.upgrade import upgraded
 
 #: The factor's arrays, with their dimensions.
@@ -38,7 +37,7 @@ _ARRAYS = {
 def save(model: Model, tolerance: float, path: PathLike, rows: bool) -> None:
     """Write the file whole, or leave what was at `path` as it was."""
     require_flags(rows=rows)
-    arrays = _arrays(model.statistics)
+    arrays = _arrays(model.statistics.whole) | parts_as_arrays(model.statistics)
     accuracy = {"tolerance": tolerance}
     texts = {
         "design": model.design.to_json(),
@@ -69,8 +68,7 @@ def read(path: PathLike) -> tuple[Model, float]:
         raise netcdf.damaged(file, error.__cause__ or error) from error
 
 
-def _arrays(statistics: Statistics) -> dict[str, tuple[tuple[str, ...], NDArray[np.number]]]:
-    """Each with its dimensions."""
+def _arrays(statistics: Statistics) -> Arrays:
     factor = _as_factor(statistics)
     arrays = {name: (dims, getattr(factor, name)) for name, dims in _ARRAYS.items()}
     arrays["slope_moments"] = ("grouping", "moment"), statistics.slope_moments
@@ -86,10 +84,8 @@ def _as_factor(statistics: Statistics) -> Factor:
     return statistics if isinstance(statistics, Factor) else statistics.fixed
 
 
-def _description(
-    model: Model, arrays: Mapping[str, tuple[tuple[str, ...], NDArray[np.number]]], rows: bool
-) -> dict[str, Any]:
-    factor = _as_factor(model.statistics)
+def _description(model: Model, arrays: Arrays, rows: bool) -> dict[str, Any]:
+    factor = _as_factor(model.statistics.whole)
     return {
         "priors": saved_priors.record(model.priors),
         "factor": {
@@ -105,32 +101,21 @@ def _description(
 
 
 def _write_rows(file: netcdf.Writer, model: Model) -> None:
-    # An update may bring weights to rows that had none, so every row gets a weight and a count.
     for batch in model.batches("Saving with rows=True"):
-        columns = {"y": batch.y, "weights": batch.weights, "counts": batch.counts}
-        if batch.offset is not None:
-            columns["offset"] = batch.offset
-        for i, group in enumerate(batch.groups):
-            columns[f"codes_{i}"] = group.codes.astype(np.int64)
-            if group.values is not None:
-                columns[f"slope_{i}"] = group.values
-        file.write("X", batch.X, ("obs", "fixed_coef"), model.statistics.n_rows)
-        for name, values in columns.items():
-            filled = np.ones(len(batch)) if values is None else values
-            file.write(name, filled, ("obs",), model.statistics.n_rows)
+        for name, (dims, values) in rows_as_arrays(batch).items():
+            file.write(name, values, dims, model.statistics.n_rows)
 
 
 def _model(variables: Variables, saved: dict[str, Any]) -> Model:
     design = from_json(saved["design"])
     priors = saved_priors.from_record(saved["priors"], design)
-    statistics = _statistics(saved, variables, design)
+    statistics = read_parts(_statistics(saved, variables, design), variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}
     model = Model(design, statistics, priors, None, int(saved["n_dropped"]), missing)
     if not saved["rows"]:
         return model
-    again = Model.fit(
-        design, HeldRows([_rows(variables, statistics, design)]), priors, statistics.lead
-    )
+    rows = HeldRows([read_rows(variables, design, statistics.n_rows)])
+    again = Model.fit(design, rows, priors, statistics.lead)
     return replace(model, sources=again.sources)
 
 
@@ -142,12 +127,12 @@ def _statistics(saved: dict[str, Any], variables: Variables, design: Design) -> 
         raise ValueError("its counts do not fit its design")
 
     def array(name: str, *shape: int) -> Array:
-        return _array(variables, name, shape, "F" if name in saved["column_major"] else "C")
+        return checked(variables, name, shape, "F" if name in saved["column_major"] else "C")
 
     held, levels = ((), 0) if lead is None else (sizes, sizes[lead])
     width, moments = design.width + sum(held) - levels + 2, array("slope_moments", len(sizes), 2)
     if (response := scalars["unweighted_response"]) is not None:
-        mean, sd = _array({"y's moments": np.array(response, float)}, "y's moments", (2,))
+        mean, sd = checked({"y's moments": np.array(response, float)}, "y's moments", (2,))
         response = float(mean), float(sd)
     factor = Factor(
         array("R", min(len(variables["R"]), width), width), array("shift", width - 1), n, n_rows,
@@ -160,29 +145,3 @@ def _statistics(saved: dict[str, Any], variables: Variables, design: Design) -> 
     i, j = array("among_places", count, 2).astype(np.intp).T
     among = sparse.csr_array((array("among_groups", count), (i, j)), (effects, effects))
     return CrossProducts(factor, sizes, moments, among, array("with_fixed", effects, width))
-
-
-def _rows(variables: Variables, statistics: Statistics, design: Design) -> Batch:
-    def column(name: str) -> Array:
-        return _array(variables, name, (statistics.n_rows,))
-
-    groups = []
-    for i, size in enumerate(statistics.group_sizes):
-        codes = column(f"codes_{i}").astype(np.intp)
-        if not 0 <= codes.min() <= codes.max() < size:
-            raise ValueError("a row belongs to no group")
-        slope = column(f"slope_{i}") if f"slope_{i}" in variables else None
-        groups.append(GroupColumn(codes, slope, size))
-    weights, counts = (None if (v == 1).all() else v for v in map(column, ("weights", "counts")))
-    X = _array(variables, "X", (statistics.n_rows, statistics.n_fixed))
-    offset = column("offset") if design.offsets else None
-    return Batch(X, column("y"), weights, counts, tuple(groups), offset=offset)
-
-
-def _array(
-    variables: Variables, name: str, shape: tuple[int, ...], order: Literal["C", "F"] = "C"
-) -> Array:
-    values = np.empty(shape) if 0 in shape else variables[name]
-    if values.shape != shape or not np.isfinite(values).all():
-        raise ValueError(f"{name} is not an array of finite numbers with shape {shape}")
-    return np.asarray(values, dtype=np.float64, order=order)

@@ -32,7 +32,8 @@ class PyMCDensity:
     @classmethod
     def of_statistics(cls, model: Model) -> "PyMCDensity":
         planned = statistics_plan(model.problem)
-        key = model.problem.terms, tuple((name, v.shape) for name, v in planned.numbers.items())
+        shapes = tuple((name, v.shape) for name, v in planned.numbers.items())
+        key = model.problem.terms, model.problem.noise, shapes
         if (found := _last.get(key)) is None:
             _last.clear()
             found = _last[key] = cls._of(on_statistics(model, planned))

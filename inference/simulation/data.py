@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.gaussian.functions import Combinations
+from linbayes.analytic.gaussian.functions import of_rows
 from linbayes.analytic.mixture.gaussians import log_normal
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.model import Model
-from linbayes.models.problem import AddedVariance, Problem
+from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 
 #: About how many (draw, row) pairs are worked on at a time.
@@ -47,7 +47,7 @@ def dense_rows(model: Model) -> DenseRows:
 def observations(model: Model, purpose: str) -> list[Batch]:
     """The model's rows with each repeat written out, since each gets noise of its own."""
     batches = []
-    for batch in model.batches(purpose):
+    for batch in model.together(purpose):
         if batch.counts is not None:
             repeats = np.arange(len(batch)).repeat(batch.counts.astype(np.intp))
             batch = replace(batch.take(repeats), counts=None)
@@ -75,29 +75,33 @@ def with_new_response(
     problem: Problem, batch: Batch, w: Array, theta: Array, rng: np.random.Generator
 ) -> Batch:
     """The same rows, with y drawn from the model at one w and θ."""
-    (mean,), (variance,) = _responses(problem, batch, w[None], theta[None])
-    return replace(batch, y=mean + np.sqrt(variance) * rng.standard_normal(len(batch)))
+    return replace(batch, y=_new_responses(problem, batch, w[None], theta[None], rng)[0])
 
 
 def pointwise(
     problem: Problem, batches: list[Batch], w: Array, theta: Array, rng: np.random.Generator | None
 ) -> Array:
-    """For each draw and observation: a new y if `rng` is given, and else the log density of y."""
+    """For each draw and observation: a new y if `rng` is given, and else the log density of y.
+
+    That density is given the other observations, which matters only if the noise is correlated.
+    """
     result, start = np.empty((len(w), sum(map(len, batches)))), 0
-    step = max(1, BLOCK_ENTRIES // len(w))
-    for part in (b.take(slice(i, i + step)) for b in batches for i in range(0, len(b), step)):
-        means, variances = _responses(problem, part, w, theta)
-        if rng is None:
-            assert part.y is not None
-            values = log_normal(part.y, means, variances)
-        else:
-            values = part.with_offset(means + np.sqrt(variances) * rng.standard_normal(means.shape))
-        result[:, start : start + len(part)] = values
-        start += len(part)
+    for batch in batches:
+        rows, start = slice(start, start + len(batch)), start + len(batch)
+        scatter, carry = problem.noise.errors_given_others(batch)
+        means, step = of_rows(batch, carry), max(1, BLOCK_ENTRIES // max(len(batch), 1))
+        for draws in (slice(i, i + step) for i in range(0, len(w), step)):
+            at = w[draws], theta[draws]
+            if rng is None:
+                assert batch.y is not None
+                result[draws, rows] = log_normal(batch.y, means.at(*at), scatter.at(at[1]))
+            else:
+                result[draws, rows] = batch.with_offset(_new_responses(problem, batch, *at, rng))
     return result
 
 
-def _responses(problem: Problem, batch: Batch, w: Array, theta: Array) -> tuple[Array, Array]:
-    """Means and variances, shaped (draw, row)."""
-    noise = AddedVariance.of(problem, batch, noise=True)
-    return Combinations.of_rows(batch).at(w), noise.variances(theta) @ noise.loadings.T
+def _new_responses(
+    problem: Problem, batch: Batch, w: Array, theta: Array, rng: np.random.Generator
+) -> Array:
+    """Shaped (draw, row)."""
+    return of_rows(batch).at(w, theta) + problem.noise.errors(batch, None).scatter.draw(theta, rng)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from linbayes.models.data.times import Times
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ class GroupColumn:
     """One group term, such as ``(1|g)``, on a batch of rows: never an indicator matrix."""
 
     codes: Indices
-    """Each row's position among the term's levels; -1 for a level that the fit never saw."""
+    """Each row's position among the term's levels. An unseen level has its own negative code."""
     values: Array | None
     """The slope's variable in ``(0 + x|g)``; None for an intercept."""
     size: int
@@ -50,6 +51,9 @@ class Batch:
     """For each column to blame, how many of those rows lacked it."""
     offset: Array | None = None
     """The known part of each row's mean."""
+    strata: Indices | None = None
+    """Which σ each row has, if there are several."""
+    times: Times | None = None
 
     def __len__(self) -> int:
         return len(self.X)
@@ -59,6 +63,17 @@ class Batch:
         """The response itself."""
         assert self.y is not None
         return self.with_offset(self.y)
+
+    @property
+    def stratum(self) -> Indices:
+        """`strata`, or 0 throughout."""
+        return np.zeros(len(self), dtype=np.intp) if self.strata is None else self.strata
+
+    @property
+    def when(self) -> Times:
+        """`times`, of rows that are known to have them."""
+        assert self.times is not None
+        return self.times
 
     def with_offset(self, values: Array) -> Array:
         """Values on the scale of `y`, along their last axis, on the scale of the response."""
@@ -95,7 +110,10 @@ class Batch:
 
         groups = tuple(GroupColumn(g.codes[rows], pick(g.values), g.size) for g in self.groups)
         y, weights, counts, labels = map(pick, (self.y, self.weights, self.counts, self.labels))
-        return Batch(self.X[rows], y, weights, counts, groups, labels, offset=pick(self.offset))
+        return Batch(
+            self.X[rows], y, weights, counts, groups, labels, offset=pick(self.offset),
+            strata=pick(self.strata), times=self.times and self.times.take(rows),
+        )  # fmt: skip
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
@@ -103,7 +121,7 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
 
-    def joined(parts: Sequence[Array | None]) -> Array | None:
+    def joined(parts: Sequence[Any]) -> Any:
         """A batch that lacks what others have, such as weights, has ones."""
         if all(part is None for part in parts):
             return None
@@ -114,20 +132,21 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         GroupColumn(
             np.concatenate([part.codes for part in parts]),
             joined([part.values for part in parts]),
-            parts[0].size,
+            max(part.size for part in parts),
         )
         for parts in zip(*(batch.groups for batch in batches), strict=True)
     )
-    y, weights, counts, offset = (
+    y, weights, counts, offset, strata = (
         joined([getattr(batch, name) for batch in batches])
-        for name in ("y", "weights", "counts", "offset")
+        for name in ("y", "weights", "counts", "offset", "strata")
     )
+    times = [batch.times for batch in batches if batch.times]
     return Batch(
         np.concatenate([batch.X for batch in batches]), y, weights, counts, groups,
         joined_labels([(batch.labels, len(batch)) for batch in batches]),
         sum(batch.n_dropped for batch in batches),
         sum((Counter(batch.missing) for batch in batches), Counter()),
-        offset,
+        offset, strata, Times.joined(times) if times else None,
     )  # fmt: skip
 
 

@@ -116,7 +116,7 @@ class Column:
     @cached_property
     def kind(self) -> str:
         """One of `KINDS`."""
-        dtype = self._typed.dtype
+        dtype = self.typed.dtype
         if isinstance(dtype, pd.CategoricalDtype):
             return CATEGORIES
         if dtype.kind == "c":
@@ -146,12 +146,12 @@ class Column:
     @cached_property
     def category_values(self) -> "Column":
         """The values that a Categorical may take."""
-        return Column(self.name, pd.Series(self._typed.dtype.categories), None)
+        return Column(self.name, pd.Series(self.typed.dtype.categories), None)
 
     @property
     def short_float(self) -> Any:
         """The NumPy dtype of the values if they are floats of under 64 bits, or else None."""
-        dtype = (self.category_values if self.kind == CATEGORIES else self)._typed.dtype
+        dtype = (self.category_values if self.kind == CATEGORIES else self).typed.dtype
         return np.dtype(f"f{dtype.itemsize}") if dtype.kind == "f" and dtype.itemsize < 8 else None
 
     @cached_property
@@ -170,33 +170,33 @@ class Column:
         if self.kind == NUMBERS:
             self.numbers()  # infinity is no more a level than it is a number
         if self.kind == CATEGORIES:
-            codes, used = pd.factorize(self._typed.array.codes)
+            codes, used = pd.factorize(self.typed.array.codes)
             order, aliases = self.category_values._levels()
             return _distinct(
                 codes, [order[i] for i in used], [aliases[i] for i in used], tuple(order)
             )
         has_periods = self.kind == DATES and isinstance(self.series.iloc[0], pd.Period)
         try:
-            codes, values = pd.factorize((self.series if has_periods else self._typed).array)
+            codes, values = pd.factorize((self.series if has_periods else self.typed).array)
         except (TypeError, NotImplementedError):
             raise TypeError(
                 f"Column {self.name!r} holds {self.cell(0)}, which is neither a number "
                 "nor a category."
             ) from None
-        if self.kind == NUMBERS and self._typed.dtype.kind != "f":
+        if self.kind == NUMBERS and self.typed.dtype.kind != "f":
             return Categories(codes, np.asarray(values).tolist())  # already distinct levels
         if self.kind == TEXT:
             levels = values.tolist()
             if set(map(type, levels)) == {str} and all(map(str.isascii, levels)):
                 return Categories(codes, levels)  # already distinct levels
             return _distinct(codes, levels := list(map(as_level, levels)), levels)
-        distinct = pd.Series(values).astype(self.series.dtype if has_periods else self._typed.dtype)
+        distinct = pd.Series(values).astype(self.series.dtype if has_periods else self.typed.dtype)
         return _distinct(codes, *Column(self.name, distinct, None)._levels())
 
     def _levels(self) -> tuple[list[Any], list[Any]]:
         """The level of each value, and its alias."""
         stored = list(map(as_level, self.series.tolist()))
-        typed = self.as_written._typed
+        typed = self.as_written.typed
         return stored if typed is self.series else list(map(as_level, typed.tolist())), stored
 
     def _as_other_kind(self, kind: str, origin: int) -> Array:
@@ -216,21 +216,21 @@ class Column:
 
     @cached_property
     def _floats(self) -> Array:
-        series = self._typed
+        series = self.typed
         if isinstance(series.dtype, np.dtype):
             return np.asarray(series.to_numpy(), dtype=np.float64)
         return np.asarray(series.to_numpy(dtype=np.float64, na_value=np.nan))
 
     def _days(self) -> tuple[NDArray[np.int64], Array]:
         """Whole days since 1970, and the fraction of a day, which no resolution changes."""
-        series = self._typed.dt.tz_convert(None) if self.kind == ZONED_DATES else self._typed
+        series = self.typed.dt.tz_convert(None) if self.kind == ZONED_DATES else self.typed
         times = series.to_numpy()
         per_day = _TICKS_PER_DAY[np.datetime_data(times.dtype)[0]]
         days, ticks = np.divmod(times.view(np.int64), per_day)
         return days, ticks / per_day
 
     @cached_property
-    def _typed(self) -> Any:
+    def typed(self) -> Any:
         """The series with the plainest dtype that holds its values."""
         series, dtype = self.series, self.series.dtype
         if isinstance(dtype, pd.SparseDtype):

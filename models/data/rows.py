@@ -28,6 +28,11 @@ class Rows(ABC):
         """The file that the rows are read from, if they are."""
         return None
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether they came in pieces, which are never to be held at once."""
+        return False
+
     def column(self, name: str) -> pd.Series | None:
         """A column of the source, on the usable rows; None if only numbers are held."""
         return None

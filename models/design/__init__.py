@@ -7,6 +7,7 @@
 import json
 
 from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
+from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.arrays import ArrayDesign
 from linbayes.models.design.base import Design
@@ -19,12 +20,13 @@ def from_formula(
     *,
     weights: ColumnLike | None = None,
     counts: ColumnLike | None = None,
+    noise: NoiseColumns | None = None,
 ) -> tuple[Design, Rows]:
     """Learn a formula's levels and transforms from a table, a stream of tables or a file.
 
     `weights` (precisions) and `counts` (repeats) each take an array or a column name.
     """
-    return FormulaDesign.learn(formula, data, weights, counts)
+    return FormulaDesign.learn(formula, data, weights, counts, noise or NoiseColumns())
 
 
 def from_arrays(

@@ -11,7 +11,9 @@ import pandas as pd
 
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.inputs import ColumnLike, RowsLike
+from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.rows import Rows
+from linbayes.models.data.times import Clock
 from linbayes.models.types import Array, Mask
 
 
@@ -86,6 +88,27 @@ class Design(ABC):
         """The design with only the group terms whose levels these source columns decide."""
         return self
 
+    def with_new_groups(self) -> "Design":
+        """The design that encodes each row as in groups that the fit has not seen."""
+        return self
+
+    @property
+    def noise(self) -> NoiseColumns:
+        return NoiseColumns()
+
+    def with_noise(self, noise: NoiseColumns) -> "Design":
+        """The design that reads only some of the noise's columns."""
+        return self
+
+    @property
+    def strata(self) -> Sequence[Any]:
+        """The levels that have a σ of their own; none if there is one σ."""
+        return ()
+
+    @property
+    def clock(self) -> Clock | None:
+        return None
+
     def levels(self, column: str) -> Sequence[Any] | None:
         """The values of a source column that is used by level; None for any other."""
         return None
@@ -103,7 +126,7 @@ class Design(ABC):
     @property
     @abstractmethod
     def weights_column(self) -> str | None:
-        """The source column that holds the rows' precisions, if one was named."""
+        """The source column of the rows' precisions or standard errors, if one was named."""
 
     @property
     def coef_names(self) -> tuple[str, ...]:
@@ -119,7 +142,12 @@ class Design(ABC):
     @property
     @abstractmethod
     def predictors(self) -> dict[str, str]:
-        """The source columns that a prediction reads, with the kind of each."""
+        """The source columns that the mean depends on, with the kind of each."""
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The same for all that `encode` reads, which includes the noise's columns."""
+        return self.predictors
 
     @property
     @abstractmethod

@@ -2,7 +2,9 @@
 
 The statistics come in parts, each the cross-products of some rows. At θ they combine as
 
-    [Z X y]ᵀ Ω⁻¹ [Z X y] = Σ precisionsₚ(θ) · partₚ.
+    [Z X y]ᵀ Ω⁻¹ [Z X y] = Σ precisionsₚ(θ) · partₚ,
+
+and where the noise's coordinates are all 0, so does every part count once.
 """
 
 import math
@@ -11,64 +13,147 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, describe_scale
+from linbayes.models.scatter import Errors, Scatter, summing
+from linbayes.models.statistics.factor import PartKinds, Statistics
 from linbayes.models.types import Array
+
+#: Coordinates are held to this, so that their squared exponentials are within float64's range.
+MAX_LOG = 300.0
 
 
 class Noise(ABC):
-    """In every method, t is shaped (node, own hyperparameter).
+    """t is shaped (node, own hyperparameter). In θ, the noise's coordinates come last.
 
     `log_sigma`, `precisions` and `log_determinant` keep to the array API, for a target under JAX.
     """
 
     @property
     @abstractmethod
-    def hyperparameters(self) -> tuple[Hyperparameter, ...]: ...
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        """Its scales last."""
+
+    def own(self, theta: Array) -> Array:
+        """t from θ."""
+        return theta[:, theta.shape[1] - len(self.hyperparameters) :]
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Its lines of a printed model."""
 
     @abstractmethod
     def log_sigma(self, t: Array) -> Array:
         """At each node."""
 
     @abstractmethod
-    def precisions(self, t: Array) -> Array:
+    def precisions(self, t: Array, kinds: PartKinds) -> Array:
         """Shaped (node, part); with one row if they are the same at every node."""
 
     @abstractmethod
-    def log_determinant(self, t: Array) -> Array:
+    def log_determinant(self, t: Array, kinds: PartKinds) -> Array:
         """log |Ω| at each node, but for the rows' known precisions."""
 
     @abstractmethod
-    def variances(self, t: Array) -> Array:
-        """Shaped (node, kind of row)."""
+    def estimate(self, squares: Array, kinds: PartKinds) -> Array:
+        """A rough t, from each part's sum of squared residuals."""
+
+    @property
+    def ridges(self) -> list[Array]:
+        """Directions of t, beside those of scales alone, in which the evidence may level off."""
+        return []
 
     @abstractmethod
-    def loadings(self, batch: Batch) -> Array:
-        """Shaped (row, kind of row): a new row's variance is its loadings times `variances`."""
+    def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
+        """Those of new rows, given the `fitted` rows if there are any."""
+
+    def errors_given_others(self, batch: Batch) -> Errors:
+        """Those of fitted rows, each given all the others. With times, `batch` must hold them."""
+        return self.errors(batch, None)
+
+
+class IndependentNoise(Noise):
+    """Errors of variance σ² / weight, with the σ of the row's stratum."""
+
+    @abstractmethod
+    def log_sigmas(self, t: Array) -> Array:
+        """Shaped (node, stratum)."""
+
+    def variances(self, theta: Array) -> Array:
+        return np.asarray(np.exp(2 * self.log_sigmas(self.own(theta)).clip(-MAX_LOG, MAX_LOG)))
+
+    def estimate(self, squares: Array, kinds: PartKinds) -> Array:
+        size = len(self.hyperparameters)
+        sums, n = (np.bincount(kinds.stratum, each, size) for each in (squares, kinds.n))
+        pooled = squares.sum() / kinds.n.sum() or 1.0
+        return np.asarray(np.log(np.where(sums > 0, sums / np.maximum(n, 1), pooled))[:size] / 2)
 
 
 @dataclass(frozen=True)
-class ConstantNoise(Noise):
-    """Independent errors of variance σ² / weight."""
-
+class ConstantNoise(IndependentNoise):
     sigma: Scale | float
 
     @property
     def hyperparameters(self) -> tuple[Scale, ...]:
         return (self.sigma,) if isinstance(self.sigma, Scale) else ()
 
+    def describe(self) -> list[str]:
+        return [describe_scale("sigma", self.sigma)]
+
     def log_sigma(self, t: Array) -> Array:
         return t[:, 0] if isinstance(self.sigma, Scale) else np.full(len(t), math.log(self.sigma))
 
-    def precisions(self, t: Array) -> Array:
-        return np.ones((1, 1))
+    def log_sigmas(self, t: Array) -> Array:
+        return self.log_sigma(t)[:, None]
 
-    def log_determinant(self, t: Array) -> Array:
+    def precisions(self, t: Array, kinds: PartKinds) -> Array:
+        return np.ones((1, len(kinds.n)))
+
+    def log_determinant(self, t: Array, kinds: PartKinds) -> Array:
         return np.zeros(len(t))
 
-    def variances(self, t: Array) -> Array:
-        held = self.log_sigma(t)[:, None].clip(-300, 300)  # within float64's range
-        return np.asarray(np.exp(2 * held))
+    def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
+        return Errors(Scatter(relative_variances(batch)[:, None], self.variances))
 
-    def loadings(self, batch: Batch) -> Array:
-        return np.ones((len(batch), 1)) if batch.weights is None else 1 / batch.weights[:, None]
+
+@dataclass(frozen=True)
+class StratifiedNoise(IndependentNoise):
+    """A σ for each stratum. Their geometric mean is the unit that the solvers work in."""
+
+    sigmas: tuple[Scale, ...]
+    column: str
+
+    @property
+    def hyperparameters(self) -> tuple[Scale, ...]:
+        return self.sigmas
+
+    def describe(self) -> list[str]:
+        line = describe_scale("sigma", self.sigmas[0])
+        return [f"{line}, one for each of the {len(self.sigmas):,} levels of {self.column}"]
+
+    def log_sigma(self, t: Array) -> Array:
+        mean: Array = t.mean(axis=1)
+        return mean
+
+    def log_sigmas(self, t: Array) -> Array:
+        return t
+
+    def precisions(self, t: Array, kinds: PartKinds) -> Array:
+        precisions: Array = namespace(t).exp(-2 * self._log_ratios(t, kinds))
+        return precisions
+
+    def log_determinant(self, t: Array, kinds: PartKinds) -> Array:
+        return 2 * self._log_ratios(t, kinds) @ kinds.n
+
+    def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
+        loadings = summing(batch.stratum, len(self.sigmas), relative_variances(batch))
+        return Errors(Scatter(loadings.T.tocsr(), self.variances))
+
+    def _log_ratios(self, t: Array, kinds: PartKinds) -> Array:
+        return t[:, kinds.stratum] - self.log_sigma(t)[:, None]
+
+
+def relative_variances(batch: Batch) -> Array:
+    """1 / weight."""
+    return np.ones(len(batch)) if batch.weights is None else 1 / batch.weights

@@ -56,6 +56,7 @@ def from_record(saved: dict[str, Any], design: Design) -> PriorSet:
     }
     prior = _SAVED[saved["prior"]["family"]](**arguments)
     sigma, sigma2 = (_read_scale(saved.get(name)) for name in ("sigma", "sigma2"))
+    sigma = None if design.noise.known else sigma
     group_sd = {term: _read_scale(scale) for term, scale in saved["group_sd"].items()}
     eta = saved["group_corr"]
     return PriorSet.read(

@@ -1,6 +1,5 @@
 """All the priors of a model, as the user gave them, and the defaults for the rest."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +11,14 @@ from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.fixed.scaled import DefaultPrior, is_crowded
 from linbayes.models.priors.fixed.weights import FixedPart, Prior, flat_part
 from linbayes.models.priors.groups import GroupPriors
-from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale, read_scale
-from linbayes.models.priors.hyperpriors import Exponential, Flat
-from linbayes.models.priors.noise import ConstantNoise
+from linbayes.models.priors.hyperparameters import Scale, ScaleLike
+from linbayes.models.priors.hyperpriors import Flat
+from linbayes.models.priors.noise_priors import (
+    describe_noise,
+    noise_of,
+    read_sigma,
+    require_one_sigma,
+)
 from linbayes.models.priors.terms import Root, ScaledTerm
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
@@ -49,7 +53,7 @@ class PriorSet:
         if design is not None and isinstance(prior, Prior):
             prior.check(design)
         groups = GroupPriors.read(() if design is None else design.groupings, group_sd, group_corr)
-        return cls(prior, read_scale("sigma", sigma, sigma2), groups)
+        return cls(prior, read_sigma(design, sigma, sigma2), groups)
 
     def problem(self, design: Design, statistics: Statistics) -> Problem:
         """The priors as numbers, with the defaults scaled to the data."""
@@ -65,7 +69,8 @@ class PriorSet:
             centre = np.zeros(statistics.n_coef)
             centre[: design.width] = data.factor.mean[:-1]
             centre[design.intercept] = 0.0
-        noise = ConstantNoise(self._sigma(data))
+        noise = noise_of(self.sigma, data, statistics)
+        require_one_sigma(design, self.weights, terms)
         problem = Problem(statistics, (*lead, *terms), noise, location, design.intercept, centre)
         _require_determined(design, problem)
         return problem
@@ -78,7 +83,7 @@ class PriorSet:
         else:
             lines = self.weights.describe(design, self._part(data))
         lines += self.groups.describe(data, statistics)
-        return [*lines, describe_scale("sigma", self._sigma(data))]
+        return [*lines, *describe_noise(self.sigma, data, statistics)]
 
     @property
     def may_overrule(self) -> bool:
@@ -105,13 +110,6 @@ class PriorSet:
         if isinstance(self.weights, Flat):
             return flat_part(data.design, data.factor, np.arange(data.design.width))
         return self.weights.part(data)
-
-    def _sigma(self, data: DataScales) -> Scale | float:
-        if self.sigma is not None:
-            return self.sigma
-        # σ is the noise of a row of weight 1, so it grows with the root of the weights' units.
-        mean = data.unexplained_spread * math.sqrt(data.factor.total_weight / data.factor.n)
-        return Scale("sigma", Exponential(1 / mean))
 
 
 def _merge_known(terms: list[ScaledTerm]) -> list[ScaledTerm]:

@@ -66,12 +66,21 @@ def on_rows(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> 
 def statistics_plan(problem: Problem) -> Plan:
     """The stages, with every number that `on_statistics` takes from the data."""
     stages, numbers = plan(problem)
-    numbers["n"] = np.array(float(problem.statistics.n))
-    for p, part in enumerate(problem.statistics.parts):
-        numbers[f"rows{p}"], numbers[f"border{p}"], among = centred_products(problem, part)
-        upper = sparse.coo_array(sparse.triu(among))
-        i, j = (each.astype(np.intp) for each in upper.coords)
-        numbers |= {f"i{p}": i, f"j{p}": j, f"among{p}": upper.data * np.where(i == j, 1, 2)}
+    rows, borders, among = zip(
+        *(centred_products(problem, part) for part in problem.statistics.parts), strict=True
+    )
+    height, upper = (
+        max(map(len, rows)),
+        sparse.triu(sum(map(abs, among[1:]), abs(among[0]))).tocoo(),
+    )
+    i, j = (each.astype(np.intp) for each in upper.coords)
+    numbers |= problem.statistics.kinds._asdict() | {
+        "rows": np.vstack([np.pad(each, ((0, height - len(each)), (0, 0))) for each in rows]),
+        "border": np.vstack(borders),
+    }
+    if len(i):
+        entries = np.array([each[i, j] for each in among]) * np.where(i == j, 1, 2)
+        numbers |= {"i": i, "j": j, "among": entries}
     return Plan(stages, numbers)
 
 
@@ -84,15 +93,13 @@ def on_statistics(model: Model, planned: Plan) -> Built:
     held = {k: pytensor.shared(v, k, shape=v.shape) for k, v in planned.numbers.items()}
     with _empty(model) as pymc_model:
         w, noise, free = _priors(model, problem, Plan(planned.stages, held), True, {})
-        v, squares = departure(problem, w), []
+        v, parts = departure(problem, w), len(problem.statistics.parts)
         fixed, effects = pt.concatenate([[-1.0], v[:n_fixed]]), v[n_fixed:]
-        for p in range(len(problem.statistics.parts)):
-            total = ((held[f"rows{p}"] @ fixed) ** 2).sum()
-            if problem.statistics.group_sizes:
-                total += 2 * (effects * (held[f"border{p}"] @ fixed)).sum()
-                total += (held[f"among{p}"] * effects[held[f"i{p}"]] * effects[held[f"j{p}"]]).sum()
-            squares.append(total)
-        pm.Potential("likelihood", noise.log_likelihood(squares, held["n"]))
+        squares = ((held["rows"] @ fixed) ** 2).reshape((parts, -1)).sum(axis=1)
+        if "among" in held:
+            squares += 2 * (held["border"] @ fixed).reshape((parts, -1)) @ effects
+            squares += held["among"] @ (effects[held["i"]] * effects[held["j"]])
+        pm.Potential("likelihood", noise.log_likelihood(squares, held))
     return Built(pymc_model, free)
 
 
@@ -144,7 +151,8 @@ def _with_replacements(problem: Problem, replacements: Mapping[str, Any]) -> Pro
     # A prior on the fixed weights takes the scales of the old one with it.
     terms = [term for term in problem.terms if term.groupings or "w" not in replacements]
     scales = [each for term in terms for each in term.hyperparameters if isinstance(each, Scale)]
-    names = {"w", "sigma", *(scale.name for scale in scales)}
+    names = {"w", "sigma", *(each.name for each in problem.noise.hyperparameters)}
+    names |= {scale.name for scale in scales}
     names |= {f"{name}2" for name in names & {"sigma", "alpha"}}
     for name in replacements:
         if name not in names:

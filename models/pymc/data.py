@@ -8,6 +8,7 @@ import numpy as np
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import row_name
 from linbayes.models.data.inputs import RowLabels
+from linbayes.models.data.times import Times
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.types import Array, Indices, Mask
@@ -28,6 +29,14 @@ def columns_of(design: Design, batches: Sequence[Batch]) -> dict[str, Array | In
     add("X", [batch.X for batch in batches])
     add("y_observed", [batch.observed for batch in batches])
     add("weights", [batch.weights for batch in batches])
+    if design.noise.known:
+        found["se"] = np.asarray(found.pop("weights") ** -0.5, dtype=float)
+    add("row_stratum", [batch.strata for batch in batches])
+    if design.clock is not None:
+        times = Times.joined([batch.when for batch in batches])
+        (earlier, later), previous = times.neighbours(), np.arange(len(times.ticks))
+        previous[later] = earlier
+        found |= {"previous": previous, "gap": times.ticks - times.ticks[previous]}
     add("counts", [batch.counts for batch in batches])
     add("offset", [batch.offset for batch in batches], absent=0.0)
     for i, grouping in enumerate(design.groupings):
@@ -40,6 +49,11 @@ def new_columns(
     model: Model, batch: Batch, complete: Mask, labels: RowLabels
 ) -> dict[str, Array | Indices]:
     """See `Regression.pymc_data`."""
+    if model.design.clock is not None:
+        raise ValueError(
+            "Under errors=AR1, the PyMC model takes each row given the observed one before it, so "
+            "it cannot forecast. Use model.exact().predict(), or model.from_draws(draws).predict()."
+        )
     if not complete.all():
         raise ValueError(
             f"PyMC needs complete rows, and {row_name(labels, int(complete.argmin()))} of the new "

@@ -12,6 +12,7 @@ time and never biases it, since the model's density does not use these numbers.
 """
 
 from dataclasses import dataclass
+from operator import mul
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -103,8 +104,15 @@ def plan(problem: Problem, fixed_apart: bool = False) -> Plan:
         return Plan([], {"sigma": np.array(1.0), "w": problem.to_weights(problem.location)})
     stages = _stages(problem, fixed_apart)
     order = np.concatenate([stage.index for stage in stages])
-    gram = _gram(problem)[np.ix_(*[np.append(0, order + 1)] * 2)]
-    conditionals, v, variance = _at_rough_theta(problem, stages, gram)
+    grams = [
+        _gram(problem, part)[np.ix_(*[np.append(0, order + 1)] * 2)] for part in statistics.parts
+    ]
+    conditionals, v, variance = _at_rough_theta(problem, stages, sum(grams[1:], grams[0]))
+    if len(grams) > 1:  # again, with the parts weighed as those residuals suggest
+        squares = np.array([np.append(-1, v) @ (gram @ np.append(-1, v)) for gram in grams])
+        t = problem.noise.estimate(squares, statistics.kinds)
+        weighed = list(map(mul, problem.noise.precisions(t[None], statistics.kinds)[0], grams))
+        conditionals, v, variance = _at_rough_theta(problem, stages, sum(weighed[1:], weighed[0]))
 
     u = problem.location.copy()
     u[order] += v
@@ -139,14 +147,11 @@ def _stages(problem: Problem, fixed_apart: bool) -> list[Stage]:
     return [stage for stage in stages if stage.terms]
 
 
-def _gram(problem: Problem) -> sparse.csr_array:
-    """G, with the noise's own coordinates at 0."""
-    precisions = problem.noise.precisions(np.zeros((1, len(problem.noise.hyperparameters))))[0]
-    gram = sparse.csr_array((problem.statistics.n_coef + 1,) * 2)
-    for precision, part in zip(precisions, problem.statistics.parts, strict=True):
-        rows, border, among = centred_products(problem, part)
-        top = sparse.csr_array(np.hstack([rows.T @ rows, border.T]))
-        gram += precision * sparse.vstack([top, sparse.hstack([sparse.csr_array(border), among])])
+def _gram(problem: Problem, part: Statistics) -> sparse.csr_array:
+    """A part's share of G."""
+    rows, border, among = centred_products(problem, part)
+    top = sparse.csr_array(np.hstack([rows.T @ rows, border.T]))
+    gram = sparse.vstack([top, sparse.hstack([sparse.csr_array(border), among])])
     return sparse.csr_array(gram + JITTER * sparse.diags_array(gram.diagonal()))
 
 
@@ -159,7 +164,7 @@ def _at_rough_theta(
     Interpolation" (1992), and a term's covariance the mean second moment of its levels.
     """
     n, theta = problem.statistics.n, np.zeros((1, len(problem.hyperparameters)))
-    known = not problem.noise.hyperparameters
+    known = not problem.noise_scales.any()
     variance = float(np.exp(2 * problem.log_sigma(theta)[0]) if known else gram[0, 0] / n) or 1.0
     sizes, start = np.split(gram.diagonal()[1:], _ends(stages)), gram[0, 0] + n * variance
     terms = [term for stage in stages for term in stage.terms]

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack, lstsq
@@ -18,6 +18,18 @@ if TYPE_CHECKING:
 
 #: A column counts as a combination of others if they leave less than this share of its norm.
 SPAN_TOLERANCE = 1e-8
+
+
+class PartKinds(NamedTuple):
+    """What each part of the statistics is made of."""
+
+    stratum: Indices
+    gap: Indices
+    """0 for rows; and for pairs of neighbours in time, the ticks between them."""
+    sign: Indices
+    """0 for rows, 1 for the sums of pairs, and −1 for their differences."""
+    n: Array
+    """Its share of the observations."""
 
 
 class Statistics(ABC):
@@ -54,8 +66,18 @@ class Statistics(ABC):
 
     @property
     def parts(self) -> tuple["Statistics", ...]:
-        """The statistics that the noise combines."""
+        """The statistics that the noise combines. Their cross-products sum to those of `whole`."""
         return (self,)
+
+    @cached_property
+    def kinds(self) -> PartKinds:
+        plain = np.zeros(1, dtype=np.intp)
+        return PartKinds(plain, plain, plain, np.array([float(self.n)]))
+
+    @property
+    def whole(self) -> "Statistics":
+        """Those of the same rows, in a single part."""
+        return self
 
     @abstractmethod
     def squares(self, w: Array, origin: Array) -> Array:
@@ -73,13 +95,17 @@ class Statistics(ABC):
         """The statistics of both sets of rows. Either may lack levels that the other appends."""
 
     @abstractmethod
+    def widened(self, sizes: tuple[int, ...]) -> Self:
+        """With levels that have no rows appended, to these `group_sizes`."""
+
+    @abstractmethod
     def matches(self, other: Self) -> bool:
         """Whether both hold the same cross-products, to within rounding."""
 
 
 def pooled_slope_moments(a: Array, b: Array, weight_a: float, weight_b: float) -> Array:
     """`Statistics.slope_moments` of two sets of rows, by Chan, Golub and LeVeque's update."""
-    share, gap = weight_b / (weight_a + weight_b), b[:, 0] - a[:, 0]
+    share, gap = weight_b and weight_b / (weight_a + weight_b), b[:, 0] - a[:, 0]
     return np.column_stack([a[:, 0] + share * gap, a[:, 1] + b[:, 1] + gap**2 * weight_a * share])
 
 
@@ -93,7 +119,8 @@ class Factor(Statistics):
         [Z  1  X − shift  y − shift]  =  Q · ⎡ diag(level_norms)  between ⎤
                                              ⎣        0              R    ⎦
 
-    with Q orthonormal. R is triangular, unless there are fewer rows than columns.
+    with Q orthonormal. R is triangular, unless there are fewer rows than columns. In differences of
+    rows, the column of ones may vanish.
     """
 
     R: Array
@@ -108,6 +135,12 @@ class Factor(Statistics):
     slope_moments: Array
     unweighted_response: tuple[float, float] | None = None
     """The mean and sd of y with repeats counted but not precisions; None if there are none."""
+
+    @classmethod
+    def of_root(cls, R: Array, shift: Array, n: float, n_rows: int) -> "Factor":
+        """With no groups, and nothing known of the rows but their cross-products."""
+        between, moments = np.empty((0, R.shape[1])), np.empty((0, 2))
+        return cls(R, shift, n, n_rows, 0.0, (), None, np.empty(0), between, moments)
 
     @property
     def n_fixed(self) -> int:
@@ -161,7 +194,7 @@ class Factor(Statistics):
 
     @cached_property
     def _mean_offset(self) -> Array:
-        return np.asarray(self._stacked[:, 0] @ self._stacked[:, 1:] / self.total_weight)
+        return np.asarray(self._stacked[:, 0] @ self._stacked[:, 1:] / (self.total_weight or 1.0))
 
     @cached_property
     def mean(self) -> Array:
@@ -228,7 +261,7 @@ class Factor(Statistics):
     def rows_about(self, origin: Array) -> Array:
         """A new array with [between; R] for the columns [X y] − origin."""
         rows = self._stacked[:, 1:].copy()
-        if self.lead is None:  # written so that a centred column is exactly orthogonal to the ones
+        if self.lead is None and self.R[0, 0]:  # a centred column is exactly orthogonal to the ones
             rows[0] = self.R[0, 0] * (self.mean - origin)
         else:
             rows += self._stacked[:, :1] * (self.shift - origin)
@@ -252,8 +285,8 @@ class Factor(Statistics):
 
     def merge(self, other: "Factor") -> "Factor":
         sizes = tuple(map(max, self.group_sizes, other.group_sizes))
-        a, b = self._widened(sizes), other._widened(sizes)
-        share = b.total_weight / (a.total_weight + b.total_weight)
+        a, b = self.widened(sizes), other.widened(sizes)
+        share = b.total_weight and b.total_weight / (a.total_weight + b.total_weight)
         shift = a.mean + share * (b.mean - a.mean)
         a, b = a._shifted(shift), b._shifted(shift)
 
@@ -290,7 +323,7 @@ class Factor(Statistics):
         R, between = (rows + rows[:, :1] * step for rows in (self.R, self.between))
         return replace(self, R=R, between=between, shift=shift)
 
-    def _widened(self, sizes: tuple[int, ...]) -> "Factor":
+    def widened(self, sizes: tuple[int, ...]) -> "Factor":
         if sizes == self.group_sizes:
             return self
         end, insert_at, new_levels = self.n_fixed, [], 0

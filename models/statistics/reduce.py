@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -16,6 +16,9 @@ from scipy.linalg import lapack
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.statistics.factor import Factor, Statistics, triangle
 from linbayes.models.types import Array
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 #: Entries copied at a time: a block stays in the processor's cache.
 BLOCK_ENTRIES = 2**16
@@ -42,6 +45,26 @@ def reduce_batch(batch: Batch, lead: int | None) -> Statistics:
     return _reduce_dense(batch, lead)
 
 
+def reduce_pairs(earlier: Batch, later: Batch) -> Iterator[Statistics]:
+    """Of (later + earlier)/2 and of (later − earlier)/2, each row weighted first.
+
+    Each counts as half of the pairs' observations.
+    """
+    shift, count = _centre(later)[0], len(later)
+    first, second = _shifted_rows(earlier, shift), _shifted_rows(later, shift)
+    for sign in (1, -1):
+        rows = (second + sign * first) / 2
+        if not later.groups:
+            yield Factor.of_root(_root(rows), shift, count / 2, count)
+            continue
+        from linbayes.models.statistics.sparse import CrossProducts
+
+        Z = (_weighted_indicators(later) + sign * _weighted_indicators(earlier)) / 2
+        sizes, border = tuple(group.size for group in later.groups), Z.T @ rows
+        factor = Factor.of_root(_root(rows), shift, count / 2, count)
+        yield CrossProducts(factor, sizes, np.zeros((len(sizes), 2)), (Z.T @ Z).tocsr(), border)
+
+
 def merged(first: Statistics | None, second: Statistics) -> Statistics:
     """The statistics of both sets of rows; sparse ones if either's are."""
     if first is None:
@@ -58,9 +81,7 @@ def _reduce_sparse(batch: Batch) -> Statistics:
 
     from linbayes.models.statistics.sparse import CrossProducts
 
-    factor, Z = _reduce_dense(replace(batch, groups=()), None), batch.indicators()
-    if batch.precisions is not None:
-        Z.data *= np.sqrt(batch.precisions).repeat(len(batch.groups))
+    factor, Z = _reduce_dense(replace(batch, groups=()), None), _weighted_indicators(batch)
     values, columns = (each.reshape(len(batch), -1, 1) for each in (Z.data, Z.indices))
     if not np.abs(Z.data).max() < MAX_MAGNITUDE:
         raise _not_finite()
@@ -70,6 +91,13 @@ def _reduce_sparse(batch: Batch) -> Statistics:
     sizes = tuple(group.size for group in batch.groups)
     border = Z.T @ _shifted_rows(batch, factor.shift)
     return CrossProducts(factor, sizes, _slope_moments(batch), among, border)
+
+
+def _weighted_indicators(batch: Batch) -> "sparse.csr_array":
+    Z = batch.indicators()
+    if batch.precisions is not None:
+        Z.data *= np.sqrt(batch.precisions).repeat(len(batch.groups))
+    return Z
 
 
 def _reduce_dense(batch: Batch, lead: int | None) -> Factor:
@@ -210,9 +238,14 @@ def _reduce_grouped(batch: Batch, lead: int) -> Factor:
     rows -= Z @ correction
     if batch.groups[lead].values is None:
         rows[:, 0] = 0.0
-    R = _cholesky(rows.T @ rows) if n >= rows.shape[1] and rows.size > SMALL_ENTRIES else None
-    R = triangle(rows) if R is None else R
-    return _factor(batch, R, shift, lead, norms, between + correction)
+    return _factor(batch, _root(rows), shift, lead, norms, between + correction)
+
+
+def _root(rows: Array) -> Array:
+    """R of some rows, which it may overwrite."""
+    large = len(rows) >= rows.shape[1] and rows.size > SMALL_ENTRIES
+    R = _cholesky(rows.T @ rows) if large else None
+    return triangle(rows) if R is None else R
 
 
 def _factor(

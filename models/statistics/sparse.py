@@ -29,7 +29,7 @@ class CrossProducts(Statistics):
 
     @classmethod
     def of(cls, statistics: Statistics) -> "CrossProducts":
-        if isinstance(statistics, CrossProducts):
+        if isinstance(statistics := statistics.whole, CrossProducts):
             return statistics
         assert isinstance(statistics, Factor)
         Z, fixed = statistics.indicators(), statistics.fixed
@@ -72,23 +72,27 @@ class CrossProducts(Statistics):
 
     def merge(self, other: "CrossProducts") -> "CrossProducts":
         sizes = tuple(map(max, self.group_sizes, other.group_sizes))
-        factor, total = self.factor.merge(other.factor), sum(sizes)
-        with_fixed, values, rows, columns = np.zeros((total, len(factor.shift) + 1)), [], [], []
-        for part in (self, other):
-            at, entries = part._positions_among(sizes), part.among_groups.tocoo()
-            with_fixed[at] += np.hstack([part.with_fixed[:, :1], part.border(factor.shift)])
-            values.append(entries.data)
-            rows.append(at[entries.coords[0]])
-            columns.append(at[entries.coords[1]])
+        factor, both = self.factor.merge(other.factor), (self.widened(sizes), other.widened(sizes))
+        a, b = (np.hstack([part.with_fixed[:, :1], part.border(factor.shift)]) for part in both)
         # A sum of sparse arrays would drop the stored zeros.
-        where = np.concatenate(rows), np.concatenate(columns)
-        among = sparse.csr_array((np.concatenate(values), where), (total, total))
+        entries = [part.among_groups.tocoo() for part in both]
+        values, where = np.hstack([e.data for e in entries]), np.hstack([e.coords for e in entries])
+        among = sparse.csr_array((values, tuple(where)), entries[0].shape)
         weights = self.factor.total_weight, other.factor.total_weight
         moments = pooled_slope_moments(self.slope_moments, other.slope_moments, *weights)
         return replace(
             self, factor=factor, group_sizes=sizes, slope_moments=moments, among_groups=among,
-            with_fixed=with_fixed,
+            with_fixed=a + b,
         )  # fmt: skip
+
+    def widened(self, sizes: tuple[int, ...]) -> "CrossProducts":
+        if sizes == self.group_sizes:
+            return self
+        at, entries, total = self._positions_among(sizes), self.among_groups.tocoo(), sum(sizes)
+        with_fixed = np.zeros((total, self.with_fixed.shape[1]))
+        with_fixed[at] = self.with_fixed
+        among = sparse.csr_array((entries.data, (at[entries.row], at[entries.col])), (total, total))
+        return replace(self, group_sizes=sizes, among_groups=among, with_fixed=with_fixed)
 
     def matches(self, other: "CrossProducts") -> bool:
         if self.group_sizes != other.group_sizes or not self.factor.matches(other.factor):

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from linbayes.models.data.batch import Batch
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch, concatenate
 from linbayes.models.data.rows import Rows
 from linbayes.models.statistics.factor import Statistics
+from linbayes.models.statistics.parts import OutOfOrderError, reduce_rows
 from linbayes.models.statistics.reduce import NotFiniteError, merged, reduce_batch
 
 #: The batches' checksums are the digits of one number, taken modulo a prime, so that they merge.
@@ -27,10 +28,22 @@ class Tally:
     n_batches: int = 0
     n_dropped: int = 0
     missing: Counter[str] = field(default_factory=Counter)
+    parted: bool = True
+    """Whether the statistics heed the rows' strata and times."""
 
     @classmethod
     def of(cls, rows: Rows, lead: int | None = None) -> "Tally":
-        return rows.map_reduce(lambda part: cls._of_part(part, lead), cls.merge)
+        try:
+            return rows.map_reduce(lambda part: cls._of_part(part, lead), cls.merge)
+        except OutOfOrderError:
+            if rows.is_stream:
+                raise
+            # A table that is not in order of time has to be sorted whole.
+            tally = cls(lead, parted=False)._add_all(rows.batches())
+            found = tally.statistics
+            if found is None or found.n_rows * found.n_fixed > MAX_FACTOR_ENTRIES:
+                raise
+            return replace(tally, statistics=reduce_rows(concatenate(list(rows.batches())), lead))
 
     @classmethod
     def _of_part(cls, rows: Rows, lead: int | None) -> "Tally":
@@ -50,9 +63,11 @@ class Tally:
             self.missing.update(batch.missing)
         if not len(batch):
             return
-        self.statistics = merged(self.statistics, reduce_batch(batch, self.lead))
+        reduce = reduce_rows if self.parted else reduce_batch
+        self.statistics = merged(self.statistics, reduce(batch, self.lead))
         digit, sample = 0, batch.X[:: max(1, batch.X.size // 256)]
-        for values in (batch.y, batch.offset, batch.weights, batch.counts, sample):
+        of_noise = (batch.strata, *((batch.times.ticks, batch.times.series) if batch.times else ()))
+        for values in (batch.y, batch.offset, batch.weights, batch.counts, sample, *of_noise):
             if values is not None and values.size:
                 digit = zlib.crc32(np.ascontiguousarray(values).data, digit)
         self.checksum = (self.checksum * _BASE + digit) % _PRIME
@@ -89,12 +104,12 @@ class FittedRows:
 
     def batches(self) -> Iterator[Batch]:
         """The rows again. The last step of the iteration raises if they have changed."""
-        again = Tally(self.statistics.lead)
+        again = Tally(self.statistics.lead, parted=False)
         for batch in self.rows.batches():
             again.add(batch)
             if len(batch):
                 yield batch
-        same = again.statistics is not None and again.statistics.matches(self.statistics)
+        same = again.statistics is not None and again.statistics.matches(self.statistics.whole)
         if not same or again.checksum != self.checksum:
             raise ValueError(
                 "The data has changed since the model was built, and this needs its rows. Build "

@@ -29,10 +29,13 @@ def prior(problem, theta):
     return problem.to_weights(problem.location), problem.to_weights(problem.to_weights(cov).T)
 
 
-def posterior(problem, theta, X, y, noise_variances):
-    """The mean, the covariance and the log evidence. Flat weights go by least squares."""
+def posterior(problem, theta, X, y, noise):
+    """The mean, the covariance and the log evidence. Flat weights go by least squares.
+
+    `noise` holds the errors' variances, or their covariance.
+    """
     (mean, cov), flat = prior(problem, theta), problem.flat_index
-    marginal = X @ cov @ X.T + np.diag(noise_variances)
+    marginal = X @ cov @ X.T + (np.diag(noise) if noise.ndim == 1 else noise)
     gain, residual = np.linalg.solve(marginal, X @ cov).T, y - X @ mean
     directions = problem.to_weights(np.eye(len(mean))[flat]).T
     A = X @ directions

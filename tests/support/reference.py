@@ -30,8 +30,7 @@ def posteriordb_model(name):
             data,
             prior=lb.Gaussian(case["prior"]["mu"]["mean"], case["prior"]["mu"]["sd"]),
             group_sd=_hyperprior(case["prior"]["tau"]),
-            sigma=1,
-            weights=1 / data[case["known_noise_sd"]] ** 2,
+            se=case["known_noise_sd"],
         )
     weights, prior = case["prior"]["weights"], lb.Flat()
     if weights["family"] != "flat":

@@ -44,15 +44,16 @@ class Eliminated(NamedTuple):
 class Factorisation:
     def __init__(self, structure: Structure, theta: Array) -> None:
         self.structure, problem = structure, structure.problem
-        self._theta = theta = theta.clip(-MAX_COORDINATE, MAX_COORDINATE)
+        self.theta = theta = theta.clip(-MAX_COORDINATE, MAX_COORDINATE)
         self.log_sigma = problem.log_sigma(theta)
         self.sigma = np.exp(self.log_sigma)
         #: log|L| over all the blocks.
         self.log_volume = np.zeros(len(theta))
         self.chain: list[Eliminated] = []
-        rows = structure.rows
-        if structure.tail is not None:
-            precisions = problem.noise.precisions(problem.noise_coordinates(theta))
+        rows, precisions = structure.rows, problem.precisions(theta)
+        if structure.tail is None:
+            rows = rows * np.sqrt(precisions)[:, structure.part_of_row, None]
+        else:
             tail = self._eliminate_chain(structure.tail, precisions)
             #: The Cholesky factor of the tail, the crossed effects first.
             self.lower = self._eliminate_crossed(tail)
@@ -61,7 +62,7 @@ class Factorisation:
         self._eliminate_fixed(rows / self.sigma[:, None, None])
 
     def relative_root(self, term: Term) -> Root:
-        root = self.structure.problem.root(term, self._theta)
+        root = self.structure.problem.root(term, self.theta)
         return root._replace(sds=root.sds / self.sigma[:, None])
 
     def by_crossed_roots(self, apply: Callable[[Root, Array], Array], rows: Array) -> Array:
@@ -80,7 +81,7 @@ class Factorisation:
         result, start = np.empty((len(self.sigma), *rows.shape[1:])), 0
         for term in self.structure.fixed_terms:
             own, start = slice(start, start + term.width), start + term.width
-            root = self.structure.problem.root(term, self._theta)
+            root = self.structure.problem.root(term, self.theta)
             result[:, :, own] = apply(root, rows[:, :, own])
         return result
 

@@ -8,6 +8,8 @@ from linbayes.analytic.gaussian.cholesky.factorisation import Factorisation
 from linbayes.analytic.gaussian.cholesky.structure import Structure
 from linbayes.analytic.gaussian.solver import Landscape
 from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.problem import Problem
+from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.types import Array
 
 #: Five nats past a bend the slope is within e⁻¹⁰ of its limit, and the products keep their digits.
@@ -26,14 +28,14 @@ PERFECT_FIT = 30.0
 
 def landscape(structure: Structure, node_seconds: float) -> Landscape:
     problem, statistics = structure.problem, structure.problem.statistics
-    of_noise, count = problem.noise.hyperparameters, len(problem.hyperparameters)
-    ends_with_sigma = len(of_noise) == 1 and isinstance(of_noise[0], Scale)
+    sigmas, count = problem.noise_scales, len(problem.hyperparameters)
+    ends_with_sigma = int(sigmas.sum()) == 1
     signal = math.log(float(np.linalg.norm(structure.rows[:, -1])) or 1.0)
     size = signal - math.log(statistics.n) / 2
     # What the fixed columns leave can be far smaller than y, and is all that the groups explain.
     left = math.log(structure.least_residual or 1e-300)
     left = left if left > signal - PERFECT_FIT else signal
-    if of_noise:
+    if sigmas.any():
         noise = size - signal + left - NOISE_RANGE, size
     else:
         noise = (float(problem.log_sigma(np.zeros((1, count)))[0]),) * 2
@@ -53,10 +55,17 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
             explains_all[k] = whole / exponent
             relative[k] = ends_with_sigma and not term.relative_to_sigma
             of_terms.append((k, sizes, exponent, most, relative[k] or term.relative_to_sigma))
-    if ends_with_sigma and structure.links:
-        noise = min(noise[0], _least_noise(structure, explains_all)), noise[1]
-
     bends = np.where(scales[:, None], noise, (-1.0, 1.0))
+    if len(statistics.parts) > 1:  # each stratum has its own range, and ρ one that grows with N
+        own = slice(count - len(problem.noise.hyperparameters), count)
+        rough, largest = _noise_estimates(problem)
+        explains_all[own] = np.where(sigmas[own], rough.clip(noise[0] - PROBE_DEPTH), rough)
+        bends[own, 0] = np.minimum(bends[own, 0], explains_all[own] - NOISE_RANGE)
+        bends[own, 1] = np.maximum(bends[own, 1], np.where(sigmas[own], largest, rough + 1))
+    if sigmas.any():
+        if structure.tail is not None or not ends_with_sigma:
+            bends[sigmas, 0] = np.minimum(bends[sigmas, 0], _least_noise(structure, explains_all))
+        noise = float(bends[sigmas, 0].min()), float(bends[sigmas, 1].max())
     for k, sizes, exponent, most, per_sigma in of_terms:
         ends = -math.log(sizes.max()), max(most - noise[0], 0) - math.log(sizes.min())
         bends[k] = np.array(ends) / exponent + (0.0 if per_sigma else noise[0])
@@ -67,13 +76,26 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
     )  # fmt: skip
 
 
-def _least_noise(structure: Structure, explains_all: Array) -> float:
-    """log σ of the residual that no effects explain; inf if they leave none."""
-    theta, statistics = explains_all.copy(), structure.problem.statistics
-    theta[-1] -= PROBE_DEPTH
+def _noise_estimates(problem: Problem) -> tuple[Array, Array]:
+    """The noise's coordinates if it were what least squares leaves, and if it were all of y."""
+    statistics, origin = problem.statistics, problem.origin(problem.statistics.n_fixed + 1)
+    rows = statistics.fixed.rows_about(origin)
+    to_basis = orthonormal_basis(rows[:, :-1])[0]
+    fit = np.append(to_basis @ (rows[:, -1] @ rows[:, :-1] @ to_basis), -1.0)
+    parts = [part.fixed.rows_about(origin) for part in statistics.parts]
+    squares = np.array([(np.sum((own @ fit) ** 2), np.sum(own[:, -1] ** 2)) for own in parts])
+    rough, largest = (problem.noise.estimate(each, statistics.kinds) for each in squares.T)
+    return rough, largest
+
+
+def _least_noise(structure: Structure, explains_all: Array) -> Array:
+    """For each σ, the log of the residual that no weights explain; inf if they leave none."""
+    problem, statistics = structure.problem, structure.problem.statistics
+    down = np.eye(len(explains_all))[problem.noise_scales]
+    theta = np.vstack([explains_all - depth * down for depth in (PROBE_DEPTH, PROBE_DEPTH - 1)])
     with np.errstate(all="ignore"):
-        misfit = float(Factorisation(structure, theta[None]).misfit[0])
-    # Each weight's prior adds about 1 to the misfit, whatever σ is.
-    if not misfit > 20 * statistics.n_coef:
-        return math.inf
-    return float(theta[-1]) + math.log(misfit / statistics.n) / 2
+        misfits = np.array([Factorisation(structure, node[None]).misfit[0] for node in theta])
+        # Only the residual's share grows as σ shrinks. A weight's prior adds about 1 at the most.
+        own = np.subtract(*misfits.reshape(2, -1)) / -math.expm1(-2)
+        logs = explains_all[problem.noise_scales] - PROBE_DEPTH + np.log(own / statistics.n) / 2
+    return np.where(own > 20 * statistics.n_coef, logs, np.inf)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.analytic.gaussian.cholesky import whitening
-from linbayes.analytic.gaussian.cholesky.factorisation import Factorisation
+from linbayes.analytic.gaussian.cholesky.factorisation import MAX_COORDINATE, Factorisation
 from linbayes.analytic.gaussian.cholesky.limits import landscape
 from linbayes.analytic.gaussian.cholesky.projection import Paths, Shares, shares
 from linbayes.analytic.gaussian.cholesky.structure import JITTER, Structure
@@ -43,21 +43,25 @@ class CholeskySolver:
         free = self._n - len(problem.flat_index)
         self.offset = (statistics.log_precision * observed - free * LOG_2PI) / 2
         height, width = structure.rows.shape
-        self.tail_width: int = len(structure.crossed_index) + height
-        sizes = [link.products[:, :, 0].size for link in structure.links]
+        self.tail_width: int = len(structure.crossed_index) + min(height, width)
+        sizes = [
+            link.products[:, :, 0].size * max(len(statistics.parts) // 4, 1)
+            for link in structure.links
+        ]
         if sizes and structure.sparse_update is not None and len(sizes) == 1:
             sizes = [structure.sparse_update.nnz // 4]
         #: How many numbers a node works through.
-        self.node_entries: int = (
-            sum(sizes) + self.tail_width**2 + 3 * min(height, width) * width + 1
-        )
+        self.node_entries: int = sum(sizes) + self.tail_width**2 + 3 * height * width + 1
 
     def log_evidence(self, theta: Array) -> Array:
         logs = np.empty(len(theta))
         for nodes, factor in self.factorisations(theta):
             logs[nodes] = -self._n * factor.log_sigma - factor.log_volume - factor.misfit / 2
         if self.observed:
-            logs -= self.problem.noise.log_determinant(self.problem.noise_coordinates(theta)) / 2
+            with np.errstate(all="ignore"):
+                logs -= (
+                    self.problem.log_determinant(theta.clip(-MAX_COORDINATE, MAX_COORDINATE)) / 2
+                )
         return np.fmax(logs, -np.inf)
 
     def factorisations(self, theta: Array) -> Iterator[tuple[slice, Factorisation]]:
@@ -77,7 +81,9 @@ class CholeskySolver:
     def rounding(self, theta: Array, weights: Array) -> float:
         """The products' error, times the squared prior's spreads and the residual, over σ²."""
         problem, structure, fixed = self.problem, self.structure, self.problem.statistics.fixed
+        # That of the most precise part.
         sigma = math.exp(problem.log_sigma(theta[None])[0])
+        sigma /= math.sqrt(problem.precisions(theta[None]).max())
         of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])
         if structure.tail is None:
             return float(of_rows / sigma)
@@ -92,8 +98,8 @@ class CholeskySolver:
 
     @cached_property
     def landscape(self) -> Landscape:
-        small = min(self.structure.rows.shape)
-        flops = self.tail_width**3 / 3 + 6 * small**3
+        height, width = self.structure.rows.shape
+        flops = self.tail_width**3 / 3 + 6 * height * min(height, width) ** 2
         seconds = NODE_SECONDS + ENTRY_SECONDS * self.node_entries + FLOP_SECONDS * flops
         return landscape(self.structure, seconds)
 
@@ -137,11 +143,11 @@ class CholeskyGaussians:
     def shares(self, paths: Paths) -> Iterator[tuple[slice, Shares]]:
         kept = len(self.theta) * self.solver.node_entries <= MAX_KEPT_ENTRIES
         for nodes, factor in self._kept if kept else self.solver.factorisations(self.theta):
-            tick(len(factor.sigma))
+            tick(len(factor.sigma) * kept)
             yield nodes, shares(factor, paths)
 
     def _project(self, functions: Functions) -> tuple[Array, Array]:
-        paths = Paths(self.solver.structure, functions.combinations())
+        paths = Paths(self.solver.structure, functions)
         means, variances = np.empty((2, len(self.theta), len(functions)))
         for nodes, found in self.shares(paths):
             means[nodes], variances[nodes] = found.mean, found.variance(paths)
@@ -175,7 +181,7 @@ class CholeskyMoments:
         return moments_by_projection(self.gaussians, self.weights, functions)
 
     def covariance(self, functions: Functions) -> Array:
-        paths = Paths(self.gaussians.solver.structure, functions.combinations())
+        paths = Paths(self.gaussians.solver.structure, functions)
         means, cov = np.empty((len(self.weights), len(functions))), np.zeros((len(functions),) * 2)
         for nodes, found in self.gaussians.shares(paths):
             means[nodes] = found.mean

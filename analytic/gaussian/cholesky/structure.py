@@ -1,9 +1,9 @@
 """The order of elimination, and the cross-products laid out in that order.
 
 The group term with most effects goes first. Each later one in which all the earlier ones nest joins
-the chain, and stays block diagonal. The rest are crossed: with the fixed columns they form the
-dense tail. There the columns [X y] = Q · `rows` stand as the orthonormal Q, so that a Cholesky
-factor loses no digits to them.
+the chain, and stays block diagonal. The rest are crossed, as is any whose levels the noise links:
+with the fixed columns they form the dense tail. There the columns [X y] = Q · `rows` stand as the
+orthonormal Q, so that a Cholesky factor loses no digits to them.
 """
 
 from dataclasses import dataclass
@@ -63,18 +63,19 @@ class Structure:
         each = [self._arranged(part.fixed.rows_about(origin)) * observed for part in parts]
         self.links: list[Link] = []
         self.crossed: list[Term] = []
-        #: Shaped (part, column, column). None where there is nothing to eliminate or combine.
+        #: Shaped (part, column, column). None if there are no groups.
         self.tail: Array | None = None
+        if len(parts) > 1:  # a stratum's rows often span few of the columns
+            each = [orthonormal_basis(rows)[1] for rows in each]
         self.rows = np.vstack(each)
+        #: With no groups, the part that each of the rows is of.
+        self.part_of_row = np.arange(len(parts)).repeat([len(rows) for rows in each])
         #: The squared norm of each effect's column.
         self.effect_squares = np.empty(0)
-        if not grouped and len(parts) == 1:
+        if not grouped:
             return
         to_basis, self.rows = orthonormal_basis(self.rows)
         of_basis = [(rows @ to_basis).T @ (rows @ to_basis) for rows in each]
-        if not grouped:
-            self.tail = np.array(of_basis)
-            return
         products = [CrossProducts.of(part) for part in parts]
         ancestors = self._order(grouped, [part.among_groups for part in products])
         among = [_jittered(part.among_groups) * float(observed) for part in products]
@@ -82,7 +83,7 @@ class Structure:
         self.effect_squares = np.sum([part.diagonal() for part in among], axis=0)
         crossed, tails = self.crossed_index - n_fixed, []
         for own, border, corner in zip(among, borders, of_basis, strict=True):
-            corner = corner + JITTER * np.eye(len(corner))
+            corner = corner * (1 + JITTER * np.eye(len(corner)))
             dense, edge = own[crossed][:, crossed].toarray(), border[crossed]
             tails.append(np.block([[dense, edge], [edge.T, corner]]))
         self.tail = np.array(tails)
@@ -114,9 +115,9 @@ class Structure:
 
         None unless each level meets so few crossed effects that this beats a dense product.
         """
-        first = self.links[0]
         if not self.crossed or self.tail is None or len(self.tail) > 1:
             return None
+        first = self.links[0]
         k, width = first.term.width, self.tail.shape[1]
         border = first.products[:, -width:, 0]
         level, column = border.any(axis=0).T.nonzero()
@@ -146,21 +147,23 @@ class Structure:
 
     def _order(self, terms: list[Term], among: list[sparse.csr_array]) -> dict[Term, list[Indices]]:
         """The chain's terms, each with its ancestors. Sets `crossed`."""
-        first, *others = sorted(terms, key=lambda term: -len(term.index) // term.width)
-        ancestors: dict[Term, list[Indices]] = {first: []}
-        for term in others:
-            if (found := self._nesting(ancestors, term, among)) is None:
+        ancestors: dict[Term, list[Indices]] = {}
+        linked = self.problem.statistics.kinds.sign.any()
+        for term in sorted(terms, key=lambda term: -len(term.index) // term.width):
+            apart = not linked or np.array_equal(*self._meetings(term, term, among))
+            if not apart or (found := self._nesting(ancestors, term, among)) is None:
                 self.crossed.append(term)
                 continue
             for inner, levels in zip(ancestors.values(), found, strict=True):
                 inner.append(levels)
             ancestors[term] = []
         crossed, chained = len(self.crossed_index), sum(len(term.index) for term in ancestors)
-        if crossed > MAX_CROSSED or chained * (crossed + len(self.rows)) > MAX_BORDER_ENTRIES:
+        width, most = crossed + len(self.rows), MAX_BORDER_ENTRIES // len(among)
+        if crossed > MAX_CROSSED or max(chained, width) * width > most:
             raise ValueError(
                 f"The groupings are too large for an exact answer: {crossed:,} effects are crossed "
                 f"with {chained:,} others. At most {MAX_CROSSED:,} may be crossed, and the others "
-                f"times the crossed and fixed ones may be at most {MAX_BORDER_ENTRIES:,}. Drop or "
+                f"times the crossed and fixed ones may be at most {most:,}. Drop or "
                 "coarsen a grouping, or sample model.to_pymc()."
             )
         return ancestors
@@ -169,6 +172,8 @@ class Structure:
         self, chain: dict[Term, list[Indices]], outer: Term, among: list[sparse.csr_array]
     ) -> list[Indices] | None:
         """For each term of the chain, the level of `outer` that each of its levels lies in."""
+        if not chain:
+            return []
         meetings = [self._meetings(term, outer, among) for term in chain]
         parent = np.zeros(self.effects_of(next(reversed(chain))).shape[1], dtype=np.intp)
         parent[meetings[-1][0]] = meetings[-1][1]

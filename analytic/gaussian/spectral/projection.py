@@ -49,7 +49,7 @@ class Loader:
     def __call__(self, functions: Functions) -> Loadings:
         if isinstance(functions, Coefficients):
             return self._of_weights.take(functions.index)
-        chain, V = self.chain, self.chain.first.V
+        chain, V, functions = self.chain, self.chain.first.V, functions.combinations()
         (first, *later), constant = self.whitened(functions)
         outside = np.zeros(len(functions))
         if V is not None:

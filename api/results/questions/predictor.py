@@ -37,17 +37,26 @@ class Predictor(Printable):
         *,
         noise: bool = True,
         weights: ColumnLike | None = None,
+        se: ColumnLike | None = None,
         groups: Groups = True,
     ) -> Prediction:
         """The distribution of a new observation at each row, or with ``noise=False`` of its mean.
 
         With no table, the rows are the fitted ones. `weights` are the new rows' precisions: a
         number, an array or a column name. After a fit with weights the noise needs them, and they
-        default to the column that the fit named. An unseen group's effect is integrated over.
-        ``groups=False`` sets every effect to 0 and needs no group column; a list of grouping
-        columns keeps their effects alone.
+        default to the column that the fit named; so does `se`, after a fit with ``se=``.
+
+        An unseen group's effect is integrated over, and ``groups="new"`` puts each row in one.
+        ``groups=False`` sets every effect to 0; a list of grouping columns keeps their effects
+        alone. A grouping that is left out needs no column.
+
+        Under `AR1`, a new observation after its series' last is a forecast from its residual.
+        ``groups=False`` takes no account of the series.
         """
-        return predict(self.internals.model, new, noise, weights, self._predict, groups)
+        model = self.internals.model
+        return predict(
+            model, new, noise, model.design.noise.either(weights, se), self._predict, groups
+        )
 
     def residuals(self) -> "xr.DataArray":
         """Each fitted row's response less its fitted mean, group effects included, along `obs`."""

@@ -12,15 +12,22 @@ from linbayes.files import as_data
 from linbayes.models.data.batch import Batch, GroupColumn, concatenate
 from linbayes.models.data.columns import NUMBERS, listing, row_name
 from linbayes.models.data.inputs import ColumnLike, RowLabels, RowsLike
+from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.source import Source
+from linbayes.models.data.times import Times
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
+from linbayes.models.statistics.factor import Statistics
+from linbayes.models.statistics.parts import continued
 from linbayes.models.statistics.reduce import MAX_MAGNITUDE
 from linbayes.models.types import Array, Mask
 from linbayes.results.prediction import Predicted, Prediction, row_values
 
-#: Whose effects a prediction includes: all, none, or those that some source columns decide.
+#: Whose effects a prediction includes: all, none, those that some source columns decide, or `NEW`.
 type Groups = bool | str | Collection[str]
+
+#: Each row is in unseen groups of its own.
+NEW = "new"
 
 
 def predict(
@@ -31,19 +38,26 @@ def predict(
     distributions: Callable[[Batch, bool], Joint],
     groups: Groups = True,
 ) -> Prediction:
-    """Encode the rows, and label the `distributions` of the complete ones, plus any offset."""
+    """Encode the rows, and label the `distributions` of the complete ones, plus any offset.
+
+    `weights` are standard errors if the fit's were.
+    """
     require_flags(noise=noise)
-    design = _with_groups(model.design, groups)
+    design = predicting(model.design, noise, groups)
     if new is None:
         batch = concatenate(list(model.batches("predict() with no table")))
         complete, labels, encoded = np.ones(len(batch), dtype=bool), batch.labels, model.design
         if isinstance(weights, str):
-            weights = model.column(weights, "weights=").to_numpy()
+            weights = model.column(weights, f"{design.noise.argument}=").to_numpy()
         if weights is not None:
-            batch, complete = _with_weights(batch, complete, labels, weights)
+            batch, complete = _with_weights(design.noise, batch, complete, labels, weights)
+        batch = batch if design.clock else replace(batch, times=None)
     else:
         encoded = design
         batch, complete, labels = encode(design, new, weights, noise and model.weighted)
+    if fresh := _asks_for_new(model.design, groups):
+        apart = -1 - np.arange(len(batch))
+        batch = replace(batch, groups=tuple(replace(g, codes=apart) for g in batch.groups))
     # Quantiles are computed later, by when the caller may have changed the data.
     kept = {grouping.name for grouping in design.groupings}
     own = {
@@ -66,8 +80,10 @@ def predict(
     notes = [
         f"{count:,} of the rows are in groups of ({name}) that the fit has not seen."
         for name, group in own.items()
-        if (count := int((group.codes < 0).sum()))
+        if not fresh and (count := int((group.codes < 0).sum()))
     ]
+    if batch.times is not None and new is not None:
+        notes += _series_notes(model.statistics, batch.times)
     return Prediction(Predicted(found, complete, labels, "obs", notes, design.response_inverse))
 
 
@@ -82,12 +98,36 @@ def encode(
     elif isinstance(weights, str):
         weights = _read_column(design, new, weights)
     if weights is not None:
-        batch, complete = _with_weights(batch, complete, labels, weights)
+        batch, complete = _with_weights(design.noise, batch, complete, labels, weights)
     return batch, complete, labels
 
 
 def grouping_columns(design: Design) -> list[str]:
     return list(dict.fromkeys(name for g in design.groupings for name in g.columns))
+
+
+def predicting(design: Design, noise: bool, groups: Groups) -> Design:
+    """The design that reads no more of a table than a prediction needs."""
+    columns, fresh = design.noise, _asks_for_new(design, groups)
+    kept = design.with_new_groups() if fresh else _with_groups(design, groups)
+    if not noise:
+        return kept.with_noise(NoiseColumns(columns.known))
+    left_out = set(grouping_columns(design)) - set(grouping_columns(kept))
+    if fresh or not groups or columns.series in left_out:
+        return kept.with_noise(replace(columns, time=None, series=None))
+    return kept
+
+
+def _asks_for_new(design: Design, groups: Groups) -> bool:
+    return isinstance(groups, str) and groups == NEW and NEW not in grouping_columns(design)
+
+
+def _series_notes(statistics: Statistics, times: Times) -> list[str]:
+    count = len(times.ticks) - len(continued(statistics, times)[0])
+    return [
+        f"{count:,} of the rows do not come after a fitted series' last, so they are predicted as "
+        "in a new series, with no regard to the fitted residuals."
+    ] * bool(count)
 
 
 def _with_groups(design: Design, groups: Groups) -> Design:
@@ -96,7 +136,7 @@ def _with_groups(design: Design, groups: Groups) -> Design:
     names, known = [groups] if isinstance(groups, str) else groups, grouping_columns(design)
     if not isinstance(names, Collection) or not set(names) <= set(known):
         raise ValueError(
-            f"groups takes True, False or some of the grouping columns "
+            f"groups takes True, False, 'new' or some of the grouping columns "
             f"({listing(known) or 'there are none'}), not {groups!r}."
         )
     return design.with_groups(names)
@@ -104,9 +144,11 @@ def _with_groups(design: Design, groups: Groups) -> Design:
 
 def _weights_as_fitted(design: Design, new: RowsLike) -> Array:
     """The new rows' values in the column that gave the fit its weights."""
+    name = design.noise.argument
     request = (
-        "The model was fitted with weights, so a new observation's noise depends on its weight. "
-        "Pass weights= (one number, an array or a column name), or noise=False for the mean."
+        f"The model was fitted with {name}, so a new observation's noise depends on its "
+        f"{name.removesuffix('s')}. Pass {name}= (one number, an array or a column name), or "
+        "noise=False for the mean."
     )
     if design.weights_column is None:
         raise ValueError(request)
@@ -122,16 +164,16 @@ def _read_column(design: Design, new: RowsLike, name: str) -> Array:
 
 
 def _with_weights(
-    batch: Batch, complete: Mask, labels: RowLabels, weights: ArrayLike
+    noise: NoiseColumns, batch: Batch, complete: Mask, labels: RowLabels, weights: ArrayLike
 ) -> tuple[Batch, Mask]:
     """The rows with their weights. One that lacks its weight is no longer complete."""
-    values = row_values("weights", weights, len(complete), labels)
+    values = row_values(noise.argument, weights, len(complete), labels)
     if (wrong := complete & (values <= 0)).any():
         row = int(wrong.argmax())
         raise ValueError(
-            f"The weights of the new rows must be positive and finite, but {row_name(labels, row)} "
-            f"has {values[row]:g}. The mean, with noise=False, needs none."
+            f"The {noise.argument} of the new rows must be positive and finite, but "
+            f"{row_name(labels, row)} has {values[row]:g}. The mean, with noise=False, needs none."
         )
     known = ~np.isnan(values)
-    batch = replace(batch, weights=values[complete])
+    batch = replace(batch, weights=noise.precisions(values[complete], None))
     return batch if known.all() else batch.take(known[complete].nonzero()[0]), complete & known

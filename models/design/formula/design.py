@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,12 +12,15 @@ import pandas as pd
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.columns import TIMES, unit_note
 from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
+from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.source import Source, is_file
 from linbayes.models.data.tables import require_columns
+from linbayes.models.data.times import Clock
 from linbayes.models.design.base import Design, FixedTerm, Grouping
 from linbayes.models.design.formula.checks import refuse_misreadings
 from linbayes.models.design.formula.layout import Layout
+from linbayes.models.design.formula.noise import CLOCK, levels_of, with_noise
 from linbayes.models.design.formula.parse import Formula, parse, term_text
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Reading
 from linbayes.models.design.formula.state import (
@@ -50,17 +53,23 @@ class FormulaDesign(Design):
 
     @classmethod
     def learn(
-        cls, text: str, data: DataLike, weights: ColumnLike | None, counts: ColumnLike | None
+        cls,
+        text: str,
+        data: DataLike,
+        weights: ColumnLike | None,
+        counts: ColumnLike | None,
+        noise: NoiseColumns,
     ) -> tuple[Design, Rows]:
         formula = parse(text)
-        source = Source(_prepared(data, formula, {}))
+        source = Source(_prepared(data, with_noise(formula, noise), {}))
         given = {"weights": weights, "counts": counts}
         roles = {role: name for role, name in given.items() if isinstance(name, str)}
         if formula.dot is not None:
-            names = source.names([*formula.mentioned, *roles.values()])
+            taken = [*roles.values(), *noise.names]
+            names = source.names([*formula.mentioned, *taken])
             require_columns(formula.mentioned, names)
-            formula = parse(text, [name for name in names if name not in roles.values()])
-        encoder = Encoder(formula, {}, roles)
+            formula = parse(text, [name for name in names if name not in taken])
+        encoder = Encoder(formula, {}, roles, noise=noise)
         reading = Reading(source.data, encoder, given)
         refuse_misreadings(formula, reading.tables(source))
         design = cls.from_passes(encoder, partial(reading.summarise, source))
@@ -138,6 +147,24 @@ class FormulaDesign(Design):
         )
         return FormulaDesign(replace(self.encoder, formula=replace(formula, groups=kept)))
 
+    def with_new_groups(self) -> Design:
+        return FormulaDesign(replace(self.encoder, new_groups=True))
+
+    @property
+    def noise(self) -> NoiseColumns:
+        return self.encoder.noise
+
+    def with_noise(self, noise: NoiseColumns) -> Design:
+        return self if noise == self.noise else FormulaDesign(replace(self.encoder, noise=noise))
+
+    @property
+    def strata(self) -> Sequence[Any]:
+        return levels_of(self.noise.strata, self.encoder.state)
+
+    @property
+    def clock(self) -> Clock | None:
+        return self.encoder.clock
+
     def levels(self, column: str) -> Sequence[Any] | None:
         formula, state = self.encoder.formula, self.encoder.state
         found = [(factor, fixed_levels(factor, state)) for factor in formula.factors]
@@ -177,6 +204,10 @@ class FormulaDesign(Design):
         }
 
     @property
+    def inputs(self) -> dict[str, str]:
+        return {name: self.encoder.state[f"kind:{name}"] for name in self.encoder.inputs.predictors}
+
+    @property
     def notes(self) -> tuple[str, ...]:
         formula, state = self.encoder.formula, self.encoder.state
         notes = (
@@ -188,14 +219,14 @@ class FormulaDesign(Design):
         return tuple(dict.fromkeys(notes))
 
     def prepared[T](self, data: T) -> T:
-        prepared: T = _prepared(data, self.encoder.formula, self.encoder.state)
+        prepared: T = _prepared(data, self.encoder.inputs, self.encoder.state)
         return prepared
 
     def encode(self, new: RowsLike) -> tuple[Batch, Mask, pd.Index | None]:
         encoder = replace(self.encoder, roles={}, with_response=False)
         batches: list[Batch] = []
         masks, labels = [], []
-        for table in Source(self.prepared(new)).tables(encoder.columns, self.predictors):
+        for table in Source(self.prepared(new)).tables(encoder.columns, self.inputs):
             usable, rows = encoder.complete(table)
             batches += encoder.batches(usable, rows, self.layout, max(len(rows), 1))
             masks.append(np.ones(len(table), dtype=bool) if usable.keep is None else usable.keep)
@@ -220,7 +251,7 @@ class FormulaDesign(Design):
         source = Source(self.prepared(data))
         reading = Reading(source.data, known, given)
         state = known.state
-        if groups := {term.state_key for term in known.formula.groups}:
+        if groups := {term.state_key for term in known.inputs.groups}:
             # With the groups set aside, a pass finds those of the new rows.
             rest = {earlier_key(key) if key in groups else key: v for key, v in state.items()}
             summary = reading.summarise(source, replace(known, state=rest))
@@ -235,17 +266,22 @@ class FormulaDesign(Design):
 
     def record(self) -> dict[str, Any]:
         formula, state, roles = self.encoder.formula, self.encoder.state, self.encoder.roles
-        return {"formula": formula.text, "dot": formula.dot, "roles": roles, "state": state}
+        record = {"formula": formula.text, "dot": formula.dot, "roles": roles, "state": state}
+        return record if self.noise == NoiseColumns() else record | {"noise": asdict(self.noise)}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Design:
         dot, roles = record["dot"] or (), record["roles"]
-        names = (*dot, *roles.values())
+        noise, state = NoiseColumns(**record.get("noise", {})), record["state"]
+        names = (*dot, *roles.values(), *noise.names)
         if set(roles) - {"weights", "counts"} or not all(type(name) is str for name in names):
             raise ValueError("its columns are not named by text")
         formula = parse(record["formula"], dot, most_terms=math.inf)
-        check_state(formula, record["state"])
-        return cls(Encoder(formula, record["state"], roles))
+        encoder = Encoder(formula, state, roles, noise=noise)
+        check_state(
+            encoder.inputs, {k: v for k, v in state.items() if k != CLOCK or not encoder.clock}
+        )
+        return cls(encoder)
 
 
 def _prepared(data: Any, formula: Formula, state: State) -> Any:

@@ -100,8 +100,8 @@ class Evaluation:
         return self._finite(factor, factor)
 
     def group_codes(self, term: GroupTerm) -> Indices | None:
-        """Each row's position among the term's levels; -1 for one that the fit never saw."""
-        keys = [found for key in term.keys if (found := self._categories(key)) is not None]
+        """Each row's position among the term's levels. An unseen one has its own negative code."""
+        keys = [own for key in term.keys if (own := self._categories(key)) is not None]
         if len(keys) < len(term.keys):
             return None
         levels = self._state.get(term.state_key)
@@ -115,7 +115,9 @@ class Evaluation:
         codes = _recode(functools.reduce(Categories.cross, keys), crossed)
         if codes.min() < 0:
             keys = self._fitted_keys(term, keys, levels)
-            codes = _recode(functools.reduce(Categories.cross, keys), crossed)
+            found = functools.reduce(Categories.cross, keys)
+            codes = _recode(found, crossed)
+            codes = np.where(codes < 0, _unseen_codes(found), codes)
         return codes
 
     def _kind(self, name: str) -> str:
@@ -315,6 +317,12 @@ def _recode(found: Categories, levels: list[Any]) -> Indices:
     position = {level: i for i, level in enumerate(levels)}
     codes = [position.get(level, -1) for level in found.levels]
     return np.array(codes, dtype=np.intp)[found.codes]
+
+
+def _unseen_codes(found: Categories) -> Indices:
+    """From a hash of each row's level, so that it has the same code in every table."""
+    hashes = pd.util.hash_array(np.array(list(map(str, found.levels)), dtype=object))
+    return np.asarray(-1 - (hashes >> 2).astype(np.intp)[found.codes])
 
 
 def _onto(x: Array, bound: float) -> Array:

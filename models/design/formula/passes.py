@@ -14,10 +14,13 @@ from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
 from linbayes.models.data.columns import CATEGORIES, Column
 from linbayes.models.data.dask import is_dask
 from linbayes.models.data.inputs import ColumnLike
+from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.rows import Rows, batch_length
 from linbayes.models.data.source import Source
 from linbayes.models.data.tables import Table, as_series, shared_labels
+from linbayes.models.data.times import Clock
 from linbayes.models.data.usable import Usable, length_error, usable_rows
+from linbayes.models.design.formula import noise
 from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.groups import GroupLayout
 from linbayes.models.design.formula.layout import Layout
@@ -37,13 +40,29 @@ class Encoder:
     formula: Formula
     state: State
     roles: dict[str, str] = field(default_factory=dict)
-    """The columns that hold the ``weights`` and the ``counts``."""
+    """The columns that hold the ``weights``, which may be standard errors, and the ``counts``."""
     with_response: bool = True
+    noise: NoiseColumns = field(default_factory=NoiseColumns)
+    new_groups: bool = False
+    """Whether each row is in groups that the fit has not seen, and needs no column to say which."""
+
+    @cached_property
+    def inputs(self) -> Formula:
+        """All that is read of a table, as a formula."""
+        formula = self.formula
+        if self.new_groups:
+            formula = replace(formula, groups=tuple(replace(g, keys=()) for g in formula.groups))
+        return noise.with_noise(formula, self.noise)
 
     @property
     def columns(self) -> tuple[str, ...]:
         response = self.formula.response.columns if self.with_response else ()
-        return tuple(dict.fromkeys((*response, *self.formula.predictors, *self.roles.values())))
+        return tuple(dict.fromkeys((*response, *self.inputs.predictors, *self.roles.values())))
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        """Once the state is whole."""
+        return noise.clock_of(self.noise, self.state)
 
     @cached_property
     def group_layout(self) -> GroupLayout:
@@ -57,6 +76,7 @@ class Encoder:
         if len(rows):
             evaluation = Evaluation(rows, self.state, self._role(rows, "counts"), in_memory)
             self._evaluate(evaluation)
+            noise.learn(self.noise, self.state, rows, evaluation)
             parts, unfinished = evaluation.parts, evaluation.unfinished
         return Summary(parts, len(rows), len(table), Counter(usable.missing), unfinished)
 
@@ -74,19 +94,20 @@ class Encoder:
     def batches(self, usable: Usable, rows: Table, layout: Layout, length: int) -> Iterator[Batch]:
         """Complete rows in batches of `length`. The first reports those that were dropped."""
         weights, counts = self._role(rows, "weights"), self._role(rows, "counts")
-        if len(rows):
-            evaluation = Evaluation(rows, self.state, counts, False, self.with_response)
-            y, offsets, values, codes = self._evaluate(evaluation)
-        else:
-            y, offsets, values, codes = self._nothing()
+        evaluation = Evaluation(rows, self.state, counts, False, self.with_response)
+        y, offsets, values, codes = self._evaluate(evaluation) if len(rows) else self._nothing()
+        if self.new_groups:
+            codes = (np.full(len(rows), -1),) * len(self.formula.groups)
         groups = self.group_layout.columns(codes, values)
         offset: Array | None = sum(offsets, np.zeros(len(rows))) if self.formula.offsets else None
         if y is not None and offset is not None:
             y = y - offset
         # X is built a batch at a time; here a matrix with no columns keeps its place.
         whole = Batch(
-            np.empty((len(rows), 0)), y, weights, counts, groups, rows.labels, offset=offset
-        )
+            np.empty((len(rows), 0)), y, weights, counts, groups, rows.labels, offset=offset,
+            strata=noise.strata_of(self.noise, self.state, rows, evaluation),
+            times=noise.times_of(self.clock, rows, evaluation),
+        )  # fmt: skip
         for start in range(0, max(len(rows), 1), length):
             stop = min(start + length, len(rows))
             X = layout.matrix(values, start, stop) if stop else np.empty((0, layout.width))
@@ -94,14 +115,18 @@ class Encoder:
             yield replace(whole.take(slice(start, stop)), X=X, n_dropped=n_dropped, missing=missing)
 
     def _role(self, table: Table, role: str) -> Array | None:
-        return table.columns[self.roles[role]].numbers() if role in self.roles else None
+        if role not in self.roles:
+            return None
+        values = table.columns[self.roles[role]].numbers()
+        return self.noise.precisions(values, table.labels) if role == "weights" else values
 
     def _evaluate(self, evaluation: Evaluation) -> _Evaluated:
         formula = self.formula
         y = evaluation.number(formula.response, "The response") if self.with_response else None
         values = {factor: evaluation.factor(factor) for factor in formula.factors}
         offsets = [evaluation.number(offset, "An offset") for offset in formula.offsets]
-        return y, offsets, values, tuple(map(evaluation.group_codes, formula.groups))
+        groups = () if self.new_groups else formula.groups
+        return y, offsets, values, tuple(map(evaluation.group_codes, groups))
 
     def _nothing(self) -> _Evaluated:
         """What `_evaluate` stands for when there are no rows, and so no types to check."""
@@ -114,18 +139,19 @@ class Reading:
 
     def __init__(self, data: object, encoder: Encoder, given: dict[str, ColumnLike | None]) -> None:
         arrays = {r: v for r, v in given.items() if v is not None and not isinstance(v, str)}
+        spelt = {role: encoder.noise.argument if role == "weights" else role for role in arrays}
         if arrays and is_dask(data):
             raise TypeError(
-                f"With a Dask data frame, {next(iter(arrays))} takes the name of a column. Add "
-                "the values to the frame with assign()."
+                f"With a Dask data frame, {next(iter(spelt.values()))} takes the name of a column. "
+                "Add the values to the frame with assign()."
             )
-        shared_labels({"the data": data, **arrays})
-        self._arrays = {role: as_series(role, values) for role, values in arrays.items()}
+        shared_labels({"the data": data} | {spelt[role]: arrays[role] for role in arrays})
+        self._arrays = {spelt[role]: as_series(spelt[role], arrays[role]) for role in arrays}
         named = {role: name for role, name in encoder.roles.items() if role not in arrays}
         self.columns = replace(encoder, roles=named).columns
-        self.roles = named | {role: f"{role}=" for role in arrays}
+        self.roles = named | {role: f"{spelt[role]}=" for role in arrays}
         # Every pass asks a file for the same kinds, so that it reads its cells the same way.
-        self._kinds = dict.fromkeys(encoder.formula.level_columns, CATEGORIES) | {
+        self._kinds = dict.fromkeys(encoder.inputs.level_columns, CATEGORIES) | {
             name: encoder.state[f"kind:{name}"]
             for name in self.columns
             if f"kind:{name}" in encoder.state
@@ -138,7 +164,7 @@ class Reading:
             for role, series in self._arrays.items():
                 if len(series) < stop:
                     raise length_error(role, len(series), f"at least {stop}")
-                columns[self.roles[role]] = Column(role, series.iloc[start:stop], table.labels)
+                columns[f"{role}="] = Column(role, series.iloc[start:stop], table.labels)
             yield Table(columns, table.labels)
             start = stop
         for role, series in self._arrays.items():
@@ -188,13 +214,18 @@ class FormulaRows(Rows):
     def path(self) -> Path | None:
         return self._source.path
 
+    @property
+    def is_stream(self) -> bool:
+        return not self._source.rewinds
+
     def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
         encoder, layout, empty = self._encoder, self._layout, True
         for table in self._reading.tables(self._source):
             empty = False
             usable, rows = encoder.complete(table)
             for batch in encoder.batches(usable, rows, layout, batch_length(layout.width)):
-                if any((group.codes < 0).any() for group in batch.groups):
+                series = [batch.times.series] if batch.times else []
+                if any((codes < 0).any() for codes in [*series, *(g.codes for g in batch.groups)]):
                     raise ValueError("The rows have changed since the fit: a group is new.")
                 yield batch
         if empty:

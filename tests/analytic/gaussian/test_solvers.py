@@ -1,12 +1,12 @@
 """Every solver on every kind of model, against N × N algebra."""
 
-from dataclasses import dataclass, replace
-
 import dense_problem
 import numpy as np
 import pytest
 from model_zoo import MANY_SCALES, MIXED, WITHIN_QUADRATURE, table
+from noisy_models import NOISY, covariance, noisy, panel
 from numpy.testing import assert_allclose
+from scipy.stats import multivariate_normal
 
 import linbayes as lb
 from linbayes.analytic.exact import Exact
@@ -14,10 +14,6 @@ from linbayes.analytic.gaussian import solver_for, spectral
 from linbayes.analytic.gaussian.cholesky import CholeskySolver
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.inference.density import log_likelihood, log_prior
-from linbayes.models.priors.hyperparameters import Scale
-from linbayes.models.priors.noise import Noise
-from linbayes.models.statistics.factor import Factor
-from linbayes.models.statistics.reduce import reduce_batch
 
 ZOO = WITHIN_QUADRATURE | MANY_SCALES | MIXED
 
@@ -138,47 +134,24 @@ def test_groupings_that_nest_stay_block_diagonal(name, links, crossed):
     assert (len(structure.links), len(structure.crossed)) == (links, crossed)
 
 
-@dataclass(frozen=True)
-class TwoSigmas(Noise):
-    """The first so many rows have one σ, and the others another."""
-
-    first: int
-    hyperparameters = (Scale("early", lb.HalfNormal(1)), Scale("late", lb.HalfNormal(1)))
-
-    def log_sigma(self, t):
-        return t[:, 1]
-
-    def precisions(self, t):
-        return np.exp(2 * (t[:, [1]] - t))
-
-    def log_determinant(self, t):
-        return 2 * self.first * (t[:, 0] - t[:, 1])
-
-    def variances(self, t):
-        return np.exp(2 * t)
-
-    def loadings(self, batch):
-        return np.eye(2)[[1] * len(batch)]
-
-
-@pytest.mark.parametrize("terms", ["x + v", "x + (1|g) + (0 + x|h)"])
-def test_a_new_kind_of_noise_needs_no_new_solver(terms):
-    model = lb.Regression(f"y ~ {terms}", table())._model
-    (batch,), (X, y, _) = model.batches("a test"), dense_problem.design_matrix(model)
-    halves = tuple(
-        reduce_batch(batch.take(rows), model.statistics.lead) for rows in np.s_[:15, 15:]
-    )
-
-    class Strata(Factor):
-        parts = halves
-
-    whole = Strata(
-        **{name: getattr(model.statistics, name) for name in Factor.__dataclass_fields__}
-    )
-    problem = replace(model.problem, statistics=whole, noise=TwoSigmas(15))
+@pytest.mark.parametrize("name", NOISY)
+def test_every_kind_of_noise_gives_the_dense_gaussian(name):
+    data = panel()
+    model = noisy(name, data)._model
+    problem, (X, y, _) = model.problem, dense_problem.design_matrix(model)
     theta = nodes(problem)
-    noise = np.exp(2 * theta[:, -2:]).repeat([15, 25], axis=1)
-    expected = [
-        dense_problem.posterior(problem, t, X, y, v) for t, v in zip(theta, noise, strict=True)
-    ]
-    check(solver_for(problem), theta, X, expected)
+    noises = [covariance(name, data, problem, t) for t in theta]
+    pairs = zip(theta, noises, strict=True)
+    expected = [dense_problem.posterior(problem, t, X, y, noise) for t, noise in pairs]
+    for solver in solvers(problem):
+        check(solver, theta, X, expected)
+
+    w = np.array([mean for mean, _, _ in expected])
+    found, steps = log_likelihood(problem, w, theta), 1e-6 * np.eye(theta.shape[1])
+    dense = [multivariate_normal(X @ w[i], noise).logpdf(y) for i, noise in enumerate(noises)]
+    assert_allclose(found.value, dense, rtol=1e-10)
+    assert_allclose(found.by_weights, -log_prior(problem, w, theta).by_weights, atol=1e-5)
+    up, down = (
+        log_likelihood(problem, w[[0] * len(s)], theta[0] + s).value for s in (steps, -steps)
+    )
+    assert_allclose(found.by_theta[0], (up - down) / 2e-6, 1e-5, 1e-4)

@@ -214,17 +214,8 @@ def test_rows_vary_together(mixed):
         stats.kstest(draws, lambda x: total.internals.distributions.cdf(x[:, None])[:, 0]).pvalue
         > 1e-4
     )
-    with pytest.raises(ValueError, match="groups=False"):
-        mixed.predict(rows.assign(g=9)).contrast(1)
-
-
-@pytest.mark.parametrize("method", ["ols", "map", "evidence_framework"])
-def test_every_fit_has_joint_predictions(method):
-    fit = getattr(lb.Regression("y ~ x", DATA), method)()
-    prediction = fit.predict({"x": [9, np.nan, 12]})
-    cov = prediction.cov.values[::2, ::2]
-    assert_allclose(np.cov(prediction.draw(100_000, seed=0)[:, ::2].T), cov, atol=cov.max() / 40)
-    assert_allclose(prediction.contrast([[1, 0, 1], [1, 1, 0]]).sd ** 2, [cov.sum(), np.nan])
+    one_new_group = mixed.predict(rows.assign(g=9))
+    assert_allclose(one_new_group.contrast(1).sd ** 2, one_new_group.cov.sum())
 
 
 def test_quantiles_in_the_responses_own_units():

@@ -120,7 +120,7 @@ def test_c_keeps_spellings_apart():
     data = table(["Leeds", "leeds", "Leeds."])
     assert from_formula("y ~ C(x)", data)[0].width == 3
     design, _ = from_formula("y ~ (1|C(x))", data)
-    assert list(design.encode({"x": ["leeds", "Leeds "]})[0].groups[0].codes) == [2, -1]
+    assert list(design.encode({"x": ["leeds", "Leeds "]})[0].groups[0].codes.clip(-1)) == [2, -1]
     assert len(design.extend(table(["Leeds "]))[0].groupings[0].levels) == 4
 
 
@@ -145,7 +145,10 @@ def test_a_record_keeps_levels_that_a_fit_would_refuse():
 
 def test_a_date_spelt_otherwise_is_no_new_group():
     design, _ = from_formula("y ~ (1|x)", table(pd.to_datetime(["2021-04-03", "2021-04-13"])))
-    assert list(design.encode({"x": ["2021-04-13", "2021-05-01"]})[0].groups[0].codes) == [1, -1]
+    assert list(design.encode({"x": ["2021-04-13", "2021-05-01"]})[0].groups[0].codes.clip(-1)) == [
+        1,
+        -1,
+    ]
     with pytest.raises(ValueError, match="x has changed type: it is '13/04/2021'"):
         design.encode({"x": ["13/04/2021"]})
 

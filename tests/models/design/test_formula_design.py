@@ -305,7 +305,7 @@ def test_group_terms(six):
     assert_array_equal(crossed.codes, [0, 1, 4, 0, 2, 3])
     saved = from_json(design.to_json())
     new = saved.encode({"x": 1, "g": ["c", "new", "a"], "z": [2, 0, 0]})[0]
-    assert [list(group.codes) for group in new.groups] == [[2, -1, 0], [2, -1, 0], [4, -1, -1]]
+    assert [list(g.codes.clip(-1)) for g in new.groups] == [[2, -1, 0], [2, -1, 0], [4, -1, -1]]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_a_category_gives_indicators_and_a_new_group_no_code():
     ones, *slopes = design.encode(new)[0].groups
     assert ones.values is None
     assert_array_equal([slope.values for slope in slopes], [[3, 4], [0, 0], [1, 0]])
-    assert_array_equal([column.codes for column in (ones, *slopes)], [[1, -1]] * 4)
+    assert_array_equal([column.codes.clip(-1) for column in (ones, *slopes)], [[1, -1]] * 4)
 
 
 def test_too_many_correlated_columns_are_refused():

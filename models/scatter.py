@@ -1,0 +1,127 @@
+"""What rows add to x·w at θ: their noise, and the effects of groups that the fit has not seen.
+
+Each is Gaussian about zero. A row's variance is its `loadings` times a few `variances` of θ, so
+that many rows cost little more than one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linbayes.models.data.batch import Batch
+from linbayes.models.types import Array, Indices
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+#: Values at nodes of θ, along a first axis.
+type OfTheta = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Of independent rows."""
+
+    loadings: "Array | sparse.csr_array"
+    """Shaped (row, source)."""
+    variances: OfTheta
+    """Shaped (node, source)."""
+
+    def at(self, theta: Array) -> Array:
+        """Each row's variance, shaped (node, row)."""
+        return np.asarray(self.variances(theta) @ self.loadings.T)
+
+    def take(self, rows: slice | Indices) -> Self:
+        return replace(self, loadings=self.loadings[rows])
+
+    def combine(self, matrix: "sparse.csr_array") -> "Scatter":
+        """`matrix` times the rows. Only each result's own variance is right."""
+        loadings: Any = matrix**2 @ self.loadings
+        return Scatter(loadings, self.variances)
+
+    def between(self, theta: Array, weights: Array) -> Array | float:
+        """The covariances of different rows, averaged over weighted nodes."""
+        return 0.0
+
+    def draw(self, theta: Array, rng: np.random.Generator) -> Array:
+        """Shaped (node, row)."""
+        sds = np.sqrt(self.at(theta))
+        return np.asarray(sds * rng.standard_normal(sds.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class UnseenEffects(Scatter):
+    """A row adds zᵀΛξ, with the ξ ~ N(0, I) of its level. The sources are the entries of ΛΛᵀ."""
+
+    z: Array
+    """Shaped (row, k); zero in a level that the fit has seen."""
+    levels: Indices
+    roots: OfTheta
+    """Λ."""
+
+    @classmethod
+    def of(cls, z: Array, codes: Indices, roots: OfTheta) -> "UnseenEffects":
+        levels = np.unique(codes.clip(max=0), return_inverse=True)[1]
+        return cls(_outer(z), partial(_squared, roots), z, levels, roots)
+
+    def take(self, rows: slice | Indices) -> Self:
+        return replace(super().take(rows), z=self.z[rows], levels=self.levels[rows])
+
+    def combine(self, matrix: "sparse.csr_array") -> Scatter:
+        entries, count = matrix.tocoo(), self.levels.max(initial=0) + 1
+        keys = entries.row.astype(np.intp) * count + self.levels[entries.col]
+        keys, place = np.unique(keys, return_inverse=True)
+        by_level = summing(place, len(keys), entries.data) @ self.z[entries.col]
+        return Scatter(summing(keys // count, matrix.shape[0]) @ _outer(by_level), self.variances)
+
+    def between(self, theta: Array, weights: Array) -> Array:
+        cov = (weights @ self.variances(theta)).reshape(self.z.shape[1], -1)
+        return np.asarray(self.z @ cov @ self.z.T * (self.levels[:, None] == self.levels))
+
+    def draw(self, theta: Array, rng: np.random.Generator) -> Array:
+        shape = len(theta), self.levels.max(initial=0) + 1, self.z.shape[1]
+        effects = rng.standard_normal(shape) @ self.roots(theta).mT
+        return np.asarray(np.vecdot(effects[:, self.levels], self.z))
+
+
+class Carry(NamedTuple):
+    """The part of some rows' errors that is known from the residuals of their neighbours."""
+
+    neighbours: Batch
+    into: Indices
+    """For each neighbour, the row that it tells of."""
+    scale: Array
+    """Its residual counts this much, times the multiplier of its `kind`."""
+    kind: Indices
+    multipliers: Callable[[Array, Indices], Array]
+    """From nodes and some kinds, shaped (node, kind)."""
+
+
+class Errors(NamedTuple):
+    """The noise of some rows, given that of others."""
+
+    scatter: Scatter
+    carry: Carry | None = None
+
+
+def summing(
+    into: NDArray[np.integer], size: int, values: Array | None = None
+) -> "sparse.csr_array":
+    """The matrix that adds entry i of a vector, times `values`[i], to place `into`[i]."""
+    from scipy import sparse
+
+    values = np.ones(len(into)) if values is None else values
+    return sparse.csr_array((values, (into, np.arange(len(into)))), (size, len(into)))
+
+
+def _outer(z: Array) -> Array:
+    return (z[:, :, None] * z[:, None]).reshape(len(z), z.shape[1] ** 2)
+
+
+def _squared(roots: OfTheta, theta: Array) -> Array:
+    root = roots(theta)
+    return np.asarray((root @ root.mT).reshape(len(theta), -1))
