@@ -16,6 +16,7 @@ PARTS = (
     "sampling",
     "experiments",
     "command",
+    "streaming",
 )
 
 

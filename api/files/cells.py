@@ -49,6 +49,9 @@ class CellReader:
         self._settled: dict[tuple[Any, ...], Any] = {}
         self._expectations = expectations
         self._missing = [*options.missing, *expectations.conventions.get("missing", ())]
+        self._gaps = pa.array([*spellings.MISSING, *self._missing])
+        #: The columns in which a cast of the cells as they stand has failed, and so may again.
+        self._has_gaps: set[int] = set()
         asked = set(wanted)
         used = {j: name for j, name in enumerate(self.names) if name in asked}
         response = [j for j, name in used.items() if name in expectations.response]
@@ -107,7 +110,7 @@ class CellReader:
     def _cells(self, chunk: Chunk, j: int, as_text: bool = False) -> pa.Array:
         """The cells without spaces around them, and null where missing."""
         cells = pc.utf8_trim_whitespace(chunk.cells[j])
-        gaps = pc.is_in(cells, pa.array([*spellings.MISSING, *self._missing]))
+        gaps = pc.is_in(cells, self._gaps)
         if not as_text:
             gaps = pc.or_(gaps, pc.is_in(pc.ascii_lower(cells), pa.array(spellings.MISSING_NUMBER)))
         return nullify(cells, gaps)
@@ -207,8 +210,13 @@ class CellReader:
 
     def _numbers(self, chunk: Chunk, j: int) -> Any:
         cells, values = chunk.cells[j], None
-        if chunk.stored is None and not self._missing:
-            values = self._plain_floats(cells, j)
+        if chunk.stored is None:
+            if not (self._missing or j in self._has_gaps):
+                values = self._plain_floats(cells, j)
+            if values is None:
+                self._has_gaps.add(j)
+                cells = nullify(cells, pc.is_in(cells, self._gaps))
+                values = self._plain_floats(cells, j)
         if values is None:
             cells = self._typed_in(chunk, j)
             values = self._plain_floats(cells, j)
@@ -232,7 +240,7 @@ class CellReader:
         except pa.ArrowInvalid:
             return None
         pointed = self._options.decimal == "." or self._settled.get(("_decimal", j)) == "."
-        if pointed or not pc.any(pc.match_substring(cells, ".")).as_py():
+        if pointed or not spellings.any_holds(cells, "."):
             return values
         return values if self._once(self._decimal, j) == "." else None
 

@@ -37,11 +37,14 @@ class Chunk:
 
     def without(self, skip: Sequence[int]) -> "Chunk":
         """The chunk without its empty rows and those numbered in `skip`."""
-        empty = np.ones(len(self.rows), dtype=bool)
+        empty = np.arange(len(self.rows))
         for column in self.cells:
-            if empty.any():
-                empty &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), ""))
-        keep = ~empty & ~np.isin(self.rows, skip)
+            cells = column if len(empty) == len(column) else column.take(empty)
+            empty = empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), ""))]
+            if not len(empty):
+                break
+        keep = ~np.isin(self.rows, skip)
+        keep[empty] = False
         if keep.all():
             return self
         stored = self.stored and [column.filter(keep) for column in self.stored]

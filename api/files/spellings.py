@@ -55,8 +55,14 @@ def matches(cells: pa.Array, pattern: str) -> Any:
     return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def any_holds(cells: pa.Array, mark: str) -> bool:
+    """A search of all the bytes at once is far quicker than one by cell, and mostly settles it."""
+    in_bytes = mark.encode() in bytes(cells.buffers()[2] or b"")
+    return in_bytes and bool(pc.any(pc.match_substring(cells, mark)).as_py())
+
+
 def nullify(cells: pa.Array, where: Any) -> Any:
-    return pc.if_else(where, pa.scalar(None, cells.type), cells)
+    return pc.if_else(where, pa.scalar(None, cells.type), cells) if pc.any(where).as_py() else cells
 
 
 def plain_numbers(cells: pa.Array, decimal: str) -> Any:

@@ -47,17 +47,21 @@ class TextGrid(CellGrid):
         with self._open() as text:
             for _ in range(line):
                 text.readline()
-            while block := text.read(CHUNK_CHARACTERS) + text.readline():
-                block += "" if block.endswith("\n") else "\n"
-                n_lines = block.count("\n")
-                shape = shape or _Shape.of(names, self._first_rows(block), request)
+            while block := text.read(CHUNK_CHARACTERS):
+                rest = text.readline()
+                rest += "" if (rest or block).endswith("\n") else "\n"
+                if shape is None:
+                    shape = _Shape.of(names, self._first_rows(block + rest), request)
+                # The extra line is swallowed, and so miscounted, if the block ends inside a quote.
+                data = "".join([block, rest, self.sep * (len(names) - 1), "\n"]).encode()
+                n_lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) - 1
                 chunk = (
-                    self._regular(block, n_lines, line, len(names))
+                    self._regular(data, n_lines, line, len(names))
                     if shape.usual == len(names)
                     else None
                 )
                 if chunk is None:
-                    lines = itertools.chain(io.StringIO(block), text)
+                    lines = itertools.chain(io.StringIO(block + rest), text)
                     chunk, n_lines = self._irregular(lines, n_lines, line, shape)
                 yield chunk
                 line += n_lines
@@ -85,17 +89,17 @@ class TextGrid(CellGrid):
     def _reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
         return csv.reader(lines, delimiter=self.sep, skipinitialspace=True, strict=strict)
 
-    def _regular(self, block: str, n_lines: int, line: int, width: int) -> Chunk | None:
+    def _regular(self, data: bytes, n_lines: int, line: int, width: int) -> Chunk | None:
         """Arrow's fast reading, if every line is one row of the header's width."""
-        if self.sep == " " or ('"' in block and ' "' in block.replace(f' "{self.sep}', "")):
+        if self.sep == " " or self._may_quote_after_space(data):
             return None  # Arrow does not skip spaces before a cell
         names = list(map(str, range(width)))
-        # The extra line is swallowed, and so miscounted, if the block ends inside a quote.
-        data = (block + self.sep * (width - 1) + "\n").encode()
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(data),
-                arrow_csv.ReadOptions(column_names=names, block_size=len(data) + 1),
+                arrow_csv.ReadOptions(
+                    column_names=names, block_size=len(data) + 1, use_threads=False
+                ),
                 arrow_csv.ParseOptions(delimiter=self.sep, ignore_empty_lines=False),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()), check_utf8=False
@@ -107,6 +111,13 @@ class TextGrid(CellGrid):
             return None
         cells = [column.combine_chunks()[:n_lines] for column in table.columns]
         return Chunk(np.arange(line + 1, line + 1 + n_lines), cells)
+
+    def _may_quote_after_space(self, data: bytes) -> bool:
+        if b'"' not in data or b" " not in data:
+            return False
+        codes = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(codes == ord('"'))
+        return bool(np.any((codes[quotes - 1] == ord(" ")) & (codes[quotes + 1] != ord(self.sep))))
 
     def _irregular(
         self, lines: Iterator[str], n_lines: int, line: int, shape: "_Shape"
