@@ -41,6 +41,9 @@ DEPTH = 60.0
 #: An engine has a position, so threads take turns at it.
 _ENGINES = threading.Lock()
 
+#: The Gaussians vary with a scale's log down to about this many nats under its typical value.
+KNEE_OFFSET = 1.8
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -140,7 +143,8 @@ class Sample:
     @cached_property
     def smooth(self) -> Array:
         """The smooth coordinates, standardised."""
-        return standardised(self._density.smooth(self.theta, self.typical), self.weights)
+        knees = self.typical - KNEE_OFFSET
+        return standardised(self._density.smooth(self.theta, knees), self.weights)
 
     def error(self, orders: list[int]) -> float:
         """In the log mass; and in sds, in the means of v and in the values' moments that exist."""

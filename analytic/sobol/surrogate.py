@@ -18,13 +18,13 @@ from linbayes.analytic.sobol.transport import Profiles, Transport
 from linbayes.models.types import Array
 
 #: The fitting points are this much wider than the posterior, so that they cover its tails.
-WIDTH = 1.3
+WIDTH = 1.5
 
 #: The degrees that are tried. In one coordinate alone, the degree is higher by `AXIS_DEGREES`.
 DEGREES, AXIS_DEGREES = (2, 3, 4, 5, 6), 3
 
 #: A scale's evidence levels off below a knee, which is sought this many nats under its peak.
-KNEE_OFFSETS = (0.0, 0.4, 0.8, 1.2)
+KNEE_OFFSETS = (0.0, 0.6, 1.2, 1.8)
 
 #: Past this many terms, the best knee so far is kept.
 MAX_COMPARED_TERMS = 100
