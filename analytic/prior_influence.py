@@ -20,7 +20,7 @@ def prior_share(exact: Exact) -> Array:
     """For each fixed weight, its posterior variance over its prior's."""
     problem, theta = exact.problem, exact.rule.typical[None]
     before = np.full(problem.statistics.n_fixed, np.inf)
-    for term in (term for term in problem.terms if not (term.flat or term.groupings)):
+    for term in (term for term in problem.terms if not (term.flat or term.structural)):
         before[term.index] = problem.root(term, theta).variances[0]
     if problem.centre is not None:  # its prior is not on the intercept that is shown
         before[problem.intercept] = np.inf
@@ -33,11 +33,13 @@ def without_prior(exact: Exact) -> tuple[Array, Array]:
     sizes = np.hypot(factor.sd, factor.mean)
     sizes = np.where(sizes > 0, sizes, 1.0)
     vague = VAGUE * sizes[-1] / sizes[:-1]
-    groups = [term for term in problem.terms if term.groupings]
-    free = replace(problem, terms=(*groups, ScaledTerm.of(np.arange(len(vague)), vague)))
+    kept = [term for term in problem.terms if term.structural]
+    index = np.setdiff1d(np.arange(len(vague)), [j for t in kept if t.penalty for j in t.index])
+    free = replace(problem, terms=(*kept, ScaledTerm.of(index, vague[index])))
     at = exact.rule.typical[[problem.hyperparameters.index(h) for h in free.hyperparameters]]
     weights = Exact(free, at=at).fixed_weights
-    return weights.mean, np.where(weights.sd < vague / 100, weights.sd, np.inf)
+    informed = np.isin(np.arange(len(vague)), index) & (weights.sd < vague / 100)
+    return weights.mean, np.where(informed, weights.sd, np.inf)
 
 
 def effective_parameters(exact: Exact) -> float:

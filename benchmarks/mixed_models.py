@@ -33,8 +33,8 @@ cat(min(replicate(as.integer(given[3]), fit())))
 """
 
 
-def lme4_seconds(path: Path, formula: str, turns: int) -> float | None:
-    command = ["Rscript", "-e", LMER, str(path), formula, str(turns)]
+def r_seconds(script: str, path: Path, formula: str, turns: int) -> float | None:
+    command = ["Rscript", "-e", script, str(path), formula, str(turns)]
     env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, capture_output=True, text=True, env=env, check=False)
     return None if done.returncode else float(done.stdout)
@@ -55,7 +55,7 @@ def rows() -> Iterator[Row]:
         formula, path = reference_model(name)
         data = pd.read_csv(path)
         turns = 1 if len(data) > 50_000 else 4
-        if (theirs := lme4_seconds(path, formula, turns)) is None:
+        if (theirs := r_seconds(LMER, path, formula, turns)) is None:
             print("Mixed models are left out: R has no lme4.", file=sys.stderr)
             return
         ours = min(our_seconds(formula, data) for _ in range(turns))

@@ -18,6 +18,7 @@ PARALLEL = 1 - 1e-9
 
 def column_notes(design: Design, factor: Factor) -> list[str]:
     """With more columns than rows, every one is dependent, and nobody needs telling."""
+    design = design.unpenalised
     centred = design.intercept is not None
     spreads = (factor.sd * factor.varies if centred else np.hypot(factor.sd, factor.mean))[:-1]
     columns = np.flatnonzero(spreads[: design.width])
@@ -56,7 +57,7 @@ def grouping_notes(
                 f"Each level of ({design.groupings[i].name}) has one row, so the data cannot "
                 f"separate {names[i]} from sigma. Drop the term, or give sigma as a number."
             )
-        elif size <= design.width and _fixed_span(statistics, i):
+        elif size <= (width := design.unpenalised.width) and _fixed_span(statistics, width, i):
             notes.append(
                 f"The fixed columns can fit every level of ({design.groupings[i].name}), so the "
                 f"data cannot separate its effects from them, and says nothing of {names[i]}."
@@ -69,14 +70,14 @@ def grouping_notes(
     return notes
 
 
-def _fixed_span(statistics: Statistics, grouping: int) -> bool:
-    """Whether the fixed columns can form every column of a grouping: |QᵀZ|² = |Z|²."""
+def _fixed_span(statistics: Statistics, width: int, grouping: int) -> bool:
+    """Whether the first fixed columns can form every column of a grouping: |QᵀZ|² = |Z|²."""
     from linbayes.models.statistics.sparse import CrossProducts
 
     products, origin = CrossProducts.of(statistics), np.zeros(statistics.n_fixed + 1)
     own = statistics.group_positions(grouping) - statistics.n_fixed
-    to_basis = orthonormal_basis(products.fixed.rows_about(origin)[:, :-1])[0]
-    spanned = np.square(products.border(origin)[own, :-1] @ to_basis).sum()
+    to_basis = orthonormal_basis(products.fixed.rows_about(origin)[:, :width])[0]
+    spanned = np.square(products.border(origin)[own, :width] @ to_basis).sum()
     return bool(spanned > PARALLEL * products.among_groups.diagonal()[own].sum())
 
 

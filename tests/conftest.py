@@ -32,6 +32,7 @@ SLOW = (
     "api/test_mixed_models.py::*",
     "api/test_noise.py::*",
     "api/test_sampling.py::*",
+    "api/test_smooths.py::*",
     "api/test_suite.py::*",
     "api/user_model/*",
     "inference/*",

@@ -13,6 +13,7 @@ from linbayes.regression import Regression
 from linbayes.results.display import as_text
 from linbayes.results.posterior import Posterior, framed
 from linbayes.results.prediction import Prediction
+from linbayes.results.smooths import plain_weights
 
 if TYPE_CHECKING:
     from linbayes.checking.report import Report
@@ -24,7 +25,8 @@ def of_fit(
     model, lines = posterior.model, []
     design, labels = model.internals.model.design, model.internals.labels
     if var_names is None and design.groupings and not as_json:
-        var_names = [*(f"w[{name}]" for name in design.names), *labels.variables] or None
+        fixed = (f"w[{design.names[j]}]" for j in plain_weights(design, design.width))
+        var_names = [*fixed, *labels.variables] or None
         lines = [
             f"({g.name}): {len(g.levels):,} effects, with --var-name {shlex.quote(g.name)}"
             for g in design.groupings
@@ -35,7 +37,10 @@ def of_fit(
         note(text)
     if not as_json:
         return as_text(framed(posterior, summary, *lines), max_rows=None)
-    rows = zip(summary.index.map(_keys(model)), summary.to_numpy().tolist(), strict=True)
+    rows = zip(
+        summary.index.map(_keys(model)), summary.iloc[:, :4].to_numpy().tolist(), strict=True
+    )
+    edf = {"edf": posterior.edf.to_series().to_dict()} if design.smooths else {}
     return _json(
         formula=model.formula,
         rows_used=model.n_rows,
@@ -46,6 +51,7 @@ def of_fit(
         parameters={
             key: {"mean": mean, "sd": sd, "interval": ends} for key, (mean, sd, *ends) in rows
         },
+        **edf,
         notes=notes,
     )
 

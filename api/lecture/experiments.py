@@ -147,6 +147,11 @@ def _design_matrix(design: Any) -> tuple[Array, Sequence[str]]:
             "The frequentist experiment fixes every weight, so it takes no group term. Write the "
             "grouping as a category, such as C(g)."
         )
+    if design.internals.model.design.smooths:
+        raise ValueError(
+            "The frequentist experiment fixes every weight, so it takes no smooth. Write a spline "
+            "such as cr(x, df=5)."
+        )
     parts = [
         batch.X if batch.weights is None else batch.X * np.sqrt(batch.weights)[:, None]
         for batch in observations(design.internals.model, "The frequentist experiment")

@@ -15,8 +15,10 @@ from linbayes.plots.canvas import MAX_PANELS, TEXT, category_ticks, choose, labe
 from linbayes.plots.data import densities
 from linbayes.plots.intervals import coefficients, inclusion, means
 from linbayes.plots.response import fit, residuals
+from linbayes.plots.smooths import smooth
 from linbayes.regression import Regression
 from linbayes.results.posterior import Posterior
+from linbayes.results.smooths import plain_weights
 
 __all__ = [
     "coefficients",
@@ -27,6 +29,7 @@ __all__ = [
     "prior_posterior",
     "residuals",
     "sensitivity",
+    "smooth",
 ]
 
 
@@ -38,11 +41,12 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
     require(posterior, Posterior)
     coefs, scales = posterior.model.coef_names, posterior.internals.model.problem.hyperparameters
     every = [*coefs, *map(str, scales)]
-    chosen, omitted = choose(None, every, MAX_PANELS)
+    usual = plain_weights(posterior.internals.model.design, len(every)).tolist()
+    chosen, omitted = usual[:MAX_PANELS], choose(None, [every[j] for j in usual], MAX_PANELS)[1]
     if names is not None:
         chosen, omitted = posterior.internals.labels.select(names, "names"), ""
     if omitted and len(scales) < MAX_PANELS:  # the scales come last, and matter most
-        chosen = [*range(MAX_PANELS - len(scales)), *range(len(coefs), len(every))]
+        chosen = [*usual[: MAX_PANELS - len(scales)], *range(len(coefs), len(every))]
     figure, axes = panels(len(chosen), omitted)
     for ax, j, (after, before) in zip(axes, chosen, densities(posterior, chosen), strict=True):
         ax.fill_between(*after, color="C0", alpha=0.3, linewidth=0)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linbayes.models.data.columns import listing
+from linbayes.models.model import Model
 from linbayes.models.types import Array
 from linbayes.plots.canvas import (
     BESIDE,
@@ -30,6 +31,7 @@ from linbayes.results.display import rounded
 from linbayes.results.labels import CI_PROB, interval
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.means import Means
+from linbayes.results.smooths import plain_weights
 
 #: Beyond this ratio of their sizes, a common axis would shrink some weights to a dot at zero.
 MAX_RATIO = 20.0
@@ -153,13 +155,19 @@ def _places(fits: Sequence[Result], names: str | Sequence[str] | None) -> list[l
     for fit in fits:
         require(fit, Result)
     if names is None:
-        sizes = [fit.internals.model.statistics for fit in fits]
-        return [list(range(own.n_fixed if own.n_fixed > 1 else own.n_coef)) for own in sizes]
+        return [_usual_places(fit.internals.model) for fit in fits]
     wanted = [names] if isinstance(names, str) else list(names)
     known = [fit.internals.labels.places for fit in fits]
     if not wanted or not all(any(name in own for own in known) for name in wanted):
         fits[0].internals.labels.select(names, "names")  # for its message
     return [list(dict.fromkeys(j for n in wanted for j in own.get(n, ()))) for own in known]
+
+
+def _usual_places(model: Model) -> list[int]:
+    """The fixed weights but the smooths'; with a lone intercept, the group effects too."""
+    sizes = model.statistics
+    count = sizes.n_fixed if sizes.n_fixed > 1 else sizes.n_coef
+    return [int(j) for j in plain_weights(model.design, count)]
 
 
 def _intervals(fit: Result, places: list[int], ci_prob: float) -> Intervals:

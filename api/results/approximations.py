@@ -16,6 +16,7 @@ from linbayes.analytic.prior_influence import effective_parameters
 from linbayes.analytic.rules.choice import has_exact_posterior
 from linbayes.analytic.rules.draws import DrawsRule
 from linbayes.analytic.rules.maximum import evidence_maximum, posterior_mode
+from linbayes.analytic.rules.rule import Nodes
 from linbayes.inference.diagnostics import MIN_DRAWS, Diagnostics
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
 
     from linbayes.regression import Regression
 
+#: A smooth's degrees of freedom are averaged over at most this many draws of the scales.
+EDF_DRAWS = 1000
+
 
 class UnknownNoise(ValueError):
     """Draws cannot predict a new observation, since their noise may not be Gaussian."""
@@ -45,6 +49,8 @@ class Approximation(Result):
     """It answers as the exact posterior does; with Gaussian marginals, unless it has others."""
 
     _method: str
+    #: The posterior at the one θ that it holds, if it does.
+    _exact: Exact
 
     def __init__(self, regression: "Regression") -> None:
         super().__init__(regression, regression.internals)
@@ -52,6 +58,10 @@ class Approximation(Result):
     def _quantiles(self, q: Array) -> Array:
         mean, sd = self._moments
         return np.asarray(mean + np.where(sd > 0, ndtri(q)[:, None], 0.0) * sd)
+
+    @property
+    def _scales(self) -> tuple[Exact, Nodes] | None:
+        return self._exact, self._exact.rule.nodes
 
     def _mixture(self, draws: Array, batch: Batch, noise: bool) -> Linear:
         """The prediction from parameters shaped (draw, parameter)."""
@@ -86,8 +96,8 @@ class MapFit(Approximation):
     def __init__(self, regression: "Regression") -> None:
         super().__init__(regression)
         at = posterior_mode(self.internals.exact.rule)
-        weights = Exact(self._model.problem, at=at).weights.mean
-        self._point = np.append(weights, self._model.problem.report(at[None]))
+        self._exact = Exact(self._model.problem, at=at)
+        self._point = np.append(self._exact.weights.mean, self._model.problem.report(at[None]))
 
     @property
     def _moments(self) -> tuple[Array, Array]:
@@ -99,7 +109,7 @@ class MapFit(Approximation):
     def _sections(self) -> Sequence[Section]:
         title, summary, *notes = super()._sections()
         assert isinstance(summary, pd.DataFrame)
-        return [title, summary[["mean"]].set_axis(["mode"], axis=1), *notes]
+        return [title, summary.filter(["mean", "edf"]).rename(columns={"mean": "mode"}), *notes]
 
 
 class EvidenceFit(Approximation):
@@ -243,6 +253,17 @@ class MonteCarloFit(Approximation):
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
         return self._draws.mean(axis=0), self._draws.std(axis=0, ddof=1)
+
+    @property
+    def _scales(self) -> tuple[Exact, Nodes] | None:
+        problem, step = self._model.problem, len(self._draws) // EDF_DRAWS + 1
+        with np.errstate(divide="ignore"):
+            theta = problem.coordinates(self._draws[::step, self._n_coef :])
+        if not np.isfinite(theta).all():
+            return None
+        return Exact(problem, at=theta[0]), Nodes.trusted(
+            theta, np.full(len(theta), 1 / len(theta))
+        )
 
     @cached_property
     def _diagnosed(self) -> Diagnostics:

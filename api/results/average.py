@@ -145,6 +145,11 @@ def _require_averageable(model: Model) -> None:
         raise ValueError(
             "average() takes fixed terms and one sigma. Rank models with groups by lb.compare."
         )
+    if design.smooths:
+        raise ValueError(
+            f"average() takes no smooth, such as {design.smooths[0].term}. Write a spline such as "
+            "cr(x, df=5), or rank the models with lb.compare."
+        )
     if design.intercept is None or design.width < 2:
         raise ValueError("average() needs an intercept, and at least one other term.")
     if isinstance(prior, Prior):

@@ -2,17 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from linbayes.analytic.exact import Exact
 from linbayes.analytic.mixture.distributions import check_probabilities
+from linbayes.analytic.rules.rule import Nodes
+from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array, Indices
 from linbayes.results.display import noted, shown_rows
 from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, interval, probabilities
 from linbayes.results.questions.predictor import Predictor
+from linbayes.results.smooths import degree_notes, effective_degrees, plain_weights, with_degrees
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,6 +51,14 @@ class Result(Predictor):
         """The standard deviations, laid out like `mean`."""
         return self._dataset(self._moments[1])
 
+    @property
+    def edf(self) -> "xr.DataArray":
+        """Each smooth's effective degrees of freedom, along `group`. A straight line has 1."""
+        import xarray as xr
+
+        names = pd.Index([smooth.name for smooth in self._edf], dtype=object)
+        return xr.DataArray(np.array([*self._edf.values()]), {"group": names}, "group", "edf")
+
     def quantile(self, q: float | Sequence[float] | Array) -> "xr.Dataset":
         """The marginal quantiles at a probability, or at several along `quantile`."""
         values, leading = probabilities(q)
@@ -59,8 +72,9 @@ class Result(Predictor):
         """The mean, the sd and an equal-tailed interval, a row for each parameter.
 
         `var_names` picks variables such as "tau", terms such as "species" or "1|g", or single rows.
+        Unless its weights are picked, a smooth is the row of its sd, with its `edf`.
         """
-        places = np.arange(self._n_coef + len(self._labels.hyperparameters))
+        places = self._with_scales(plain_weights(self._model.design, self._n_coef))
         if var_names is not None:
             places = np.array(self._labels.select(var_names, "var_names"))
         table = self._table(places, ci_prob)
@@ -77,6 +91,16 @@ class Result(Predictor):
     def _quantiles(self, q: Array) -> Array:
         """Shaped (probability, parameter)."""
 
+    @property
+    def _scales(self) -> tuple[Exact, Nodes] | None:
+        """Nodes that stand for θ, and a posterior that has the Gaussians there; None if unknown."""
+        return None
+
+    @cached_property
+    def _edf(self) -> dict[Smooth, float]:
+        scales = self._scales if self._model.design.smooths else None
+        return {} if scales is None else effective_degrees(self._model, *scales)
+
     def _marginals(self, weights: Indices, q: Array) -> Array:
         """Rows of means, sds and quantiles, over some `weights` and then the hyperparameters."""
         return np.vstack([*self._moments, self._quantiles(q)])[:, self._with_scales(weights)]
@@ -88,7 +112,7 @@ class Result(Predictor):
         return {}
 
     def _notes(self) -> list[str]:
-        return list(self._model.notes)
+        return [*self._model.notes, *degree_notes(self._model, self._edf)]
 
     def _table(self, places: Indices, ci_prob: float) -> pd.DataFrame:
         """The rows of the parameters at some places, the weights first."""
@@ -101,12 +125,13 @@ class Result(Predictor):
         values = labels.joined(values[:, : len(weights)], values[:, len(weights) :])
         rows = labels.rows(weights.tolist())
         table = pd.DataFrame(values[:-1].T, rows, ["mean", "sd", *names, *extra])
-        return table.take(np.flatnonzero((values[-1] > 0) & ~np.isnan(values[0])))
+        table = table.take(np.flatnonzero((values[-1] > 0) & ~np.isnan(values[0])))
+        return with_degrees(table, self._edf)
 
     def _printed_table(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
         """The fixed weights and the scales; of too many, only those that will show."""
-        n_fixed = self._model.statistics.n_fixed
-        places = np.append(np.arange(n_fixed), self._n_coef + self._labels.scale_order)
+        fixed = plain_weights(self._model.design, self._model.statistics.n_fixed)
+        places = np.append(fixed, self._n_coef + self._labels.scale_order)
         return self._table(places[shown_rows(len(places))], ci_prob)
 
     def _grouping_lines(self) -> list[str]:

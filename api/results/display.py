@@ -131,6 +131,8 @@ def _cells(table: pd.DataFrame, max_rows: int | None) -> pd.DataFrame:
     if max_rows is not None and len(table) > max_rows:
         table = table.iloc[shown_rows(len(table))]
     table = _plain_table(table)
+    if "edf" in table and table["edf"].dtype.kind == "f":  # only a smooth's row has any
+        table["edf"] = ["" if math.isnan(edf) else f"{edf:.1f}" for edf in table["edf"]]
     floats = [str(name) for name, kind in table.dtypes.items() if kind.kind == "f"]
     estimates = [name for name in floats if _ESTIMATES.fullmatch(name)]
     if len(estimates) < 2 or not (sds := [name for name in ("sd", "se") if name in floats]):

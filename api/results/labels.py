@@ -98,6 +98,11 @@ class Labels:
         """The weights that a row label, a coefficient, a term or a grouping covers."""
         design, statistics = self._model.design, self._model.statistics
         known: dict[str, Sequence[int]] = {term.name: term.columns for term in design.terms}
+        for smooth in design.smooths:
+            known[smooth.name] = smooth.columns
+            known[smooth.term] = [
+                j for s in design.smooths if s.term == smooth.term for j in s.columns
+            ]
         for i, grouping in enumerate(design.groupings):
             own = statistics.group_positions(i).tolist()
             known[grouping.name] = known[f"({grouping.name})"] = own
@@ -126,7 +131,7 @@ class Labels:
         wanted = [names] if isinstance(names, str) else list(names)
         if not wanted or not set(wanted) <= set(known):
             choices = [
-                *(t.name for t in design.terms),
+                *dict.fromkeys(t.name for t in design.terms),
                 *(g.name for g in design.groupings),
                 *self.variables,
             ]

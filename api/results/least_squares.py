@@ -51,6 +51,11 @@ class LeastSquares(Predictor):
                 f"({design.groupings[0].name}), whose effects are defined by theirs. Write the "
                 "grouping as a category, such as C(g), or use exact()."
             )
+        if design.smooths:
+            raise ValueError(
+                f"ols() ignores priors, so it cannot fit the smooth {design.smooths[0].term}, "
+                "whose penalty is one. Write a spline such as cr(x, df=5), or use exact()."
+            )
         self.internals, self._design = internals, design
         self._solution = Solution(
             internals.model.statistics.fixed, design.intercept, lambda: design.names

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn
 import numpy as np
 import pandas as pd
 
+from linbayes.analytic.exact import Exact
 from linbayes.analytic.explained import explained_shares
 from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.analytic.mixture.distributions import Joint
 from linbayes.analytic.prior_influence import prior_share, without_prior
+from linbayes.analytic.rules.rule import Nodes
 from linbayes.arguments import require_counts
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
@@ -168,6 +170,12 @@ class Posterior(Result):
     def _moments(self) -> tuple[Array, Array]:
         weights, (means, sds) = self._exact.weights, self._exact.rule.moments
         return np.append(weights.mean, means), np.append(weights.sd, sds)
+
+    @property
+    def _scales(self) -> tuple[Exact, Nodes]:
+        """The shortest nodes, since degrees of freedom are wanted to a decimal or two."""
+        rule = self._exact.rule
+        return self._exact, next(rule.shorter(rule.for_moments, self._n_coef), rule.for_moments)
 
     def _quantiles(self, q: Array) -> Array:
         return np.hstack([self._exact.weights.quantile(q), self._exact.rule.quantile(q)])

@@ -14,6 +14,7 @@ from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.times import Clock
+from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array, Mask
 
 
@@ -83,6 +84,16 @@ class Design(ABC):
             FixedTerm(name, range(j, j + 1), frozenset([name] * (j != self.intercept)))
             for j, name in enumerate(self.names)
         )
+
+    @property
+    def smooths(self) -> tuple[Smooth, ...]:
+        """In the order of their penalised columns, which are the last of X."""
+        return ()
+
+    @property
+    def unpenalised(self) -> "Design":
+        """The design of the first columns of X: those that the prior on the weights covers."""
+        return self
 
     def with_groups(self, columns: Collection[str]) -> "Design":
         """The design with only the group terms whose levels these source columns decide."""

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.data.columns import listing
-from linbayes.models.design.base import Grouping
+from linbayes.models.design.base import Design
+from linbayes.models.design.smooth import Smooth
 from linbayes.models.priors.correlated import LKJ, CorrelatedTerm
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.hyperparameters import Scale, describe_scale, read_scale
@@ -30,18 +31,21 @@ MIN_OFFSET = 3.0
 @dataclass(frozen=True)
 class GroupPriors:
     sds: Mapping[str, Scale | float]
-    """By the name of the grouping. One that is absent takes its default."""
+    """By the name of the grouping or the smooth. One that is absent takes its default."""
     correlations: LKJ
 
     @classmethod
-    def read(cls, groupings: Sequence[Grouping], group_sd: Any, group_corr: Any) -> "GroupPriors":
+    def read(cls, design: Design | None, group_sd: Any, group_corr: Any) -> "GroupPriors":
+        groupings, smooths = ((), ()) if design is None else (design.groupings, design.smooths)
         if not isinstance(group_corr, LKJ | None):
             raise TypeError(f"group_corr takes lb.LKJ(eta), not {group_corr!r}.")
         if group_corr is not None and all(each.correlated_in is None for each in groupings):
             raise ValueError(
                 "group_corr was given, but the model has no correlated effects such as (x|g)."
             )
-        return cls(_read_sds([each.name for each in groupings], group_sd), group_corr or LKJ())
+        return cls(
+            _read_sds([each.name for each in groupings], smooths, group_sd), group_corr or LKJ()
+        )
 
     def terms(self, data: DataScales, statistics: Statistics) -> list[Term]:
         """In the formula's order."""
@@ -136,16 +140,21 @@ def as_tau(name: str, scale: Scale) -> Scale:
     return replace(scale, name="tau", dim="group", label=name)
 
 
-def _read_sds(names: list[str], group_sd: Any) -> dict[str, Scale | float]:
+def _read_sds(
+    names: list[str], smooths: Sequence[Smooth], group_sd: Any
+) -> dict[str, Scale | float]:
     if group_sd is None:
         return {}
-    if not names:
-        raise ValueError("group_sd was given, but the model has no group term such as (1|g).")
+    if not (names or (smooths and isinstance(group_sd, Mapping))):
+        hint = f" A smooth's sd goes by name: {{{smooths[0].term!r}: ...}}." if smooths else ""
+        raise ValueError(
+            f"group_sd was given, but the model has no group term such as (1|g).{hint}"
+        )
     given = group_sd if isinstance(group_sd, Mapping) else dict.fromkeys(names, group_sd)
     sds: dict[str, Scale | float] = {}
     # A key that names one column counts before one that names several.
     for own, value in sorted(
-        ((_named(key, names), v) for key, v in given.items()), key=lambda p: -len(p[0])
+        ((_named(key, names, smooths), v) for key, v in given.items()), key=lambda p: -len(p[0])
     ):
         if (scale := read_scale("group_sd", value)) is not None:
             sds |= {
@@ -154,8 +163,10 @@ def _read_sds(names: list[str], group_sd: Any) -> dict[str, Scale | float]:
     return sds
 
 
-def _named(key: object, names: list[str]) -> list[str]:
-    """The groupings that a key stands for: ``g``, ``x|g``, ``(1 + x|g)`` or a category's term."""
+def _named(key: object, names: list[str], smooths: Sequence[Smooth]) -> list[str]:
+    """What a key stands for: ``g``, ``x|g``, ``(1 + x|g)``, a category's term or a smooth."""
+    if own := [smooth.name for smooth in smooths if key in (smooth.name, smooth.term)]:
+        return own
     text, spelled = str(key).replace(" ", ""), [name.replace(" ", "") for name in names]
     for form in (text, f"1|{text}", text[1:-1]):
         if form in spelled:
@@ -166,5 +177,6 @@ def _named(key: object, names: list[str]) -> list[str]:
     wanted = {f"{part}|{keys}" for part in left.split("+") if part != "0"}
     forms = [{name, re.sub(r"\[[^\]]*\](?=[:|])", "", name)} for name in spelled]
     if not wanted or not wanted <= set().union(*forms):
-        raise ValueError(f"group_sd names {key!r}, but the terms are {listing(names)}.")
+        terms = [*names, *dict.fromkeys(smooth.term for smooth in smooths)]
+        raise ValueError(f"group_sd names {key!r}, but the terms are {listing(terms)}.")
     return [name for name, own in zip(names, forms, strict=True) if own & wanted]

@@ -19,9 +19,11 @@ from linbayes.models.priors.noise_priors import (
     read_sigma,
     require_one_sigma,
 )
+from linbayes.models.priors.smooths import describe_smooths, smooth_terms
 from linbayes.models.priors.terms import Root, ScaledTerm
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
+from linbayes.models.statistics.factor_columns import select_columns
 from linbayes.models.statistics.rank import require_full_rank
 
 
@@ -51,8 +53,8 @@ class PriorSet:
                 f"lb.ARD(alpha), or a dict such as {{'x': lb.Normal(0, 5)}}, not {prior!r}."
             )
         if design is not None and isinstance(prior, Prior):
-            prior.check(design)
-        groups = GroupPriors.read(() if design is None else design.groupings, group_sd, group_corr)
+            prior.check(design.unpenalised)
+        groups = GroupPriors.read(design, group_sd, group_corr)
         return cls(prior, read_sigma(design, sigma, sigma2), groups)
 
     def problem(self, design: Design, statistics: Statistics) -> Problem:
@@ -61,13 +63,14 @@ class PriorSet:
         part, groups = self._part(data), self.groups.terms(data, statistics)
         # This is the order of θ: the outer coordinates of a grid should be the costly ones.
         lead = [] if statistics.lead is None else [groups.pop(statistics.lead)]
-        terms = [*groups, *_merge_known([term for term in part.terms if len(term.index)])]
+        smooths = smooth_terms(design, data, self.groups.sds)
+        terms = [*groups, *smooths, *_merge_known([t for t in part.terms if len(t.index)])]
         terms.sort(key=lambda t: (not t.hyperparameters, t.flat, not t.relative_to_sigma))
         location, centre = np.zeros(statistics.n_coef), None
-        location[: design.width] = part.location
+        location[: len(part.location)] = part.location
         if part.centred:
             centre = np.zeros(statistics.n_coef)
-            centre[: design.width] = data.factor.mean[:-1]
+            centre[: design.width] = statistics.fixed.mean[:-1]
             centre[design.intercept] = 0.0
         noise = noise_of(self.sigma, data, statistics)
         require_one_sigma(design, self.weights, terms)
@@ -81,7 +84,8 @@ class PriorSet:
         if isinstance(self.weights, Flat):
             lines = ["every weight ~ Flat()"]
         else:
-            lines = self.weights.describe(design, self._part(data))
+            lines = self.weights.describe(data.design, self._part(data))
+        lines += describe_smooths(design, data, self.groups.sds)
         lines += self.groups.describe(data, statistics)
         return [*lines, *describe_noise(self.sigma, data, statistics)]
 
@@ -102,8 +106,12 @@ class PriorSet:
         ]
 
     def data_scales(self, design: Design, statistics: Statistics) -> DataScales:
+        """Of the columns that the prior on the weights covers."""
+        design = design.unpenalised
         return DataScales(
-            design, statistics.fixed, self.sigma if isinstance(self.sigma, float) else None
+            design,
+            select_columns(statistics.fixed, np.arange(design.width)),
+            self.sigma if isinstance(self.sigma, float) else None,
         )
 
     def _part(self, data: DataScales) -> FixedPart:

@@ -82,8 +82,15 @@ class Term(ABC):
     """Which of the design's groupings are its columns; none for fixed weights."""
     recentring: Recentring | None = field(default=None, kw_only=True)
     """Coordinates in which its hyperparameters are easier to integrate."""
+    penalty: bool = field(default=False, kw_only=True)
+    """Whether it shrinks columns of X as a smooth does, apart from the prior on the weights."""
 
     flat = False
+
+    @property
+    def structural(self) -> bool:
+        """Whether it is part of the model, as group effects are, and no belief about a weight."""
+        return self.penalty or bool(self.groupings)
 
     @property
     def width(self) -> int:

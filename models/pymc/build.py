@@ -148,6 +148,10 @@ def _priors(
 
 def _with_replacements(problem: Problem, replacements: Mapping[str, Any]) -> Problem:
     """Check their names. A term whose scales are replaced takes them as written."""
+    if "w" in replacements and any(term.penalty for term in problem.terms):
+        raise ValueError(
+            "Replacing w would drop the smooths' penalty. Give Regression a prior=, or replace tau."
+        )
     # A prior on the fixed weights takes the scales of the old one with it.
     terms = [term for term in problem.terms if term.groupings or "w" not in replacements]
     scales = [each for term in terms for each in term.hyperparameters if isinstance(each, Scale)]

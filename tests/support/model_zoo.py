@@ -43,6 +43,7 @@ WITHIN_QUADRATURE = {
     "grouping and alpha": _model("x + v + (1|g)", prior=lb.Standardized(lb.HalfNormal(1))),
     "crossed": _model("x + (1|h) + (0 + x|g)", sigma=1.0),
     "known tau": _model("x + v + (1|h) + (1|g)", prior=lb.Gaussian(0, cov=_COV), group_sd={"g": 2}),
+    "smooth": _model("x + s(v, k=5)", weights="precision"),
     "from PyMC": _model(
         "x", sigma=pm.Mixture.dist([0.4, 0.6], [pm.Uniform.dist(1, 1.6), pm.Uniform.dist(1.7, 4)])
     ),
@@ -54,6 +55,7 @@ MANY_SCALES = {
     "ARD and a grouping": _model("x + (1|g)", prior=lb.ARD(lb.HalfCauchy(1)), sigma=0.7),
     "three groupings": _model("x + (1|h) + (1|g) + (0 + v|k)", prior=lb.Flat(), counts="repeats"),
     "wide groupings": _model("x + (1|h) + (1|g) + (1|k)", n=6),
+    "smooths": _model("s(v, k=4, by=x) + s(x, k=4, cyclic=3) + (1|g)", prior=lb.Flat()),
     "g and groupings": _model("x + v + (1|h) + (1|g)", prior=lb.GPrior(lb.Gamma(2, 0.1))),
 }
 

@@ -100,7 +100,7 @@ def _log_prior_of_weights(problem: Problem, w: Array, t: Array) -> Array:
     That density is the model's structure, and τ's hyperprior the belief. Power-scaling it too would
     distort τ by as many powers as there are levels, and flag every parameter.
     """
-    believed = [term for term in problem.terms if not (term.groupings and term.hyperparameters)]
+    believed = [term for term in problem.terms if not (term.structural and term.hyperparameters)]
     return density.log_prior(problem, w, t, believed).value
 
 

@@ -21,19 +21,22 @@ from linbayes.models.design.base import Design, FixedTerm, Grouping
 from linbayes.models.design.formula.checks import refuse_misreadings
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.noise import CLOCK, levels_of, with_noise
-from linbayes.models.design.formula.parse import Formula, parse, term_text
+from linbayes.models.design.formula.parse import Formula, parse
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Reading
+from linbayes.models.design.formula.smooth_notes import smooth_notes
 from linbayes.models.design.formula.state import (
     State,
     check_state,
     date_origin,
     earlier_key,
     expectations,
+    extent_key,
     fixed_levels,
     key_levels,
     remember,
 )
-from linbayes.models.design.formula.summaries import Summary
+from linbayes.models.design.formula.summaries import Extent, Summary
+from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array, Mask
 
 #: Increasing transforms of a response, each with its inverse.
@@ -50,6 +53,8 @@ _INVERSES: dict[str, Callable[[Array], Array]] = {
 class FormulaDesign(Design):
     encoder: Encoder
     """Its roles are only those that were given by name, since those apply to later tables."""
+    penalised: bool = True
+    """Whether X has the smooths' penalised columns."""
 
     @classmethod
     def learn(
@@ -99,7 +104,7 @@ class FormulaDesign(Design):
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.encoder.formula.terms, self.encoder.state)
+        return Layout(self.encoder.formula.terms, self.encoder.state, self.penalised)
 
     @property
     def formula(self) -> str:
@@ -131,12 +136,15 @@ class FormulaDesign(Design):
 
     @cached_property
     def terms(self) -> tuple[FixedTerm, ...]:
-        return tuple(
-            FixedTerm(
-                term_text(term) if term else "Intercept", own, frozenset(f.text for f in term)
-            )
-            for term, own in self.layout.term_columns().items()
-        )
+        return tuple(self.layout.terms)
+
+    @property
+    def smooths(self) -> tuple[Smooth, ...]:
+        return tuple(self.layout.smooths)
+
+    @cached_property
+    def unpenalised(self) -> Design:
+        return replace(self, penalised=False) if self.smooths else self
 
     def with_groups(self, columns: Collection[str]) -> Design:
         formula = self.encoder.formula
@@ -216,7 +224,7 @@ class FormulaDesign(Design):
             for name in factor.columns
             if factor.op != "C" and (kind := state[f"kind:{name}"]) in TIMES
         )
-        return tuple(dict.fromkeys(notes))
+        return (*dict.fromkeys(notes), *smooth_notes(formula, state))
 
     def prepared[T](self, data: T) -> T:
         prepared: T = _prepared(data, self.encoder.inputs, self.encoder.state)
@@ -251,13 +259,19 @@ class FormulaDesign(Design):
         source = Source(self.prepared(data))
         reading = Reading(source.data, known, given)
         state = known.state
-        if groups := {term.state_key for term in known.inputs.groups}:
-            # With the groups set aside, a pass finds those of the new rows.
+        groups = {term.state_key for term in known.inputs.groups}
+        extents = set(map(extent_key, known.formula.smooths))
+        if groups or extents:
+            # With these set aside, a pass finds those of the new rows.
             rest = {earlier_key(key) if key in groups else key: v for key, v in state.items()}
+            rest = {key: v for key, v in rest.items() if key not in extents}
             summary = reading.summarise(source, replace(known, state=rest))
             if summary.n_rows:
                 found = summary.result()
                 state = state | {key: _append(state[key], found[key]) for key in groups}
+                state |= {
+                    key: Extent(*state[key]).merge(Extent(*found[key])).result() for key in extents
+                }
         elif is_file(data):
             next(reading.tables(source), None)  # its first rows show its conventions
         state = remember(state, source.conventions(reading.columns))

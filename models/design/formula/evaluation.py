@@ -15,6 +15,7 @@ from linbayes.models.data.columns import (
     DURATIONS,
     NUMBERS,
     TEXT,
+    TIMES,
     ZONED_DATES,
     Categories,
     Column,
@@ -31,6 +32,7 @@ from linbayes.models.design.formula.state import (
     State,
     date_origin,
     earlier_key,
+    extent_key,
     fixed_levels,
     key_levels,
     transform_key,
@@ -39,9 +41,11 @@ from linbayes.models.design.formula.summaries import (
     BasisInput,
     ColumnKind,
     Earliest,
+    Extent,
     Levels,
     MeanAndSpread,
     Part,
+    SmoothInput,
 )
 from linbayes.models.types import Array, Indices
 
@@ -71,7 +75,12 @@ class Evaluation:
         self._matched: set[Node] = set()
 
     def factor(self, factor: Node) -> Array | Indices | None:
-        """A category's codes; otherwise numbers, with shape (rows,) or (columns, rows)."""
+        """A category's codes; otherwise numbers, with shape (rows,) or (columns, rows).
+
+        A smooth gives its x, and the layout makes its columns a batch at a time.
+        """
+        if factor.op == "s":
+            return self._smooth(factor)
         if not self._is_category(factor):
             return self._finite(factor, factor)
         found = self._categories(factor)
@@ -95,7 +104,7 @@ class Evaluation:
 
     def number(self, factor: Node, role: str) -> Array | None:
         """A factor that has to be one column of numbers, as the response does."""
-        if factor.op in ("C", *transforms.BASES):
+        if factor.op in ("C", "s", *transforms.BASES):
             raise ValueError(f"{role} must be one column of numbers, which {factor.text} is not.")
         return self._finite(factor, factor)
 
@@ -119,6 +128,22 @@ class Evaluation:
             codes = _recode(found, crossed)
             codes = np.where(codes < 0, _unseen_codes(found), codes)
         return codes
+
+    def _smooth(self, smooth: Node) -> Array | None:
+        (node,), key = smooth.args, transform_key(smooth, smooth)
+        if key not in self._state and self._is_category(node):
+            raise ValueError(
+                f"{smooth.text} needs numbers or dates, but {node.text} holds "
+                f"{self._kind(node.value)}. Convert it, or write (1|{node.text})."
+            )
+        if (x := self._input(node, smooth)) is None:
+            return None
+        if key not in self._state:
+            dated = any(self._kind(name) in TIMES for name in node.columns)
+            self.parts[key] = SmoothInput.of(smooth, x, self._counts, dated)
+        if extent_key(smooth) not in self._state:
+            self.parts[extent_key(smooth)] = Extent.of(x)
+        return x
 
     def _kind(self, name: str) -> str:
         """What the column held in the fit."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from linbayes.models.design.formula import smooth_options
 from linbayes.models.design.formula.transforms import BASES, SCALINGS, bind_options
 
 CONTRASTS = (
@@ -22,7 +23,7 @@ class Node:
 
     text: str
     op: str = field(compare=False)
-    """``column``, ``number``, ``match``, ``C``, a transform, or one of `FUNCTIONS`."""
+    """``column``, ``number``, ``match``, ``C``, ``s``, a transform, or one of `FUNCTIONS`."""
     args: tuple["Node", ...] = field(default=(), compare=False)
     value: Any = field(default=None, compare=False)
     """A column's name, a number, what to match, a transform's options or an operator's sign."""
@@ -100,7 +101,7 @@ _LOGICAL_SIGNS: dict[type, str] = {ast.BitAnd: "&", ast.BitOr: "|", ast.Invert: 
 _CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 _ALLOWED = (
     "A term may hold columns, numbers, arithmetic, comparisons, NumPy's elementwise functions, "
-    f"and {', '.join(['I', 'C', 'offset', *SCALINGS, *BASES])}."
+    f"and {', '.join(['I', 'C', 's', 'offset', *SCALINGS, *BASES])}."
 )
 _STATISTICS = ("mean", "std", "var", "median", "min", "max", "sum", "nanmean", "nanstd", "average")
 
@@ -116,9 +117,12 @@ class Reader:
         self._names, self._restore = names, restore
 
     def read(self, source: str) -> Node:
-        node = self._node(ast.parse(source, mode="eval").body)
+        return self._factor(ast.parse(source, mode="eval").body)
+
+    def _factor(self, tree: ast.expr) -> Node:
+        node = self._node(tree)
         for inner in node.walk():
-            if inner is not node and inner.op in ("C", *BASES):
+            if inner is not node and inner.op in ("C", "s", *BASES):
                 raise ValueError(f"{inner.text} makes several columns, so it must stand alone.")
             if inner is not node and inner.op == "offset":
                 raise misplaced_offset(inner)
@@ -186,6 +190,10 @@ class Reader:
             return Node(text, "column", value=str(self._literal(tree.args[0])))
         if name == "C" and tree.args:
             return self._category(tree)
+        if name == "s":
+            return self._smooth(tree)
+        if name in smooth_options.OTHER_SMOOTHS:
+            raise self._refuse(tree, smooth_options.OTHER_SMOOTHS[name])
         if (name in SCALINGS or name in BASES) and tree.args:
             options = self._options(tree, name, tree.args[1:])
             return Node(text, name, (self._node(tree.args[0]),), options)
@@ -212,6 +220,47 @@ class Reader:
             return bind_options(name, values, keywords)
         except (TypeError, ValueError) as error:
             raise self._refuse(tree, f"Check its arguments: {error}.") from None
+
+    def _smooth(self, tree: ast.Call) -> Node:
+        """Its `by` is a factor in its own right, and so is kept among the options."""
+        if not tree.args:
+            raise self._refuse(tree, smooth_options.USAGE)
+        given = {keyword.arg: keyword.value for keyword in tree.keywords}
+        others = [(key, value) for key, value in given.items() if key not in ("k", "by", "cyclic")]
+        for key, value in [*others, *((None, arg) for arg in tree.args[1:])]:
+            raise self._refuse(tree, smooth_options.pointer(key, getattr(value, "value", None)))
+        x, by = self._node(tree.args[0]), None
+        k = self._literal(given["k"]) if "k" in given else smooth_options.DEFAULT_KNOTS
+        cyclic = self._constant(given["cyclic"]) if "cyclic" in given else False
+        try:
+            smooth_options.check_options(k, cyclic)
+        except ValueError as error:
+            raise self._refuse(tree, str(error)) from None
+        match given.get("by"):
+            case ast.Constant(value=str(name)):
+                by = column(name)
+            case ast.expr() as written:
+                by = self._factor(written)
+                by = column(by.value) if isinstance(written, ast.Name | ast.Attribute) else by
+        if by is not None and by.op in ("s", "offset", *BASES):
+            raise self._refuse(tree, "by takes one category, or one column of numbers.")
+        # Results name it without k, but two smooths of one column may differ in their period.
+        period = f", cyclic={self._text(given['cyclic'])}" if cyclic else ""
+        options = {"k": k, "cyclic": cyclic, "by": by, "name": f"s({x.text}{period})"}
+        return Node(self._text(tree), "s", (x,), options)
+
+    def _constant(self, tree: ast.expr) -> Any:
+        """A literal, or arithmetic on numbers, such as ``2 * np.pi``."""
+
+        def value(node: Node) -> float:
+            if node.op != "number" and node.op not in _OPERATORS.values():
+                raise self._refuse(tree, "Write a number here.")
+            with np.errstate(all="ignore"):
+                return float(
+                    FUNCTIONS[node.op][0](*map(value, node.args)) if node.args else node.value
+                )
+
+        return value(self._node(tree)) if isinstance(tree, ast.BinOp) else self._literal(tree)
 
     def _category(self, tree: ast.Call) -> Node:
         given = dict(zip(("contrasts",), tree.args[1:], strict=False))

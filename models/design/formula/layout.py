@@ -12,10 +12,14 @@ import numpy as np
 
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
 from linbayes.models.data.columns import listing
+from linbayes.models.design.base import FixedTerm
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import MAX_TERMS, Product, term_text
-from linbayes.models.design.formula.state import State, fixed_levels, transform_key
+from linbayes.models.design.formula.smooth_terms import is_smooth, same_values, smooth_name
+from linbayes.models.design.formula.splines import Spline
+from linbayes.models.design.formula.state import State, fixed_levels, spline_of, transform_key
 from linbayes.models.design.formula.transforms import BASES
+from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array, Indices
 
 
@@ -76,34 +80,66 @@ class _Numbers:
         return np.atleast_2d(values)[self.first :]
 
 
-class Layout:
-    """X as a row of blocks, each the row-wise product of its factors' columns."""
+@dataclass(frozen=True)
+class _Curves:
+    """Some columns of a smooth, from its x."""
 
-    def __init__(self, terms: tuple[Product, ...], state: State) -> None:
-        self._state = state
-        self._blocks: list[list[tuple[Node, Coding | _Numbers]]] = []
-        self._term_widths: Counter[Product] = Counter()
+    name: str
+    spline: Spline
+    penalised: bool
+
+    def __len__(self) -> int:
+        return len(self.spline.values) if self.penalised else 1
+
+    def names(self) -> list[str]:
+        return [f"{self.name}[{j + 1 if self.penalised else 'linear'}]" for j in range(len(self))]
+
+    def columns(self, x: Array) -> Array:
+        return self.spline.curves(x) if self.penalised else self.spline.line(x)
+
+
+type _Block = list[tuple[Node, Coding | _Numbers | _Curves]]
+
+
+class Layout:
+    """X as a row of blocks, each the row-wise product of its factors' columns.
+
+    The smooths come last: their linear parts, and then, if `penalised`, all their other columns.
+    """
+
+    def __init__(self, terms: tuple[Product, ...], state: State, penalised: bool = True) -> None:
+        self._state, self.width = state, 0
+        self._blocks: list[_Block] = []
+        #: A smooth is two of these, under one name.
+        self.terms: list[FixedTerm] = []
+        self.smooths: list[Smooth] = []
         spanned: set[frozenset[tuple[Node, bool]]] = set()
-        for term in terms:
+        plain = [term for term in terms if not is_smooth(term)]
+        for term in plain:
             pieces = [piece for piece in self._pieces(term) if frozenset(piece) not in spanned]
             spanned.update(map(frozenset, pieces))
-            for scope in _join(pieces):
-                block = [(factor, self._coding(factor, reduced)) for factor, reduced in scope]
-                self._blocks.append(block)
-                self._term_widths[term] += math.prod(len(coding) for _, coding in block)
-        self.width = self._term_widths.total()
-
-    def term_columns(self) -> dict[Product, range]:
-        ends = itertools.pairwise(itertools.accumulate(self._term_widths.values(), initial=0))
-        return {term: range(*pair) for term, pair in zip(self._term_widths, ends, strict=True)}
+            blocks: list[_Block] = [
+                [(factor, self._coding(factor, reduced)) for factor, reduced in scope]
+                for scope in _join(pieces)
+            ]
+            self._add(term_text(term) if term else "Intercept", term, blocks)
+        smooths = [term[0] for term in terms if is_smooth(term)]
+        for smooth in smooths if frozenset() not in spanned else ():
+            if smooth.value["by"] is None or (smooth.value["by"],) not in plain:
+                raise ValueError(
+                    f"{smooth.text} averages zero over the rows, so the formula needs an intercept."
+                )
+        linear = self._add_linear_parts(smooths, plain)
+        for smooth in smooths if penalised else ():
+            self._add_penalised_part(smooth, linear[smooth])
 
     def check_size(self, n_rows: int) -> None:
         """Refuse a design whose factor would be too large, before any of it is built."""
         if min(n_rows, self.width) * self.width > MAX_FACTOR_ENTRIES:
-            term, width = self._term_widths.most_common(1)[0]
+            term = max(self.terms, key=lambda term: len(term.columns))
             raise ValueError(
-                f"The term {term_text(term)} has {width:,} columns, too many for {n_rows:,} rows: "
-                f"min(rows, columns) × columns may be at most {MAX_FACTOR_ENTRIES:,}. "
+                f"The term {term.name} has {len(term.columns):,} columns, too many for {n_rows:,} "
+                f"rows: min(rows, columns) × columns may be at most {MAX_FACTOR_ENTRIES:,}. "
                 "A category with many levels fits as a group effect, such as (1|id)."
             )
 
@@ -140,6 +176,70 @@ class Layout:
             top += len(product)
         return Xt.T
 
+    def _add(self, name: str, term: Product, blocks: list[_Block]) -> range:
+        start = self.width
+        self._blocks += blocks
+        self.width += sum(math.prod(len(coding) for _, coding in block) for block in blocks)
+        if blocks:
+            factors = frozenset(factor.text for factor in term)
+            self.terms.append(FixedTerm(name, range(start, self.width), factors))
+        return range(start, self.width)
+
+    def _add_linear_parts(self, smooths: list[Node], plain: list[Product]) -> dict[Node, range]:
+        """Each smooth's columns. It goes without those that other terms already span."""
+        found, known = {}, list(plain)
+
+        def spans(*wanted: Node) -> bool:
+            alike = (term for term in known if len(term) == len(wanted))
+            return any(
+                term[0].op != "C" and all(map(same_values, term, wanted))
+                for own in alike
+                for term in (own, own[::-1])
+            )
+
+        for smooth in sorted(smooths, key=lambda smooth: smooth.value["by"] is not None):
+            (x,), by = smooth.args, smooth.value["by"]
+            own = (x,) if by is None else (x, by)
+            categories = (f for term in plain for f in term if fixed_levels(f, self._state))
+            absent = spans(*own) or (by is None and any(spans(x, each) for each in categories))
+            blocks = []
+            if not (smooth.value["cyclic"] or absent):
+                blocks = [self._smooth_block(smooth, False, reduced=spans(x))]
+                known.append(own)
+            found[smooth] = self._add(smooth_name(smooth), (smooth,), blocks)
+        return found
+
+    def _add_penalised_part(self, smooth: Node, linear: range) -> None:
+        name, by, block = smooth_name(smooth), smooth.value["by"], self._smooth_block(smooth, True)
+        columns, width = self._add(name, (smooth,), [block]), len(block[0][1])
+        levels = None if by is None else fixed_levels(by, self._state)
+        count, spline, multiplier = len(levels or [None]), spline_of(smooth, self._state), None
+        if by is not None and levels is None:
+            multiplier = next(t.columns[0] for t in self.terms if t.factors == {by.text})
+        for i, level in enumerate(levels or [None]):
+            place = i - count + len(linear)  # it is the first level that may lack a linear part
+            self.smooths.append(
+                Smooth(
+                    name if levels is None else f"{name}[{level}]",
+                    name,
+                    linear[place : place + 1] if place >= 0 else range(0),
+                    columns[i * width : (i + 1) * width],
+                    multiplier,
+                    None if spline.saturated else len(spline.knots) - spline.cyclic,
+                )
+            )
+
+    def _smooth_block(self, smooth: Node, penalised: bool, reduced: bool = False) -> _Block:
+        spline = spline_of(smooth, self._state)
+        block: _Block = [(smooth, _Curves(smooth.value["name"], spline, penalised))]
+        if (by := smooth.value["by"]) is None:
+            return block
+        levels = fixed_levels(by, self._state)
+        return [
+            *block,
+            (by, Coding(by.text, levels, None, reduced) if levels else _Numbers([by.text])),
+        ]
+
     def _pieces(self, term: Product) -> list[Scope]:
         """What a term spans, split so that no two pieces overlap: a:b is 1, a, b and their rest."""
         choices = [
@@ -169,7 +269,7 @@ class Layout:
         return _Numbers([factor.text])
 
 
-def _cross(block: list[tuple[Node, Coding | _Numbers]], left: Array, right: Array) -> Array:
+def _cross(block: _Block, left: Array, right: Array) -> Array:
     try:
         with np.errstate(over="raise"):
             return (right[:, None] * left).reshape(len(left) * len(right), left.shape[1])

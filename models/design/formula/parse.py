@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from linbayes.models.design.formula.expressions import Node, Reader, column, misplaced_offset
+from linbayes.models.design.formula.smooth_terms import is_smooth, with_smooths_last
 
 #: A formula is refused before it is expanded beyond this many terms.
 MAX_TERMS = 250_000
@@ -53,9 +54,15 @@ class Formula:
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
-        """The distinct factors of the fixed terms, and of the group terms' columns."""
+        """The distinct factors of the fixed terms, the smooths and the group terms' columns."""
         terms = (*self.terms, *(term for group in self.groups for term in group.terms))
-        return tuple(dict.fromkeys(factor for term in terms for factor in term))
+        by = filter(None, (smooth.value["by"] for smooth in self.smooths))
+        return tuple(dict.fromkeys((*(factor for term in terms for factor in term), *by)))
+
+    @cached_property
+    def smooths(self) -> tuple[Node, ...]:
+        """They are the last of the `terms`, each with no other factor."""
+        return tuple(term[0] for term in self.terms if is_smooth(term))
 
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
@@ -132,12 +139,14 @@ class _Parser:
             others = (response, *offsets, *(key for group in groups for key in group.keys))
             taken = {name for factor in others for name in factor.columns}
             dot = tuple(name for name in available if name not in taken)
-        terms = self._terms(fixed, dot or ())
+        keys = [group.keys for group in groups if () in group.terms]
+        terms = with_smooths_last(self._terms(fixed, dot or ()), keys)
         if not terms and not groups and dot != ():
             raise ValueError(f"The formula {self._text!r} has no terms.")
         if (response,) in terms:
             raise ValueError(f"{response.text} is the response, so it cannot be a term as well.")
         factors = [self._factor(word) for word in words if _is_factor(word)]
+        factors += [by for factor in factors if factor.op == "s" and (by := factor.value["by"])]
         mentioned = dict.fromkeys(name for factor in factors for name in factor.columns)
         return Formula(self._text, response, terms, groups, offsets, tuple(mentioned), dot)
 
@@ -252,6 +261,11 @@ class _Parser:
         keys = [term for term in self._terms(words[bar + 1 :]) if term]
         if not slopes or not keys or "." in words:
             raise ValueError(f"Write a group term as (1|g), (x|g) or (0 + x|g): {self._text!r}.")
+        for factor in (factor for term in (*slopes, *keys) for factor in term if factor.op == "s"):
+            raise ValueError(
+                f"{factor.text} cannot stand in a group term. Write s(x, by=g) for a curve in each "
+                "level, or s(x) + (x|g) for one curve and a line for each level."
+            )
         return [GroupTerm(slopes, key, correlated=words[bar] == "|") for key in keys]
 
 

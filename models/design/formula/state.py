@@ -8,6 +8,7 @@ from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_D
 from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import Formula
+from linbayes.models.design.formula.splines import Spline
 from linbayes.models.design.formula.transforms import BASES, SCALINGS
 
 State = dict[str, Any]
@@ -20,6 +21,11 @@ CONVENTIONS = "conventions"
 
 def transform_key(factor: Node, node: Node) -> str:
     return f"transform:{node.text} in {factor.text}"
+
+
+def extent_key(smooth: Node) -> str:
+    """Where the range of x over all the rows is kept. Later rows can pass the knots."""
+    return f"extent:{smooth.text}"
 
 
 def earlier_key(state_key: str) -> str:
@@ -37,6 +43,10 @@ def fixed_levels(factor: Node, state: State) -> list[Any] | None:
     """A category's levels, declared or learned; None for a factor that is no category."""
     declared = factor.value["levels"] if factor.op == "C" else None
     return declared or state.get(f"levels:{factor.text}")
+
+
+def spline_of(smooth: Node, state: State) -> Spline:
+    return Spline.from_record(state[transform_key(smooth, smooth)])
 
 
 def key_levels(levels: Sequence[Any], i: int, n_keys: int) -> Sequence[Any]:
@@ -87,6 +97,9 @@ def check_state(formula: Formula, state: State) -> None:
                     rules[f"origin:{node.value}"] = lambda day: type(day) is int
             elif node.op in (*SCALINGS, *BASES):
                 rules[transform_key(factor, node)] = _is_basis if node.op in BASES else _is_scaling
+    for smooth in formula.smooths:
+        rules[transform_key(smooth, smooth)] = _is_spline
+        rules[extent_key(smooth)] = lambda ends: len(ends) == 2 and _are_numbers(ends)
     for factor in formula.factors:
         is_text = factor.op == "column" and state.get(f"kind:{factor.value}") in (TEXT, CATEGORIES)
         if is_text or (factor.op == "C" and factor.value["levels"] is None):
@@ -114,6 +127,17 @@ def _is_basis(value: Any) -> bool:
         and all(type(field) is str for field in value["fields"])
         and type(value["spans_intercept"]) is bool
     )
+
+
+def _is_spline(value: Any) -> bool:
+    if not all(map(_are_numbers, value.values())):
+        return False
+    spline = Spline.from_record(value)
+    size = len(spline.knots) - spline.cyclic
+    if spline.knots.ndim != 1 or spline.values.shape != (size - 2 + spline.cyclic, size):
+        return False
+    _, sd = spline.moments
+    return size > 2 and bool(min(spline.unit, sd, *(spline.knots[1:] - spline.knots[:-1])) > 0)
 
 
 def _levels_of(n_keys: int) -> Callable[[Any], bool]:

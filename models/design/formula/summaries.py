@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
+import pandas as pd
 
 from linbayes.models.data.columns import TEXT, Categories, Column
 from linbayes.models.data.text_levels import (
@@ -17,6 +18,8 @@ from linbayes.models.data.text_levels import (
 from linbayes.models.design.formula import transforms
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import term_text
+from linbayes.models.design.formula.smooth_options import period_of
+from linbayes.models.design.formula.splines import Spline
 from linbayes.models.design.formula.state import State, key_levels, level_label
 from linbayes.models.types import Array
 
@@ -223,6 +226,66 @@ class BasisInput:
     def result(self) -> dict[str, Any]:
         return transforms.learn_basis(self.node.text, self.node.op, self.node.value, self.x)
 
+
+@dataclass(frozen=True)
+class Extent:
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, x: Array) -> "Extent":
+        return cls(float(x.min()), float(x.max()))
+
+    def merge(self, other: "Extent") -> "Extent":
+        return Extent(min(self.low, other.low), max(self.high, other.high))
+
+    def result(self) -> list[float]:
+        return [self.low, self.high]
+
+
+@dataclass(frozen=True)
+class SmoothInput:
+    """The distinct values under a smooth, in order, with the number of rows that each has.
+
+    Of too many, the two ends are kept and those whose hashes are least. That is a random sample
+    which does not depend on the order of the rows, or on how they are split into tables.
+    """
+
+    node: Node
+    x: Array
+    counts: Array
+    dated: bool
+
+    @classmethod
+    def of(cls, node: Node, x: Array, counts: Array | None, dated: bool) -> "SmoothInput":
+        x = x + 0.0  # turns −0 into 0
+        repeats: Any
+        if counts is None:
+            x, repeats = np.unique(x, return_counts=True)
+        else:
+            x, which = np.unique(x, return_inverse=True)
+            repeats = np.bincount(which, counts)
+        if len(x) > MOST_DISTINCT:
+            hashes = pd.util.hash_array(x)
+            hashes[[0, -1]] = 0
+            kept = np.flatnonzero(hashes < np.partition(hashes, MOST_DISTINCT)[MOST_DISTINCT])
+            x, repeats = x[kept], repeats[kept]
+        return cls(node, x, repeats.astype(float), dated)
+
+    def merge(self, other: "SmoothInput") -> "SmoothInput":
+        x, counts = np.append(self.x, other.x), np.append(self.counts, other.counts)
+        return SmoothInput.of(self.node, x, counts, self.dated)
+
+    def result(self) -> dict[str, Any]:
+        options = self.node.value
+        try:
+            period = period_of(options["cyclic"], self.x, self.dated)
+            return Spline.learn(self.x, self.counts, options["k"], period).record()
+        except ValueError as error:
+            raise ValueError(f"{self.node.text} {error}.") from None
+
+
+MOST_DISTINCT = 2**16
 
 _MOST_REPEATS = 10_000_000
 

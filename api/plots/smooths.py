@@ -1,0 +1,175 @@
+"""Each smooth's own curve, among the partial residuals."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from linbayes.arguments import require_flags
+from linbayes.models.data.batch import Batch, concatenate
+from linbayes.models.data.columns import DATES, ZONED_DATES, listing
+from linbayes.models.data.source import Source
+from linbayes.models.design.formula.design import FormulaDesign
+from linbayes.models.design.formula.evaluation import Evaluation
+from linbayes.models.design.formula.expressions import Node
+from linbayes.models.design.formula.smooth_terms import smooth_name
+from linbayes.models.design.formula.state import date_origin, extent_key, spline_of
+from linbayes.models.design.smooth import Smooth
+from linbayes.models.types import Array
+from linbayes.plots.canvas import TEXT, date_ticks, label, require, single
+from linbayes.plots.curves import POINTS
+from linbayes.results.labels import CI_PROB, interval
+from linbayes.results.posterior import Posterior
+
+#: Of more rows than this, an even selection is drawn.
+MAX_POINTS = 5000
+
+
+class _Panel(NamedTuple):
+    along: str
+    height: str
+    grid: Any
+    band: Array
+    """The lower end, the median and the upper end, along `grid`."""
+    x: Any
+    partial: Array | None
+    """The curve at each row's x, plus the row's residual."""
+
+
+def smooth(
+    posterior: Posterior,
+    names: str | Sequence[str] | None = None,
+    *,
+    residuals: bool = True,
+    ci_prob: float = CI_PROB,
+    ax: Axes | None = None,
+) -> Figure:
+    """Each smooth's contribution to the mean, with a pointwise band, in a panel of its own.
+
+    `names` picks smooths, such as "s(x)" or "s(x):arm[b]". The points are the curve plus each
+    row's residual; without `residuals`, ticks show where the rows lie. A varying coefficient is
+    drawn whole, with its constant part. For the response itself along x, use `fit`.
+    """
+    require(posterior, Posterior)
+    require_flags(residuals=residuals)
+    model, (low, high) = posterior.internals.model, interval(ci_prob)[0]
+    chosen = _chosen(model.design.smooths, names)
+    if ax is not None and len(chosen) > 1:
+        raise ValueError(f"One ax takes one smooth. Name it: {listing([s.name for s in chosen])}.")
+    rows = None if model.sources is None else concatenate(list(model.batches("plots.smooth")))
+    left = posterior.residuals().to_numpy() if residuals and rows is not None else None
+    figure, axes = _axes(len(chosen), ax)
+    shared = [own for own, each in zip(axes, chosen, strict=True) if each.multiplier is None]
+    for own in shared[1:]:  # they are all in the units of y
+        own.sharey(shared[0])
+    for own, each in zip(axes, chosen, strict=True):
+        _draw(own, _panel(posterior, each, rows, left, np.array([low, 0.5, high])), len(axes) == 1)
+        edf = f"{float(posterior.edf.sel(group=each.name)):.1f} effective df"
+        own.set_title(f"{edf}; {100 * ci_prob:g}% interval", size="small", **TEXT)
+    return figure
+
+
+def _chosen(smooths: Sequence[Smooth], names: str | Sequence[str] | None) -> list[Smooth]:
+    if not smooths:
+        raise ValueError("The model has no smooth, such as s(x). Draw it with plots.fit.")
+    if names is None:
+        return list(smooths)
+    wanted = [names] if isinstance(names, str) else list(names)
+    found = [[each for each in smooths if name in (each.name, each.term)] for name in wanted]
+    if not wanted or not all(found):
+        raise ValueError(
+            f"names takes some of {listing([s.name for s in smooths])}, not {names!r}."
+        )
+    return list(dict.fromkeys(each for own in found for each in own))
+
+
+def _axes(count: int, ax: Axes | None) -> tuple[Figure, list[Axes]]:
+    if count == 1:
+        figure, ax = single(ax, (6.0, 3.8))
+        return figure, [ax]
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    figure = plt.figure(figsize=(3.3 * columns, 2.8 * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def _panel(
+    posterior: Posterior, smooth: Smooth, rows: Batch | None, left: Array | None, q: Array
+) -> _Panel:
+    model, exact = posterior.internals.model, posterior.internals.exact
+    design = model.design
+    assert isinstance(design, FormulaDesign)
+    state = design.encoder.state
+    node = next(n for n in design.encoder.formula.smooths if smooth_name(n) == smooth.term)
+    spline, (start, end) = spline_of(node, state), state[extent_key(node)]
+    x, partial = np.empty(0), None
+    if rows is not None:
+        used = np.flatnonzero(rows.X[:, smooth.penalised].any(axis=1))  # the level's own rows
+        x = _argument(posterior, design, node)[used]
+        start, end = (x.min(), x.max()) if len(x) and np.ptp(x) else (start, end)
+        shown = slice(None, None, len(used) // MAX_POINTS + 1)
+        x, used = x[shown], used[shown]
+        if left is not None and smooth.multiplier is None:
+            weights = exact.fixed_weights.mean[smooth.columns]
+            partial = left[used] + rows.X[np.ix_(used, smooth.columns)] @ weights
+    along, dated = node.args[0].text, _is_date(node, state)
+    if spline.cyclic and end - start > spline.unit:  # one turn shows all there is
+        start = spline.origin
+        x, end = start + (x - start) % spline.unit, start + spline.unit
+        along += f" (days, modulo {spline.unit:g})" if dated else f" (modulo {spline.unit:g})"
+        dated = False
+
+    grid, height = np.linspace(start, end, POINTS), smooth.name
+    matrix = np.zeros((POINTS, model.statistics.n_coef))
+    matrix[:, smooth.penalised] = spline.curves(grid).T
+    if smooth.linear:
+        matrix[:, smooth.linear] = spline.line(grid).T
+    if smooth.multiplier is not None:
+        matrix[:, smooth.multiplier] = 1.0
+        height = f"coefficient of {design.names[smooth.multiplier]}"
+    if not (smooth.linear or spline.cyclic):
+        height += ", less its trend"
+    band = exact.contrasts(matrix).quantile(q)
+    origin = date_origin(node, state) or 0
+    axis = (pd.to_datetime(origin + v, unit="D").to_numpy() if dated else v for v in (grid, x))
+    return _Panel(along, height, next(axis), band, next(axis), partial)
+
+
+def _is_date(smooth: Node, state: dict[str, Any]) -> bool:
+    (x,) = smooth.args
+    return x.op == "column" and state[f"kind:{x.value}"] in (DATES, ZONED_DATES)
+
+
+def _argument(posterior: Posterior, design: FormulaDesign, smooth: Node) -> Array:
+    """The smooth's x on the rows of the fit."""
+    columns = {
+        name: posterior.internals.model.column(name, "plots.smooth") for name in smooth.columns
+    }
+    tables = Source(pd.DataFrame(columns)).tables(list(columns), design.predictors)
+    state = design.encoder.state
+    parts = [Evaluation(table, state, None, True, False).factor(smooth) for table in tables]
+    return np.concatenate([part for part in parts if part is not None])
+
+
+def _draw(ax: Axes, panel: _Panel, alone: bool) -> None:
+    ax.axhline(0, color="0.75", linewidth=0.8, zorder=0)
+    if panel.partial is not None:
+        size = 4 if len(panel.x) < 500 else 2
+        ax.plot(
+            panel.x, panel.partial, ".", color="0.45", ms=size, mew=0, zorder=1, rasterized=True
+        )
+    else:
+        ax.plot(
+            panel.x, np.zeros(len(panel.x)), "|", color="0.3", markersize=8, mew=0.5,
+            transform=ax.get_xaxis_transform(), rasterized=True,
+        )  # fmt: skip
+    ax.fill_between(panel.grid, *panel.band[::2], color="C0", alpha=0.35, lw=0, zorder=2)
+    ax.plot(panel.grid, panel.band[1], color="C0", zorder=3)
+    if panel.grid.dtype.kind == "M":
+        date_ticks(ax, 8 if alone else 5)
+    ax.set_xlabel(label(panel.along), **TEXT)
+    ax.set_ylabel(label(panel.height), **TEXT)

@@ -1,0 +1,29 @@
+"""How a formula's smooths were read, where a user may have meant something else."""
+
+from collections.abc import Iterator
+
+from linbayes.models.design.formula.parse import Formula
+from linbayes.models.design.formula.smooth_terms import smooth_name
+from linbayes.models.design.formula.state import State, extent_key, fixed_levels, spline_of
+
+
+def smooth_notes(formula: Formula, state: State) -> Iterator[str]:
+    for smooth in formula.smooths:
+        name, spline, by = smooth_name(smooth), spline_of(smooth, state), smooth.value["by"]
+        x, start, end = smooth.args[0].text, spline.origin, spline.origin + spline.unit
+        if smooth.value["cyclic"] is True:
+            yield (
+                f"{name} takes the period to be {spline.unit:g}, so that {x} = {end:g} is "
+                f"{x} = {start:g} again. Give cyclic= a number to set it."
+            )
+        if by is not None and fixed_levels(by, state) is None:
+            yield (
+                f"{by.text} is a number, so {name} is how its coefficient varies with {x}. For a "
+                f"curve at each of its values, write by=C({by.text})."
+            )
+        low, high = state[extent_key(smooth)]
+        if not spline.cyclic and max(start - low, high - end) > spline.unit / len(spline.knots):
+            yield (
+                f"{name} has its knots from {start:g} to {end:g} and is straight beyond them, but "
+                f"the rows now run from {low:g} to {high:g}. Fit all the rows anew to let it bend."
+            )

@@ -1,0 +1,68 @@
+"""The options of ``s(x, k=, by=, cyclic=)``, and what to tell those who write mgcv's."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from linbayes.models.types import Array
+
+#: Knots by default: a curve with up to about five full waves needs no more.
+DEFAULT_KNOTS = 20
+
+MAX_KNOTS = 200
+
+#: The periods that ``cyclic=True`` recognises in whole numbers from 0 or from 1.
+CALENDARS = (4, 7, 12, 24, 365, 366)
+
+USAGE = "Write s(x, k=20, by=g, cyclic=period), with any of these options."
+
+_ONE_COLUMN = (
+    "A smooth is along one column. Write s(x) + s(z) for a sum, s(x, by=z) for a coefficient of z "
+    "that varies with x, or cr(x, df=4):cr(z, df=4) for a surface with no penalty."
+)
+_AS_GROUP = "For a group effect write (1|g), and for a curve in each level s(x, by=g)."
+
+#: For mgcv's other functions.
+OTHER_SMOOTHS = dict.fromkeys(("te", "ti", "t2"), _ONE_COLUMN)
+
+
+def pointer(keyword: str | None, value: object) -> str:
+    """What to write in place of an argument that s() does not take. None is one by position."""
+    if keyword is None:
+        return USAGE if isinstance(value, int) else _ONE_COLUMN
+    if keyword == "bs":
+        if value in ("cc", "cp"):
+            return "For a cyclic smooth give its period, as in s(month, cyclic=12)."
+        if value in ("re", "fs", "sz"):
+            return _AS_GROUP
+        return "A smooth is always a cubic regression spline, so leave bs= out."
+    return {
+        "fx": "For a spline with no penalty, write cr(x, df=5).",
+        "df": "k= limits the degrees of freedom; for a fixed number, write cr(x, df=5).",
+        "sp": "To fix the smoothness, give the smooth's sd: group_sd={'s(x)': 2.0}.",
+        "period": "Give the period as cyclic=, as in s(month, cyclic=12).",
+    }.get(keyword, USAGE)
+
+
+def check_options(k: Any, cyclic: Any) -> None:
+    if type(k) is not int or not 3 <= k <= MAX_KNOTS:
+        raise ValueError(f"k, the number of knots, must be a whole number from 3 to {MAX_KNOTS}.")
+    if not (
+        isinstance(cyclic, bool) or (isinstance(cyclic, int | float) and 0 < cyclic < math.inf)
+    ):
+        raise ValueError("cyclic takes the period, as in s(hour, cyclic=24).")
+
+
+def period_of(cyclic: bool | float, x: Array, dated: bool) -> float | None:
+    """From the distinct values in order. The data show a period only if they fill a calendar."""
+    if cyclic is not True:
+        return float(cyclic) or None
+    if dated:
+        raise ValueError("needs its period in days, such as cyclic=365.25 or cyclic=7")
+    if x[0] in (0, 1) and x[-1] - x[0] + 1 in CALENDARS and np.all(x % 1 == 0):
+        return float(x[-1] - x[0] + 1)
+    raise ValueError(
+        f"needs its period, which values from {x[0]:g} to {x[-1]:g} do not show. Give the distance "
+        "after which the curve repeats, such as cyclic=24 for hours or cyclic=360 for degrees"
+    )

@@ -1,0 +1,211 @@
+"""Smooths from the formula to the results, against N × N algebra, mgcv and known truths."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+from reference import r_case
+from scipy import optimize, stats
+from scipy.interpolate import make_smoothing_spline
+
+import linbayes as lb
+from linbayes.cli import main
+
+
+def table(truth=lambda x: np.sin(6 * x), n=80, noise=0.3, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z = rng.uniform(size=n), rng.normal(size=n)
+    y = truth(x) + noise * rng.normal(size=n)
+    return pd.DataFrame({"x": x, "z": z, "g": np.resize(["a", "b"], n), "y": y})
+
+
+def test_with_a_knot_at_every_value_it_is_the_smoothing_spline():
+    data = table(n=15).sort_values("x")
+    fit = lb.Regression("y ~ s(x)", data, prior=lb.Flat()).evidence_framework()
+
+    def hat(log_penalty):
+        return make_smoothing_spline(data.x, np.eye(15), lam=np.exp(log_penalty))(data.x)
+
+    def reml(log_penalty):  # Wahba's generalised maximum likelihood
+        left = np.eye(15) - hat(log_penalty)
+        return np.log(data.y @ left @ data.y) - np.log(np.linalg.eigvalsh(left)[2:]).mean()
+
+    H = hat(optimize.minimize_scalar(reml, bounds=(-12, 0), options={"xatol": 1e-7}).x)
+    found, variance = fit.predict(noise=False), data.y @ (data.y - H @ data.y) / 13
+    assert_allclose(found.mean, H @ data.y, atol=1e-4)
+    assert_allclose(found.sd**2, variance * H.diagonal(), rtol=1e-3)
+    assert_allclose(fit.edf, np.trace(H) - 1, rtol=1e-4)
+
+
+def test_the_posterior_is_that_of_dense_algebra():
+    data = table(n=30)
+    model = lb.Regression("y ~ z + s(x, k=8)", data, prior=lb.Isotropic(2), sigma=0.3)
+    X, y, penalised = model.X, model.y, np.arange(9) > 2
+    logs, means, edf = [], [], []
+    for tau in np.exp(t := np.linspace(-12, 8, 201)):
+        prior = np.where(penalised, tau**2, 4.0)
+        marginal = (X * prior) @ X.T + 0.09 * np.eye(30)
+        gain = np.linalg.solve(marginal, X * prior).T
+        misfit = np.linalg.slogdet(2 * np.pi * marginal)[1] + y @ np.linalg.solve(marginal, y)
+        logs.append(stats.halfcauchy(0, y.std()).logpdf(tau) + np.log(tau) - misfit / 2)
+        means.append(gain @ y)
+        edf.append(1 + (gain @ X).diagonal() @ penalised)
+    posterior, weights = model.exact(), np.exp(logs) * (t[1] - t[0])
+    assert_allclose(posterior.log_evidence, np.log(weights.sum()), atol=1e-6)
+    assert_allclose(posterior.mean["w"], weights @ means / weights.sum(), atol=1e-6)
+    assert_allclose(posterior.edf, weights @ edf / weights.sum(), atol=0.01)
+    drawn = model.from_draws(posterior.draw(1000, seed=0))
+    assert_allclose(drawn.edf, posterior.edf, atol=0.1)
+
+
+def test_mcycle_is_as_in_mgcv():
+    case, formula, data = r_case("mcycle")
+    posterior = lb.Regression(formula, data).exact()
+    found = posterior.predict(noise=False)
+    assert np.sqrt(np.mean(((found.mean.to_numpy() - data.mgcv_fit) / data.mgcv_se) ** 2)) < 0.1
+    assert_allclose(found.sd, data.mgcv_se, rtol=0.1)
+    assert posterior.summary().attrs["notes"] == []
+    # mgcv's basis is a thin plate spline, which is close to ours but not the same.
+    reml = lb.Regression(formula, data, prior=lb.Flat()).evidence_framework()
+    assert_allclose(reml.mean["sigma"], case["sigma"], rtol=1e-3)
+    assert_allclose(reml.effective_parameters, case["edf"], atol=0.25)
+
+
+def test_the_fit_is_free_of_units_and_origins():
+    data, formula = table(), "y ~ s(x, k=8, by=z)"
+    other = data.assign(x=1e9 - 1e4 * data.x, z=1e-6 * data.z, y=1e3 * data.y + 5)
+    first, second = (lb.Regression(formula, d).exact().predict() for d in (data, other))
+    assert_allclose((second.mean - 5) / 1e3, first.mean, atol=1e-7)
+    assert_allclose(second.sd / 1e3, first.sd, rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("truth", "k"),
+    [
+        (lambda x: np.sin(60 * x), 60),
+        (lambda x: 1e5 * x + np.sin(6 * x), 20),
+        (lambda x: 5 * np.tanh(40 * (x - 0.5)), 60),
+        (lambda x: 2 * x, 20),
+    ],
+    ids=["wiggly", "steep", "step", "straight"],
+)
+def test_the_default_priors_do_not_overrule_the_data(truth, k):
+    data, formula = table(truth, n=400), f"y ~ s(x, k={k})"
+    posterior = lb.Regression(formula, data).exact()
+    reml = lb.Regression(formula, data, prior=lb.Flat()).evidence_framework()
+    found = posterior.predict(noise=False)
+    assert np.mean(((found.mean - reml.predict(noise=False).mean) / found.sd) ** 2) < 0.5**2
+    assert_allclose(posterior.edf, reml.edf, atol=1.5)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lb.Flat(),
+        lb.GPrior(80),
+        lb.Standardized(),
+        lb.Gaussian([0, 0, 0], [5, 5, 5]),
+        lb.Conjugate(0, 100.0),
+        lb.ARD(lb.HalfNormal(3)),
+        {"z": lb.Normal(0, 5)},
+    ],
+    ids=repr,
+)
+def test_a_prior_on_the_weights_leaves_the_penalty(prior):
+    data = table()
+    usual, found = (lb.Regression("y ~ z + s(x)", data, prior=p).exact() for p in (None, prior))
+    assert_allclose(found.edf, usual.edf, atol=0.15)
+    assert not any("s(x)" in note for note in found.summary().attrs["notes"])
+
+
+def test_the_basis_does_not_crowd_the_design():
+    posterior = lb.Regression("y ~ z + s(x, by=g)", table(n=24), sigma=0.3).exact()
+    assert list(posterior.mean) == ["w", "tau"]
+    assert posterior.summary().attrs["notes"] == []
+
+
+def test_tables_give_each_smooth_one_row(tmp_path):
+    data = table()
+    data["y"] = data.y.where(data.g == "a", data.x + 0.3 * data.z)
+    data.to_csv(path := tmp_path / "rows.csv", index=False)
+    formula = "y ~ s(x, k=12, by=g)"
+    posterior = lb.Regression(formula, data, sigma=0.3).exact()
+    summary, taus = posterior.summary(), ["tau[s(x):g[a]]", "tau[s(x):g[b]]"]
+    assert list(summary.index) == ["w[Intercept]", "w[g[T.b]]", *taus]
+    assert summary.edf[taus[0]] > 5 > 3.5 > summary.edf[taus[1]]
+    assert f"{summary.edf[taus[0]]:.1f}\n" in str(posterior)
+    assert "NaN" not in str(posterior)
+    assert len(posterior.summary(var_names="s(x):g")) == 22
+    assert posterior.summary(var_names="s(x):g[b]").index[0] == "w[s(x)[linear]:g[b]]"
+    printed = CliRunner().invoke(main, ["fit", str(path), formula, "--sigma", "0.3", "--json"])
+    assert_allclose(list(json.loads(printed.stdout)["edf"].values()), posterior.edf)
+
+
+def test_a_note_says_when_k_is_too_small():
+    data = table(lambda x: np.sin(25 * x), n=300)
+    assert "whether k=20" in str(lb.Regression("y ~ s(x, k=10)", data).exact())
+    assert "too small" not in str(lb.Regression("y ~ s(x, k=40)", data).exact())
+    few = table(n=300, noise=0.01).assign(x=lambda d: (4 * d.x).round(), y=lambda d: d.x % 2 + d.y)
+    assert "too small" not in str(lb.Regression("y ~ s(x)", few).exact())
+
+
+def test_saving_and_updating_keep_the_knots(tmp_path):
+    data = table().sort_values("x")
+    options = {"prior": lb.Isotropic(2), "sigma": 0.3, "group_sd": {"s(x)": 1.5}}
+    first = lb.Regression("y ~ s(x, k=6)", data[:50], **options)
+    first.exact().save(tmp_path / "fit.nc")
+    updated = lb.load(tmp_path / "fit.nc").model.update(data[50:]).exact()
+    X = first.update(data[50:]).X
+    marginal = (X * np.repeat([4, 1.5**2], [2, 4])) @ X.T + 0.09 * np.eye(80)
+    assert_allclose(updated.log_evidence, stats.multivariate_normal(cov=marginal).logpdf(data.y))
+    assert "straight beyond" in str(updated)
+    assert "straight beyond" not in str(first.update(data[45:51]))
+
+
+def test_questions_and_comparisons():
+    data = table(n=300, noise=0.1)
+    curved, straight = (lb.Regression(f"y ~ g + {x}", data).exact() for x in ("s(x)", "x"))
+    at = np.array([0.25, 0.5, 0.75])
+    slopes = curved.slopes("x", by="x", at={"x": at})
+    assert np.all(np.abs(slopes.mean - 6 * np.cos(6 * at)) < 3 * slopes.sd)
+    assert slopes.sd.max() < 1
+    beyond = curved.means("x", at={"x": [2, 3, 4]}).mean
+    assert_allclose(np.diff(beyond, 2), 0, atol=1e-9)
+    ranking = lb.compare({"curved": curved, "straight": straight})
+    assert ranking.probability["curved"] > 0.999
+    assert ranking.elpd_diff["straight"] < -100
+    assert np.isfinite(curved.model.prior_predictive(data[:3]).quantile([0.1, 0.9])).all()
+
+
+def test_intervals_cover_on_data_from_the_model():
+    data = table(n=40)
+    model = lb.Regression("y ~ s(x, k=8)", data)
+    spread, X, rng = data.y.std(ddof=0), model.X, np.random.default_rng(0)
+    priors = {
+        "prior": lb.Isotropic(1),
+        "sigma": lb.HalfNormal(1),
+        "group_sd": {"s(x)": lb.HalfCauchy(spread)},
+    }
+    ranks = []
+    for row in rng.integers(40, size=150):
+        tau, sigma = spread * abs(rng.standard_cauchy()), abs(rng.normal())
+        mean = X @ (rng.normal(size=8) * np.repeat([1, tau], [2, 6]))
+        new = data.assign(y=mean + sigma * rng.normal(size=40))
+        found = lb.Regression("y ~ s(x, k=8)", new, **priors).exact()
+        ranks.append(float(found.predict(new[row : row + 1], noise=False).cdf(mean[row])[0]))
+    assert stats.kstest(ranks, "uniform").pvalue > 0.001
+
+
+def test_refusals():
+    data = table()
+    model = lb.Regression("y ~ z + s(x)", data)
+    for call in model.ols, model.average:
+        with pytest.raises(ValueError, match=r"smooth,? (such as )?s\(x\)"):
+            call()
+    with pytest.raises(ValueError, match="goes by name"):
+        lb.Regression("y ~ s(x)", data, group_sd=1)
+    with pytest.raises(ValueError, match="fixed weights are"):
+        lb.Regression("y ~ s(x)", data, prior={"s(x)[1]": lb.Normal(0, 1)})
