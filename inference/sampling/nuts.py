@@ -31,6 +31,12 @@ ARVIZ_NAMES = {
     "acceptance_rate": "mean_tree_accept",
 }  # fmt: skip
 
+#: For each draw nutpie reserves this many positions and numbers for its records, used or not.
+RESERVED_POSITIONS, RESERVED_NUMBERS = 10, 40
+
+#: The address space that a thread's stack and heap may take, and the threads beside the chains'.
+THREAD_BYTES, OTHER_THREADS = 2**27, 3
+
 
 class SamplingWarning(UserWarning):
     """NUTS ran, but its draws may be wrong."""
@@ -79,6 +85,7 @@ def run(
 ) -> Trace:
     """`tune` applies if the settings name none. A `low_rank` mass matrix learns correlations."""
     tune = tune if settings.tune is None else settings.tune
+    _require_room(model, settings.chains, tune + settings.draws)
     bar = tqdm(
         desc="Sampling", total=settings.chains * (tune + settings.draws), unit="draw",
         file=sys.stderr, disable=settings.progress is False,
@@ -104,6 +111,21 @@ def run(
     shape = settings.chains, settings.draws
     record = {name: _column(statistics, name, tune).reshape(shape) for name in STATISTICS}
     return Trace(values, record | {name: record[own].copy() for name, own in ARVIZ_NAMES.items()})
+
+
+def _require_room(model: CompiledPyMCModel, chains: int, length: int) -> None:
+    """nutpie aborts the process if it cannot reserve its trace, so reserve as much first."""
+    widths = [model.n_expanded, *[model.n_dim] * RESERVED_POSITIONS, RESERVED_NUMBERS]
+    sizes = [8 * length * width for width in widths] * chains
+    sizes += [min(THREAD_BYTES, sum(sizes))] * (chains + OTHER_THREADS)
+    try:
+        _ = [np.empty(size, np.uint8) for size in sizes]  # never touched, so it costs no time
+    except MemoryError:
+        raise MemoryError(
+            f"NUTS must reserve {sum(sizes) / 1e9:,.1f} GB for {chains} chains of {length:,} draws "
+            f"of {model.n_dim:,} parameters, and the system refuses. Ask for fewer chains or "
+            "draws, raise the limit (ulimit -v), or take exact draws from model.exact().draw()."
+        ) from None
 
 
 def _wait(sampler: Any, meanwhile: Callable[[], Any]) -> Any:

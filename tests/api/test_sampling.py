@@ -250,3 +250,20 @@ def test_arviz_finds_the_samplers_statistics():
 def test_chains_that_stick_in_a_mode_warn():
     with pytest.warns(UserWarning, match=r"effective draws of .*exact\(\).draw\(\)"):
         lb.suite.problem("two_modes").model.sample(seed=1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on address space")
+def test_a_trace_beyond_the_address_space_is_an_error_and_no_abort():
+    """The draws themselves, 0.2 GB, would fit."""
+    import resource
+
+    model = lb.Regression("y ~ (1|g)", {"g": np.arange(900) % 300, "y": np.sin(np.arange(900))})
+    model.sample(10, seed=0)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (used + 15 * 10**8, limits[1]))
+    try:
+        with pytest.raises(MemoryError, match="NUTS must reserve"):
+            model.sample(20_000, seed=0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
