@@ -8,6 +8,7 @@ import pytest
 SLOW = (
     "test_documents.py::test_notebook*",
     "test_documents.py::test_examples*",
+    "test_library_insides.py::*",
     "analytic/gaussian/test_draws.py::*",
     "analytic/test_exact.py::*",
     "analytic/test_hard_problems.py::*",

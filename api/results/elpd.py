@@ -20,10 +20,12 @@ MAX_GROUPS = 2000
 
 
 class ExactLoo(ELPDDataLOO):  # type: ignore[misc]
-    def _header(self) -> str:
+    def __str__(self) -> str:
+        """ArviZ's table, under a first line that counts no draws."""
         dim = self.elpd_i.dims[0]
         units = "observations" if dim == "obs" else f"groups of {dim}"
-        return f"Computed exactly, with no draws, from {self.n_data_points} {units}."
+        table = super().__str__().partition("\n")[2]
+        return f"Computed exactly, with no draws, from {self.n_data_points} {units}.\n{table}"
 
 
 def as_elpd_data(result: LeaveOneOut) -> ExactLoo:

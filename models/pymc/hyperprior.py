@@ -237,8 +237,9 @@ def _record(rv: Any) -> dict[str, Any]:
             if family == "Gamma":  # stored by its scale, and given by its rate
                 stored[-1] = 1 / stored[-1]
             return {"family": family, "parameters": _numbers(names, stored)}
+    family = type(op).__name__.removesuffix("RV")
     raise ValueError(
-        f"A hyperprior of PyMC's {op._print_name[0]} cannot be written as data. These can, also "
+        f"A hyperprior of PyMC's {family} cannot be written as data. These can, also "
         f"truncated or mixed: {', '.join(FAMILIES)}."
     )
 

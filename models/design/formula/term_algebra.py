@@ -14,7 +14,8 @@ _POWERS = ("**", "^")
 
 def expand(text: str) -> list[list[str]]:
     """The terms of the right of a formula, each as the names of its factors."""
-    return [[factor.expr for factor in term.factors] for term in Formula(text, _parser=_parser())]
+    terms = Formula.from_spec(text, parser=_parser())
+    return [[factor.expr for factor in term.factors] for term in terms]
 
 
 def most_terms(text: str) -> float:
