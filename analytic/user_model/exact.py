@@ -1,8 +1,9 @@
 """The exact posterior of a `Reading`, as arrays."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,11 @@ import numpy as np
 
 from linbayes.analytic.exact import Integrated, require_accurate
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
-from linbayes.analytic.gaussian.quadratic import QuadraticSolver
+from linbayes.analytic.gaussian.quadratic import OutOfNodesError, QuadraticSolver
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules import choice
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import DensityRule, Nodes
+from linbayes.analytic.rules.rule import DensityRule, Nodes, NotConvergedError
 from linbayes.analytic.rules.tails import Tails
 from linbayes.analytic.user_model import marginals, peaks, rays
 from linbayes.models.data.progress import working
@@ -32,7 +33,16 @@ MAX_MISMATCH, MAX_RELATIVE_MISMATCH = 1e-4, 1e-9
 
 #: By the number of hyperparameters, the seconds for which a product rule is worth its accuracy.
 #: They keep an answer faster than sampling the model.
-PRODUCT_SECONDS = {1: 20.0, 2: 2.0, 3: 0.15}
+PRODUCT_SECONDS = {1: 20.0, 2: 3.0, 3: 0.15}
+
+#: A grid has about this many nodes along each axis, or more.
+MIN_AXIS_NODES = 50
+
+#: Panels that have taken this many nodes are chasing kinks or steps.
+MAX_PANEL_NODES = 1_000_000
+
+#: Beside a step or a kink, the panels' own estimate of their error can fall short of the truth.
+MIN_PANEL_ERROR = 1e-9
 
 #: How many entries of each variable a rule watches to judge its shorter nodes.
 WATCHED = 12
@@ -62,15 +72,18 @@ class ModelExact(Integrated):
             self._confirm(solver.problem.peaks[:1], np.ones(1))
             watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
             self._survey = _Survey(tails, solver.problem.peaks, watched)
-            rule = choice.rule_for(Density(solver), self._survey, tolerance, PRODUCT_SECONDS)
-            super().__init__(rule, every)
+            super().__init__(self._rule(), every)
         require_accurate(self, tolerance)
-        theta, weights = rule.weighted_theta
-        self._mismatch = self._confirm(theta, weights)
+        self._mismatch = self._confirm(*self.rule.weighted_theta)
 
     @property
     def rounding(self) -> float:
         return self._mismatch + 8 * EPS * abs(self.log_evidence)
+
+    @property
+    def error(self) -> float:
+        rough = self.reading.n_others and not self.rule.smooth
+        return max(super().error, MIN_PANEL_ERROR if rough else 0.0)
 
     def moments(self, index: Indices) -> tuple[Array, Array]:
         """Some entries' means and sds."""
@@ -119,7 +132,7 @@ class ModelExact(Integrated):
         if not len(index):
             return index
         gaussian = self._solver.at(self.rule.typical[None])
-        ((_, _, (rest,)),) = gaussian.roots(self.coefficients.take(index))
+        ((_, _, (rest,)),) = gaussian.roots(gaussian.affine(self.coefficients.take(index)))
         rest = rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-300)
         basis, chosen = np.empty((min(rest.shape), rest.shape[1])), list[int]()
         for j, row in enumerate(rest):
@@ -152,6 +165,19 @@ class ModelExact(Integrated):
             return ModelExact(self.reading, self.tolerance, found.unconstrained(found.peaks)[0])
         return None
 
+    def _rule(self) -> DensityRule:
+        """A product rule if that proves cheap or is needed, and otherwise scattered nodes."""
+        density, count = Density(self._solver), self.reading.n_others
+        choose = partial(choice.rule_for, density, self._survey, self.tolerance)
+        if count not in (1, 2) or self.tolerance < choice.SOBOL_LIMIT:
+            return choose(PRODUCT_SECONDS)
+        affordable = PRODUCT_SECONDS[count] / density.landscape.node_seconds
+        if affordable > MIN_AXIS_NODES**count:
+            limit = self._solver.factoriser.limited(min(2 * affordable, MAX_PANEL_NODES))
+            with suppress(OutOfNodesError, NotConvergedError), limit:
+                return choose(PRODUCT_SECONDS)
+        return choose(dict.fromkeys(PRODUCT_SECONDS, 0.0))
+
     @cached_property
     def _scattered(self) -> DensityRule:
         return choice.scattered(self.rule, self._survey, SCATTERED_TOLERANCE)
@@ -162,8 +188,7 @@ class ModelExact(Integrated):
         v = self._solver.problem.unconstrained(rng.choice(theta, len(scales), p=weights))[0]
         scores = scales * rng.standard_normal((len(v), self.reading.block_size))
         factor = self._solver.factoriser.at(v)
-        log_determinant = np.log(factor.lower.diagonal(0, 1, 2)).sum(axis=1)
-        ours = factor.log_mass + log_determinant - (scores**2 + LOG_2PI).sum(axis=1) / 2
+        ours = factor.log_mass + factor.log_determinant - (scores**2 + LOG_2PI).sum(axis=1) / 2
         theirs = self.reading.as_written(self.reading.join(factor.colour(scores), v))
         mismatch = float(np.abs(ours - theirs).max())
         if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():

@@ -3,6 +3,6 @@
 `model.read` gives a `Reading`: the log density as a quadratic in w, and each variable as a function
 of w and θ, for many θ at once. Nothing is compiled. `graph` fixes the model's data and shapes,
 `degrees` finds the block, `affine` and `quadratic` find the coefficients, and `batched` evaluates
-them with NumPy. `coordinates` and `covariances` lay out θ. `bambi`
-follows Bambi's conventions for what results show.
+them with NumPy. `expansion` shows their sparsity. `coordinates` and `covariances` lay out θ.
+`bambi` follows Bambi's conventions for what results show.
 """

@@ -20,6 +20,7 @@ from scipy import sparse
 from linbayes.models.pymc.reading import linear_maps
 from linbayes.models.pymc.reading.batched import Values, sparse_times
 from linbayes.models.pymc.reading.degrees import Degrees
+from linbayes.models.pymc.reading.expansion import Expansion, require_few_terms
 from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
 from linbayes.models.types import Array, Indices
 
@@ -42,7 +43,10 @@ class Features(Protocol):
         """loadings · F(θ), shaped (node, entry, column)."""
 
     def after(self, values: Values, stack: Array) -> Array:
-        """F(θ) times a matrix for each node, which has a row for each of the `columns`."""
+        """F(θ) times a matrix for each node, which has a row for each entry of [w; 1]."""
+
+    @property
+    def expansion(self) -> Expansion: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +60,11 @@ class Own:
         return (loadings if isinstance(loadings, np.ndarray) else loadings.toarray())[None]
 
     def after(self, values: Values, stack: Array) -> Array:
-        return stack
+        return stack[:, self.columns]
+
+    @cached_property
+    def expansion(self) -> Expansion:
+        return Expansion.of_columns(np.arange(self.columns.start, self.columns.stop))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,20 +88,48 @@ class Scaled:
     def after(self, values: Values, stack: Array) -> Array:
         return values[self.factor].reshape(-1, 1, 1) * self.inner.after(values, stack)
 
+    @cached_property
+    def expansion(self) -> Expansion:
+        inner = self.inner.expansion
+        return inner.scaled(partial(_flat, self.factor), np.zeros(inner.loadings.shape[0], np.intp))
+
 
 @dataclass(frozen=True, eq=False)
 class Computed:
-    """Features whose whole matrix is formed at each θ."""
+    """An expression of some shape, times an array or a matrix that depends on θ."""
 
-    columns: slice
-    needs: frozenset[Variable]
-    matrix: Callable[[Values], Array]
+    inner: "Affine"
+    shape: tuple[int, ...]
+    factor: Variable
+    size: int
+    act: Callable[[Array, Array], Array]
+    """Takes the factor, and the inner coefficients shaped (node, *shape, column)."""
+    expand: Callable[[Expansion], Expansion]
+
+    @property
+    def columns(self) -> slice:
+        return self.inner.columns
+
+    @cached_property
+    def needs(self) -> frozenset[Variable]:
+        return self.inner.needs | {self.factor}
 
     def times(self, loadings: Loadings, values: Values) -> Array:
-        return _load(loadings, self.matrix(values))
+        return _load(loadings, self._acting_on(self.inner.rows(values), values))
 
     def after(self, values: Values, stack: Array) -> Array:
-        return self.matrix(values) @ stack
+        return self._acting_on(self.inner.times(stack, values), values)
+
+    @cached_property
+    def expansion(self) -> Expansion:
+        return self.expand(self.inner.expansion)
+
+    def as_affine(self) -> "Affine":
+        return _identity(self, self.size)
+
+    def _acting_on(self, rows: Array, values: Values) -> Array:
+        found = self.act(values[self.factor], rows.reshape(len(rows), *self.shape, rows.shape[2]))
+        return found.reshape(len(found), self.size, rows.shape[2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,8 +188,14 @@ class Affine:
         """The `rows` times a matrix for each node, without forming them."""
         total = np.zeros((len(stack), self.size, stack.shape[2]))
         for features, own in self._ready.items():
-            total += _load(own, features.after(values, stack[:, features.columns]))
+            total += _load(own, features.after(values, stack))
         return total
+
+    @cached_property
+    def expansion(self) -> Expansion:
+        """Raises `TooDenseError` where it would be too long."""
+        parts = [features.expansion.mapped(own) for features, own in self.loadings.items()]
+        return Expansion.sum(self.size, parts)
 
     @cached_property
     def _ready(self) -> dict[Features, Loadings]:
@@ -188,11 +230,8 @@ class AffineForms:
         if is_constant(variable):
             column = sparse.csr_array(value.reshape(-1, 1))
             return Affine(value.size, {self._one: column} if column.nnz else {})
-
-        def matrix(values: Values) -> Array:
-            return values[variable].reshape(len(values[variable]), -1, 1)
-
-        return _identity(Computed(self._one.columns, frozenset([variable]), matrix), value.size)
+        ones = Affine(value.size, {self._one: sparse.csr_array(np.ones((value.size, 1)))})
+        return self._entrywise(ones, variable, value.shape)
 
     def _apply(self, node: Node, output: int) -> Affine:
         graph, name, inputs = self._graph, kind(node), node.inputs
@@ -227,18 +266,33 @@ class AffineForms:
             return inner.mapped(sparse.diags_array(diagonal))
         if np.size(graph.value(factor)) == 1:
             return Affine(inner.size, {Scaled(f, factor): own for f, own in inner.loadings.items()})
-        return _computed(inner, shape, factor, inner.size, lambda a, rows: a[..., None] * rows)
+        return self._entrywise(inner, factor, shape)
+
+    def _entrywise(self, inner: Affine, factor: Variable, shape: tuple[int, ...]) -> Affine:
+        def expand(own: Expansion) -> Expansion:
+            index = np.broadcast_to(linear_maps.positions(self._graph.shape(factor)), shape).ravel()
+            return own.scaled(partial(_flat, factor), index)
+
+        return Computed(inner, shape, factor, inner.size, _each, expand).as_affine()
 
     def _matrix_product(self, node: Node, factor: Variable, x: Variable, on_left: bool) -> Affine:
         graph, inner, act = self._graph, self.of(x), linear_maps.left_action(node)
         shape = graph.shape(x) + (1,) * linear_maps.takes_vector(node)
-        if is_constant(factor):
-            matrix = factor.data
-            if kind(node) in linear_maps.SOLVES:
-                matrix = act(matrix, np.eye(shape[-2]))
-            return inner.mapped(linear_maps.multiplication(matrix, shape, on_left))
         size = np.size(graph.value(node.outputs[0]))
-        return _computed(inner, shape, factor, size, partial(_left, act) if on_left else _right)
+
+        def matrix(a: Array) -> Array:
+            return act(a, np.eye(shape[-2])) if kind(node) in linear_maps.SOLVES else a
+
+        def expand(own: Expansion) -> Expansion:
+            require_few_terms(size * shape[-2 if on_left else -1])
+            numbers = linear_maps.positions(graph.shape(factor)).astype(float) + 1
+            places = linear_maps.multiplication(numbers, shape, on_left).tocoo()
+            return own.times(lambda at: matrix(at[factor]).reshape(-1, numbers.size), places)
+
+        if is_constant(factor):
+            return inner.mapped(linear_maps.multiplication(matrix(factor.data), shape, on_left))
+        action = partial(_left, act) if on_left else _right
+        return Computed(inner, shape, factor, size, action, expand).as_affine()
 
 
 def _load(loadings: Loadings, stack: Array) -> Array:
@@ -249,21 +303,12 @@ def _identity(features: Features, size: int) -> Affine:
     return Affine(size, {features: sparse.eye_array(size, format="csr")})
 
 
-def _computed(
-    inner: Affine,
-    shape: tuple[int, ...],
-    factor: Variable,
-    size: int,
-    act: Callable[[Array, Array], Array],
-) -> Affine:
-    """`act` takes the factor, and the coefficients shaped (node, *shape, column)."""
+def _flat(variable: Variable, values: Values) -> Array:
+    return values[variable].reshape(len(values[variable]), -1)
 
-    def matrix(values: Values) -> Array:
-        rows = inner.rows(values)
-        found = act(values[factor], rows.reshape(len(rows), *shape, rows.shape[2]))
-        return found.reshape(len(found), size, rows.shape[2])
 
-    return _identity(Computed(inner.columns, inner.needs | {factor}, matrix), size)
+def _each(factor: Array, rows: Array) -> Array:
+    return np.asarray(factor[..., None] * rows)
 
 
 def _left(act: Callable[[Array, Array], Array], factor: Array, rows: Array) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 
 from linbayes.models.pymc.reading.graph import Variable
@@ -23,7 +24,8 @@ def unwrap(model: Any) -> tuple[Any, Conventions]:
 
     if not model.built:
         model = copy.copy(model)
-        model.build()
+        with pm.Model(model=None):  # or it would become a part of any model that is open
+            model.build()
     inner, shifts = model.backend.model, {}
     for built in model.backend.distributional_components.values():
         own = built.component

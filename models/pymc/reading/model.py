@@ -18,7 +18,7 @@ from linbayes.models.pymc.reading.bambi import Conventions, unwrap
 from linbayes.models.pymc.reading.batched import Program, Values
 from linbayes.models.pymc.reading.coordinates import Coordinate, Coordinates
 from linbayes.models.pymc.reading.covariances import Covariances
-from linbayes.models.pymc.reading.degrees import degrees_in
+from linbayes.models.pymc.reading.degrees import degrees_in, first_obstacle
 from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
 from linbayes.models.pymc.reading.quadratic import Quadratic
 from linbayes.models.pymc.reading.variables import Dependence, Labelled, Named, coords_of, data_of
@@ -48,13 +48,14 @@ class Reading:
 
     def __init__(self, model: Any, conventions: Conventions, max_others: int) -> None:
         source.require_continuous(model)
-        model = source.without_linear_transforms(model)
-        free, values = list(model.free_RVs), list(model.value_vars)
+        model = source.with_plain_transforms(model)
+        free = list(model.free_RVs)
         named = [*free, *(v for v in model.deterministics if not source.is_random(model, [v]))]
         shown = [
             v - conventions.shifts[v.name] if v.name in conventions.shifts else v for v in named
         ]
-        self.logp, *shown = source.with_data([model.logp(), *model.replace_rvs_by_values(shown)])
+        outputs = [model.logp(), *model.replace_rvs_by_values(shown)]
+        (self.logp, *shown), values = source.plain(outputs, model.value_vars)
         if any(isinstance(v.type, RandomType) for v in ancestors([self.logp])):
             raise ValueError(
                 "The model's log density is itself random, as under pm.Minibatch or pm.Simulator, "
@@ -249,7 +250,8 @@ class Reading:
             why = (
                 "multiplies another variable, or sets its scale"
                 if degrees_in([largest], [logp])[logp] <= 2
-                else "enters the log density otherwise than as a quadratic"
+                else "enters the log density otherwise than as a quadratic, by PyTensor's "
+                + first_obstacle(largest, logp)
             )
             raise ValueError(
                 f"The model has {self.n_others:,} parameters that are not Gaussian given the rest, "

@@ -3,18 +3,21 @@
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor
-from pymc.distributions.transforms import CholeskyCovPacked, ZeroSumTransform
+import pytensor.tensor as pt
+from pymc.distributions.transforms import CholeskyCovPacked, Interval
 from pymc.initial_point import make_initial_point_expression
 from pytensor.compile import SharedVariable
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
+from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from linbayes.models.pymc.reading.bambi import Conventions
 from linbayes.models.pymc.reading.degrees import degrees_in
-from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
+from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Node, Variable, interpreting
 from linbayes.models.types import Array
 
 
@@ -46,41 +49,66 @@ def is_root(model: Any, name: str) -> bool:
 
 def sums_hold(model: Any) -> bool:
     return all(
-        isinstance(model.rvs_to_transforms[rv], ZeroSumTransform)
+        _transform_name(model, rv) == "ZeroSumTransform"
         for rv in model.basic_RVs
-        if isinstance(rv.owner.op, pm.ZeroSumNormal.rv_type)
+        if "ZeroSumNormal" in type(getattr(rv.owner.op, "core_op", rv.owner.op)).__name__
     )
 
 
-def with_data(outputs: list[Variable]) -> list[Variable]:
-    """With the present data as constants, so that `pm.set_data` cannot change an answer."""
+def plain(outputs: list[Variable], inputs: list[Variable]) -> tuple[list[Variable], list[Variable]]:
+    """Both as tensors with no named dims. The present data become constants, so that
+    `pm.set_data` cannot change an answer."""
     shared = (v for v in ancestors(outputs) if isinstance(v, SharedVariable))
-    data = {
+    swaps = {
         v: v.type.make_constant(v.get_value()) for v in shared if not isinstance(v.type, RandomType)
     }
-    return list(clone_replace(outputs, data, rebuild_strict=False))
+    tensors = {v: pt.tensor(v.name, shape=v.type.shape) for v in inputs if _has_dims(v)}
+    swaps |= {v: as_xtensor(tensor, v.dims) for v, tensor in tensors.items()}
+    outputs = clone_replace(
+        [v.values if _has_dims(v) else v for v in outputs], swaps, rebuild_strict=False
+    )
+    steps = ["lower_xtensor"] * any(map(_has_dims, ancestors(outputs)))
+    if steps or any(_reduces_a_number(v.owner) for v in ancestors(outputs) if v.owner):
+        skipping = dfs_rewriter(node_rewriter([pt.elemwise.CAReduce])(_skip_reducing_a_number))
+        outputs = rewrite_graph(outputs, steps, skipping)
+    return list(outputs), [tensors.get(v, v) for v in inputs]
 
 
-def without_linear_transforms(model: Any) -> Any:
-    """A shallow copy. A user's transform that only shifts and scales serves a sampler alone."""
-    custom = {
-        rv: transform
+def with_plain_transforms(model: Any) -> Any:
+    """A shallow copy, without the transforms that serve a sampler alone.
+
+    A user's own that only shifts and scales is dropped. An angle's, under which the density repeats
+    for ever, gives way to an interval.
+    """
+    swaps: dict[Variable, Any] = {
+        rv: Interval(-np.pi, np.pi)
+        for rv in model.free_RVs
+        if _transform_name(model, rv) == "CircularTransform" and not _has_dims(rv)
+    }
+    custom = [
+        rv
         for rv in model.free_RVs
         if (transform := model.rvs_to_transforms[rv]) is not None
         and not type(transform).__module__.startswith("pymc.")
-    }
-    if not custom:
+    ]
+    if custom:
+        outputs, inputs = plain(model.replace_rvs_by_values(custom), model.value_vars)
+        graph = Graph(dict(zip(inputs, initial_point(model), strict=True)))
+        for rv, shown in zip(custom, map(graph.copy, outputs), strict=True):
+            value = graph.copy(inputs[model.free_RVs.index(rv)])
+            if degrees_in([value], [shown])[shown] == 1 and graph.shape(value) == graph.shape(
+                shown
+            ):
+                swaps[rv] = None
+    if not swaps:
         return model
-    graph = Graph(dict(zip(model.value_vars, initial_point(model), strict=True)))
-    plain = object.__new__(type(model))  # copy.copy would make new variables
-    vars(plain).update(vars(model))
-    plain.rvs_to_values = dict(model.rvs_to_values)
-    plain.rvs_to_transforms = dict(model.rvs_to_transforms)
-    for rv, shown in zip(custom, with_data(model.replace_rvs_by_values(list(custom))), strict=True):
-        value, shown = graph.copy(model.rvs_to_values[rv]), graph.copy(shown)
-        if degrees_in([value], [shown])[shown] == 1 and graph.shape(value) == graph.shape(shown):
-            plain.rvs_to_values[rv], plain.rvs_to_transforms[rv] = rv.type(rv.name), None
-    return plain
+    other = object.__new__(type(model))  # copy.copy would make new variables
+    vars(other).update(vars(model))
+    other.rvs_to_transforms = dict(model.rvs_to_transforms) | swaps
+    other.rvs_to_values = dict(model.rvs_to_values) | {
+        rv: rv.type(rv.name + "_interval__" * (new is not None)) for rv, new in swaps.items()
+    }
+    return other
 
 
 def initial_point(model: Any) -> list[Array]:
@@ -94,6 +122,7 @@ def initial_point(model: Any) -> list[Array]:
         },
         return_transformed=True,
     )
+    expressions = plain(expressions, [])[0]
     with interpreting():
         try:
             point = pytensor.function([], expressions, mode=INTERPRET)()
@@ -115,7 +144,25 @@ def forward_transforms(
     for rv in model.free_RVs:
         transform, value = model.rvs_to_transforms[rv], rv + conventions.shifts.get(rv.name, 0.0)
         value = value if transform is None else transform.forward(value, *rv.owner.inputs)
-        (value,) = with_data([clone_replace(value, slots)])
+        (value,), inputs = plain([clone_replace(value, slots)], list(slots.values()))
         used = set(ancestors([value]))
-        found[rv.name] = value, {v.name: slot for v, slot in slots.items() if slot in used}
+        found[rv.name] = value, {slot.name: slot for slot in inputs if slot in used}
     return found
+
+
+def _transform_name(model: Any, rv: Variable) -> str:
+    """`pymc.dims` has classes of its own, under the same names."""
+    return type(model.rvs_to_transforms[rv]).__name__
+
+
+def _has_dims(variable: Variable) -> bool:
+    return isinstance(variable.type, XTensorType)
+
+
+def _reduces_a_number(node: Node) -> bool:
+    """Along an axis that it lacks, as pm.CAR does. Only PyTensor's compilers can run that."""
+    return isinstance(node.op, pt.elemwise.CAReduce) and node.op.axis and not node.inputs[0].ndim
+
+
+def _skip_reducing_a_number(_: Any, node: Node) -> list[Variable] | None:
+    return [node.inputs[0].astype(node.outputs[0].dtype)] if _reduces_a_number(node) else None

@@ -43,7 +43,7 @@ REFUSED = {
     "improper.* s goes to inf": lambda: observe(pm.Flat("a"), pm.HalfFlat("s"), y[:2]),
     "improper.* b goes to inf": lambda: pm.Bernoulli("y", logit_p=pm.Flat("b") * x, observed=x > 0),
     "improper.* without bound in a": lambda: pm.Potential("p", pm.Normal("a") ** 2),
-    "fits the data perfectly": lambda: observe(pm.Normal("a"), pm.HalfNormal("s"), np.ones(5)),
+    "improper.* s goes to 0": lambda: observe(pm.Normal("a"), pm.HalfNormal("s"), np.ones(5)),
     "more than 6 modes, which differ in 's'": lambda: observe(
         pm.Normal("s", 0, 5, shape=3)[np.arange(N) % 3] * pm.Normal("z", shape=N), 0.1
     ),
