@@ -5,8 +5,9 @@
 Every method takes many nodes of θ at once, shaped (node, hyperparameter).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -53,6 +54,14 @@ class Gaussians(Projector, Protocol):
         """Of the mixture with these weights, which are positive and sum to 1."""
 
 
+class Ridge(NamedTuple):
+    """The data fix some coordinates only up to a function of another."""
+
+    lifted: Mask
+    along: int
+    lift: Callable[[Array], Array]
+
+
 @dataclass(frozen=True)
 class Landscape:
     """What a rule may assume of the log evidence, and of what it costs.
@@ -82,6 +91,7 @@ class Landscape:
     """The same for a node of a grid."""
     recentrings: tuple[tuple[slice, Recentring], ...] = ()
     """Some coordinates, and others in which the evidence is plainer."""
+    ridge: Ridge | None = None
 
 
 class Unknowns(Protocol):

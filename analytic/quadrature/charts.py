@@ -32,6 +32,13 @@ class Sheared:
     def theta(self, y: Array) -> Array:
         return self.density.unshear(y)
 
+    def partner(self, k: int) -> int | None:
+        """The coordinate j with θₖ = yₖ + `shift`(yⱼ), if there is one."""
+        return len(self.sheared) - 1 if self.sheared[k] else None
+
+    def shift(self, y: Array) -> Array:
+        return y
+
     def knots(self, k: int) -> list[float]:
         """The values of θₖ at which the density is not smooth in these coordinates."""
         return self.density.hyperparameters[k].knots
@@ -58,6 +65,31 @@ class Sheared:
     def stretch(self, t: Array, k: int) -> Array:
         """The inverse of `squeeze`."""
         return t
+
+
+class Lifted(Sheared):
+    """θ, but with the solver's ridge laid along an axis."""
+
+    def __init__(self, density: Density) -> None:
+        super().__init__(density)
+        assert density.landscape.ridge is not None
+        self.sheared, self._ridge = np.zeros_like(self.sheared), density.landscape.ridge
+
+    def theta(self, y: Array) -> Array:
+        return y + self._ridge.lifted * self.shift(y[..., [self._ridge.along]])
+
+    def partner(self, k: int) -> int | None:
+        return self._ridge.along if self._ridge.lifted[k] else None
+
+    def shift(self, y: Array) -> Array:
+        return self._ridge.lift(y)
+
+    def marks(self, k: int) -> list[float]:
+        marks, bends = super().marks(k), self.density.landscape.bends
+        return [
+            *marks,
+            bends[k, 0] - self._ridge.lifted[k] * self.shift(bends[self._ridge.along]).max(),
+        ]
 
 
 class Stretched(Sheared):

@@ -77,42 +77,46 @@ class Grid:
 
     def marginal(self, k: int) -> Marginals:
         """The distribution of coordinate `k` of θ."""
-        sheared = bool(self.chart.sheared[k])
-        table, last = self.logs - self.logs.max(), len(self.axes) - 1
+        table, partner = self.logs - self.logs.max(), self.chart.partner(k)
         for other in reversed(range(len(self.axes))):
-            if other != k and not (sheared and other == last):
+            if other not in (k, partner):
                 rows = np.moveaxis(table, other, -1)
                 top = rows.max(axis=-1)
                 table = top + np.log(np.exp(rows - top[..., None]) @ self.axes[other].nodes[1])
-        table, shifts = self._along_sigma(k, table) if sheared else (table[:, None], np.zeros(1))
-        axis = self.axes[k]
+        if partner is None:
+            table, shifts = table[:, None], np.zeros(1)
+        else:
+            table, shifts = self._along(partner, k, table if k < partner else table.T)
+        axis, highest = self.axes[k], table.max()
 
         def integrand(_: Indices, points: Array) -> Values:
             y = self.chart.stretch(points, k).clip(reached.min(), reached.max())
-            index = axis.index(y[..., None] - shifts)
-            inside = (index > -0.5) & (index < axis.size - 0.5)
-            logs = _interpolate(table, index.clip(0, axis.size - 1)) - table.max()
-            values = (np.exp(logs) * inside).sum(axis=-1) + 1e-300
+            places = y.reshape(-1, 1) - shifts
+            point, column = ((places > limits[0]) & (places < limits[1])).nonzero()
+            index = axis.index(places[point, column]).clip(0, axis.size - 1)
+            masses = np.exp(_interpolate(table, index, column) - highest)
+            values = np.bincount(point, masses, y.size).reshape(y.shape) + 1e-300
             errors = np.minimum(1e-11 + 1e-14 / values, 1.0)
             return Values(np.log(values) - self.chart.squeeze(y, k)[1], errors)
 
-        row, column = (table > table.max() - DEPTH).nonzero()
+        limits = axis.at(np.array([-0.5, axis.size - 0.5]))[0]
+        row, column = (table > highest - DEPTH).nonzero()
         reached = axis.nodes[0][row] + shifts[column]
         ends = axis.index(np.array([reached.min(), reached.max()]) - shifts.mean())
         breaks = axis.at(np.linspace(ends[0], ends[1], 7))[0] + shifts.mean()
         breaks = np.sort(self.chart.squeeze(breaks, k)[0])[None]
         return Marginals(integrate_lines(integrand, breaks, Highest(), for_cdf=True, tails=False))
 
-    def _along_sigma(self, k: int, table: Array) -> tuple[Array, Array]:
-        """Log masses on nodes of log σ that are close enough for a sum along a diagonal."""
-        axis = self.axes[-1]
+    def _along(self, partner: int, k: int, table: Array) -> tuple[Array, Array]:
+        """Log masses on nodes of the partner that are close enough for a sum along a diagonal."""
+        axis = self.axes[partner]
         coarsest = axis.nodes[1][table.max(axis=0) > -16].max()
         finer = math.ceil(coarsest / self.axes[k].spacing)
         index = np.arange((axis.size - 1) * finer + 1) / finer
         if finer > 1:
-            table = _interpolate(table.T, np.tile(index[:, None], len(table))).T
-        shifts, widths = axis.at(index)
-        return table + np.log(widths), shifts
+            table = _interpolate(table.T, index[:, None], np.arange(len(table))).T
+        places, widths = axis.at(index)
+        return table + np.log(widths), self.chart.shift(places)
 
     def draw(self, n: int, rng: np.random.Generator, density: Density) -> Array:
         """Independent nodes, by rejection from the highest corner of each cell."""
@@ -137,11 +141,11 @@ class Grid:
         return self.chart.theta(accepted[:n])
 
 
-def _interpolate(table: Array, index: Array) -> Array:
-    """Each column of `table` at fractional rows; the last axis of `index` runs over columns."""
+def _interpolate(table: Array, index: Array, columns: Indices) -> Array:
+    """`table` at fractional rows, in the `columns` that broadcast against them."""
     start = (index.astype(np.intp) - len(_STENCIL) // 2 + 1).clip(0, len(table) - len(_STENCIL))
     gaps = (index - start)[..., None] - _STENCIL
     weights = _BARYCENTRIC / np.where(gaps == 0, 1e-30, gaps)
     windows = np.lib.stride_tricks.sliding_window_view(table.T.copy(), len(_STENCIL), axis=1)
-    values = windows[np.arange(table.shape[1]), start]
+    values = windows[columns, start]
     return np.asarray(np.einsum("...i,...i->...", weights, values) / weights.sum(axis=-1))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linbayes.analytic.quadrature.charts import Sheared, Stretched
+from linbayes.analytic.quadrature.charts import Lifted, Sheared, Stretched
 from linbayes.analytic.quadrature.grid import DEPTH, Axis, Grid, mesh
 from linbayes.analytic.quadrature.panels import (
     EDGE_DEPTH,
@@ -77,13 +77,15 @@ def find_grid(
     if any(len(own) > 1 or (own and own[0][1] < MIN_PRIOR_WIDTH) for own in modes):
         return None
     charts: list[tuple[Sheared, float]] = []
-    # With no residual, σ's plateau toward zero runs along a diagonal of the sheared coordinates.
-    if not (landscape.may_fit_exactly and landscape.relative.any()):
-        charts.append((Sheared(density), most))
-    if len(modes) > 2 or (len(modes) == 2 and landscape.node_seconds < MAX_STRETCHED_SECONDS):
-        charts.append(
-            (Stretched(density), most * landscape.shared_node_seconds / landscape.node_seconds)
-        )
+    if landscape.ridge is not None:  # in any other chart, a grid could not be interpolated
+        charts.append((Lifted(density), most))
+    else:
+        # With no residual, σ's plateau toward zero runs along a diagonal of the sheared chart.
+        if not (landscape.may_fit_exactly and landscape.relative.any()):
+            charts.append((Sheared(density), most))
+        if len(modes) > 2 or (len(modes) == 2 and landscape.node_seconds < MAX_STRETCHED_SECONDS):
+            share = landscape.shared_node_seconds / landscape.node_seconds
+            charts.append((Stretched(density), most * share))
     with np.errstate(all="ignore"):
         found = (
             _refine(chart, orders, min(limit, MAX_NODES[len(modes)])) for chart, limit in charts

@@ -130,11 +130,13 @@ def _directions(density: Density, decay: Array, may_vanish: Mask) -> Array:
     if (shared := owners[owners.sum(axis=1) > 1].any(axis=0)).any():
         subsets = np.vstack([subsets, np.eye(count)[shared]])
     lower, upper = (np.where(subsets > 0, rates, 0.0).sum(axis=1) for rates in decay.T)
-    ridges = (np.pad(ridge, (count - len(ridge), 0)) for ridge in problem.noise.ridges)
+    ridges = []
+    if (ridge := density.landscape.ridge) is not None:
+        ridges = [ridge.lifted + side * np.eye(count)[ridge.along] for side in (1, -1)]
     return np.vstack([
         subsets[upper <= 2],
         -subsets[(lower <= 0) | (subsets @ may_vanish > 0)],
-        *(ridge for ridge in ridges if decay[ridge != 0, 1].sum() <= 2),
+        *(way for way in ridges if decay[way != 0, 1].sum() <= 2),
     ])  # fmt: skip
 
 

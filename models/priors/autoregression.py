@@ -10,6 +10,7 @@ This is the sum of squares of Prais and Winsten, "Trend Estimators and Serial Co
 rearranged so that no term is negative.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -117,10 +118,9 @@ class AutoregressiveNoise(Noise):
         return np.append(np.clip(t, -most, most), self.marginal.estimate(squares, kinds))
 
     @property
-    def ridges(self) -> list[Array]:
-        """Toward a random walk: ρ → ±1, with σ²·(1 − ρ²) held."""
-        scales = np.ones(len(self.marginal.hyperparameters))
-        return [np.append(sign, scales) for sign in (1.0, -1.0)] if len(scales) else []
+    def lift(self) -> Callable[[Array], Array]:
+        """log σ less the log of the innovations' sd, σ·√(1 − ρ²), which the data tell best."""
+        return _log_cosh
 
     def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
         """A row after its series' last has the mean φ·e_last. Any other is of a new series."""
@@ -265,6 +265,10 @@ class Chains(Scatter):
         sds = np.sqrt(relative_variances(self.rows))
         near, far = (summing(own, len(kinds), sds[i] * sds[j]).T for own in np.split(kind, 2))
         return Scatter((near - far).tocsr(), partial(self.noise.variogram, kinds))
+
+
+def _log_cosh(t: Array) -> Array:
+    return np.asarray(np.logaddexp(t, -t) - np.log(2))
 
 
 def _bare(batch: Batch, rows: Indices) -> Batch:

@@ -9,6 +9,7 @@ and where the noise's coordinates are all 0, so does every part count once.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,9 +61,12 @@ class Noise(ABC):
         """A rough t, from each part's sum of squared residuals."""
 
     @property
-    def ridges(self) -> list[Array]:
-        """Directions of t, beside those of scales alone, in which the evidence may level off."""
-        return []
+    def lift(self) -> Callable[[Array], Array] | None:
+        """If the data fix its scales only up to a function of its first coordinate, that function.
+
+        Far out on either side, it must rise with a slope of 1.
+        """
+        return None
 
     @abstractmethod
     def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:

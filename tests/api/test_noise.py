@@ -1,21 +1,30 @@
 """`se=`, `sigma_by=` and `errors=`: against R, closed forms and N × N algebra."""
 
+import io
+
+import arviz as az
 import dense_problem
 import mpmath
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from noisy_models import IN_TIME, NOISY, covariance, noisy, panel
 from numpy.testing import assert_allclose
+from pytensor.graph.replace import graph_replace
 from reference import r_case
-from scipy import integrate, stats
+from scipy import integrate, signal, stats
 from scipy.special import logsumexp, softmax
 
 import linbayes as lb
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.leave_one_out import leave_one_out, left_out_probabilities
+from linbayes.analytic.quadrature.rules import GridRule, PanelRule
+from linbayes.cli import main
 from linbayes.models.priors.autoregression import NEVER, complements
 from linbayes.regression import regression_of
 from linbayes.results.questions.rows import predict
@@ -383,3 +392,58 @@ def test_under_reference_priors_a_random_walk_leaves_sigma_and_the_level_no_vari
     assert np.isfinite([posterior.mean.sigma, posterior.sd.rho, posterior.sd.w[1]]).all()
     far, farther = posterior.quantile([1 - 1e-4, 1 - 1e-6]).sigma
     assert farther / far == pytest.approx(10, rel=0.01)
+
+
+@pytest.mark.parametrize("rho", [-0.99, 0.999])
+def test_a_grid_along_the_ridge_agrees_with_panels(rho):
+    y = signal.lfilter([1], [1, -rho], np.random.default_rng(1).normal(size=3000))
+    rule = lb.Regression("y ~ 1", {"y": y, "t": range(3000)}, errors=lb.AR1("t"))._exact.rule
+    panels, q = PanelRule(rule.density, rule.tails), np.array([0.001, 0.5, 0.99])
+    assert isinstance(rule, GridRule)
+    assert rule.log_mass == pytest.approx(panels.log_mass, abs=1e-8)
+    assert_allclose(rule.quantile(q), panels.quantile(q), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "form"), [("AR with strata", "textbook"), ("AR within groups", "tuned")]
+)
+def test_draws_by_pymc_pass_validation(name, form):
+    model = noisy(name)
+    draws = model.sample(form=form, seed=0, progress=False, log_likelihood=True)
+    assert lb.validate(draws, model).verdict == "pass"
+    assert az.loo(draws).elpd == pytest.approx(model.exact().loo().elpd, abs=0.5)
+    new = future(panel())[:4]
+    exact, sampled = model.exact().predict(new), model.from_draws(draws).predict(new)
+    assert (abs(sampled.mean - exact.mean) < 4 * sampled.mcse).all()
+
+
+@pytest.mark.parametrize(
+    "name", ["se", "weighted strata with groups", "AR with se", "AR with strata"]
+)
+def test_the_pymc_likelihood_is_the_dense_gaussian(name):
+    data = panel()
+    model = noisy(name, data)
+    problem, pymc_model = model._model.problem, model.to_pymc()
+    theta = np.linspace(-0.5, 0.7, len(problem.hyperparameters))
+    w = np.cos(np.arange(len(model.coef_names)))
+    values = model._labels.dataset(w, problem.report(theta[None])[0])
+    at = {pymc_model[key]: pt.as_tensor(value.to_numpy()) for key, value in values.items()}
+    found = graph_replace(pm.logp(pymc_model["y"], model.y).sum(), at, strict=False)
+    noise = covariance(name, data, problem, theta)
+    expected = stats.multivariate_normal(model.X @ w, noise).logpdf(model.y)
+    assert found.eval(mode="FAST_COMPILE") == pytest.approx(expected, rel=1e-10)
+
+
+def test_the_command_fits_and_forecasts(tmp_path):
+    data, new = panel(), future(panel())[:4]
+    months = {t: f"{2020 + t // 12}-{t % 12 + 1:02}-01" for t in range(24)}
+    data.assign(t=data.t.map(months)).to_csv(tmp_path / "old.csv", index=False)
+    new.assign(t=new.t.map(months)).to_csv(tmp_path / "new.csv", index=False)
+    old, fit = str(tmp_path / "old.csv"), str(tmp_path / "fit.nc")
+    options = ["--ar1", "t", "--ar1-by", "unit", "--se", "w", "--save", fit]
+    assert "rho" in CliRunner().invoke(main, ["fit", old, "y ~ x", *options]).stdout
+    printed = CliRunner().invoke(main, ["predict", fit, str(tmp_path / "new.csv")]).stdout
+    expected = noisy("AR with se").exact().predict(new).summary()
+    assert_allclose(pd.read_csv(io.StringIO(printed))[list(expected)], expected, rtol=1e-9)
+    refused = CliRunner().invoke(main, ["fit", old, "y ~ x", "--se", "w", "--sigma-by", "arm"])
+    assert "--se gives each row's noise in full, so it cannot go with --sigma-by" in refused.stderr

@@ -6,7 +6,7 @@ import numpy as np
 
 from linbayes.analytic.gaussian.cholesky.factorisation import Factorisation
 from linbayes.analytic.gaussian.cholesky.structure import Structure
-from linbayes.analytic.gaussian.solver import Landscape
+from linbayes.analytic.gaussian.solver import Landscape, Ridge
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.collinearity import orthonormal_basis
@@ -69,10 +69,14 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
     for k, sizes, exponent, most, per_sigma in of_terms:
         ends = -math.log(sizes.max()), max(most - noise[0], 0) - math.log(sizes.min())
         bends[k] = np.array(ends) / exponent + (0.0 if per_sigma else noise[0])
+    ridge = None
+    if problem.noise.lift is not None and sigmas.any():
+        ridge = Ridge(sigmas, count - len(problem.noise.hyperparameters), problem.noise.lift)
     return Landscape(
         relative, bends, explains_all, noise, ends_with_sigma, may_fit_exactly=True,
         farthest_bend=0.0, reach=REACH, node_seconds=node_seconds, shared_node_seconds=node_seconds,
         recentrings=tuple((own, t.recentring) for t, own in problem.places.items() if t.recentring),
+        ridge=ridge,
     )  # fmt: skip
 
 
