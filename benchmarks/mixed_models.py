@@ -40,10 +40,10 @@ def r_seconds(script: str, path: Path, formula: str, turns: int) -> float | None
     return None if done.returncode else float(done.stdout)
 
 
-def our_seconds(formula: str, data: pd.DataFrame) -> float:
+def our_seconds(formula: str, data: pd.DataFrame, **options: object) -> float:
     with threadpool_limits(1):
         start = time.process_time()
-        str(lb.Regression(formula, data).exact())
+        str(lb.Regression(formula, data, **options).exact())
         return time.process_time() - start
 
 

@@ -12,6 +12,7 @@ PARTS = (
     "exact",
     "against_bambi",
     "mixed_models",
+    "noise",
     "smooths",
     "averaging",
     "sampling",

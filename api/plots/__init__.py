@@ -14,7 +14,8 @@ from linbayes.comparison import compare
 from linbayes.plots.canvas import MAX_PANELS, TEXT, category_ticks, choose, label, panels, require
 from linbayes.plots.data import densities
 from linbayes.plots.intervals import coefficients, inclusion, means
-from linbayes.plots.response import fit, residuals
+from linbayes.plots.remainders import residuals
+from linbayes.plots.response import fit
 from linbayes.plots.smooths import smooth
 from linbayes.regression import Regression
 from linbayes.results.posterior import Posterior

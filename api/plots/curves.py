@@ -1,6 +1,7 @@
 """A fit along one predictor, with the data moved to where the others are held."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from linbayes.models.types import Array
 from linbayes.results.approximations import UnknownNoise
 from linbayes.results.base import Result
 from linbayes.results.least_squares import LeastSquares
-from linbayes.results.questions.rows import grouping_columns
+from linbayes.results.questions.rows import grouping_columns, predict
 
 POINTS = 200
 
@@ -29,8 +30,8 @@ class Curve(NamedTuple):
     held: dict[str, object]
     averaged: list[str]
     """The group terms whose effects are set to 0, their mean in the population."""
-    weight: float | None
-    """That of a new observation."""
+    noise: str
+    """What sets a new observation's, such as " of weight 2"."""
     grid: pd.Series
     """Evenly spaced values, or the levels of a category."""
     by_level: bool
@@ -104,14 +105,23 @@ def _curve(
         name: at[name] if name in at else _typical(whole[name], kinds[name]) for name in others
     }
     held = {name: filled[name] for name in others if name in {*at, *in_terms, *in_offsets}}
+    if (strata := design.noise.strata) is not None and strata not in kinds:
+        filled[strata] = held[strata] = _typical(whole[strata], CATEGORIES)
     averaged = [g.name for g in design.groupings if not set(g.columns) <= {x, *held}]
     if weight is None and model.weighted:
         weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
+    # The band is of any row, and no forecast.
+    timeless = replace(
+        model, design=design.with_noise(replace(design.noise, time=None, series=None))
+    )
+    given = weight**-0.5 if weight and design.noise.known else weight
+
     def along(values: pd.Series, noise: bool, q: Sequence[float]) -> Array:
         rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
         groups = [name for name in in_groups if name in {x, *held}]
-        return fit.predict(rows, noise=noise, weights=weight, groups=groups).quantile(q).to_numpy()
+        found = predict(timeless, rows, noise, given, fit._predict, groups)  # noqa: SLF001
+        return found.quantile(q).to_numpy()
 
     column = table[x]
     by_level = bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x) or column.dtype.kind == "b")
@@ -130,7 +140,8 @@ def _curve(
     if held or averaged:
         fitted = fit.predict(table, noise=False).quantile(0.5).to_numpy()
         response = response + along(column, False, [0.5])[0] - fitted
-    return Curve(x, held, averaged, weight, grid, by_level, mean, new, column, response)
+    of = "" if given is None else f" of {design.noise.argument.removesuffix('s')} {given:.3g}"
+    return Curve(x, held, averaged, of, grid, by_level, mean, new, column, response)
 
 
 def _term_and_offset_columns(design: Design) -> tuple[set[str], set[str]]:
@@ -162,7 +173,7 @@ def _usable_rows(design: Design, data: RowsLike, y: ArrayLike | None) -> tuple[p
     if isinstance(data, np.ndarray) and data.dtype.names is None and design.formula is None:
         design.encode(data)  # for its message about a wrong shape
         data = pd.DataFrame(data.reshape(len(data), -1), columns=list(design.names))
-    parts = Source(design.prepared(as_data(data))).tables(design.columns, design.predictors)
+    parts = Source(design.prepared(as_data(data))).tables(design.columns, design.inputs)
     frames = (pd.DataFrame({name: c.series for name, c in part.columns.items()}) for part in parts)
     table = pd.concat(frames, ignore_index=True)
     batches = list(design.extend(table, None if y is None else np.asarray(y))[1].batches())

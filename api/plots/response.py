@@ -1,4 +1,4 @@
-"""The fit among its data, and what it leaves."""
+"""The fit among its data."""
 
 import math
 from collections.abc import Mapping
@@ -9,11 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv, ndtri
 
-from linbayes.analytic.leave_one_out import left_out_probabilities
-from linbayes.analytic.mixture.distributions import MIN_TAIL
-from linbayes.models.data.batch import concatenate
 from linbayes.models.data.inputs import RowsLike
 from linbayes.plots.canvas import (
     BESIDE,
@@ -32,7 +28,6 @@ from linbayes.plots.curves import Curve, fitted_curves
 from linbayes.results.base import Result
 from linbayes.results.labels import CI_PROB, interval
 from linbayes.results.least_squares import LeastSquares
-from linbayes.results.posterior import Posterior
 
 MAX_SMALL_PANELS = 48
 
@@ -98,43 +93,11 @@ def fit(
     return figure
 
 
-def residuals(posterior: Posterior, *, ci_prob: float = CI_PROB) -> Figure:
-    """The residuals against the fit, and a normal quantile plot of the leave-one-out PIT.
-
-    Each row's PIT is its exact probability under the other rows. The band holds each ordered value
-    with probability `ci_prob`, if the model is right. With weights, residuals are scaled to weight
-    1. A row with a count is drawn once.
-    """
-    require(posterior, Posterior)
-    ends, model = interval(ci_prob)[0], posterior.internals.model
-    rows = concatenate(list(model.batches("plots.residuals")))
-    left = posterior.residuals().to_numpy()
-    pit = left_out_probabilities(posterior.internals.exact, rows).clip(MIN_TAIL, 1 - MIN_TAIL)
-    figure, (spread, quantiles) = plt.subplots(
-        1, 2, figsize=(8.0, 3.6), layout="constrained", gridspec_kw={"wspace": 0.08}
-    )
-    scaled = left if rows.weights is None else left * np.sqrt(rows.weights)
-    spread.axhline(0, color="0.6", linewidth=0.8)
-    spread.plot(rows.observed - left, scaled, ".", color="C0", markersize=4, rasterized=True)
-    spread.set_xlabel(label(f"fitted {model.design.response}"), **TEXT)
-    spread.set_ylabel("residual" + " × √weight" * (rows.weights is not None))
-    # The i-th smallest of n uniforms is Beta(i, n + 1 − i).
-    ranks = np.arange(1, len(pit) + 1)
-    low, high, middle = ndtri(betaincinv(ranks, ranks[::-1], np.append(ends, 0.5)[:, None]))
-    band = f"{100 * ci_prob:g}% pointwise"
-    quantiles.fill_between(middle, low, high, color="0.88", lw=0, label=band)
-    quantiles.plot(middle, middle, color="0.6", linewidth=0.8)
-    quantiles.plot(middle, ndtri(np.sort(pit)), ".", color="C0", markersize=4, rasterized=True)
-    quantiles.set(xlabel="normal quantile", ylabel="leave-one-out PIT, as a normal score")
-    legend(quantiles, loc="upper left")
-    return figure
-
-
 def _draw(
     ax: Axes, curve: Curve, colour: str, percent: str | None, name: str = "", shift: float = 0.0
 ) -> None:
     """With no `percent` it is one of several: the mean's band alone, and points in its colour."""
-    new = "new observation" + ("" if curve.weight is None else f" of weight {curve.weight:.3g}")
+    new = f"new observation{curve.noise}"
     bands = [(curve.new, 0.15, f"{new}, {percent}"), (curve.mean, 0.35, f"mean, {percent}")]
     grid, x, half = curve.grid.to_numpy(), curve.x.to_numpy(), 0.2 if percent else 0.08
     if curve.by_level:

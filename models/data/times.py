@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.columns import DURATIONS, NUMBERS, TIMES, ZONED_DATES, Column
+from linbayes.models.data.columns import DURATIONS, NUMBERS, TIMES, ZONED_DATES, Categories, Column
 from linbayes.models.types import Indices
 
 #: Each unit of a tick, with NumPy's name for it.
@@ -24,6 +24,9 @@ MAX_WHOLE = 2**53
 #: Dates are regular if at least one gap in this many is a single step; and whole numbers, whose
 #: unit the user chose, if half of the gaps are within this many steps.
 SPARSEST = 10
+
+#: Each length of gap has statistics of its own, which every node of θ combines.
+MAX_GAPS = 500
 
 #: How many gaps an error shows.
 SHOWN = 3
@@ -160,6 +163,17 @@ class Times:
     """Negative for one that the fit never saw."""
     clock: Clock
 
+    @classmethod
+    def of(cls, time: Column, by: Column | None) -> "Times":
+        """From columns that no design has learned."""
+        for column in (time, by):
+            if column is not None and column.missing.any():
+                raise ValueError(f"{column.name} is missing in some of the fitted rows.")
+        found = Categories(np.zeros(len(time.series), np.intp), []) if by is None else by.categories
+        unit, zone = Calendar.of(time).result()
+        clock = Clock(time.name, str(unit), zone, None if by is None else by.name, found.levels)
+        return cls(clock.ticks(time), found.codes, clock)
+
     def take(self, rows: slice | Indices) -> "Times":
         return Times(self.ticks[rows], self.series[rows], self.clock)
 
@@ -178,6 +192,33 @@ class Times:
         order = self.order()
         same = self.series[order[1:]] == self.series[order[:-1]]
         return order[:-1][same], order[1:][same]
+
+    def gaps(self, earlier: Indices, later: Indices) -> tuple[dict[int, int], dict[int, str]]:
+        """For each gap between some neighbours, how often it occurs and an example."""
+        gaps, clock = self.ticks[later] - self.ticks[earlier], self.clock
+
+        def shown(pair: int) -> str:
+            return self.show(earlier[pair], later[pair])
+
+        if len(repeated := np.flatnonzero(gaps == 0)):
+            cases = "; ".join(dict.fromkeys(map(shown, repeated[:SHOWN])))
+            several = "If these are several series, name their column by=. Else"
+            raise ValueError(
+                f"AR1 needs one row for each time, but {clock.column} repeats {cases}. "
+                f"{several if clock.by is None else 'Drop or'} average such rows."
+            )
+        found = np.unique(gaps, return_index=True, return_counts=True)
+        lengths, first, counts = (each.tolist() for each in found)
+        examples = dict(zip(lengths, map(shown, first[:MAX_GAPS]), strict=False))
+        return dict(zip(lengths, counts, strict=True)), examples
+
+    def step(self) -> int:
+        """In ticks; or an error if the times are irregular."""
+        return self.clock.step(*self.gaps(*self.neighbours()))
+
+    def show(self, *rows: int) -> str:
+        """The times of some rows of one series."""
+        return self.clock.show(self.series[rows[0]], *dict.fromkeys(self.ticks[list(rows)]))
 
 
 def _on_the_wall(column: Column, zone: str | None) -> Any:

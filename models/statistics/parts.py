@@ -16,13 +16,13 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.models.data.batch import Batch, concatenate
-from linbayes.models.data.times import Clock, Times
+from linbayes.models.data.times import MAX_GAPS, Clock, Times
 from linbayes.models.statistics.factor import Factor, PartKinds, Statistics
 from linbayes.models.statistics.reduce import merged, reduce_batch, reduce_pairs
 from linbayes.models.types import Array, Indices
 
 #: Every node of θ combines all the parts.
-MAX_STRATA, MAX_GAPS = 1000, 500
+MAX_STRATA = 1000
 
 #: The stratum, the gap and the sign, as in `PartKinds`.
 type Kind = tuple[int, int, int]
@@ -169,33 +169,12 @@ def _of_pairs(
     batch: Batch, earlier: Indices, later: Indices
 ) -> tuple[dict[Kind, Statistics], dict[int, str]]:
     """The parts of some neighbours, and an example of each gap."""
-    times, pieces = batch.when, dict[Kind, Statistics]()
-    gaps, clock = times.ticks[later] - times.ticks[earlier], times.clock
-
-    def shown(pair: int) -> str:
-        rows = [earlier[pair], later[pair]]
-        return clock.show(times.series[rows[0]], *dict.fromkeys(times.ticks[rows]))
-
-    if len(repeated := np.flatnonzero(gaps == 0)):
-        cases = "; ".join(dict.fromkeys(map(shown, repeated[:3])))
-        raise ValueError(
-            f"AR1 needs one row for each time, but {clock.column} repeats {cases}. "
-            + (
-                "If these are several series, name their column by=. Else"
-                if clock.by is None
-                else "Drop or"
-            )
-            + " average such rows."
-        )
-    strata = batch.stratum
-    if (changed := strata[earlier] != strata[later]).any():
-        raise changing_stratum(shown(int(changed.argmax())))
-    lengths, first, counts = np.unique(gaps, return_index=True, return_counts=True)
-    examples = {int(gap): shown(pair) for gap, pair in zip(lengths[:MAX_GAPS], first, strict=False)}
-    if len(lengths) > MAX_GAPS:
-        # Other rows of a shuffled table may yet fill the gaps.
-        found = dict(zip(lengths.tolist(), counts.tolist(), strict=True))
-        raise OutOfOrderError(clock.irregular(found, examples))
+    times, strata, pieces = batch.when, batch.stratum, dict[Kind, Statistics]()
+    (counts, examples), gaps = times.gaps(earlier, later), times.ticks[later] - times.ticks[earlier]
+    if len(changed := np.flatnonzero(strata[earlier] != strata[later])):
+        raise changing_stratum(times.show(earlier[changed[0]], later[changed[0]]))
+    if len(counts) > MAX_GAPS:  # other rows of a shuffled table may yet fill them
+        raise OutOfOrderError(times.clock.irregular(counts, examples))
     for k, own in _by_value(strata[later]):
         for gap, pairs in _by_value(gaps[own]):
             both = reduce_pairs(batch.take(earlier[own[pairs]]), batch.take(later[own[pairs]]))

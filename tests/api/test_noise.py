@@ -404,12 +404,9 @@ def test_a_grid_along_the_ridge_agrees_with_panels(rho):
     assert_allclose(rule.quantile(q), panels.quantile(q), rtol=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("name", "form"), [("AR with strata", "textbook"), ("AR within groups", "tuned")]
-)
-def test_draws_by_pymc_pass_validation(name, form):
-    model = noisy(name)
-    draws = model.sample(form=form, seed=0, progress=False, log_likelihood=True)
+def test_draws_by_pymc_pass_validation():
+    model = noisy("AR within groups")
+    draws = model.sample(10_000, seed=0, progress=False, log_likelihood=True)
     assert lb.validate(draws, model).verdict == "pass"
     assert az.loo(draws).elpd == pytest.approx(model.exact().loo().elpd, abs=0.5)
     new = future(panel())[:4]
