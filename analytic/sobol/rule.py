@@ -176,10 +176,15 @@ class WeightedMarginal:
 
     def pdf(self, t: Array) -> Array:
         """Smoothed, by differences of the quantiles: good for a picture."""
+        from scipy.signal import savgol_filter
+
         z = np.linspace(-4, 4, 33)
         edges = np.interp(z, self.scores, self.t)
-        slopes = np.diff(z) / np.diff(edges).clip(1e-300)
-        stretch = np.interp(t, (edges[1:] + edges[:-1]) / 2, slopes)
+        logs = np.log(np.diff(z) / np.diff(edges).clip(1e-300))
+        # By local parabolas, but no further than the noise of a bin's count, which spares a valley.
+        noise = 3 / np.sqrt(len(self.t) * np.diff(ndtr(z)))
+        logs += (savgol_filter(logs, 11, 2) - logs).clip(-noise, noise)
+        stretch = np.exp(np.interp(t, (edges[1:] + edges[:-1]) / 2, logs))
         return np.asarray(
             stretch * np.exp(-(np.interp(t, edges, z, -np.inf, np.inf) ** 2 + LOG_2PI) / 2)
         )

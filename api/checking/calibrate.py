@@ -1,6 +1,5 @@
 """Testing a sampler, or a model, where there is no exact answer."""
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from tqdm import tqdm
 
 from linbayes.arguments import require_counts, require_flags
 from linbayes.checking.criteria import check_level
+from linbayes.checking.exact import library_of
 from linbayes.checking.report import Verdict
 from linbayes.checking.wording import (
     MAX_SENTENCES,
@@ -40,6 +40,7 @@ from linbayes.results.sampled.draws import (
 )
 
 if TYPE_CHECKING:
+    import bambi
     import pymc as pm
     from matplotlib.figure import Figure
 
@@ -54,7 +55,7 @@ MAX_TROUBLED = 0.1
 
 
 def calibrate(
-    model: "Regression | pm.Model",
+    model: "Regression | pm.Model | bambi.Model",
     simulations: int = 200,
     *,
     draws: int = 500,
@@ -72,7 +73,8 @@ def calibrate(
     Parameters
     ----------
     model
-        A `Regression` with proper priors, or a PyMC model, such as an extended `to_pymc`.
+        A `Regression` with proper priors, or a PyMC model, such as an extended `to_pymc`. A Bambi
+        model stands for the PyMC model behind it.
     simulations
         How many data sets to fit.
     draws
@@ -146,13 +148,8 @@ def _of_regression(
 def _of_pymc(
     model: Any, count: int, draws: int, sampler: Any, source: Any, rng: np.random.Generator
 ) -> tuple[list[str], Iterator[Simulation]]:
-    source = model if source is None else source
-    for given in (model, source):
-        if "pymc" not in sys.modules or not isinstance(given, sys.modules["pymc"].Model):
-            raise TypeError(
-                "calibrate takes a Regression or a PyMC model, and simulate_from a PyMC model, not "
-                f"a {type(given).__name__}."
-            )
+    model = _in_pymc(model)
+    source = model if source is None else _in_pymc(source)
     if sampler is not None:
         raise ValueError("sampler is for a Regression. A PyMC model is sampled by NUTS.")
     from linbayes.inference.sampling.nuts import Settings
@@ -160,6 +157,17 @@ def _of_pymc(
 
     experiment = PyMCExperiment(model, source, count, rng)
     return experiment.labels, experiment.simulate(Settings(draws, CHAINS, None, False), rng)
+
+
+def _in_pymc(model: Any) -> Any:
+    if (library := library_of(model)) is None:
+        raise TypeError(
+            "calibrate takes a Regression or a PyMC model, and simulate_from a PyMC model, not "
+            f"a {type(model).__name__}."
+        )
+    from linbayes.models.pymc.reading.bambi import unwrap
+
+    return unwrap(model)[0] if library == "Bambi" else model
 
 
 class Calibration(Printable):

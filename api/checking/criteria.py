@@ -104,6 +104,10 @@ def _weighting(log_weights: ArrayLike) -> Weighting:
 
 
 def _estimates(log_evidence: ArrayLike, approximate: bool) -> Array:
+    if isinstance(log_evidence, xr.DataArray) and log_evidence.name == "log_marginal_likelihood":
+        # pm.sample_smc keeps an entry for each stage of each chain, and only the last is a number.
+        stages = np.hstack(log_evidence.values.ravel().tolist())
+        log_evidence = stages[~np.isnan(stages)]
     estimates = real_array(log_evidence, "log_evidence").ravel()
     if not np.isfinite(estimates).all():
         raise ValueError("log_evidence must be finite: one estimate from each independent run.")

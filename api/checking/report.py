@@ -15,8 +15,8 @@ from linbayes.checking.wording import Wording, of_evidence, of_weights, too_blun
 from linbayes.inference.diagnostics import Diagnostics
 from linbayes.inference.validation.closeness import Approximation, Closeness
 from linbayes.models.data.columns import listing
-from linbayes.models.types import Array
-from linbayes.results.display import Printable, Section
+from linbayes.models.types import Array, Indices
+from linbayes.results.display import Printable, Section, shown_rows
 from linbayes.results.labels import CI_PROB
 from linbayes.results.sampled.draws import Naming
 
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 #: With fewer effective draws than this, finding no error says too little.
 MIN_ESS = 400
+
+#: Of more parameters than this, ArviZ is asked only about those that mix slowest in the tests.
+MAX_DIAGNOSED = 500
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -81,7 +84,7 @@ class Report(Printable):
         """The least effective sample size: ArviZ's, of the table and of the slowest score.
 
         It is lowered for draws that recur, as resampled ones do, and is no more than that of any
-        `log_weights`.
+        `log_weights`. Of over 500 parameters, it looks at the 500 that mix slowest in the tests.
         """
         return self._slowest[1]
 
@@ -126,7 +129,7 @@ class Report(Printable):
             self._draws,
             self._truth,
             self._names,
-            self._sizes,
+            self._sizes(self._diagnostics),
             parameters,
             self.verdict,
             self._level,
@@ -134,7 +137,15 @@ class Report(Printable):
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        draws, series = self._draws, self._draws.series
+        return self._rows(np.arange(len(self._names)))
+
+    def _rows(self, shown: Indices) -> pd.DataFrame:
+        """Some rows of the table."""
+        by_name = np.argsort(self._names, kind="stable")
+        listed = by_name[np.argsort(self._naming.order, kind="stable").argsort()][shown]
+        index = np.sort(listed)
+        draws, diagnostics = self._draws, self._diagnosed(index)
+        series = diagnostics.series
         with np.errstate(all="ignore"):
             mean = series.mean(axis=(1, 2))
             squares = np.square(series - mean[:, None, None]).sum(axis=(1, 2))
@@ -142,7 +153,7 @@ class Report(Printable):
             if self._exact is not None:
                 weights, scales = self._exact.weights, self._exact.rule.moments
                 exact_mean, exact_sd = (
-                    np.concatenate([own[draws.weight_index], other[draws.scale_index]])
+                    np.concatenate([own[draws.weight_index], other[draws.scale_index]])[index]
                     for own, other in zip((weights.mean, weights.sd), scales, strict=True)
                 )
                 error = np.where(np.isinf(exact_sd), np.nan, (mean - exact_mean) / exact_sd)
@@ -151,22 +162,32 @@ class Report(Printable):
                     "sd": columns["sd"], "error_in_sds": error,
                 }  # fmt: skip
         for name in ("mcse_mean", "mcse_sd", "ess_bulk", "ess_tail", "r_hat"):
-            columns[name] = getattr(self._diagnostics, name)
-        return pd.DataFrame(columns, self._names).loc[self._naming.order]
+            columns[name] = getattr(diagnostics, name)
+        table = pd.DataFrame(columns, [self._names[j] for j in index])
+        return table.iloc[np.searchsorted(index, listed)]
+
+    def _diagnosed(self, index: Indices) -> Diagnostics:
+        """Of some parameters, in ascending order."""
+        if len(index) == len(self._names):
+            return self._diagnostics
+        return Diagnostics(self._draws.series[index], CI_PROB)
 
     @cached_property
     def _wording(self) -> Wording:
         return Wording(self._names, self._draws, self._exact)
 
-    @cached_property
-    def _sizes(self) -> Array:
-        sizes = np.minimum(self._diagnostics.ess_bulk, self._diagnostics.ess_tail)
+    def _sizes(self, diagnostics: Diagnostics) -> Array:
+        sizes = np.minimum(diagnostics.ess_bulk, diagnostics.ess_tail)
         sizes = np.nan_to_num(sizes) / self._draws.repeats.design_effect
         return np.asarray(np.minimum(sizes, self._weighting.size if self._weighting else np.inf))
 
     @cached_property
     def _slowest(self) -> tuple[str, float]:
-        name, least = self._names[self._sizes.argmin()], float(self._sizes.min())
+        index = np.arange(len(self._names))
+        if self._judgement.sizes is not None:
+            index = np.sort(self._judgement.sizes.argsort()[:MAX_DIAGNOSED])
+        sizes = self._sizes(self._diagnosed(index))
+        name, least = self._names[index[sizes.argmin()]], float(sizes.min())
         if (score := self._judgement.slowest) is not None:
             size = float(Diagnostics(score.values, CI_PROB).ess_bulk[0])
             size /= self._draws.repeats.design_effect
@@ -206,13 +227,18 @@ class Report(Printable):
             lines.append(f"Not in the draws, so not judged: {listing(absent, 5)}.")
         if self._draws.unused:
             lines.append(f"Not parameters of this model: {listing(self._draws.unused, 5)}.")
+        if self._naming.passed_over:
+            lines.append(
+                "Not linear in the Gaussian variables, so not judged: "
+                f"{listing(self._naming.passed_over, 5)}."
+            )
         return lines
 
     def _sections(self) -> Sequence[Section]:
         _, chains, length = self._draws.series.shape
         count = "not recorded" if self.divergences is None else f"{self.divergences:,}"
         rounding = {"error_in_sds": 3, "ess_bulk": 0, "ess_tail": 0, "r_hat": 3}
-        table = self._table.round(rounding)
+        table = self._rows(shown_rows(len(self._names))).round(rounding)
         for name in ("mcse_mean", "mcse_sd"):
             table[name] = [float(f"{value:.2g}") for value in table[name]]
         size = f"{chains:,} chain{'s' * (chains != 1)} of {length:,} draw{'s' * (length != 1)}"

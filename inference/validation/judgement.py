@@ -65,6 +65,8 @@ class Judgement:
     missable: tuple[float, float] = (np.inf, np.inf)
     """The largest shift of a mean in sds, and relative error of an sd, that is caught less than
     95% of the time."""
+    sizes: Array | None = None
+    """Each parameter's least effective size in these tests, where it has a marginal score."""
 
     @property
     def failed(self) -> bool:
@@ -132,14 +134,16 @@ def decide(
         for i in f.rejected(share)
     ]
     shifts, squares = (families[k].detectable(levels[k]) for k in (0, 1))
+    sizes = None
     if isinstance(own, int):
+        sizes = np.array([family.ess[:own] for family in families[:3]]).min(axis=0)
         shift, square = float(shifts[:own].max()), float(squares[:own].max())
     else:
         shift, square = _in_marginal_sds(own, singles, shifts, squares, families[0].ess)
     # An sd too large by a factor r has the error r² − 1, and r² times the standard error.
     spread = (1 - square) ** -0.5 - 1 if square < 1 else np.inf
     n_tests = sum(len(f.subjects) if f.kind == "outlier" else f.count for f in families)
-    return Judgement((), tuple(findings), n_tests, singles.single(slowest), (shift, spread))
+    return Judgement((), tuple(findings), n_tests, singles.single(slowest), (shift, spread), sizes)
 
 
 def _in_marginal_sds(

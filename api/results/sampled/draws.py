@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from linbayes.inference.arrangement import axes_are_swapped, interleaved_chains
 from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
+from linbayes.models.pymc.data import variable_name
 from linbayes.models.types import Array
 from linbayes.results.labels import Labels
 from linbayes.results.sampled.renaming import (
@@ -28,6 +29,9 @@ _LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|$)")
 
 #: PyMC's name for a variable on the sampler's own scale, such as sigma_log__.
 _TRANSFORMED = re.compile(r"(.+)_[a-z0-9-]+__")
+
+#: `to_pymc` names a free variable so, where the parameter that results show follows from it.
+_BEHIND = "centred_", "partial_"
 
 #: Two variables for one parameter agree if they are this close, which single precision allows.
 AGREEMENT = 1e-5
@@ -58,6 +62,8 @@ class Naming(NamedTuple):
     """The same, as a table lists them."""
     unjudged: list[str]
     """The model's parameters that are not in the draws."""
+    passed_over: tuple[str, ...] = ()
+    """The model's variables that are in the draws, and have no exact distribution."""
 
 
 def read_draws(draws: DrawsLike, labels: Labels, names: Names | None = None) -> Draws:
@@ -112,7 +118,8 @@ def read_draws(draws: DrawsLike, labels: Labels, names: Names | None = None) -> 
     places = np.array(sorted(columns), dtype=np.intp)
     table = np.stack([columns[place] for place in places.tolist()], axis=-1).reshape(*shape, -1)
     count = int(np.searchsorted(places, n_coef))
-    unused = unread(given, {*sources.values(), *twins})
+    behind = {variable_name(prefix + parameters[p]) for p in columns for prefix in _BEHIND}
+    unused = unread(given, {*sources.values(), *twins, *behind})
     found = Draws(
         table[..., :count], places[:count], table[..., count:], places[count:] - n_coef,
         divergences, unused, tuple(conflicts),

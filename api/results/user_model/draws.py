@@ -1,5 +1,6 @@
 """Matching a sampler's draws to a PyMC model's own variables."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
 from linbayes.results.sampled import draws as reading_draws
 from linbayes.results.sampled.draws import DrawsLike, Naming
-from linbayes.results.sampled.renaming import Names, chains_first, real_array
+from linbayes.results.sampled.renaming import Names, PlainNames, chains_first, real_array
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
@@ -30,6 +31,7 @@ class Given(NamedTuple):
 def read_variables(draws: DrawsLike, variables: "list[Named]", names: Names | None) -> Given:
     given, names, divergences = reading_draws.open_draws(draws, names)
     known = {each.name: each for each in variables}
+    given, names = _gathered(given, names, variables)
     reading_draws.check_names(names, known.__contains__, listing(list(known)))
     sources = {name: name for name in given if name in known and name not in names}
     for theirs, ours in names.items():
@@ -75,6 +77,30 @@ def match(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]
         raise _incomplete(given, naming)
     reading_draws.check_axes(draws.series)
     return draws, exact.showing(independent, others), naming
+
+
+def _gathered(
+    given: dict[str, Any], names: PlainNames, variables: "list[Named]"
+) -> tuple[dict[str, Any], PlainNames]:
+    """With entries that come one by one, under labels such as u[a], joined into their variable."""
+    given, names = dict(given), dict(names)
+    sources = {names.get(theirs, theirs): theirs for theirs in given}
+    for each in variables:
+        if each.shape and any(str(ours).startswith(f"{each.name}[") for ours in sources):
+            lacking = [label for label in each.labels if label not in sources]
+            if not lacking and each.name not in sources:
+                own = [sources[label] for label in each.labels]
+                single = replace(each, shape=(), coords={})
+                parts = {theirs: _entries(theirs, given.pop(theirs), single) for theirs in own}
+                shape = reading_draws.common_shape(parts)
+                given[each.name] = np.dstack(list(parts.values())).reshape(*shape, *each.shape)
+                names = {theirs: ours for theirs, ours in names.items() if theirs not in parts}
+            elif 0 < len(lacking) < each.size:
+                raise ValueError(
+                    f"The draws hold some entries of {each.name}, and lack {listing(lacking, 5)}. "
+                    "Give all of a variable's entries, or none."
+                )
+    return given, names
 
 
 def _entries(name: str, values: Any, variable: "Named") -> Array:
@@ -127,7 +153,9 @@ def _naming(
         if not spanned and each.name in reading.block_owners and each not in given.values:
             unjudged += each.labels
     place = {label: k for k, label in enumerate(every)}
-    return Naming(names, sorted(names, key=lambda name: place.get(name, len(place))), unjudged)
+    order = sorted(names, key=lambda name: place.get(name, len(place)))
+    nonlinear = tuple(v.name for v in given.values if v.depends == "otherwise" and not v.hidden)
+    return Naming(names, order, unjudged, nonlinear)
 
 
 def _incomplete(given: Given, naming: Naming) -> ValueError:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,9 @@ def unwrap(model: Any) -> tuple[Any, Conventions]:
 
     if not model.built:
         model = copy.copy(model)
-        with pm.Model(model=None):  # or it would become a part of any model that is open
+        # Within the user's `with` block, it would become a part of their model.
+        inside = pm.Model.get_context(error_if_none=False) is not None
+        with pm.Model(model=None) if inside else nullcontext():
             model.build()
     inner, shifts = model.backend.model, {}
     for built in model.backend.distributional_components.values():

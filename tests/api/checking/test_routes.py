@@ -192,3 +192,16 @@ def test_a_sampler_under_calibration_gets_the_simulated_rows():
         return {"w": rng.multivariate_normal(COV @ each.X.T @ each.y, COV, (1, 100))}
 
     assert lb.calibrate(KNOWN.model, 150, sampler=sampler, seed=0, progress=False).verdict == "pass"
+
+
+def test_among_many_parameters_the_slowest_is_still_found(monkeypatch):
+    monkeypatch.setattr("linbayes.checking.report.MAX_DIAGNOSED", 5)
+    posterior = lb.Regression.from_arrays(
+        np.eye(70), np.zeros(70), prior=lb.Isotropic(1), sigma=1
+    ).exact()
+    w = np.random.default_rng(0).normal(0, 0.5**0.5, (2, 400, 70))
+    w[..., 40] = w[:, :50, 40].repeat(8, axis=1)
+    report = lb.validate({"w": w}, posterior)
+    assert report.ess == report.table[["ess_bulk", "ess_tail"]].min(axis=None) < 200
+    last = next(line for line in str(report).splitlines() if line.startswith("w[x69]"))
+    assert float(last.split()[2]) == pytest.approx(w[..., 69].mean(), abs=5e-4)

@@ -17,7 +17,7 @@ def observe(mean, sd=1.0, values=y):
 
 REFUSED = {
     "k is discrete": lambda: observe(pm.Bernoulli("k", 0.5) * pm.Normal("a")),
-    r"36 parameters .* 'u \(36\)'\. u enters the log density otherwise": lambda: observe(
+    r"36 parameters .* 'u \(36\)'\. u enters the log density otherwise.* Abs": lambda: observe(
         pm.Laplace("u", 0, 1, shape=N)
     ),
     "s multiplies another variable": lambda: observe(

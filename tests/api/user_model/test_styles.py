@@ -1,5 +1,7 @@
 """`lb.exact` on PyMC and Bambi models in many styles, against dense algebra."""
 
+from itertools import pairwise
+
 import bambi as bmb
 import numpy as np
 import pandas as pd
@@ -151,7 +153,8 @@ def test_what_only_looks_gaussian(name):
 
     posterior, mass = lb.exact(model), integral(0)
     assert posterior.internals.exact.reading.block_owners == ["a"]
-    assert posterior.log_evidence == pytest.approx(np.log(mass) - 40, abs=1e-7)
+    assert posterior.error < 1e-7
+    assert posterior.log_evidence == pytest.approx(np.log(mass) - 40, abs=posterior.error + 1e-11)
     assert posterior.mean["b"] == pytest.approx(integral(1) / mass, abs=1e-8)
     assert integral(0, float(posterior.quantile(0.9)["b"])) / mass == pytest.approx(0.9, abs=1e-7)
 
@@ -235,3 +238,51 @@ def test_a_location_with_heavy_tails_on_both_sides():
     posterior = lb.exact(model)
     assert posterior.mean["a"] == np.inf
     assert posterior.quantile(0.25)["a"] == pytest.approx(950)
+
+
+def test_a_change_point_makes_too_many_steps_for_panels(monkeypatch):
+    monkeypatch.setattr("linbayes.analytic.user_model.exact.MAX_PANEL_NODES", 20_000)
+    with pm.Model() as model:
+        mean = pt.switch(x < pm.Uniform("cut", -1, 1), pm.Normal("a"), pm.Normal("b"))
+        pm.Normal("y", mean, pm.Uniform("s", 0.5, 3), observed=y)
+    posterior, sds = lb.exact(model), np.linspace(0.5, 3, 51)
+    ends = np.unique(np.append(x, [-1, 1]).clip(-1, 1))
+    masses = []
+    for low, high in pairwise(ends):
+        same = np.equal.outer(x <= low, x <= low)
+        densities = [stats.multivariate_normal.pdf(y, cov=same + s**2 * EYE) for s in sds]
+        masses.append(integrate.simpson(densities, x=sds) * (high - low) / 5)
+    assert posterior.log_evidence == pytest.approx(np.log(sum(masses)), abs=posterior.error)
+    cut = np.average((ends[1:] + ends[:-1]) / 2, weights=masses)
+    assert abs(posterior.mean["cut"] - cut) < posterior.error * posterior.sd["cut"]
+
+
+def test_an_angle():
+    with pm.Model() as model:
+        pm.VonMises("angle", 3, 2)
+    posterior = lb.exact(model)
+    mean = integrate.quad(lambda a: a * stats.vonmises.pdf(a, 2, 3), -np.pi, np.pi)[0]
+    assert posterior.mean["angle"] == pytest.approx(mean, abs=1e-7)
+    assert posterior.log_evidence == pytest.approx(0, abs=1e-7)
+
+
+def test_a_conditional_autoregression():
+    ring = np.roll(np.eye(J), 1, 0) + np.roll(np.eye(J), -1, 0)
+    with pm.Model() as model:
+        pm.Normal("y", pm.CAR("u", np.zeros(J), ring, 0.8, 3.0)[group], 1, observed=y)
+    mean = np.linalg.solve(3 * (2 * np.eye(J) - 0.8 * ring) + Z.T @ Z, Z.T @ y)
+    assert lb.exact(model).mean["u"].values == pytest.approx(mean)
+
+
+def test_a_model_with_named_dims():
+    import pymc.dims as pmd
+
+    with pm.Model(coords={"g": range(J), "row": range(N)}) as named:
+        u = pmd.ZeroSumNormal("u", core_dims="g").isel(g=pmd.as_xtensor(group, dims=["row"]))
+        pmd.Normal("y", u, pmd.HalfNormal("s"), observed=pmd.as_xtensor(y, dims=["row"]))
+    with pm.Model() as plain:
+        pm.Normal("y", pm.ZeroSumNormal("u", shape=J)[group], pm.HalfNormal("s"), observed=y)
+    posterior, same = lb.exact(named), lb.exact(plain)
+    assert posterior.log_evidence == pytest.approx(same.log_evidence, abs=1e-9)
+    assert posterior.summary().values == pytest.approx(same.summary().values)
+    assert lb.validate(posterior.draw(seed=0), posterior).verdict == "pass"

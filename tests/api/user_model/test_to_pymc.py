@@ -6,8 +6,8 @@ from model_zoo import MANY_SCALES, MIXED, WITHIN_QUADRATURE
 
 import linbayes as lb
 
-# The mixed models that are left out take too long.
-QUICK = ("correlated", "as written", "known sds", "independent")
+# The other mixed models take from 40,000 to 600,000 nodes.
+QUICK = ("correlated", "as written", "known sds", "independent", "large crossed")
 MODELS = WITHIN_QUADRATURE | MANY_SCALES | {name: MIXED[name] for name in QUICK}
 
 
@@ -20,7 +20,11 @@ def test_both_routes_agree(name):
         known = np.isfinite(sd.values)
         assert (np.isfinite(read.sd[variable].values) == known).all()
         for moment in ("mean", "sd"):
-            gap = getattr(read, moment)[variable].values - getattr(ours, moment)[variable].values
-            assert (np.abs(gap[known]) <= allowed * sd.values[known]).all()
+            theirs, own = (getattr(each, moment)[variable].values[known] for each in (read, ours))
+            assert (np.abs(theirs - own) <= allowed * sd.values[known]).all()
     if model.internals.model.problem.proper:
         assert read.log_evidence == pytest.approx(ours.log_evidence, abs=allowed)
+    if name == "correlated":
+        report = lb.validate(read.draw(seed=0), ours)
+        assert report.verdict == "pass"
+        assert "centred_" not in report.reason

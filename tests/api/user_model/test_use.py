@@ -8,6 +8,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 import user_models
+import xarray as xr
 from model_zoo import INTERPRET, jacobian
 from user_models import N, X, group, x, y
 
@@ -153,3 +154,34 @@ def test_bambis_own_draws_pass(family):
     assert not report.failed, report.reason
     assert not report.unjudged
     assert set(lb.exact(model).draw(5)["posterior"]) == set(draws["posterior"])
+
+
+def test_entries_that_come_one_by_one():
+    table = np.dstack([DRAWS[name].values for name in ("m", "tau", "s", "z")])
+    names = ["m", "tau", "s", *(f"z[{level}]" for level in "abcdef")]
+    report = lb.validate(table, POSTERIOR, names=names)
+    assert report.table.equals(lb.validate(DRAWS.drop_vars("u"), POSTERIOR).table)
+    with pytest.raises(ValueError, match=r"some entries of z, and lack 'z\[f\]'"):
+        lb.validate(table, POSTERIOR, names=[*names[:-1], None])
+
+
+def test_a_deterministic_that_goes_unjudged_is_named():
+    with pm.Model() as model:
+        pm.Deterministic("growth", pt.exp(pm.Normal("a")))
+    reason = lb.validate(lb.exact(model).draw(seed=0), model).reason
+    assert "so not judged: 'growth'" in reason
+
+
+@pytest.mark.parametrize("lengths", [(3, 3), (2, 4), (3,)])
+def test_the_evidence_as_sample_smc_stores_it(lengths):
+    chains = [[*[np.nan] * (n - 1), POSTERIOR.log_evidence + 1] for n in lengths]
+    stages = np.array(chains, dtype=object) if len(chains) > 1 else np.array(chains[0])
+    stored = xr.DataArray(stages, name="log_marginal_likelihood")
+    report = lb.validate(DRAWS, POSTERIOR, log_evidence=stored, tolerance=0.2)
+    assert "log evidence is too high by 1" in report.reason
+
+
+def test_reading_a_bambi_model_leaves_an_open_model_alone():
+    with pm.Model() as mine:
+        lb.exact(bmb.Model("y ~ x", pd.DataFrame({"x": x, "y": y})))
+    assert not mine.named_vars
