@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.sparse.linalg import spsolve
 
 from linbayes.analytic.gaussian.cholesky import stacks
-from linbayes.analytic.gaussian.functions import Coefficients, Functions
+from linbayes.analytic.gaussian.functions import Coefficients, Combinations, Functions
 from linbayes.analytic.gaussian.quadratic.factor import (
     MIN_PIVOT,
     ROUGH_PIVOT,
@@ -201,6 +201,7 @@ class QuadraticGaussians:
     def affine(self, functions: Functions) -> "Affine":
         if isinstance(functions, Coefficients):
             return self.solver.entries.take(functions.index)
+        assert isinstance(functions, Combinations)  # a user's model forecasts no rows
         return self.solver.entries.mapped(sparse.csr_array(functions.fixed))
 
     def levels_of(self, functions: "Affine") -> tuple[Indices, Mask]:
