@@ -21,7 +21,7 @@ def source_nodes(*folders):
     for folder in folders:
         for path in (ROOT / folder).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-                yield path.relative_to(ROOT), node
+                yield path, node
 
 
 def test_every_name_that_is_imported_exists():
