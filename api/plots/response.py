@@ -118,7 +118,11 @@ def _draw(
         else:
             ax.fill_between(grid, *band[::2], color=colour, alpha=alpha, lw=0, label=what)
     if curve.by_level:
-        ax.hlines(curve.mean[1], grid - half, grid + half, color=colour)
+        ax.hlines(
+            curve.mean[1], grid - half, grid + half, color=colour if percent else "0.1", zorder=3
+        )
+        if not percent:  # points of the band's own colour would hide it
+            ax.vlines(grid, *curve.mean[::2], color="0.1", zorder=3)
     else:
         ax.plot(grid, curve.mean[1], color=colour)
     dots = "0.2" if percent else colour
