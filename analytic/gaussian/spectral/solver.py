@@ -70,8 +70,8 @@ class SpectralSolver:
         """Work through the nodes in chunks; the caller holds `per_node` numbers for each node."""
         if not len(theta):
             return
-        if self.chain.factor.lead is not None and len(self._least_spreads) > 1:
-            # Far along the plateau, the groups' rows would shrink below the rounding of the others.
+        if len(self._least_spreads) > 1:
+            # Far along the plateau, the first stage's rows would shrink below the others' rounding.
             theta = self.held_on_plateau(theta, PLATEAU_DEPTH)
         log_sigma = self.problem.log_sigma(theta)
         ratios = [stage.log_ratio(theta, log_sigma) for stage in self.chain.stages]
