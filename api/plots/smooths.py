@@ -12,11 +12,7 @@ from matplotlib.figure import Figure
 from linbayes.arguments import require_flags
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.columns import DATES, ZONED_DATES, listing
-from linbayes.models.data.source import Source
-from linbayes.models.design.formula.design import FormulaDesign
-from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.expressions import Node
-from linbayes.models.design.formula.smooth_terms import smooth_name
 from linbayes.models.design.formula.state import date_origin, extent_key, spline_of
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array
@@ -24,6 +20,7 @@ from linbayes.plots.canvas import TEXT, date_ticks, label, require, single
 from linbayes.plots.curves import POINTS
 from linbayes.results.labels import CI_PROB, interval
 from linbayes.results.posterior import Posterior
+from linbayes.results.smooth_rows import along, as_written
 
 #: Of more rows than this, an even selection is drawn.
 MAX_POINTS = 5000
@@ -101,26 +98,22 @@ def _panel(
     posterior: Posterior, smooth: Smooth, rows: Batch | None, left: Array | None, q: Array
 ) -> _Panel:
     model, exact = posterior.internals.model, posterior.internals.exact
-    design = model.design
-    assert isinstance(design, FormulaDesign)
-    state = design.encoder.state
-    node = next(n for n in design.encoder.formula.smooths if smooth_name(n) == smooth.term)
+    node, state = as_written(model, smooth)
     spline, (start, end) = spline_of(node, state), state[extent_key(node)]
     x, partial = np.empty(0), None
     if rows is not None:
-        used = np.flatnonzero(rows.X[:, smooth.penalised].any(axis=1))  # the level's own rows
-        x = _argument(posterior, design, node)[used]
+        used, x = along(model, smooth, rows, "plots.smooth")
         start, end = (x.min(), x.max()) if len(x) and np.ptp(x) else (start, end)
         shown = slice(None, None, len(used) // MAX_POINTS + 1)
         x, used = x[shown], used[shown]
         if left is not None and smooth.multiplier is None:
             weights = exact.fixed_weights.mean[smooth.columns]
             partial = left[used] + rows.X[np.ix_(used, smooth.columns)] @ weights
-    along, dated = node.args[0].text, _is_date(node, state)
+    name, dated = node.args[0].text, _is_date(node, state)
     if spline.cyclic and end - start > spline.unit:  # one turn shows all there is
         start = spline.origin
         x, end = start + (x - start) % spline.unit, start + spline.unit
-        along += f" (days, modulo {spline.unit:g})" if dated else f" (modulo {spline.unit:g})"
+        name += f" (days, modulo {spline.unit:g})" if dated else f" (modulo {spline.unit:g})"
         dated = False
 
     grid, height = np.linspace(start, end, POINTS), smooth.name
@@ -130,29 +123,18 @@ def _panel(
         matrix[:, smooth.linear] = spline.line(grid).T
     if smooth.multiplier is not None:
         matrix[:, smooth.multiplier] = 1.0
-        height = f"coefficient of {design.names[smooth.multiplier]}"
+        height = f"coefficient of {model.design.names[smooth.multiplier]}"
     if not (smooth.linear or spline.cyclic):
         height += ", less its trend"
     band = exact.contrasts(matrix).quantile(q)
     origin = date_origin(node, state) or 0
     axis = (pd.to_datetime(origin + v, unit="D").to_numpy() if dated else v for v in (grid, x))
-    return _Panel(along, height, next(axis), band, next(axis), partial)
+    return _Panel(name, height, next(axis), band, next(axis), partial)
 
 
 def _is_date(smooth: Node, state: dict[str, Any]) -> bool:
     (x,) = smooth.args
     return x.op == "column" and state[f"kind:{x.value}"] in (DATES, ZONED_DATES)
-
-
-def _argument(posterior: Posterior, design: FormulaDesign, smooth: Node) -> Array:
-    """The smooth's x on the rows of the fit."""
-    columns = {
-        name: posterior.internals.model.column(name, "plots.smooth") for name in smooth.columns
-    }
-    tables = Source(pd.DataFrame(columns)).tables(list(columns), design.predictors)
-    state = design.encoder.state
-    parts = [Evaluation(table, state, None, True, False).factor(smooth) for table in tables]
-    return np.concatenate([part for part in parts if part is not None])
 
 
 def _draw(ax: Axes, panel: _Panel, alone: bool) -> None:

@@ -17,7 +17,8 @@ from linbayes.results.display import noted, shown_rows
 from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, interval, probabilities
 from linbayes.results.questions.predictor import Predictor
-from linbayes.results.smooths import degree_notes, effective_degrees, plain_weights, with_degrees
+from linbayes.results.smooth_rows import neighbour_correlations
+from linbayes.results.smooths import effective_degrees, plain_weights, smooth_notes, with_degrees
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -101,6 +102,12 @@ class Result(Predictor):
         scales = self._scales if self._model.design.smooths else None
         return {} if scales is None else effective_degrees(self._model, *scales)
 
+    @cached_property
+    def _smooth_notes(self) -> list[str]:
+        if not self._edf or (scales := self._scales) is None:
+            return []
+        return smooth_notes(self._model, self._edf, neighbour_correlations(self._model, scales[0]))
+
     def _marginals(self, weights: Indices, q: Array) -> Array:
         """Rows of means, sds and quantiles, over some `weights` and then the hyperparameters."""
         return np.vstack([*self._moments, self._quantiles(q)])[:, self._with_scales(weights)]
@@ -112,7 +119,7 @@ class Result(Predictor):
         return {}
 
     def _notes(self) -> list[str]:
-        return [*self._model.notes, *degree_notes(self._model, self._edf)]
+        return [*self._model.notes, *self._smooth_notes]
 
     def _table(self, places: Indices, ci_prob: float) -> pd.DataFrame:
         """The rows of the parameters at some places, the weights first."""

@@ -9,6 +9,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.analytic.shrinkage import degrees_of_freedom
 from linbayes.models.design.base import Design
+from linbayes.models.design.formula.smooth_options import MAX_KNOTS
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.model import Model
 from linbayes.models.types import Indices
@@ -32,19 +33,33 @@ def with_degrees(table: pd.DataFrame, edf: Mapping[Smooth, float]) -> pd.DataFra
     return table if np.isnan(column).all() else table.assign(edf=column)
 
 
-def degree_notes(model: Model, edf: Mapping[Smooth, float]) -> list[str]:
+def smooth_notes(
+    model: Model, edf: Mapping[Smooth, float], correlations: Mapping[Smooth, float]
+) -> list[str]:
+    """`correlations` are those of neighbours' residuals, where they are large."""
     notes = []
     for smooth, value in edf.items():
-        if isinstance(tau := model.priors.groups.sds.get(smooth.name), float):
+        name, knots = smooth.name, smooth.knots or 0
+        if isinstance(tau := model.priors.groups.sds.get(name), float):
+            notes.append(f"{name} has {value:.1f} effective degrees of freedom, at tau = {tau:g}.")
+        if smooth in correlations:
             notes.append(
-                f"{smooth.name} has {value:.1f} effective degrees of freedom, at tau = {tau:g}."
+                f"Neighbours along {name} have like residuals (correlation "
+                f"{correlations[smooth]:.2f}), so k may be too small. {_advice(3 * knots)} If they "
+                "are neighbours in time, consider errors=lb.AR1(time)."
             )
-        if smooth.knots and value - len(smooth.linear) > CROWDED_SHARE * len(smooth.penalised):
+        elif knots and value - len(smooth.linear) > CROWDED_SHARE * len(smooth.penalised):
             notes.append(
-                f"{smooth.name} uses {value:.1f} of its {len(smooth.columns)} degrees of freedom, "
-                f"so k may be too small. See whether k={2 * smooth.knots} changes the curve."
+                f"{name} uses {value:.1f} of its {len(smooth.columns)} degrees of freedom, so k may "
+                f"be too small. {_advice(2 * knots)}"
             )
     return notes
+
+
+def _advice(knots: int) -> str:
+    if knots > MAX_KNOTS:
+        return f"It can be up to {MAX_KNOTS}; or transform x, or add a cyclic smooth."
+    return f"See whether k={knots} changes the curve."
 
 
 def plain_weights(design: Design, count: int) -> Indices:

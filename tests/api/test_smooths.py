@@ -2,6 +2,8 @@
 
 import json
 
+import dask.dataframe as dd
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,6 +123,19 @@ def test_a_prior_on_the_weights_leaves_the_penalty(prior):
     assert not any("s(x)" in note for note in found.summary().attrs["notes"])
 
 
+def test_a_knot_at_every_row_leaves_the_noise():
+    data = table(n=10)
+    model = lb.Regression("y ~ s(x)", data)
+    X, spread = model.X, data.y.std(ddof=0)
+    tau, sigma = np.exp(np.mgrid[-12:8:0.2, -16:3:0.2]).reshape(2, -1, 1, 1)
+    cov = (2.5 * spread) ** 2 * X[:, :2] @ X[:, :2].T + tau**2 * (X[:, 2:] @ X[:, 2:].T)
+    cov, y = cov + sigma**2 * np.eye(10), model.y - model.y.mean()
+    logs = -(np.linalg.slogdet(cov)[1] + np.linalg.solve(cov, y) @ y) / 2
+    priors = tau * sigma * stats.halfcauchy.pdf(tau / spread) * np.exp(-sigma / spread)
+    expected = np.average(sigma.ravel(), weights=np.exp(logs) * priors.ravel())
+    assert_allclose(model.exact().mean["sigma"], expected, rtol=1e-4)
+
+
 def test_the_basis_does_not_crowd_the_design():
     posterior = lb.Regression("y ~ z + s(x, by=g)", table(n=24), sigma=0.3).exact()
     assert list(posterior.mean) == ["w", "tau"]
@@ -146,7 +161,10 @@ def test_tables_give_each_smooth_one_row(tmp_path):
 
 def test_a_note_says_when_k_is_too_small():
     data = table(lambda x: np.sin(25 * x), n=300)
-    assert "whether k=20" in str(lb.Regression("y ~ s(x, k=10)", data).exact())
+    assert "degrees of freedom, so k" in str(lb.Regression("y ~ s(x, k=16)", data).exact())
+    missed = lb.Regression("y ~ s(x)", table(lambda x: np.sin(120 * x), n=300)).exact()
+    assert missed.edf < 8  # the waves pass for noise
+    assert "whether k=60" in str(missed)
     assert "too small" not in str(lb.Regression("y ~ s(x, k=40)", data).exact())
     few = table(n=300, noise=0.01).assign(x=lambda d: (4 * d.x).round(), y=lambda d: d.x % 2 + d.y)
     assert "too small" not in str(lb.Regression("y ~ s(x)", few).exact())
@@ -199,12 +217,63 @@ def test_intervals_cover_on_data_from_the_model():
     assert stats.kstest(ranks, "uniform").pvalue > 0.001
 
 
+def test_partitions_and_files_give_the_answer_of_one_table(tmp_path):
+    data, formula = table().sort_values("x"), "y ~ s(x, k=6, by=z)"
+    data.to_parquet(path := tmp_path / "rows.parquet")
+    expected = lb.Regression(formula, data).exact().summary()
+    for source in dd.from_pandas(data, npartitions=4, sort=False), path:
+        model = lb.Regression(formula, source)
+        assert_allclose(model.exact().summary(), expected, rtol=1e-7)
+    path.unlink()
+    assert "tau[s(x):z]" in str(model.exact())
+
+
+@pytest.mark.parametrize(
+    "noise", [{"se": "se"}, {"sigma_by": "g"}, {"errors": lb.AR1("t")}], ids=str
+)
+def test_any_noise_takes_a_smooth(noise):
+    data = table(n=30).assign(t=np.arange(30), se=np.linspace(0.2, 0.4, 30))
+    model = lb.Regression("y ~ s(x, k=7)", data, prior=lb.Flat(), **noise)
+    fit, X = model.evidence_framework(), model.X
+    sds = data.se if "se" in noise else np.resize(fit.mean["sigma"], 30)
+    errors = np.outer(sds, sds) * float(fit.mean.get("rho", 0)) ** abs(
+        data.t.values[:, None] - range(30)
+    )
+    information = X.T @ np.linalg.solve(errors, X)
+    cov = np.linalg.inv(information + np.diag(np.repeat([0, fit.mean["tau"].item() ** -2], [2, 5])))
+    assert_allclose(fit.mean["w"], cov @ X.T @ np.linalg.solve(errors, model.y), atol=1e-8)
+    assert_allclose(fit.edf, np.trace(cov @ information) - 1)
+
+
+def test_the_plot_draws_the_curve_and_its_partial_residuals():
+    data = table().assign(
+        day=lambda d: pd.Timestamp("2021-01-01") + pd.to_timedelta(400 * d.x, "D")
+    )
+    posterior = lb.Regression("y ~ s(day, k=8, by=g)", data, sigma=0.3).exact()
+    ax, own = lb.plots.smooth(posterior, "s(day):g[b]").axes[0], data[data.g == "b"]
+    (days, points), (grid, curve) = (line.get_data() for line in ax.lines[1:])
+    level = posterior.mean["w"][:2].sum().item()
+    assert_allclose(points + level, own.y)
+    assert np.abs(days - own.day).max() < pd.Timedelta("1s")
+    found = posterior.predict({"day": grid, "g": "b"}, noise=False)
+    assert_allclose(curve + level, found.mean, atol=0.02)  # a median, and a mean
+    assert len(lb.plots.smooth(posterior, residuals=False).axes) == 2
+
+    varying = lb.Regression("y ~ s(x, k=8, by=z)", data.assign(y=data.y * data.z)).exact()
+    grid, curve = lb.plots.smooth(varying).axes[0].lines[-1].get_data()
+    slopes = varying.slopes("z", by="x", at={"x": grid})
+    assert_allclose(curve, slopes.quantile(0.5), atol=1e-6)
+    plt.close("all")
+
+
 def test_refusals():
     data = table()
     model = lb.Regression("y ~ z + s(x)", data)
     for call in model.ols, model.average:
         with pytest.raises(ValueError, match=r"smooth,? (such as )?s\(x\)"):
             call()
+    with pytest.raises(ValueError, match="drop the smooths' penalty"):
+        model.to_pymc(w=lambda: None)
     with pytest.raises(ValueError, match="goes by name"):
         lb.Regression("y ~ s(x)", data, group_sd=1)
     with pytest.raises(ValueError, match="fixed weights are"):
