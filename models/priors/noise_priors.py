@@ -68,7 +68,8 @@ def _default_sigma(data: DataScales, statistics: Statistics) -> Scale:
     factor = data.factor
     mean = data.unexplained_spread * math.sqrt(factor.total_weight / factor.n)
     if data.design.strata:  # the spread of all rows would overrule that of a few noisy ones
-        origin = factor.mean * (data.design.intercept is not None or factor.spans_constant)
+        centred = data.design.intercept is not None or factor.spans_constant
+        origin = statistics.fixed.mean * centred
         squares = [np.sum(part.fixed.rows_about(origin)[:, -1] ** 2) for part in statistics.parts]
         sums, n = (np.bincount(statistics.kinds.stratum, a) for a in (squares, statistics.kinds.n))
         mean = max(mean, math.sqrt(np.max(sums / np.maximum(n, 1))))
