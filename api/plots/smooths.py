@@ -29,6 +29,7 @@ MAX_POINTS = 5000
 class _Panel(NamedTuple):
     along: str
     height: str
+    title: str
     grid: Any
     band: Array
     """The lower end, the median and the upper end, along `grid`."""
@@ -45,7 +46,7 @@ def smooth(
     ci_prob: float = CI_PROB,
     ax: Axes | None = None,
 ) -> Figure:
-    """Each smooth's contribution to the mean, with a pointwise band, in a panel of its own.
+    """Each smooth's effect, centred on its rows, with a pointwise band and in a panel of its own.
 
     `names` picks smooths, such as "s(x)" or "s(x):arm[b]". The points are the curve plus each
     row's residual; without `residuals`, ticks show where the rows lie. A varying coefficient is
@@ -60,13 +61,16 @@ def smooth(
     rows = None if model.sources is None else concatenate(list(model.batches("plots.smooth")))
     left = posterior.residuals().to_numpy() if residuals and rows is not None else None
     figure, axes = _axes(len(chosen), ax)
-    shared = [own for own, each in zip(axes, chosen, strict=True) if each.multiplier is None]
-    for own in shared[1:]:  # they are all in the units of y
-        own.sharey(shared[0])
+    first: dict[str, Axes] = {}
     for own, each in zip(axes, chosen, strict=True):
+        if first.setdefault(each.term, own) is not own:  # the levels of one term
+            own.sharey(first[each.term])
         _draw(own, _panel(posterior, each, rows, left, np.array([low, 0.5, high])), len(axes) == 1)
-        edf = f"{float(posterior.edf.sel(group=each.name)):.1f} effective df"
-        own.set_title(f"{edf}; {100 * ci_prob:g}% interval", size="small", **TEXT)
+    bands = f"{100 * ci_prob:g}% pointwise intervals"
+    if len(axes) > 1:
+        figure.suptitle(bands, size="small")
+    else:
+        axes[0].set_title(f"{axes[0].get_title()}; {bands}", size="small", **TEXT)
     return figure
 
 
@@ -90,7 +94,7 @@ def _axes(count: int, ax: Axes | None) -> tuple[Figure, list[Axes]]:
         return figure, [ax]
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    figure = plt.figure(figsize=(3.3 * columns, 2.8 * rows), layout="constrained")
+    figure = plt.figure(figsize=(3.3 * columns, 0.2 + 2.7 * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
@@ -100,36 +104,37 @@ def _panel(
     model, exact = posterior.internals.model, posterior.internals.exact
     node, state = as_written(model, smooth)
     spline, (start, end) = spline_of(node, state), state[extent_key(node)]
-    x, partial = np.empty(0), None
+    x, partial, centre = np.empty(0), None, np.zeros(len(smooth.columns))
     if rows is not None:
         used, x = along(model, smooth, rows, "plots.smooth")
         start, end = (x.min(), x.max()) if len(x) and np.ptp(x) else (start, end)
-        shown = slice(None, None, len(used) // MAX_POINTS + 1)
-        x, used = x[shown], used[shown]
-        if left is not None and smooth.multiplier is None:
-            weights = exact.fixed_weights.mean[smooth.columns]
-            partial = left[used] + rows.X[np.ix_(used, smooth.columns)] @ weights
+        if smooth.multiplier is None and len(used):
+            # A level's curve is centred on its own rows, or the band would be that of its mean.
+            columns = rows.X[np.ix_(used, smooth.columns)]
+            centre = np.average(columns, 0, None if rows.counts is None else rows.counts[used])
+            if left is not None:
+                partial = left[used] + (columns - centre) @ exact.fixed_weights.mean[smooth.columns]
     name, dated = node.args[0].text, _is_date(node, state)
     if spline.cyclic and end - start > spline.unit:  # one turn shows all there is
         start = spline.origin
         x, end = start + (x - start) % spline.unit, start + spline.unit
-        name += f" (days, modulo {spline.unit:g})" if dated else f" (modulo {spline.unit:g})"
+        name += f", days into each {spline.unit:g}" if dated else f", modulo {spline.unit:g}"
         dated = False
 
-    grid, height = np.linspace(start, end, POINTS), smooth.name
-    matrix = np.zeros((POINTS, model.statistics.n_coef))
-    matrix[:, smooth.penalised] = spline.curves(grid).T
-    if smooth.linear:
-        matrix[:, smooth.linear] = spline.line(grid).T
+    grid, matrix = np.linspace(start, end, POINTS), np.zeros((POINTS, model.statistics.n_coef))
+    basis = np.vstack([spline.line(grid)[: len(smooth.linear)], spline.curves(grid)])
+    matrix[:, smooth.columns], height = basis.T - centre, f"effect on {model.design.response}"
     if smooth.multiplier is not None:
         matrix[:, smooth.multiplier] = 1.0
         height = f"coefficient of {model.design.names[smooth.multiplier]}"
+    title = [f"{float(posterior.edf.sel(group=smooth.name)):.1f} effective df"]
+    if level := smooth.name.removeprefix(smooth.term)[1:-1]:
+        title.insert(0, label(f"{node.value['by'].columns[0]} = {level}", 28))
     if not (smooth.linear or spline.cyclic):
-        height += ", less its trend"
-    band = exact.contrasts(matrix).quantile(q)
-    origin = date_origin(node, state) or 0
+        title.append("without its trend")
+    band, origin = exact.contrasts(matrix).quantile(q), date_origin(node, state) or 0
     axis = (pd.to_datetime(origin + v, unit="D").to_numpy() if dated else v for v in (grid, x))
-    return _Panel(name, height, next(axis), band, next(axis), partial)
+    return _Panel(name, height, ", ".join(title), next(axis), band, next(axis), partial)
 
 
 def _is_date(smooth: Node, state: dict[str, Any]) -> bool:
@@ -139,19 +144,23 @@ def _is_date(smooth: Node, state: dict[str, Any]) -> bool:
 
 def _draw(ax: Axes, panel: _Panel, alone: bool) -> None:
     ax.axhline(0, color="0.75", linewidth=0.8, zorder=0)
+    shown = slice(None, None, len(panel.x) // MAX_POINTS + 1)
+    x, size = panel.x[shown], 5 if len(panel.x) < 500 else 2.5
     if panel.partial is not None:
-        size = 4 if len(panel.x) < 500 else 2
         ax.plot(
-            panel.x, panel.partial, ".", color="0.45", ms=size, mew=0, zorder=1, rasterized=True
+            x, panel.partial[shown], ".", color="0.45", ms=size, mew=0, zorder=1, rasterized=True
         )
     else:
         ax.plot(
-            panel.x, np.zeros(len(panel.x)), "|", color="0.3", markersize=8, mew=0.5,
+            x, np.zeros(len(x)), "|", color="0.3", markersize=8, mew=0.5,
             transform=ax.get_xaxis_transform(), rasterized=True,
         )  # fmt: skip
     ax.fill_between(panel.grid, *panel.band[::2], color="C0", alpha=0.35, lw=0, zorder=2)
     ax.plot(panel.grid, panel.band[1], color="C0", zorder=3)
     if panel.grid.dtype.kind == "M":
-        date_ticks(ax, 8 if alone else 5)
+        date_ticks(ax, 8 if alone else 6)
+    elif len(x) and np.all(x % 1 == 0):
+        ax.locator_params(axis="x", integer=True)
+    ax.set_title(panel.title, size="small", **TEXT)
     ax.set_xlabel(label(panel.along), **TEXT)
-    ax.set_ylabel(label(panel.height), **TEXT)
+    ax.set_ylabel(label(panel.height, 44 if alone else 30), **TEXT)

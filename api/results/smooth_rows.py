@@ -39,7 +39,7 @@ def along(model: Model, smooth: Smooth, rows: Batch, purpose: str) -> tuple[Indi
     tables = Source(pd.DataFrame(columns)).tables(list(columns), model.design.predictors)
     parts = (Evaluation(table, state, None, True, False).factor(node) for table in tables)
     used = np.flatnonzero(rows.X[:, smooth.penalised].any(axis=1))
-    return used, np.concatenate([part for part in parts if part is not None])[used]
+    return used, np.concatenate([np.asarray(part, dtype=float) for part in parts])[used]
 
 
 def neighbour_correlations(model: Model, exact: Exact) -> dict[Smooth, float]:
@@ -57,7 +57,7 @@ def neighbour_correlations(model: Model, exact: Exact) -> dict[Smooth, float]:
     except (ValueError, OSError):  # a fit prints without its rows
         return {}
     weights = exact.weights.at(exact.rule.typical[None]).means[0]
-    left, found = rows.y - Combinations.of_rows(rows).at(weights), {}
+    left, found = rows.observed - rows.with_offset(Combinations.of_rows(rows).at(weights)), {}
     if rows.weights is not None:
         left *= np.sqrt(rows.weights)
     for smooth, (used, x) in places.items():
@@ -68,7 +68,7 @@ def neighbour_correlations(model: Model, exact: Exact) -> dict[Smooth, float]:
         ties = np.random.default_rng(0).random(len(x))
         own = own[np.lexsort([ties, x % spline.unit if spline.cyclic else x])]
         products = own[1:] * own[:-1]
-        least = max(MIN_CORRELATION * (own @ own), MIN_SCORE * math.sqrt(products @ products))
+        least = max(MIN_CORRELATION * float(own @ own), MIN_SCORE * math.sqrt(products @ products))
         if products.sum() > least:
             found[smooth] = float(products.sum() / (own @ own))
     return found

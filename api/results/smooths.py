@@ -50,8 +50,8 @@ def smooth_notes(
             )
         elif knots and value - len(smooth.linear) > CROWDED_SHARE * len(smooth.penalised):
             notes.append(
-                f"{name} uses {value:.1f} of its {len(smooth.columns)} degrees of freedom, so k may "
-                f"be too small. {_advice(2 * knots)}"
+                f"{name} uses {value:.1f} of its {len(smooth.columns)} degrees of freedom, so k "
+                f"may be too small. {_advice(2 * knots)}"
             )
     return notes
 

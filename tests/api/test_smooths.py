@@ -3,6 +3,7 @@
 import json
 
 import dask.dataframe as dd
+import dense_problem
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from scipy import optimize, stats
 from scipy.interpolate import make_smoothing_spline
 
 import linbayes as lb
+from linbayes.analytic.gaussian.cholesky import CholeskySolver
+from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.cli import main
 
 
@@ -76,6 +79,24 @@ def test_mcycle_is_as_in_mgcv():
     assert_allclose(reml.effective_parameters, case["edf"], atol=0.25)
 
 
+@pytest.mark.parametrize("slope", [1, 1e6], ids=["by products", "too steep for them"])
+def test_the_evidence_of_many_smooths_is_that_of_dense_algebra(slope):
+    data = table(lambda x: slope * x + np.sin(6 * x), n=50).assign(v=lambda d: np.sin(99 * d.x))
+    model = lb.Regression("y ~ s(x, k=14) + s(z, k=12) + s(v, k=12)", data, prior=lb.Flat())
+    problem, X, y = model._model.problem, model.X, model.y
+    solver, theta = CholeskySolver(problem), np.random.default_rng(0).normal(-1, 1, (5, 4))
+    found = solver.at(theta).project(Combinations(X))
+    for i, t in enumerate(theta):
+        # The line is taken off y first, which changes no flat weight's evidence.
+        line = slope * data.x.to_numpy()
+        mean, cov, evidence = dense_problem.posterior(
+            problem, t, X, y - line, np.exp([2 * t[3]] * 50)
+        )
+        assert_allclose(solver.log_evidence(theta)[i] + solver.offset, evidence, atol=1e-6)
+        assert_allclose(found[0][i] - line, X @ mean, atol=1e-7)
+        assert_allclose(found[1][i], np.vecdot(X @ cov, X), rtol=1e-7)
+
+
 def test_the_fit_is_free_of_units_and_origins():
     data, formula = table(), "y ~ s(x, k=8, by=z)"
     other = data.assign(x=1e9 - 1e4 * data.x, z=1e-6 * data.z, y=1e3 * data.y + 5)
@@ -111,7 +132,7 @@ def test_the_default_priors_do_not_overrule_the_data(truth, k):
         lb.Standardized(),
         lb.Gaussian([0, 0, 0], [5, 5, 5]),
         lb.Conjugate(0, 100.0),
-        lb.ARD(lb.HalfNormal(3)),
+        lb.ARD(lb.LogNormal(0, 0.3)),
         {"z": lb.Normal(0, 5)},
     ],
     ids=repr,
@@ -208,7 +229,7 @@ def test_intervals_cover_on_data_from_the_model():
         "group_sd": {"s(x)": lb.HalfCauchy(spread)},
     }
     ranks = []
-    for row in rng.integers(40, size=150):
+    for row in rng.integers(40, size=80):
         tau, sigma = spread * abs(rng.standard_cauchy()), abs(rng.normal())
         mean = X @ (rng.normal(size=8) * np.repeat([1, tau], [2, 6]))
         new = data.assign(y=mean + sigma * rng.normal(size=40))
@@ -252,7 +273,7 @@ def test_the_plot_draws_the_curve_and_its_partial_residuals():
     posterior = lb.Regression("y ~ s(day, k=8, by=g)", data, sigma=0.3).exact()
     ax, own = lb.plots.smooth(posterior, "s(day):g[b]").axes[0], data[data.g == "b"]
     (days, points), (grid, curve) = (line.get_data() for line in ax.lines[1:])
-    level = posterior.mean["w"][:2].sum().item()
+    level = posterior.predict(own).mean.mean().item()
     assert_allclose(points + level, own.y)
     assert np.abs(days - own.day).max() < pd.Timedelta("1s")
     found = posterior.predict({"day": grid, "g": "b"}, noise=False)

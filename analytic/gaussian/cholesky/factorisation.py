@@ -21,13 +21,23 @@ import numpy as np
 from linbayes.analytic.gaussian.cholesky import stacks
 from linbayes.analytic.gaussian.cholesky.structure import Link, Structure
 from linbayes.models.priors.terms import Root, Term
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
 #: Coordinates are held to this, so that no product of four scales leaves float64's range.
 MAX_COORDINATE = 160.0
 
 #: The sparse update forms GᵀG, which loses the digits of this ratio of prior to noise variance.
 MAX_SPARSE_GAIN = 1e6
+
+#: From this many fixed weights on, their cross-products are factorised, and not their columns.
+MIN_PRODUCTS_WIDTH = 32
+
+#: But not with so few hyperparameters that a rule may reach an error of 1e-9.
+FEW = 3
+
+#: Nor if a pivot keeps less than this share of its column's squared norm, or if y's exceeds this
+#: many times σ². Within both, the log evidence is good to about 1e-8.
+MIN_PIVOT_SHARE, MAX_SIGNAL = 1e-6, 1e7
 
 
 class Eliminated(NamedTuple):
@@ -59,7 +69,7 @@ class Factorisation:
             self.lower = self._eliminate_crossed(tail)
             crossed = len(structure.crossed_index)
             rows = self.lower[:, crossed:, crossed:].mT @ rows
-        self._eliminate_fixed(rows / self.sigma[:, None, None])
+        self._eliminate_fixed(rows)
 
     def relative_root(self, term: Term) -> Root:
         root = self.structure.problem.root(term, self.theta)
@@ -142,12 +152,24 @@ class Factorisation:
     def _eliminate_fixed(self, rows: Array) -> None:
         """With w = Λξ, the QR factor of [[X·Λ, y], [I, 0]] gives ξ = R⁻¹(c + z), and the misfit.
 
-        A flat weight has no row of I. With more weights than rows, only the combinations `basis`ᵀξ
-        that the rows touch are solved for, and the others keep their prior.
+        X and y count in units of σ. A flat weight has no row of I.
         """
-        columns = self.by_fixed_roots(Root.load, rows[:, :, :-1])
         proper = ~np.isin(self.structure.fixed_index, self.structure.problem.flat_index)
         self.basis: Array | None = None
+        if (R := self._by_products(rows, proper)) is None:
+            R = self._by_reflections(rows / self.sigma[:, None, None], proper)
+        width = R.shape[1] - 1
+        self.R, self.c = R[:, :width, :width], R[:, :width, width]
+        #: The penalised sum of squares at its minimum, over σ².
+        self.misfit: Array = R[:, width, width] ** 2
+        self.log_volume += np.log(self.R.diagonal(axis1=1, axis2=2)).sum(axis=1)
+
+    def _by_reflections(self, rows: Array, proper: Mask) -> Array:
+        """With more weights than rows, it is the factor of the combinations `basis`ᵀξ.
+
+        Those are all that the rows touch, and the others keep their prior.
+        """
+        columns = self.by_fixed_roots(Root.load, rows[:, :, :-1])
         if columns.shape[1] < len(proper) and proper.all():
             self.basis, triangle = np.linalg.qr(columns.mT)
             columns, proper = triangle.mT, proper[: columns.shape[1]]
@@ -157,7 +179,30 @@ class Factorisation:
         stacked[:, height + np.arange(width), range(width)] = proper
         R = np.linalg.qr(stacked, mode="r")
         R *= np.copysign(1.0, R.diagonal(axis1=1, axis2=2))[:, :, None]
-        self.R, self.c = R[:, :width, :width], R[:, :width, width]
-        #: The penalised sum of squares at its minimum, over σ².
-        self.misfit: Array = R[:, width, width] ** 2
-        self.log_volume += np.log(self.R.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        return np.asarray(R)
+
+    def _by_products(self, rows: Array, proper: Mask) -> Array | None:
+        """The same factor by Cholesky, in a quarter of the time; None where digits would matter."""
+        width = len(proper)
+        if not MIN_PRODUCTS_WIDTH <= width <= rows.shape[1] or self.theta.shape[1] <= FEW:
+            return None
+        roots = [self.relative_root(term) for term in self.structure.fixed_terms]
+        if any(root.matrix is not None and root.matrix.ndim > 2 for root in roots):
+            return None
+        sds = np.hstack([*(root.sds for root in roots), 1 / self.sigma[:, None]])
+        # The sds are left for last, so that nodes which share their rows share the products.
+        columns, start = rows.copy(), 0
+        for root in roots:
+            own, start = slice(start, start + root.sds.shape[1]), start + root.sds.shape[1]
+            if root.matrix is not None:
+                columns[:, :, own] = rows[:, :, own] @ root.matrix
+        products = np.empty((len(sds), width + 1, width + 1))
+        products[:] = columns.mT @ columns
+        products[:, range(width), range(width)] += proper / sds[:, :-1] ** 2
+        squares = products.diagonal(axis1=1, axis2=2).copy()
+        R = stacks.cholesky(products).mT
+        kept = R.diagonal(axis1=1, axis2=2) ** 2 > MIN_PIVOT_SHARE * squares
+        if not (kept.all() and (squares[:, -1] < MAX_SIGNAL * self.sigma**2).all()):
+            return None
+        R *= sds[:, None]
+        return R

@@ -5,7 +5,7 @@ each entry is one long vector. Larger ones lie along the last two, as LAPACK tak
 """
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack
 
 from linbayes.models.types import Array
 
@@ -77,7 +77,8 @@ def cholesky(matrices: Array) -> Array:
 def solve(triangles: Array, columns: Array, lower: bool) -> Array:
     """triangle⁻¹ · columns, for large matrices shaped (node, row, column)."""
     if triangles.shape[1] > MAX_STACKED_SOLVE:
-        return np.asarray(solve_triangular(triangles, columns, lower=lower, check_finite=False))
+        pairs = zip(triangles, columns, strict=True)  # transposed, since BLAS reads by column
+        return np.array([blas.dtrsm(1.0, a.T, b.T, side=1, lower=not lower).T for a, b in pairs])
     if columns.shape[2] > triangles.shape[1]:
         return np.asarray(np.linalg.inv(triangles) @ columns)
     return np.asarray(np.linalg.solve(triangles, columns), dtype=float)
