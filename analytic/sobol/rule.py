@@ -23,7 +23,7 @@ MIXING_SECONDS = 10.0
 MIXING_COST = 3.0
 
 #: The degrees of the polynomials whose averages ever longer nodes keep.
-DEGREES = (2, 3, 4, 6)
+DEGREES = (2, 3, 4, 5, 6)
 
 #: No fewer of a scramble's points are tried as nodes.
 MIN_BEGINNING = 256
