@@ -21,7 +21,7 @@ from linbayes.models.statistics.factor import Factor
 from linbayes.models.types import Array, Indices
 from linbayes.results.prediction import Predicted, Prediction
 from linbayes.results.questions.differences import distance, ends_of_differences
-from linbayes.results.questions.rows import Groups, grouping_columns
+from linbayes.results.questions.rows import Groups, grouping_columns, predicting
 
 #: The most numbers in the grid's design matrix, and the most pairs.
 MAX_GRID_ENTRIES, MAX_PAIRS = 50_000_000, 100_000
@@ -138,7 +138,8 @@ class ReferenceGrid:
         if len(set(self._named)) < len(self._named):
             raise ValueError(f"A column is named twice in {listing(self._named)}.")
         self._groups = [name for name in grouping_columns(design) if name in (*of, *by, *at)]
-        self._kinds = design.with_groups(self._groups).predictors
+        self._design = predicting(design, False, self._groups)
+        self._kinds = self._design.predictors
         if idle := [name for name in (*of, *by, *at) if name not in self._kinds]:
             raise ValueError(
                 f"{listing(idle)} acts only in a group term. Name all of that term's grouping "
@@ -161,7 +162,7 @@ class ReferenceGrid:
         return self._averaged(on_grid, self._fixed_columns(grid), 1.0, f"mean of {title}")
 
     def slopes(self, name: str, mean_at: MeanAt) -> Means:
-        design = self._model.design.with_groups(self._groups)
+        design = self._design
         numbers = [
             n
             for n, kind in self._kinds.items()
@@ -184,7 +185,7 @@ class ReferenceGrid:
         return self._averaged(replace(rises, source=None), loadings, 1 / distance(low, high), title)
 
     def _fixed_columns(self, rows: pd.DataFrame) -> Array:
-        return self._model.design.with_groups(self._groups).encode(rows)[0].X
+        return self._design.encode(rows)[0].X
 
     def _averaged(self, on_grid: Predicted, loadings: Array, factors: Any, title: str) -> Means:
         from scipy import sparse

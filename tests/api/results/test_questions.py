@@ -163,6 +163,13 @@ def test_a_corner_or_a_jump_has_no_slope(term):
         lb.Regression(f"y ~ {term}", DATA).exact().slopes("g", at={"g": 2})
 
 
+@pytest.mark.parametrize("noise", [{"sigma_by": "sex"}, {"errors": lb.AR1("t")}], ids=str)
+def test_means_and_slopes_need_none_of_the_noises_columns(noise):
+    posterior = lb.Regression("y ~ t", DATA.assign(t=np.arange(48)), **noise).exact()
+    assert_allclose(posterior.slopes("t").summary(), posterior.contrast({"t": 1}).summary())
+    assert_allclose(posterior.means().summary(), posterior.contrast([1, 23.5]).summary())
+
+
 def test_a_loaded_fit_needs_only_the_values_that_it_lacks(tmp_path):
     posterior = lb.Regression("y ~ log(x)", DATA).exact()
     posterior.save(tmp_path / "fit.nc")
