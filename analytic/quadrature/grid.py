@@ -148,4 +148,9 @@ def _interpolate(table: Array, index: Array, columns: Indices) -> Array:
     weights = _BARYCENTRIC / np.where(gaps == 0, 1e-30, gaps)
     windows = np.lib.stride_tricks.sliding_window_view(table.T.copy(), len(_STENCIL), axis=1)
     values = windows[columns, start]
-    return np.asarray(np.einsum("...i,...i->...", weights, values) / weights.sum(axis=-1))
+    found = np.einsum("...i,...i->...", weights, values) / weights.sum(axis=-1)
+    # Far from the mass the logs can fall faster than any polynomial, which then overshoots.
+    below = index.astype(np.intp).clip(0, len(table) - 2)
+    return np.asarray(
+        np.minimum(found, np.maximum(table[below, columns], table[below + 1, columns]) + 1)
+    )

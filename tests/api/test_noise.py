@@ -394,14 +394,35 @@ def test_under_reference_priors_a_random_walk_leaves_sigma_and_the_level_no_vari
     assert farther / far == pytest.approx(10, rel=0.01)
 
 
-@pytest.mark.parametrize("rho", [-0.99, 0.999])
-def test_a_grid_along_the_ridge_agrees_with_panels(rho):
-    y = signal.lfilter([1], [1, -rho], np.random.default_rng(1).normal(size=3000))
-    rule = lb.Regression("y ~ 1", {"y": y, "t": range(3000)}, errors=lb.AR1("t"))._exact.rule
+def agrees_with_panels(model):
+    rule = model._exact.rule
     panels, q = PanelRule(rule.density, rule.tails), np.array([0.001, 0.5, 0.99])
     assert isinstance(rule, GridRule)
     assert rule.log_mass == pytest.approx(panels.log_mass, abs=1e-8)
     assert_allclose(rule.quantile(q), panels.quantile(q), rtol=1e-8)
+
+
+@pytest.mark.parametrize("rho", [-0.99, 0.999])
+def test_a_grid_along_the_ridge_agrees_with_panels(rho):
+    y = signal.lfilter([1], [1, -rho], np.random.default_rng(1).normal(size=3000))
+    agrees_with_panels(lb.Regression("y ~ 1", {"y": y, "t": range(3000)}, errors=lb.AR1("t")))
+
+
+def test_a_grid_may_reach_where_a_prior_falls_faster_than_any_polynomial():
+    """The level could also be an error that persists, so the grid runs far toward ρ = 1."""
+    x = [961, -1306, 821, -1275, -434, 324, 1293, 526, 1333, -963, 518, 987, 490]
+    x += [2112, 493, 78, -955, 1804, 324, 194, -481, 935, 526, -1181, -1138, 265]
+    y = [884, 1036, 891, 1014, 982, 924, 891, 912, 875, 1002, 915, 902, 913]
+    y += [834, 917, 952, 1008, 846, 945, 920, 988, 886, 925, 1016, 1010, 929]
+    t = np.delete(np.arange(16), [3, 8, 9])
+    data = {
+        "x": np.divide(x, 1e3),
+        "y": np.divide(y, -1e3),
+        "t": [*t, *t],
+        "unit": np.arange(26) // 13,
+    }
+    model = lb.Regression("y ~ x", data, prior=lb.Isotropic(1), sigma=lb.HalfNormal(1), **IN_TIME)
+    agrees_with_panels(model)
 
 
 def test_draws_by_pymc_pass_validation():
