@@ -7,7 +7,7 @@ import numpy as np
 
 from linbayes.models.types import Array
 
-#: Knots by default: a curve with up to about five full waves needs no more.
+#: Knots by default: a curve with up to about four full waves needs no more.
 DEFAULT_KNOTS = 20
 
 MAX_KNOTS = 200
