@@ -25,12 +25,12 @@ def ends_of_differences(
     design: Design, rows: pd.DataFrame, name: str, sd: float
 ) -> tuple[pd.Series, pd.Series]:
     """For each row, a lower and a higher value of the column `name`."""
-    x, middle = rows[name], _numbers(design, rows)
+    x = rows[name]
     offsets, pending = np.zeros((2, len(rows))), np.arange(len(rows))
-    last = widest = np.full((2, *middle.shape), np.nan)
+    last = widest = np.full((2, *_numbers(design, rows).shape), np.nan)
     for step in sd * STEPS:
         sides, own = np.array([-step, step]), rows.iloc[pending]
-        slopes = np.array([_slopes(design, own, name, side, middle[pending]) for side in sides])
+        slopes = np.array([_slopes(design, own, name, side) for side in sides])
         # At a turning point the slopes vanish, so those of the widest step set their size.
         widest = np.where(np.isnan(widest), np.abs(slopes), widest)
         both = np.concatenate([slopes, last])
@@ -60,9 +60,10 @@ def _moved(x: pd.Series, step: Array | float) -> pd.Series:
     return x.astype(float) + step
 
 
-def _slopes(design: Design, rows: pd.DataFrame, name: str, step: float, middle: Array) -> Array:
+def _slopes(design: Design, rows: pd.DataFrame, name: str, step: float) -> Array:
     """Of each column, over a step; NaN in the rows that it takes out of bounds."""
-    x = rows[name]
+    # Encoded alike, a column that does not move has the same rounding at both ends.
+    x, middle = rows[name], _numbers(design, rows)
     moved = _moved(x, step)
     try:
         rises = _numbers(design, rows.assign(**{name: moved})) - middle
@@ -70,7 +71,7 @@ def _slopes(design: Design, rows: pd.DataFrame, name: str, step: float, middle: 
         slopes, (codes, values) = np.full(middle.shape, np.nan), x.factorize(sort=True)
         if len(values) > 1:  # the design refuses all the rows for one, so halve them
             for half in (lower := codes < len(values) // 2, ~lower):
-                slopes[half] = _slopes(design, rows[half], name, step, middle[half])
+                slopes[half] = _slopes(design, rows[half], name, step)
         return slopes
     with np.errstate(invalid="ignore"):
         return rises / distance(x, moved)[:, None]
