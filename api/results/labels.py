@@ -160,6 +160,11 @@ class Labels:
             return _dataset(values, axes, leading or {})
         return _blank(axes).copy(data=values)
 
+    def vector(self, values: Array) -> "xr.DataArray":
+        """Along `coef`."""
+        make = _blank_vector if len(values) <= MAX_REMEMBERED else _blank_vector.__wrapped__
+        return make(self.coef_names).copy(deep=False, data=np.array(values))
+
     def tree(self, weights: Array, scales: Array) -> "xr.DataTree":
         """Draws shaped (chain, draw, ...) as a tree with a `posterior` group."""
         import xarray as xr
@@ -182,6 +187,11 @@ def _dataset(
 def _blank(axes: Axes) -> "xr.Dataset":
     """To copy from: xarray takes a quarter as long to build a dataset as a small fit takes."""
     return _dataset({name: np.zeros(len(axis[1]) if axis else ()) for name, axis in axes}, axes, {})
+
+
+@lru_cache(maxsize=16)
+def _blank_vector(names: tuple[str, ...]) -> "xr.DataArray":
+    return _blank.__wrapped__((("w", ("coef", names)),))["w"].rename(None)
 
 
 def contrast_matrix(coefficients: Contrasts, names: Sequence[str]) -> tuple[Array, list[Hashable]]:

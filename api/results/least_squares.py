@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -64,12 +63,12 @@ class LeastSquares(Predictor):
     @property
     def coef(self) -> "xr.DataArray":
         """The estimates, along `coef`."""
-        return self._estimates.copy(deep=False, data=self._solution.coef.copy())
+        return self.internals.labels.vector(self._solution.coef)
 
     @property
     def se(self) -> "xr.DataArray":
         """Their standard errors."""
-        return self._estimates.copy(deep=False, data=self._solution.student(self._identity).scale)
+        return self.internals.labels.vector(self._solution.student(self._identity).scale)
 
     @property
     def cov(self) -> "xr.DataArray":
@@ -183,13 +182,6 @@ class LeastSquares(Predictor):
     @property
     def _identity(self) -> Array:
         return np.eye(self._design.width)
-
-    @cached_property
-    def _estimates(self) -> "xr.DataArray":
-        """Copied for each result, which is faster than making its index again."""
-        import xarray as xr
-
-        return xr.DataArray(self._solution.coef, {"coef": self.internals.labels.coef}, "coef")
 
     def _noise(self) -> float:
         if not self.sigma:

@@ -98,10 +98,6 @@ class Statistics(ABC):
     def widened(self, sizes: tuple[int, ...]) -> Self:
         """With levels that have no rows appended, to these `group_sizes`."""
 
-    @abstractmethod
-    def matches(self, other: Self) -> bool:
-        """Whether both hold the same cross-products, to within rounding."""
-
 
 def pooled_slope_moments(a: Array, b: Array, weight_a: float, weight_b: float) -> Array:
     """`Statistics.slope_moments` of two sets of rows, by Chan, Golub and LeVeque's update."""
@@ -266,22 +262,6 @@ class Factor(Statistics):
         else:
             rows += self._stacked[:, :1] * (self.shift - origin)
         return rows
-
-    def matches(self, other: "Factor") -> bool:
-        if (self.n, self.R.shape, self.between.shape) != (
-            other.n,
-            other.R.shape,
-            other.between.shape,
-        ):
-            return False
-        ours, theirs = self._stacked, other._shifted(self.shift)._stacked
-        norms = np.linalg.norm(ours, axis=0)
-        scale = 1 / np.where(norms > 0, norms, 1.0)
-        probe = np.cos(np.arange(len(scale))) * scale
-        gaps = (ours @ probe) @ ours - (theirs @ probe) @ theirs
-        levels = (ours - theirs)[: len(self.between)] * scale
-        tolerance = 1e-13 * len(scale)
-        return bool(np.all(np.abs(gaps) * scale < tolerance) and np.all(np.abs(levels) < tolerance))
 
     def merge(self, other: "Factor") -> "Factor":
         sizes = tuple(map(max, self.group_sizes, other.group_sizes))

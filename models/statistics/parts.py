@@ -92,9 +92,6 @@ class Parted(Statistics):
     def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
         return self.whole.residual_squares(w, origin)
 
-    def matches(self, other: "Parted") -> bool:
-        return self.whole.matches(other.whole)
-
     def widened(self, sizes: tuple[int, ...]) -> "Parted":
         return replace(self, unparted=self.whole.widened(sizes))
 

@@ -94,18 +94,6 @@ class CrossProducts(Statistics):
         among = sparse.csr_array((entries.data, (at[entries.row], at[entries.col])), (total, total))
         return replace(self, group_sizes=sizes, among_groups=among, with_fixed=with_fixed)
 
-    def matches(self, other: "CrossProducts") -> bool:
-        if self.group_sizes != other.group_sizes or not self.factor.matches(other.factor):
-            return False
-        norms = np.sqrt(self.among_groups.diagonal())
-        sizes = np.linalg.norm(self.factor.rows_about(self.factor.shift), axis=0)
-        gaps = np.abs(self.with_fixed[:, 1:] - other.border(self.factor.shift))
-        among = (self.among_groups - other.among_groups).tocoo()
-        return bool(
-            np.all(gaps <= 1e-11 * np.outer(norms, sizes + 1e11 * self.factor.rounding))
-            and np.all(np.abs(among.data) <= 1e-11 * norms[among.row] * norms[among.col])
-        )
-
     def _positions_among(self, sizes: tuple[int, ...]) -> Indices:
         starts = np.cumsum([0, *sizes[:-1]])
         pairs = zip(starts, self.group_sizes, strict=True)

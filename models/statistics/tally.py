@@ -8,13 +8,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch, concatenate
-from linbayes.models.data.rows import Rows
-from linbayes.models.statistics.factor import Statistics
+from linbayes.models.data.rows import Rows, batch_length
+from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.parts import OutOfOrderError, reduce_rows
-from linbayes.models.statistics.reduce import NotFiniteError, merged, reduce_batch
+from linbayes.models.statistics.reduce import NotFiniteError, merged
 
 #: The batches' checksums are the digits of one number, taken modulo a prime, so that they merge.
 _BASE, _PRIME = 2**32, 2**64 - 59
+
+#: Relative to the columns' norms, this is above the rounding of a sum over any number of rows.
+PROBE_TOLERANCE = 1e-12
 
 
 @dataclass
@@ -24,12 +27,10 @@ class Tally:
     lead: int | None = None
     statistics: Statistics | None = None
     checksum: int = 0
-    """Notices a change in the rows' order, which the statistics cannot."""
+    """Of all but X, and of a sample of that. It notices a change in the rows' order."""
     n_batches: int = 0
     n_dropped: int = 0
     missing: Counter[str] = field(default_factory=Counter)
-    parted: bool = True
-    """Whether the statistics heed the rows' strata and times."""
 
     @classmethod
     def of(cls, rows: Rows, lead: int | None = None) -> "Tally":
@@ -39,11 +40,13 @@ class Tally:
             if rows.is_stream:
                 raise
             # A table that is not in order of time has to be sorted whole.
-            tally = cls(lead, parted=False)._add_all(rows.batches())
-            found = tally.statistics
-            if found is None or found.n_rows * found.n_fixed > MAX_FACTOR_ENTRIES:
-                raise
-            return replace(tally, statistics=reduce_rows(concatenate(list(rows.batches())), lead))
+            tally, held = cls(lead), list[Batch]()
+            for batch in rows.batches():
+                tally.count(batch)
+                held.append(batch)
+                if len(held) * held[0].X.size > MAX_FACTOR_ENTRIES:
+                    raise
+            return replace(tally, statistics=reduce_rows(concatenate(held), lead))
 
     @classmethod
     def _of_part(cls, rows: Rows, lead: int | None) -> "Tally":
@@ -58,16 +61,22 @@ class Tally:
         return self
 
     def add(self, batch: Batch) -> None:
+        self.count(batch)
+        if len(batch):
+            self.statistics = merged(self.statistics, reduce_rows(batch, self.lead))
+
+    def count(self, batch: Batch) -> None:
+        """All but the statistics."""
         self.n_dropped += batch.n_dropped
         if batch.missing:
             self.missing.update(batch.missing)
         if not len(batch):
             return
-        reduce = reduce_rows if self.parted else reduce_batch
-        self.statistics = merged(self.statistics, reduce(batch, self.lead))
         digit, sample = 0, batch.X[:: max(1, batch.X.size // 256)]
-        of_noise = (batch.strata, *((batch.times.ticks, batch.times.series) if batch.times else ()))
-        for values in (batch.y, batch.offset, batch.weights, batch.counts, sample, *of_noise):
+        columns = [batch.y, batch.offset, batch.weights, batch.counts, batch.strata, sample]
+        columns += [own for group in batch.groups for own in (group.codes, group.values)]
+        columns += [batch.times.ticks, batch.times.series] if batch.times else []
+        for values in columns:
             if values is not None and values.size:
                 digit = zlib.crc32(np.ascontiguousarray(values).data, digit)
         self.checksum = (self.checksum * _BASE + digit) % _PRIME
@@ -104,17 +113,44 @@ class FittedRows:
 
     def batches(self) -> Iterator[Batch]:
         """The rows again. The last step of the iteration raises if they have changed."""
-        again = Tally(self.statistics.lead, parted=False)
+        again, probe = Tally(), _Probe(self.statistics.fixed)
         for batch in self.rows.batches():
-            again.add(batch)
+            again.count(batch)
             if len(batch):
+                probe.add(batch)
                 yield batch
-        same = again.statistics is not None and again.statistics.matches(self.statistics.whole)
-        if not same or again.checksum != self.checksum:
+        if not (again.checksum == self.checksum and probe.agrees):
             raise ValueError(
                 "The data has changed since the model was built, and this needs its rows. Build "
                 "the model again, from a copy if the data will change."
             )
+
+
+class _Probe:
+    """Whether rows have a factor's cross-products G, by G·v for one v: a pass that forms no G.
+
+    Source: Freivalds, "Probabilistic Machines Can Use Less Running Time" (1977).
+    """
+
+    def __init__(self, factor: Factor) -> None:
+        rows = factor.rows_about(factor.mean)
+        self._origin, self._sizes = factor.mean, np.linalg.norm(rows, axis=0)
+        self._sizes += factor.rounding / PROBE_TOLERANCE
+        self._v = np.cos(np.arange(len(self._sizes))) / np.where(self._sizes > 0, self._sizes, 1.0)
+        self._gap = (rows @ self._v) @ rows
+
+    def add(self, batch: Batch) -> None:
+        for start in range(0, len(batch), step := batch_length(len(self._v)) // 8):
+            part = batch.take(slice(start, start + step))
+            assert part.y is not None
+            rows = np.column_stack([part.X, part.y])
+            rows -= self._origin
+            precisions = 1.0 if part.precisions is None else part.precisions
+            self._gap -= (rows @ self._v * precisions) @ rows
+
+    @property
+    def agrees(self) -> bool:
+        return bool(np.all(np.abs(self._gap) <= PROBE_TOLERANCE * len(self._v) * self._sizes))
 
 
 def in_order(sources: tuple[FittedRows, ...]) -> Iterator[FittedRows]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations, Functions, Selection
 from linbayes.analytic.gaussian.spectral.chain import Chain, Elimination
+from linbayes.models.priors.terms import Root
 from linbayes.models.types import EPS, Array
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ ROUNDING = 64 * EPS
 
 #: What V lacks of a weight is found by subtraction, unless less than this share would be left.
 MIN_OUTSIDE_SHARE = 1e-3
+
+#: A block of this many functions is taken as one of many.
+MIN_TURNED = 128
 
 
 @dataclass(frozen=True)
@@ -50,19 +54,27 @@ class Loader:
         if isinstance(functions, Coefficients):
             return self._of_weights.take(functions.index)
         chain, V, functions = self.chain, self.chain.first.V, functions.combinations()
-        (first, *later), constant = self.whitened(functions)
+        turned = self._turned if len(functions) >= MIN_TURNED else None
+        (first, *later), constant = self.whitened(functions, turned)
         outside = np.zeros(len(functions))
-        if V is not None:
+        if V is not None and turned is None:
             first, outside = _rotate(first, V[0], chain.first.d[0])
         return Loadings(first, outside, np.hstack([functions.fixed[:, :0], *later]), constant)
 
-    def whitened(self, functions: Combinations) -> tuple[list[Array], Array]:
-        """The loadings on each stage's ξ, and each function's value at the prior's location."""
+    def whitened(
+        self, functions: Combinations, first: Root | None = None
+    ) -> tuple[list[Array], Array]:
+        """The loadings on each stage's ξ, and each function's value at the prior's location.
+
+        `first` stands in for the first stage's root.
+        """
         problem, n_fixed = self.chain.problem, self.chain.factor.n_fixed
-        fixed, loadings = problem.centred(functions.fixed), []
+        fixed = problem.centred(functions.fixed)
+        loadings: list[Array] = []
         for stage in self.chain.stages:
             if not stage.term.groupings:
-                loadings.append(stage.root.load(fixed.take(stage.term.index, axis=1)))
+                root = stage.root if loadings or first is None else first
+                loadings.append(root.load(fixed.take(stage.term.index, axis=1)))
                 continue
             assert functions.effects is not None
             start = stage.term.index[0] - n_fixed
@@ -70,6 +82,17 @@ class Loader:
             single = not loadings and np.diff(own.indptr).max(initial=0) <= 1
             loadings.append(own if single else own.toarray())
         return loadings, fixed @ problem.location[:n_fixed]
+
+    @cached_property
+    def _turned(self) -> Root | None:
+        """Λ·V, which saves many functions a product; None if `_rotate` has more to do than that."""
+        root, (V, d) = self.chain.stages[0].root, (self.chain.first.V, self.chain.first.d)
+        plain = V is not None and V.shape[1] == V.shape[2] and d.all()
+        return (
+            Root.of(root.dense @ V[0])
+            if V is not None and plain and root.matrix is not None
+            else None
+        )
 
     @cached_property
     def _of_weights(self) -> Loadings:

@@ -32,6 +32,9 @@ QUANTILES_PER_KNOT = 4
 #: Below this ratio of the least column to the greatest, rounding would decide the penalty.
 MIN_SIZE_RATIO = 1e-14
 
+#: The loadings of this many rows stay in the processor's cache.
+BLOCK_ROWS = 2048
+
 
 @dataclass(frozen=True, eq=False)
 class Spline:
@@ -100,6 +103,12 @@ class Spline:
 
     def curves(self, x: Array) -> Array:
         """Shaped (column, row). Beyond the end knots each continues as a straight line."""
+        columns = np.empty((len(self.values), len(x)))
+        for rows in (slice(start, start + BLOCK_ROWS) for start in range(0, len(x), BLOCK_ROWS)):
+            columns[:, rows] = self._curves(x[rows])
+        return columns
+
+    def _curves(self, x: Array) -> Array:
         u, knots = (x - self.origin) / self.unit, self.knots
         if self.cyclic:
             u %= 1
@@ -107,7 +116,7 @@ class Spline:
         h = np.diff(knots)[j]
         b = (u - knots[j]) / h
         # The second derivative is 0 at an end knot, so dropping the cubes leaves the tangent.
-        bends = [(share.clip(0, 1) ** 3 - share) * h**2 / 6 for share in (1 - b, b)]
+        bends = [((c := s.clip(0, 1)) * c * c - s) * h * h / 6 for s in (1 - b, b)]
         loadings = np.zeros((len(u), len(knots), 2))
         first = 2 * (j + len(knots) * np.arange(len(u)))
         for step, loading in enumerate([1 - b, bends[0], b, bends[1]]):
