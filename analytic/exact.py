@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from linbayes.analytic.choice import TOLERANCE, integrate, require_few
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.rules.choice import TOLERANCE, integrate, require_few
 from linbayes.analytic.rules.rule import DensityRule
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working

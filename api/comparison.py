@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from linbayes.analytic.choice import TOLERANCE
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.analytic.rules.choice import TOLERANCE
 from linbayes.arguments import require_flags
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from numpy.typing import ArrayLike
 
+from linbayes.analytic.choice import TOLERANCE
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.rules.choice import TOLERANCE
 from linbayes.arguments import require_flags
 from linbayes.files import as_data
 from linbayes.inference.simulation.data import DenseRows, dense_rows
@@ -20,12 +20,12 @@ from linbayes.models.data.rows import Rows
 from linbayes.models.design import from_arrays, from_formula
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model, describe_missing, lead_grouping
+from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.fixed.overrides import Normal
 from linbayes.models.priors.fixed.weights import Prior
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import Flat, positive_number
-from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.types import Array, Indices, Seed
 from linbayes.results.display import Printable, Section
 from linbayes.results.internals import Internals

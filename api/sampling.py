@@ -6,7 +6,7 @@ import numpy as np
 import nutpie
 import xarray as xr
 
-from linbayes.analytic.rules.choice import has_exact_posterior
+from linbayes.analytic.choice import has_exact_posterior
 from linbayes.arguments import require_counts, require_flags
 from linbayes.inference.sampling.nuts import SamplingWarning, Settings
 from linbayes.inference.sampling.run import sample_model

@@ -115,7 +115,7 @@ def main():
         title, rows = tables[name]
         chosen = [row for row in rows if arguments.only in row[0]]
         # Small models stand in for those with too many hyperparameters for an exact posterior.
-        withheld = patch("linbayes.analytic.rules.choice.MAX_HYPERPARAMETERS", 2)
+        withheld = patch("linbayes.analytic.choice.MAX_HYPERPARAMETERS", 2)
         with withheld if name == "many" else nullcontext():
             print_table(title, chosen, arguments.effort)
 

@@ -1,1 +1,6 @@
-"""What the model is: its design, triangular factor, priors and PyMC form."""
+"""What the model is, with no answer computed.
+
+A `design` turns `data` into rows of numbers, and one pass reduces those to `statistics`. A `model`
+holds these with its `prior_set`, which turns the `priors` into a `problem`, and which
+`prior_records` saves. `pymc` states the model in PyMC.
+"""

@@ -13,7 +13,7 @@ from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design
 from linbayes.models.identification import column_notes, grouping_notes
-from linbayes.models.priors.resolve import PriorSet
+from linbayes.models.prior_set import PriorSet
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.parts import Parted

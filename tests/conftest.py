@@ -57,4 +57,4 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def beyond_quadrature(monkeypatch):
     """Lets a small model stand for one with too many hyperparameters for an exact posterior."""
-    monkeypatch.setattr("linbayes.analytic.rules.choice.MAX_HYPERPARAMETERS", 2)
+    monkeypatch.setattr("linbayes.analytic.choice.MAX_HYPERPARAMETERS", 2)

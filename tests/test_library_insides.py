@@ -84,7 +84,7 @@ def test_pytensors_operations_have_the_attributes_that_are_read_with_a_default()
 
 
 def test_pymc_names_and_lays_out_its_distributions_as_we_read_them():
-    """For models/pymc/hyperprior.py, and reading/model.py and graph.py."""
+    """For models/priors/pymc_hyperprior.py, and reading/model.py and graph.py."""
     import pymc as pm
     from pytensor.graph.traversal import toposort
 

@@ -1,6 +1,6 @@
 """The posterior of the hyperparameters, with the weights integrated out.
 
-`rule` holds the `Rule` seam, and `choice.integrate` picks a kind for a solver. `density` is what
-they integrate, `tails` says whether that can be done, and `modes` and `maximum` climb it.
+`rule` holds the `Rule` seam. `density` is what the rules integrate, `tails` says whether that can
+be done, and `modes` and `maximum` climb it.
 `survey` is what a rule is told of the density beforehand.
 """

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from linbayes.analytic import choice
 from linbayes.analytic.exact import Integrated, require_accurate
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.quadratic import OutOfNodesError, QuadraticSolver
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.rules import choice
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.rule import DensityRule, Nodes, NotConvergedError
 from linbayes.analytic.rules.tails import Tails

@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
-from linbayes.analytic.rules.choice import MAX_HYPERPARAMETERS, TOLERANCE
+from linbayes.analytic.choice import MAX_HYPERPARAMETERS, TOLERANCE
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.regression import Regression
 from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
+from linbayes.analytic.choice import has_exact_posterior
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.solver import Solver
-from linbayes.analytic.rules.choice import has_exact_posterior
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.rule import NotConvergedError
 from linbayes.analytic.rules.tails import require_proper

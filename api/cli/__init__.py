@@ -258,7 +258,7 @@ def validate(
 
     The exit status is 0 for pass, 1 for fail, 2 for bad input and 3 for inconclusive.
     """
-    from linbayes.analytic.rules.choice import has_exact_posterior
+    from linbayes.analytic.choice import has_exact_posterior
     from linbayes.checking import validate as validation
     from linbayes.checking.criteria import check_level
     from linbayes.cli import results as cli_results

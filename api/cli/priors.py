@@ -5,8 +5,8 @@ import math
 import operator
 from collections.abc import Callable
 
+from linbayes.models.prior_records import FAMILIES
 from linbayes.models.priors.correlated import LKJ
-from linbayes.models.priors.records import FAMILIES
 
 _FAMILIES = FAMILIES | {"LKJ": LKJ}
 

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from linbayes.arguments import require_flags
 from linbayes.estimator.fit import Fit
 from linbayes.models.design.arrays import ArrayDesign
+from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import Standardized
 from linbayes.models.priors.fixed.weights import Prior
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import Flat, HalfCauchy
-from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.statistics.factor import Factor
 from linbayes.models.statistics.tally import Tally
 from linbayes.models.types import Array

@@ -10,10 +10,10 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.data.rows import batch_length
 from linbayes.models.design.arrays import ArrayDesign
 from linbayes.models.model import Model
+from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import DefaultPrior, ScaledPrior
 from linbayes.models.priors.fixed.weights import Gaussian, GPrior
 from linbayes.models.priors.hyperpriors import Flat
-from linbayes.models.priors.resolve import PriorSet
 from linbayes.models.statistics.factor import Factor
 from linbayes.models.statistics.factor_columns import select_columns, with_intercept
 from linbayes.models.types import Array, Indices

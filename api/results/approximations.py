@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from linbayes.analytic.choice import has_exact_posterior
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.mixture.distributions import Joint, Shifted
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.prior_influence import effective_parameters
-from linbayes.analytic.rules.choice import has_exact_posterior
 from linbayes.analytic.rules.draws import DrawsRule
 from linbayes.analytic.rules.maximum import evidence_maximum, posterior_mode
 from linbayes.analytic.rules.rule import Nodes

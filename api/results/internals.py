@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from linbayes.analytic.choice import TOLERANCE
 from linbayes.analytic.exact import Exact, exact_posterior
-from linbayes.analytic.rules.choice import TOLERANCE
 from linbayes.models.model import Model
 from linbayes.results.labels import Labels
 

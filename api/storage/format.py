@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from linbayes.arguments import require_flags
+from linbayes.models import prior_records as saved_priors
 from linbayes.models.data.rows import HeldRows
 from linbayes.models.design import from_json
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
-from linbayes.models.priors import records as saved_priors
 from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import Array

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.analytic.rules.choice import SOBOL_LIMIT
+from linbayes.analytic.choice import SOBOL_LIMIT
 from linbayes.models.data.columns import CATEGORIES, NUMBERS
 from linbayes.models.design.formula.parse import parse
 from linbayes.models.model import Model

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linbayes.analytic.choice import MAX_PRODUCT, has_exact_posterior
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.rules.choice import MAX_PRODUCT, has_exact_posterior
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.rule import DensityRule, NotConvergedError
 from linbayes.analytic.rules.tails import require_proper

@@ -23,7 +23,7 @@ from linbayes.inference.validation.standard_errors import average
 from linbayes.models.data.rows import HeldRows
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
-from linbayes.models.priors.resolve import PriorSet
+from linbayes.models.prior_set import PriorSet
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array

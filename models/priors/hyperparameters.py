@@ -161,7 +161,7 @@ def read_scale(name: str, sd: ScaleLike, variance: ScaleLike = None) -> Scale | 
         return Scale(name, given, on_square)
     argument = f"{name}2" if on_square else name
     if type(given).__module__.startswith("pytensor"):
-        from linbayes.models.pymc.hyperprior import from_pymc
+        from linbayes.models.priors.pymc_hyperprior import from_pymc
 
         return Scale(name, from_pymc(given, argument), on_square)
     try:

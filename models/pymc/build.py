@@ -14,12 +14,11 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 from scipy import sparse
 
-from linbayes.models.likelihood_marks import OWN_LIKELIHOOD
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
-from linbayes.models.pymc.data import columns_of, variable_name
+from linbayes.models.pymc.data import OWN_LIKELIHOOD, columns_of, variable_name
 from linbayes.models.pymc.noise import SymbolicNoise, symbolic_noise
 from linbayes.models.pymc.stages import Plan, centred_products, plan
 from linbayes.models.pymc.terms import symbolic

@@ -13,6 +13,10 @@ from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.types import Array, Indices, Mask
 
+#: Data in a PyMC model that lacks our likelihood. Samplers copy it into `constant_data`, where it
+#: tells that the draws' noise need not be Gaussian.
+OWN_LIKELIHOOD = "own_likelihood"
+
 
 def columns_of(design: Design, batches: Sequence[Batch]) -> dict[str, Array | Indices]:
     """Each column that some batch has."""

@@ -20,10 +20,10 @@ from pytensor.tensor import TensorVariable as Tensor
 from linbayes.models.priors.correlated import Correlation
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.priors.hyperpriors import Hyperprior
+from linbayes.models.priors.pymc_hyperprior import is_random, require_distribution
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.data import variable_name
-from linbayes.models.pymc.hyperprior import is_random, require_distribution
 from linbayes.models.pymc.terms import symbolic
 from linbayes.models.types import Array
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from linbayes.models.likelihood_marks import OWN_LIKELIHOOD
+from linbayes.models.pymc.data import OWN_LIKELIHOOD
 
 #: What the degrees of freedom of a Student t are usually called.
 _FREEDOM = ("nu", "df")

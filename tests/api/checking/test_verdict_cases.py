@@ -194,7 +194,7 @@ def test_our_draws_of_many_scales_pass_and_say_what_was_not_seen(name, request):
 
 def test_an_integral_that_fails_leaves_the_sampler_and_the_conditionals(monkeypatch):
     monkeypatch.setattr("linbayes.analytic.sobol.convergence.MAX_POINTS", 1)
-    monkeypatch.setattr("linbayes.analytic.rules.choice.MAX_PRODUCT", 2)
+    monkeypatch.setattr("linbayes.analytic.choice.MAX_PRODUCT", 2)
     model = MANY_SCALES["ARD and a grouping"]()
     with pytest.raises(ValueError, match="not the tolerance"):
         model.exact()

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import linbayes as lb
-from linbayes.models.pymc.hyperprior import FAMILIES, from_pymc, from_record
+from linbayes.models.priors.pymc_hyperprior import FAMILIES, from_pymc, from_record
 
 UNIFORM, INF = pm.Uniform.dist, np.inf
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.design.base import Design
+from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors import hyperpriors
 from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.fixed.overrides import Normal
@@ -13,7 +14,6 @@ from linbayes.models.priors.fixed.scaled import DefaultPrior, Standardized, Whit
 from linbayes.models.priors.fixed.weights import ARD, Conjugate, Gaussian, GPrior, Isotropic
 from linbayes.models.priors.hyperparameters import Scale, read_scale
 from linbayes.models.priors.hyperpriors import BuiltIn, Hyperprior
-from linbayes.models.priors.resolve import PriorSet
 
 PRIORS: dict[str, Any] = {
     family.__name__: family
@@ -70,8 +70,10 @@ def _scale(scale: Scale | float | None) -> Any:
     family = scale.hyperprior
     if isinstance(family, BuiltIn) and HYPERPRIORS.get(type(family).__name__) is type(family):
         return {"family": type(family).__name__, "arguments": family.parameters}
-    if type(family).__module__ == "linbayes.models.pymc.hyperprior":
-        return {"pymc": family.record()}  # type: ignore[attr-defined]
+    from linbayes.models.priors.pymc_hyperprior import PyMCHyperprior
+
+    if isinstance(family, PyMCHyperprior):
+        return {"pymc": family.record()}
     raise _own_family(family)
 
 
@@ -79,7 +81,7 @@ def _read_scale(saved: Any) -> Hyperprior | float | None:
     if not isinstance(saved, dict):
         return saved  # type: ignore[no-any-return]
     if "pymc" in saved:
-        from linbayes.models.pymc import hyperprior as pymc_hyperprior
+        from linbayes.models.priors import pymc_hyperprior
 
         return pymc_hyperprior.from_record(saved["pymc"])
     return HYPERPRIORS[saved["family"]](**saved["arguments"])  # type: ignore[no-any-return]
