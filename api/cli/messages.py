@@ -73,6 +73,7 @@ def in_shell_terms(message: str) -> str:
     message = _NAMES.sub("--name beta=w --name s2=sigma2", message)
     message = _NAME.sub(_as_name_option, message).replace("Give exact() a", "Give a")
     message = message.replace("errors=AR1", "--ar1").replace("column by=", "column in --ar1-by")
+    message = message.replace("groups=False", "--no-groups").replace("groups='new'", "--new-groups")
     return _KEYWORD.sub(_as_option, message)
 
 

@@ -184,7 +184,8 @@ class _CellFile(File):
             require_columns(columns, self.names(columns))
         except ValueError as error:
             hint = f"If that is not the header of {self.path.name}, pass header= or sep=."
-            raise ValueError(f"{error} {hint}") from None
+            error.args = (f"{error} {hint}",)
+            raise
         position = {name: j for j, name in enumerate(reader.names)}
         for chunk in reader.chunks():
             typed = {

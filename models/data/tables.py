@@ -50,6 +50,12 @@ def column_names(table: Any) -> list[str]:
     return [str(key) for key in keys]
 
 
+class MissingColumnError(ValueError):
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def require_columns(wanted: Iterable[str], found: Sequence[str]) -> None:
     """Raise unless each wanted name occurs exactly once."""
     counts = Counter(found)
@@ -61,7 +67,7 @@ def require_columns(wanted: Iterable[str], found: Sequence[str]) -> None:
             close = difflib.get_close_matches(name.casefold(), folded, n=1)
             hint = f" Did you mean {folded[close[0]]!r}?" if close else ""
             has = f"Its columns are {listing(found, 20)}." if found else "It has no columns."
-            raise ValueError(f"The data has no column {name!r}.{hint} {has}")
+            raise MissingColumnError(f"The data has no column {name!r}.{hint} {has}", name)
 
 
 def as_frame(table: Any, columns: Sequence[str], start: int = 0) -> pd.DataFrame:

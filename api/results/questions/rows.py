@@ -1,6 +1,7 @@
 """From rows, new or fitted, to their prediction."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from linbayes.models.data.columns import NUMBERS, listing, row_name
 from linbayes.models.data.inputs import ColumnLike, RowLabels, RowsLike
 from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.source import Source
+from linbayes.models.data.tables import MissingColumnError
 from linbayes.models.data.times import Times
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
@@ -54,7 +56,8 @@ def predict(
         batch = batch if design.clock else replace(batch, times=None)
     else:
         encoded = design
-        batch, complete, labels = encode(design, new, weights, noise and model.weighted)
+        with _offering_no_groups(design):
+            batch, complete, labels = encode(design, new, weights, noise and model.weighted)
     if fresh := _asks_for_new(model.design, groups):
         apart = -1 - np.arange(len(batch))
         batch = replace(batch, groups=tuple(replace(g, codes=apart) for g in batch.groups))
@@ -116,6 +119,19 @@ def predicting(design: Design, noise: bool, groups: Groups) -> Design:
     if fresh or not groups or columns.series in left_out:
         return kept.with_noise(replace(columns, time=None, series=None))
     return kept
+
+
+@contextmanager
+def _offering_no_groups(design: Design) -> Iterator[None]:
+    try:
+        yield
+    except MissingColumnError as error:
+        if error.column not in design.inputs.keys() - design.with_new_groups().inputs.keys():
+            raise
+        raise ValueError(
+            f"{error} To do without it, pass groups=False for the population, or groups='new' for "
+            "a group that is yet unseen."
+        ) from None
 
 
 def _asks_for_new(design: Design, groups: Groups) -> bool:

@@ -62,3 +62,6 @@ def test_predict_for_the_population_in_the_responses_units(posterior):
     found = pd.read_csv(io.StringIO(run("predict fit.nc new.csv --no-groups --original-units")))
     expected = posterior.predict("new.csv", groups=False).quantile(0.5, original_units=True)
     assert_allclose(found["median"], expected)
+    assert "pass --no-groups for the population, or --new-groups" in run(
+        "predict fit.nc new.csv", 2
+    )
