@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 #: A covariance of this many rows takes 800 MB.
 MAX_COVARIANCE = 10_000
 
+#: The dimension of rows that are combinations of several columns' levels.
+CELL = "cell"
+
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
@@ -92,7 +95,11 @@ class Predicted:
         import xarray as xr
 
         coords = {**(leading or {}), self.dim: self.index.to_flat_index().rename(self.dim)}
-        return xr.DataArray(self.filled(values), coords, tuple(coords), name)
+        found = xr.DataArray(self.filled(values), coords, tuple(coords), name)
+        if self.dim != CELL or self.index.nlevels == 1 or set(coords) & set(self.index.names):
+            return found
+        assert isinstance(self.index, pd.MultiIndex)
+        return found.assign_coords(xr.Coordinates.from_pandas_multiindex(self.index, CELL))
 
 
 class Prediction(Printable):
@@ -115,7 +122,8 @@ class Prediction(Printable):
     def cov(self) -> "xr.DataArray":
         """The covariance of the rows, along `obs` and `obs2`."""
         rows = self.internals
-        if (count := len(rows.source[0].mean if rows.source else rows.complete)) > MAX_COVARIANCE:
+        count = max(len(rows.complete), rows.source[1].shape[1] if rows.source else 0)
+        if count > MAX_COVARIANCE:
             raise ValueError(
                 f"cov takes at most {MAX_COVARIANCE:,} rows, not {count:,}. Use contrast() for a "
                 "total or a difference, or draw()."
@@ -152,16 +160,16 @@ class Prediction(Printable):
     def contrast(self, coefficients: Contrasts) -> "Prediction":
         """The distribution of Σ c_i · row_i, along `contrast`; ``contrast(1)`` is the total.
 
-        Give c by position or by the rows' labels, and several as for `Posterior.contrast`.
+        Give c by position or by the rows' labels, and several as for `Posterior.contrast`. The
+        label of a row for several columns is such as ``("a", "f")``, or ``"a, f"``.
         """
-        names = [str(label) for label in self.internals.index]
+        index = self.internals.index
+        names = [", ".join(map(str, own)) if isinstance(own, tuple) else str(own) for own in index]
         by_label = isinstance(coefficients, Mapping | pd.Series | pd.DataFrame)
         if by_label and len(set(names)) < len(names):
             raise ValueError("Some rows have the same label, so give the contrast by position.")
-        if isinstance(coefficients, pd.Series):
-            coefficients = {str(label): value for label, value in coefficients.items()}
-        elif isinstance(coefficients, pd.DataFrame):
-            coefficients = coefficients.rename(columns=str)
+        if by_label:
+            coefficients = _renamed(coefficients, dict(zip(index, names, strict=True)))
         matrix, labels = contrast_matrix(coefficients, names)
         return Prediction(self.internals.combine(matrix, labels, "contrast"))
 
@@ -201,6 +209,15 @@ class Prediction(Printable):
             np.where(absent, np.nan_to_num(self._distributions.mean, posinf=0), values)
         )
         return self.internals.labelled(name, np.where(absent, np.nan, found))
+
+
+def _renamed(given: Any, names: Mapping[Any, str]) -> Any:
+    """One contrast or several, with the rows' names in place of their labels."""
+    if isinstance(given, pd.DataFrame):
+        given = {label: row.dropna() for label, row in given.iterrows()}
+    if not isinstance(given, Mapping | pd.Series):
+        return given
+    return {names.get(key, key): _renamed(value, names) for key, value in given.items()}
 
 
 def require_same_order(name: str, index: RowLabels, labels: RowLabels) -> None:

@@ -19,7 +19,7 @@ from linbayes.models.model import Model
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.statistics.factor import Factor
 from linbayes.models.types import Array, Indices
-from linbayes.results.prediction import Predicted, Prediction
+from linbayes.results.prediction import CELL, Predicted, Prediction
 from linbayes.results.questions.differences import distance, ends_of_differences
 from linbayes.results.questions.rows import Groups, grouping_columns, predicting
 
@@ -94,7 +94,7 @@ class Means(Prediction):
         return self._by_level
 
     def pairs(self) -> Prediction:
-        """The difference of every two rows, along `contrast`; for means, within each `by`."""
+        """The difference of every two rows, named by `contrast`; for means, within each `by`."""
         cells, count = self.internals.index.to_frame(index=False), self._compared
         inner = len(cells.iloc[:, :count].drop_duplicates()) if count else 1
         outer = len(cells) // inner
@@ -113,7 +113,8 @@ class Means(Prediction):
         ).merge(cells.iloc[:outer, count:], how="cross")
         higher, lower = (np.add.outer(own * outer, range(outer)).ravel() for own in (first, second))
         matrix = _differences(higher, lower, len(cells))
-        found = self.internals.combine(matrix, _index(labels), "contrast")
+        dim = "contrast" if labels.shape[1] == 1 else CELL
+        found = self.internals.combine(matrix, _index(labels), dim)
         notes = [*self._settings, *self._estimability.combine(matrix).notes(found.index)]
         return Prediction(replace(found, notes=notes))
 
@@ -194,7 +195,7 @@ class ReferenceGrid:
         size, share = self._size, self._size // len(cells)
         entries = np.full(size, 1 / share) * factors, np.arange(size), np.arange(0, size + 1, share)
         labels = _index(cells) if self._named else pd.Index(["overall"])
-        dim = self._named[0] if len(self._named) == 1 else "cell"
+        dim = self._named[0] if len(self._named) == 1 else CELL
         matrix, notes = sparse.csr_array(entries), [*self._notes(), *on_grid.notes]
         found = on_grid.combine(matrix, labels, dim)
         # With no noise to share, the averages are a joint distribution in their own right.

@@ -54,6 +54,10 @@ def test_the_population_needs_no_group_column(mixed):
     assert_allclose(own, crossed.contrast({"Intercept": 1, "1|g[2]": 1}).summary())
     with pytest.raises(ValueError, match="grouping columns"):
         mixed.predict(groups="x")
+    with pytest.raises(ValueError, match=r"no column 'g'.*groups=False.*groups='new'"):
+        mixed.predict({"x": [2.0], "z": [0.0]}, noise=False)
+    with pytest.raises(ValueError, match=r"no column 'x'(?!.*groups=)"):
+        mixed.predict({"g": [2], "z": [0.0]}, noise=False)
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + (1|g)", "y ~ x + (x|g)"])
@@ -97,6 +101,31 @@ def test_means_weight_categories_equally_and_hold_numbers_at_their_means():
         posterior.means("dose")
     with pytest.raises(ValueError, match="1 rows to compare"):
         posterior.means("x").pairs()
+
+
+def test_means_of_several_columns_are_selected_and_contrasted_by_their_levels():
+    posterior = lb.Regression("y ~ x + arm * sex", DATA).exact()
+    means = posterior.means("arm", by="sex")
+    of_men = posterior.means("arm", at={"sex": "m"})
+    assert_allclose(means.mean.sel(sex="m"), of_men.mean)
+    assert_allclose(means.quantile([0.1, 0.9]).unstack().sel(sex="m"), of_men.quantile([0.1, 0.9]))
+    assert_allclose(means.cov.sel(sex="m")[:, 1::2], of_men.cov)
+    gap = of_men.pairs().mean.sel(contrast="a - b")
+    assert_allclose(means.pairs().mean.sel(contrast="a - b", sex="m"), gap)
+    by_tuple = {("a", "m"): 1, ("b", "m"): -1}
+    tables = pd.Series(by_tuple), pd.DataFrame([by_tuple])
+    for given in (by_tuple, {"a, m": 1, "b, m": -1}, {"gap": by_tuple}, *tables):
+        assert_allclose(means.contrast(given).mean, [gap])
+    at_two = posterior.means("x", by="sex", at={"x": [1.5, 2]})
+    assert_allclose(at_two.contrast({(2, "m"): 1}).mean, [at_two.mean.sel(x=2, sex="m")])
+    clash = lb.Regression("y ~ cell * sex", DATA.rename(columns={"arm": "cell"})).exact()
+    assert clash.means("cell", by="sex").mean.shape == (6,)
+
+
+def test_the_covariance_of_too_many_pairs_is_refused():
+    pairs = lb.Regression("y ~ x", DATA).exact().means("x", at={"x": range(150)}).pairs()
+    with pytest.raises(ValueError, match="at most 10,000 rows, not 11,175"):
+        _ = pairs.cov
 
 
 def test_a_named_indicator_has_two_levels():
