@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 import pandas as pd
@@ -13,11 +13,12 @@ from linbayes.cli.messages import note
 from linbayes.files import File
 from linbayes.models.data.columns import NUMBERS
 from linbayes.models.data.progress import with_progress
+from linbayes.models.design.base import Design
 from linbayes.results.display import plain
 from linbayes.results.labels import interval
 from linbayes.results.posterior import Posterior
 from linbayes.results.prediction import Prediction
-from linbayes.results.questions.rows import Groups, predicting
+from linbayes.results.questions.rows import Groups, offering_no_groups, predicting
 
 #: A spreadsheet computes a cell that starts so, unless it is a number.
 _FORMULA = r"^[\s\p{Z}]*[=+\-@＝＋－＠]"
@@ -44,7 +45,7 @@ def write_predictions(
         wanted = [*kinds, design.weights_column]
         given = design.weights_column if design.weights_column in file.names(wanted) else None
     kinds |= {str(given): NUMBERS} if given else {}
-    batches = file.tables_with_text(list(kinds), kinds)
+    batches = _batches(design, file, kinds)
     n_rows = n_blank = 0
     for table, text in with_progress(batches, lambda batch: len(batch[0])):
         found = posterior.predict(
@@ -64,6 +65,13 @@ def write_predictions(
         raise ValueError(f"{file.path.name} has no rows.")
     if n_blank:
         note(f"No prediction for {n_blank:,} of {n_rows:,} rows, because of a missing value.")
+
+
+def _batches(
+    design: Design, file: File, kinds: Mapping[str, str]
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    with offering_no_groups(design):
+        yield from file.tables_with_text(list(kinds), kinds)
 
 
 def _in_own_units(prediction: Prediction, ci_prob: float) -> pd.DataFrame:

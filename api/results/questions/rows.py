@@ -56,7 +56,7 @@ def predict(
         batch = batch if design.clock else replace(batch, times=None)
     else:
         encoded = design
-        with _offering_no_groups(design):
+        with offering_no_groups(design):
             batch, complete, labels = encode(design, new, weights, noise and model.weighted)
     if fresh := _asks_for_new(model.design, groups):
         apart = -1 - np.arange(len(batch))
@@ -122,7 +122,8 @@ def predicting(design: Design, noise: bool, groups: Groups) -> Design:
 
 
 @contextmanager
-def _offering_no_groups(design: Design) -> Iterator[None]:
+def offering_no_groups(design: Design) -> Iterator[None]:
+    """While a table is read, the error for a grouping's absent column gets its ways out."""
     try:
         yield
     except MissingColumnError as error:
