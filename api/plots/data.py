@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
+from linbayes.analytic.rules.rule import Marginal
 from linbayes.models.model import Model
-from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -30,9 +31,9 @@ def densities(
     for j in chosen:
         if j >= model.statistics.n_coef:
             k = j - model.statistics.n_coef
-            hyperparameter = model.problem.hyperparameters[k]
-            edges = hyperparameter.value(exact.rule.marginal(k).quantile(q))
-            yield _slopes(edges, q), _hyperprior(model.problem, prior, k, edges)
+            hyperparameter, own_t = model.problem.hyperparameters[k], exact.rule.marginal(k)
+            after = _reported(hyperparameter, own_t, own_t.quantile(q))
+            yield after, _hyperprior(model.problem, prior, k, after[0])
             continue
         unit = np.eye(1, model.statistics.n_coef, j)
         own = exact.contrasts(unit)
@@ -65,8 +66,13 @@ def _hyperprior(problem: Problem, prior: Exact | None, k: int, posterior: Array)
     t = hyperparameter.coordinate(values)
     joint = (own for term, own in problem.places.items() if not term.reports_separately)
     if any(own.start <= k < own.stop for own in joint):  # the value mixes several coordinates
-        return None if prior is None else _slopes(values, prior.rule.marginal(k).cdf(t))
+        return None if prior is None else _reported(hyperparameter, prior.rule.marginal(k), t)
     return values, np.exp(hyperparameter.log_density(t) - hyperparameter.log_slope(t))
+
+
+def _reported(hyperparameter: Hyperparameter, marginal: Marginal, t: Array) -> Profile:
+    """The density of the reported value, from that of its coordinate t."""
+    return hyperparameter.value(t), marginal.pdf(t) * np.exp(-hyperparameter.log_slope(t))
 
 
 def _widened(values: Array, low: float, high: float) -> Array:

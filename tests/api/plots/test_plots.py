@@ -82,6 +82,16 @@ def test_prior_against_posterior():
     assert [len(ax.lines) for ax in improper.axes] == [2, 1]
 
 
+def test_a_density_from_sobol_points_is_the_known_one():
+    rows = pd.DataFrame({"g": list("abcd") * 10, "y": np.random.default_rng(1).normal(size=40)})
+    model = lb.Regression("y ~ 0 + g", rows, sigma_by="g", prior=lb.Flat(), sigma=lb.Jeffreys())
+    panels = lb.plots.prior_posterior(model.exact(), ["sigma"]).axes
+    for ax, variance in zip(panels, rows.groupby("g").y.var(), strict=True):
+        x, y = ax.lines[0].get_data()
+        known = 2 * x * stats.invgamma(9 / 2, scale=9 * variance / 2).pdf(x**2)
+        assert_allclose(y, known, atol=0.05 * known.max())
+
+
 def test_evidence_and_sensitivity():
     models = {formula: lb.Regression(formula, DATA) for formula in ("y ~ x * g", "y ~ 1", "y ~ x")}
     top, bottom = lb.plots.evidence(models).axes
