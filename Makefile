@@ -28,6 +28,7 @@ bench: tools
 
 docs: tools
 	@$(RUN) python docs/build_reference.py
+	@$(RUN) python docs/build_picture.py
 
 # One notebook downloads its table, unless the reference sets have it.
 notebooks: export SLEEPSTUDY ?= $(abspath $(wildcard ../shared/reference/r/sleepstudy.csv))
