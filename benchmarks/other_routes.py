@@ -12,6 +12,8 @@ from known_draws import Classical
 from scipy import special
 
 import linbayes as lb
+from linbayes.checking.calibrate import MIN_KEPT, Calibration
+from linbayes.inference.validation.calibration import Simulation, rank
 
 
 class Conjugate:
@@ -111,20 +113,30 @@ def approximate(shift=0.0, stretch=0.0, phi=0.0):
 
 
 def calibration(shift=0.0, width=1.0, phi=0.0, prior_precision=1.0):
-    """200 simulations of a sampler that solves the normal equations from `X` and `y`."""
-    model = Conjugate(rows=6).model
+    """200 simulations of a sampler that solves the normal equations.
 
-    def sampler(each, rng):
-        cov = np.linalg.inv(each.X.T @ each.X + prior_precision * np.eye(3))
-        z = rng.standard_normal((2, 500 if phi else 100, 3))
-        for step in range(1, z.shape[1] if phi else 0):
-            z[:, step] = phi * z[:, step - 1] + np.sqrt(1 - phi**2) * z[:, step]
-        centre = cov @ each.X.T @ each.y + [shift * np.sqrt(cov[0, 0]), 0, 0]
-        return {"w": centre + width * z @ np.linalg.cholesky(cov).T}
+    They are made all at once, and go to `calibrate`'s own ranks and verdict.
+    """
+    problem, count = Conjugate(rows=6), 200
+    X = problem.X
+    cov = np.linalg.inv(X.T @ X + prior_precision * np.eye(3))
 
-    return lambda rng: lb.calibrate(
-        model, sampler=partial(sampler, rng=rng), seed=rng, progress=False
-    )
+    def simulation(truth, y, draws):
+        return Simulation(truth, draws, lambda w: -((y - w @ X.T) ** 2).sum(axis=1) / 2, None)
+
+    def run(rng):
+        truths = rng.standard_normal((count, 3))
+        ys = truths @ X.T + rng.standard_normal((count, len(X)))
+        z = rng.standard_normal((500 if phi else 100, count, 2, 3))
+        for step in range(1, len(z) if phi else 0):
+            z[step] = phi * z[step - 1] + np.sqrt(1 - phi**2) * z[step]
+        centres = ys @ X @ cov + [shift * np.sqrt(cov[0, 0]), 0, 0]
+        draws = (centres[:, None] + width * z @ np.linalg.cholesky(cov).T).transpose(1, 3, 2, 0)
+        found = [rank(each, rng) for each in map(simulation, truths, ys, draws)]
+        uniforms, kept = map(np.array, zip(*found, strict=True))
+        return Calibration(["a", "b", "c", "log"], uniforms, sum(kept < MIN_KEPT), None, 0.01)
+
+    return run
 
 
 #: Each row's scenario and its number of runs.
@@ -149,10 +161,10 @@ ROUTES = {
     "tolerance 0.2: an sd 20% too narrow": (partial(approximate, stretch=-0.2), 300),
     "tolerance 0.2: a mean off by 0.3 sd": (partial(approximate, 0.3), 60),
     "tolerance 0.2: an sd 30% too narrow": (partial(approximate, stretch=-0.3), 60),
-    "calibrate, correct: independent": (calibration, 40),
-    "calibrate, correct: sticky (φ = 0.8)": (partial(calibration, phi=0.8), 15),
-    "calibrate, wrong: one mean off by 0.2 sd": (partial(calibration, 0.2), 10),
-    "calibrate, wrong: one mean off by 0.4 sd": (partial(calibration, 0.4), 10),
-    "calibrate, wrong: sds 25% too narrow": (partial(calibration, width=0.75), 10),
-    "calibrate, wrong: the prior's sd halved": (partial(calibration, prior_precision=4.0), 10),
+    "calibrate, correct: independent": (calibration, 600),
+    "calibrate, correct: sticky (φ = 0.8)": (partial(calibration, phi=0.8), 300),
+    "calibrate, wrong: one mean off by 0.2 sd": (partial(calibration, 0.2), 60),
+    "calibrate, wrong: one mean off by 0.4 sd": (partial(calibration, 0.4), 60),
+    "calibrate, wrong: sds 25% too narrow": (partial(calibration, width=0.75), 60),
+    "calibrate, wrong: the prior's sd halved": (partial(calibration, prior_precision=4.0), 60),
 }

@@ -109,3 +109,8 @@ def numpyro_nuts(target):
 def test_samplers_in_jax_pass(sampler, problem):
     table = lb.suite.run(sampler, problem)
     assert list(table["verdict"]) == ["pass"], str(table)
+
+
+def test_one_chain_of_nuts_does_not_pass_two_modes():
+    table = lb.suite.run(numpyro_nuts, "two_modes")
+    assert table["verdict"].item() in ("fail", "inconclusive"), str(table)

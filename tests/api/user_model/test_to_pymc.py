@@ -1,14 +1,19 @@
 """Reading `to_pymc()` back gives the regression's own posterior, by another solver."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from model_zoo import MANY_SCALES, MIXED, WITHIN_QUADRATURE
+from model_zoo import MANY_SCALES, MIXED, WITHIN_QUADRATURE, table
+from noisy_models import noisy
 
 import linbayes as lb
 
 # The other mixed models take from 40,000 to 600,000 nodes.
 QUICK = ("correlated", "as written", "known sds", "independent", "large crossed")
 MODELS = WITHIN_QUADRATURE | MANY_SCALES | {name: MIXED[name] for name in QUICK}
+MODELS |= {name: partial(noisy, name) for name in ("se", "strata", "AR with se")}
+MODELS["smooth"] = lambda: lb.Regression("y ~ s(x)", table(100))
 
 
 @pytest.mark.parametrize("name", MODELS)
