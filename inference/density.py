@@ -17,7 +17,7 @@ from linbayes.models.problem import Problem
 from linbayes.models.types import LOG_2PI, Array
 
 
-class LogDensity(NamedTuple):
+class ValueAndGradient(NamedTuple):
     value: Array
     by_weights: Array
     by_theta: Array
@@ -37,7 +37,7 @@ def log_joint(problem: Problem, w: Array, theta: Array) -> Array:
 
 def log_prior(
     problem: Problem, w: Array, theta: Array, terms: Sequence[Term] | None = None
-) -> LogDensity:
+) -> ValueAndGradient:
     """log p(w | θ), of all the terms or of some. A flat weight adds nothing."""
     u, log_sigma = problem.from_weights(w) - problem.location, problem.log_sigma(theta)
     value, by_log_sigma = np.zeros((2, len(w)))
@@ -51,10 +51,10 @@ def log_prior(
     if any(term.relative_to_sigma for term in problem.terms):
         for k, moved in _noise_steps(problem, theta):
             by_theta[:, k] = by_log_sigma * problem.noise.log_sigma(moved).imag / COMPLEX_STEP
-    return LogDensity(value, _by_weights(problem, by_u), by_theta)
+    return ValueAndGradient(value, _by_weights(problem, by_u), by_theta)
 
 
-def log_likelihood(problem: Problem, w: Array, theta: Array) -> LogDensity:
+def log_likelihood(problem: Problem, w: Array, theta: Array) -> ValueAndGradient:
     """log p(y | w, θ), from the statistics."""
     u, origin = _about_origin(problem, problem.from_weights(w))
     parts = problem.statistics.parts
@@ -64,7 +64,7 @@ def log_likelihood(problem: Problem, w: Array, theta: Array) -> LogDensity:
     for k, moved in _noise_steps(problem, theta):
         by_theta[:, k] = _given_squares(problem, squares, moved)[0].imag / COMPLEX_STEP
     by_u = -(precisions[:, :, None] * pulls).sum(axis=0)
-    return LogDensity(value, _by_weights(problem, by_u), by_theta)
+    return ValueAndGradient(value, _by_weights(problem, by_u), by_theta)
 
 
 def _about_origin(problem: Problem, u: Array) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ class Draws:
     """Shaped (chain, draw, weight), for the coefficients at `weight_index`."""
     weight_index: Indices
     scales: Array
-    """Shaped (chain, draw, scale), for the prior's scales at `scale_index`; sds, not variances."""
+    """Shaped (chain, draw, hyperparameter), for those at `scale_index`: sds and correlations."""
     scale_index: Indices
     divergences: int | None = None
     """None if the sampler does not record them."""

@@ -12,7 +12,6 @@ import numpy as np
 
 from linbayes.inference import density
 from linbayes.inference.sampling.native.tables import ORDER, ScaleTable
-from linbayes.inference.sampling.transport import Transport
 from linbayes.models.array_api import namespace
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Indices
@@ -28,9 +27,7 @@ class FlatJoint:
 
     def __init__(self, problem: Problem, order: Indices) -> None:
         self._problem, self._order, self._n_coef = problem, order, problem.statistics.n_coef
-        self._panels = [
-            _Panels(ScaleTable.of(problem.hyperparameters[k], Transport.identity())) for k in order
-        ]
+        self._panels = [_Panels(ScaleTable.of(problem.hyperparameters[k])) for k in order]
 
     def value(self, x: Any) -> Any:
         """In the library of x."""

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from linbayes.arguments import require_counts
 from linbayes.inference.simulation.coverage import simulate_intervals
 from linbayes.inference.simulation.data import observations
-from linbayes.inference.simulation.sampling_distribution import DataSets, Estimates, assess
+from linbayes.inference.simulation.sampling_distribution import DataSets, Replicates, assess
 from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import RowsLike
 from linbayes.models.priors.fixed.by_name import as_vector, snapshot
@@ -203,7 +203,7 @@ def _truth(
 
 def _estimate(
     data: DataSets, estimator: Estimator, penalty: float, names: Sequence[str]
-) -> Estimates:
+) -> Replicates:
     if callable(estimator):
         return data.apply(estimator)
     if not penalty:

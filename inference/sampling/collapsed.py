@@ -16,7 +16,6 @@ from linbayes.inference.sampling.native.packing import Sparse, joined_tables, si
 from linbayes.inference.sampling.native.tables import ScaleTable
 from linbayes.inference.sampling.scaled_rows import ScaledRows
 from linbayes.inference.sampling.start import rough_theta
-from linbayes.inference.sampling.transport import Transport
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.types import EPS, Array
 
@@ -46,10 +45,7 @@ class CollapsedDensity:
             ]
 
         keys = [(id(scale.hyperprior), scale.on_square) for scale in scales]
-        tables = {
-            key: ScaleTable.of(s, Transport.identity())
-            for key, s in dict(zip(keys, scales, strict=True)).items()
-        }
+        tables = {key: ScaleTable.of(s) for key, s in dict(zip(keys, scales, strict=True)).items()}
         self.data = Collapsed(
             joined_tables([tables[key] for key in keys]), Sparse.of(rows.powers), int(wide), width,
             float(factor.n - np.count_nonzero(~proper)), base, Sparse.of(fixed),

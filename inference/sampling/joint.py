@@ -21,8 +21,8 @@ from linbayes.analytic.rules.rule import DensityRule
 from linbayes.inference.sampling.native.kernels import Joint
 from linbayes.inference.sampling.native.packing import Sparse, joined_tables, significant
 from linbayes.inference.sampling.native.tables import ScaleTable
+from linbayes.inference.sampling.quantile_map import QuantileMap
 from linbayes.inference.sampling.scaled_rows import ScaledRows
-from linbayes.inference.sampling.transport import Transport
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 
@@ -43,19 +43,17 @@ class JointDensity:
     def __init__(self, problem: Problem, scales: DensityRule) -> None:
         self._rows = rows = ScaledRows(problem)
         factor = rows.factor
-        transports, gaussian = _transports(scales)
+        maps, gaussian = _quantile_maps(scales)
         #: Otherwise the scales, or later terms, may keep a dependence that bends the density.
-        self.nearly_standard = gaussian or len(transports) == len(problem.terms) == 1
-        tables = [
-            ScaleTable.of(*pair) for pair in zip(problem.hyperparameters, transports, strict=True)
-        ]
+        self.nearly_standard = gaussian or len(maps) == len(problem.terms) == 1
+        tables = [ScaleTable.of(*pair) for pair in zip(problem.hyperparameters, maps, strict=True)]
         #: For each term with more weights than rows, a basis of those that the rows touch.
         self._touched = [_row_space(columns) for columns in rows.columns]
         at = np.zeros(len(tables))
         if problem.noise.hyperparameters and factor.lead is not None and factor.n <= factor.n_coef:
             # σ may be near 0, where a basis has to part the rows within levels from those between.
             at[-1] = LOW_SIGMA
-        logs = [table.at(z)[0] for table, z in zip(tables, at, strict=True)]
+        logs = [table.log_scale_at(z) for table, z in zip(tables, at, strict=True)]
         precision = np.exp(-2 * (rows.powers @ [*logs, 1.0]).clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
         precision[0] = 0.0
 
@@ -170,16 +168,16 @@ class _Stages:
         return np.asarray(self._couplings[own] * np.sqrt(self._shrinkage(own))[:, None])
 
 
-def _transports(scales: DensityRule) -> tuple[list[Transport], bool]:
+def _quantile_maps(scales: DensityRule) -> tuple[list[QuantileMap], bool]:
     """One for each scale, and whether moments, which cost less than marginals, served for all."""
-    transports, gaussian = [], True
+    maps, gaussian = [], True
     for k, scale in enumerate(scales.problem.hyperparameters):
         found = None
         if scales.smooth and not scale.knots:
-            found = Transport.from_moments(scales.nodes.theta[:, k], scales.nodes.weights)
+            found = QuantileMap.from_moments(scales.nodes.theta[:, k], scales.nodes.weights)
         gaussian &= found is not None
-        transports.append(found or Transport.from_marginal(scales.marginal(k), scale.support))
-    return transports, gaussian
+        maps.append(found or QuantileMap.from_marginal(scales.marginal(k), scale.support))
+    return maps, gaussian
 
 
 def basis(columns: Array) -> Array:

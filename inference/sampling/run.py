@@ -76,8 +76,7 @@ def sample_joint(
 ) -> Sampled:
     """The weights and the scales together, in coordinates that `scales` suggests."""
     density = JointDensity(problem, scales)
-    tune, target_accept = NEARLY_STANDARD if density.nearly_standard else BENT
-    return _sample(density, settings, rng, tune, target_accept)
+    return _sample(density, settings, rng, *(NEARLY_STANDARD if density.nearly_standard else BENT))
 
 
 def sample_collapsed(density: Density, settings: Settings, rng: np.random.Generator) -> Sampled:

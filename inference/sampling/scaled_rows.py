@@ -1,4 +1,4 @@
-"""A model as both samplers see it: rows over weights ξ whose priors are independent and centred.
+"""A model as the compiled densities see it: rows over weights ξ with independent, centred priors.
 
     y = [X Z]·Λ·ξ + σ·noise,    ξⱼ ~ N(0, sⱼ²),
 

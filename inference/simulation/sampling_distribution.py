@@ -16,7 +16,7 @@ from linbayes.models.statistics.rank import require_full_rank
 from linbayes.models.types import EPS, Array
 
 
-class Estimates(NamedTuple):
+class Replicates(NamedTuple):
     values: Array
     """One for each data set, along the first axis."""
     exact: tuple[Array, Array] | None = None
@@ -42,29 +42,29 @@ class DataSets:
         consequence = f"so at n = {len(self._X)} maximum likelihood has no unique solution."
         require_full_rank(self._R, rounding, len(self._X), lambda: names, consequence)
 
-    def ridge(self, penalty: float) -> Estimates:
+    def ridge(self, penalty: float) -> Replicates:
         """(XᵀX + λI)⁻¹Xᵀy, which is maximum likelihood at λ = 0."""
         root = np.sqrt(penalty)
         Q, R = np.linalg.qr(np.vstack([self._R, root * np.eye(len(self._w))]))
         gain, pull = np.split(solve_triangular(R, Q.T), [len(self._R)], axis=1)
         gain = self._sigma * gain
         bias = 0.0 - root * pull @ self._w
-        return Estimates(self._z @ gain.T + (self._w + bias), (bias, np.square(gain).sum(axis=1)))
+        return Replicates(self._z @ gain.T + (self._w + bias), (bias, np.square(gain).sum(axis=1)))
 
-    def noise_variance(self, unbiased: bool) -> Estimates:
+    def noise_variance(self, unbiased: bool) -> Replicates:
         """RSS / (N − M), or the maximum-likelihood RSS / N."""
         divisor = self._freedom if unbiased else len(self._X)
         if not divisor:
             raise ValueError(f"The unbiased variance needs more than {len(self._X)} rows.")
         unit = self._sigma**2 / divisor
         exact = np.array(unit * (self._freedom - divisor)), np.array(2 * self._freedom * unit**2)
-        return Estimates(unit * self._squares, exact)
+        return Replicates(unit * self._squares, exact)
 
-    def apply(self, estimator: Callable[[Array, Array], Array]) -> Estimates:
+    def apply(self, estimator: Callable[[Array, Array], Array]) -> Replicates:
         """Any function of (X, y), on one data set after another."""
         X = self._X.view()
         X.flags.writeable = False
-        return Estimates(np.array([np.array(estimator(X, y), float) for y in self._responses()]))
+        return Replicates(np.array([np.array(estimator(X, y), float) for y in self._responses()]))
 
     def _responses(self) -> Iterator[Array]:
         Q, mean = np.linalg.qr(self._X)[0], self._X @ self._w
@@ -78,7 +78,7 @@ class DataSets:
             yield mean + self._sigma * noise
 
 
-def assess(estimates: Estimates, truth: Array) -> dict[str, Array]:
+def assess(estimates: Replicates, truth: Array) -> dict[str, Array]:
     """Bias, variance and MSE, each with its Monte Carlo error and any exact value."""
     errors = np.ascontiguousarray(np.moveaxis(estimates.values - truth, 0, -1))
     count = errors.shape[-1]

@@ -1,4 +1,4 @@
-"""A scale's log and its hyperprior's log density, as polynomials in an unbounded coordinate z.
+"""A hyperparameter's t, such as a scale's log, and its log prior, as polynomials in an unbounded z.
 
 Compiled code reads the polynomials, so a new family of hyperpriors needs no new compiling.
 """
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from linbayes.inference.sampling.transport import Transport
+from linbayes.inference.sampling.quantile_map import IDENTITY, QuantileMap
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.hyperpriors import LOG_RANGE
 from linbayes.models.priors.support import Support
@@ -45,15 +45,16 @@ class ScaleTable:
     """Of z: the hyperprior's, with every Jacobian."""
 
     @classmethod
-    def of(cls, scale: Hyperparameter, transport: Transport) -> "ScaleTable":
+    def of(cls, scale: Hyperparameter, to_v: QuantileMap = IDENTITY) -> "ScaleTable":
+        """By default z is the support's own v."""
         support = scale.support
 
         def evaluate(z: Array) -> tuple[Array, Array]:
-            v, log_stretch = transport(z)
+            v, log_stretch = to_v(z)
             t, log_slope = support.to_coordinate(v)
             return t, scale.log_density(t) + log_slope + log_stretch
 
-        breaks = _breaks(scale, support, transport)
+        breaks = _breaks(scale, support, to_v)
         left, width, done = breaks[:-1], np.diff(breaks), []
         while len(left):
             t, logs = evaluate(left[:, None] + width[:, None] * (_NODES + 1) / 2)
@@ -73,33 +74,24 @@ class ScaleTable:
         columns = [np.concatenate(parts) for parts in zip(*done, strict=True)]
         return cls(*(column[columns[0].argsort()] for column in columns))
 
-    def at(self, z: float) -> tuple[float, float, float, float]:
-        """t and the log density, each followed by its derivative."""
-        if not self.left[0] <= z <= self.left[-1] + self.width[-1]:
-            return 0.0, 0.0, -math.inf, 0.0
+    def log_scale_at(self, z: float) -> float:
         panel = self.left.searchsorted(z, "right") - 1
-        stretch = 2 / float(self.width[panel])
-        x = (z - float(self.left[panel])) * stretch - 1
-        t = slope = log = pull = 0.0
-        for a, b in zip(
-            self.log_scale[panel].tolist(), self.log_density[panel].tolist(), strict=True
-        ):
-            slope, t, pull, log = slope * x + t, t * x + a, pull * x + log, log * x + b
-        return t, slope * stretch, log, pull * stretch
+        x = (z - self.left[panel]) * (2 / self.width[panel]) - 1
+        return float(np.polyval(self.log_scale[panel], x))
 
 
-def _breaks(scale: Hyperparameter, support: Support, transport: Transport) -> Array:
+def _breaks(scale: Hyperparameter, support: Support, to_v: QuantileMap) -> Array:
     """The first panels' ends: every feature that their nodes could miss, and doubling outward."""
     narrow = [(at, width) for at, width in scale.modes if width < 0.2]
     marks = [at + width * step for at, width in narrow for step in (-8, -1, 1, 8)]
     features = support.to_line(np.array([*marks, *scale.knots]))
     # A density that falls slowly has mass far beyond the scales that a float can hold.
     reach = [LOG_RANGE + (40 / rate if rate > 0 else 0.0) for rate in scale.decay]
-    low = transport.inverse(min(-reach[0], transport.v[0] - 1))
-    high = transport.inverse(max(reach[1], transport.v[-1] + 1))
+    low = to_v.inverse(min(-reach[0], to_v.v[0] - 1))
+    high = to_v.inverse(max(reach[1], to_v.v[-1] + 1))
     steps = 2.0 ** np.arange(math.log2(max(-low, high, 2.0)) + 1)
-    outward = np.concatenate([transport.z[0] - steps, transport.z[-1] + steps, [low, high]])
-    breaks = np.concatenate([transport.z, outward, [transport.inverse(v) for v in features]])
+    outward = np.concatenate([to_v.z[0] - steps, to_v.z[-1] + steps, [low, high]])
+    breaks = np.concatenate([to_v.z, outward, [to_v.inverse(v) for v in features]])
     return np.unique(breaks.clip(low, high))
 
 

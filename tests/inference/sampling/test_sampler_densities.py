@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose
 import linbayes as lb
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.rules.density import Density
+from linbayes.inference.flat_density import _Panels
 from linbayes.inference.sampling import joint
 from linbayes.inference.sampling.collapsed import CollapsedDensity
 from linbayes.inference.sampling.native.tables import ScaleTable
 from linbayes.inference.sampling.nuts import Settings, as_nutpie_model
 from linbayes.inference.sampling.run import sample_joint
-from linbayes.inference.sampling.transport import Transport
 from linbayes.models.priors.hyperparameters import Scale
 
 
@@ -146,10 +146,10 @@ def test_a_point_out_of_range_is_reported_to_the_sampler():
 )
 def test_tables_reproduce_the_hyperprior(hyperprior, on_square):
     scale = Scale("sigma", hyperprior, on_square)
-    tabulated, support = ScaleTable.of(scale, Transport.identity()), scale.support
+    tabulated, support = _Panels(ScaleTable.of(scale)), scale.support
     centre, width = scale.modes[0] if scale.modes else (0.0, 2.0)
     v = centre + 2 * width * np.random.default_rng(0).normal(size=200)
-    t, slope, log_density, _ = np.array([tabulated.at(each) for each in v]).T
+    t, log_density, slope, _ = tabulated.at(v).T
     assert_allclose(support.to_line(t), v, atol=1e-5)
     assert_allclose(log_density, scale.log_density(t) + np.log(slope), rtol=1e-9, atol=1e-5)
     exact_t, log_slope = support.to_coordinate(v)

@@ -15,7 +15,7 @@ from linbayes.analytic.rules.rule import Marginal
 from linbayes.models.priors.support import Support
 from linbayes.models.types import Array
 
-#: A transport follows its distribution between these scores, and is straight beyond them.
+#: A map follows its distribution between these scores, and is straight beyond them.
 SCORES = np.arange(-4.5, 4.6, 0.5)
 
 #: Each round cuts the rough pieces in three, so the last ones are too narrow for NUTS to land in.
@@ -25,7 +25,7 @@ MAX_ROUNDS = 15
 MAX_POINTS = 1000
 
 
-class Transport:
+class QuantileMap:
     """An increasing piecewise cubic v(z), through some points with some slopes."""
 
     def __init__(self, z: Array, v: Array, slopes: Array) -> None:
@@ -37,11 +37,7 @@ class Transport:
         self._spline = CubicHermiteSpline(z, v, self._slopes)
 
     @classmethod
-    def identity(cls) -> "Transport":
-        return cls(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]), np.ones(2))
-
-    @classmethod
-    def from_moments(cls, t: Array, weights: Array) -> "Transport | None":
+    def from_moments(cls, t: Array, weights: Array) -> "QuantileMap | None":
         """Cornish and Fisher's, for weighted values that are close to Gaussian; else None."""
         mean = weights @ t
         sd = math.sqrt(weights @ (t - mean) ** 2)
@@ -58,7 +54,7 @@ class Transport:
         return cls(z[1:-1], mean + sd * values[1:-1], sd * (1 + skewness * z[1:-1] / 3))
 
     @classmethod
-    def from_marginal(cls, marginal: Marginal, support: Support) -> "Transport":
+    def from_marginal(cls, marginal: Marginal, support: Support) -> "QuantileMap":
         """One that makes z standard normal, also across the marginal's jumps and valleys."""
 
         def exact(v: Array) -> tuple[Array, Array]:
@@ -72,16 +68,16 @@ class Transport:
             v = np.union1d(v, support.to_line(marginal.quantile(ndtr(wanted))))
             z, slopes = exact(v)
             distinct = np.append(True, z[1:] > np.maximum.accumulate(z)[:-1] + 1e-10)
-            transport = cls(z[distinct], v[distinct], slopes[distinct])
-            step = np.diff(transport.z)
-            thirds = transport.z[:-1] + step * np.array([[1 / 3], [2 / 3]])
-            error = np.abs(exact(transport(thirds)[0])[0] - thirds).max(axis=0)
+            to_v = cls(z[distinct], v[distinct], slopes[distinct])
+            step = np.diff(to_v.z)
+            thirds = to_v.z[:-1] + step * np.array([[1 / 3], [2 / 3]])
+            error = np.abs(exact(to_v(thirds)[0])[0] - thirds).max(axis=0)
             # The log density's gradient is off by about 30 · error / step², and the CDF by 1e-11.
             rough = error > 0.003 * step**2 + 1e-11 * np.exp(thirds[0] ** 2 / 2)
             wanted = thirds[:, rough].ravel()
             if not 0 < len(wanted) < MAX_POINTS:
                 break
-        return transport
+        return to_v
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         """v, and log dv/dz."""
@@ -94,3 +90,6 @@ class Transport:
             return float(self._spline.solve(v, extrapolate=False)[0])
         end = 0 if v <= self.v[0] else -1
         return float(self.z[end] + (v - self.v[end]) / self._slopes[end])
+
+
+IDENTITY = QuantileMap(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]), np.ones(2))
