@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 from scipy import sparse
 
+from linbayes.models.data.batch import concatenate
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.terms import Term
@@ -22,7 +23,7 @@ from linbayes.models.pymc.data import OWN_LIKELIHOOD, columns_of, variable_name
 from linbayes.models.pymc.noise import SymbolicNoise, symbolic_noise
 from linbayes.models.pymc.stages import Plan, centred_products, plan
 from linbayes.models.pymc.terms import symbolic
-from linbayes.models.pymc.variables import Hyperparameters, replaced
+from linbayes.models.pymc.variables import HyperparameterVariables, replaced
 from linbayes.models.pymc.weights import WeightPrior, departure
 
 
@@ -113,10 +114,10 @@ def _empty(model: Model) -> pm.Model:
 def _rows(model: Model) -> dict[str, Tensor]:
     """The columns, as data along `obs`. That has no labels, so `pm.set_data` needs no new ones."""
     pm.modelcontext(None).add_coord("obs", length=model.statistics.n_rows)
-    dims = "obs", _fixed_dim(model)
+    dims, rows = ("obs", _fixed_dim(model)), concatenate(list(model.batches("to_pymc()")))
     return {
         name: pm.Data(variable_name(name), column, dims=dims[: column.ndim])
-        for name, column in columns_of(model.design, list(model.batches("to_pymc()"))).items()
+        for name, column in columns_of(model.design, rows).items()
     }
 
 
@@ -125,8 +126,8 @@ def _priors(
 ) -> tuple[Tensor, SymbolicNoise, dict[str, list[int]]]:
     """Add the hyperparameters and `w`."""
     design, (stages, numbers) = model.design, planned
-    terms = [term for term in problem.terms if term.groupings or "w" not in replacements]
-    variables = Hyperparameters(problem, terms, replacements, _fixed_dim(model))
+    terms = _kept_terms(problem, replacements)
+    variables = HyperparameterVariables(problem, terms, replacements, _fixed_dim(model))
     noise = symbolic_noise(problem.noise, variables.named)
     # Under another likelihood σ may mean something else, so the coordinates do not follow it.
     follows = likelihood and any(term.hyperparameters for term in terms)
@@ -145,14 +146,18 @@ def _priors(
     return w, noise, variables.free
 
 
+def _kept_terms(problem: Problem, replacements: Mapping[str, Any]) -> list[Term]:
+    """A new prior on the fixed weights takes the scales of the old one with it."""
+    return [term for term in problem.terms if term.groupings or "w" not in replacements]
+
+
 def _with_replacements(problem: Problem, replacements: Mapping[str, Any]) -> Problem:
     """Check their names. A term whose scales are replaced takes them as written."""
     if "w" in replacements and any(term.penalty for term in problem.terms):
         raise ValueError(
             "Replacing w would drop the smooths' penalty. Give Regression a prior=, or replace tau."
         )
-    # A prior on the fixed weights takes the scales of the old one with it.
-    terms = [term for term in problem.terms if term.groupings or "w" not in replacements]
+    terms = _kept_terms(problem, replacements)
     scales = [each for term in terms for each in term.hyperparameters if isinstance(each, Scale)]
     names = {"w", "sigma", *(each.name for each in problem.noise.hyperparameters)}
     names |= {scale.name for scale in scales}

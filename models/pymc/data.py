@@ -1,6 +1,5 @@
 """Rows as the values of a PyMC model's `pm.Data`. This module does not import PyMC."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import row_name
 from linbayes.models.data.inputs import RowLabels
-from linbayes.models.data.times import Times
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.types import Array, Indices, Mask
@@ -18,35 +16,20 @@ from linbayes.models.types import Array, Indices, Mask
 OWN_LIKELIHOOD = "own_likelihood"
 
 
-def columns_of(design: Design, batches: Sequence[Batch]) -> dict[str, Array | Indices]:
-    """Each column that some batch has."""
-    found: dict[str, Array | Indices] = {}
-
-    def add(name: str, parts: Sequence[Array | Indices | None], absent: float = 1.0) -> None:
-        if any(part is not None for part in parts):
-            pairs = zip(batches, parts, strict=True)
-            filled = [
-                np.full(len(batch), absent) if part is None else part for batch, part in pairs
-            ]
-            found[name] = np.asarray(np.concatenate(filled))
-
-    add("X", [batch.X for batch in batches])
-    add("y_observed", [batch.observed for batch in batches])
-    add("weights", [batch.weights for batch in batches])
-    if design.noise.known:
-        found["se"] = np.asarray(found.pop("weights") ** -0.5, dtype=float)
-    add("row_stratum", [batch.strata for batch in batches])
-    if design.clock is not None:
-        times = Times.joined([batch.when for batch in batches])
-        (earlier, later), previous = times.neighbours(), np.arange(len(times.ticks))
+def columns_of(design: Design, batch: Batch) -> dict[str, Array | Indices]:
+    """A copy of each column that the rows have."""
+    found: dict[str, Array | Indices | None] = {"X": batch.X, "y_observed": batch.observed}
+    if batch.weights is not None:
+        found[design.noise.argument] = batch.weights**-0.5 if design.noise.known else batch.weights
+    found["row_stratum"] = batch.strata
+    if (times := batch.times) is not None:
+        (earlier, later), previous = times.neighbours(), np.arange(len(batch))
         previous[later] = earlier
         found |= {"previous": previous, "gap": times.ticks - times.ticks[previous]}
-    add("counts", [batch.counts for batch in batches])
-    add("offset", [batch.offset for batch in batches], absent=0.0)
-    for i, grouping in enumerate(design.groupings):
-        add(f"level[{grouping.name}]", [batch.groups[i].codes for batch in batches])
-        add(f"value[{grouping.name}]", [batch.groups[i].values for batch in batches])
-    return found
+    found |= {"counts": batch.counts, "offset": batch.offset}
+    for grouping, group in zip(design.groupings, batch.groups, strict=True):
+        found |= {f"level[{grouping.name}]": group.codes, f"value[{grouping.name}]": group.values}
+    return {name: values.copy("K") for name, values in found.items() if values is not None}
 
 
 def new_columns(
@@ -74,7 +57,7 @@ def new_columns(
         raise ValueError("The model was fitted without weights, so its PyMC model takes none.")
     counted = any(each.counts is not None for each in model.batches("pymc_data()"))
     filled = replace(batch, y=np.zeros(len(batch)), counts=np.ones(len(batch)) if counted else None)
-    columns = columns_of(model.design, [filled]) | {"y_observed": np.zeros(len(batch))}
+    columns = columns_of(model.design, filled) | {"y_observed": np.zeros(len(batch))}
     return {variable_name(name): values for name, values in columns.items()}
 
 

@@ -24,7 +24,7 @@ from linbayes.models.pymc.terms import SymbolicRoot
 MAX_WRITTEN_OUT = 4
 
 
-class Affine(NamedTuple):
+class StageMap(NamedTuple):
     """One stage's map between z and v, both flat."""
 
     colour: Callable[[Tensor], Tensor]
@@ -38,11 +38,11 @@ def stage_map(
     roots: Mapping[Term, SymbolicRoot],
     sigma: Tensor,
     earlier: Tensor,
-) -> Affine:
+) -> StageMap:
     """`numbers` are the stage's own, and `earlier` is [−1, the v placed before it]."""
     if stage.kind == "constant":
         mean, root = numbers["mean"], numbers["root"]
-        return Affine(
+        return StageMap(
             lambda z: mean + root @ z,
             lambda v: pt.linalg.solve_triangular(root, v - mean, lower=True),
             pt.log(pt.diagonal(root)).sum(),
@@ -77,7 +77,7 @@ def _block_diagonal(stage: Stage, roots: Mapping[Term, SymbolicRoot]) -> Tensor:
 
 def _by_lapack(
     information: Tensor, prior: Tensor, pull: Tensor, weight: Tensor, k: int, count: int
-) -> Affine:
+) -> StageMap:
     """For precisions weight · information + prior, which times the means give weight · pull."""
 
     def by_level(flat: Tensor) -> Tensor:
@@ -86,7 +86,7 @@ def _by_lapack(
     precision = (information * weight + prior).transpose(2, 0, 1) * (1 + JITTER * np.eye(k))
     L = pt.linalg.cholesky(precision[0] if count == 1 else precision)
     shift = pt.linalg.solve_triangular(L, by_level(pull * weight), lower=True, b_ndim=1)
-    return Affine(
+    return StageMap(
         lambda z: pt.linalg.solve_triangular(L.mT, by_level(z) + shift, b_ndim=1).T.ravel(),
         lambda v: (pt.matvec(L.mT, by_level(v)) - shift).T.ravel(),
         -pt.log(pt.diagonal(L, axis1=-2, axis2=-1)).sum(),
@@ -95,7 +95,7 @@ def _by_lapack(
 
 def _written_out(
     information: Tensor, prior: Tensor, pull: Tensor, weight: Tensor, k: int, count: int
-) -> Affine:
+) -> StageMap:
     """The same, with each entry of L a vector over the levels."""
 
     def columns(flat: Tensor) -> list[Tensor]:
@@ -122,4 +122,4 @@ def _written_out(
             [sum(L[m, i] * v[m] for m in range(i, k)) - shift[i] for i in range(k)]
         )
 
-    return Affine(colour, whiten, -pt.add(*(pt.log(L[i, i]) for i in range(k)), 0).sum())
+    return StageMap(colour, whiten, -pt.add(*(pt.log(L[i, i]) for i in range(k)), 0).sum())

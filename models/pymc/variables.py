@@ -28,7 +28,7 @@ from linbayes.models.pymc.terms import symbolic
 from linbayes.models.types import Array
 
 
-class Hyperparameters:
+class HyperparameterVariables:
     """Adds the variables of the noise and of `terms` to the PyMC model that is being built."""
 
     def __init__(

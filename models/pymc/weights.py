@@ -5,7 +5,6 @@ Making it easy to sample is left to its transform.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -19,8 +18,8 @@ from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.stages import Stage, levels
 from linbayes.models.pymc.terms import SymbolicRoot, symbolic
-from linbayes.models.pymc.transform import Affine, stage_map
-from linbayes.models.types import LOG_2PI
+from linbayes.models.pymc.transform import StageMap, stage_map
+from linbayes.models.types import LOG_2PI, Indices
 
 
 def departure(problem: Problem, w: Tensor) -> Tensor:
@@ -112,7 +111,7 @@ class WeightPrior:
         return total
 
 
-def _take(vector: Tensor, index: Any) -> Tensor:
+def _take(vector: Tensor, index: Indices) -> Tensor:
     """By a slice where that does, since its gradient is cheaper."""
     consecutive = np.all(np.diff(index) == 1)
     return vector[int(index[0]) : int(index[-1]) + 1] if consecutive else vector[index]
@@ -126,10 +125,10 @@ class _Standardise(Transform):  # type: ignore[misc]
     def __init__(self, prior: WeightPrior) -> None:
         self.prior = prior
 
-    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         v, z = self.prior.by_term(value), []
 
-        def place(terms: Sequence[Term], affine: Affine, _: slice) -> Tensor:
+        def place(terms: Sequence[Term], affine: StageMap, _: slice) -> Tensor:
             own = pt.concatenate([v[term].ravel() for term in terms])
             z.append(affine.whiten(own))
             return own
@@ -137,14 +136,14 @@ class _Standardise(Transform):  # type: ignore[misc]
         self._walk(inputs, place)
         return pt.specify_shape(pt.concatenate(z), self.prior.size)
 
-    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return self._walk(inputs, lambda _, affine, at: affine.colour(value[at]))[0]
 
-    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return self._walk(inputs, lambda _, affine, at: affine.colour(value[at]))[1]
 
     def _walk(
-        self, inputs: Sequence[Any], place: Callable[[Sequence[Term], Affine, slice], Tensor]
+        self, inputs: Sequence[Tensor], place: Callable[[Sequence[Term], StageMap, slice], Tensor]
     ) -> tuple[Tensor, Tensor]:
         """w and the log Jacobian. `place` gives a stage's v from its terms, map and place in z."""
         prior, (parameters, numbers) = self.prior, self.prior.read(inputs)
@@ -171,9 +170,9 @@ class _Standardise(Transform):  # type: ignore[misc]
         return prior.assemble(order, pt.concatenate(placed)), log_volume
 
 
-def _prior_map(term: Term, root: SymbolicRoot) -> Affine:
+def _prior_map(term: Term, root: SymbolicRoot) -> StageMap:
     shape = term.width, levels(term)
-    return Affine(
+    return StageMap(
         lambda z: root.colour(z.reshape(shape)).ravel(),
         lambda v: root.whiten(v.reshape(shape)).ravel(),
         levels(term) * root.log_determinant,
