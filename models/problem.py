@@ -14,7 +14,7 @@ import numpy as np
 
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, coordinates_of, values_of
 from linbayes.models.priors.noise import MAX_LOG, Noise
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.scatter import Scatter, UnseenEffects
@@ -64,19 +64,15 @@ class Problem:
 
     def report(self, theta: Array) -> Array:
         """The values that results show, such as sds and correlations, in the order of θ."""
-        values = np.empty(theta.shape, order="F")
         with np.errstate(over="ignore"):
-            for k, hyperparameter in enumerate(self.hyperparameters):
-                values[:, k] = hyperparameter.value(theta[:, k])
+            values = values_of(self.hyperparameters, theta)
             for term, own in self._joint_reports:
                 values[:, own] = term.report(theta[:, own])
         return values
 
     def coordinates(self, values: Array) -> Array:
         """The inverse of `report`."""
-        theta = np.empty(values.shape)
-        for k, hyperparameter in enumerate(self.hyperparameters):
-            theta[:, k] = hyperparameter.coordinate(values[:, k])
+        theta = coordinates_of(self.hyperparameters, values)
         for term, own in self._joint_reports:
             theta[:, own] = term.coordinates(values[:, own])
         return theta

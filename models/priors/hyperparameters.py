@@ -6,6 +6,7 @@ and solvers see only t; results show `value(t)`.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -145,6 +146,22 @@ class Scale(Hyperparameter):
     @property
     def proper(self) -> bool:
         return self.hyperprior.proper
+
+
+def values_of(hyperparameters: Sequence[Hyperparameter], t: Array) -> Array:
+    """Each one's `value`, shaped (node, hyperparameter)."""
+    values = np.empty(t.shape, order="F")
+    for k, hyperparameter in enumerate(hyperparameters):
+        values[:, k] = hyperparameter.value(t[:, k])
+    return values
+
+
+def coordinates_of(hyperparameters: Sequence[Hyperparameter], values: Array) -> Array:
+    """The inverse of `values_of`."""
+    t = np.empty(values.shape)
+    for k, hyperparameter in enumerate(hyperparameters):
+        t[:, k] = hyperparameter.coordinate(values[:, k])
+    return t
 
 
 def read_scale(name: str, sd: ScaleLike, variance: ScaleLike = None) -> Scale | float | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linbayes.models.array_api import namespace
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, coordinates_of, values_of
 from linbayes.models.priors.recentring import Recentring
 from linbayes.models.types import LOG_2PI, Array, Indices
 
@@ -46,9 +46,8 @@ class Root(NamedTuple):
 
     def whiten(self, u: Array) -> Array:
         """Λ⁻¹u for each row."""
-        return (u if self.matrix is None else u @ np.linalg.inv(self.matrix).mT) / self.sds[
-            ..., None, :
-        ]
+        scaled = u if self.matrix is None else u @ np.linalg.inv(self.matrix).mT
+        return scaled / self.sds[..., None, :]
 
     @property
     def dense(self) -> Array:
@@ -106,17 +105,11 @@ class Term(ABC):
 
     def report(self, t: Array) -> Array:
         """The values that results show for its hyperparameters."""
-        values = np.empty(t.shape)
-        for k, hyperparameter in enumerate(self.hyperparameters):
-            values[:, k] = hyperparameter.value(t[:, k])
-        return values
+        return values_of(self.hyperparameters, t)
 
     def coordinates(self, values: Array) -> Array:
         """The inverse of `report`."""
-        t = np.empty(values.shape)
-        for k, hyperparameter in enumerate(self.hyperparameters):
-            t[:, k] = hyperparameter.coordinate(values[:, k])
-        return t
+        return coordinates_of(self.hyperparameters, values)
 
     @property
     def reports_separately(self) -> bool:
@@ -202,12 +195,10 @@ class ScaledTerm(Term):
         return Root(sds, self.root.matrix)
 
     def scaled_columns(self, norms: Array) -> list[tuple[Array, float]]:
+        if not self.scales:
+            return []
         sizes = norms[self.index] * np.sqrt(self.root.variances)
-        return (
-            [(own, self.exponent) for own in sizes.reshape(len(self.scales), -1)]
-            if self.scales
-            else []
-        )
+        return [(own, self.exponent) for own in sizes.reshape(len(self.scales), -1)]
 
     def without(self, index: Indices) -> "ScaledTerm":
         """The marginal prior of the weights other than those at `index`."""
