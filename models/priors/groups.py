@@ -1,11 +1,9 @@
 """The priors of the group effects, as the user gave them, and the defaults for the rest."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +22,7 @@ from linbayes.models.types import Array
 #: The groups' cross-products keep about five digits of a slope that is this many sds from zero.
 MAX_OFFSET = 1e5
 
-#: From this many on, the written coordinates bend the posterior too much.
+#: From this many sds on, the written coordinates bend the posterior too much.
 MIN_OFFSET = 3.0
 
 
@@ -35,7 +33,7 @@ class GroupPriors:
     correlations: LKJ
 
     @classmethod
-    def read(cls, design: Design | None, group_sd: Any, group_corr: Any) -> "GroupPriors":
+    def read(cls, design: Design | None, group_sd: object, group_corr: object) -> "GroupPriors":
         groupings, smooths = ((), ()) if design is None else (design.groupings, design.smooths)
         if not isinstance(group_corr, LKJ | None):
             raise TypeError(f"group_corr takes lb.LKJ(eta), not {group_corr!r}.")
@@ -49,43 +47,14 @@ class GroupPriors:
 
     def terms(self, data: DataScales, statistics: Statistics) -> list[Term]:
         """In the formula's order."""
-        groupings, terms = data.design.groupings, list[Term]()
+        groupings = data.design.groupings
 
         def term_of(i: int) -> int:
             number = groupings[i].correlated_in
             return -1 - i if number is None else number
 
-        for _, members in groupby(range(len(groupings)), term_of):
-            own = tuple(members)
-            index = np.concatenate([statistics.group_positions(i) for i in own])
-            sds = tuple(self._sd(data, statistics, i) for i in own)
-            if len(own) == 1:
-                terms.append(
-                    replace(ScaledTerm.of(index, np.ones(len(index)), sds[0]), groupings=own)
-                )
-                continue
-            names, centre, recentring = tuple(groupings[i].name for i in own), None, None
-            if names[0].startswith("1|"):
-                means, squares = statistics.slope_moments[list(own[1:])].T
-                spreads = np.sqrt(squares / data.factor.total_weight)
-                _require_near(names[1:], means, spreads)
-                # The default takes the intercept at the means, so that no origin changes the fit.
-                if names[0] not in self.sds:
-                    centre = np.append(0.0, means)
-                else:
-                    recentring = _recentring(sds, means, spreads)
-            terms.append(
-                CorrelatedTerm(
-                    index,
-                    sds,
-                    self.correlations,
-                    names,
-                    centre,
-                    groupings=own,
-                    recentring=recentring,
-                )
-            )
-        return terms
+        members = groupby(range(len(groupings)), term_of)
+        return [self._term(data, statistics, tuple(own)) for _, own in members]
 
     def describe(self, data: DataScales, statistics: Statistics) -> list[str]:
         lines = []
@@ -105,15 +74,37 @@ class GroupPriors:
             lines += [*own, f"corr ~ {term.prior!r}"]
         return lines
 
+    def _term(self, data: DataScales, statistics: Statistics, own: tuple[int, ...]) -> Term:
+        """Of the groupings that are its columns."""
+        index = np.concatenate([statistics.group_positions(i) for i in own])
+        sds = tuple(self._sd(data, statistics, i) for i in own)
+        if len(own) == 1:
+            return replace(ScaledTerm.of(index, np.ones(len(index)), sds[0]), groupings=own)
+        names = tuple(data.design.groupings[i].name for i in own)
+        term = CorrelatedTerm(index, sds, self.correlations, names, groupings=own)
+        if not names[0].startswith("1|"):
+            return term
+        means, spreads = _means_and_spreads(statistics)[list(own[1:])].T
+        _require_near(names[1:], means, spreads)
+        if names[0] in self.sds:
+            return replace(term, recentring=_recentring(sds, means, spreads))
+        # The default takes the intercept at the means, so that no origin changes the fit.
+        return replace(term, centre=np.append(0.0, means))
+
     def _sd(self, data: DataScales, statistics: Statistics, grouping: int) -> Scale | float:
         name = data.design.groupings[grouping].name
         if name in self.sds:
             return self.sds[name]
-        mean, squares = statistics.slope_moments[grouping]
-        spread = math.sqrt(squares / data.factor.total_weight) or abs(mean)
-        if spread == 0:
+        mean, spread = _means_and_spreads(statistics)[grouping]
+        if not (size := spread or abs(mean)):
             raise ValueError(f"The slope's variable in ({name}) is zero throughout. Drop the term.")
-        return as_tau(name, Scale("tau", Exponential(spread / data.unexplained_spread)))
+        return as_tau(name, Scale("tau", Exponential(size / data.unexplained_spread)))
+
+
+def _means_and_spreads(statistics: Statistics) -> Array:
+    """Of each grouping's variable, shaped (grouping, 2)."""
+    means, squares = statistics.slope_moments.T
+    return np.column_stack([means, np.sqrt(squares / statistics.fixed.total_weight)])
 
 
 def _recentring(sds: tuple[Scale | float, ...], means: Array, spreads: Array) -> Recentring | None:
@@ -141,7 +132,7 @@ def as_tau(name: str, scale: Scale) -> Scale:
 
 
 def _read_sds(
-    names: list[str], smooths: Sequence[Smooth], group_sd: Any
+    names: list[str], smooths: Sequence[Smooth], group_sd: object
 ) -> dict[str, Scale | float]:
     if group_sd is None:
         return {}
@@ -168,12 +159,11 @@ def _named(key: object, names: list[str], smooths: Sequence[Smooth]) -> list[str
     if own := [smooth.name for smooth in smooths if key in (smooth.name, smooth.term)]:
         return own
     text, spelled = str(key).replace(" ", ""), [name.replace(" ", "") for name in names]
-    for form in (text, f"1|{text}", text[1:-1]):
+    inner = text[1:-1] if text.startswith("(") and text.endswith(")") else text
+    for form in (text, f"1|{text}", inner):
         if form in spelled:
             return [names[spelled.index(form)]]
-    left, _, keys = (
-        (text[1:-1] if text.startswith("(") else text).replace("||", "|").rpartition("|")
-    )
+    left, _, keys = inner.replace("||", "|").rpartition("|")
     wanted = {f"{part}|{keys}" for part in left.split("+") if part != "0"}
     forms = [{name, re.sub(r"\[[^\]]*\](?=[:|])", "", name)} for name in spelled]
     if not wanted or not wanted <= set().union(*forms):

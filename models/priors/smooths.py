@@ -8,6 +8,7 @@ import numpy as np
 from linbayes.models.design.base import Design
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.priors.fixed.data_scales import DataScales
+from linbayes.models.priors.groups import as_tau
 from linbayes.models.priors.hyperparameters import Scale, describe_scale
 from linbayes.models.priors.hyperpriors import HalfCauchy
 from linbayes.models.priors.terms import ScaledTerm
@@ -45,5 +46,4 @@ def _sd(smooth: Smooth, data: DataScales, sds: Mapping[str, Scale | float]) -> S
     size, j = 1.0, smooth.multiplier
     if j is not None and not (size := float(np.hypot(data.factor.sd[j], data.factor.mean[j]))):
         raise ValueError(f"The multiplier in {smooth.name} is zero throughout. Drop the term.")
-    prior = HalfCauchy(data.unexplained_spread / size)
-    return Scale("tau", prior, dim="group", label=smooth.name)
+    return as_tau(smooth.name, Scale("tau", HalfCauchy(data.unexplained_spread / size)))
