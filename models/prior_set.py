@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from linbayes.models.design.base import Design
 from linbayes.models.priors.fixed.data_scales import DataScales
-from linbayes.models.priors.fixed.scaled import DefaultPrior, is_crowded
-from linbayes.models.priors.fixed.weights import FixedPart, Prior, flat_part
+from linbayes.models.priors.fixed.scaled import DefaultPrior
+from linbayes.models.priors.fixed.weights import FlatWeights, Prior
 from linbayes.models.priors.groups import GroupPriors
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike
 from linbayes.models.priors.hyperpriors import Flat
@@ -37,11 +36,11 @@ class PriorSet:
     def read(
         cls,
         design: Design | None,
-        prior: Any,
+        prior: object,
         sigma: ScaleLike,
         sigma2: ScaleLike,
-        group_sd: Any = None,
-        group_corr: Any = None,
+        group_sd: object = None,
+        group_corr: object = None,
     ) -> "PriorSet":
         """Check the arguments of `Regression`, and against the design if there is one yet."""
         if prior is None or isinstance(prior, Mapping):
@@ -57,10 +56,15 @@ class PriorSet:
         groups = GroupPriors.read(design, group_sd, group_corr)
         return cls(prior, read_sigma(design, sigma, sigma2), groups)
 
+    @property
+    def on_weights(self) -> Prior:
+        """`weights` as a `Prior`, which `Flat` is not, since it is a hyperprior too."""
+        return FlatWeights() if isinstance(self.weights, Flat) else self.weights
+
     def problem(self, design: Design, statistics: Statistics) -> Problem:
         """The priors as numbers, with the defaults scaled to the data."""
         data = self.data_scales(design, statistics)
-        part, groups = self._part(data), self.groups.terms(data, statistics)
+        part, groups = self.on_weights.part(data), self.groups.terms(data, statistics)
         # This is the order of θ: the outer coordinates of a grid should be the costly ones.
         lead = [] if statistics.lead is None else [groups.pop(statistics.lead)]
         smooths = smooth_terms(design, data, self.groups.sds)
@@ -81,10 +85,7 @@ class PriorSet:
     def describe(self, design: Design, statistics: Statistics) -> list[str]:
         """The priors that the model really uses, in the data's units."""
         data = self.data_scales(design, statistics)
-        if isinstance(self.weights, Flat):
-            lines = ["every weight ~ Flat()"]
-        else:
-            lines = self.weights.describe(data.design, self._part(data))
+        lines = self.on_weights.describe(data.design, self.on_weights.part(data))
         lines += describe_smooths(design, data, self.groups.sds)
         lines += self.groups.describe(data, statistics)
         return [*lines, *describe_noise(self.sigma, data, statistics)]
@@ -92,32 +93,20 @@ class PriorSet:
     @property
     def may_overrule(self) -> bool:
         """Whether the user chose a prior on the weights that could pull against the data."""
-        prior = self.weights
-        return bool(prior.overrides) if isinstance(prior, DefaultPrior) else prior != Flat()
+        return self.on_weights.may_overrule
 
     def notes(self, design: Design, statistics: Statistics) -> list[str]:
         """What a user would not expect of the defaults."""
-        data = self.data_scales(design, statistics)
-        if not (isinstance(self.weights, DefaultPrior) and is_crowded(data)):
-            return []
-        return [
-            f"With {len(data.slopes):,} slopes for {statistics.n:,.0f} observations, the default "
-            "prior is Standardized(alpha=HalfCauchy(1)), which learns how much to shrink."
-        ]
+        return self.on_weights.notes(self.data_scales(design, statistics))
 
     def data_scales(self, design: Design, statistics: Statistics) -> DataScales:
         """Of the columns that the prior on the weights covers."""
-        design = design.unpenalised
         return DataScales(
-            design,
-            select_columns(statistics.fixed, np.arange(design.width)),
+            design.unpenalised,
+            select_columns(statistics.fixed, np.arange(design.unpenalised.width)),
             self.sigma if isinstance(self.sigma, float) else None,
+            bool(design.smooths),
         )
-
-    def _part(self, data: DataScales) -> FixedPart:
-        if isinstance(self.weights, Flat):
-            return flat_part(data.design, data.factor, np.arange(data.design.width))
-        return self.weights.part(data)
 
 
 def _merge_known(terms: list[ScaledTerm]) -> list[ScaledTerm]:

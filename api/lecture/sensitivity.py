@@ -8,7 +8,7 @@ import xarray as xr
 
 from linbayes.analytic.exact import exact_posterior
 from linbayes.models.priors.fixed.by_name import require_positive, snapshot
-from linbayes.models.priors.fixed.weights import Overridable, Prior
+from linbayes.models.priors.fixed.weights import ARD, WithAlpha
 from linbayes.regression import Regression
 from linbayes.results.labels import CI_PROB, interval
 
@@ -29,13 +29,13 @@ def prior_sensitivity(
     """
     if not isinstance(model, Regression):
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
-    fitted, prior = model.internals.model, model.internals.model.priors.weights
+    fitted = model.internals.model
     data = fitted.priors.data_scales(fitted.design, fitted.statistics)
-    prior = prior.resolved(data) if isinstance(prior, Prior) else prior
-    if not isinstance(prior, Overridable):
+    prior = fitted.priors.on_weights.resolved(data)
+    if not isinstance(prior, WithAlpha) or isinstance(prior, ARD):
         raise ValueError(
-            f"{type(prior).__name__} has no single alpha to vary. Build the model with "
-            "prior=lb.Whitened() or prior=lb.Isotropic(alpha=1), or use lb.compare."
+            f"{type(fitted.priors.weights).__name__} has no single alpha to vary. Build the model "
+            "with prior=lb.Whitened() or prior=lb.Isotropic(alpha=1), or use lb.compare."
         )
     if not len(prior.part(data).terms[0].index):
         raise ValueError("The model has no weight that alpha scales, so nothing would move.")

@@ -19,6 +19,8 @@ class DataScales:
     design: Design
     factor: Factor
     known_sigma: float | None
+    beside_smooths: bool
+    """Whether X has penalised columns too, which `design` and `factor` leave out."""
 
     @cached_property
     def slopes(self) -> Indices:

@@ -12,8 +12,8 @@ from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.fixed.overrides import Normal, by_position, read_overrides
 from linbayes.models.priors.fixed.weights import (
     FixedPart,
-    Overridable,
     Prior,
+    WithAlpha,
     hyperprior_lines,
     normal_lines,
 )
@@ -31,7 +31,7 @@ CROWDED_SLOPES, CROWDED_SHARE = 10, 0.75
 
 
 @dataclass(frozen=True, repr=False)
-class ScaledPrior(Overridable):
+class ScaledPrior(WithAlpha):
     """Slopes ~ α · root · N(0, I), and an intercept that is taken at the column means."""
 
     intercept: Normal | None = field(default=None, kw_only=True)
@@ -117,7 +117,7 @@ class DefaultPrior(Prior):
             by_position(self.overrides, design.names)
 
     def resolved(self, data: DataScales) -> Prior:
-        if is_crowded(data):
+        if _is_crowded(data):
             return Standardized(HalfCauchy(1), overrides=self.overrides)
         return Whitened(overrides=self.overrides) if self.overrides else _WHITENED
 
@@ -127,9 +127,21 @@ class DefaultPrior(Prior):
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         return _WHITENED.describe(design, part)
 
+    def notes(self, data: DataScales) -> list[str]:
+        if not _is_crowded(data):
+            return []
+        return [
+            f"With {len(data.slopes):,} slopes for {data.factor.n:,.0f} observations, the default "
+            "prior is Standardized(alpha=HalfCauchy(1)), which learns how much to shrink."
+        ]
+
+    @property
+    def may_overrule(self) -> bool:
+        return bool(self.overrides)
+
 
 _WHITENED = Whitened()
 
 
-def is_crowded(data: DataScales) -> bool:
+def _is_crowded(data: DataScales) -> bool:
     return len(data.slopes) > max(CROWDED_SLOPES, CROWDED_SHARE * data.factor.n)

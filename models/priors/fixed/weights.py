@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -20,7 +21,6 @@ from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.fixed.overrides import Normal, by_position, read_overrides
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale, read_scale
 from linbayes.models.priors.terms import FlatTerm, Root, ScaledTerm
-from linbayes.models.statistics.factor import Factor
 from linbayes.models.statistics.rank import require_full_rank
 from linbayes.models.types import Array, Indices
 
@@ -54,6 +54,15 @@ class Prior(ABC):
         """The prior that this one stands for on some data."""
         return self
 
+    def notes(self, data: DataScales) -> list[str]:
+        """What a user would not expect of it."""
+        return []
+
+    @property
+    def may_overrule(self) -> bool:
+        """Whether it is the user's own choice, and could pull against the data."""
+        return True
+
     def __repr__(self) -> str:
         given = ((f.name, getattr(self, f.name)) for f in fields(self))  # type: ignore[arg-type]
         arguments = ", ".join(f"{name}={value!r}" for name, value in given if value is not None)
@@ -61,33 +70,40 @@ class Prior(ABC):
 
 
 @dataclass(frozen=True, repr=False)
+class FlatWeights(Prior):
+    """What ``prior=Flat()`` stands for."""
+
+    def part(self, data: DataScales) -> FixedPart:
+        return _flat_part(data, np.arange(data.design.width))
+
+    def describe(self, design: Design, part: FixedPart) -> list[str]:
+        return ["every weight ~ Flat()"]
+
+    @property
+    def may_overrule(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, repr=False)
 class WithAlpha(Prior):
+    """`overrides` gives some weights a `Normal` of their own, by coefficient or by term."""
+
     alpha: ScaleLike = None
     alpha2: ScaleLike = field(default=None, kw_only=True)
+    overrides: Mapping[str, Normal] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        scale = read_scale("alpha", self.alpha, self.alpha2)
-        if scale is None:
+        _ = self.scale  # a wrong one is an error now
+        object.__setattr__(self, "overrides", read_overrides(self.overrides))
+
+    @cached_property
+    def scale(self) -> Scale | float:
+        if (scale := read_scale("alpha", self.alpha, self.alpha2)) is None:
             raise TypeError(
                 f"{type(self).__name__} needs alpha= (a standard deviation) or alpha2= (a "
                 "variance): a number, or a hyperprior such as lb.HalfNormal(1)."
             )
-        object.__setattr__(self, "_scale", scale)
-
-    @property
-    def scale(self) -> Scale | float:
-        return self.__dict__["_scale"]  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True, repr=False)
-class Overridable(WithAlpha):
-    """`overrides` gives some weights a `Normal` of their own, by coefficient or by term."""
-
-    overrides: Mapping[str, Normal] | None = field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "overrides", read_overrides(self.overrides))
+        return scale
 
     def check(self, design: Design) -> None:
         if self.overrides:
@@ -110,7 +126,7 @@ class Overridable(WithAlpha):
 
 
 @dataclass(frozen=True, repr=False)
-class Isotropic(Overridable):
+class Isotropic(WithAlpha):
     """N(0, α²I) on every weight, the intercept included, in the data's own units."""
 
     def common_part(self, data: DataScales) -> FixedPart:
@@ -120,12 +136,7 @@ class Isotropic(Overridable):
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
         sd = "alpha" if isinstance(self.scale, Scale) else f"{self.scale:.6g}"
-        own = [line for term in part.terms[1:] for line in normal_lines(design, part, term)]
-        return [
-            *own,
-            f"every {'other ' * bool(own)}weight ~ Normal(0, {sd})",
-            *hyperprior_lines(part),
-        ]
+        return [*_every_weight(design, part, sd), *hyperprior_lines(part)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,16 +151,19 @@ class ARD(WithAlpha):
                 "lb.Gaussian(0, sd=...)."
             )
 
-    def part(self, data: DataScales) -> FixedPart:
+    def common_part(self, data: DataScales) -> FixedPart:
         design = data.design
         assert isinstance(self.scale, Scale)
         dim = "fixed_coef" if design.groupings else "coef"
+        if self.overrides or data.beside_smooths:  # some fixed weights have no α
+            dim = "shrunk_coef"
         scales = tuple(replace(self.scale, dim=dim, label=name) for name in design.names)
         term = ScaledTerm(np.arange(design.width), Root(np.ones(design.width)), scales)
         return FixedPart([term], np.zeros(design.width), False)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
-        return ["every weight ~ Normal(0, its own alpha)", describe_scale("each alpha", self.scale)]
+        lines = _every_weight(design, part, "its own alpha")
+        return [*lines, describe_scale("each alpha", self.scale)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -243,7 +257,7 @@ class GPrior(Prior):
         g = read_scale("g", self.g)
         assert g is not None
         term = replace(ScaledTerm.of(slopes, root, g, exponent=0.5), times_sigma=True)
-        flat = flat_part(design, factor, np.setdiff1d(np.arange(design.width), slopes))
+        flat = _flat_part(data, np.setdiff1d(np.arange(design.width), slopes))
         return flat._replace(terms=[term, *flat.terms])
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
@@ -254,12 +268,12 @@ class GPrior(Prior):
         return [f"{design.names[design.intercept]} ~ Flat()", slopes, *g]
 
 
-def flat_part(design: Design, factor: Factor, index: Indices) -> FixedPart:
+def _flat_part(data: DataScales, index: Indices) -> FixedPart:
     """A flat prior on the weights at `index`. Its location and centring only aid the numerics."""
-    location = np.zeros(design.width)
-    if design.intercept is not None:
-        location[design.intercept] = factor.mean[-1]
-    return FixedPart([FlatTerm.at(index)], location, design.intercept is not None)
+    at, location = data.design.intercept, np.zeros(data.design.width)
+    if at is not None:
+        location[at] = data.factor.mean[-1]
+    return FixedPart([FlatTerm.at(index)], location, at is not None)
 
 
 def _snapshot_fields(prior: Any) -> None:
@@ -284,6 +298,12 @@ def normal_lines(design: Design, part: FixedPart, term: ScaledTerm) -> list[str]
     if len(term.index) > LISTED:
         lines.append(f"and {len(term.index) - LISTED:,} more weights")
     return lines
+
+
+def _every_weight(design: Design, part: FixedPart, sd: str) -> list[str]:
+    """Any overrides, and then the one prior of the rest."""
+    own = [line for term in part.terms[1:] for line in normal_lines(design, part, term)]
+    return [*own, f"every {'other ' * bool(own)}weight ~ Normal(0, {sd})"]
 
 
 def _with_cov(design: Design, part: FixedPart) -> list[str]:

@@ -233,3 +233,27 @@ def test_a_note_names_a_weight_that_the_prior_has_moved(arms, terms, prior, name
 def test_a_prior_that_agrees_with_the_data_gets_no_note(arms):
     model = lb.Regression("y ~ center(year) * arm", arms, prior=lb.Isotropic(1))
     assert not notes(model.exact())
+
+
+def test_ard_has_no_alpha_for_an_overridden_weight(arms, tmp_path):
+    own = {"Intercept": lb.Normal(1, 2)}
+    ard, isotropic = (
+        lb.Regression("y ~ arm", arms, prior=family(lb.HalfNormal(1), overrides=own)).exact()
+        for family in (lb.ARD, lb.Isotropic)
+    )
+    assert_allclose(ard.log_evidence, isotropic.log_evidence)
+    ard.save(tmp_path / "ard.nc")
+    for posterior in (ard, lb.load(tmp_path / "ard.nc")):
+        assert_allclose(row(posterior, "alpha[arm[T.b]]"), row(isotropic, "alpha"))
+        assert list(posterior.mean["alpha"].shrunk_coef) == ["arm[T.b]"]
+
+
+def test_ard_has_no_alpha_for_the_penalised_weights_of_a_smooth(arms):
+    given = {"prior": lb.ARD(lb.HalfNormal(1)), "sigma": 3.0, "group_sd": {"s(year)": 1.0}}
+    mean = lb.Regression("y ~ s(year, k=5)", arms, **given).exact().mean
+    assert list(mean["alpha"].shrunk_coef) == ["Intercept", "s(year)[linear]"]
+
+
+def test_group_sd_refuses_a_name_that_only_contains_a_terms(arms):
+    with pytest.raises(ValueError, match="group_sd names"):
+        lb.Regression("y ~ (1|arm)", arms, group_sd={"x1|arm2": 1.0})
