@@ -14,7 +14,7 @@ from linbayes.cli.options import (
     file_options,
     json_option,
     model_options,
-    pairs,
+    name_pairs,
     tolerance_option,
 )
 from linbayes.storage.atomic import check_target, replacing
@@ -212,12 +212,16 @@ def compare(
     from linbayes.models.design.formula.parse import parse
     from linbayes.regression import Regression
 
-    grouped = [formula for formula in formulas if parse(formula).groups]
-    ungrouped = (model | {"group_sd": None, "group_corr": None}) if grouped else model
-    models = {
-        formula: Regression(formula, file, **(model if formula in grouped else ungrouped))
-        for formula in formulas
+    groups = {formula: parse(formula).groups for formula in formulas}
+    # An option goes to the formulas that can use it; if none can, to all, which then say so.
+    takers = {
+        "group_sd": [formula for formula in formulas if groups[formula]],
+        "group_corr": [f for f in formulas if any(g.correlated and g.factors for g in groups[f])],
     }
+    models = {}
+    for formula in formulas:
+        spared = {name: None for name, own in takers.items() if own and formula not in own}
+        models[formula] = Regression(formula, file, **(model | spared))
     table = comparison.compare(comparison.posteriors_of(models, tolerance), loo=not no_loo)
     click.echo(cli_results.of_comparison(table, as_json))
 
@@ -227,7 +231,7 @@ def compare(
 @click.argument("formula")
 @click.option("--draws", type=INPUT, help="A netCDF file of draws to judge, from any sampler.")
 @click.option(
-    "--name", "names", metavar="YOURS=OURS", multiple=True, callback=pairs,
+    "--name", "names", metavar="YOURS=OURS", multiple=True, callback=name_pairs,
     help="What a variable in --draws stands for, such as beta=w; lp= ignores lp. May be repeated.",
 )  # fmt: skip
 @click.option("--samples", type=click.IntRange(1), help="Draws for each chain.  [default: 1000]")

@@ -29,7 +29,7 @@ tolerance_option = click.option(
 )
 
 
-def pairs(
+def name_pairs(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, str | None]:
     if not all("=" in text for text in texts):

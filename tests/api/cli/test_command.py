@@ -306,7 +306,8 @@ def test_correlated_effects_take_their_prior_and_a_tolerance():
     result = run_json(f"fit groups.parquet 'y ~ (x|g)' {options} --save fit.nc")
     assert_allclose([p["sd"] for p in result["parameters"].values()], expected.summary()["sd"])
     assert lb.load("fit.nc").internals.tolerance == 0.05
-    table = run_json(f"compare groups.parquet 'y ~ (x|g)' 'y ~ x' --no-loo {options}")["models"]
+    formulas = "'y ~ (x|g)' 'y ~ (1|g)' 'y ~ x'"
+    table = run_json(f"compare groups.parquet {formulas} --no-loo {options}")["models"]
     assert table["y ~ (x|g)"]["log_evidence"] == pytest.approx(expected.log_evidence)
 
 
