@@ -108,7 +108,7 @@ class Linear:
 
     def at(self, theta: Array) -> Mixture:
         """All the functions, given each of some θ."""
-        nodes = Nodes.trusted(theta, np.full(len(theta), 1 / len(theta)))
+        nodes = Nodes.equal(theta)
         means, variances = np.empty((2, len(theta), len(self)))
         for rows, mixture in self.mixtures(nodes):
             means[:, rows], variances[:, rows] = mixture.means, mixture.variances

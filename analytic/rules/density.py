@@ -5,13 +5,14 @@ hyperprior's support is stretched over the whole line, and any term is recentred
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from linbayes.analytic.gaussian.solver import AnySolver, Unknowns
-from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.types import Array
+from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.types import Array, Mask
 
 #: The log of an integrand, at nodes of θ.
 Tilt = Callable[[Array], Array]
@@ -33,6 +34,11 @@ class Density:
         with np.errstate(all="ignore"):  # a node with no density need have no Gaussian either
             return np.where(total > -np.inf, total + self.tilt(theta), -np.inf)
 
+    @cached_property
+    def scales(self) -> Mask:
+        """The coordinates that are logs of scales."""
+        return np.array([isinstance(each, Scale) for each in self.hyperparameters], dtype=bool)
+
     def log_prior(self, theta: Array) -> Array:
         pairs = zip(self.hyperparameters, theta.T, strict=True)
         return sum((each.log_density(t) for each, t in pairs), np.zeros(len(theta)))
@@ -43,7 +49,7 @@ class Density:
     def powers(self, orders: list[int]) -> list[int]:
         """The powers of each eᵗ that moments of these orders need integrated too.
 
-        None, where t runs on for ever toward a value that is bounded.
+        It is 0 where t runs on for ever toward a value that is bounded.
         """
         return [
             0 if each.bounds[1] < np.inf and each.support.ends[1] == np.inf else order

@@ -20,7 +20,7 @@ class DrawsRule(Rule):
 
     def __init__(self, problem: Problem, weights: Array, theta: Array) -> None:
         super().__init__(problem, Tails.light(theta.shape[1]))
-        self.nodes = Nodes.trusted(theta, np.full(len(theta), 1 / len(theta)))
+        self.nodes = Nodes.equal(theta)
         self._weights, self.block = weights, max(BLOCK_ENTRIES // len(theta), 16)
 
     def gaussians(self, nodes: Nodes) -> "DrawsRule":

@@ -9,7 +9,6 @@ from linbayes.analytic.rules import modes
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.rule import DensityRule
 from linbayes.analytic.rules.tails import STRAIGHT, along
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.types import Array, Mask
 
 #: A climb ends when it would gain less than this, which is within 1e-7 sd of the top.
@@ -34,7 +33,6 @@ def evidence_maximum(solver: Solver) -> Maximum:
     count = len(density.hyperparameters)
     if not count:
         return Maximum(np.empty(0), np.empty(0, dtype=bool))
-    scales = np.array([isinstance(each, Scale) for each in density.hyperparameters])
     shrink = -np.eye(count)
     for k in np.flatnonzero(solver.problem.noise_scales & landscape.may_fit_exactly):
         near, far = evidence(along(density, shrink[k], STRAIGHT))
@@ -46,7 +44,7 @@ def evidence_maximum(solver: Solver) -> Maximum:
     best = modes.climb(evidence, modes.starts(density, SEARCH_SECONDS), ENOUGH)[0].position
     here, *without = evidence(np.vstack([best, best + VANISHING_NATS * shrink]))
     as_good = here - VANISHING_LOSS * (1 + abs(here))
-    vanishing = scales & (np.array(without) > as_good)
+    vanishing = density.scales & (np.array(without) > as_good)
     if landscape.ends_with_sigma and vanishing[-1]:
         # The solvers work in units of σ, so it is held at the largest value that is as good as 0.
         larger = best - np.outer(np.arange(0.0, STRAIGHT), shrink[-1])

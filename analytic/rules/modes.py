@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from linbayes.analytic.rules.density import Density
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.types import Array, Mask
 
 #: Values at nodes shaped (node, hyperparameter).
@@ -134,8 +133,8 @@ def climbing_seconds(size: int, node_seconds: float) -> float:
 
 def central_start(density: Density) -> Array:
     """The θ at which the scales share y's variance equally."""
-    scales = np.array([isinstance(each, Scale) for each in density.hyperparameters], dtype=bool)
-    return np.asarray(density.landscape.explains_all - scales * np.log(max(scales.sum(), 1)) / 2)
+    scales = density.scales
+    return np.asarray(density.landscape.explains_all - scales * np.log(scales.sum() or 1) / 2)
 
 
 def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
@@ -144,8 +143,7 @@ def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
     Modes differ in which terms explain the data, and in whether the data or a hyperprior wins.
     """
     hyperparameters, (low, high) = density.hyperparameters, density.landscape.bends.T
-    size = len(low)
-    of_terms = np.array([isinstance(each, Scale) for each in hyperparameters])
+    size, of_terms = len(low), density.scales.copy()
     of_terms[size - len(density.solver.problem.noise.hyperparameters) :] = False
     # For each term's scale: 0 if it explains nothing, 1 if it explains all. The noise has the rest.
     shares = [np.ones(size), np.zeros(size)]
@@ -154,7 +152,7 @@ def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
     levels = np.array(shares)
     if density.landscape.ends_with_sigma:
         levels[:, -1] = 1 - levels[:, of_terms].max(axis=1, initial=0.0)
-    levels[:, [not isinstance(each, Scale) for each in hyperparameters]] = 0.5
+    levels[:, ~density.scales] = 0.5
     found = [central_start(density), *density.unshear(low + levels * (high - low))]
     modes = [
         [at for at, _ in h.modes] or [t] for h, t in zip(hyperparameters, found[0], strict=True)

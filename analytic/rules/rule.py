@@ -48,6 +48,11 @@ class Nodes:
         return cls(theta, weights, weights, np.zeros(len(weights)), 1.0)
 
     @classmethod
+    def equal(cls, theta: Array) -> "Nodes":
+        """Trusted, and all of one weight."""
+        return cls.trusted(theta, np.full(len(theta), 1 / len(theta)))
+
+    @classmethod
     def paired(
         cls, main: tuple[Array, Array], check: tuple[Array, Array], max_doubt: float
     ) -> "Nodes":
@@ -245,7 +250,7 @@ class PointRule(DensityRule):
 
     def __init__(self, density: Density, theta: Array) -> None:
         super().__init__(density, Tails.light(len(theta)))
-        self.nodes, self.error = Nodes.trusted(theta[None], np.ones(1)), 0.0
+        self.nodes, self.error = Nodes.equal(theta[None]), 0.0
         self.log_mass = float(self.solver.log_evidence(theta[None])[0])
 
     def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginal:

@@ -13,7 +13,6 @@ from itertools import product
 import numpy as np
 
 from linbayes.analytic.rules.density import Density
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.types import Array, Mask
 
 #: With more terms than this, not every combination of them is tested.
@@ -87,14 +86,14 @@ def require_proper(density: Density) -> Tails:
         if rate <= 2 and direction.max() > 0:
             rays.append(Ray(direction, float(rate), along(density, direction, SETTLED)))
     rates = (min((r.rate for r in rays if r.direction[k]), default=3.0) for k in range(count))
-    pairs = zip(rates, _scales(density), strict=True)
+    pairs = zip(rates, density.scales, strict=True)
     return Tails(rays, [(rate > 1) + (rate > 2) if scale else 2 for rate, scale in pairs])
 
 
 def along(density: Density, direction: Array, beyond: float) -> Array:
     """Two nodes, a unit apart, `beyond` every bend in a direction, or at the solver's reach."""
     landscape, sheared = density.landscape, density.shear(direction)
-    bends, bounded = landscape.bends, direction * ~_scales(density)
+    bends, bounded = landscape.bends, direction * ~density.scales
     if bounded.any():  # a ridge, which begins where N·(1 − |ρ|) is small
         start = density.unshear(bends[:, 1]) * (bounded == 0)
         distance = math.log(density.solver.problem.statistics.n) / 2 + landscape.reach
@@ -106,17 +105,12 @@ def along(density: Density, direction: Array, beyond: float) -> Array:
     return density.unshear(start + np.array([[distance], [distance + 1]]) * sheared)
 
 
-def _scales(density: Density) -> Mask:
-    return np.array([isinstance(each, Scale) for each in density.hyperparameters], dtype=bool)
-
-
 def _directions(density: Density, decay: Array, may_vanish: Mask) -> Array:
     """Each choice of whole terms' scales and the noise's; each scale alone; the noise's ridges.
 
     Those that their hyperpriors make safe are left out.
     """
-    problem, count = density.solver.problem, len(decay)
-    scales = _scales(density)
+    problem, count, scales = density.solver.problem, len(decay), density.scales
     if not scales.any():
         return np.empty((0, count))
     of_terms = [np.isin(range(count), range(count)[own]) for own in problem.places.values()]

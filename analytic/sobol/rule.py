@@ -13,7 +13,7 @@ from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nod
 from linbayes.analytic.rules.survey import Survey
 from linbayes.analytic.sobol.compression import Gaps, compress
 from linbayes.analytic.sobol.convergence import converge
-from linbayes.analytic.sobol.sample import BLOCK, Points, Proposal
+from linbayes.analytic.sobol.sample import BLOCK, Points, Proposal, Sample
 from linbayes.models.types import LOG_2PI, Array
 
 #: Nodes for the weights are affordable while mixing over them takes this many seconds.
@@ -39,6 +39,7 @@ class SobolRule(DensityRule):
         self.log_mass = self._sample.log_mass
         self._marginals: dict[int, WeightedMarginal] = {}
         self._short: dict[int, Nodes | None] = {}
+        self._gaps: dict[Nodes, Gaps] = {}
 
     @property
     def weighted_theta(self) -> tuple[Array, Array]:
@@ -100,15 +101,15 @@ class SobolRule(DensityRule):
         return self.density.squeeze(rng.permutation(v))[0]
 
     def tilted(self, tilt: Tilt) -> Nodes:
-        sample = converge(self.density.tilted(tilt), self._starts, None, self.tolerance)[2]
+        sample = self._tilted_sample(tilt)
         weights = sample.weights * np.exp(-tilt(sample.theta))
         return Nodes.trusted(sample.theta, weights / weights.sum())
 
     def log_expectation(self, term: Tilt) -> float:
-        return (
-            converge(self.density.tilted(term), self._starts, None, self.tolerance)[2].log_mass
-            - self.log_mass
-        )
+        return self._tilted_sample(term).log_mass - self.log_mass
+
+    def _tilted_sample(self, tilt: Tilt) -> Sample:
+        return converge(self.density.tilted(tilt), self._starts, None, self.tolerance)[2]
 
     @cached_property
     def _all_nodes(self) -> Nodes:
@@ -152,7 +153,10 @@ class SobolRule(DensityRule):
     def _judged(self) -> Iterator[tuple[Nodes, Gaps]]:
         watched = self._survey.watched()
         for short in () if self.tails.slow_rays else self._ever_longer():
-            yield short, Gaps.between_halves(short, *self.gaussians(short).project(watched))
+            if short not in self._gaps:
+                projected = self.gaussians(short).project(watched)
+                self._gaps[short] = Gaps.between_halves(short, *projected)
+            yield short, self._gaps[short]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +22,7 @@ from linbayes.inference.diagnostics import MIN_DRAWS, Diagnostics
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import ColumnLike, RowsLike
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.types import Array
 from linbayes.results.base import Result
 from linbayes.results.display import Section
@@ -156,18 +157,13 @@ class EvidenceFit(Approximation):
         mean, sd = np.where(kept, [weights.mean, weights.sd], 0.0)
         return np.append(mean, scales), np.append(sd, 0 * scales)
 
-    @property
-    def _vanishing(self) -> list[Hyperparameter]:
-        return [
-            self._model.problem.hyperparameters[k] for k in np.flatnonzero(self._maximum.vanishing)
-        ]
-
     def _predict(self, batch: Batch, noise: bool) -> Joint:
         return self._exact.predict(batch, noise)
 
     def _notes(self) -> list[str]:
         notes = [f"{self.effective_parameters:.2f} effective parameters of {self._n_coef:,}."]
-        notes += [f"The evidence is highest at {scale} = 0." for scale in self._vanishing]
+        vanishing = compress(self._model.problem.hyperparameters, self._maximum.vanishing)
+        notes += [f"The evidence is highest at {scale} = 0." for scale in vanishing]
         return notes + super()._notes()
 
 
@@ -261,9 +257,7 @@ class MonteCarloFit(Approximation):
             theta = problem.coordinates(self._draws[::step, self._n_coef :])
         if not np.isfinite(theta).all():
             return None
-        return Exact(problem, at=theta[0]), Nodes.trusted(
-            theta, np.full(len(theta), 1 / len(theta))
-        )
+        return Exact(problem, at=theta[0]), Nodes.equal(theta)
 
     @cached_property
     def _diagnosed(self) -> Diagnostics:
