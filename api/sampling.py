@@ -66,7 +66,7 @@ def sample(
 
 
 def _warn_of_trouble(problem: Problem, t: Array, diverging: Array) -> None:
-    """From the logs of the scales, shaped (chain, draw, scale)."""
+    """From θ, shaped (chain, draw, hyperparameter)."""
     troubles = []
     if count := np.count_nonzero(diverging):
         troubles.append(f"{count:,} of {diverging.size:,} transitions diverged")

@@ -1,7 +1,8 @@
 """The weights' Gaussian and the evidence, given the hyperparameters.
 
 `solver_for` gives a `Solver` for any `Problem`. `solver` holds the seam, and `functions` the linear
-functions of the weights that it projects. The kinds, `spectral` and `cholesky`, are private.
+functions of the weights that it projects. The kinds `spectral` and `cholesky` are private, and
+`quadratic` serves a user's PyMC model.
 """
 
 from linbayes.analytic.gaussian import spectral

@@ -76,7 +76,7 @@ class Landscape:
     explains_all: Array
     """For each scale, the θ at which it alone would account for y; 0 for any other kind."""
     noise_bends: tuple[float, float]
-    """The same for log σ; a single value if σ is known."""
+    """The range in which the evidence bends along log σ; a single value if σ is known."""
     ends_with_sigma: bool
     """Whether the last coordinate is log σ."""
     may_fit_exactly: bool

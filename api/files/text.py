@@ -21,6 +21,9 @@ from linbayes.files.grid import HEAD_ROWS, CellGrid, Chunk, Request, Row
 SEPARATORS = (",", ";", "\t", "|")
 CHUNK_CHARACTERS = 2**23
 
+#: In lines: a quoted name may hold a line break.
+_LONGEST_HEADER = 50
+
 
 @dataclass(frozen=True)
 class TextGrid(CellGrid):
@@ -202,7 +205,3 @@ def _filled(cells: list[str]) -> int:
     while length and not cells[length - 1].strip():
         length -= 1
     return length
-
-
-_LONGEST_HEADER = 50
-"""In lines: a quoted name may hold a line break."""
