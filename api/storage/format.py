@@ -19,10 +19,10 @@ from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import Array
 from linbayes.storage import netcdf
-from linbayes.storage.arrays import Arrays, checked, read_rows, rows_as_arrays
 from linbayes.storage.atomic import PathLike, replacing
-from linbayes.storage.netcdf import Variables
+from linbayes.storage.netcdf import Arrays, Variables, checked
 from linbayes.storage.parts import parts_as_arrays, read_parts
+from linbayes.storage.rows import read_rows, rows_as_arrays
 from linbayes.storage.upgrade import upgraded
 
 #: The factor's arrays, with their dimensions.

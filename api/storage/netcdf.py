@@ -5,16 +5,20 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from linbayes.models.types import Array
+
 FORMAT = b"linbayes"
 VERSION = 2
 
-
 type Variables = Mapping[str, NDArray[np.number]]
+
+#: By name, each with its dimensions.
+type Arrays = dict[str, tuple[tuple[str, ...], NDArray[np.number]]]
 
 
 class Writer:
@@ -66,10 +70,8 @@ def read(path: Path) -> tuple[int, Variables]:
         if stream.read(4) != b"\x89HDF":
             raise foreign
         with _blaming(path), h5py.File(stream) as file:
-            ours = "format_version" in file.attrs and file.attrs.get("format") in (
-                FORMAT,
-                "linbayes",
-            )
+            named = file.attrs.get("format") in (FORMAT, FORMAT.decode())
+            ours = named and "format_version" in file.attrs
             version = int(np.squeeze(file.attrs["format_version"])) if ours else None
             if version is not None and 1 <= version <= VERSION:
                 return version, dict(_variables(file, path.stat().st_size))
@@ -79,6 +81,15 @@ def read(path: Path) -> tuple[int, Variables]:
         f"{path} has format version {version}, and this release reads up to {VERSION}. "
         "Upgrade linbayes to open a file from a newer one."
     )
+
+
+def checked(
+    variables: Variables, name: str, shape: tuple[int, ...], order: Literal["C", "F"] = "C"
+) -> Array:
+    values = np.empty(shape) if 0 in shape else variables[name]
+    if values.shape != shape or not np.isfinite(values).all():
+        raise ValueError(f"{name} is not an array of finite numbers with shape {shape}")
+    return np.asarray(values, dtype=np.float64, order=order)
 
 
 def damaged(path: Path, why: object) -> ValueError:

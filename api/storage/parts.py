@@ -7,8 +7,8 @@ from linbayes.models.design.base import Design
 from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.parts import Kind, Parted
 from linbayes.models.statistics.sparse import CrossProducts
-from linbayes.storage.arrays import Arrays, checked, read_rows, rows_as_arrays
-from linbayes.storage.netcdf import Variables
+from linbayes.storage.netcdf import Arrays, Variables, checked
+from linbayes.storage.rows import read_rows, rows_as_arrays
 
 _LAST = "last_"
 

@@ -1,6 +1,4 @@
-"""The variables of a saved fit that hold rows; and the check of any variable that is read."""
-
-from typing import Literal
+"""The variables of a saved fit that hold rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +7,7 @@ from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.times import Times
 from linbayes.models.design.base import Design
 from linbayes.models.types import Array, Indices
-from linbayes.storage.netcdf import Variables
-
-#: By name, each with its dimensions.
-type Arrays = dict[str, tuple[tuple[str, ...], NDArray[np.number]]]
+from linbayes.storage.netcdf import Arrays, Variables, checked
 
 
 def rows_as_arrays(batch: Batch, prefix: str = "") -> Arrays:
@@ -57,12 +52,3 @@ def read_rows(variables: Variables, design: Design, count: int, prefix: str = ""
         tuple(groups), offset=column("offset") if design.offsets else None,
         strata=codes("strata", len(design.strata)) if design.strata else None, times=times,
     )  # fmt: skip
-
-
-def checked(
-    variables: Variables, name: str, shape: tuple[int, ...], order: Literal["C", "F"] = "C"
-) -> Array:
-    values = np.empty(shape) if 0 in shape else variables[name]
-    if values.shape != shape or not np.isfinite(values).all():
-        raise ValueError(f"{name} is not an array of finite numbers with shape {shape}")
-    return np.asarray(values, dtype=np.float64, order=order)
