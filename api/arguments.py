@@ -1,8 +1,14 @@
-"""Checks of the plain arguments that many public functions take."""
+"""Checks and readings of the plain arguments that many public functions take."""
 
+from collections.abc import Iterable
 from numbers import Integral
 
 import numpy as np
+
+
+def as_names(given: str | Iterable[str] | None) -> list[str]:
+    """One name, several or none, as a list."""
+    return [] if given is None else [given] if isinstance(given, str) else list(given)
 
 
 def require_flags(**flags: object) -> None:

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from linbayes.arguments import as_names
 from linbayes.models.data.columns import listing
+from linbayes.models.types import Array
 from linbayes.results.display import plain
+from linbayes.results.labels import interval
 
 #: Unless told which, a figure shows at most this many rows, or this many panels.
 MAX_ROWS, MAX_PANELS = 40, 12
@@ -37,10 +41,15 @@ def choose(names: Sequence[str] | None, every: Sequence[str], most: int) -> tupl
     if names is None:
         omitted = f"{most} of {len(every):,}; pick others with names=" * (len(every) > most)
         return list(range(min(len(every), most))), omitted
-    wanted = [names] if isinstance(names, str) else list(names)
+    wanted = as_names(names)
     if not wanted or not set(wanted) <= set(every):
         raise ValueError(f"names takes some of {listing(every)}, not {names!r}.")
     return [every.index(name) for name in wanted], ""
+
+
+def band_probabilities(ci_prob: float) -> Array:
+    """Of an interval's lower end, the median and the upper end."""
+    return np.insert(interval(ci_prob)[0], 1, 0.5)
 
 
 def label(value: object, most: int = 44) -> str:
@@ -63,10 +72,12 @@ def single(ax: Axes | None, size: tuple[float, float]) -> tuple[Figure, Axes]:
     return figure, ax
 
 
-def panels(count: int, caption: str) -> tuple[Figure, list[Axes]]:
+def panels(
+    count: int, caption: str, width: float = 3.0, height: float = 2.0
+) -> tuple[Figure, list[Axes]]:
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    figure = plt.figure(figsize=(3.0 * columns, 0.2 + 2.0 * rows), layout="constrained")
+    figure = plt.figure(figsize=(width * columns, 0.2 + height * rows), layout="constrained")
     if caption:
         figure.suptitle(caption, size="small")
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]

@@ -12,6 +12,7 @@ from scipy.special import ndtr
 
 from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import Solver
+from linbayes.arguments import as_names
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation import scores
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
@@ -103,7 +104,7 @@ def _choose(
         gaps = np.array([_ecdf_gap(row)[1:-1] for row in uniforms]) / np.sqrt(inner * (1 - inner))
         misfit = np.abs(gaps).max(axis=1) * np.sqrt(ess)
         return [int(j) for j in np.argsort(-misfit, kind="stable")[:PANELS]]
-    wanted = list(dict.fromkeys([parameters] if isinstance(parameters, str) else parameters))
+    wanted = list(dict.fromkeys(as_names(parameters)))
     if not wanted or not set(wanted) <= set(names):
         raise ValueError(f"parameters must be some of {listing(names)}, not {parameters!r}.")
     return [names.index(name) for name in wanted]

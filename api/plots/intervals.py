@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linbayes.arguments import as_names
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
 from linbayes.models.types import Array
@@ -16,6 +17,7 @@ from linbayes.plots.canvas import (
     MAX_COLOURS,
     MAX_ROWS,
     TEXT,
+    band_probabilities,
     caption,
     category_ticks,
     date_ticks,
@@ -28,7 +30,7 @@ from linbayes.plots.canvas import (
 from linbayes.results.average import ModelAverage
 from linbayes.results.base import Result
 from linbayes.results.display import rounded
-from linbayes.results.labels import CI_PROB, interval
+from linbayes.results.labels import CI_PROB
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.means import Means
 from linbayes.results.smooths import plain_weights
@@ -94,7 +96,7 @@ def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = Non
             f"means takes a result such as fit.means('g'), not {type(result).__name__}."
         )
     index, what = result.internals.index, f"{100 * ci_prob:g}% interval"
-    ends = result.quantile(_probabilities(ci_prob)).to_numpy()
+    ends = result.quantile(band_probabilities(ci_prob)).to_numpy()
     if not isinstance(result, Means):
         rows = [_joined(each) for each in index]
         if len(set(rows)) < len(rows) or len(rows) > 2 * MAX_ROWS:
@@ -156,7 +158,7 @@ def _places(fits: Sequence[Result], names: str | Sequence[str] | None) -> list[l
         require(fit, Result)
     if names is None:
         return [_usual_places(fit.internals.model) for fit in fits]
-    wanted = [names] if isinstance(names, str) else list(names)
+    wanted = as_names(names)
     known = [fit.internals.labels.places for fit in fits]
     if not wanted or not all(any(name in own for own in known) for name in wanted):
         fits[0].internals.labels.select(names, "names")  # for its message
@@ -171,7 +173,7 @@ def _usual_places(model: Model) -> list[int]:
 
 
 def _intervals(fit: Result, places: list[int], ci_prob: float) -> Intervals:
-    labels, found = fit.internals.labels, fit.quantile(_probabilities(ci_prob))
+    labels, found = fit.internals.labels, fit.quantile(band_probabilities(ci_prob))
     scales = np.full((3, len(labels.hyperparameters)), np.nan)
     for name, (at, _) in labels.variables.items():
         if name in found:
@@ -223,10 +225,6 @@ def _forest(ax: Axes, rows: list[str], series: Mapping[Hashable, Intervals]) -> 
             range(len(rows)), [f"{m}  [{a}, {b}]" for a, m, b in texts], size="small"
         )
         numbers.tick_params(length=0)
-
-
-def _probabilities(ci_prob: float) -> Array:
-    return np.insert(interval(ci_prob)[0], 1, 0.5)
 
 
 def _joined(key: object) -> str:

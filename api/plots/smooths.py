@@ -3,22 +3,29 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from linbayes.arguments import require_flags
+from linbayes.arguments import as_names, require_flags
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.columns import DATES, ZONED_DATES, listing
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.state import date_origin, extent_key, spline_of
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array
-from linbayes.plots.canvas import TEXT, date_ticks, label, require, single
+from linbayes.plots.canvas import (
+    TEXT,
+    band_probabilities,
+    date_ticks,
+    label,
+    panels,
+    require,
+    single,
+)
 from linbayes.plots.curves import POINTS
-from linbayes.results.labels import CI_PROB, interval
+from linbayes.results.labels import CI_PROB
 from linbayes.results.posterior import Posterior
 from linbayes.results.smooth_rows import along, as_written
 
@@ -54,7 +61,7 @@ def smooth(
     """
     require(posterior, Posterior)
     require_flags(residuals=residuals)
-    model, (low, high) = posterior.internals.model, interval(ci_prob)[0]
+    model, q = posterior.internals.model, band_probabilities(ci_prob)
     chosen = _chosen(model.design.smooths, names)
     if ax is not None and len(chosen) > 1:
         raise ValueError(f"One ax takes one smooth. Name it: {listing([s.name for s in chosen])}.")
@@ -65,7 +72,7 @@ def smooth(
     for own, each in zip(axes, chosen, strict=True):
         if first.setdefault(each.term, own) is not own:  # the levels of one term
             own.sharey(first[each.term])
-        _draw(own, _panel(posterior, each, rows, left, np.array([low, 0.5, high])), len(axes) == 1)
+        _draw(own, _panel(posterior, each, rows, left, q), len(axes) == 1)
     bands = f"{100 * ci_prob:g}% pointwise intervals"
     if len(axes) > 1:
         figure.suptitle(bands, size="small")
@@ -79,7 +86,7 @@ def _chosen(smooths: Sequence[Smooth], names: str | Sequence[str] | None) -> lis
         raise ValueError("The model has no smooth, such as s(x). Draw it with plots.fit.")
     if names is None:
         return list(smooths)
-    wanted = [names] if isinstance(names, str) else list(names)
+    wanted = as_names(names)
     found = [[each for each in smooths if name in (each.name, each.term)] for name in wanted]
     if not wanted or not all(found):
         raise ValueError(
@@ -89,13 +96,10 @@ def _chosen(smooths: Sequence[Smooth], names: str | Sequence[str] | None) -> lis
 
 
 def _axes(count: int, ax: Axes | None) -> tuple[Figure, list[Axes]]:
-    if count == 1:
-        figure, ax = single(ax, (6.0, 3.8))
-        return figure, [ax]
-    columns = 2 if count == 4 else min(count, 3)
-    rows = -(-count // columns)
-    figure = plt.figure(figsize=(3.3 * columns, 0.2 + 2.7 * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+    if count > 1:
+        return panels(count, "", 3.3, 2.7)
+    figure, ax = single(ax, (6.0, 3.8))
+    return figure, [ax]
 
 
 def _panel(

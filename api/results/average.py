@@ -14,7 +14,7 @@ from linbayes.analytic.averaging.rule import AveragedRule
 from linbayes.analytic.averaging.subsets import Choice, Subsets
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.arguments import require_counts
+from linbayes.arguments import as_names, require_counts
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.data.progress import working
@@ -179,7 +179,7 @@ def _centred_triangle(model: Model) -> Array:
 
 def _choices(terms: Sequence[FixedTerm], keep: str | Sequence[str]) -> list[Choice]:
     names = [term.name for term in terms]
-    keep = [] if keep is None else [keep] if isinstance(keep, str) else list(keep)
+    keep = as_names(keep)
     if not set(keep) <= {"Intercept", *names}:
         raise ValueError(f"keep takes some of the terms {listing(names)}, not {keep!r}.")
     kept = [term.factors for term in terms if term.name in keep]

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.analytic.mixture.distributions import Matrix
+from linbayes.arguments import as_names
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, TIMES, listing
 from linbayes.models.model import Model
 from linbayes.models.statistics.collinearity import orthonormal_basis
@@ -123,7 +124,7 @@ class ReferenceGrid:
     """Every combination of the predictors' values. The named columns vary slowest."""
 
     def __init__(self, model: Model, of: Columns, by: Columns, at: Mapping[str, Any]) -> None:
-        of, by, design = _names(of), _names(by), model.design
+        of, by, design = as_names(of), as_names(by), model.design
         if not isinstance(at, Mapping):
             raise TypeError(
                 f"at takes a dict from columns to values, such as {{'x': 2}}, not {at!r}."
@@ -260,10 +261,6 @@ class ReferenceGrid:
                 f"The fit cannot read its column {name}, which a saved fit does not keep. Give its "
                 f"value, as in at={{{name!r}: ...}}."
             ) from error
-
-
-def _names(given: Columns) -> list[str]:
-    return [] if given is None else [given] if isinstance(given, str) else list(given)
 
 
 def _differences(higher: Indices, lower: Indices, count: int) -> Matrix:
