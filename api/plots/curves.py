@@ -1,6 +1,6 @@
 """A fit along one predictor, with the data moved to where the others are held."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,13 +14,17 @@ from linbayes.models.data.inputs import RowsLike
 from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.design.formula.design import FormulaDesign
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 from linbayes.results.approximations import UnknownNoise
 from linbayes.results.base import Result
 from linbayes.results.least_squares import LeastSquares
+from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import grouping_columns, predict
 
 POINTS = 200
+
+#: A straight piece stands for a curve that it misses by less than this share of the band's range.
+UNSEEN = 1e-3
 
 
 class Curve(NamedTuple):
@@ -33,7 +37,7 @@ class Curve(NamedTuple):
     noise: str
     """What sets a new observation's, such as " of weight 2"."""
     grid: pd.Series
-    """Evenly spaced values, or the levels of a category."""
+    """Values in order, or the levels of a category."""
     by_level: bool
     mean: Array
     """The lower end, the median and the upper end for the mean response, along `grid`."""
@@ -51,7 +55,7 @@ def fitted_curves(
     y: ArrayLike | None,
     at: Mapping[str, Any],
     weight: float | None,
-    ends: Array,
+    band: Array,
     by: str | None,
     most: int,
 ) -> dict[Any, Curve]:
@@ -59,7 +63,7 @@ def fitted_curves(
     design = fit.internals.model.design
     table, response = _usable_rows(design, data, y)
     if by is None:
-        return {None: _curve(fit, table, response, table, x, at, weight, ends)}
+        return {None: _curve(fit, table, response, table, x, at, weight, band)}
     if by not in design.predictors or by == x or by in at:
         others = [name for name in design.predictors if name != x and name not in at]
         raise ValueError(f"by must name another predictor: {listing(others) or 'none'}.")
@@ -70,7 +74,7 @@ def fitted_curves(
         )
     masks = {level: (table[by] == level).to_numpy() for level in levels}
     return {
-        level: _curve(fit, table[own], response[own], table, x, {**at, by: level}, weight, ends)
+        level: _curve(fit, table[own], response[own], table, x, {**at, by: level}, weight, band)
         for level, own in masks.items()
     }
 
@@ -83,7 +87,7 @@ def _curve(
     x: str | None,
     at: Mapping[str, Any],
     weight: float | None,
-    ends: Array,
+    band: Array,
 ) -> Curve:
     model = fit.internals.model
     design = model.design
@@ -117,11 +121,10 @@ def _curve(
     )
     given = weight**-0.5 if weight and design.noise.known else weight
 
-    def along(values: pd.Series, noise: bool, q: Sequence[float]) -> Array:
+    def along(values: pd.Series, noise: bool) -> Prediction:
         rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
         groups = [name for name in in_groups if name in {x, *held}]
-        found = predict(timeless, rows, noise, given, fit._predict, groups)  # noqa: SLF001
-        return found.quantile(q).to_numpy()
+        return predict(timeless, rows, noise, given, fit._predict, groups)  # noqa: SLF001
 
     column = table[x]
     by_level = bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x) or column.dtype.kind == "b")
@@ -131,17 +134,31 @@ def _curve(
         column = column.astype(float) if kinds[x] == NUMBERS else column
         grid = column.min() + pd.Series(np.linspace(0, 1, POINTS)) * (column.max() - column.min())
         grid = grid.clip(upper=column.max())  # a spline refuses a value that rounding took outside
-    band = [ends[0], 0.5, ends[1]]
-    mean = along(grid, False, band)
+        grid = grid[_corners(along(grid, False))]
+    mean = along(grid, False).quantile(band).to_numpy()
     try:
-        new = along(grid, True, band)
+        new = along(grid, True).quantile(band).to_numpy()
     except UnknownNoise:
         new = None
     if held or averaged:
         fitted = fit.predict(table, noise=False).quantile(0.5).to_numpy()
-        response = response + along(column, False, [0.5])[0] - fitted
+        response = response + along(column, False).quantile(0.5).to_numpy() - fitted
     of = "" if given is None else f" of {design.noise.argument.removesuffix('s')} {given:.3g}"
     return Curve(x, held, averaged, of, grid, by_level, mean, new, column, response)
+
+
+def _corners(curve: Prediction) -> Mask:
+    """Enough of some evenly spaced rows to draw them by, since quantiles cost more than moments."""
+    mean, sd = curve.mean.to_numpy(), curve.sd.to_numpy()
+    if not np.isfinite(sd).all():
+        return np.ones(len(sd), dtype=bool)
+    edges, at = mean + np.outer([-2, 0, 2], sd), np.arange(len(sd))
+    kept = np.isin(at, at[[0, -1]])
+    while True:
+        misses = np.abs([edge - np.interp(at, at[kept], edge[kept]) for edge in edges]).max(axis=0)
+        if misses.max() <= UNSEEN * np.ptp(edges):
+            return kept
+        kept[misses.argmax()] = True
 
 
 def _term_and_offset_columns(design: Design) -> tuple[set[str], set[str]]:

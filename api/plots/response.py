@@ -15,6 +15,7 @@ from linbayes.plots.canvas import (
     BESIDE,
     MAX_COLOURS,
     TEXT,
+    band_probabilities,
     caption,
     category_ticks,
     date_ticks,
@@ -26,7 +27,7 @@ from linbayes.plots.canvas import (
 )
 from linbayes.plots.curves import Curve, fitted_curves
 from linbayes.results.base import Result
-from linbayes.results.labels import CI_PROB, interval
+from linbayes.results.labels import CI_PROB
 from linbayes.results.least_squares import LeastSquares
 
 MAX_SMALL_PANELS = 48
@@ -60,8 +61,8 @@ def fit(
     require(posterior, Result, LeastSquares)
     if panels and (by is None or ax is not None):
         raise ValueError("panels=True needs by=, and makes its own axes, so pass no ax.")
-    most, ends = MAX_SMALL_PANELS if panels else MAX_COLOURS, interval(ci_prob)[0]
-    curves = fitted_curves(posterior, data, x, y, at or {}, weight, ends, by, most)
+    most, band = MAX_SMALL_PANELS if panels else MAX_COLOURS, band_probabilities(ci_prob)
+    curves = fitted_curves(posterior, data, x, y, at or {}, weight, band, by, most)
     first, percent = next(iter(curves.values())), f"{100 * ci_prob:g}%"
     settings = {**first.held, **{f"({term})": 0 for term in first.averaged}}
     held = ", ".join(f"{name} = {label(value)}" for name, value in settings.items() if name != by)

@@ -41,6 +41,17 @@ def test_coefficients():
         lb.plots.coefficients(posterior, ["z"])
 
 
+@pytest.mark.parametrize("term", ["x", "I(sin(9 * x))", "I(x > 1.3)"])
+def test_fit_draws_a_curve_by_few_points_and_misses_no_bend(term):
+    posterior = lb.Regression(f"y ~ x + {term}", DATA).exact()
+    ax = lb.plots.fit(posterior, DATA).axes[0]
+    x, y = ax.lines[0].get_data()
+    fine = np.linspace(DATA.x.min(), DATA.x.max(), 200)
+    exact = posterior.predict({"x": fine}, noise=False).quantile(0.5)
+    assert_allclose(np.interp(fine, x, y), exact, rtol=0, atol=2e-3 * np.ptp(ax.get_ylim()))
+    assert len(x) < 25 or "sin" in term
+
+
 @pytest.mark.filterwarnings("ignore:1 row was left out")
 def test_fit_draws_both_bands_and_adjusts_the_points():
     gap = DATA.assign(y=np.append(np.nan, DATA.y[1:]))
@@ -141,7 +152,7 @@ def test_fit_draws_the_population_unless_a_group_is_named():
     assert_allclose(points, population(data.x).quantile(0.5) + residuals)
     assert ax.get_title() == "at (1|site) = 0, (x|g) = 0"
     at = {"site": 2, "g": "b"}
-    own = lb.plots.fit(posterior, data, at=at).axes[0].lines[0].get_ydata()
+    x, own = lb.plots.fit(posterior, data, at=at).axes[0].lines[0].get_data()
     assert_allclose(own, posterior.predict({"x": np.array(x), **at}, noise=False).quantile(0.5))
 
 
