@@ -142,19 +142,21 @@ def _design_matrix(design: Any) -> tuple[Array, Sequence[str]]:
         if not np.ndim(design):
             raise TypeError(f"design takes a Regression, or a matrix or table X, not {design!r}.")
         design = Regression.from_arrays(design, np.zeros(len(design)))
-    if design.internals.model.design.groupings:
+    model = design.internals.model
+    model.design.noise.require_plain("The frequentist experiment", "Use bayesian_experiment.")
+    if model.design.groupings:
         raise ValueError(
             "The frequentist experiment fixes every weight, so it takes no group term. Write the "
             "grouping as a category, such as C(g)."
         )
-    if design.internals.model.design.smooths:
+    if model.design.smooths:
         raise ValueError(
             "The frequentist experiment fixes every weight, so it takes no smooth. Write a spline "
             "such as cr(x, df=5)."
         )
     parts = [
         batch.X if batch.weights is None else batch.X * np.sqrt(batch.weights)[:, None]
-        for batch in observations(design.internals.model, "The frequentist experiment")
+        for batch in observations(model, "The frequentist experiment")
     ]
     return np.vstack(parts), design.coef_names
 

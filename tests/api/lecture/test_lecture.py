@@ -235,6 +235,13 @@ def test_the_table_of_approximations():
     assert 0 < table.kl_mean["Monte Carlo"] < 0.01
 
 
+@pytest.mark.parametrize("noise", [{"errors": lb.AR1("t")}, {"sigma_by": "arm"}])
+def test_the_frequentist_experiment_refuses_a_noise_that_it_would_not_simulate(noise):
+    table = pd.DataFrame({"y": Y, "t": range(12), "arm": list("ab") * 6})
+    with pytest.raises(ValueError, match="one sigma and independent errors"):
+        frequentist_experiment(lb.Regression("y ~ t", table, **noise), [0, 1], 1)
+
+
 def test_prior_sensitivity():
     model = lb.Regression.from_arrays(X, Y, prior=lb.Isotropic(lb.HalfNormal(1)), sigma=0.5)
     result = prior_sensitivity(model, [0.1, 3], ci_prob=0.9)
