@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from linbayes.comparison import compare
 from linbayes.plots.canvas import MAX_PANELS, TEXT, category_ticks, choose, label, panels, require
-from linbayes.plots.data import densities
 from linbayes.plots.intervals import coefficients, inclusion, means
+from linbayes.plots.marginals import prior_posterior
 from linbayes.plots.remainders import residuals
 from linbayes.plots.response import fit
 from linbayes.plots.smooths import smooth
@@ -32,34 +32,6 @@ __all__ = [
     "sensitivity",
     "smooth",
 ]
-
-
-def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) -> Figure:
-    """Each parameter's marginal prior and posterior density, around the posterior.
-
-    `names` picks coefficients, terms, or scales such as "sigma". An improper prior is not drawn.
-    """
-    require(posterior, Posterior)
-    coefs, scales = posterior.model.coef_names, posterior.internals.model.problem.hyperparameters
-    every = [*coefs, *map(str, scales)]
-    usual = plain_weights(posterior.internals.model.design, len(every)).tolist()
-    chosen, omitted = usual[:MAX_PANELS], choose(None, [every[j] for j in usual], MAX_PANELS)[1]
-    if names is not None:
-        chosen, omitted = posterior.internals.labels.select(names, "names"), ""
-    if omitted and len(scales) < MAX_PANELS:  # the scales come last, and matter most
-        chosen = [*usual[: MAX_PANELS - len(scales)], *range(len(coefs), len(every))]
-    figure, axes = panels(len(chosen), omitted)
-    for ax, j, (after, before) in zip(axes, chosen, densities(posterior, chosen), strict=True):
-        ax.fill_between(*after, color="C0", alpha=0.3, linewidth=0)
-        ax.plot(*after, color="C0", label="posterior")
-        if before is not None:
-            ax.plot(*before, color="C1", label="prior")
-        improper = before is None if j < len(coefs) else not scales[j - len(coefs)].proper
-        ax.set_xlabel(label(every[j]) + " (improper prior)" * improper, **TEXT)
-        ax.set(yticks=[], ylim=(0, min(ax.get_ylim()[1], 2 * after[1].max())))
-        ax.locator_params(axis="x", nbins=4)
-    max(axes, key=lambda ax: len(ax.lines)).legend(frameon=False, fontsize="small")
-    return figure
 
 
 def evidence[Name: Hashable](models: Mapping[Name, Regression | Posterior]) -> Figure:

@@ -19,6 +19,9 @@ from linbayes.results.labels import interval
 #: Unless told which, a figure shows at most this many rows, or this many panels.
 MAX_ROWS, MAX_PANELS = 40, 12
 
+#: A curve has at most this many.
+POINTS = 200
+
 #: Matplotlib's cycle has ten colours.
 MAX_COLOURS = 10
 

@@ -15,13 +15,12 @@ from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.design.formula.design import FormulaDesign
 from linbayes.models.types import Array, Mask
+from linbayes.plots.canvas import POINTS
 from linbayes.results.approximations import UnknownNoise
 from linbayes.results.base import Result
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import grouping_columns, predict
-
-POINTS = 200
 
 #: A straight piece stands for a curve that it misses by less than this share of the band's range.
 UNSEEN = 1e-3

@@ -16,6 +16,7 @@ from linbayes.models.design.formula.state import date_origin, extent_key, spline
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array
 from linbayes.plots.canvas import (
+    POINTS,
     TEXT,
     band_probabilities,
     date_ticks,
@@ -24,7 +25,6 @@ from linbayes.plots.canvas import (
     require,
     single,
 )
-from linbayes.plots.curves import POINTS
 from linbayes.results.labels import CI_PROB
 from linbayes.results.posterior import Posterior
 from linbayes.results.smooth_rows import along, as_written
