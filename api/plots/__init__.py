@@ -11,7 +11,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from linbayes.comparison import compare
-from linbayes.plots.canvas import MAX_PANELS, TEXT, category_ticks, choose, label, panels, require
+from linbayes.plots.canvas import MAX_PANELS, TEXT, category_ticks, choose, label, panels
 from linbayes.plots.intervals import coefficients, inclusion, means
 from linbayes.plots.marginals import prior_posterior
 from linbayes.plots.remainders import residuals
@@ -19,7 +19,6 @@ from linbayes.plots.response import fit
 from linbayes.plots.smooths import smooth
 from linbayes.regression import Regression
 from linbayes.results.posterior import Posterior
-from linbayes.results.smooths import plain_weights
 
 __all__ = [
     "coefficients",
