@@ -26,8 +26,8 @@ class ValueAndGradient(NamedTuple):
 def log_joint(problem: Problem, w: Array, theta: Array) -> Array:
     """log p(y, w | θ) without derivatives, in the library of w."""
     u, log_sigma = problem.from_weights(w), problem.log_sigma(theta)
-    about_origin, origin = _about_origin(problem, u)
-    squares = [part.squares(about_origin, origin) for part in problem.statistics.parts]
+    weights, origin = about_origin(problem, u)
+    squares = [part.squares(weights, origin) for part in problem.statistics.parts]
     value = _given_squares(problem, squares, problem.noise.own(theta))[0]
     departure = u - problem.location
     for term, own in problem.places.items():
@@ -56,7 +56,7 @@ def log_prior(
 
 def log_likelihood(problem: Problem, w: Array, theta: Array) -> ValueAndGradient:
     """log p(y | w, θ), from the statistics."""
-    u, origin = _about_origin(problem, problem.from_weights(w))
+    u, origin = about_origin(problem, problem.from_weights(w))
     parts = problem.statistics.parts
     squares, pulls = zip(*(part.residual_squares(u, origin) for part in parts), strict=True)
     value, precisions = _given_squares(problem, squares, problem.noise.own(theta))
@@ -67,7 +67,7 @@ def log_likelihood(problem: Problem, w: Array, theta: Array) -> ValueAndGradient
     return ValueAndGradient(value, _by_weights(problem, by_u), by_theta)
 
 
-def _about_origin(problem: Problem, u: Array) -> tuple[Array, Array]:
+def about_origin(problem: Problem, u: Array) -> tuple[Array, Array]:
     """The weights and the origin at which the statistics give the residuals."""
     origin = problem.origin(problem.statistics.n_fixed + 1)
     return u - (problem.location - problem.remaining_location), origin
@@ -80,9 +80,8 @@ def _given_squares(problem: Problem, squares: Sequence[Array], t: Array) -> tupl
     precisions = noise.precisions(t, statistics.kinds).T * xp.exp(-2 * log_sigma)
     misfit = sum(precisions[p] * own for p, own in enumerate(squares))
     constant = statistics.log_precision - statistics.n * LOG_2PI
-    value = (
-        constant - misfit - noise.log_determinant(t, statistics.kinds)
-    ) / 2 - statistics.n * log_sigma
+    log_determinant = noise.log_determinant(t, statistics.kinds)
+    value = (constant - misfit - log_determinant) / 2 - statistics.n * log_sigma
     return value, precisions
 
 

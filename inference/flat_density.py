@@ -6,8 +6,6 @@ Each tₖ and log p(vₖ) is read from a table of polynomials, so any library ca
 hyperprior, a PyMC distribution included.
 """
 
-from typing import Any
-
 import numpy as np
 
 from linbayes.inference import density
@@ -29,7 +27,7 @@ class FlatJoint:
         self._problem, self._order, self._n_coef = problem, order, problem.statistics.n_coef
         self._panels = [_Panels(ScaleTable.of(problem.hyperparameters[k])) for k in order]
 
-    def value(self, x: Any) -> Any:
+    def value(self, x: Array) -> Array:
         """In the library of x."""
         w, theta, hyperpriors, _ = self._split(x)
         return density.log_joint(self._problem, w, theta) + hyperpriors
@@ -42,7 +40,7 @@ class FlatJoint:
         gradient = np.hstack([data.by_weights + prior.by_weights, by_v])
         return data.value + prior.value + hyperpriors, gradient
 
-    def _split(self, x: Any) -> tuple[Any, Any, Any, tuple[Any, Any]]:
+    def _split(self, x: Array) -> tuple[Array, Array, Array | float, tuple[Array, Array]]:
         """w, θ and Σ log p(v); and the derivatives of t and of log p by each entry of v."""
         w, v = x[:, : self._n_coef], x[:, self._n_coef :]
         if not self._panels:
@@ -64,11 +62,12 @@ class _Panels:
             np.isinf(powers), powers, powers.clip(-MAX_COEFFICIENT, MAX_COEFFICIENT)
         )
 
-    def at(self, v: Any) -> Any:
+    def at(self, v: Array) -> Array:
         """t, log p(v) and their derivatives, shaped (point, 4)."""
         xp = namespace(v)
         left, inside = xp.asarray(self._left), (v >= self._left[0]) & (v <= self._end)
         panel = xp.maximum(xp.searchsorted(left, v, side="right") - 1, 0)
         x = (v - left[panel]) * xp.asarray(self._stretch)[panel] - 1
         total = (xp.asarray(self._powers)[panel] * x[:, None, None] ** _EXPONENTS).sum(axis=2)
-        return xp.where(inside[:, None], total, xp.asarray([0.0, -np.inf, 0.0, 0.0]))
+        found: Array = xp.where(inside[:, None], total, xp.asarray([0.0, -np.inf, 0.0, 0.0]))
+        return found

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from linbayes.models.data.batch import Batch, concatenate
+from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design
 from linbayes.models.identification import column_notes, grouping_notes
@@ -71,7 +71,12 @@ class Model:
         ]
 
     def update(
-        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None
+        self,
+        data: RowsLike,
+        y: ColumnLike | None = None,
+        *,
+        weights: ColumnLike | None = None,
+        counts: ColumnLike | None = None,
     ) -> "Model":
         """The model of the old rows and the new, at the cost of the new ones alone."""
         if self.weighted and weights is None and self.design.weights_column is None:

@@ -1,4 +1,4 @@
-"""Rows as numbers: what a design hands to the factor and to predictions."""
+"""Rows as numbers: what a design hands to the statistics and to predictions."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -90,10 +90,8 @@ class Batch:
         """Z, with one entry for each row and grouping. That of an unseen level is zero."""
         from scipy import sparse
 
-        starts, seen = (
-            np.cumsum([0, *(g.size for g in self.groups)]),
-            [g.codes >= 0 for g in self.groups],
-        )
+        starts = np.cumsum([0, *(g.size for g in self.groups)])
+        seen = [g.codes >= 0 for g in self.groups]
         parts = list(zip(self.groups, seen, starts, strict=False))
         values = np.column_stack(
             [known * (1.0 if g.values is None else g.values) for g, known, _ in parts]

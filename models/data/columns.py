@@ -97,7 +97,7 @@ class Categories:
 class Column:
     """A named pandas Series, with the labels that messages use for its rows."""
 
-    def __init__(self, name: str, series: Any, labels: RowLabels) -> None:
+    def __init__(self, name: str, series: pd.Series, labels: RowLabels) -> None:
         self.name, self.series, self.labels = name, series, labels
 
     def take(self, rows: Mask, labels: RowLabels) -> "Column":
@@ -149,7 +149,7 @@ class Column:
         return Column(self.name, pd.Series(self.typed.dtype.categories), None)
 
     @property
-    def short_float(self) -> Any:
+    def short_float(self) -> np.dtype[np.floating] | None:
         """The NumPy dtype of the values if they are floats of under 64 bits, or else None."""
         dtype = (self.category_values if self.kind == CATEGORIES else self).typed.dtype
         return np.dtype(f"f{dtype.itemsize}") if dtype.kind == "f" and dtype.itemsize < 8 else None
@@ -234,7 +234,7 @@ class Column:
         """The series with the plainest dtype that holds its values."""
         series, dtype = self.series, self.series.dtype
         if isinstance(dtype, pd.SparseDtype):
-            series = series.sparse.to_dense()
+            series = series.sparse.to_dense()  # type: ignore[attr-defined]
         elif isinstance(dtype, pd.PeriodDtype):
             series = series.dt.to_timestamp()
         elif isinstance(dtype, pd.ArrowDtype) and dtype.kind not in "biufU":
@@ -254,7 +254,7 @@ def _distinct(
     return Categories(codes, levels, order, None if aliases == levels else aliases)
 
 
-def _from_objects(series: Any) -> Any:
+def _from_objects(series: pd.Series) -> pd.Series:
     """Python objects that are all numbers, all dates or all durations, as a column of such."""
     if pd.api.types.infer_dtype(series) == "string":
         return series

@@ -23,7 +23,13 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.data.times import Clock
 from linbayes.models.priors.correlated import Correlation
 from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.priors.noise import MAX_LOG, IndependentNoise, Noise, relative_variances
+from linbayes.models.priors.noise import (
+    MAX_LOG,
+    IndependentNoise,
+    Noise,
+    by_kind,
+    relative_variances,
+)
 from linbayes.models.scatter import Carry, Errors, Scatter, summing
 from linbayes.models.statistics.factor import PartKinds, Statistics
 from linbayes.models.statistics.parts import changing_stratum, continued
@@ -139,7 +145,7 @@ class AutoregressiveNoise(Noise):
         before, after = np.full((2, len(batch)), NEVER)
         before[later] = after[earlier] = self.steps(_bare(batch, earlier), _bare(batch, later))
         kinds, kind = _distinct(batch.stratum, before, after)
-        loadings = summing(kind, len(kinds), relative_variances(batch)).T.tocsr()
+        loadings = by_kind(batch, kind, len(kinds))
         lags = np.column_stack(
             [np.tile(before[later], 2), np.append(after[later], before[earlier])]
         )
@@ -216,7 +222,7 @@ class Chains(Scatter):
     @classmethod
     def of(cls, noise: AutoregressiveNoise, batch: Batch, horizons: Indices) -> "Chains":
         kinds, kind = _distinct(batch.stratum, _added(horizons, horizons))
-        loadings = summing(kind, len(kinds), relative_variances(batch)).T.tocsr()
+        loadings = by_kind(batch, kind, len(kinds))
         rows = _bare(batch, np.arange(len(batch)))
         return cls(loadings, partial(noise.variogram, kinds), noise, rows, horizons)
 

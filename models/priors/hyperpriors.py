@@ -90,7 +90,7 @@ class Hyperprior(ABC):
         return lower, upper
 
 
-def positive_number(value: Any, name: str) -> float:
+def positive_number(value: object, name: str) -> float:
     """`value` as a float, or an error that says what `name` must be."""
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
@@ -107,10 +107,9 @@ class BuiltIn(Hyperprior):
 
     def __post_init__(self) -> None:
         for name, value in self.parameters.items():
-            checked = self._check(value, name)
-            object.__setattr__(self, name, checked)
+            object.__setattr__(self, name, self._check(value, name))
 
-    def _check(self, value: Any, name: str) -> float:
+    def _check(self, value: object, name: str) -> float:
         return positive_number(value, f"{type(self).__name__}'s {name}")
 
     @property
@@ -256,7 +255,7 @@ class LogNormal(BuiltIn):
     mu: float
     sigma: float
 
-    def _check(self, value: Any, name: str) -> float:
+    def _check(self, value: object, name: str) -> float:
         if name == "mu" and isinstance(value, Real):
             if not math.isfinite(value):
                 raise ValueError(f"LogNormal's mu must be finite, not {value}.")
@@ -288,7 +287,7 @@ class Uniform(BuiltIn):
         if self.lower >= self.upper:
             raise ValueError(f"Uniform needs lower < upper, not {self.lower} and {self.upper}.")
 
-    def _check(self, value: Any, name: str) -> float:
+    def _check(self, value: object, name: str) -> float:
         return 0.0 if name == "lower" and value == 0 else super()._check(value, name)
 
     @property

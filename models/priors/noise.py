@@ -11,6 +11,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,7 +20,10 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, describe_scale
 from linbayes.models.scatter import Errors, Scatter, summing
 from linbayes.models.statistics.factor import PartKinds, Statistics
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Indices
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 #: Coordinates are held to this, so that their squared exponentials are within float64's range.
 MAX_LOG = 300.0
@@ -151,11 +155,15 @@ class StratifiedNoise(IndependentNoise):
         return 2 * self._log_ratios(t, kinds) @ kinds.n
 
     def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
-        loadings = summing(batch.stratum, len(self.sigmas), relative_variances(batch))
-        return Errors(Scatter(loadings.T.tocsr(), self.variances))
+        return Errors(Scatter(by_kind(batch, batch.stratum, len(self.sigmas)), self.variances))
 
     def _log_ratios(self, t: Array, kinds: PartKinds) -> Array:
         return t[:, kinds.stratum] - self.log_sigma(t)[:, None]
+
+
+def by_kind(batch: Batch, kind: Indices, n_kinds: int) -> "sparse.csr_array":
+    """A `Scatter`'s loadings, for rows that each have their kind's variance over their weight."""
+    return summing(kind, n_kinds, relative_variances(batch)).T.tocsr()
 
 
 def relative_variances(batch: Batch) -> Array:

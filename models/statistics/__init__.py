@@ -2,5 +2,5 @@
 
 `reduce` gives the `Statistics` of a batch or a stream: a triangular `factor` or, for large crossed
 groupings, `sparse` cross-products. Both merge. `parts` keeps several of them, for strata and times.
-`rank` and `collinearity` find dependent columns.
+`tally` runs the pass, and `rank` and `collinearity` find dependent columns.
 """

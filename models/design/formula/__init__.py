@@ -2,5 +2,6 @@
 
 Text becomes a `Formula` (`parse`, `expressions`, `term_algebra`, `checks`). `passes` over the data
 gather `summaries` into a `state`. With that, `evaluation` and `transforms` give each factor's
-values, and `layout` and `groups` make columns of them.
+values, and `layout` and `groups` make columns of them. A smooth has `splines`, and the `smooth_`
+modules. `noise` reads the strata and the times.
 """

@@ -1,7 +1,6 @@
 """The options of ``s(x, k=, by=, cyclic=)``, and what to tell those who write mgcv's."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,7 @@ def pointer(keyword: str | None, value: object) -> str:
     }.get(keyword, USAGE)
 
 
-def check_options(k: Any, cyclic: Any) -> None:
+def check_options(k: object, cyclic: object) -> None:
     if type(k) is not int or not 3 <= k <= MAX_KNOTS:
         raise ValueError(f"k, the number of knots, must be a whole number from 3 to {MAX_KNOTS}.")
     if not (

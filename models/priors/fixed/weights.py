@@ -276,7 +276,7 @@ def _flat_part(data: DataScales, index: Indices) -> FixedPart:
     return FixedPart([FlatTerm.at(index)], location, at is not None)
 
 
-def _snapshot_fields(prior: Any) -> None:
+def _snapshot_fields(prior: Gaussian | Conjugate) -> None:
     for name in (f.name for f in fields(prior)):
         if (value := getattr(prior, name)) is not None:
             object.__setattr__(prior, name, snapshot(value, f"{type(prior).__name__}'s {name}"))
