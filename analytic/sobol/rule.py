@@ -22,6 +22,9 @@ MIXING_SECONDS = 10.0
 #: Mixing over a node takes about this many times as long as its density.
 MIXING_COST = 3.0
 
+#: Once nodes that take this many seconds serve the moments, no longer ones are tried.
+SEARCH_SECONDS = 0.1
+
 #: The degrees of the polynomials whose averages ever longer nodes keep.
 DEGREES = (2, 3, 4, 5, 6)
 
@@ -52,7 +55,7 @@ class SobolRule(DensityRule):
     @cached_property
     def nodes(self) -> Nodes:  # type: ignore[override]
         """All the points, unless they are costly and a compression has proved good."""
-        if self._mixing_seconds <= MIXING_SECONDS or self.for_moments is self._all_nodes:
+        if self._mixing_seconds <= MIXING_SECONDS or self.for_quantiles is self._all_nodes:
             return self._all_nodes
         longest = next(filter(None, map(self._compressed, DEGREES[2::-1])), self.for_moments)
         return max(self.for_moments, longest, key=len)
@@ -65,7 +68,7 @@ class SobolRule(DensityRule):
 
     @property
     def for_quantiles(self) -> Nodes:
-        return self.for_moments
+        return self._mixing[2]
 
     @property
     def for_moments(self) -> Nodes:
@@ -143,12 +146,21 @@ class SobolRule(DensityRule):
         return self._short[degree]
 
     @cached_property
-    def _mixing(self) -> tuple[Nodes, float]:
-        """The shortest nodes that serve some weights' moments and quantiles; the former's error."""
+    def _mixing(self) -> tuple[Nodes, float, Nodes]:
+        """The shortest nodes that serve some weights' moments; their error; those for quantiles.
+
+        A weight that may be shrunk to nothing has a spike, whose quantiles take far more nodes.
+        Where those are costly, they are left until they are asked for.
+        """
+        found, seconds = None, MIXING_COST * self.density.landscape.node_seconds
         for short, gaps in self._judged():
-            if max(3.5 * gaps.moments, gaps.quantiles / 2) <= self.tolerance:
-                return short, 3 * gaps.moments
-        return self._all_nodes, 0.0
+            if 3.5 * gaps.moments <= self.tolerance:
+                if gaps.quantiles / 2 <= self.tolerance:
+                    return short, 3 * gaps.moments, short
+                found = found or (short, 3 * gaps.moments, self._all_nodes)
+            if found and len(short) * seconds > SEARCH_SECONDS:
+                break
+        return found or (self._all_nodes, 0.0, self._all_nodes)
 
     def _judged(self) -> Iterator[tuple[Nodes, Gaps]]:
         watched = self._survey.watched()
