@@ -78,7 +78,11 @@ def compress(
     for rows in (chosen[::2], chosen[1::2]):
         own = features(rows)
         Q, R = np.linalg.qr(own.T)
-        solution, misfit = nnls(Q.T, np.linalg.lstsq(R.T, means, 1e-10)[0], maxiter=50 * len(R))
+        wanted = np.linalg.lstsq(R.T, means, 1e-10)[0]
+        try:
+            solution, misfit = nnls(Q.T, wanted, maxiter=50 * len(R))
+        except RuntimeError:  # it can cycle among nearly dependent nodes
+            return None
         if misfit * np.sqrt(len(rows)) > MAX_MISFIT:
             return None
         halves.append((sample.theta[rows[solution > 0]], solution[solution > 0] / solution.sum()))

@@ -44,13 +44,14 @@ def compare_approximations(
     new: RowsLike,
     *,
     weights: ColumnLike | None = None,
+    se: ColumnLike | None = None,
     draws: DrawsLike | None = None,
     seed: Seed = None,
 ) -> pd.DataFrame:
     """Monte Carlo, the evidence framework and MAP, against the exact prediction at `new`.
 
     `draws` is anything that `Regression.from_draws` takes; by default, 1,000 exact ones. `weights`
-    are as for `Posterior.predict`.
+    and `se` are as for `Posterior.predict`.
 
     Returns
     -------
@@ -60,7 +61,7 @@ def compare_approximations(
     if not isinstance(model, Regression):
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
     posterior = model.exact()
-    exact = posterior.predict(new, weights=weights).internals.distributions
+    exact = posterior.predict(new, weights=weights, se=se).internals.distributions
     if not len(exact.mean):
         raise ValueError("Every new row has a missing value.")
     fits = {
@@ -70,7 +71,7 @@ def compare_approximations(
     }
     rows, finite = {}, np.isfinite(exact.sd).all()
     for name, fit in fits.items():
-        approximate = fit.predict(new, weights=weights).internals.distributions
+        approximate = fit.predict(new, weights=weights, se=se).internals.distributions
         divergences = information.divergence(exact, approximate)
         rows[name] = {"kl_mean": divergences.mean(), "kl_max": divergences.max()}
         if finite:

@@ -55,6 +55,12 @@ class LeastSquares(Predictor):
                 f"ols() ignores priors, so it cannot fit the smooth {design.smooths[0].term}, "
                 "whose penalty is one. Write a spline such as cr(x, df=5), or use exact()."
             )
+        if design.noise.known:
+            raise ValueError(
+                "ols() estimates sigma, so it cannot go with se=, which gives the noise in full. "
+                "For the inverse-variance estimates, use exact() under prior=lb.Flat(); for errors "
+                "known but for a factor, give weights= of 1 / se**2."
+            )
         self.internals, self._design = internals, design
         self._solution = Solution(
             internals.model.statistics.fixed, design.intercept, lambda: design.names

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data.columns import DURATIONS, NUMBERS, TIMES, ZONED_DATES, Categories, Column
-from linbayes.models.types import Indices
+from linbayes.models.types import Array, Indices
 
 #: Each unit of a tick, with NumPy's name for it.
 UNITS = {"numbers": "", "months": "M", "days": "D", "instants": "us", "durations": "us"}
@@ -31,6 +31,18 @@ MAX_GAPS = 500
 #: How many gaps an error shows.
 SHOWN = 3
 
+#: Dates that are written as one number: for each field after the year, from the last, the power of
+#: ten that holds it and its range. Then how many places in the year it takes to be sure.
+DATE_CODES = {
+    "a year and a quarter": ([(10, 1, 4)], 4),
+    "a year and a month or a week": ([(100, 1, 53)], 2),
+    "a year, a month and a day": ([(100, 1, 31), (100, 1, 12)], 2),
+    "a date and an hour": ([(100, 0, 24), (100, 1, 31), (100, 1, 12)], 2),
+}
+
+#: A code is recognised by these years, in so many of the least distinct times.
+CODED_YEARS, MAX_JUDGED = (1800, 2100), 1000
+
 
 @dataclass(frozen=True)
 class Calendar:
@@ -42,12 +54,18 @@ class Calendar:
     """Two of them, if there are several."""
     days_of_month: tuple[int, int] = (1, 31)
     """The range of days d on which all could fall, with a short month's last standing for d."""
+    least: tuple[float, ...] = ()
+    """Of times that are numbers, the least distinct ones."""
+    name: str = ""
 
     @classmethod
-    def of(cls, column: Column) -> "Calendar":
-        if column.kind not in TIMES or column.kind == DURATIONS:
+    def of(cls, column: Column, zone: str | None = None) -> "Calendar":
+        """On the wall clock of `zone`; by default, of the column's own."""
+        if column.kind == DURATIONS:
             return cls(column.kind)
-        zone = str(column.typed.dt.tz) if column.kind == ZONED_DATES else None
+        if column.kind not in TIMES:
+            return cls(column.kind, least=_least(column.numbers(NUMBERS)), name=column.name)
+        zone = zone or (str(column.typed.dt.tz) if column.kind == ZONED_DATES else None)
         dates = _on_the_wall(column, zone)
         days, months = dates.astype("M8[D]"), dates.astype("M8[M]")
         of_day = (dates.astype("M8[us]") - days).astype(np.int64)
@@ -61,16 +79,18 @@ class Calendar:
     def merge(self, other: "Calendar") -> "Calendar":
         firsts, lasts = zip(self.days_of_month, other.days_of_month, strict=True)
         ends = frozenset(sorted(self.times_of_day | other.times_of_day)[:2])
-        return replace(self, times_of_day=ends, days_of_month=(max(firsts), min(lasts)))
+        days, least = (max(firsts), min(lasts)), _least(np.array(self.least + other.least))
+        return replace(self, times_of_day=ends, days_of_month=days, least=least)
 
-    def result(self) -> list[str | None]:
-        """The unit and the zone."""
+    def result(self) -> list[Any]:
+        """The unit, the zone and the time of day, as `Clock` takes them."""
         if not self.times_of_day:
-            return ["durations" if self.kind == DURATIONS else "numbers", None]
+            _refuse_date_codes(self.name, np.array(self.least))
+            return ["durations" if self.kind == DURATIONS else "numbers", None, 0]
         if len(self.times_of_day) > 1:
-            return ["instants", self.zone]
+            return ["instants", self.zone, 0]
         first, last = self.days_of_month
-        return ["months" if first <= last else "days", self.zone]
+        return ["months" if first <= last else "days", self.zone, *self.times_of_day]
 
 
 @dataclass(frozen=True)
@@ -80,6 +100,8 @@ class Clock:
     column: str
     unit: str
     zone: str | None
+    time_of_day: int
+    """In microseconds: that of every date, if they go by days or months."""
     by: str | None
     levels: Sequence[Any] = field(compare=False)
     """Of `by`."""
@@ -98,6 +120,8 @@ class Clock:
         if self.unit == "durations":
             return np.asarray(column.typed.to_numpy().astype("m8[us]").astype(np.intp))
         zone = self.zone and ("UTC" if self.unit == "instants" else self.zone)
+        if self.unit != "instants":
+            self._require_whole_ticks(column)
         return np.asarray(
             _on_the_wall(column, zone).astype(f"M8[{UNITS[self.unit]}]").astype(np.intp)
         )
@@ -137,10 +161,32 @@ class Clock:
         usual = max(sorted(counts), key=counts.__getitem__)
         odd = [gap for gap in sorted(examples) if gap % usual] or sorted(examples)
         cases = "; ".join(f"{examples[gap]} are {self.span(gap)} apart" for gap in odd[:SHOWN])
+        local = (
+            " If they are regular on a local clock, drop their zone: "
+            ".dt.tz_convert(zone).dt.tz_localize(None)."
+        )
         return ValueError(
             f"AR1 needs regular times, but those of {self.column} are not: the commonest gap is "
             f"{self.span(usual)}, while {cases}. Round them to a common step, as with "
             ".dt.to_period('M') or .dt.round('h'), or give the number of each step."
+            + local
+            * (self.unit == "instants" and self.zone is not None)
+        )
+
+    def _require_whole_ticks(self, column: Column) -> None:
+        """Later dates may be finer than the fit's, and would be rounded to its ticks."""
+        found = Calendar.of(column, self.zone)
+        if found.times_of_day != {self.time_of_day}:
+            time = pd.Timestamp(self.time_of_day, unit="us").time()
+            where = f" in {self.zone}" * bool(self.zone)
+            fault = f"at {time}{where}, but the new rows have another time of day"
+        elif self.unit == "months" and found.result()[0] != "months":
+            fault = "on one day of the month, but the new rows fall on several"
+        else:
+            return
+        raise ValueError(
+            f"In the fit, {self.column} went by whole {self.unit}, {fault}. Give times like the "
+            "fit's; or predict with groups=False, which takes no account of time."
         )
 
     def _time(self, tick: int) -> str:
@@ -170,8 +216,8 @@ class Times:
             if column is not None and column.missing.any():
                 raise ValueError(f"{column.name} is missing in some of the fitted rows.")
         found = Categories(np.zeros(len(time.series), np.intp), []) if by is None else by.categories
-        unit, zone = Calendar.of(time).result()
-        clock = Clock(time.name, str(unit), zone, None if by is None else by.name, found.levels)
+        unit, zone, of_day = Calendar.of(time).result()
+        clock = Clock(time.name, unit, zone, of_day, None if by is None else by.name, found.levels)
         return cls(clock.ticks(time), found.codes, clock)
 
     def take(self, rows: slice | Indices) -> "Times":
@@ -219,6 +265,26 @@ class Times:
     def show(self, *rows: int) -> str:
         """The times of some rows of one series."""
         return self.clock.show(self.series[rows[0]], *dict.fromkeys(self.ticks[list(rows)]))
+
+
+def _least(values: Array) -> tuple[float, ...]:
+    return tuple(np.unique(values)[:MAX_JUDGED].tolist())
+
+
+def _refuse_date_codes(name: str, times: Array) -> None:
+    """As steps, 202112 and 202201 would be 89 apart, and their errors nearly independent."""
+    for code, (fields, enough) in DATE_CODES.items():
+        years, fits, size = times, times % 1 == 0, 1
+        for base, low, high in fields:
+            (years, own), size = np.divmod(years, base), size * base
+            fits &= (low <= own) & (own <= high)
+        fits &= (CODED_YEARS[0] <= years) & (years <= CODED_YEARS[1])
+        if fits.all() and len(np.unique(times % size)) >= enough:
+            raise ValueError(
+                f"AR1 needs regular times, but {name} seems to hold {code} as one number, such as "
+                f"{times[0]:.0f}, and those jump at each new year. Give dates, as by "
+                "pd.to_datetime with format=; or count the steps from 0."
+            )
 
 
 def _on_the_wall(column: Column, zone: str | None) -> Any:

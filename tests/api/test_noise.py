@@ -255,6 +255,8 @@ CALENDARS = {
     "weeks": pd.date_range("2021-01-04", periods=43, freq="7D"),
     "days across a change of clocks": pd.date_range("2021-03-10", periods=43, tz="Europe/London"),
     "hours across one": pd.date_range("2021-10-30", periods=43, freq="h", tz="Europe/Berlin"),
+    "days since 1970": 20_001 + np.arange(43),
+    "Januaries as one number": 198_001 + 100 * np.arange(43),
     "durations": pd.to_timedelta(np.arange(43) * 250, "ms"),
     "categories": pd.Categorical(np.arange(43)),
 }
@@ -296,11 +298,53 @@ def dated(*texts):
             "2021-01-11 and 2021-01-19 are 8 days",
         ),
         (["2020-01", "2020-02", "2020-03", "2020-04"], "holds text.*pd.to_datetime"),
+        ([202111, 202112, 202201, 202202], "a year and a month or a week as one number"),
+        ([202101, 202102, 202103, 202104], "such as 202101, and those jump at each new year"),
+        ([20213, 20214, 20221, 20222], "a year and a quarter"),
+        ([20211101, 20211201, 20220101, 20220201], "a year, a month and a day"),
+        ([2021113022, 2021113023, 2021120100, 2021120101], "a date and an hour"),
+        (pd.date_range("2021-03-26", periods=4, tz="CET").tz_convert("UTC"), "a local clock"),
     ],
 )
 def test_repeated_or_irregular_times_are_shown(times, message):
     with pytest.raises(ValueError, match=message):
         lb.Regression("y ~ 1", {"y": [1, 3, 2, 5], "t": times}, errors=lb.AR1("t"))
+
+
+@pytest.mark.parametrize(
+    ("step", "zone", "later", "message"),
+    [
+        ("D", None, pd.date_range("2021-06-01", periods=2, freq="13h"), "another time of day"),
+        ("MS", None, dated("2021-06-30", "2021-07-01"), "new rows fall on several"),
+        ("MS", "America/Lima", pd.date_range("2021-06", periods=2, freq="MS", tz="UTC"), "Lima"),
+    ],
+)
+def test_later_dates_are_not_rounded_to_the_steps_of_the_fit(step, zone, later, message):
+    times = pd.date_range("2021-01-01", periods=4, freq=step, tz=zone)
+    model = lb.Regression("y ~ 1", {"y": [1, 3, 2, 5], "t": times}, errors=lb.AR1("t"))
+    new, posterior = pd.DataFrame({"y": [4, 6], "t": later}), model.exact()
+    for call in (posterior.predict, model.update):
+        with pytest.raises(ValueError, match=message):
+            call(new)
+    assert_allclose(posterior.predict(new, groups=False).mean, posterior.mean.w.item())
+
+
+def test_a_dot_means_the_same_columns_under_any_noise():
+    data = panel()[["y", "x", "arm", "t", "unit"]]
+    plain = lb.Regression("y ~ . - unit", data).coef_names
+    assert lb.Regression("y ~ . - unit", data, sigma_by="arm", **IN_TIME).coef_names == plain
+
+
+def test_known_errors_are_never_rescaled():
+    data = panel()
+    model = lb.Regression("y ~ x", data, se=data.w.to_numpy())
+    with pytest.raises(ValueError, match=r"ols.*se="):
+        model.ols()
+    rescaled = model.from_draws(lb.Regression("y ~ x", data, weights=data.w**-2).exact().draw())
+    with pytest.raises(ValueError, match="they hold 'sigma'"):
+        rescaled.predict(data, se=1)
+    gaps = lb.lecture.compare_approximations(model, data[:2], se=0.5, seed=0)
+    assert_allclose(gaps.loc["evidence framework", "sd_ratio"], 1)
 
 
 @pytest.mark.parametrize(

@@ -299,3 +299,10 @@ def test_refusals():
         lb.Regression("y ~ s(x)", data, group_sd=1)
     with pytest.raises(ValueError, match="fixed weights are"):
         lb.Regression("y ~ s(x)", data, prior={"s(x)[1]": lb.Normal(0, 1)})
+
+
+def test_a_knot_at_every_value_is_too_few_once_an_update_brings_others():
+    data = table(lambda x: np.sin(12 * x), n=200, noise=0.1)
+    doses = data.assign(x=(2 * data.x).round() / 2, y=lambda d: d.z + 50 * (d.x == 0.5))[:30]
+    assert "too small" not in str(lb.Regression("y ~ s(x)", doses).update(doses).exact())
+    assert "too small" in str(lb.Regression("y ~ s(x)", doses.assign(y=0.0)).update(data).exact())

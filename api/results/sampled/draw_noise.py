@@ -1,4 +1,4 @@
-"""Whether somebody's draws may come from a model whose noise is not Gaussian."""
+"""Whether somebody's draws may come from a model whose noise is not Gaussian, or not this one's."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -24,6 +24,8 @@ def sign_of_other_noise(draws: Any, unread: Sequence[str]) -> str | None:
     mean = variables.get("mu") if isinstance(variables, Mapping) else None
     if OWN_LIKELIHOOD in groups.get("constant_data", ()) or "obs" in getattr(mean, "dims", ()):
         return "they come from a model built on to_pymc(likelihood=False)"
+    if "sigma" in unread:
+        return "they hold 'sigma', though the model's noise is known"
     return next(
         (f"they hold {name!r}, as a Student t's do" for name in _FREEDOM if name in unread), None
     )

@@ -34,6 +34,7 @@ from linbayes.models.design.formula.state import (
     fixed_levels,
     key_levels,
     remember,
+    unsaturated,
 )
 from linbayes.models.design.formula.summaries import Extent, Summary
 from linbayes.models.design.smooth import Smooth
@@ -70,8 +71,9 @@ class FormulaDesign(Design):
         given = {"weights": weights, "counts": counts}
         roles = {role: name for role, name in given.items() if isinstance(name, str)}
         if formula.dot is not None:
-            taken = [*roles.values(), *noise.names]
-            names = source.names([*formula.mentioned, *taken])
+            # The noise's columns stay, so that a change of noise never changes the mean.
+            taken = list(roles.values())
+            names = source.names([*formula.mentioned, *taken, *noise.names])
             require_columns(formula.mentioned, names)
             formula = parse(text, [name for name in names if name not in taken])
         encoder = Encoder(formula, {}, roles, noise=noise)
@@ -272,6 +274,7 @@ class FormulaDesign(Design):
                 state |= {
                     key: Extent(*state[key]).merge(Extent(*found[key])).result() for key in extents
                 }
+                state |= unsaturated(known.formula, state, found)
         elif is_file(data):
             next(reading.tables(source), None)  # its first rows show its conventions
         state = remember(state, source.conventions(reading.columns))

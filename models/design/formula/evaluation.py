@@ -35,6 +35,8 @@ from linbayes.models.design.formula.state import (
     extent_key,
     fixed_levels,
     key_levels,
+    off_knots_key,
+    spline_of,
     transform_key,
 )
 from linbayes.models.design.formula.summaries import (
@@ -143,6 +145,8 @@ class Evaluation:
             self.parts[key] = SmoothInput.of(smooth, x, self._counts, dated)
         if extent_key(smooth) not in self._state:
             self.parts[extent_key(smooth)] = Extent.of(x)
+            if key in self._state and (spline := spline_of(smooth, self._state)).saturated:
+                self.parts[off_knots_key(smooth)] = Extent.of(spline.distances(x))
         return x
 
     def _kind(self, name: str) -> str:

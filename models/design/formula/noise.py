@@ -15,7 +15,7 @@ from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.state import State
 from linbayes.models.types import Indices
 
-#: The entry of the state that holds the unit and the zone of the times.
+#: The entry of the state that holds the unit, the zone and the time of day of the times.
 CLOCK = "clock"
 
 
@@ -35,10 +35,10 @@ def levels_of(name: str | None, state: State) -> list[Any]:
 def clock_of(noise: NoiseColumns, state: State) -> Clock | None:
     if noise.time is None:
         return None
-    unit, zone = state[CLOCK]
-    if unit not in UNITS or not isinstance(zone, str | None):
+    unit, zone, of_day = state[CLOCK]
+    if unit not in UNITS or not isinstance(zone, str | None) or type(of_day) is not int:
         raise ValueError("its clock is unknown")
-    return Clock(noise.time, unit, zone, noise.series, levels_of(noise.series, state))
+    return Clock(noise.time, unit, zone, of_day, noise.series, levels_of(noise.series, state))
 
 
 def learn(noise: NoiseColumns, state: State, rows: Table, evaluation: Evaluation) -> None:

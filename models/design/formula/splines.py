@@ -101,6 +101,13 @@ class Spline:
         """x, standardised over the rows of the fit. Shaped (1, row)."""
         return ((x - self.origin) / self.unit - self.moments[0])[None] / self.moments[1]
 
+    def distances(self, x: Array) -> Array:
+        """From each x to the nearest knot, in the units of u."""
+        u = (x - self.origin) / self.unit
+        u = u % 1 if self.cyclic else u
+        j = self.knots[1:-1].searchsorted(u)
+        return np.asarray(np.abs(u - self.knots[[j, j + 1]]).min(axis=0))
+
     def curves(self, x: Array) -> Array:
         """Shaped (column, row). Beyond the end knots each continues as a straight line."""
         columns = np.empty((len(self.values), len(x)))

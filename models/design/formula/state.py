@@ -8,7 +8,7 @@ from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_D
 from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import Formula
-from linbayes.models.design.formula.splines import Spline
+from linbayes.models.design.formula.splines import TIE, Spline
 from linbayes.models.design.formula.transforms import BASES, SCALINGS
 
 State = dict[str, Any]
@@ -26,6 +26,21 @@ def transform_key(factor: Node, node: Node) -> str:
 def extent_key(smooth: Node) -> str:
     """Where the range of x over all the rows is kept. Later rows can pass the knots."""
     return f"extent:{smooth.text}"
+
+
+def off_knots_key(smooth: Node) -> str:
+    """Where a pass over later rows leaves the range of their distances from the knots."""
+    return f"off the knots:{smooth.text}"
+
+
+def unsaturated(formula: Formula, state: State, found: State) -> State:
+    """The splines that had a knot at every value, until later rows brought others."""
+    keys = {transform_key(each, each): off_knots_key(each) for each in formula.smooths}
+    return {
+        key: state[key] | {"saturated": False}
+        for key, distances in keys.items()
+        if distances in found and found[distances][1] > TIE
+    }
 
 
 def earlier_key(state_key: str) -> str:
