@@ -18,7 +18,7 @@ SHAPES = [
     (10_000, 50, 8, 10),
     (5_000, 1_000, 2, 1),
     (200, 20_000, 2, 1),
-    (1_000, 10, 0.5, 50),
+    (1_000, 10, 1, 50),
     (77_000, 23, 2, 3),
     (900, 700, 2, 1),
     (60, 2_500, 2, 1),
@@ -36,12 +36,13 @@ def ridge(X: np.ndarray, y: np.ndarray) -> BayesianRidge:
 
 def fits(n: int, m: int, target: float, number: int) -> Iterator[Row]:
     X, y = problem(n, m)
-    rounds = 1 if m > 10_000 else 3
-    ratio = speed_ratio(lambda: fit(X, y), lambda: ridge(X, y), rounds, number)
+    # The widest takes the peer a minute, in products that gain from every thread.
+    rounds, threads = (1, [None]) if m > 10_000 else (3, [None, 1])
+    ratio = speed_ratio(lambda: fit(X, y), lambda: ridge(X, y), rounds, number, threads)
     yield f"Exact means and sds, both hyperpriors, {n:,} × {m:,}", "BayesianRidge", ratio, target
     if n == 1_000_000:
         floor = speed_ratio(lambda: fit(X, y), lambda: X.T @ X, 5)
-        yield "The same, against the floor", "`X.T @ X`", floor, 0.5
+        yield "The same, against the floor", "`X.T @ X`", floor, 1 / 1.2
     if m in (10, 23):
         ratio = speed_ratio(
             lambda: lb.BayesianRegressor().fit(X[:, 1:], y),
@@ -85,8 +86,17 @@ def predictions(m: int) -> Iterator[Row]:
     yield "The same, by `BayesianRegressor`", "BayesianRidge", ratio, 1
 
 
+def wide_loo() -> Row:
+    """The leverages alone take one product of X with a square matrix."""
+    X, y = problem(10_000, 2_000)
+    posterior, square = lb.Regression.from_arrays(X, y).exact(), X[:2_000]
+    ratio = speed_ratio(posterior.loo, lambda: X @ square, 2)
+    return "Exact leave-one-out, 10,000 × 2,000", "`X @ M`", ratio, 0.5
+
+
 def rows() -> Iterator[Row]:
     for shape in SHAPES:
         yield from fits(*shape)
     yield from map(categories, (1_000_000, 1_000))
     yield from predictions(20)
+    yield wide_loo()

@@ -49,4 +49,9 @@ def rows() -> Iterator[Row]:
         yield job, "a loop over statsmodels", experiment(n, m), 50.0
     for n, m, source in ((1000, 10, "arrays"), (1000, 10, "a formula"), (100_000, 50, "arrays")):
         job = f"`ols()` with standard errors, from {source}, {n:,} × {m}"
-        yield job, "statsmodels", least_squares(n, m, source), 2.0
+        yield (
+            job,
+            "statsmodels",
+            least_squares(n, m, source),
+            1.0 if (n, source) == (1000, "arrays") else 2.0,
+        )

@@ -2,11 +2,12 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 #: R's public data sets, which live beside the checkout.
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference" / "r"
@@ -28,14 +29,26 @@ def seconds(job: Callable[[], object]) -> float:
 
 
 def speed_ratio(
-    ours: Callable[[], object], theirs: Callable[[], object], rounds: int = 3, number: int = 1
+    ours: Callable[[], object],
+    theirs: Callable[[], object],
+    rounds: int = 3,
+    number: int = 1,
+    their_threads: Sequence[int | None] = (None, 1),
 ) -> float:
-    """Their best time over ours. They take turns of `number` calls, so both meet the same load."""
-    times = [
-        [min(seconds(job) for _ in range(number)) for job in (ours, theirs)] for _ in range(rounds)
-    ]
-    our_best, their_best = np.min(times, axis=0)
-    return float(their_best / our_best)
+    """Their best time over ours. They take turns of `number` calls, so both meet the same load.
+
+    We run at the defaults, and they at the best of `their_threads` for BLAS; None is its default.
+    """
+
+    def turn(job: Callable[[], object], threads: int | None) -> float:
+        with threadpool_limits(threads):
+            return min(seconds(job) for _ in range(number))
+
+    times = np.min(
+        [[turn(ours, None), *(turn(theirs, n) for n in their_threads)] for _ in range(rounds)],
+        axis=0,
+    )
+    return float(times[1:].min() / times[0])
 
 
 def problem(n: int, m: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
