@@ -20,19 +20,20 @@ from linbayes.models.data.times import Clock
 from linbayes.models.design.base import Design, FixedTerm, Grouping
 from linbayes.models.design.formula.checks import refuse_misreadings
 from linbayes.models.design.formula.layout import Layout
-from linbayes.models.design.formula.noise import CLOCK, levels_of, with_noise
+from linbayes.models.design.formula.noise import levels_of, with_noise
 from linbayes.models.design.formula.parse import Formula, parse
-from linbayes.models.design.formula.passes import Encoder, FormulaRows, Reading
+from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query
+from linbayes.models.design.formula.saved_state import check_state
 from linbayes.models.design.formula.smooth_notes import smooth_notes
 from linbayes.models.design.formula.state import (
     State,
-    check_state,
     date_origin,
     earlier_key,
     expectations,
     extent_key,
-    fixed_levels,
-    key_levels,
+    kind_key,
+    known_levels,
+    origin_key,
     remember,
     unsaturated,
 )
@@ -77,12 +78,12 @@ class FormulaDesign(Design):
             require_columns(formula.mentioned, names)
             formula = parse(text, [name for name in names if name not in taken])
         encoder = Encoder(formula, {}, roles, noise=noise)
-        reading = Reading(source.data, encoder, given)
-        refuse_misreadings(formula, reading.tables(source))
-        design = cls.from_passes(encoder, partial(reading.summarise, source))
-        if conventions := source.conventions(reading.columns):
+        query = Query(source.data, encoder, given)
+        refuse_misreadings(formula, query.tables(source))
+        design = cls.from_passes(encoder, partial(query.summarise, source))
+        if conventions := source.conventions(query.columns):
             design = cls(replace(encoder, state=remember(design.encoder.state, conventions)))
-        return design, FormulaRows(design.encoder, design.layout, reading, source)
+        return design, FormulaRows(design.encoder, design.layout, query, source)
 
     @classmethod
     def from_passes(
@@ -176,15 +177,11 @@ class FormulaDesign(Design):
         return self.encoder.clock
 
     def levels(self, column: str) -> Sequence[Any] | None:
-        formula, state = self.encoder.formula, self.encoder.state
-        found = [(factor, fixed_levels(factor, state)) for factor in formula.factors]
-        for term in formula.groups:
-            levels, n_keys = state[term.state_key], len(term.keys)
-            found += [(key, list(key_levels(levels, i, n_keys))) for i, key in enumerate(term.keys)]
-        for factor, own in found:
+        formula = self.encoder.formula
+        for factor, own in known_levels(formula, formula.factors, self.encoder.state):
             node = factor.args[0] if factor.op == "C" else factor
             if own and node.op == "column" and node.value == column:
-                return own
+                return list(own)
         return None
 
     @property
@@ -210,12 +207,12 @@ class FormulaDesign(Design):
     @property
     def predictors(self) -> dict[str, str]:
         return {
-            name: self.encoder.state[f"kind:{name}"] for name in self.encoder.formula.predictors
+            name: self.encoder.state[kind_key(name)] for name in self.encoder.formula.predictors
         }
 
     @property
     def inputs(self) -> dict[str, str]:
-        return {name: self.encoder.state[f"kind:{name}"] for name in self.encoder.inputs.predictors}
+        return {name: self.encoder.state[kind_key(name)] for name in self.encoder.inputs.predictors}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -224,7 +221,7 @@ class FormulaDesign(Design):
             unit_note(name, kind, date_origin(factor, state) or 0)
             for factor in (formula.response, *formula.factors, *formula.offsets)
             for name in factor.columns
-            if factor.op != "C" and (kind := state[f"kind:{name}"]) in TIMES
+            if factor.op != "C" and (kind := state[kind_key(name)]) in TIMES
         )
         return (*dict.fromkeys(notes), *smooth_notes(formula, state))
 
@@ -259,27 +256,15 @@ class FormulaDesign(Design):
         roles = self.encoder.roles | {r: name for r, name in given.items() if isinstance(name, str)}
         known = replace(self.encoder, roles=roles)
         source = Source(self.prepared(data))
-        reading = Reading(source.data, known, given)
+        query = Query(source.data, known, given)
         state = known.state
-        groups = {term.state_key for term in known.inputs.groups}
-        extents = set(map(extent_key, known.formula.smooths))
-        if groups or extents:
-            # With these set aside, a pass finds those of the new rows.
-            rest = {earlier_key(key) if key in groups else key: v for key, v in state.items()}
-            rest = {key: v for key, v in rest.items() if key not in extents}
-            summary = reading.summarise(source, replace(known, state=rest))
-            if summary.n_rows:
-                found = summary.result()
-                state = state | {key: _append(state[key], found[key]) for key in groups}
-                state |= {
-                    key: Extent(*state[key]).merge(Extent(*found[key])).result() for key in extents
-                }
-                state |= unsaturated(known.formula, state, found)
+        if known.inputs.groups or known.formula.smooths:
+            state = _extended(known, partial(query.summarise, source))
         elif is_file(data):
-            next(reading.tables(source), None)  # its first rows show its conventions
-        state = remember(state, source.conventions(reading.columns))
+            next(query.tables(source), None)  # its first rows show its conventions
+        state = remember(state, source.conventions(query.columns))
         design = FormulaDesign(replace(known, state=state))
-        return design, FormulaRows(design.encoder, design.layout, reading, source)
+        return design, FormulaRows(design.encoder, design.layout, query, source)
 
     def record(self) -> dict[str, Any]:
         formula, state, roles = self.encoder.formula, self.encoder.state, self.encoder.roles
@@ -295,9 +280,7 @@ class FormulaDesign(Design):
             raise ValueError("its columns are not named by text")
         formula = parse(record["formula"], dot, most_terms=math.inf)
         encoder = Encoder(formula, state, roles, noise=noise)
-        check_state(
-            encoder.inputs, {k: v for k, v in state.items() if k != CLOCK or not encoder.clock}
-        )
+        check_state(encoder.inputs, state, timed=noise.time is not None)
         return cls(encoder)
 
 
@@ -305,10 +288,25 @@ def _prepared(data: Any, formula: Formula, state: State) -> Any:
     return data.expecting(expectations(formula, state)) if is_file(data) else data
 
 
+def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary]) -> State:
+    """The state, with the groups of later rows and the range of their smooths' x."""
+    state, groups = known.state, {term.state_key for term in known.inputs.groups}
+    extents = set(map(extent_key, known.formula.smooths))
+    # With these set aside, a pass finds those of the new rows.
+    rest = {earlier_key(k) if k in groups else k: v for k, v in state.items() if k not in extents}
+    summary = one_pass(replace(known, state=rest))
+    if not summary.n_rows:
+        return state
+    found = summary.result()
+    state = state | {key: _append(state[key], found[key]) for key in groups}
+    state |= {key: Extent(*state[key]).merge(Extent(*found[key])).result() for key in extents}
+    return state | unsaturated(known.formula, state, found)
+
+
 def _offset_origins(formula: Formula, state: State) -> State:
     """One origin for the dates of the response and the offsets, since they are subtracted."""
     factors = (formula.response, *formula.offsets) if formula.offsets else ()
-    keys = {f"origin:{name}" for factor in factors for name in factor.columns} & state.keys()
+    keys = {origin_key(name) for factor in factors for name in factor.columns} & state.keys()
     return dict.fromkeys(keys, min((state[key] for key in keys), default=None))
 
 

@@ -35,7 +35,10 @@ from linbayes.models.design.formula.state import (
     extent_key,
     fixed_levels,
     key_levels,
+    kind_key,
+    levels_key,
     off_knots_key,
+    origin_key,
     spline_of,
     transform_key,
 )
@@ -51,7 +54,6 @@ from linbayes.models.design.formula.summaries import (
 )
 from linbayes.models.types import Array, Indices
 
-_COMPARISONS = ("less", "greater", "equal", "not_equal")
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -93,7 +95,7 @@ class Evaluation:
             part = Levels.of((factor,), found, [found])
             if factor.op == "column" and self._table.columns[factor.value].kind == TEXT:
                 part = replace(part, unasked=ColumnKind.of(self._table.columns[factor.value], TEXT))
-            self.parts[f"levels:{factor.text}"] = part
+            self.parts[levels_key(factor)] = part
             return None
         codes = _recode(found, levels)
         if codes.min() < 0:
@@ -151,16 +153,16 @@ class Evaluation:
 
     def _kind(self, name: str) -> str:
         """What the column held in the fit."""
-        if f"kind:{name}" in self._state:
-            return str(self._state[f"kind:{name}"])
+        if (key := kind_key(name)) in self._state:
+            return str(self._state[key])
         column = self._table.columns[name]
         kind = column.kind
         if kind == CATEGORIES and column.category_values.kind == TEXT:
             kind = TEXT
-        if f"kind:{name}" not in self.parts:
-            self.parts[f"kind:{name}"] = ColumnKind.of(column, kind)
+        if key not in self.parts:
+            self.parts[key] = ColumnKind.of(column, kind)
             if kind in (DATES, ZONED_DATES):
-                self.parts[f"origin:{name}"] = Earliest(column.first_day())
+                self.parts[origin_key(name)] = Earliest(column.first_day())
         return kind
 
     def _is_category(self, factor: Node) -> bool:
@@ -365,8 +367,8 @@ def _onto(x: Array, bound: float) -> Array:
 def _is_threshold(node: Node) -> bool:
     """Whether the node compares a bare column with a constant."""
     bare = any(arg.op == "column" for arg in node.args)
-    return node.op.startswith(_COMPARISONS) and bare and len(node.columns) == 1
+    return node.is_comparison and bare and len(node.columns) == 1
 
 
 def _compares_computed_values(factor: Node) -> bool:
-    return any(n.op.startswith(_COMPARISONS) and not _is_threshold(n) for n in factor.walk())
+    return any(n.is_comparison and not _is_threshold(n) for n in factor.walk())

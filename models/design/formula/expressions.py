@@ -40,10 +40,15 @@ class Node:
         return [node.value for node in self.walk() if node.op == "column"]
 
     @property
+    def is_comparison(self) -> bool:
+        """Of two numbers."""
+        return self.op.startswith(("less", "greater", "equal", "not_equal"))
+
+    @property
     def is_logical(self) -> bool:
         if self.op == "I":
             return self.args[0].is_logical
-        return self.op.startswith(("match", "less", "greater", "equal", "not_equal", "logical"))
+        return self.is_comparison or self.op.startswith(("match", "logical"))
 
 
 def column(name: str) -> Node:

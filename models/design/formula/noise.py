@@ -8,15 +8,12 @@ import numpy as np
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, TIMES, Column, listing
 from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.tables import Table
-from linbayes.models.data.times import UNITS, Calendar, Clock, Times
+from linbayes.models.data.times import Calendar, Clock, Times
 from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.expressions import column
 from linbayes.models.design.formula.parse import Formula, GroupTerm
-from linbayes.models.design.formula.state import State
+from linbayes.models.design.formula.state import CLOCK, State
 from linbayes.models.types import Indices
-
-#: The entry of the state that holds the unit, the zone and the time of day of the times.
-CLOCK = "clock"
 
 
 def with_noise(formula: Formula, noise: NoiseColumns) -> Formula:
@@ -36,8 +33,6 @@ def clock_of(noise: NoiseColumns, state: State) -> Clock | None:
     if noise.time is None:
         return None
     unit, zone, of_day = state[CLOCK]
-    if unit not in UNITS or not isinstance(zone, str | None) or type(of_day) is not int:
-        raise ValueError("its clock is unknown")
     return Clock(noise.time, unit, zone, of_day, noise.series, levels_of(noise.series, state))
 
 

@@ -25,7 +25,7 @@ from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.groups import GroupLayout
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.parse import Formula
-from linbayes.models.design.formula.state import State
+from linbayes.models.design.formula.state import State, kind_key
 from linbayes.models.design.formula.summaries import ColumnKind, Summary
 from linbayes.models.types import Array
 
@@ -134,7 +134,7 @@ class Encoder:
         return np.empty(0) if self.with_response else None, [], {}, codes
 
 
-class Reading:
+class Query:
     """What to ask a source for. Weights and counts that came as arrays join it as columns."""
 
     def __init__(self, data: object, encoder: Encoder, given: dict[str, ColumnLike | None]) -> None:
@@ -152,9 +152,9 @@ class Reading:
         self.roles = named | {role: f"{spelt[role]}=" for role in arrays}
         # Every pass asks a file for the same kinds, so that it reads its cells the same way.
         self._kinds = dict.fromkeys(encoder.inputs.level_columns, CATEGORIES) | {
-            name: encoder.state[f"kind:{name}"]
+            name: encoder.state[kind_key(name)]
             for name in self.columns
-            if f"kind:{name}" in encoder.state
+            if kind_key(name) in encoder.state
         }
 
     def tables(self, source: Source) -> Iterator[Table]:
@@ -206,9 +206,9 @@ def _needs_no_more_rows(encoder: Encoder, summary: Summary) -> bool:
 
 
 class FormulaRows(Rows):
-    def __init__(self, encoder: Encoder, layout: Layout, reading: Reading, source: Source) -> None:
-        self._encoder, self._layout = replace(encoder, roles=reading.roles), layout
-        self._reading, self._source = reading, source
+    def __init__(self, encoder: Encoder, layout: Layout, query: Query, source: Source) -> None:
+        self._encoder, self._layout = replace(encoder, roles=query.roles), layout
+        self._query, self._source = query, source
 
     @property
     def path(self) -> Path | None:
@@ -220,7 +220,7 @@ class FormulaRows(Rows):
 
     def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
         encoder, layout, empty = self._encoder, self._layout, True
-        for table in self._reading.tables(self._source):
+        for table in self._query.tables(self._source):
             empty = False
             usable, rows = encoder.complete(table)
             for batch in encoder.batches(usable, rows, layout, batch_length(layout.width)):
@@ -236,14 +236,14 @@ class FormulaRows(Rows):
 
     def column(self, name: str) -> pd.Series:
         kept = []
-        for table in self._reading.tables(self._source):
+        for table in self._query.tables(self._source):
             keep = self._encoder.complete(table)[0].keep
             kept.append(np.ones(len(table), dtype=bool) if keep is None else keep)
-        return self._reading.column(self._source, name).take(np.flatnonzero(np.concatenate(kept)))
+        return self._query.column(self._source, name).take(np.flatnonzero(np.concatenate(kept)))
 
     def map_reduce[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         # The workers are sent no reference to the other partitions.
-        encoder, layout, reading = self._encoder, self._layout, self._reading
+        encoder, layout, query = self._encoder, self._layout, self._query
         return self._source.map_reduce(
-            reading.columns, lambda part: work(FormulaRows(encoder, layout, reading, part)), merge
+            query.columns, lambda part: work(FormulaRows(encoder, layout, query, part)), merge
         )

@@ -1,15 +1,12 @@
-"""What a formula has learned: the keys it is kept under, and the checks of a saved copy."""
+"""What a formula has learned, and the keys that it is kept under."""
 
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_DATES
 from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.splines import TIE, Spline
-from linbayes.models.design.formula.transforms import BASES, SCALINGS
 
 State = dict[str, Any]
 """What a formula has learned, as plain values under keys such as ``levels:species``."""
@@ -17,6 +14,21 @@ State = dict[str, Any]
 
 #: The entry of the state that holds `Conventions`, if the fit read a file that had any.
 CONVENTIONS = "conventions"
+
+#: The entry that holds the unit, the zone and the time of day of the noise's times.
+CLOCK = "clock"
+
+
+def kind_key(column: str) -> str:
+    return f"kind:{column}"
+
+
+def origin_key(column: str) -> str:
+    return f"origin:{column}"
+
+
+def levels_key(factor: Node) -> str:
+    return f"levels:{factor.text}"
 
 
 def transform_key(factor: Node, node: Node) -> str:
@@ -50,14 +62,14 @@ def earlier_key(state_key: str) -> str:
 
 def date_origin(factor: Node, state: State) -> int | None:
     """The dates within one factor share an origin, so that their differences are right."""
-    keys = (f"origin:{name}" for name in factor.columns)
+    keys = (origin_key(name) for name in factor.columns)
     return min((state[key] for key in keys if key in state), default=None)
 
 
 def fixed_levels(factor: Node, state: State) -> list[Any] | None:
     """A category's levels, declared or learned; None for a factor that is no category."""
     declared = factor.value["levels"] if factor.op == "C" else None
-    return declared or state.get(f"levels:{factor.text}")
+    return declared or state.get(levels_key(factor))
 
 
 def spline_of(smooth: Node, state: State) -> Spline:
@@ -74,13 +86,20 @@ def level_label(level: Hashable | list[Hashable]) -> Hashable:
     return ":".join(map(str, level)) if isinstance(level, (tuple, list)) else level
 
 
-def expectations(formula: Formula, state: State) -> Expectations:
-    """What a file needs to know to read its cells as the fit did."""
-    known: list[tuple[Node, Sequence[Any]]]
-    known = [(factor, fixed_levels(factor, state) or ()) for factor in formula.inputs]
+def known_levels(
+    formula: Formula, factors: Sequence[Node], state: State
+) -> list[tuple[Node, Sequence[Any]]]:
+    """Those of each of the `factors`, and then of each key of a group term. They may be none."""
+    known: list[tuple[Node, Sequence[Any]]] = [(f, fixed_levels(f, state) or ()) for f in factors]
     for term in formula.groups:
         levels, n_keys = state.get(term.state_key, ()), len(term.keys)
         known += [(key, key_levels(levels, i, n_keys)) for i, key in enumerate(term.keys)]
+    return known
+
+
+def expectations(formula: Formula, state: State) -> Expectations:
+    """What a file needs to know to read its cells as the fit did."""
+    known = known_levels(formula, formula.inputs, state)
     nodes = (node for factor in (formula.response, *formula.inputs) for node in factor.walk())
     known += [(node, node.value[1]) for node in nodes if node.op == "match"]
     texts: dict[str, list[str]] = {}
@@ -97,81 +116,3 @@ def remember(state: State, found: Conventions) -> State:
     merged = {which: found[which] | earlier.get(which, {}) for which in ("decimal", "dayfirst")}
     missing = sorted({*found["missing"], *earlier.get("missing", ())})
     return state | {CONVENTIONS: merged | {"missing": missing}}
-
-
-def check_state(formula: Formula, state: State) -> None:
-    """Require a state from a file to be whole, and to hold only what a fit would have learned."""
-    rules: dict[str, Callable[[Any], bool]] = (
-        {CONVENTIONS: _are_conventions} if CONVENTIONS in state else {}
-    )
-    for factor in (formula.response, *formula.inputs):
-        for node in factor.walk():
-            if node.op == "column":
-                rules[f"kind:{node.value}"] = KINDS.__contains__
-                if state.get(f"kind:{node.value}") in (DATES, ZONED_DATES):
-                    rules[f"origin:{node.value}"] = lambda day: type(day) is int
-            elif node.op in (*SCALINGS, *BASES):
-                rules[transform_key(factor, node)] = _is_basis if node.op in BASES else _is_scaling
-    for smooth in formula.smooths:
-        rules[transform_key(smooth, smooth)] = _is_spline
-        rules[extent_key(smooth)] = lambda ends: len(ends) == 2 and _are_numbers(ends)
-    for factor in formula.factors:
-        is_text = factor.op == "column" and state.get(f"kind:{factor.value}") in (TEXT, CATEGORIES)
-        if is_text or (factor.op == "C" and factor.value["levels"] is None):
-            rules[f"levels:{factor.text}"] = _levels_of(1)
-    for term in formula.groups:
-        rules[term.state_key] = _levels_of(len(term.keys))
-    for key in rules.keys() | state.keys():
-        if not (key in rules and key in state and rules[key](state[key])):
-            raise ValueError(f"its entry {key!r} is missing, unknown or of the wrong form")
-
-
-def _are_numbers(value: object) -> bool:
-    if isinstance(value, list):
-        return all(map(_are_numbers, value))
-    return isinstance(value, int | float) and math.isfinite(value)
-
-
-def _is_scaling(value: Any) -> bool:
-    return len(value) == 2 and all(map(math.isfinite, value)) and value[1] != 0
-
-
-def _is_basis(value: Any) -> bool:
-    return (
-        all(entry is None or _are_numbers(entry) for entry in value["state"].values())
-        and all(type(field) is str for field in value["fields"])
-        and type(value["spans_intercept"]) is bool
-    )
-
-
-def _is_spline(value: Any) -> bool:
-    if not all(map(_are_numbers, value.values())):
-        return False
-    spline = Spline.from_record(value)
-    size = len(spline.knots) - spline.cyclic
-    if spline.knots.ndim != 1 or spline.values.shape != (size - 2 + spline.cyclic, size):
-        return False
-    _, sd = spline.moments
-    return size > 2 and bool(min(spline.unit, sd, *(spline.knots[1:] - spline.knots[:-1])) > 0)
-
-
-def _levels_of(n_keys: int) -> Callable[[Any], bool]:
-    def check(levels: Any) -> bool:
-        rows = [(level,) if n_keys == 1 else tuple(level) for level in levels]
-        return (
-            isinstance(levels, list)
-            and 0 < len(set(rows)) == len(rows)
-            and all(len(row) == n_keys for row in rows)
-            and all(isinstance(part, str | int | float) for row in rows for part in row)
-        )
-
-    return check
-
-
-def _are_conventions(value: Any) -> bool:
-    return (
-        set(value) == {"decimal", "dayfirst", "missing"}
-        and all(mark in (".", ",") for mark in value["decimal"].values())
-        and all(type(order) is bool for order in value["dayfirst"].values())
-        and all(type(cell) is str for cell in value["missing"])
-    )
