@@ -13,7 +13,7 @@ from linbayes.checking.criteria import Criteria, Outcome
 from linbayes.checking.name_clash import name_clash
 from linbayes.checking.wording import Wording, of_evidence, of_weights, too_blunt
 from linbayes.inference.diagnostics import Diagnostics
-from linbayes.inference.validation.closeness import Approximation, Closeness
+from linbayes.inference.validation.closeness import Closeness, ClosenessJudgement
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
 from linbayes.results.display import Printable, Section, shown_rows
@@ -94,7 +94,9 @@ class Report(Printable):
 
         Each bound is wrong at most `level` of the time. None if the draws could not be scored.
         """
-        return self._judgement.closeness if isinstance(self._judgement, Approximation) else None
+        return (
+            self._judgement.closeness if isinstance(self._judgement, ClosenessJudgement) else None
+        )
 
     @property
     def unjudged(self) -> list[str]:
@@ -205,13 +207,13 @@ class Report(Printable):
             lines = []
         elif self.ess < MIN_ESS:
             lines = [wording.too_few(*self._slowest, MIN_ESS, more)]
-        elif isinstance(judgement, Approximation):
+        elif isinstance(judgement, ClosenessJudgement):
             lines = [] if judgement.sharp else [f"The draws are too few to tell. {more}"]
         elif judgement.sharp:
             lines = wording.success(judgement, self._level)
         else:
             lines = [f"{too_blunt(judgement)} {more}"]
-        if isinstance(judgement, Approximation):
+        if isinstance(judgement, ClosenessJudgement):
             lines += wording.closeness(judgement)
         if self._evidence is not None:
             lines.insert(0 if self._evidence.failed else len(lines), of_evidence(self._evidence))

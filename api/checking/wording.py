@@ -8,7 +8,7 @@ import numpy as np
 from linbayes.analytic.exact import Integrated
 from linbayes.inference.diagnostics import MIN_DRAWS
 from linbayes.inference.draws import Draws
-from linbayes.inference.validation.closeness import Approximation
+from linbayes.inference.validation.closeness import ClosenessJudgement
 from linbayes.inference.validation.evidence import EvidenceCheck
 from linbayes.inference.validation.judgement import MAX_MISSABLE, Defect, Finding, Judgement
 from linbayes.inference.validation.score_tests import TAIL, TAIL_MASS, correlation
@@ -63,7 +63,7 @@ class Wording:
             lines.append(f"Correlations were tested only within runs of {MAX_JOINT} weights.")
         return lines
 
-    def closeness(self, found: Approximation) -> list[str]:
+    def closeness(self, found: ClosenessJudgement) -> list[str]:
         (estimate, lower, upper), worst = found.closeness, found.worst
         side = "beyond" if found.failed else "within" if found.sharp else "on either side of"
         return [

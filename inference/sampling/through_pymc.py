@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import nutpie
 from nutpie.compile_pymc import CompiledPyMCModel
-from pytensor.compile.mode import Mode
 
 from linbayes.inference.sampling.start import jittered
 from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.build import Built, on_rows, on_statistics, statistics_plan
+from linbayes.models.pymc.reading.graph import INTERPRET
 from linbayes.models.types import Array
 
 
@@ -54,7 +54,7 @@ class PyMCDensity:
                 continue
             values = np.concatenate([problem.hyperparameters[k].value(theta[[k]]) for k in places])
             on_line = pymc_model.rvs_to_transforms[variable].forward(values, *variable.owner.inputs)
-            parts.append(on_line.eval(mode=Mode(linker="py", optimizer=None)))
+            parts.append(on_line.eval(mode=INTERPRET))
         return replace(self.compiled, initial_point_func=jittered(np.concatenate(parts)))
 
     def theta(self, problem: Problem, values: dict[str, Array]) -> Array:

@@ -85,18 +85,15 @@ def simulate_regression(
 ) -> Iterator[Simulation]:
     """`fit` must return the same parameters each time, and all of them."""
     problem, n_coef = model.problem, model.statistics.n_coef
-    batches, held = (
-        observations(model, "calibrate()"),
-        HeldPriors(**vars(model.priors), origin=model),
-    )
+    batches = observations(model, "calibrate()")
+    held = HeldPriors(**vars(model.priors), origin=model)
     for w, theta in zip(*draw_prior(problem, count, rng), strict=True):
         rows = HeldRows([with_new_response(problem, batch, w, theta, rng) for batch in batches])
         simulated = Model.fit(model.design, rows, held, model.statistics.lead)
 
         def of_data(points: Array, own: Problem = simulated.problem) -> Array:
-            return log_likelihood(
-                own, points[:, :n_coef], own.coordinates(points[:, n_coef:])
-            ).value
+            weights, values = np.hsplit(points, [n_coef])
+            return log_likelihood(own, weights, own.coordinates(values)).value
 
         draws = fit(simulated)
         truth = np.append(w, problem.report(theta[None]))

@@ -28,7 +28,7 @@ class Closeness(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Approximation(Judgement):
+class ClosenessJudgement(Judgement):
     tolerance: float
     closeness: Closeness
     worst: Finding
@@ -68,7 +68,7 @@ def judge_closeness(
             return Finding("mean", subjects, float(errors[i]), distance)
         return Finding("spread", subjects, float(errors[i]) + 1, distance)
 
-    return Approximation(
+    return ClosenessJudgement(
         findings=tuple(map(finding, np.flatnonzero(lower > tolerance).tolist())),
         n_tests=len(sizes),
         tolerance=tolerance,

@@ -30,7 +30,7 @@ BOUND_SLACK = 1e-6
 HIDDEN_TIME = 2.5
 
 #: The exact posterior's standard error is taken as this share of its `error`, which is a bound.
-REFERENCE_DOUBT = 0.6
+REFERENCE_SHARE = 0.6
 
 #: Tests that could miss a mean that is off by this many sds are too blunt for a pass.
 MAX_MISSABLE = 0.6
@@ -121,9 +121,9 @@ def decide(
     least = float(families[0].ess[slowest])
     # Whatever mixes slowest may leak into any other statistic, too faintly to show in its own ESS.
     families = [family.no_surer_than(least) for family in families]
-    # The reference is itself like a sample, of 1/doubt² independent draws.
-    doubt = REFERENCE_DOUBT * reference_error
-    families = [family.inflated(1 + family.ess * doubt**2) for family in families]
+    # The reference is itself like a sample, of 1/variance independent draws.
+    variance = (REFERENCE_SHARE * reference_error) ** 2
+    families = [family.inflated(1 + family.ess * variance) for family in families]
 
     kinds = [family.kind for family in families]
     total = sum(SHARES[kind] for kind in set(kinds))
@@ -208,10 +208,8 @@ def find_defects(draws: Draws, problem: Unknowns) -> tuple[Defect, ...]:
     outside = np.zeros(len(series), dtype=np.intp)
     for row, k in enumerate(draws.scale_index.tolist(), start):
         (low, high), values = problem.hyperparameters[k].bounds, series[row]
-        beyond = (values <= low - abs(low) * BOUND_SLACK) | (
-            values > high + abs(high) * BOUND_SLACK
-        )
-        outside[row] = np.count_nonzero(beyond)
+        low, high = low - abs(low) * BOUND_SLACK, high + abs(high) * BOUND_SLACK
+        outside[row] = np.count_nonzero((values <= low) | (values > high))
     not_finite = np.count_nonzero(~np.isfinite(series), axis=(1, 2))
     constant = stuck_chains(series)
     defects = (

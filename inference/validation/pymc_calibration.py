@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from itertools import product
-from typing import Any
 
 import numpy as np
 import nutpie
 import pymc as pm
 import pytensor
+from pytensor.compile import SharedVariable
 
 from linbayes.inference.sampling.nuts import Settings, run
 from linbayes.inference.validation.calibration import Simulation
 from linbayes.models.data.columns import listing
+from linbayes.models.pymc.reading.variables import Labelled, coords_of
 from linbayes.models.types import Array
 
+#: Warm-up draws, and the target acceptance rate.
 TUNE, TARGET_ACCEPT = 400, 0.9
 
 #: The share of prior draws that a transform may fail to reach, as rounding at a bound causes.
@@ -24,7 +25,9 @@ MAX_UNREACHED = 0.02
 class PyMCExperiment:
     """Parameters and data are drawn from `source`, and `model` is fitted to the data."""
 
-    def __init__(self, model: Any, source: Any, count: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, model: pm.Model, source: pm.Model, count: int, rng: np.random.Generator
+    ) -> None:
         _check(model, source)
         self._model, self._count = _copy(model, rng), count
         self._free = [variable.name for variable in model.free_RVs]
@@ -47,14 +50,9 @@ class PyMCExperiment:
     @property
     def labels(self) -> list[str]:
         """ArviZ's, for each entry of each free variable."""
-        labels = []
-        for name, shape in zip(self._free, self._shapes, strict=True):
-            dims = self._model.named_vars_to_dims.get(name) or [None] * len(shape)
-            axes = [self._model.coords.get(d) or range(n) for d, n in zip(dims, shape, strict=True)]
-            labels += [
-                f"{name}[{', '.join(map(str, at))}]" if at else name for at in product(*axes)
-            ]
-        return labels
+        pairs = zip(self._free, self._shapes, strict=True)
+        variables = (Labelled(n, shape, coords_of(self._model, n, shape)) for n, shape in pairs)
+        return [label for each in variables for label in each.labels]
 
     def simulate(self, settings: Settings, rng: np.random.Generator) -> Iterator[Simulation]:
         model = self._model
@@ -84,7 +82,7 @@ class PyMCExperiment:
                 int(trace.statistics["diverging"].sum()),
             )
 
-    def _swappable(self, name: str) -> Any:
+    def _swappable(self, name: str) -> SharedVariable:
         """Make an observed variable read from data of its own, whether or not it was a constant."""
         model, variable = self._model, self._model[name]
         data = pytensor.shared(self._drawn[name][0].astype(variable.dtype), f"simulated {name}")
@@ -92,7 +90,7 @@ class PyMCExperiment:
         return data
 
 
-def _copy(model: Any, rng: np.random.Generator) -> Any:
+def _copy(model: pm.Model, rng: np.random.Generator) -> pm.Model:
     """PyMC refuses to copy a model that has initial values, so they are carried over by hand."""
     starts = model.rvs_to_initial_values
     model.rvs_to_initial_values = dict.fromkeys(starts)
@@ -107,7 +105,7 @@ def _copy(model: Any, rng: np.random.Generator) -> Any:
     return copy
 
 
-def _check_transforms(source: Any, count: int, rng: np.random.Generator) -> None:
+def _check_transforms(source: pm.Model, count: int, rng: np.random.Generator) -> None:
     """A transform such as `ordered` constrains the fit and not the simulation, so the two differ.
 
     Prior draws that lie outside its range do not come back from it.
@@ -129,7 +127,7 @@ def _check_transforms(source: Any, count: int, rng: np.random.Generator) -> None
             )
 
 
-def _check(model: Any, source: Any) -> None:
+def _check(model: pm.Model, source: pm.Model) -> None:
     if not model.observed_RVs or not model.free_RVs:
         raise ValueError("Calibration needs a model with parameters and an observed variable.")
     if model.discrete_value_vars:

@@ -1,8 +1,8 @@
 """Each scale given everything else, which is known even where the posterior is not.
 
 These are a Gibbs sampler's full conditionals. They have one dimension each, so quadrature gives
-their CDFs, and a draw's CDF is uniform if the sampler is right. They are read from the factor and
-the prior alone, and owe nothing to the closed form.
+their CDFs, and a draw's CDF is uniform if the sampler is right. They are read from the statistics
+and the prior alone, and owe nothing to the closed form.
 
 Given many weights that the data says little of, their scale is all but fixed, and a test of it is
 blunt. So a shared scale is also tested given its weights in units of itself. Each of the two forms
@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import exprel, ndtri
 
 from linbayes.analytic.rules.rule import MAX_SCORE
+from linbayes.inference.density import about_origin
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation.scores import Scores, Subject
 from linbayes.models.priors.hyperparameters import Scale
@@ -61,8 +62,8 @@ class ScaleConditionals:
         self._scales = [each for each in problem.hyperparameters if isinstance(each, Scale)]
         u = problem.from_weights(draws.weights.reshape(len(self._t), -1))
         self._xi = [t.root.whiten((u - problem.location)[:, t.index]) for t in self._terms]
-        self._u = u - (problem.location - problem.remaining_location)
-        self._rss, self._pull = self._residual_squares(self._u)
+        self._u, self._origin = about_origin(problem, u)
+        self._rss, self._pull = problem.statistics.residual_squares(self._u, self._origin)
 
     @staticmethod
     def accepts(problem: Problem) -> bool:
@@ -103,11 +104,8 @@ class ScaleConditionals:
 
         if k < len(parts):
             b, part = parts[k]
-            n, e, S = (
-                float(self._xi[b][:, part].shape[1]),
-                terms[b].exponent,
-                squares(b, part, t[:, k]),
-            )
+            n, e = float(self._xi[b][:, part].shape[1]), terms[b].exponent
+            S = squares(b, part, t[:, k])
         else:  # σ, which sets the residuals' sd, and that of each term that is a multiple of it
             n, e = self._problem.statistics.n, 1.0
             S = self._rss * np.exp(-2 * noise)
@@ -136,9 +134,8 @@ class ScaleConditionals:
         without[:, index] -= own
         # Half the gradient of the residual squares is −Xᵀr, and it is linear in the weights.
         pull = -precision * np.vecdot(own, self._pull[:, index])
-        curvature = precision * np.vecdot(
-            own, (self._pull - self._residual_squares(without)[1])[:, index]
-        ).clip(0)
+        pull_without = self._problem.statistics.residual_squares(without, self._origin)[1]
+        curvature = precision * np.vecdot(own, (self._pull - pull_without)[:, index]).clip(0)
 
         def change(i: Indices, d: Array) -> Array:
             s = np.expm1(e * d)
@@ -146,10 +143,6 @@ class ScaleConditionals:
 
         peak, width = np.log1p(pull / curvature) / e, 1 / (e * np.sqrt(1 + curvature))
         return normal_scores(self._scales[k], self._t[:, k], change, peak, width)
-
-    def _residual_squares(self, u: Array) -> tuple[Array, Array]:
-        statistics = self._problem.statistics
-        return statistics.residual_squares(u, self._problem.origin(statistics.n_fixed + 1))
 
     def _parts(self) -> Iterator[tuple[int, slice]]:
         """For each scale but σ, its term and its weights within that."""

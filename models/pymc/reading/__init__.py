@@ -4,5 +4,6 @@
 of w and θ, for many θ at once. Nothing is compiled. `graph` fixes the model's data and shapes,
 `degrees` finds the block, `affine` and `quadratic` find the coefficients, and `batched` evaluates
 them with NumPy. `expansion` shows their sparsity. `coordinates` and `covariances` lay out θ.
-`bambi` follows Bambi's conventions for what results show.
+`bambi` follows Bambi's conventions for what results show. `source` holds what is asked of the PyMC
+model itself, and `variables` its names.
 """

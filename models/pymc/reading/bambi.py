@@ -19,7 +19,7 @@ class Conventions(NamedTuple):
     """What is subtracted from a variable before results show it."""
 
 
-def unwrap(model: Any) -> tuple[Any, Conventions]:
+def unwrap(model: Any) -> tuple[pm.Model, Conventions]:
     """Bambi leaves out offsets and each row's parameters, and moves intercepts to the origin."""
     from bambi.utils import get_aliased_name
 

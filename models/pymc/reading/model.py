@@ -1,6 +1,6 @@
 """A `Reading` of a PyMC model: its block, its other parameters, and its variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -22,7 +22,7 @@ from linbayes.models.pymc.reading.degrees import degrees_in, first_obstacle
 from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
 from linbayes.models.pymc.reading.quadratic import Quadratic
 from linbayes.models.pymc.reading.variables import Dependence, Labelled, Named, coords_of, data_of
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
 #: The block's matrices are dense, so a node costs the cube of its size.
 MAX_BLOCK = 2000
@@ -46,11 +46,11 @@ def read(model: Any, max_others: int) -> "Reading":
 class Reading:
     """A point is w and v: the block, and the other free variables, both flat and unconstrained."""
 
-    def __init__(self, model: Any, conventions: Conventions, max_others: int) -> None:
+    def __init__(self, model: pm.Model, conventions: Conventions, max_others: int) -> None:
         source.require_continuous(model)
         model = source.with_plain_transforms(model)
         free = list(model.free_RVs)
-        named = [*free, *(v for v in model.deterministics if not source.is_random(model, [v]))]
+        named = [*free, *(v for v in model.deterministics if not source.stay_random(model, [v]))]
         shown = [
             v - conventions.shifts[v.name] if v.name in conventions.shifts else v for v in named
         ]
@@ -211,7 +211,7 @@ class Reading:
         return pytensor.function(self.value_variables, self.logp, mode=INTERPRET)
 
     @cached_property
-    def _in_block(self) -> Any:
+    def _in_block(self) -> Mask:
         return np.repeat([v in self._block for v in self._inputs], list(self._sizes.values()))
 
     def _labels(self, variable: Variable) -> list[str]:
@@ -241,7 +241,7 @@ class Reading:
         return block
 
     def _require_solvable(self, logp: Variable, max_others: int) -> None:
-        def sized(variables: Any) -> list[str]:
+        def sized(variables: Iterable[Variable]) -> list[str]:
             ordered = sorted(variables, key=lambda v: -self._sizes[v])
             return [f"{self._names[v]} ({self._sizes[v]:,})" for v in ordered]
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCovPacked, Interval
@@ -21,7 +22,7 @@ from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Node, Variable,
 from linbayes.models.types import Array
 
 
-def require_continuous(model: Any) -> None:
+def require_continuous(model: pm.Model) -> None:
     if not model.free_RVs:
         raise ValueError("The model has no free variables, so it has no posterior.")
     for rv, value in zip(model.free_RVs, model.value_vars, strict=True):
@@ -37,17 +38,17 @@ def require_continuous(model: Any) -> None:
             )
 
 
-def is_random(model: Any, variables: list[Variable]) -> bool:
+def stay_random(model: pm.Model, variables: list[Variable]) -> bool:
     """Whether they are random even given the model's own random variables."""
     return any(isinstance(v.type, RandomType) for v in ancestors(variables, model.basic_RVs))
 
 
-def is_root(model: Any, name: str) -> bool:
+def is_root(model: pm.Model, name: str) -> bool:
     rv = model[name]
     return isinstance(model.rvs_to_transforms[rv], CholeskyCovPacked) and rv.ndim == 1
 
 
-def sums_hold(model: Any) -> bool:
+def sums_hold(model: pm.Model) -> bool:
     return all(
         _transform_name(model, rv) == "ZeroSumTransform"
         for rv in model.basic_RVs
@@ -74,7 +75,7 @@ def plain(outputs: list[Variable], inputs: list[Variable]) -> tuple[list[Variabl
     return list(outputs), [tensors.get(v, v) for v in inputs]
 
 
-def with_plain_transforms(model: Any) -> Any:
+def with_plain_transforms(model: pm.Model) -> pm.Model:
     """A shallow copy, without the transforms that serve a sampler alone.
 
     A user's own that only shifts and scales is dropped. An angle's, under which the density repeats
@@ -111,7 +112,7 @@ def with_plain_transforms(model: Any) -> Any:
     return other
 
 
-def initial_point(model: Any) -> list[Array]:
+def initial_point(model: pm.Model) -> list[Array]:
     """PyMC's, with 0 for what it leaves undefined, as it does under an ordered transform."""
     expressions = make_initial_point_expression(
         free_rvs=model.free_RVs,
@@ -136,7 +137,7 @@ def initial_point(model: Any) -> list[Array]:
 
 
 def forward_transforms(
-    model: Any, conventions: Conventions
+    model: pm.Model, conventions: Conventions
 ) -> dict[str, tuple[Variable, dict[str, Variable]]]:
     """Each unconstrained variable, and the free variables as results show them that it needs."""
     slots = {rv: rv.type(rv.name) for rv in model.free_RVs}
@@ -150,7 +151,7 @@ def forward_transforms(
     return found
 
 
-def _transform_name(model: Any, rv: Variable) -> str:
+def _transform_name(model: pm.Model, rv: Variable) -> str:
     """`pymc.dims` has classes of its own, under the same names."""
     return type(model.rvs_to_transforms[rv]).__name__
 

@@ -9,6 +9,7 @@ from itertools import product
 from typing import Any, Literal
 
 import numpy as np
+import pymc as pm
 from pymc.backends.arviz import find_constants, find_observations
 
 from linbayes.models.pymc.reading.graph import Variable, interpreting
@@ -47,7 +48,7 @@ class Named(Labelled):
     hidden: bool
 
 
-def data_of(model: Any) -> dict[str, dict[Labelled, Array]]:
+def data_of(model: pm.Model) -> dict[str, dict[Labelled, Array]]:
     """The groups that `pm.sample` stores beside its draws."""
     with interpreting():
         groups = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
@@ -60,7 +61,7 @@ def data_of(model: Any) -> dict[str, dict[Labelled, Array]]:
     }
 
 
-def coords_of(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, tuple[Any, ...]]:
+def coords_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> dict[str, tuple[Any, ...]]:
     """An axis with no dimension of its own gets ArviZ's name for it."""
     given = [*model.named_vars_to_dims.get(name, ()), *[None] * len(shape)]
     counts, coords = Counter(given), {}
