@@ -16,7 +16,6 @@ from linbayes.models.identification import column_notes, grouping_notes
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
-from linbayes.models.statistics.parts import Parted
 from linbayes.models.statistics.reduce import merged
 from linbayes.models.statistics.tally import FittedRows, Tally, in_order
 
@@ -132,8 +131,8 @@ class Model:
 
 
 def _require_regular(design: Design, statistics: Statistics) -> None:
-    if design.clock is not None and isinstance(statistics, Parted):
-        statistics.step(design.clock)
+    if design.clock is not None:
+        design.clock.step(*statistics.gaps)
 
 
 def describe_missing(n_dropped: int, missing: Mapping[str, int]) -> str:

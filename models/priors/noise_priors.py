@@ -14,7 +14,6 @@ from linbayes.models.priors.hyperpriors import Exponential
 from linbayes.models.priors.noise import ConstantNoise, IndependentNoise, Noise, StratifiedNoise
 from linbayes.models.priors.terms import Term
 from linbayes.models.statistics.factor import Statistics
-from linbayes.models.statistics.parts import Parted
 
 
 def read_sigma(design: Design | None, sigma: ScaleLike, sigma2: ScaleLike) -> Scale | float | None:
@@ -51,9 +50,9 @@ def noise_of(sigma: Scale | float | None, data: DataScales, statistics: Statisti
     if design.noise.strata is not None and isinstance(sigma, Scale):
         each = (replace(sigma, dim="stratum", label=str(level)) for level in design.strata)
         marginal = StratifiedNoise(tuple(each), design.noise.strata)
-    if design.clock is None or not isinstance(statistics, Parted):
+    if design.clock is None:
         return marginal
-    return AutoregressiveNoise(marginal, design.clock, statistics.step(design.clock))
+    return AutoregressiveNoise(marginal, design.clock, design.clock.step(*statistics.gaps))
 
 
 def describe_noise(

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -10,6 +11,7 @@ import numpy as np
 from scipy.linalg import lapack, lstsq
 
 from linbayes.models.array_api import namespace
+from linbayes.models.data.batch import Batch
 from linbayes.models.types import EPS, Array, Indices, Mask
 
 if TYPE_CHECKING:
@@ -45,6 +47,8 @@ class Statistics(ABC):
     """Which grouping is kept by level, if one is."""
     slope_moments: Array
     """For each grouping, the weighted mean of its variable and the sum of squares about it."""
+    last: Batch | None = None
+    """If the rows have times, each series' last, in the order of the series."""
 
     @property
     @abstractmethod
@@ -73,6 +77,11 @@ class Statistics(ABC):
     def kinds(self) -> PartKinds:
         plain = np.zeros(1, dtype=np.intp)
         return PartKinds(plain, plain, plain, np.array([float(self.n)]))
+
+    @property
+    def gaps(self) -> tuple[Mapping[int, int], Mapping[int, str]]:
+        """As `Times.gaps`, if the rows have times."""
+        return {}, {}
 
     @property
     def whole(self) -> "Statistics":

@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.models.data.batch import Batch, concatenate
-from linbayes.models.data.times import MAX_GAPS, Clock, Times
+from linbayes.models.data.times import MAX_GAPS, Times
 from linbayes.models.statistics.factor import Factor, PartKinds, Statistics
 from linbayes.models.statistics.reduce import merged, reduce_batch, reduce_pairs
 from linbayes.models.types import Array, Indices
@@ -40,7 +40,6 @@ class Parted(Statistics):
     first: Batch | None = None
     """Each series' first row, which earlier rows may yet lead to; None once none can."""
     last: Batch | None = None
-    """Each series' last row, in the order of the series."""
     examples: Mapping[int, str] = field(default_factory=dict)
     """For a gap, two times that are so far apart."""
 
@@ -79,12 +78,12 @@ class Parted(Statistics):
         parts = sorted(_summed(self.closed.pieces, _of_ends(self.last)).items())
         return {kind: part.widened(self.group_sizes) for kind, part in parts}
 
-    def step(self, clock: Clock) -> int:
-        """In ticks; or an error if the times are irregular."""
+    @property
+    def gaps(self) -> tuple[Mapping[int, int], Mapping[int, str]]:
         counts = Counter[int]()
         for (_, gap, sign), piece in self.pieces.items():
             counts.update({gap: piece.n_rows} if sign > 0 else {})
-        return clock.step(counts, self.examples)
+        return counts, self.examples
 
     def squares(self, w: Array, origin: Array) -> Array:
         return self.whole.squares(w, origin)
@@ -141,7 +140,7 @@ def reduce_rows(batch: Batch, lead: int | None) -> Statistics:
 
 def continued(statistics: Statistics | None, times: Times) -> tuple[Indices, Batch | None]:
     """The rows that come after their series' last fitted one; and that one, for each."""
-    if not isinstance(statistics, Parted) or statistics.last is None:
+    if statistics is None or statistics.last is None:
         return np.arange(0), None
     last = statistics.last.when
     end = last.series.searchsorted(times.series).clip(max=len(last.series) - 1)

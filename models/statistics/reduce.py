@@ -211,17 +211,8 @@ def _cholesky(gram: Array) -> Array | None:
 
 
 def _reduce_grouped(batch: Batch, lead: int) -> Factor:
-    from scipy import sparse
-
-    n, fixed = batch.X.shape
-    precisions = batch.precisions
-    root = np.ones(n) if precisions is None else np.sqrt(precisions)
-    indicators = [
-        sparse.csr_array(
-            (root if g.values is None else root * g.values, g.codes, np.arange(n + 1)), (n, g.size)
-        )
-        for g in batch.groups
-    ]
+    fixed = batch.X.shape[1]
+    indicators = [_weighted_indicators(replace(batch, groups=(g,))) for g in batch.groups]
     Z: Any = indicators.pop(lead)
     shift, _ = _centre(batch)
     rows = _shifted_rows(batch, shift)

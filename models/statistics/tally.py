@@ -40,11 +40,11 @@ class Tally:
             if rows.is_stream:
                 raise
             # A table that is not in order of time has to be sorted whole.
-            tally, held = cls(lead), list[Batch]()
+            tally, held, entries = cls(lead), list[Batch](), 0
             for batch in rows.batches():
                 tally.count(batch)
                 held.append(batch)
-                if len(held) * held[0].X.size > MAX_FACTOR_ENTRIES:
+                if (entries := entries + batch.X.size) > MAX_FACTOR_ENTRIES:
                     raise
             return replace(tally, statistics=reduce_rows(concatenate(held), lead))
 
