@@ -9,7 +9,7 @@ from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import DensityRule, PointRule
+from linbayes.analytic.rules.rule import DensityRule, NotConvergedError, PointRule
 from linbayes.analytic.rules.survey import ProblemSurvey, Survey
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.models.problem import Problem
@@ -58,7 +58,11 @@ def rule_for(
         if (found := find_grid(density, density.powers(tails.orders), affordable)) is not None:
             return GridRule(density, tails, *found)
         if tight or (count < MAX_PRODUCT and PANEL_NODES**count < affordable):
-            return PanelRule(density, tails)
+            try:
+                return PanelRule(density, tails)
+            except NotConvergedError:  # rounding in a far corner can deny them their nine digits
+                if tight or count == 1:
+                    raise
     return _scattered(density, survey, tolerance)
 
 

@@ -79,6 +79,8 @@ class Nested:
         """Nodes that suit the tilted density, with weights for the density without its tilt."""
         result = self._whole(keep_nodes=True)
         nodes = _joined(result.nodes)
+        if not len(nodes.x):
+            raise not_converged()
         order = np.lexsort(nodes.x.T[::-1])
         _, x, log_density, log_weight, coarse = LineNodes._make(array[order] for array in nodes)
         theta = self.nesting.theta(x)

@@ -37,11 +37,17 @@ USUAL_ITERATIONS, SEARCH_SECONDS = 12, 0.03
 #: A second start is made unless one takes longer than this.
 MAX_START_SECONDS = 1.0
 
+#: Starts that trust one stratum are refined so often, and are alike if no log differs by this.
+REWEIGHTINGS, SAME_START = 4, 0.5
+
 #: A climb to a mode ends within this many nats of it.
 NEAR_PEAK = 1e-3
 
 #: Modes count down to this many nats below the highest, by Laplace's estimate of their mass.
 MODE_DEPTH, MAX_MODES = 18.0, 6
+
+#: A start that is this many nats below a rival of its kind is not climbed from.
+START_DEPTH = 3 * MODE_DEPTH
 
 #: A peak is a ridge if its precision, scaled to a unit diagonal, has an eigenvalue below this.
 RIDGE, MAX_WHITENINGS = 0.01, 5
@@ -160,7 +166,49 @@ def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
     of_priors = [np.array(each) for each, _ in zip(product(*modes), range(16), strict=False)]
     cost = climbing_seconds(size, density.landscape.node_seconds)
     least = len(of_priors) + 1 if cost < MAX_START_SECONDS else 1
-    return np.array([found[0], *of_priors, *found[1:]])[: max(int(seconds / cost), least)]
+    shared = np.array([found[0], *of_priors, *found[1:]])[: max(int(seconds / cost), least)]
+    return np.vstack(
+        [shared, *_by_trusted_stratum(density, found[0]), *_by_sign(density, found[0])]
+    )
+
+
+def _by_sign(density: Density, centre: Array) -> list[Array]:
+    """Errors an even number of steps apart cannot tell ρ from −ρ, so both may be modes."""
+    size, found = len(centre), list[Array]()
+    for k in range(size - len(density.solver.problem.noise.hyperparameters), size):
+        if not density.scales[k]:
+            pair = np.array([centre, centre])
+            pair[:, k] = np.array([1, -1]) * max(abs(centre[k]), 1.0)
+            if np.ptp(density.solver.log_evidence(pair)) < START_DEPTH:
+                found += [*pair]
+    return found
+
+
+def _by_trusted_stratum(density: Density, centre: Array) -> list[Array]:
+    """Where strata disagree about the weights, any one may be right and the others noisy.
+
+    So each is trusted in turn, and the weights and the noise are then fitted to one another, as in
+    iteratively reweighted least squares. Strata that agree all lead to one place.
+    """
+    problem, (low, high) = density.solver.problem, density.landscape.bends.T
+    sigmas, statistics = problem.noise_scales, problem.statistics
+    if sigmas.sum() < 2:
+        return []
+    theta = np.where(np.diag(sigmas)[sigmas], low, np.where(sigmas, high, centre))
+    own, origin = len(problem.noise.hyperparameters), np.zeros(statistics.n_fixed + 1)
+    with np.errstate(all="ignore"):
+        for _ in range(REWEIGHTINGS):
+            w = density.solver.at(theta).colour(np.zeros((len(theta), statistics.n_coef)))
+            squares = np.column_stack([part.squares(w, origin) for part in statistics.parts])
+            theta[:, -own:] = [problem.noise.estimate(each, statistics.kinds) for each in squares]
+            theta = np.where(sigmas, np.fmax(theta, low), theta)
+        heights = density.solver.log_evidence(theta)
+    kept = [centre]
+    for i in np.argsort(-heights):
+        apart = np.abs(theta[i] - kept).max(axis=1).min() > SAME_START
+        if apart and heights[i] > np.nanmax(heights) - START_DEPTH:
+            kept.append(theta[i])
+    return kept[1 : 1 + 2 * MAX_MODES]
 
 
 def _derivatives(objective: Objective, x: Array, spacing: Array) -> tuple[Array, Array, Array]:

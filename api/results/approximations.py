@@ -273,9 +273,10 @@ class MonteCarloFit(Approximation):
     def _predict(self, batch: Batch, noise: bool) -> Joint:
         if noise and self._other_noise:
             raise UnknownNoise(
-                f"The noise of these draws need not be Gaussian: {self._other_noise}. Predict the "
-                "mean with noise=False, or new observations with pm.sample_posterior_predictive. "
-                "If it is Gaussian, pass from_draws a dict of only the weights and the scales."
+                f"The noise of these draws need not be Gaussian, or not the model's: "
+                f"{self._other_noise}. Predict the mean with noise=False, or new observations with "
+                "pm.sample_posterior_predictive. If it is the model's, pass from_draws a dict of "
+                "only the weights and the unknown scales."
             )
         return self._mixture(self._draws, batch, noise)
 

@@ -35,6 +35,9 @@ class Noise(ABC):
     `log_sigma`, `precisions` and `log_determinant` keep to the array API, for a target under JAX.
     """
 
+    #: For an error: how else the data can leave this noise nothing to explain.
+    perfect_fits = ""
+
     @property
     @abstractmethod
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:

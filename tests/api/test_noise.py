@@ -420,6 +420,57 @@ def test_the_default_prior_leaves_a_rare_noisy_stratum_and_a_rare_quiet_one_to_t
     assert_allclose(posterior.quantile(0.5).sigma, own, rtol=0.1)
 
 
+@pytest.mark.parametrize("seed", [3, 7, 10])
+def test_strata_that_disagree_about_their_one_mean_have_a_mode_each(seed):
+    rng, count, size = np.random.default_rng(seed), 8, 30
+    y = rng.normal(0, 100, (count, 1)) + rng.normal(size=(count, size))
+    posterior = lb.Regression(
+        "y ~ 1", {"y": y.ravel(), "g": np.arange(count).repeat(size)}, sigma_by="g",
+        sigma2=lb.InverseGamma(2, 1), prior={"Intercept": lb.Normal(0, 100)},
+    ).exact()  # fmt: skip
+    mu = np.linspace(y.min(), y.max(), 50_000)
+    squares = size * (y.var(axis=1) + (mu[:, None] - y.mean(axis=1)) ** 2)
+    weights = softmax(-(2 + size / 2) * np.log1p(squares / 2).sum(axis=1) - mu**2 / 2e4)
+    sd = np.sqrt(np.cov(mu, aweights=weights, ddof=0))
+    assert_allclose([posterior.mean.w, posterior.sd.w], [[weights @ mu], [sd]], atol=0.02 * sd)
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_rho_takes_either_sign_where_nearly_all_gaps_are_even(seed):
+    rng, t = np.random.default_rng(seed), np.arange(0, 120, 2)
+    times = np.array([np.append(t[:-1], t[-2] + 1), t, t, t, t, t])
+    y = np.take_along_axis(signal.lfilter([1], [1, -0.85], rng.normal(size=(6, 120))), times, 1)
+    posterior = lb.Regression(
+        "y ~ 1", {"y": y.ravel(), "t": times.ravel(), "unit": np.arange(6).repeat(len(t))},
+        **IN_TIME, sigma_by="unit", sigma2=lb.InverseGamma(2, 1), prior=lb.Isotropic(1e-6),
+    ).exact()  # fmt: skip
+    rho = np.linspace(-0.99, 0.99, 400)
+    phi = rho[:, None, None] ** np.diff(times)
+    squares = y[:, 0] ** 2 + ((y[:, 1:] - phi * y[:, :-1]) ** 2 / (1 - phi**2)).sum(axis=2)
+    logs = np.log1p(-(phi**2)).sum(axis=2) / 2 + (2 + len(t) / 2) * np.log1p(squares / 2)
+    assert_allclose(posterior.mean.rho, softmax(-logs.sum(axis=1)) @ rho, atol=0.02)
+
+
+def test_a_series_of_three_rows_has_its_answer():
+    t, x, y = np.array([[1, 3, 4], [0.41, 1.04, -0.13], [1.37, -0.67, 0.35]])
+    posterior = lb.Regression(
+        "y ~ x", {"t": t, "x": x, "y": y}, errors=lb.AR1("t"), prior=lb.Isotropic(2),
+        sigma=lb.Exponential(1),
+    ).exact()  # fmt: skip
+    rho, sigma = np.linspace(-1, 1, 201)[1::2], np.linspace(0, 12, 601)[1::2]
+    noise = sigma[:, None, None, None] ** 2 * rho[:, None, None] ** np.abs(t[:, None] - t)
+    cov = 4 * (1 + np.outer(x, x)) + noise
+    logs = -(np.linalg.slogdet(2 * np.pi * cov)[1] + np.linalg.solve(cov, y) @ y) / 2
+    expected = logsumexp(logs - sigma[:, None]) + np.log(0.04 / len(rho))
+    assert_allclose(posterior.log_evidence, expected, atol=0.01)
+
+
+def test_a_response_that_is_constant_within_each_series_is_named():
+    data = panel().assign(y=lambda rows: rows.unit.map(ord))
+    with pytest.raises(ValueError, match="constant within each series"):
+        lb.Regression("y ~ 1", data, **IN_TIME).exact()
+
+
 def test_a_stratum_with_no_spread_is_named():
     data = {"y": [0, 0, 0, 0, 1, 3, 2, 6], "arm": list("aaaabbbb")}
     model = lb.Regression("y ~ arm", data, sigma_by="arm")
