@@ -57,7 +57,8 @@ def converge(
     points = [Points.none(size)] * len(proposals)
     while True:
         points = [own.extended(p, count, fits) for own, p in zip(points, proposals, strict=True)]
-        if not max(own.logs.max() for own in points) > -np.inf:
+        top = max(own.logs.max() for own in points)
+        if not top > top - 1:  # it is −inf, or so large that it has no digits left
             raise not_converged()
         sample, total = Sample(density, points), SCRAMBLES * count * len(points)
         error = math.hypot(sample.error(orders), surrogate_error)

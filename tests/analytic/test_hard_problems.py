@@ -179,6 +179,9 @@ def test_a_hyperprior_too_narrow_to_resolve_is_an_error():
     X, y = regression(20, 3)
     with pytest.raises(ValueError, match="did not converge"):
         lb.Regression.from_arrays(X, y, sigma=lb.LogNormal(3, 1e-16)).exact()
+    grouped = {"y": np.random.default_rng(0).normal(size=30), "g": np.arange(30) % 5}
+    with pytest.raises(ValueError, match="did not converge"):
+        lb.Regression("y ~ (1|g)", grouped, sigma=lb.LogNormal(3, 1e-16)).exact()
 
 
 def test_slow_tails_in_two_directions():
