@@ -2,7 +2,7 @@
 
 `solver_for` gives a `Solver` for any `Problem`. `solver` holds the seam, and `functions` the linear
 functions of the weights that it projects. The kinds `spectral` and `cholesky` are private, and
-`quadratic` serves a user's PyMC model.
+`quadratic` serves a user's PyMC model. `sweeps` holds what they share.
 """
 
 from linbayes.analytic.gaussian import spectral

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from linbayes.analytic.gaussian.functions import Functions
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.recentring import Recentring
@@ -144,15 +142,3 @@ class Solver(AnySolver[Problem], Protocol):
         If the weights can fit any response, everything levels off as σ vanishes, and this changes
         it by e^(−2·depth) at most. Otherwise the nodes stay as they are.
         """
-
-
-def moments_by_projection(
-    gaussians: Projector, weights: Array, functions: Functions
-) -> tuple[Array, Array]:
-    """Each function's mean and variance over weighted nodes, by the law of total variance."""
-    (mean, variance), step = np.empty((2, len(functions))), gaussians.block
-    for rows in (slice(start, start + step) for start in range(0, len(functions), step)):
-        means, variances = gaussians.project(functions.take(rows))
-        mean[rows] = weights @ means
-        variance[rows] = weights @ (variances + (means - mean[rows]) ** 2)
-    return mean, variance

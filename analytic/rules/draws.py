@@ -3,7 +3,7 @@
 import numpy as np
 
 from linbayes.analytic.gaussian.functions import Functions
-from linbayes.analytic.gaussian.solver import moments_by_projection
+from linbayes.analytic.gaussian.sweeps import ProjectedMoments
 from linbayes.analytic.rules.rule import Nodes, Rule
 from linbayes.analytic.rules.tails import Tails
 from linbayes.models.problem import Problem
@@ -30,13 +30,14 @@ class DrawsRule(Rule):
         means = functions.at(self._weights, self.nodes.theta)
         return means, np.zeros(means.shape)
 
+    def within(self, functions: Functions, weights: Array) -> tuple[Array, Array]:
+        return self.project(functions)[0], np.zeros((len(functions),) * 2)
+
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
-        return moments_by_projection(self, self.nodes.weights, functions)
+        return ProjectedMoments(self, self.nodes.weights).of(functions)
 
     def covariance_of(self, functions: Functions) -> Array:
-        values = self.project(functions)[0]
-        values -= values.mean(axis=0)
-        return np.asarray(values.T @ values / len(values))
+        return ProjectedMoments(self, self.nodes.weights).covariance(functions)
 
     def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:
         chosen = rng.integers(len(self.nodes), size=n)

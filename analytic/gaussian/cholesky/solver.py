@@ -16,7 +16,8 @@ from linbayes.analytic.gaussian.cholesky.limits import landscape
 from linbayes.analytic.gaussian.cholesky.projection import Paths, Shares, shares
 from linbayes.analytic.gaussian.cholesky.structure import JITTER, Structure
 from linbayes.analytic.gaussian.functions import Coefficients, Functions
-from linbayes.analytic.gaussian.solver import Landscape, moments_by_projection
+from linbayes.analytic.gaussian.solver import Landscape
+from linbayes.analytic.gaussian.sweeps import ProjectedMoments, coloured, whitened
 from linbayes.models.data.progress import tick
 from linbayes.models.problem import Problem
 from linbayes.models.types import LOG_2PI, Array
@@ -125,22 +126,25 @@ class CholeskyGaussians:
         return means[:, functions.index], variances[:, functions.index]
 
     def colour(self, scores: Array) -> Array:
-        problem, u = self.solver.problem, np.empty(scores.shape)
-        for nodes, factor in self.solver.factorisations(self.theta):
-            u[nodes] = whitening.colour(factor, scores[nodes])
-        return problem.to_weights(u + problem.location)
+        sweep = self.solver.factorisations(self.theta)
+        return coloured(self.solver.problem, sweep, whitening.colour, scores)
 
     def whiten(self, weights: Array) -> Array:
-        problem, scores = self.solver.problem, np.empty(weights.shape)
-        u = problem.from_weights(weights) - problem.location
-        for nodes, factor in self.solver.factorisations(self.theta):
-            scores[nodes] = whitening.whiten(factor, u[nodes])
-        return scores
+        sweep = self.solver.factorisations(self.theta)
+        return whitened(self.solver.problem, sweep, whitening.whiten, weights)
 
-    def pool(self, weights: Array) -> "CholeskyMoments":
-        return CholeskyMoments(self, weights)
+    def pool(self, weights: Array) -> ProjectedMoments:
+        return ProjectedMoments(self, weights)
 
-    def shares(self, paths: Paths) -> Iterator[tuple[slice, Shares]]:
+    def within(self, functions: Functions, weights: Array) -> tuple[Array, Array]:
+        paths = Paths(self.solver.structure, functions)
+        means, cov = np.empty((len(weights), len(functions))), np.zeros((len(functions),) * 2)
+        for nodes, found in self._shares(paths):
+            means[nodes] = found.mean
+            cov += found.covariance(paths, weights[nodes])
+        return means, cov
+
+    def _shares(self, paths: Paths) -> Iterator[tuple[slice, Shares]]:
         kept = len(self.theta) * self.solver.node_entries <= MAX_KEPT_ENTRIES
         for nodes, factor in self._kept if kept else self.solver.factorisations(self.theta):
             tick(len(factor.sigma) * kept)
@@ -149,7 +153,7 @@ class CholeskyGaussians:
     def _project(self, functions: Functions) -> tuple[Array, Array]:
         paths = Paths(self.solver.structure, functions)
         means, variances = np.empty((2, len(self.theta), len(functions)))
-        for nodes, found in self.shares(paths):
+        for nodes, found in self._shares(paths):
             means[nodes], variances[nodes] = found.mean, found.variance(paths)
         return means, variances
 
@@ -168,23 +172,3 @@ class CholeskyGaussians:
         solver = self.solver
         nodes = min(max(CHUNK_ENTRIES // solver.node_entries, 1), len(self.theta))
         return nodes * (solver.tail_width + int(solver.structure.rows.shape[1]))
-
-
-@dataclass(frozen=True, eq=False)
-class CholeskyMoments:
-    """From the projections at every node."""
-
-    gaussians: CholeskyGaussians
-    weights: Array
-
-    def of(self, functions: Functions) -> tuple[Array, Array]:
-        return moments_by_projection(self.gaussians, self.weights, functions)
-
-    def covariance(self, functions: Functions) -> Array:
-        paths = Paths(self.gaussians.solver.structure, functions)
-        means, cov = np.empty((len(self.weights), len(functions))), np.zeros((len(functions),) * 2)
-        for nodes, found in self.gaussians.shares(paths):
-            means[nodes] = found.mean
-            cov += found.covariance(paths, self.weights[nodes])
-        between = (means - self.weights @ means) * np.sqrt(self.weights)[:, None]
-        return np.asarray(cov + between.T @ between)

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.sparse.linalg import spsolve
 
 from linbayes.analytic.gaussian.cholesky import stacks
-from linbayes.analytic.gaussian.functions import Coefficients, Combinations, Functions
+from linbayes.analytic.gaussian.functions import Coefficients, Functions
 from linbayes.analytic.gaussian.quadratic.factor import (
     MIN_PIVOT,
     ROUGH_PIVOT,
@@ -26,7 +26,8 @@ from linbayes.analytic.gaussian.quadratic.factor import (
 )
 from linbayes.analytic.gaussian.quadratic.gram import MIN_SPARSE
 from linbayes.analytic.gaussian.quadratic.layout import Layout
-from linbayes.analytic.gaussian.solver import Landscape, moments_by_projection
+from linbayes.analytic.gaussian.solver import Landscape
+from linbayes.analytic.gaussian.sweeps import ProjectedMoments
 from linbayes.models.data.progress import tick
 from linbayes.models.pymc.reading.coordinates import Coordinates
 from linbayes.models.pymc.reading.expansion import Expansion, TooDenseError
@@ -195,14 +196,26 @@ class QuadraticGaussians:
             scores[nodes] = stacks.solve(lower, excess[..., None], lower=True)[..., 0]
         return scores
 
-    def pool(self, weights: Array) -> "QuadraticMoments":
-        return QuadraticMoments(self, weights)
+    def pool(self, weights: Array) -> ProjectedMoments:
+        return ProjectedMoments(self, weights)
+
+    def within(self, functions: Functions, weights: Array) -> tuple[Array, Array]:
+        affine = self.affine(functions)
+        level, several = self.levels_of(affine)
+        depth = 0 if several.any() else self.solver.layout.depth
+        means = np.empty((len(weights), len(functions)))
+        of_levels, of_core = np.zeros((2, len(functions), len(functions)))
+        for nodes, mean, root in self.roots(affine, depth > 0):
+            means[nodes] = mean
+            parts = np.split(root * np.sqrt(weights[nodes, None, None]), [depth], axis=2)
+            for total, part in zip((of_levels, of_core), parts, strict=True):
+                total += np.tensordot(part, part, ([0, 2], [0, 2]))
+        return means, of_core + of_levels * (level[:, None] == level)
 
     def affine(self, functions: Functions) -> "Affine":
         if isinstance(functions, Coefficients):
             return self.solver.entries.take(functions.index)
-        assert isinstance(functions, Combinations)  # a user's model forecasts no rows
-        return self.solver.entries.mapped(sparse.csr_array(functions.fixed))
+        return self.solver.entries.mapped(sparse.csr_array(functions.combinations().fixed))
 
     def levels_of(self, functions: "Affine") -> tuple[Indices, Mask]:
         """As `Layout.levels_of`."""
@@ -251,30 +264,6 @@ class QuadraticGaussians:
     @cached_property
     def _kept(self) -> list[tuple[slice, Factor]]:
         return list(self.solver.factors(self.v))
-
-
-@dataclass(frozen=True, eq=False)
-class QuadraticMoments:
-    gaussians: QuadraticGaussians
-    weights: Array
-
-    def of(self, functions: Functions) -> tuple[Array, Array]:
-        return moments_by_projection(self.gaussians, self.weights, functions)
-
-    def covariance(self, functions: Functions) -> Array:
-        affine = self.gaussians.affine(functions)
-        level, several = self.gaussians.levels_of(affine)
-        depth = 0 if several.any() else self.gaussians.solver.layout.depth
-        means = np.empty((len(self.weights), len(functions)))
-        of_levels, of_core = np.zeros((2, len(functions), len(functions)))
-        for nodes, mean, root in self.gaussians.roots(affine, depth > 0):
-            means[nodes] = mean
-            parts = np.split(root * np.sqrt(self.weights[nodes, None, None]), [depth], axis=2)
-            for total, part in zip((of_levels, of_core), parts, strict=True):
-                total += np.tensordot(part, part, ([0, 2], [0, 2]))
-        means -= self.weights @ means
-        within = of_core + of_levels * (level[:, None] == level)
-        return np.asarray(within + (means.T * self.weights) @ means)
 
 
 def _is_quick_to_solve(entries: "Affine") -> bool:

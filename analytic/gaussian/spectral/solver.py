@@ -15,6 +15,7 @@ from linbayes.analytic.gaussian.spectral.chain import Chain, Elimination
 from linbayes.analytic.gaussian.spectral.moments import BLOCK_ENTRIES, SpectralMoments, pool
 from linbayes.analytic.gaussian.spectral.projection import Loader, project
 from linbayes.analytic.gaussian.spectral.sharing import branch_starts, chunk_ends
+from linbayes.analytic.gaussian.sweeps import Sweep, coloured, whitened
 from linbayes.models.data.progress import tick
 from linbayes.models.problem import Problem
 from linbayes.models.types import EPS, Array
@@ -112,17 +113,10 @@ class SpectralGaussians:
         return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])
 
     def colour(self, scores: Array) -> Array:
-        problem, u = self.solver.problem, np.empty(scores.shape)
-        for nodes, elimination in self.solver.eliminations(self.theta, self._whitening_entries):
-            u[nodes] = whitening.colour(elimination, scores[nodes])
-        return problem.to_weights(u + problem.location)
+        return coloured(self.solver.problem, self._sweep(), whitening.colour, scores)
 
     def whiten(self, weights: Array) -> Array:
-        problem, scores = self.solver.problem, np.empty(weights.shape)
-        u = problem.from_weights(weights) - problem.location
-        for nodes, elimination in self.solver.eliminations(self.theta, self._whitening_entries):
-            scores[nodes] = whitening.whiten(elimination, u[nodes])
-        return scores
+        return whitened(self.solver.problem, self._sweep(), whitening.whiten, weights)
 
     def pool(self, weights: Array) -> SpectralMoments:
         chunks = ((each, weights[nodes]) for nodes, each in self.solver.eliminations(self.theta))
@@ -132,7 +126,8 @@ class SpectralGaussians:
     def _eliminations(self) -> list[Elimination]:
         return [elimination for _, elimination in self.solver.eliminations(self.theta)]
 
-    @property
-    def _whitening_entries(self) -> int:
+    def _sweep(self) -> Sweep[Elimination]:
+        """In chunks that leave room for whitening."""
         chain = self.solver.chain
-        return chain.factor.n_coef + int(chain.first.C.shape[2]) ** 2
+        entries = chain.factor.n_coef + int(chain.first.C.shape[2]) ** 2
+        return self.solver.eliminations(self.theta, entries)
