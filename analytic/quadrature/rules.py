@@ -63,7 +63,7 @@ class PanelRule(DensityRule):
 class GridRule(PanelRule):
     """It ends where the tails hold about 1e-14, and leaves what lies beyond to the panels."""
 
-    smooth = True
+    regular = True
 
     def __init__(self, density: Density, tails: Tails, grid: Grid, integral: Integral) -> None:
         super().__init__(density, tails, integral)

@@ -148,7 +148,7 @@ class DensityRule(Rule):
     #: A cautious estimate, in `log_mass` and in posterior sds.
     error: float
     #: Whether the density is known to have one mode and no edge.
-    smooth = False
+    regular = False
 
     def __init__(self, density: Density, tails: Tails) -> None:
         super().__init__(density.problem, tails)

@@ -82,7 +82,7 @@ class ModelExact(Integrated):
 
     @property
     def error(self) -> float:
-        rough = self.reading.n_others and not self.rule.smooth
+        rough = self.reading.n_others and not self.rule.regular
         return max(super().error, MIN_PANEL_ERROR if rough else 0.0)
 
     def moments(self, index: Indices) -> tuple[Array, Array]:

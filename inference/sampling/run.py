@@ -49,7 +49,7 @@ def sample_model(
     if compiled and count <= MAX_PRODUCT and not own_scales and has_exact_posterior(problem):
         with suppress(NotConvergedError):  # the other methods need no integral
             rule = exact_rule()
-            if rule.smooth or count < MAX_PRODUCT:  # its marginals are exact enough to follow
+            if rule.regular or count < MAX_PRODUCT:  # its marginals are exact enough to follow
                 return sample_joint(problem, rule, settings, rng)
     of_theta = Density(solver_for(problem))
     require_proper(of_theta)  # NUTS would wander over an improper posterior without a word
