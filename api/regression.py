@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
     from linbayes.results.average import ModelAverage
     from linbayes.results.least_squares import LeastSquares
-    from linbayes.results.sampled.draws import DrawsLike
+    from linbayes.results.sampled.opening import DrawsLike
     from linbayes.results.sampled.renaming import Names
 
 

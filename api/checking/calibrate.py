@@ -32,12 +32,8 @@ from linbayes.models.model import Model
 from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression, regression_of
 from linbayes.results.display import Printable, Section
-from linbayes.results.sampled.draws import (
-    DrawsLike,
-    parameter_names,
-    read_for_verdict,
-    require_complete,
-)
+from linbayes.results.sampled.draws import parameter_names, read_for_verdict, require_complete
+from linbayes.results.sampled.opening import DrawsLike
 
 if TYPE_CHECKING:
     import bambi

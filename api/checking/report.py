@@ -18,7 +18,7 @@ from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
 from linbayes.results.display import Printable, Section, shown_rows
 from linbayes.results.labels import CI_PROB
-from linbayes.results.sampled.draws import Naming
+from linbayes.results.sampled.opening import Naming
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

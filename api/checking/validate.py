@@ -18,7 +18,8 @@ from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.regression import Regression
 from linbayes.results.internals import Internals
 from linbayes.results.posterior import Posterior
-from linbayes.results.sampled.draws import DrawsLike, naming_of, read_for_verdict, require_complete
+from linbayes.results.sampled.draws import naming_of, read_for_verdict, require_complete
+from linbayes.results.sampled.opening import DrawsLike
 from linbayes.results.sampled.renaming import Names
 from linbayes.results.user_model.draws import match, read_variables
 from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior

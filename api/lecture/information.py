@@ -12,7 +12,7 @@ from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression
 from linbayes.results.display import noted
 from linbayes.results.prediction import Prediction, require_same_order
-from linbayes.results.sampled.draws import DrawsLike
+from linbayes.results.sampled.opening import DrawsLike
 
 
 def entropy(p: Gaussian | Prediction) -> float | xr.DataArray:

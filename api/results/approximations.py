@@ -30,7 +30,8 @@ from linbayes.results.labels import CI_PROB
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import Groups
 from linbayes.results.sampled.draw_noise import sign_of_other_noise
-from linbayes.results.sampled.draws import DrawsLike, parameter_names, read_draws
+from linbayes.results.sampled.draws import parameter_names, read_draws
+from linbayes.results.sampled.opening import DrawsLike
 from linbayes.results.sampled.renaming import Names
 
 if TYPE_CHECKING:

@@ -1,44 +1,40 @@
-"""Reading anybody's draws, and matching their variables to a model's parameters."""
+"""Matching the variables of anybody's draws to a regression's parameters."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from os import PathLike, fspath
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from linbayes.inference.arrangement import axes_are_swapped, interleaved_chains
 from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
 from linbayes.models.pymc.data import variable_name
 from linbayes.models.types import Array
 from linbayes.results.labels import Labels
+from linbayes.results.sampled.opening import (
+    DrawsLike,
+    Naming,
+    check_axes,
+    check_names,
+    common_shape,
+    going_unread,
+    open_draws,
+    unread,
+)
 from linbayes.results.sampled.renaming import (
     Names,
-    PlainNames,
     chains_first,
-    is_list,
-    plain_names,
     real_array,
 )
 
 _LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|$)")
-
-#: PyMC's name for a variable on the sampler's own scale, such as sigma_log__.
-_TRANSFORMED = re.compile(r"(.+)_[a-z0-9-]+__")
 
 #: `to_pymc` names a free variable so, where the parameter that results show follows from it.
 _BEHIND = "centred_", "partial_"
 
 #: Two variables for one parameter agree if they are this close, which single precision allows.
 AGREEMENT = 1e-5
-
-#: A tree or its dataset, the path of a netCDF file, arrays shaped (chain, draw, ...) by name, or
-#: one array whose entries `names` lists.
-type DrawsLike = xr.DataTree | xr.Dataset | str | PathLike[str] | Mapping[str, ArrayLike] | Array
 
 
 class Slots(NamedTuple):
@@ -53,17 +49,6 @@ class Variable(NamedTuple):
     values: Array
     """Shaped (chain, draw, entry)."""
     labels: list[str] | None
-
-
-class Naming(NamedTuple):
-    names: list[str]
-    """Along `Draws.series`."""
-    order: list[str]
-    """The same, as a table lists them."""
-    unjudged: list[str]
-    """The model's parameters that are not in the draws."""
-    passed_over: tuple[str, ...] = ()
-    """The model's variables that are in the draws, and have no exact distribution."""
 
 
 def read_draws(draws: DrawsLike, labels: Labels, names: Names | None = None) -> Draws:
@@ -142,19 +127,6 @@ def read_for_verdict(draws: DrawsLike, labels: Labels, names: Names | None) -> D
     return read
 
 
-def unread(given: Iterable[str], read: set[str]) -> tuple[str, ...]:
-    return tuple(name for name in given if not {name, _TRANSFORMED.sub(r"\1", name)} & read)
-
-
-def going_unread(unused: Sequence[str], absent: Sequence[str], ours: str) -> ValueError:
-    return ValueError(
-        f"The draws hold {listing(unused, 5)}, which would go unread, and lack "
-        f"{listing(absent, 5)}, which would go unjudged. Say what each variable stands for, as "
-        f"in names={{{unused[0]!r}: {ours!r}}}, or ignore it with names={{{unused[0]!r}: None}}. "
-        "A function there converts one, as in lambda precision: {'sigma': precision ** -0.5}."
-    )
-
-
 def naming_of(labels: Labels, draws: Draws) -> Naming:
     names = parameter_names(labels, draws)
     present = set(names)
@@ -179,44 +151,6 @@ def absent_parameters(draws: Draws, labels: Labels) -> list[str]:
 def require_complete(draws: Draws, labels: Labels, why: str) -> None:
     if absent := absent_parameters(draws, labels):
         raise ValueError(f"{why} The draws lack {listing(absent)}.")
-
-
-def open_draws(draws: Any, names: Any) -> tuple[dict[str, Any], PlainNames, int | None]:
-    """The variables by name, what they stand for, and the number of divergences if recorded."""
-    if isinstance(draws, str | PathLike):
-        draws = _load(fspath(draws))
-    if is_list(names) and not isinstance(draws, Mapping):
-        draws, names = {"draws": draws}, {"draws": names}
-    statistics = draws
-    if isinstance(draws, xr.DataTree):
-        if "posterior" not in draws.children and not draws.data_vars:
-            raise ValueError(
-                f"The draws have no 'posterior' group, only {listing(list(draws.children))}."
-            )
-        statistics = draws.children.get("sample_stats", {})
-        draws = draws.children.get("posterior", draws).to_dataset()
-    if not isinstance(draws, Mapping):
-        raise TypeError(
-            "draws must be a DataTree, a Dataset, the path of a netCDF file, or a dict of arrays "
-            f"shaped (chain, draw, ...) such as {{'w': w, 'sigma': sigma}}, not a "
-            f"{type(draws).__name__}. For one array, list its entries in names=."
-        )
-    diverging = statistics.get("diverging")
-    variables = {str(name): values for name, values in draws.items() if name != "diverging"}
-    divergences = None if diverging is None else int(np.count_nonzero(diverging))
-    return *plain_names(variables, names), divergences
-
-
-def _load(path: str) -> xr.DataTree:
-    if not Path(path).is_file():
-        raise ValueError(f"There is no file {path!r} to read draws from.")
-    try:
-        with xr.open_datatree(Path(path), engine="h5netcdf") as tree:
-            return tree.load()
-    except OSError as error:
-        raise ValueError(
-            f"{path!r} is not a netCDF-4 file. Write one with draws.to_netcdf(path)."
-        ) from error
 
 
 def _key(name: str) -> str:
@@ -257,15 +191,6 @@ def _vocabulary(labels: Labels) -> dict[str, list[Slots]]:
     return known
 
 
-def check_names(names: PlainNames, is_known: Callable[[str], bool], choices: str) -> None:
-    for theirs, ours in names.items():
-        if ours is not None and not is_known(ours):
-            raise ValueError(
-                f"names maps {theirs!r} to {ours!r}, which the model does not have. It has "
-                f"{choices}."
-            )
-
-
 def _read_variable(name: str, values: ArrayLike) -> Variable:
     labels = None
     if isinstance(values, xr.DataArray):
@@ -279,29 +204,6 @@ def _read_variable(name: str, values: ArrayLike) -> Variable:
             f"its shape is {array.shape}. For a single chain, use values[None]."
         )
     return Variable(np.atleast_3d(array), labels)
-
-
-def common_shape(arrays: Mapping[str, Array]) -> tuple[int, ...]:
-    shapes = {values.shape[:2]: name for name, values in arrays.items()}
-    if len(shapes) > 1:
-        found = ", ".join(f"{name!r} has {shape}" for shape, name in shapes.items())
-        raise ValueError(f"All variables must start with the same (chain, draw), but {found}.")
-    return next(iter(shapes))
-
-
-def check_axes(series: Array) -> None:
-    _, chains, length = series.shape
-    layout = "Draws are shaped (chain, draw, ...), while emcee and Stan put the draw first."
-    if axes_are_swapped(series):
-        raise ValueError(
-            f"The chain and draw axes look swapped: each of these {chains:,} chains of {length:,} "
-            f"follows on from the one before. {layout} Use values.swapaxes(0, 1)."
-        )
-    if period := interleaved_chains(series):
-        raise ValueError(
-            f"The draws look like {period:,} chains that take turns, or copies with that period. "
-            f"{layout} Do not flatten or reshape them, but use values.swapaxes(0, 1)."
-        )
 
 
 def _match(name: str, variable: Variable, options: list[Slots]) -> Slots:

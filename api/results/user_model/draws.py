@@ -10,8 +10,8 @@ from linbayes.analytic.exact import Integrated
 from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
-from linbayes.results.sampled import draws as reading_draws
-from linbayes.results.sampled.draws import DrawsLike, Naming
+from linbayes.results.sampled import opening
+from linbayes.results.sampled.opening import DrawsLike, Naming
 from linbayes.results.sampled.renaming import Names, PlainNames, chains_first, real_array
 
 if TYPE_CHECKING:
@@ -29,10 +29,10 @@ class Given(NamedTuple):
 
 
 def read_variables(draws: DrawsLike, variables: "list[Named]", names: Names | None) -> Given:
-    given, names, divergences = reading_draws.open_draws(draws, names)
+    given, names, divergences = opening.open_draws(draws, names)
     known = {each.name: each for each in variables}
     given, names = _gathered(given, names, variables)
-    reading_draws.check_names(names, known.__contains__, listing(list(known)))
+    opening.check_names(names, known.__contains__, listing(list(known)))
     sources = {name: name for name in given if name in known and name not in names}
     for theirs, ours in names.items():
         if ours is not None:
@@ -48,9 +48,9 @@ def read_variables(draws: DrawsLike, variables: "list[Named]", names: Names | No
     arrays = {
         theirs: _entries(theirs, given[theirs], known[ours]) for ours, theirs in sources.items()
     }
-    reading_draws.common_shape(arrays)
+    opening.common_shape(arrays)
     values = {each: arrays[sources[each.name]] for each in variables if each.name in sources}
-    unused = reading_draws.unread([name for name in given if name not in names], set(arrays))
+    unused = opening.unread([name for name in given if name not in names], set(arrays))
     return Given(values, divergences, unused)
 
 
@@ -75,7 +75,7 @@ def match(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]
     naming = _naming(given, exact, index, list(scales), len(independent) == reading.block_size)
     if not naming.names or (given.unused and naming.unjudged):
         raise _incomplete(given, naming)
-    reading_draws.check_axes(draws.series)
+    opening.check_axes(draws.series)
     return draws, exact.showing(independent, others), naming
 
 
@@ -92,7 +92,7 @@ def _gathered(
                 own = [sources[label] for label in each.labels]
                 single = replace(each, shape=(), coords={})
                 parts = {theirs: _entries(theirs, given.pop(theirs), single) for theirs in own}
-                shape = reading_draws.common_shape(parts)
+                shape = opening.common_shape(parts)
                 given[each.name] = np.dstack(list(parts.values())).reshape(*shape, *each.shape)
                 names = {theirs: ours for theirs, ours in names.items() if theirs not in parts}
             elif 0 < len(lacking) < each.size:
@@ -160,7 +160,7 @@ def _naming(
 
 def _incomplete(given: Given, naming: Naming) -> ValueError:
     if given.unused:
-        return reading_draws.going_unread(
+        return opening.going_unread(
             given.unused, naming.unjudged, naming.unjudged[0].partition("[")[0]
         )
     return ValueError(
