@@ -265,7 +265,7 @@ class Regression(Printable):
 
     def log_likelihood(self, w: WeightsLike, sigma: ArrayLike) -> "float | Array | xr.DataArray":
         """log p(y | w, σ), with `w` by name or along the last axis."""
-        from linbayes.results.least_squares import log_likelihood
+        from linbayes.results.likelihood import log_likelihood
 
         self._model.design.noise.require_plain("log_likelihood()", "Use exact().target().")
         return log_likelihood(self.internals, w, sigma)

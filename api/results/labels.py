@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from linbayes.arguments import as_names
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
 from linbayes.models.priors.fixed.by_name import as_vector, snapshot
@@ -128,7 +129,7 @@ class Labels:
     def select(self, names: str | Sequence[str], argument: str) -> list[int]:
         """The `places` of some names, each once."""
         design, known = self._model.design, self.places
-        wanted = [names] if isinstance(names, str) else list(names)
+        wanted = as_names(names)
         if not wanted or not set(wanted) <= set(known):
             choices = [
                 *dict.fromkeys(t.name for t in design.terms),
@@ -164,6 +165,13 @@ class Labels:
         """Along `coef`."""
         make = _blank_vector if len(values) <= MAX_REMEMBERED else _blank_vector.__wrapped__
         return make(self.coef_names).copy(deep=False, data=np.array(values))
+
+    def covariance(self, values: Array) -> "xr.DataArray":
+        """Along `coef` and `coef2`."""
+        import xarray as xr
+
+        coords = {dim: self.coef.rename(dim) for dim in ("coef", "coef2")}
+        return xr.DataArray(values, coords, tuple(coords), "cov")
 
     def tree(self, weights: Array, scales: Array) -> "xr.DataTree":
         """Draws shaped (chain, draw, ...) as a tree with a `posterior` group."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,10 @@ from scipy.special import fdtrc
 from linbayes.analytic import least_squares
 from linbayes.analytic.least_squares import Solution
 from linbayes.analytic.mixture.distributions import Joint
+from linbayes.arguments import as_names
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
-from linbayes.models.priors.fixed.by_name import as_vector, require_positive, snapshot
+from linbayes.models.priors.fixed.by_name import snapshot
 from linbayes.models.types import Array
 from linbayes.results.display import Section, noted
 from linbayes.results.internals import Internals
@@ -79,11 +80,8 @@ class LeastSquares(Predictor):
     @property
     def cov(self) -> "xr.DataArray":
         """Their estimated covariance, along `coef` and `coef2`."""
-        import xarray as xr
-
         root = self.sigma * self._solution.spread(self._identity)
-        coords = {dim: self.internals.labels.coef.rename(dim) for dim in ("coef", "coef2")}
-        return xr.DataArray(root.T @ root, coords, tuple(coords), "cov")
+        return self.internals.labels.covariance(root.T @ root)
 
     @property
     def rss(self) -> float:
@@ -199,7 +197,7 @@ class LeastSquares(Predictor):
 
     def _columns(self, names: str | Sequence[str], argument: str) -> dict[str, int]:
         """The weights that some names cover. It asks nothing of the priors, which may not exist."""
-        design, wanted = self._design, [names] if isinstance(names, str) else list(names)
+        design, wanted = self._design, as_names(names)
         known = self.internals.labels.weight_places
         if not wanted or not set(wanted) <= set(known):
             raise ValueError(
@@ -251,41 +249,3 @@ class LeastSquares(Predictor):
                 f", F({test.df_num}, {test.df_den}) = {test.statistic:.5g}, p = {test.p_value:.3g}"
             )
         return [title, self.summary(), *lines, *notes]
-
-
-def log_likelihood(internals: Internals, w: Any, sigma: Any) -> "float | Array | xr.DataArray":
-    """log p(y | w, σ): a float, or an array over the leading axes of `w` and the axes of `sigma`.
-
-    Two `DataArray`s, such as draws, broadcast by name and give one.
-    """
-    statistics, names = internals.model.statistics, internals.labels.coef_names
-
-    def at(w: Any, sigma: ArrayLike) -> float | Array:
-        weights, scale = snapshot(w, "w"), snapshot(sigma, "sigma")
-        if np.ndim(weights) < 2:
-            weights = as_vector(weights, names, "w")
-        elif weights.shape[-1] != len(names):
-            raise ValueError(
-                f"w has shape {weights.shape}, but its last axis must run over the {len(names)} "
-                f"coefficients: {listing(names)}."
-            )
-        if isinstance(scale, dict):
-            raise TypeError("sigma takes a number or an array.")
-        rss = least_squares.residual_squares(statistics, weights)
-        found = least_squares.log_likelihood(
-            statistics, rss, require_positive(np.array(scale), "sigma")
-        )
-        return found if found.ndim else float(found)
-
-    dims = getattr(w, "dims", ())
-    if "coef" not in dims or (len(dims) == 1 and not hasattr(sigma, "dims")):
-        return at(w, np.asarray(sigma))
-    import xarray as xr
-
-    if "coef" in w.coords:
-        given = {str(name): float(j) for j, name in enumerate(w.coords["coef"].values)}
-        w = w.isel(coef=as_vector(given, names, "w").astype(np.intp))
-    result: xr.DataArray = xr.apply_ufunc(
-        at, w, sigma, input_core_dims=[["coef"], []], keep_attrs=False
-    )
-    return result.rename("log_likelihood") if result.ndim else float(result)

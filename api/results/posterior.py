@@ -70,10 +70,7 @@ class Posterior(Result):
     @property
     def cov(self) -> "xr.DataArray":
         """The covariance of `w`, along `coef` and `coef2`."""
-        import xarray as xr
-
-        coords = {dim: self._labels.coef.rename(dim) for dim in ("coef", "coef2")}
-        return xr.DataArray(self._exact.covariance.copy(), coords, tuple(coords), "cov")
+        return self._labels.covariance(self._exact.covariance.copy())
 
     @property
     def log_evidence(self) -> float:
