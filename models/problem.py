@@ -54,6 +54,12 @@ class Problem:
         return self.noise.log_determinant(self.noise.own(theta), self.statistics.kinds)
 
     @cached_property
+    def noise_places(self) -> slice:
+        """Where the noise's coordinates lie in θ."""
+        count = len(self.hyperparameters)
+        return slice(count - len(self.noise.hyperparameters), count)
+
+    @cached_property
     def noise_scales(self) -> Mask:
         """Which coordinates of θ are the log of a σ."""
         own = [isinstance(each, Scale) for each in self.noise.hyperparameters]

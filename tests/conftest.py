@@ -49,6 +49,8 @@ SLOW = (
 
 
 def pytest_collection_modifyitems(items):
+    # The notebooks take longest, and at the end they would leave the other workers idle.
+    items.sort(key=lambda item: "::test_notebook" not in item.nodeid)
     for item in items:
         if any(fnmatch(item.nodeid, f"tests/{pattern}") for pattern in SLOW):
             item.add_marker(pytest.mark.slow)

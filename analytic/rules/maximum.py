@@ -49,7 +49,7 @@ def evidence_maximum(solver: Solver) -> Maximum:
         # The solvers work in units of σ, so it is held at the largest value that is as good as 0.
         larger = best - np.outer(np.arange(0.0, STRAIGHT), shrink[-1])
         best = larger[np.cumprod(evidence(larger) > as_good).sum() - 1]
-    of_weights = np.arange(count) < count - len(solver.problem.noise.hyperparameters)
+    of_weights = np.arange(count) < solver.problem.noise_places.start
     return Maximum(np.where(vanishing & of_weights, -np.inf, best), vanishing)
 
 

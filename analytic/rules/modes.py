@@ -150,7 +150,7 @@ def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
     """
     hyperparameters, (low, high) = density.hyperparameters, density.landscape.bends.T
     size, of_terms = len(low), density.scales.copy()
-    of_terms[size - len(density.solver.problem.noise.hyperparameters) :] = False
+    of_terms[density.solver.problem.noise_places] = False
     # For each term's scale: 0 if it explains nothing, 1 if it explains all. The noise has the rest.
     shares = [np.ones(size), np.zeros(size)]
     singles = np.eye(size)[of_terms]
@@ -175,7 +175,7 @@ def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
 def _by_sign(density: Density, centre: Array) -> list[Array]:
     """Errors an even number of steps apart cannot tell ρ from −ρ, so both may be modes."""
     size, found = len(centre), list[Array]()
-    for k in range(size - len(density.solver.problem.noise.hyperparameters), size):
+    for k in range(size)[density.solver.problem.noise_places]:
         if not density.scales[k]:
             pair = np.array([centre, centre])
             pair[:, k] = np.array([1, -1]) * max(abs(centre[k]), 1.0)
@@ -195,12 +195,12 @@ def _by_trusted_stratum(density: Density, centre: Array) -> list[Array]:
     if sigmas.sum() < 2:
         return []
     theta = np.where(np.diag(sigmas)[sigmas], low, np.where(sigmas, high, centre))
-    own, origin = len(problem.noise.hyperparameters), np.zeros(statistics.n_fixed + 1)
+    own, origin = problem.noise_places, np.zeros(statistics.n_fixed + 1)
     with np.errstate(all="ignore"):
         for _ in range(REWEIGHTINGS):
             w = density.solver.at(theta).colour(np.zeros((len(theta), statistics.n_coef)))
             squares = np.column_stack([part.squares(w, origin) for part in statistics.parts])
-            theta[:, -own:] = [problem.noise.estimate(each, statistics.kinds) for each in squares]
+            theta[:, own] = [problem.noise.estimate(each, statistics.kinds) for each in squares]
             theta = np.where(sigmas, np.fmax(theta, low), theta)
         heights = density.solver.log_evidence(theta)
     kept = [centre]

@@ -114,7 +114,7 @@ def _directions(density: Density, decay: Array, may_vanish: Mask) -> Array:
     if not scales.any():
         return np.empty((0, count))
     of_terms = [np.isin(range(count), range(count)[own]) for own in problem.places.values()]
-    of_noise = np.eye(count, dtype=bool)[count - len(problem.noise.hyperparameters) :]
+    of_noise = np.eye(count, dtype=bool)[problem.noise_places]
     owners = np.array([own for own in (*of_terms, *of_noise) if (own & scales).any()]) & scales
     if (size := len(owners)) > MAX_COMBINED:
         choices = np.vstack([np.eye(size), 1 - np.eye(size), np.ones(size)])

@@ -48,7 +48,7 @@ class HyperparameterVariables:
         # In the order of results: the noise, the fixed weights, and the groupings as written.
         terms = sorted((term for term in terms if term.hyperparameters), key=lambda t: t.groupings)
         places = {term: range(len(self._all))[problem.places[term]] for term in terms}
-        of_noise = range(len(self._all) - len(problem.noise.hyperparameters), len(self._all))
+        of_noise = range(len(self._all))[problem.noise_places]
         self._prefixes = dict.fromkeys(of_noise, "")
         for term in terms:
             self._prefixes |= zip(places[term], symbolic(term).prefixes, strict=True)

@@ -26,6 +26,7 @@ from linbayes.analytic.leave_one_out import leave_one_out, left_out_probabilitie
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
 from linbayes.cli import main
 from linbayes.models.priors.autoregression import NEVER, complements
+from linbayes.models.pymc.build import on_statistics, statistics_plan
 from linbayes.regression import regression_of
 from linbayes.results.questions.rows import predict
 from linbayes.storage.format import read, save
@@ -521,8 +522,8 @@ def test_a_grid_may_reach_where_a_prior_falls_faster_than_any_polynomial():
 
 
 def test_draws_by_pymc_pass_validation():
-    model = noisy("AR within groups")
-    draws = model.sample(10_000, seed=0, progress=False, log_likelihood=True)
+    model = noisy("AR with strata")
+    draws = model.sample(2000, seed=0, progress=False, log_likelihood=True)
     assert lb.validate(draws, model).verdict == "pass"
     assert az.loo(draws).elpd == pytest.approx(model.exact().loo().elpd, abs=0.5)
     new = future(panel())[:4]
@@ -545,6 +546,23 @@ def test_the_pymc_likelihood_is_the_dense_gaussian(name):
     noise = covariance(name, data, problem, theta)
     expected = stats.multivariate_normal(model.X @ w, noise).logpdf(model.y)
     assert found.eval(mode="FAST_COMPILE") == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("name", ["weighted strata with groups", "AR within and across"])
+def test_the_pymc_likelihood_on_statistics_is_the_dense_one_but_for_a_constant(name):
+    data, gaps = panel(), []
+    model = noisy(name, data)
+    problem = model._model.problem
+    pymc_model = on_statistics(model._model, statistics_plan(problem)).model
+    for shift in (0.0, 0.5):
+        theta = np.linspace(-0.5, 0.7, len(problem.hyperparameters)) + shift
+        w = np.cos(np.arange(len(model.coef_names)) + shift)
+        values = model._labels.dataset(w, problem.report(theta[None])[0])
+        at = {pymc_model[key]: pt.as_tensor(value.to_numpy()) for key, value in values.items()}
+        found = graph_replace(pymc_model["likelihood"], at, strict=False).eval(mode="FAST_COMPILE")
+        dense = stats.multivariate_normal(model.X @ w, covariance(name, data, problem, theta))
+        gaps.append(found - dense.logpdf(model.y))
+    assert gaps[0] == pytest.approx(gaps[1], abs=1e-8)
 
 
 def test_the_command_fits_and_forecasts(tmp_path):

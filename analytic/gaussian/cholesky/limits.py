@@ -57,7 +57,7 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
             of_terms.append((k, sizes, exponent, most, relative[k] or term.relative_to_sigma))
     bends = np.where(scales[:, None], noise, (-1.0, 1.0))
     if len(statistics.parts) > 1:  # each stratum has its own range, and ρ one that grows with N
-        own = slice(count - len(problem.noise.hyperparameters), count)
+        own = problem.noise_places
         rough, largest = _noise_estimates(problem)
         explains_all[own] = np.where(sigmas[own], rough.clip(noise[0] - PROBE_DEPTH), rough)
         bends[own, 0] = np.minimum(bends[own, 0], explains_all[own] - NOISE_RANGE)
@@ -71,7 +71,7 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
         bends[k] = np.array(ends) / exponent + (0.0 if per_sigma else noise[0])
     ridge = None
     if problem.noise.lift is not None and sigmas.any():
-        ridge = Ridge(sigmas, count - len(problem.noise.hyperparameters), problem.noise.lift)
+        ridge = Ridge(sigmas, problem.noise_places.start, problem.noise.lift)
     return Landscape(
         relative, bends, explains_all, noise, ends_with_sigma, may_fit_exactly=True,
         farthest_bend=0.0, reach=REACH, node_seconds=node_seconds, shared_node_seconds=node_seconds,
