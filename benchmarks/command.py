@@ -1,6 +1,7 @@
 """`linbayes fit` beside a statsmodels script that prints the same table, as whole processes."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,13 +22,22 @@ import statsmodels.formula.api as smf
 print(smf.ols(sys.argv[2], pd.read_csv(sys.argv[1], engine="pyarrow")).fit().summary())
 """
 
+#: With a smooth, a group term and a σ for each level, which takes R's `gamm`.
+RICH = "y ~ s(x0) + x1 + (1|g)", "--sigma-by", "h"
+GAMM = """
+suppressMessages(library(mgcv)); data <- read.csv(commandArgs(TRUE)[1], stringsAsFactors=TRUE)
+fit <- gamm(y ~ s(x0, k=20) + x1, random=list(g=~1), weights=varIdent(form=~1|h), data=data)
+print(summary(fit$gam))
+"""
+
 
 def write_csv(path: Path, n_rows: int) -> None:
     rng = np.random.default_rng(0)
     X = rng.normal(size=(5, n_rows)).round(5)
     columns = {f"x{j}": x for j, x in enumerate(X)}
     columns["y"] = (X.sum(axis=0) + rng.normal(size=n_rows)).round(5)
-    csv.write_csv(pa.table(columns | {"g": rng.choice(list("abcd"), n_rows)}), path)
+    columns |= {"g": rng.choice(list("abcd"), n_rows), "h": rng.choice(list("uv"), n_rows)}
+    csv.write_csv(pa.table(columns), path)
 
 
 def rows() -> Iterator[Row]:
@@ -42,3 +52,11 @@ def rows() -> Iterator[Row]:
             jobs = (partial(run, [sys.executable, *arguments]) for arguments in (ours, peer))
             job = f"The command on a CSV of {n_rows:,} rows, whole process"
             yield job, "a statsmodels script", speed_ratio(next(jobs), next(jobs), rounds), 1.0
+        rich = partial(run, [sys.executable, "-m", "linbayes", "fit", str(path), *RICH])
+        for n_rows in (300, 30_000) if shutil.which("Rscript") else ():
+            write_csv(path, n_rows)
+            ratio = speed_ratio(
+                rich, partial(run, ["Rscript", "-e", GAMM, str(path)]), 2, 1, [None]
+            )
+            job = f"The same with a smooth, groups and strata, {n_rows:,} rows"
+            yield job, "a script for mgcv's `gamm`", ratio, 1.0

@@ -14,6 +14,7 @@ PARTS = (
     "mixed_models",
     "noise",
     "smooths",
+    "questions",
     "own_model",
     "averaging",
     "sampling",
