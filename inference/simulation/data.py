@@ -75,7 +75,8 @@ def with_new_response(
     problem: Problem, batch: Batch, w: Array, theta: Array, rng: np.random.Generator
 ) -> Batch:
     """The same rows, with y drawn from the model at one w and θ."""
-    return replace(batch, y=_new_responses(problem, batch, w[None], theta[None], rng)[0])
+    noise = problem.noise.errors(batch, None).scatter.draw(theta[None], rng)
+    return replace(batch, y=(of_rows(batch).at(w[None], theta[None]) + noise)[0])
 
 
 def pointwise(
@@ -88,7 +89,10 @@ def pointwise(
     result, start = np.empty((len(w), sum(map(len, batches)))), 0
     for batch in batches:
         rows, start = slice(start, start + len(batch)), start + len(batch)
-        scatter, carry = problem.noise.errors_given_others(batch)
+        noise = problem.noise
+        scatter, carry = (
+            noise.errors_given_others(batch) if rng is None else noise.errors(batch, None)
+        )
         means, step = of_rows(batch, carry), max(1, BLOCK_ENTRIES // max(len(batch), 1))
         for draws in (slice(i, i + step) for i in range(0, len(w), step)):
             at = w[draws], theta[draws]
@@ -96,12 +100,5 @@ def pointwise(
                 assert batch.y is not None
                 result[draws, rows] = log_normal(batch.y, means.at(*at), scatter.at(at[1]))
             else:
-                result[draws, rows] = batch.with_offset(_new_responses(problem, batch, *at, rng))
+                result[draws, rows] = batch.with_offset(means.at(*at) + scatter.draw(at[1], rng))
     return result
-
-
-def _new_responses(
-    problem: Problem, batch: Batch, w: Array, theta: Array, rng: np.random.Generator
-) -> Array:
-    """Shaped (draw, row)."""
-    return of_rows(batch).at(w, theta) + problem.noise.errors(batch, None).scatter.draw(theta, rng)

@@ -52,14 +52,15 @@ def reduce_pairs(earlier: Batch, later: Batch) -> Iterator[Statistics]:
     """
     shift, count = _centre(later)[0], len(later)
     first, second = _shifted_rows(earlier, shift), _shifted_rows(later, shift)
+    indicators = [_weighted_indicators(each) for each in (earlier, later) if each.groups]
     for sign in (1, -1):
         rows = (second + sign * first) / 2
-        if not later.groups:
+        if not indicators:
             yield Factor.of_root(_root(rows), shift, count / 2, count)
             continue
         from linbayes.models.statistics.sparse import CrossProducts
 
-        Z = (_weighted_indicators(later) + sign * _weighted_indicators(earlier)) / 2
+        Z = (indicators[1] + sign * indicators[0]) / 2
         sizes, border = tuple(group.size for group in later.groups), Z.T @ rows
         factor = Factor.of_root(_root(rows), shift, count / 2, count)
         yield CrossProducts(factor, sizes, np.zeros((len(sizes), 2)), (Z.T @ Z).tocsr(), border)

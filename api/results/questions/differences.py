@@ -25,12 +25,12 @@ def ends_of_differences(
     design: Design, rows: pd.DataFrame, name: str, sd: float
 ) -> tuple[pd.Series, pd.Series]:
     """For each row, a lower and a higher value of the column `name`."""
-    x = rows[name]
+    x, own, middle = rows[name], rows, _numbers(design, rows)
     offsets, pending = np.zeros((2, len(rows))), np.arange(len(rows))
-    last = widest = np.full((2, *_numbers(design, rows).shape), np.nan)
+    last = widest = np.full((2, *middle.shape), np.nan)
     for step in sd * STEPS:
-        sides, own = np.array([-step, step]), rows.iloc[pending]
-        slopes = np.array([_slopes(design, own, name, side) for side in sides])
+        sides = np.array([-step, step])
+        slopes = np.array([_slopes(design, own, middle, name, side) for side in sides])
         # At a turning point the slopes vanish, so those of the widest step set their size.
         widest = np.where(np.isnan(widest), np.abs(slopes), widest)
         both = np.concatenate([slopes, last])
@@ -42,6 +42,8 @@ def ends_of_differences(
         if not going.any():
             return _moved(x, offsets[0]), _moved(x, offsets[1])
         pending, last, widest = pending[going], slopes[:, going], widest[:, going]
+        if not going.all():
+            middle = _numbers(design, own := rows.iloc[pending])
     raise ValueError(
         f"The mean has no slope at {name} = {x.iloc[pending[0]]}: it jumps, has a corner or is "
         "vertical there. Give at= a value to one side."
@@ -60,10 +62,13 @@ def _moved(x: pd.Series, step: Array | float) -> pd.Series:
     return x.astype(float) + step
 
 
-def _slopes(design: Design, rows: pd.DataFrame, name: str, step: float) -> Array:
-    """Of each column, over a step; NaN in the rows that it takes out of bounds."""
-    # Encoded alike, a column that does not move has the same rounding at both ends.
-    x, middle = rows[name], _numbers(design, rows)
+def _slopes(design: Design, rows: pd.DataFrame, middle: Array, name: str, step: float) -> Array:
+    """Of each column, over a step; NaN in the rows that it takes out of bounds.
+
+    `middle` must be encoded from just these rows, so that a column that does not move has the same
+    rounding at both ends.
+    """
+    x = rows[name]
     moved = _moved(x, step)
     try:
         rises = _numbers(design, rows.assign(**{name: moved})) - middle
@@ -71,7 +76,8 @@ def _slopes(design: Design, rows: pd.DataFrame, name: str, step: float) -> Array
         slopes, (codes, values) = np.full(middle.shape, np.nan), x.factorize(sort=True)
         if len(values) > 1:  # the design refuses all the rows for one, so halve them
             for half in (lower := codes < len(values) // 2, ~lower):
-                slopes[half] = _slopes(design, rows[half], name, step)
+                own = rows[half]
+                slopes[half] = _slopes(design, own, _numbers(design, own), name, step)
         return slopes
     with np.errstate(invalid="ignore"):
         return rises / distance(x, moved)[:, None]
