@@ -2,20 +2,23 @@
 UV ?= $(shell command -v uv || echo $(CURDIR)/.tools/bin/uv)
 PYTHON ?= $(shell sh .ci/find-python)
 RUN = "$(UV)" run --quiet --python "$(PYTHON)"
+# uv installs no bytecode. Unless Python may keep it, every process compiles PyMC from source.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint bench docs notebooks tools paths
+.PHONY: demo test test-long lint bench docs notebooks tools paths
 
 demo: tools
 	@$(RUN) --no-dev python notebooks/demo.py
 
 # One BLAS thread for each worker, or they fight over the cores.
-PYTEST = OPENBLAS_NUM_THREADS=1 $(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal
+PYTEST = OPENBLAS_NUM_THREADS=1 $(RUN) pytest -q -n auto --maxprocesses 8 --dist worksteal \
+	--durations 15
 
 test: tools
-	@$(PYTEST)
+	@$(PYTEST) -m "not long"
 
-quick: tools
-	@$(PYTEST) -m "not slow"
+test-long: tools
+	@$(PYTEST) -m long
 
 lint: tools
 	@$(RUN) ruff check .
