@@ -18,7 +18,9 @@ def parts_as_arrays(statistics: Statistics) -> Arrays:
     if not isinstance(statistics, Parted):
         return {}
     pieces = {k: p.widened(statistics.group_sizes) for k, p in statistics.closed.pieces.items()}
-    factors = [piece.fixed for piece in pieces.values()]
+    # A part's own shift is the mean of its rows, and so the row itself if it has only one.
+    shift = statistics.fixed.mean
+    factors = [piece.fixed.shifted(shift) for piece in pieces.values()]
     table = [(*kind, f.n, f.n_rows, len(f.R)) for kind, f in zip(pieces, factors, strict=True)]
     arrays: Arrays = {
         "parts": (("part", "part_field"), np.array(table, dtype=float)),
@@ -31,7 +33,7 @@ def parts_as_arrays(statistics: Statistics) -> Arrays:
         arrays |= {
             "part_with_fixed": (
                 ("part_effect", "part_column"),
-                np.vstack([p.with_fixed for p in products]),
+                np.vstack([p.with_fixed_about(shift) for p in products]),
             ),
             "part_among": (("part_entry",), among.data),
             "part_places": (("part_entry", "side"), np.transpose(among.coords).astype(np.int64)),

@@ -277,7 +277,7 @@ class Factor(Statistics):
         a, b = self.widened(sizes), other.widened(sizes)
         share = b.total_weight and b.total_weight / (a.total_weight + b.total_weight)
         shift = a.mean + share * (b.mean - a.mean)
-        a, b = a._shifted(shift), b._shifted(shift)
+        a, b = a.shifted(shift), b.shifted(shift)
 
         # One Givens rotation for each level; what it leaves over joins the rows of R.
         norms = np.hypot(a.level_norms, b.level_norms)
@@ -307,7 +307,8 @@ class Factor(Statistics):
         variance = (1 - share) * (sd**2 + share * gap**2) + share * other_sd**2
         return mean + share * gap, math.sqrt(variance)
 
-    def _shifted(self, shift: Array) -> "Factor":
+    def shifted(self, shift: Array) -> "Factor":
+        """The same cross-products, kept about another `shift`."""
         step = np.concatenate([[0.0], self.shift - shift])
         R, between = (rows + rows[:, :1] * step for rows in (self.R, self.between))
         return replace(self, R=R, between=between, shift=shift)
@@ -341,7 +342,7 @@ def triangle(rows: Array) -> Array:
     n, width = rows.shape
     if n >= width:
         reduced = lapack.dgeqrt(min(width, 32), rows, overwrite_a=True)[0]
-        return np.asarray(np.triu(reduced[:width]))
+        return _without_idle_rows(np.triu(reduced[:width]))
     reflector = rows[:, 0].copy()
     norm = float(np.linalg.norm(reflector))
     if norm > 0:
@@ -349,3 +350,17 @@ def triangle(rows: Array) -> Array:
         rows -= np.outer(reflector / (norm * abs(reflector[0])), reflector @ rows)
         rows[1:, 0] = 0.0
     return rows
+
+
+def _without_idle_rows(R: Array) -> Array:
+    """With zeros in each row whose pivot is zero, as in Cholesky's factor.
+
+    A column of zeros, such as the shifted intercept, gets no reflection. Its row of R would then be
+    a row of the data, which a saved fit must not hold.
+    """
+    idle = R.diagonal() == 0
+    left_over = R[idle]
+    if not left_over.any():
+        return R
+    R[idle] = 0.0
+    return np.asarray(lapack.dtpqrt(0, min(len(R), 32), R, left_over, overwrite_a=True)[0])

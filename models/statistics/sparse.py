@@ -52,6 +52,10 @@ class CrossProducts(Statistics):
         """Zᵀ([X y] − origin)."""
         return self.with_fixed[:, 1:] + self.with_fixed[:, :1] * (self.factor.shift - origin)
 
+    def with_fixed_about(self, shift: Array) -> Array:
+        """`with_fixed`, for another shift."""
+        return np.hstack([self.with_fixed[:, :1], self.border(shift)])
+
     def squares(self, w: Array, origin: Array) -> Array:
         effects, among = w[:, self.n_fixed :], self.among_groups.tocoo()
         own = (effects[:, among.coords[0]] * effects[:, among.coords[1]]) @ among.data
@@ -73,7 +77,7 @@ class CrossProducts(Statistics):
     def merge(self, other: "CrossProducts") -> "CrossProducts":
         sizes = tuple(map(max, self.group_sizes, other.group_sizes))
         factor, both = self.factor.merge(other.factor), (self.widened(sizes), other.widened(sizes))
-        a, b = (np.hstack([part.with_fixed[:, :1], part.border(factor.shift)]) for part in both)
+        a, b = (part.with_fixed_about(factor.shift) for part in both)
         # A sum of sparse arrays would drop the stored zeros.
         entries = [part.among_groups.tocoo() for part in both]
         values, where = np.hstack([e.data for e in entries]), np.hstack([e.coords for e in entries])
