@@ -1,7 +1,7 @@
 """A column of times as whole ticks, so that the distance between two rows is exact.
 
-A tick is a number itself, a calendar month, a day on the wall clock, or a microsecond: the longest
-that holds all the times. A step is the greatest common divisor of the gaps within the series.
+A tick is a number itself, a calendar month, a day on the wall clock, a microsecond or a nanosecond:
+the longest that holds all the times. A step is the greatest common divisor of the gaps in series.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,11 +15,19 @@ import pandas as pd
 from linbayes.models.data.columns import DURATIONS, NUMBERS, TIMES, ZONED_DATES, Categories, Column
 from linbayes.models.types import Array, Indices
 
-#: Each unit of a tick, with NumPy's name for it.
-UNITS = {"numbers": "", "months": "M", "days": "D", "instants": "us", "durations": "us"}
+#: Each unit of a tick, with NumPy's name for it. Nanoseconds span only 584 years.
+UNITS = {
+    "numbers": "",
+    "months": "M",
+    "days": "D",
+    "instants": "us",
+    "durations": "us",
+    "instants in ns": "ns",
+    "durations in ns": "ns",
+}
 
-#: Whole numbers up to this size are exact in float64.
-MAX_WHOLE = 2**53
+#: Whole numbers below these sizes are exact in float64, and have differences that int64 holds.
+MAX_WHOLE_FLOAT, MAX_INTEGER = 2**53, 2**62
 
 #: Dates are regular if at least one gap in this many is a single step; and whole numbers, whose
 #: unit the user chose, if half of the gaps are within this many steps.
@@ -51,46 +59,53 @@ class Calendar:
     kind: str
     zone: str | None = None
     times_of_day: frozenset[int] = frozenset()
-    """Two of them, if there are several."""
+    """In nanoseconds: two of them, if there are several."""
     days_of_month: tuple[int, int] = (1, 31)
     """The range of days d on which all could fall, with a short month's last standing for d."""
     least: tuple[float, ...] = ()
     """Of times that are numbers, the least distinct ones."""
     name: str = ""
+    has_nanoseconds: bool = False
 
     @classmethod
     def of(cls, column: Column, zone: str | None = None) -> "Calendar":
         """On the wall clock of `zone`; by default, of the column's own."""
         if column.kind == DURATIONS:
-            return cls(column.kind)
+            return cls(column.kind, has_nanoseconds=_has_nanoseconds(column.typed.to_numpy()))
         if column.kind not in TIMES:
             return cls(column.kind, least=_least(column.numbers(NUMBERS)), name=column.name)
         zone = zone or (str(column.typed.dt.tz) if column.kind == ZONED_DATES else None)
         dates = _on_the_wall(column, zone)
         days, months = dates.astype("M8[D]"), dates.astype("M8[M]")
-        of_day = (dates.astype("M8[us]") - days).astype(np.int64)
+        of_day = (dates - days).astype("m8[ns]").astype(np.int64)
         day, inner = (
             (days - months).astype(int) + 1,
             (days + np.timedelta64(1, "D")).astype("M8[M]") == months,
         )
         ends = frozenset({int(of_day.min()), int(of_day.max())})
-        return cls(column.kind, zone, ends, (int(day.max()), int(day.min(initial=31, where=inner))))
+        of_month = int(day.max()), int(day.min(initial=31, where=inner))
+        return cls(column.kind, zone, ends, of_month, has_nanoseconds=_has_nanoseconds(dates))
 
     def merge(self, other: "Calendar") -> "Calendar":
         firsts, lasts = zip(self.days_of_month, other.days_of_month, strict=True)
         ends = frozenset(sorted(self.times_of_day | other.times_of_day)[:2])
         days, least = (max(firsts), min(lasts)), _least(np.array(self.least + other.least))
-        return replace(self, times_of_day=ends, days_of_month=days, least=least)
+        fine = self.has_nanoseconds or other.has_nanoseconds
+        return replace(
+            self, times_of_day=ends, days_of_month=days, least=least, has_nanoseconds=fine
+        )
 
     def result(self) -> list[Any]:
         """The unit, the zone and the time of day, as `Clock` takes them."""
+        if self.kind == DURATIONS:
+            return ["durations in ns" if self.has_nanoseconds else "durations", None, 0]
         if not self.times_of_day:
             _refuse_date_codes(self.name, np.array(self.least))
-            return ["durations" if self.kind == DURATIONS else "numbers", None, 0]
+            return ["numbers", None, 0]
         if len(self.times_of_day) > 1:
-            return ["instants", self.zone, 0]
-        first, last = self.days_of_month
-        return ["months" if first <= last else "days", self.zone, *self.times_of_day]
+            return ["instants in ns" if self.has_nanoseconds else "instants", self.zone, 0]
+        (first, last), (of_day,) = self.days_of_month, self.times_of_day
+        return ["months" if first <= last else "days", self.zone, of_day // 1000]
 
 
 @dataclass(frozen=True)
@@ -109,22 +124,20 @@ class Clock:
     def ticks(self, column: Column) -> Indices:
         """Of a column of the fit's kind, with nothing missing."""
         if self.unit == "numbers":
-            values = column.numbers(NUMBERS)
-            if (odd := (values != np.round(values)) | (np.abs(values) > MAX_WHOLE)).any():
-                cells = ", ".join(column.cell(row) for row in odd.nonzero()[0][:SHOWN])
-                raise ValueError(
-                    f"AR1 needs regular times, but {self.column} is not whole steps: it holds "
-                    f"{cells}. Give the number of each step, or dates."
-                )
-            return values.astype(np.intp)
-        if self.unit == "durations":
-            return np.asarray(column.typed.to_numpy().astype("m8[us]").astype(np.intp))
-        zone = self.zone and ("UTC" if self.unit == "instants" else self.zone)
-        if self.unit != "instants":
+            return self._whole_numbers(column)
+        if self.unit in ("months", "days"):
             self._require_whole_ticks(column)
-        return np.asarray(
-            _on_the_wall(column, zone).astype(f"M8[{UNITS[self.unit]}]").astype(np.intp)
-        )
+            dates = _on_the_wall(column, self.zone)
+            return np.asarray(dates.astype(f"M8[{UNITS[self.unit]}]").astype(np.intp))
+        times = _on_the_wall(column, self.zone and "UTC")
+        ticks = times.astype(f"{times.dtype.kind}8[{UNITS[self.unit]}]")
+        if (lost := ticks.astype(times.dtype) != times).any():
+            raise ValueError(
+                f"In the fit, {self.column} was counted in {UNITS[self.unit]}, which cannot hold "
+                f"{column.cell(int(lost.argmax()))}. Give times like the fit's, as by "
+                ".dt.floor('us'), or fit all the rows as one table."
+            )
+        return np.asarray(ticks.astype(np.intp))
 
     def show(self, series: int, *ticks: int) -> str:
         """Such as ``2021-03 and 2021-05 in shop 'a'``."""
@@ -139,6 +152,8 @@ class Clock:
         """Such as ``3 months``."""
         if self.unit in ("months", "days"):
             return f"{ticks} {self.unit[: -1 if ticks == 1 else None]}"
+        if UNITS[self.unit] == "ns":
+            return f"{ticks} ns"
         return str(ticks if self.unit == "numbers" else pd.Timedelta(ticks, "us").to_pytimedelta())
 
     def step(self, counts: Mapping[int, float], examples: Mapping[int, str]) -> int:
@@ -170,13 +185,24 @@ class Clock:
             f"{self.span(usual)}, while {cases}. Round them to a common step, as with "
             ".dt.to_period('M') or .dt.round('h'), or give the number of each step."
             + local
-            * (self.unit == "instants" and self.zone is not None)
+            * (self.unit.startswith("instants") and self.zone is not None)
         )
+
+    def _whole_numbers(self, column: Column) -> Indices:
+        values, integers = column.numbers(NUMBERS), column.typed.dtype.kind in "iu"
+        limit = MAX_INTEGER if integers else MAX_WHOLE_FLOAT
+        if (odd := (values != np.round(values)) | (np.abs(values) >= limit)).any():
+            cells = ", ".join(column.cell(row) for row in odd.nonzero()[0][:SHOWN])
+            raise ValueError(
+                f"AR1 needs regular times, but {self.column} is not whole steps: it holds "
+                f"{cells}. Give the number of each step, or dates."
+            )
+        return np.asarray(column.typed if integers else values, dtype=np.intp)
 
     def _require_whole_ticks(self, column: Column) -> None:
         """Later dates may be finer than the fit's, and would be rounded to its ticks."""
         found = Calendar.of(column, self.zone)
-        if found.times_of_day != {self.time_of_day}:
+        if [of_day // 1000 for of_day in found.times_of_day] != [self.time_of_day]:
             time = pd.Timestamp(self.time_of_day, unit="us").time()
             where = f" in {self.zone}" * bool(self.zone)
             fault = f"at {time}{where}, but the new rows have another time of day"
@@ -190,12 +216,12 @@ class Clock:
         )
 
     def _time(self, tick: int) -> str:
-        if self.unit in ("numbers", "durations"):
+        if self.unit.startswith(("numbers", "durations")):
             return self.span(tick)
         time = np.datetime64(tick, UNITS[self.unit])  # type: ignore[call-overload]
         return (
             f"{pd.Timestamp(time)}{' UTC' * bool(self.zone)}"
-            if self.unit == "instants"
+            if self.unit.startswith("instants")
             else str(time)
         )
 
@@ -265,6 +291,10 @@ class Times:
     def show(self, *rows: int) -> str:
         """The times of some rows of one series."""
         return self.clock.show(self.series[rows[0]], *dict.fromkeys(self.ticks[list(rows)]))
+
+
+def _has_nanoseconds(times: Any) -> bool:
+    return np.datetime_data(times.dtype)[0] == "ns" and bool((times.view(np.int64) % 1000).any())
 
 
 def _least(values: Array) -> tuple[float, ...]:

@@ -88,6 +88,7 @@ class AutoregressiveNoise(Noise):
     clock: Clock
     step: int
     """In ticks."""
+    correlated = True
     perfect_fits = (
         " Under AR1, residuals that are constant within each series, or alternate exactly, are a "
         "perfect fit too: keep one row of each series, and drop errors=."

@@ -38,6 +38,9 @@ class Noise(ABC):
     #: For an error: how else the data can leave this noise nothing to explain.
     perfect_fits = ""
 
+    #: Whether the errors of different rows can be correlated.
+    correlated = False
+
     @property
     @abstractmethod
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:

@@ -25,7 +25,9 @@ def columns_of(design: Design, batch: Batch) -> dict[str, Array | Indices]:
     if (times := batch.times) is not None:
         (earlier, later), previous = times.neighbours(), np.arange(len(batch))
         previous[later] = earlier
-        found |= {"previous": previous, "gap": times.ticks - times.ticks[previous]}
+        # In steps and as floats, since PyMC cuts whole numbers to 32 bits.
+        steps = (times.ticks - times.ticks[previous]) // times.step()
+        found |= {"previous": previous, "gap": steps.astype(float)}
     found |= {"counts": batch.counts, "offset": batch.offset}
     for grouping, group in zip(design.groupings, batch.groups, strict=True):
         found |= {f"level[{grouping.name}]": group.codes, f"value[{grouping.name}]": group.values}

@@ -92,16 +92,16 @@ class _Autoregressive(SymbolicNoise):
         return mu + phi * sd * previous, sd * pt.sqrt(1 - phi**2)
 
     def log_variances(self, kinds: Tensors) -> Tensor:
-        own = 2 * kinds["sign"] * pt.arctanh(self._phi(kinds["gap"]))
+        own = 2 * kinds["sign"] * pt.arctanh(self._phi(kinds["gap"] // self._step))
         return self._marginal.log_variances(kinds) + own
 
     def log_determinant(self, kinds: Tensors) -> Tensor:
-        own = (kinds["n"] * pt.log1p(-(self._phi(kinds["gap"]) ** 2))).sum()
+        own = (kinds["n"] * pt.log1p(-(self._phi(kinds["gap"] // self._step) ** 2))).sum()
         return self._marginal.log_determinant(kinds) + own
 
     def _phi(self, gaps: Tensor) -> Tensor:
-        """A gap of 0 stands for no neighbour."""
-        return (gaps > 0) * self._rho ** pt.maximum(gaps // self._step, 1)
+        """From gaps in steps, where 0 stands for no neighbour."""
+        return (gaps > 0) * self._rho ** pt.maximum(gaps, 1)
 
 
 KINDS: dict[type[Noise], type[SymbolicNoise]] = {

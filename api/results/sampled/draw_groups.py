@@ -79,7 +79,12 @@ class Extras:
             y = np.concatenate([batch.observed for batch in rows])
             groups["observed_data"] = xr.Dataset({"y": ("obs", y)}, obs)
         if self.log_likelihood:
-            groups["log_likelihood"] = of_rows(w, theta, None)
+            logs = groups["log_likelihood"] = of_rows(w, theta, None)
+            if self.log_prior and problem.noise.correlated:
+                # Power-scaling takes the group's sum for the likelihood, which each row's density
+                # given the others does not give. az.loo then needs var_name="y".
+                joint = shaped(density.log_likelihood(problem, w, theta).value)
+                logs["dependence"] = joint - logs["y"].sum("obs")
         if self.posterior_predictive:
             groups["posterior_predictive"] = of_rows(w, theta, rng)
         if self.prior or self.prior_predictive:
