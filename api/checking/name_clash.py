@@ -10,7 +10,6 @@ from linbayes.inference.draws import Draws
 from linbayes.inference.validation.judgement import Judgement, decide
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.inference.validation.scores import Scores
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.types import Array
 
 MEANINGS = {
@@ -49,7 +48,7 @@ def name_clash(draws: Draws, truth: Integrated | Solver, judgement: Judgement) -
     size, row = max(errors)
     scales = truth.problem.hyperparameters
     own = int(draws.scale_index[row - first])
-    if (name := scales[own].name) not in MEANINGS or not isinstance(scales[own], Scale):
+    if (name := scales[own].name) not in MEANINGS or not scales[own].is_scale:
         return []
     meaning = f"here {name} is {MEANINGS[name]}"
     advice = "Map it or convert it with names=, or ignore it with None there."

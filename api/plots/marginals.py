@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.rule import Marginal
 from linbayes.models.model import Model
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -87,7 +87,7 @@ def _hyperprior(problem: Problem, prior: Exact | None, k: int, posterior: Array)
     hyperparameter = problem.hyperparameters[k]
     if not hyperparameter.proper:
         return None
-    if isinstance(hyperparameter, Scale):
+    if hyperparameter.is_scale:
         values = _widened(posterior, posterior[0] / 4, 1.5 * posterior[-1])
     else:
         values = _widened(posterior, *hyperparameter.bounds)[1:-1]  # a bound has no coordinate

@@ -13,7 +13,7 @@ from linbayes.arguments import as_names
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
 from linbayes.models.priors.fixed.by_name import as_vector, snapshot
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Labels:
 
         def rank(k: int) -> tuple[int, bool, tuple[int, ...]]:
             """The noise's come first, then the fixed weights', then the groupings', sds first."""
-            return ranks[k][0], not isinstance(scales[k], Scale), ranks[k][1]
+            return ranks[k][0], not scales[k].is_scale, ranks[k][1]
 
         return np.array(sorted(range(len(scales)), key=rank), dtype=np.intp)
 

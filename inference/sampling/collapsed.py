@@ -8,6 +8,8 @@ smaller matrix to factorise. Either is shaped (width + 1, width + 1), with y as 
 Source: Bates, Mächler, Bolker and Walker, "Fitting Linear Mixed-Effects Models Using lme4" (2015).
 """
 
+from typing import cast
+
 import numpy as np
 
 from linbayes.analytic.rules.density import Density
@@ -23,7 +25,7 @@ from linbayes.models.types import EPS, Array
 class CollapsedDensity:
     def __init__(self, density: Density) -> None:
         self._solver, rows = density.solver, ScaledRows(density.solver.problem)
-        scales, factor = [s for s in density.hyperparameters if isinstance(s, Scale)], rows.factor
+        scales, factor = cast("tuple[Scale, ...]", density.hyperparameters), rows.factor
         levels, classes = len(rows.level_norms), np.concatenate(rows.classes)
         dense = np.column_stack([*rows.columns, rows.y])
         n, width = len(dense), dense.shape[1] - 1

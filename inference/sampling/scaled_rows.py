@@ -12,7 +12,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.priors.terms import ScaledTerm
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Factor
@@ -47,11 +46,7 @@ class ScaledRows:
     def accepts(problem: Problem) -> bool:
         """Whether the compiled densities can state the problem."""
         scaled = all(isinstance(term, ScaledTerm) for term in problem.terms)
-        return (
-            scaled
-            and isinstance(problem.statistics, Factor)
-            and type(problem.noise) is ConstantNoise
-        )
+        return scaled and isinstance(problem.statistics, Factor) and problem.noise.one_variance
 
     def weights(self, xi: Sequence[Array]) -> Array:
         """w from each term's ξ, a row for each draw."""

@@ -19,9 +19,8 @@ from linbayes.analytic.rules.rule import MAX_SCORE
 from linbayes.inference.density import about_origin
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation.scores import Scores, Subject
-from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.hyperpriors import LOG_RANGE
-from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.priors.terms import ScaledTerm
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Indices
@@ -59,7 +58,7 @@ class ScaleConditionals:
                 "plain scales, so its draws cannot be judged. Check the sampler with lb.calibrate, "
                 "or validate a smaller model."
             )
-        self._scales = [each for each in problem.hyperparameters if isinstance(each, Scale)]
+        self._scales = problem.hyperparameters
         u = problem.from_weights(draws.weights.reshape(len(self._t), -1))
         self._xi = [t.root.whiten((u - problem.location)[:, t.index]) for t in self._terms]
         self._u, self._origin = about_origin(problem, u)
@@ -68,7 +67,7 @@ class ScaleConditionals:
     @staticmethod
     def accepts(problem: Problem) -> bool:
         plain = all(isinstance(term, ScaledTerm) for term in problem.terms)
-        return plain and type(problem.noise) is ConstantNoise
+        return plain and problem.noise.one_variance
 
     def scores(self) -> Scores:
         """One for each scale in order, and then one more for each scale that weights share."""
@@ -156,7 +155,9 @@ def _squared_norms(rows: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def normal_scores(scale: Scale, t: Array, change: Change, peak: Array, width: Array) -> Array:
+def normal_scores(
+    scale: Hyperparameter, t: Array, change: Change, peak: Array, width: Array
+) -> Array:
     """Φ⁻¹ of each draw's CDF, under the density that is the hyperprior's times exp(`change`).
 
     That factor peaks at the step `peak`, and varies over steps of about `width`.

@@ -49,7 +49,7 @@ MAX_PAIRS = 25_000_000
 class Autocorrelation(Correlation):
     """ρ. Unlike a correlation of effects, it matters however close to ±1 it is."""
 
-    def smooth(self, t: Array, knee: float) -> Array:
+    def smooth(self, t: Array, threshold: float) -> Array:
         return t
 
     @property
@@ -129,8 +129,8 @@ class AutoregressiveNoise(Noise):
         return np.append(np.clip(t, -most, most), self.marginal.estimate(squares, kinds))
 
     @property
-    def lift(self) -> Callable[[Array], Array]:
-        """log σ less the log of the innovations' sd, σ·√(1 − ρ²), which the data tell best."""
+    def log_sd_inflation(self) -> Callable[[Array], Array]:
+        """The innovations' sd is σ·√(1 − ρ²)."""
         return _log_cosh
 
     def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
@@ -139,10 +139,13 @@ class AutoregressiveNoise(Noise):
             return self.marginal.errors(batch, fitted)
         (into, neighbours), horizons = continued(fitted, batch.times), np.full(len(batch), NEVER)
         if neighbours is None:
-            return Errors(Chains.of(self, batch, horizons))
+            return Errors(ForecastErrors.of(self, batch, horizons))
         horizons[into] = self.steps(neighbours, _bare(batch, into))
         lags = np.column_stack([horizons[into], np.full(len(into), NEVER)])
-        return Errors(Chains.of(self, batch, horizons), self._carry(batch, neighbours, into, lags))
+        return Errors(
+            ForecastErrors.of(self, batch, horizons),
+            self._conditional_mean(batch, neighbours, into, lags),
+        )
 
     def errors_given_others(self, batch: Batch) -> Errors:
         """Between neighbours at φ and χ, the variance is (1 − φ²)(1 − χ²)/(1 − φ²χ²)."""
@@ -154,10 +157,10 @@ class AutoregressiveNoise(Noise):
         lags = np.column_stack(
             [np.tile(before[later], 2), np.append(after[later], before[earlier])]
         )
-        carry = self._carry(
+        conditional_mean = self._conditional_mean(
             batch, batch.take(np.append(earlier, later)), np.append(later, earlier), lags
         )
-        return Errors(Scatter(loadings, partial(self._variances_between, kinds)), carry)
+        return Errors(Scatter(loadings, partial(self._variances_between, kinds)), conditional_mean)
 
     def steps(self, earlier: Batch, later: Batch) -> Indices:
         """Between rows of one series, or an error if they cannot be."""
@@ -187,7 +190,9 @@ class AutoregressiveNoise(Noise):
             self.marginal.variances(theta)[:, kinds[:, 0]] * self.complements(theta, kinds[:, 1])[0]
         )
 
-    def _carry(self, batch: Batch, neighbours: Batch, into: Indices, lags: Indices) -> Carry:
+    def _conditional_mean(
+        self, batch: Batch, neighbours: Batch, into: Indices, lags: Indices
+    ) -> Carry:
         """`lags` holds those to the neighbour, and to the row's other neighbour."""
         kinds, kind = _distinct(*lags.T)
         scale = np.sqrt(relative_variances(batch)[into] / relative_variances(neighbours))
@@ -213,8 +218,8 @@ class AutoregressiveNoise(Noise):
 
 
 @dataclass(frozen=True, eq=False)
-class Chains(Scatter):
-    """New rows' errors, less what is carried. With the variogram γ(lag) = σ²·(1 − ρ^lag),
+class ForecastErrors(Scatter):
+    """New rows' errors, less their conditional mean. With the variogram γ(lag) = σ²·(1 − ρ^lag),
 
     Cov(eᵢ, eⱼ) = γ(hᵢ + hⱼ) − γ(|tᵢ − tⱼ|),    for horizons h, which are infinite in a new series.
     """
@@ -225,7 +230,7 @@ class Chains(Scatter):
     horizons: Indices
 
     @classmethod
-    def of(cls, noise: AutoregressiveNoise, batch: Batch, horizons: Indices) -> "Chains":
+    def of(cls, noise: AutoregressiveNoise, batch: Batch, horizons: Indices) -> "ForecastErrors":
         kinds, kind = _distinct(batch.stratum, _added(horizons, horizons))
         loadings = by_kind(batch, kind, len(kinds))
         rows = _bare(batch, np.arange(len(batch)))

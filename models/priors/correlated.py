@@ -65,7 +65,7 @@ class Correlation(Hyperparameter):
             math.lgamma(b + 0.5) - math.lgamma(b) - math.log(math.pi) / 2
         )
 
-    def smooth(self, t: Array, knee: float) -> Array:
+    def smooth(self, t: Array, threshold: float) -> Array:
         """Like t, but levelling off where the correlation is as good as ±1."""
         return np.tanh(t / 3)
 
@@ -135,11 +135,11 @@ class CorrelatedTerm(Term):
         correlations = [(first * second).sum(axis=0).clip(-1, 1) for first, second in pairs]
         if np.isinf(t).any():
             sds *= self._matrix(t).any(axis=1)
-        return np.vstack([sds[self._unknown], correlations]).T
+        return np.vstack([sds[self.unknown], correlations]).T
 
     def coordinates(self, values: Array) -> Array:
         """NaN where the correlations form no positive definite matrix."""
-        k, unknown, (j, i) = self.width, self._unknown, np.triu_indices(self.width, 1)
+        k, unknown, (j, i) = self.width, self.unknown, np.triu_indices(self.width, 1)
         R, sds = np.tile(np.eye(k), (len(values), 1, 1)), np.column_stack(self._sds(values.T))
         R[:, i, j] = R[:, j, i] = values[:, len(unknown) :]
         cov = R * sds[:, :, None] * sds[:, None]
@@ -163,10 +163,11 @@ class CorrelatedTerm(Term):
         if self.centre is not None and own[0].any():
             squares = (own**2).sum(axis=1)
             own = np.sqrt((squares / squares[0] - self.centre**2).clip(0))[:, None] * own[0]
-        return [(own[column], 1.0) for column in self._unknown]
+        return [(own[column], 1.0) for column in self.unknown]
 
     @cached_property
-    def _unknown(self) -> list[int]:
+    def unknown(self) -> list[int]:
+        """The columns whose sd is a hyperparameter."""
         return [column for column, sd in enumerate(self.sds) if isinstance(sd, Scale)]
 
     def _sds(self, values: Array) -> list[Array]:
@@ -176,7 +177,7 @@ class CorrelatedTerm(Term):
 
     def _matrix(self, t: Array) -> Array:
         """Λ, shaped (row, column, node), in the library of t."""
-        xp, count = namespace(t), len(self._unknown)
+        xp, count = namespace(t), len(self.unknown)
         matrix = cholesky_factors(self._sds(xp.exp(t.T[:count])), t.T[count:])
         if self.centre is not None:
             first = matrix[0] - xp.tensordot(self.centre, matrix, axes=1)

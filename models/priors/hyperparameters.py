@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,9 @@ class Hyperparameter(ABC):
     dim: str | None = field(default=None, kw_only=True)
     label: str | None = field(default=None, kw_only=True)
     """Where the variable is a vector: its dimension, and this entry's place along it."""
+
+    #: Whether the value is a positive multiplier, such as an sd, and t its log.
+    is_scale: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return self.name if self.label is None else f"{self.name}[{self.label}]"
@@ -67,8 +70,20 @@ class Hyperparameter(ABC):
     def decay(self) -> tuple[float, float]:
         """How fast t's log density falls toward −∞ and toward ∞."""
 
-    def smooth(self, t: Array, knee: float) -> Array:
-        """A function of t in which the evidence and the Gaussians are nearly polynomials."""
+    @property
+    def power(self) -> int:
+        """The prior was stated for the value to this power."""
+        return 1
+
+    def log_stated_density(self, t: Array) -> Array:
+        """The prior as it was stated: a density of the value to its `power`."""
+        return self.log_density(t) - self.log_slope(t)
+
+    def smooth(self, t: Array, threshold: float) -> Array:
+        """A function of t in which the evidence and the Gaussians are nearly polynomials.
+
+        Below the `threshold` of t, the data can hardly tell a scale from zero.
+        """
         return t
 
     @property
@@ -100,6 +115,8 @@ class Scale(Hyperparameter):
     on_square: bool = False
     """The hyperprior is on the variance."""
 
+    is_scale = True
+
     @property
     def power(self) -> int:
         return 2 if self.on_square else 1
@@ -118,9 +135,12 @@ class Scale(Hyperparameter):
             return self.hyperprior.log_density(2 * t) + math.log(2)
         return self.hyperprior.log_density(t)
 
-    def smooth(self, t: Array, knee: float) -> Array:
-        """Like the variance below the knee, and like its log above it."""
-        return np.asarray(np.logaddexp(0, 2 * (t - knee)))
+    def log_stated_density(self, t: Array) -> Array:
+        return self.hyperprior.log_density(self.power * t) - self.power * t
+
+    def smooth(self, t: Array, threshold: float) -> Array:
+        """Like the variance below the threshold, and like its log above it."""
+        return np.asarray(np.logaddexp(0, 2 * (t - threshold)))
 
     def to_pymc(self) -> Any:
         return self.hyperprior.to_pymc() ** (1 / self.power)

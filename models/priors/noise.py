@@ -38,6 +38,9 @@ class Noise(ABC):
     #: For an error: how else the data can leave this noise nothing to explain.
     perfect_fits = ""
 
+    #: Whether Ω is known and diagonal, so that σ is all that there is to learn.
+    one_variance = False
+
     #: Whether the errors of different rows can be correlated.
     correlated = False
 
@@ -71,10 +74,11 @@ class Noise(ABC):
         """A rough t, from each part's sum of squared residuals."""
 
     @property
-    def lift(self) -> Callable[[Array], Array] | None:
-        """If the data fix its scales only up to a function of its first coordinate, that function.
+    def log_sd_inflation(self) -> Callable[[Array], Array] | None:
+        """log(σ / the innovations' sd), if that is a function of the first coordinate.
 
-        Far out on either side, it must rise with a slope of 1.
+        The data fix the innovations' sd, so the posterior has a ridge along this function. Far out
+        on either side, it must rise with a slope of 1.
         """
         return None
 
@@ -107,16 +111,17 @@ class IndependentNoise(Noise):
 @dataclass(frozen=True)
 class ConstantNoise(IndependentNoise):
     sigma: Scale | float
+    one_variance = True
 
     @property
     def hyperparameters(self) -> tuple[Scale, ...]:
-        return (self.sigma,) if isinstance(self.sigma, Scale) else ()
+        return () if isinstance(self.sigma, float) else (self.sigma,)
 
     def describe(self) -> list[str]:
         return [describe_scale("sigma", self.sigma)]
 
     def log_sigma(self, t: Array) -> Array:
-        return t[:, 0] if isinstance(self.sigma, Scale) else np.full(len(t), math.log(self.sigma))
+        return np.full(len(t), math.log(self.sigma)) if isinstance(self.sigma, float) else t[:, 0]
 
     def log_sigmas(self, t: Array) -> Array:
         return self.log_sigma(t)[:, None]

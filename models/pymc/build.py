@@ -16,7 +16,6 @@ from scipy import sparse
 
 from linbayes.models.data.batch import concatenate
 from linbayes.models.model import Model
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.data import OWN_LIKELIHOOD, columns_of, variable_name
@@ -158,7 +157,7 @@ def _with_replacements(problem: Problem, replacements: Mapping[str, Any]) -> Pro
             "Replacing w would drop the smooths' penalty. Give Regression a prior=, or replace tau."
         )
     terms = _kept_terms(problem, replacements)
-    scales = [each for term in terms for each in term.hyperparameters if isinstance(each, Scale)]
+    scales = [each for term in terms for each in term.hyperparameters if each.is_scale]
     names = {"w", "sigma", *(each.name for each in problem.noise.hyperparameters)}
     names |= {scale.name for scale in scales}
     names |= {f"{name}2" for name in names & {"sigma", "alpha"}}

@@ -14,7 +14,6 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.correlated import CorrelatedTerm
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.terms import FlatTerm, ScaledTerm, Term
 
 
@@ -104,13 +103,13 @@ class _Correlated(SymbolicTerm[CorrelatedTerm]):
         rows = self._moved_back(self._centred_root(values))
         sds, (j, i) = pt.sqrt((rows**2).sum(axis=1)), np.triu_indices(self.term.width, 1)
         correlations = (rows[j] * rows[i]).sum(axis=1) / (sds[j] * sds[i])
-        unknown = np.flatnonzero([isinstance(sd, Scale) for sd in self.term.sds])
+        unknown = np.array(self.term.unknown, dtype=np.intp)
         return pt.concatenate([sds[unknown], correlations.clip(-1, 1)])
 
     @property
     def prefixes(self) -> list[str]:
         moved = "" if self.term.centre is None else "centred_"
-        sds = [moved * (i == 0) for i, sd in enumerate(self.term.sds) if isinstance(sd, Scale)]
+        sds = [moved * (i == 0) for i in self.term.unknown]
         pairs = combinations(range(self.term.width), 2)
         return [*sds, *("partial_" if j else moved for j, _ in pairs)]
 
@@ -120,7 +119,7 @@ class _Correlated(SymbolicTerm[CorrelatedTerm]):
     def _centred_root(self, values: Tensor) -> np.ndarray[Any, Any]:
         """diag(τ) · L, as an array of scalar tensors."""
         k, each = self.term.width, (values[n] for n in range(len(self.term.hyperparameters)))
-        left = [next(each) if isinstance(sd, Scale) else np.float64(sd) for sd in self.term.sds]
+        left = [np.float64(sd) if isinstance(sd, float) else next(each) for sd in self.term.sds]
         rows = np.zeros((k, k), dtype=object)
         for partial, (j, i) in zip(each, combinations(range(k), 2), strict=True):
             rows[i, j] = partial * left[i]

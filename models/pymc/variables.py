@@ -114,7 +114,7 @@ def _under_prior(name: str, hyperparameter: Hyperparameter, dim: str | None) -> 
     if (lower, upper) != (0, np.inf):
         transform = Interval(lower, upper if upper < np.inf else None)
     variable = _register(name, _distribution(hyperparameter), dim, default_transform=transform)
-    if isinstance(hyperparameter, Scale) and hyperparameter.on_square:
+    if hyperparameter.power == 2:
         pm.Deterministic(f"{name}2", variable**2, dims=dim)
     return variable
 

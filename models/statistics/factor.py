@@ -246,12 +246,12 @@ class Factor(Statistics):
         return (self._residuals(w, origin)[0] ** 2).sum(axis=1)
 
     def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
-        (residuals, columns), pull = self._residuals(w, origin), np.empty(w.shape)
+        (residuals, columns), half_gradient = self._residuals(w, origin), np.empty(w.shape)
         if self.lead is not None:
             between = residuals[:, : len(self.between)]
-            pull[:, self.group_positions(self.lead)] = between * self.level_norms
-        pull[:, self.dense_positions] = residuals @ columns
-        return np.vecdot(residuals, residuals), pull
+            half_gradient[:, self.group_positions(self.lead)] = between * self.level_norms
+        half_gradient[:, self.dense_positions] = residuals @ columns
+        return np.vecdot(residuals, residuals), half_gradient
 
     def _residuals(self, w: Array, origin: Array) -> tuple[Array, Array]:
         """Those of the factor's own rows, and the dense columns of those rows."""

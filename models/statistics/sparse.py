@@ -65,10 +65,10 @@ class CrossProducts(Statistics):
 
     def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
         effects, border = w[:, self.n_fixed :], self.border(origin)
-        squares, pull = self.factor.residual_squares(w[:, : self.n_fixed], origin)
+        squares, half_gradient = self.factor.residual_squares(w[:, : self.n_fixed], origin)
         crossed, own = self._crossed(w, border), effects @ self.among_groups
         squares = squares + np.vecdot(effects, own + 2 * crossed)
-        return squares, np.hstack([pull + effects @ border[:, :-1], own + crossed])
+        return squares, np.hstack([half_gradient + effects @ border[:, :-1], own + crossed])
 
     def _crossed(self, w: Array, border: Array) -> Array:
         """Zᵀ(X·w[fixed] − y)."""

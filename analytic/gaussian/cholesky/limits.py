@@ -70,8 +70,8 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
         ends = -math.log(sizes.max()), max(most - noise[0], 0) - math.log(sizes.min())
         bends[k] = np.array(ends) / exponent + (0.0 if per_sigma else noise[0])
     ridge = None
-    if problem.noise.lift is not None and sigmas.any():
-        ridge = Ridge(sigmas, problem.noise_places.start, problem.noise.lift)
+    if problem.noise.log_sd_inflation is not None and sigmas.any():
+        ridge = Ridge(sigmas, problem.noise_places.start, problem.noise.log_sd_inflation)
     return Landscape(
         relative, bends, explains_all, noise, ends_with_sigma, may_fit_exactly=True,
         farthest_bend=0.0, reach=REACH, node_seconds=node_seconds, shared_node_seconds=node_seconds,

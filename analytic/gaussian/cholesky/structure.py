@@ -148,7 +148,7 @@ class Structure:
     def _order(self, terms: list[Term], among: list[sparse.csr_array]) -> dict[Term, list[Indices]]:
         """The chain's terms, each with its ancestors. Sets `crossed`."""
         ancestors: dict[Term, list[Indices]] = {}
-        linked = self.problem.statistics.kinds.sign.any()
+        linked = self.problem.noise.correlated
         for term in sorted(terms, key=lambda term: -len(term.index) // term.width):
             apart = not linked or np.array_equal(*self._meetings(term, term, among))
             if not apart or (found := self._nesting(ancestors, term, among)) is None:

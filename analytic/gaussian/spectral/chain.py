@@ -22,7 +22,6 @@ import numpy as np
 from linbayes.analytic.gaussian.decompose import Decomposition, decompose, without_rounding
 from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
 from linbayes.analytic.gaussian.spectral.sharing import Branches
-from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.priors.terms import Root, ScaledTerm
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Factor
@@ -35,9 +34,7 @@ MAX_LOG_SIGMA = 340.0
 def accepts(problem: Problem) -> bool:
     """Whether one ratio for each term is all that θ does to the rows of a factor."""
     simple = all(isinstance(t, ScaledTerm) and len(t.scales) <= 1 for t in problem.terms)
-    return (
-        simple and isinstance(problem.statistics, Factor) and type(problem.noise) is ConstantNoise
-    )
+    return simple and isinstance(problem.statistics, Factor) and problem.noise.one_variance
 
 
 @dataclass(frozen=True)

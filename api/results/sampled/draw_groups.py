@@ -10,7 +10,6 @@ from linbayes.inference import density
 from linbayes.inference.simulation.data import draw_prior, observations, pointwise
 from linbayes.models.data.batch import Batch
 from linbayes.models.model import Model
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 from linbayes.results.internals import Internals
@@ -110,10 +109,7 @@ def _log_prior_of_weights(problem: Problem, w: Array, t: Array) -> Array:
 
 
 def _log_hyperpriors(problem: Problem, t: Array) -> Array:
-    """The density of what each prior is placed on: the value, or a scale's square."""
     logs = np.empty(t.shape)
-    for k, (each, own) in enumerate(zip(problem.hyperparameters, t.T, strict=True)):
-        logs[:, k] = each.log_density(own) - each.log_slope(own)
-        if isinstance(each, Scale) and each.on_square:
-            logs[:, k] -= own + np.log(2)
+    for k, each in enumerate(problem.hyperparameters):
+        logs[:, k] = each.log_stated_density(t[:, k])
     return logs

@@ -55,9 +55,9 @@ class Coordinate(Hyperparameter):
             return t
         return np.asarray(math.log(self.upper - self.lower) + log_expit(t) + log_expit(-t))
 
-    def smooth(self, t: Array, knee: float) -> Array:
+    def smooth(self, t: Array, threshold: float) -> Array:
         """A log is most often a scale's, on which everything levels off toward zero."""
-        return t if self.unbounded else np.asarray(np.logaddexp(0, t - knee))
+        return t if self.unbounded else np.asarray(np.logaddexp(0, t - threshold))
 
     def log_density(self, t: Array) -> Array:
         return np.zeros(t.shape)
