@@ -57,12 +57,12 @@ def effective_parameters(exact: Exact) -> float:
                 root.sds, len(present) // term.width
             )
         else:
-            spreads = Linear(exact.rule, _whitened(problem, term, root)).sd
+            spreads = Linear(exact.rule, whitened(problem, term, root)).sd
         total += float((1 - spreads**2) @ present)
     return total
 
 
-def _whitened(problem: Problem, term: Term, root: Root) -> Combinations:
+def whitened(problem: Problem, term: Term, root: Root) -> Combinations:
     """A term's ξ = Λ⁻¹u, as functions of w."""
     from scipy import sparse
 

@@ -14,6 +14,7 @@ from scipy.special import softmax
 from linbayes.analytic.choice import TOLERANCE
 from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.arguments import require_flags
+from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.types import EPS, Array, Indices
@@ -46,7 +47,8 @@ def compare[Name: Hashable](
       of parameters.
     - ``elpd_diff``, ``dse``: the difference from the highest elpd, and its standard error.
 
-    A note below the table says why a column is absent.
+    A note below the table says why a column is absent, and names any parameter that has
+    different priors in the models that share it.
     """
     require_flags(loo=loo)
     posteriors = posteriors_of(models)
@@ -65,6 +67,7 @@ def compare[Name: Hashable](
         ratios = logs - logs.max()
         columns |= {"log_bayes_factor": ratios, "bayes_factor": np.exp(ratios)}
         columns["probability"] = softmax(logs)
+        notes += _unlike_priors(fitted)
     else:
         notes.append(
             f"No Bayes factors: the improper priors of {odd[0]!r} and {odd[1]!r} are not known to "
@@ -211,6 +214,22 @@ def _difference(a: _Observed, b: _Observed) -> str:
     if not np.allclose(a.y, b.y, rtol=1e-14, atol=a.rounding + b.rounding):
         return "different responses"
     return "" if np.array_equal(a.counts, b.counts) else "different counts"
+
+
+def _unlike_priors[Name](models: Mapping[Name, Model]) -> list[str]:
+    """A note on the parameters whose priors differ, as defaults can without being asked to."""
+    first: dict[str, tuple[Name, str]] = {}
+    unlike: dict[tuple[Name, Name], list[str]] = {}
+    for name, model in models.items():
+        for parameter, prior in model.used_priors.by_parameter(model.design).items():
+            other, its_prior = first.setdefault(parameter, (name, prior))
+            if prior != its_prior:
+                unlike.setdefault((other, name), []).append(parameter)
+    return [
+        f"{a!r} and {b!r} have different priors for {listing(parameters)}, and their Bayes factor "
+        "weighs that too. Print the models to see them."
+        for (a, b), parameters in unlike.items()
+    ]
 
 
 def _improper(hyperparameters: tuple[Hyperparameter, ...]) -> list[Scale]:

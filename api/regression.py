@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from numpy.typing import ArrayLike
 
 from linbayes.analytic.choice import TOLERANCE
+from linbayes.analytic.defaults import choose_defaults
 from linbayes.analytic.exact import Exact
 from linbayes.arguments import require_flags
 from linbayes.files import as_data
@@ -239,7 +240,7 @@ class Regression(Printable):
     ) -> "Regression":
         """The model of the old rows and the new, in time that depends on the new ones alone.
 
-        Default priors are scaled to all the rows; transforms keep what they first learned. `y` is
+        Default priors are chosen for all the rows; transforms keep what they first learned. `y` is
         for a model from arrays. After a fit with an array of weights, the new rows need `weights`,
         and likewise `se`. Under `AR1`, they must come after the old rows of their series.
         """
@@ -329,7 +330,7 @@ class Regression(Printable):
     def _sections(self) -> Sequence[Section]:
         model = self._model
         try:
-            priors = model.priors.describe(model.design, model.statistics)
+            priors = model.used_priors.describe(model.design, model.statistics)
         except ValueError as error:  # ols() still works, so printing must
             priors = [str(error)]
         return [
@@ -359,7 +360,7 @@ def regression_of(model: Model, kind: type[Regression] = Regression) -> Regressi
 
 
 def _fit(design: Design, rows: Rows, priors: PriorSet) -> Model:
-    model = Model.fit(design, rows, priors, lead_grouping(design))
+    model = Model.fit(design, rows, priors, choose_defaults, lead_grouping(design))
     if model.n_dropped:
         warnings.warn(describe_missing(model.n_dropped, model.missing), stacklevel=3)
     return model

@@ -1,7 +1,7 @@
 """A model: a design, the statistics of its rows, and priors."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +9,14 @@ from pathlib import Path
 import pandas as pd
 
 from linbayes.models.data.batch import Batch, concatenate
+from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design
 from linbayes.models.identification import column_notes, grouping_notes
 from linbayes.models.prior_set import PriorSet
+from linbayes.models.priors.fixed.scaled import ScaledPrior
+from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.reduce import merged
@@ -23,20 +26,29 @@ from linbayes.models.statistics.tally import FittedRows, Tally, in_order
 #: Past it, and for correlated effects, they are kept sparse.
 MAX_DENSE_EFFECTS = 64
 
+#: Fills in the defaults. That takes a pilot fit, which is the work of a layer above this one.
+type Chooser = Callable[[PriorSet, Design, Statistics], PriorSet]
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
     design: Design
     statistics: Statistics
     priors: PriorSet
+    """As the user gave them."""
+    choose: Chooser
     sources: tuple[FittedRows, ...] | None = None
     """None if the rows are absent, as after loading a file saved without them."""
     n_dropped: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)
     """For each column to blame, how many of the dropped rows lacked it."""
+    held: PriorSet | None = None
+    """The priors to use on these rows, if they were chosen earlier, as for a saved fit."""
 
     @classmethod
-    def fit(cls, design: Design, rows: Rows, priors: PriorSet, lead: int | None) -> "Model":
+    def fit(
+        cls, design: Design, rows: Rows, priors: PriorSet, choose: Chooser, lead: int | None
+    ) -> "Model":
         """Reduce the rows, in one pass."""
         tally = Tally.of(rows, lead)
         if tally.statistics is None:
@@ -44,12 +56,19 @@ class Model:
             raise ValueError(f"There are no usable rows. {why}")
         _require_regular(design, tally.statistics)
         sources = (FittedRows(rows, tally.statistics, tally.checksum),)
-        return cls(design, tally.statistics, priors, sources, tally.n_dropped, tally.missing)
+        return cls(
+            design, tally.statistics, priors, choose, sources, tally.n_dropped, tally.missing
+        )
+
+    @cached_property
+    def used_priors(self) -> PriorSet:
+        """With the defaults filled in. An error about one arises here, when it is first used."""
+        return self.held or self.choose(self.priors, self.design, self.statistics)
 
     @cached_property
     def problem(self) -> Problem:
-        """The model as numbers. An error about a prior arises here, when it is first used."""
-        return self.priors.problem(self.design, self.statistics)
+        """The model as numbers."""
+        return self.used_priors.problem(self.design, self.statistics)
 
     @property
     def weighted(self) -> bool:
@@ -64,9 +83,29 @@ class Model:
         return [
             *design.notes,
             *filter(None, [describe_missing(self.n_dropped, self.missing)]),
-            *priors.notes(design, statistics),
+            *self._notes_on_defaults(),
             *column_notes(design, statistics.fixed),
             *grouping_notes(design, statistics, known, isinstance(priors.sigma, float)),
+        ]
+
+    def _notes_on_defaults(self) -> list[str]:
+        try:
+            used = self.used_priors
+        except ValueError:  # least squares needs no priors
+            return []
+        if used.widened:
+            return [
+                "The data need larger effects than the spread of the response suggests, so the "
+                f"default prior was widened for {listing(used.widened)}."
+            ]
+        learned = isinstance(used.weights, ScaledPrior) and isinstance(used.weights.scale, Scale)
+        if not (learned and "slopes" in self.priors.defaults(self.design)):
+            return []
+        slopes = self.design.unpenalised.width - (self.design.intercept is not None)
+        return [
+            f"With {slopes:,} slopes for {self.statistics.n:,.0f} observations, the default prior "
+            f"is {type(used.weights).__name__}(alpha=HalfCauchy(1)), which learns how much to "
+            "shrink."
         ]
 
     def update(
@@ -91,10 +130,11 @@ class Model:
             statistics = merged(statistics, new.statistics)
             _require_regular(design, statistics)
             sources = sources and FittedRows(rows, new.statistics, new.checksum).after(sources)
-        missing = Counter(self.missing) + new.missing
-        return Model(
-            design, statistics, self.priors, sources, self.n_dropped + new.n_dropped, missing
-        )
+        return replace(
+            self, design=design, statistics=statistics, sources=sources,
+            n_dropped=self.n_dropped + new.n_dropped, missing=Counter(self.missing) + new.missing,
+            held=self.held if new.statistics is None else None,
+        )  # fmt: skip
 
     def paths(self) -> list[Path]:
         """The files that the rows came from."""

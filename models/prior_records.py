@@ -1,6 +1,6 @@
-"""Priors as plain values, and back. They are kept as given, so a default stays a default."""
+"""Priors as plain values, and back. A default that is not filled in stays a default."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.fixed.overrides import Normal
 from linbayes.models.priors.fixed.scaled import DefaultPrior, Standardized, Whitened
 from linbayes.models.priors.fixed.weights import ARD, Conjugate, Gaussian, GPrior, Isotropic
+from linbayes.models.priors.groups import GroupPriors, as_tau
 from linbayes.models.priors.hyperparameters import Scale, read_scale
 from linbayes.models.priors.hyperpriors import BuiltIn, Hyperprior
 
@@ -31,8 +32,8 @@ _SCALE_FIELDS = ("alpha", "alpha2", "g")
 
 
 def record(given: PriorSet) -> dict[str, Any]:
-    """The arguments of `Regression` that give these priors."""
-    prior = given.weights
+    """Much as the arguments of `Regression` that give these priors."""
+    prior, correlations = given.weights, given.groups.correlations
     if _SAVED.get(type(prior).__name__) is not type(prior):
         raise _own_family(prior)
     arguments = {}
@@ -45,7 +46,9 @@ def record(given: PriorSet) -> dict[str, Any]:
         "prior": {"family": type(prior).__name__, "arguments": arguments},
         "sigma2" if on_square else "sigma": _scale(given.sigma),
         "group_sd": {term: _scale(scale) for term, scale in given.groups.sds.items()},
-        "group_corr": None if given.groups.correlations == LKJ() else given.groups.correlations.eta,
+        "group_corr": correlations and correlations.eta,
+        "at_means": sorted(given.groups.at_means),
+        "widened": given.widened,
     }
 
 
@@ -57,11 +60,20 @@ def from_record(saved: dict[str, Any], design: Design) -> PriorSet:
     prior = _SAVED[saved["prior"]["family"]](**arguments)
     sigma, sigma2 = (_read_scale(saved.get(name)) for name in ("sigma", "sigma2"))
     sigma = None if design.noise.known else sigma
-    group_sd = {term: _read_scale(scale) for term, scale in saved["group_sd"].items()}
+    terms = {each.name for each in design.groupings} | {each.name for each in design.smooths}
+    if unknown := saved["group_sd"].keys() - terms:
+        raise ValueError(f"it has a prior for {min(unknown)}, which is no term")
+    sds = {term: _read_tau(term, scale) for term, scale in saved["group_sd"].items()}
     eta = saved["group_corr"]
-    return PriorSet.read(
-        design, prior, sigma, sigma2, group_sd or None, None if eta is None else LKJ(eta)
-    )
+    groups = GroupPriors(sds, None if eta is None else LKJ(eta), frozenset(saved["at_means"]))
+    priors = PriorSet.read(design, prior, sigma, sigma2)
+    return replace(priors, groups=groups, widened=tuple(map(str, saved["widened"])))
+
+
+def _read_tau(term: str, saved: Any) -> Scale | float:
+    if (scale := read_scale("group_sd", _read_scale(saved))) is None:
+        raise ValueError(f"the prior of {term} is empty")
+    return as_tau(term, scale) if isinstance(scale, Scale) else scale
 
 
 def _scale(scale: Scale | float | None) -> Any:

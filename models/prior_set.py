@@ -1,7 +1,7 @@
-"""All the priors of a model, as the user gave them, and the defaults for the rest."""
+"""All the priors of a model: as the user gave them, or with the defaults filled in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,16 +9,17 @@ from linbayes.models.design.base import Design
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.fixed.scaled import DefaultPrior
 from linbayes.models.priors.fixed.weights import FlatWeights, Prior
-from linbayes.models.priors.groups import GroupPriors
-from linbayes.models.priors.hyperparameters import Scale, ScaleLike
+from linbayes.models.priors.groups import GroupPriors, tau_name
+from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale
 from linbayes.models.priors.hyperpriors import Flat
 from linbayes.models.priors.noise_priors import (
+    default_sigma,
     describe_noise,
     noise_of,
     read_sigma,
     require_one_sigma,
 )
-from linbayes.models.priors.smooths import describe_smooths, smooth_terms
+from linbayes.models.priors.smooths import default_smooth_sd, describe_smooths, smooth_terms
 from linbayes.models.priors.terms import Root, ScaledTerm
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
@@ -31,6 +32,8 @@ class PriorSet:
     weights: Prior | Flat
     sigma: Scale | float | None
     groups: GroupPriors
+    widened: tuple[str, ...] = ()
+    """The defaults that were given more room than usual."""
 
     @classmethod
     def read(
@@ -61,13 +64,38 @@ class PriorSet:
         """`weights` as a `Prior`, which `Flat` is not, since it is a hyperprior too."""
         return FlatWeights() if isinstance(self.weights, Flat) else self.weights
 
+    def defaults(self, design: Design) -> list[str]:
+        """The names of the widths that are left to a default."""
+        terms = [each.name for each in design.groupings] + [each.name for each in design.smooths]
+        taus = [tau_name(term) for term in terms if term not in self.groups.sds]
+        return self.on_weights.defaults(design) + taus + ["sigma"] * (self.sigma is None)
+
+    def with_defaults(
+        self, design: Design, statistics: Statistics, widening: Mapping[str, float]
+    ) -> "PriorSet":
+        """With each default scaled to the data, and times its factor in `widening` if it has one.
+
+        Only such a set can give a `problem`, or describe itself.
+        """
+        data, weights, sigma = self.data_scales(design, statistics), self.weights, self.sigma
+        if isinstance(weights, Prior):
+            weights = weights.with_defaults(data, widening)
+        groups = self.groups.with_defaults(data, statistics, widening)
+        left = (smooth for smooth in design.smooths if smooth.name not in groups.sds)
+        if sds := {smooth.name: default_smooth_sd(smooth, data, widening) for smooth in left}:
+            groups = replace(groups, sds={**groups.sds, **sds})
+        if sigma is None:
+            sigma = default_sigma(data, statistics, widening.get("sigma", 1.0))
+        return PriorSet(weights, sigma, groups, tuple(widening))
+
     def problem(self, design: Design, statistics: Statistics) -> Problem:
-        """The priors as numbers, with the defaults scaled to the data."""
+        """The priors as numbers."""
+        assert self.sigma is not None
         data = self.data_scales(design, statistics)
         part, groups = self.on_weights.part(data), self.groups.terms(data, statistics)
         # This is the order of θ: the outer coordinates of a grid should be the costly ones.
         lead = [] if statistics.lead is None else [groups.pop(statistics.lead)]
-        smooths = smooth_terms(design, data, self.groups.sds)
+        smooths = smooth_terms(design, self.groups.sds)
         terms = [*groups, *smooths, *_merge_known([t for t in part.terms if len(t.index)])]
         terms.sort(key=lambda t: (not t.hyperparameters, t.flat, not t.relative_to_sigma))
         location, centre = np.zeros(statistics.n_coef), None
@@ -84,9 +112,10 @@ class PriorSet:
 
     def describe(self, design: Design, statistics: Statistics) -> list[str]:
         """The priors that the model really uses, in the data's units."""
+        assert self.sigma is not None
         data = self.data_scales(design, statistics)
         lines = self.on_weights.describe(data.design, self.on_weights.part(data))
-        lines += describe_smooths(design, data, self.groups.sds)
+        lines += describe_smooths(design, self.groups.sds)
         lines += self.groups.describe(data, statistics)
         return [*lines, *describe_noise(self.sigma, data, statistics)]
 
@@ -95,9 +124,16 @@ class PriorSet:
         """Whether the user chose a prior on the weights that could pull against the data."""
         return self.on_weights.may_overrule
 
-    def notes(self, design: Design, statistics: Statistics) -> list[str]:
-        """What a user would not expect of the defaults."""
-        return self.on_weights.notes(self.data_scales(design, statistics))
+    def by_parameter(self, design: Design) -> dict[str, str]:
+        """For each, a text that is equal in two models if they give it the same prior."""
+        assert self.sigma is not None
+        plain, groups = design.unpenalised, self.groups
+        priors = dict(zip(plain.names, self.on_weights.by_weight(plain), strict=True))
+        for term, sd in groups.sds.items():
+            priors[tau_name(term)] = describe_scale("at the means" * (term in groups.at_means), sd)
+        if any(grouping.correlated_in is not None for grouping in design.groupings):
+            priors["corr"] = repr(groups.correlations)
+        return priors | {"sigma": describe_scale("sigma", self.sigma)}
 
     def data_scales(self, design: Design, statistics: Statistics) -> DataScales:
         """Of the columns that the prior on the weights covers."""

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from linbayes.analytic.defaults import choose_defaults
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.rows import batch_length
 from linbayes.models.design.arrays import ArrayDesign
@@ -51,7 +52,7 @@ class Fit:
         factor = select_columns(self.factor, self.kept)
         if self.intercept:
             factor = with_intercept(factor)
-        model = Model(self._design(), factor, self.priors)
+        model = Model(self._design(), factor, self.priors, choose_defaults)
         try:
             return regression_of(model).exact()
         except ValueError:

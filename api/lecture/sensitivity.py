@@ -31,7 +31,7 @@ def prior_sensitivity(
         raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
     fitted = model.internals.model
     data = fitted.priors.data_scales(fitted.design, fitted.statistics)
-    prior = fitted.priors.on_weights.resolved(data)
+    prior = fitted.used_priors.weights
     if not isinstance(prior, WithAlpha) or isinstance(prior, ARD):
         raise ValueError(
             f"{type(fitted.priors.weights).__name__} has no single alpha to vary. Build the model "
@@ -50,7 +50,7 @@ def prior_sensitivity(
 
     ends = interval(ci_prob)[0]
     held = (replace(prior, alpha=value, alpha2=None) for value in values.tolist())
-    priors = (replace(fitted.priors, weights=each) for each in held)
+    priors = (replace(fitted.used_priors, weights=each) for each in held)
     problems = [each.problem(fitted.design, fitted.statistics) for each in priors]
     found, evidence = np.empty((4, len(values), fitted.statistics.n_coef)), np.empty(len(values))
     for i, each in enumerate(problems):

@@ -22,7 +22,7 @@ from linbayes.models.design.arrays import ArrayDesign
 from linbayes.models.design.base import FixedTerm
 from linbayes.models.model import Model
 from linbayes.models.priors.fixed.scaled import Whitened
-from linbayes.models.priors.fixed.weights import GPrior, Prior
+from linbayes.models.priors.fixed.weights import GPrior
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import triangle
@@ -116,7 +116,7 @@ class ModelAverage(Result):
         model, at = self._model, self._model.design.intercept or 0
         kept = np.insert(self._subsets.members[:, subset].repeat(self._subsets.widths), at, True)
         design = ArrayDesign(int(kept.sum()), ones=int(kept[:at].sum()))
-        return model.priors.problem(
+        return model.used_priors.problem(
             design, select_columns(model.statistics.fixed, kept.nonzero()[0])
         )
 
@@ -139,7 +139,7 @@ class ModelAverage(Result):
 
 
 def _require_averageable(model: Model) -> None:
-    design, prior = model.design, model.priors.weights
+    design = model.design
     design.noise.require_plain("average()", "Rank such models by lb.compare.")
     if design.groupings:
         raise ValueError(
@@ -152,8 +152,7 @@ def _require_averageable(model: Model) -> None:
         )
     if design.intercept is None or design.width < 2:
         raise ValueError("average() needs an intercept, and at least one other term.")
-    if isinstance(prior, Prior):
-        prior = prior.resolved(model.priors.data_scales(design, model.statistics))
+    prior = model.used_priors.weights
     if not (isinstance(prior, GPrior) or (isinstance(prior, Whitened) and not prior.overrides)):
         raise ValueError(
             "average() needs prior=lb.GPrior(g) or prior=lb.Whitened() with no overrides, which "

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from linbayes.analytic.defaults import choose_defaults
 from linbayes.arguments import require_flags
 from linbayes.models import prior_records as saved_priors
 from linbayes.models.data.rows import HeldRows
 from linbayes.models.design import from_json
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
+from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.statistics.factor import Factor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import Array
@@ -61,7 +63,13 @@ def read(path: PathLike) -> tuple[Model, float]:
     try:
         saved = json.loads(variables["description"].tobytes())
         saved["design"] = variables["design"].tobytes().decode()
-        return upgraded(version, saved, partial(_model, variables))
+        if version < netcdf.VERSION:
+            return upgraded(version, saved, partial(_model, variables))
+        model = _model(variables, saved)
+        used = saved_priors.from_record(saved["used_priors"], model.design)
+        if left := used.defaults(model.design):
+            raise ValueError(f"the prior that it used for {left[0]} is missing")
+        return replace(model, held=used), positive_number(saved["tolerance"], "its tolerance")
     except KeyError as error:
         raise netcdf.damaged(file, f"{error} is missing or unknown") from error
     except (ValueError, TypeError, IndexError, AttributeError, RecursionError) as error:
@@ -88,6 +96,7 @@ def _description(model: Model, arrays: Arrays, rows: bool) -> dict[str, Any]:
     factor = _as_factor(model.statistics.whole)
     return {
         "priors": saved_priors.record(model.priors),
+        "used_priors": saved_priors.record(model.used_priors),
         "factor": {
             name: getattr(factor, name)
             for name in ("n", "n_rows", "log_precision", "lead", "unweighted_response")
@@ -107,15 +116,18 @@ def _write_rows(file: netcdf.Writer, model: Model) -> None:
 
 
 def _model(variables: Variables, saved: dict[str, Any]) -> Model:
+    """But for the priors that it used."""
     design = from_json(saved["design"])
     priors = saved_priors.from_record(saved["priors"], design)
     statistics = read_parts(_statistics(saved, variables, design), variables, design)
     missing = {name: int(count) for name, count in saved["missing"].items()}
-    model = Model(design, statistics, priors, None, int(saved["n_dropped"]), missing)
+    model = Model(
+        design, statistics, priors, choose_defaults, None, int(saved["n_dropped"]), missing
+    )
     if not saved["rows"]:
         return model
     rows = HeldRows([read_rows(variables, design, statistics.n_rows)])
-    again = Model.fit(design, rows, priors, statistics.lead)
+    again = Model.fit(design, rows, priors, choose_defaults, statistics.lead)
     return replace(model, sources=again.sources)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from linbayes.models.types import Array
 
 FORMAT = b"linbayes"
-VERSION = 2
+VERSION = 3
 
 type Variables = Mapping[str, NDArray[np.number]]
 

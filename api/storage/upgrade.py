@@ -26,8 +26,18 @@ def upgraded(
     version: int, saved: dict[str, Any], read: Callable[[dict[str, Any]], Model]
 ) -> tuple[Model, float]:
     """The model of a file's description, and its tolerance. `read` takes a current description."""
-    if version > 1:
-        return read(saved), positive_number(saved["tolerance"], "its tolerance")
+    saved = saved | {"priors": saved["priors"] | {"at_means": [], "widened": []}}
+    if version == 1:
+        # It always used a product rule, as any tolerance below this limit does.
+        model, tolerance = _from_version_1(saved, read), 0.9 * SOBOL_LIMIT
+    else:
+        model, tolerance = read(saved), positive_number(saved["tolerance"], "its tolerance")
+    # These versions widened no default, and took Standardized for every crowded design.
+    used = model.priors.with_defaults(model.design, model.statistics, {})
+    return replace(model, held=used), tolerance
+
+
+def _from_version_1(saved: dict[str, Any], read: Callable[[dict[str, Any]], Model]) -> Model:
     saved = _with_numeric_slopes(saved)
     model = read(
         saved
@@ -44,8 +54,7 @@ def upgraded(
         model = replace(
             model, statistics=replace(factor, unweighted_response=factor.response_moments)
         )
-    # Version 1 always used a product rule, as any tolerance below this limit does.
-    return _with_version_1_defaults(model), 0.9 * SOBOL_LIMIT
+    return _with_version_1_defaults(model)
 
 
 def _with_numeric_slopes(saved: dict[str, Any]) -> dict[str, Any]:

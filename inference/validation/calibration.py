@@ -67,7 +67,7 @@ def judge_ranks(uniforms: Array, level: float) -> Judgement:
     return decide(len(scores), scores, [], level)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HeldPriors(PriorSet):
     """The priors as one data set resolved them. Defaults would otherwise follow each new y."""
 
@@ -77,7 +77,7 @@ class HeldPriors(PriorSet):
         return replace(self.origin.problem, statistics=statistics)
 
     def describe(self, design: Design, statistics: Statistics) -> list[str]:
-        return self.origin.priors.describe(design, self.origin.statistics)
+        return self.origin.used_priors.describe(design, self.origin.statistics)
 
 
 def simulate_regression(
@@ -86,10 +86,11 @@ def simulate_regression(
     """`fit` must return the same parameters each time, and all of them."""
     problem, n_coef = model.problem, model.statistics.n_coef
     batches = observations(model, "calibrate()")
-    held = HeldPriors(**vars(model.priors), origin=model)
+    held = HeldPriors(**vars(model.used_priors), origin=model)
     for w, theta in zip(*draw_prior(problem, count, rng), strict=True):
         rows = HeldRows([with_new_response(problem, batch, w, theta, rng) for batch in batches])
-        simulated = Model.fit(model.design, rows, held, model.statistics.lead)
+        fitted = Model.fit(model.design, rows, model.priors, model.choose, model.statistics.lead)
+        simulated = replace(fitted, held=held)
 
         def of_data(points: Array, own: Problem = simulated.problem) -> Array:
             weights, values = np.hsplit(points, [n_coef])

@@ -30,7 +30,9 @@ MIN_OFFSET = 3.0
 class GroupPriors:
     sds: Mapping[str, Scale | float]
     """By the name of the grouping or the smooth. One that is absent takes its default."""
-    correlations: LKJ
+    correlations: LKJ | None
+    at_means: frozenset[str] = frozenset()
+    """The intercepts of correlated terms whose sd is that at the means of the other columns."""
 
     @classmethod
     def read(cls, design: Design | None, group_sd: object, group_corr: object) -> "GroupPriors":
@@ -41,9 +43,27 @@ class GroupPriors:
             raise ValueError(
                 "group_corr was given, but the model has no correlated effects such as (x|g)."
             )
-        return cls(
-            _read_sds([each.name for each in groupings], smooths, group_sd), group_corr or LKJ()
-        )
+        return cls(_read_sds([each.name for each in groupings], smooths, group_sd), group_corr)
+
+    def with_defaults(
+        self, data: DataScales, statistics: Statistics, widening: Mapping[str, float]
+    ) -> "GroupPriors":
+        """See `PriorSet.with_defaults`."""
+        if not (groupings := data.design.groupings):
+            return self
+        sds, at_means = dict(self.sds), set(self.at_means)
+        for grouping, (mean, spread) in zip(groupings, means_and_spreads(statistics), strict=True):
+            if (name := grouping.name) in sds:
+                continue
+            if not (size := spread or abs(mean)):
+                raise ValueError(
+                    f"The slope's variable in ({name}) is zero throughout. Drop the term."
+                )
+            room = data.unexplained_spread * widening.get(tau_name(name), 1.0)
+            sds[name] = as_tau(name, Scale("tau", Exponential(size / room)))
+            if grouping.correlated_in is not None and name.startswith("1|"):
+                at_means.add(name)  # so that no origin changes the fit
+        return GroupPriors(sds, self.correlations or LKJ(), frozenset(at_means))
 
     def terms(self, data: DataScales, statistics: Statistics) -> list[Term]:
         """In the formula's order."""
@@ -60,9 +80,8 @@ class GroupPriors:
         lines = []
         for term in self.terms(data, statistics):
             names = [data.design.groupings[i].name for i in term.groupings]
-            count, taus = len(term.index) // term.width, [f"tau[{name}]" for name in names]
-            sds = [self._sd(data, statistics, i) for i in term.groupings]
-            own = [describe_scale(*pair) for pair in zip(taus, sds, strict=True)]
+            count, taus = len(term.index) // term.width, [tau_name(name) for name in names]
+            own = [describe_scale(tau_name(name), self.sds[name]) for name in names]
             if not isinstance(term, CorrelatedTerm):
                 lines += [f"{count:,} effects of ({names[0]}) ~ Normal(0, {taus[0]})", *own]
                 continue
@@ -77,31 +96,22 @@ class GroupPriors:
     def _term(self, data: DataScales, statistics: Statistics, own: tuple[int, ...]) -> Term:
         """Of the groupings that are its columns."""
         index = np.concatenate([statistics.group_positions(i) for i in own])
-        sds = tuple(self._sd(data, statistics, i) for i in own)
+        names = tuple(data.design.groupings[i].name for i in own)
+        sds = tuple(self.sds[name] for name in names)
         if len(own) == 1:
             return replace(ScaledTerm.of(index, np.ones(len(index)), sds[0]), groupings=own)
-        names = tuple(data.design.groupings[i].name for i in own)
+        assert self.correlations is not None
         term = CorrelatedTerm(index, sds, self.correlations, names, groupings=own)
         if not names[0].startswith("1|"):
             return term
-        means, spreads = _means_and_spreads(statistics)[list(own[1:])].T
+        means, spreads = means_and_spreads(statistics)[list(own[1:])].T
         _require_near(names[1:], means, spreads)
-        if names[0] in self.sds:
-            return replace(term, recentring=_recentring(sds, means, spreads))
-        # The default takes the intercept at the means, so that no origin changes the fit.
-        return replace(term, centre=np.append(0.0, means))
-
-    def _sd(self, data: DataScales, statistics: Statistics, grouping: int) -> Scale | float:
-        name = data.design.groupings[grouping].name
-        if name in self.sds:
-            return self.sds[name]
-        mean, spread = _means_and_spreads(statistics)[grouping]
-        if not (size := spread or abs(mean)):
-            raise ValueError(f"The slope's variable in ({name}) is zero throughout. Drop the term.")
-        return as_tau(name, Scale("tau", Exponential(size / data.unexplained_spread)))
+        if names[0] in self.at_means:
+            return replace(term, centre=np.append(0.0, means))
+        return replace(term, recentring=_recentring(sds, means, spreads))
 
 
-def _means_and_spreads(statistics: Statistics) -> Array:
+def means_and_spreads(statistics: Statistics) -> Array:
     """Of each grouping's variable, shaped (grouping, 2)."""
     means, squares = statistics.slope_moments.T
     return np.column_stack([means, np.sqrt(squares / statistics.fixed.total_weight)])
@@ -125,6 +135,10 @@ def _require_near(names: tuple[str, ...], means: Array, spreads: Array) -> None:
                 "too far for float64 to tell the groups' slopes from their intercepts. Subtract "
                 f"about {mean:.6g} from it, or write center() around it."
             )
+
+
+def tau_name(term: str) -> str:
+    return f"tau[{term}]"
 
 
 def as_tau(name: str, scale: Scale) -> Scale:

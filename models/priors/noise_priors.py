@@ -43,9 +43,8 @@ def require_one_sigma(design: Design, prior: object, terms: Sequence[Term]) -> N
         )
 
 
-def noise_of(sigma: Scale | float | None, data: DataScales, statistics: Statistics) -> Noise:
+def noise_of(sigma: Scale | float, data: DataScales, statistics: Statistics) -> Noise:
     design = data.design
-    sigma = _default_sigma(data, statistics) if sigma is None else sigma
     marginal: IndependentNoise = ConstantNoise(sigma)
     if design.noise.strata is not None and isinstance(sigma, Scale):
         each = (replace(sigma, dim="stratum", label=str(level)) for level in design.strata)
@@ -55,14 +54,12 @@ def noise_of(sigma: Scale | float | None, data: DataScales, statistics: Statisti
     return AutoregressiveNoise(marginal, design.clock, design.clock.step(*statistics.gaps))
 
 
-def describe_noise(
-    sigma: Scale | float | None, data: DataScales, statistics: Statistics
-) -> list[str]:
+def describe_noise(sigma: Scale | float, data: DataScales, statistics: Statistics) -> list[str]:
     lines = noise_of(sigma, data, statistics).describe()
     return ["each row's noise has the sd se", *lines[1:]] if data.design.noise.known else lines
 
 
-def _default_sigma(data: DataScales, statistics: Statistics) -> Scale:
+def default_sigma(data: DataScales, statistics: Statistics, widening: float) -> Scale:
     # σ is the noise of a row of weight 1, so it grows with the root of the weights' units.
     factor = data.factor
     mean = data.unexplained_spread * math.sqrt(factor.total_weight / factor.n)
@@ -72,4 +69,4 @@ def _default_sigma(data: DataScales, statistics: Statistics) -> Scale:
         squares = [np.sum(part.fixed.rows_about(origin)[:, -1] ** 2) for part in statistics.parts]
         sums, n = (np.bincount(statistics.kinds.stratum, a) for a in (squares, statistics.kinds.n))
         mean = max(mean, math.sqrt(np.max(sums / np.maximum(n, 1))))
-    return Scale("sigma", Exponential(1 / mean))
+    return Scale("sigma", Exponential(1 / (mean * widening)))

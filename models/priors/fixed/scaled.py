@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from linbayes.models.priors.fixed.weights import (
     WithAlpha,
     hyperprior_lines,
     normal_lines,
+    rounded,
 )
 from linbayes.models.priors.hyperpriors import HalfCauchy
 from linbayes.models.priors.terms import ScaledTerm
@@ -51,15 +52,29 @@ class ScaledPrior(WithAlpha):
         if self.intercept is not None and design.intercept is None:
             raise ValueError("The prior has intercept=, but the model has no intercept.")
 
+    def with_defaults(self, data: DataScales, widening: Mapping[str, float]) -> Prior:
+        if self.intercept is not None:
+            return self
+        return replace(self, intercept=_default_intercept(data, widening))
+
+    def defaults(self, design: Design) -> list[str]:
+        return _intercept_unless_given(design, self.overrides) if self.intercept is None else []
+
+    def by_weight(self, design: Design) -> list[str]:
+        priors, at = super().by_weight(design), design.intercept
+        if at is not None and self.intercept and _intercept_unless_given(design, self.overrides):
+            priors[at] = f"{rounded(self.intercept)} at the column means"
+        return priors
+
     def common_part(self, data: DataScales) -> FixedPart:
         at, location = data.design.intercept, np.zeros(data.design.width)
         root = self.slope_root(data) if len(data.slopes) else np.empty(0)
         terms = [ScaledTerm.of(data.slopes, root, self.scale)]
         if at is not None:
-            own = self.intercept
-            location[at] = data.factor.mean[-1] if own is None else own.mu
-            sd = DEFAULT_WIDTH * data.response_spread if own is None else own.sigma
-            terms.append(ScaledTerm.of(np.array([at]), np.array([sd])))
+            own = self.intercept or _default_intercept(data, {})
+            assert own is not None
+            location[at] = own.mu
+            terms.append(ScaledTerm.of(np.array([at]), np.array([own.sigma])))
         return FixedPart(terms, location, at is not None)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
@@ -116,32 +131,39 @@ class DefaultPrior(Prior):
         if self.overrides:
             by_position(self.overrides, design.names)
 
-    def resolved(self, data: DataScales) -> Prior:
-        if _is_crowded(data):
-            return Standardized(HalfCauchy(1), overrides=self.overrides)
-        return Whitened(overrides=self.overrides) if self.overrides else _WHITENED
+    def with_defaults(self, data: DataScales, widening: Mapping[str, float]) -> Prior:
+        intercept = _default_intercept(data, widening)
+        if is_crowded(data):
+            return Standardized(HalfCauchy(1), overrides=self.overrides, intercept=intercept)
+        alpha = DEFAULT_WIDTH * widening.get("slopes", 1.0)
+        return Whitened(alpha, overrides=self.overrides, intercept=intercept)
+
+    def defaults(self, design: Design) -> list[str]:
+        slopes = design.width - (design.intercept is not None)
+        return ["slopes"] * (slopes > 0) + _intercept_unless_given(design, self.overrides)
 
     def part(self, data: DataScales) -> FixedPart:
-        return self.resolved(data).part(data)
+        return self.with_defaults(data, {}).part(data)
 
     def describe(self, design: Design, part: FixedPart) -> list[str]:
-        return _WHITENED.describe(design, part)
-
-    def notes(self, data: DataScales) -> list[str]:
-        if not _is_crowded(data):
-            return []
-        return [
-            f"With {len(data.slopes):,} slopes for {data.factor.n:,.0f} observations, the default "
-            "prior is Standardized(alpha=HalfCauchy(1)), which learns how much to shrink."
-        ]
+        return Whitened().describe(design, part)
 
     @property
     def may_overrule(self) -> bool:
         return bool(self.overrides)
 
 
-_WHITENED = Whitened()
+def _default_intercept(data: DataScales, widening: Mapping[str, float]) -> Normal | None:
+    if data.design.intercept is None:
+        return None
+    sd = DEFAULT_WIDTH * data.response_spread * widening.get("intercept", 1.0)
+    return Normal(float(data.factor.mean[-1]), sd)
 
 
-def _is_crowded(data: DataScales) -> bool:
+def _intercept_unless_given(design: Design, overrides: Mapping[str, Normal] | None) -> list[str]:
+    given = by_position(overrides, design.names) if overrides else ()
+    return [] if design.intercept is None or design.intercept in given else ["intercept"]
+
+
+def is_crowded(data: DataScales) -> bool:
     return len(data.slopes) > max(CROWDED_SLOPES, CROWDED_SHARE * data.factor.n)

@@ -50,13 +50,17 @@ class Prior(ABC):
     def check(self, design: Design) -> None:  # noqa: B027 - most priors suit any design
         """Raise if the prior does not fit the design's coefficients."""
 
-    def resolved(self, data: DataScales) -> "Prior":
-        """The prior that this one stands for on some data."""
+    def with_defaults(self, data: DataScales, widening: Mapping[str, float]) -> "Prior":
+        """The prior that this one stands for on some data; see `PriorSet.with_defaults`."""
         return self
 
-    def notes(self, data: DataScales) -> list[str]:
-        """What a user would not expect of it."""
+    def defaults(self, design: Design) -> list[str]:
+        """Which of "slopes" and "intercept" it leaves to a default."""
         return []
+
+    def by_weight(self, design: Design) -> list[str]:
+        """For each weight, a text that is equal in two models if they give it the same prior."""
+        return [repr(self)] * design.width
 
     @property
     def may_overrule(self) -> bool:
@@ -108,6 +112,11 @@ class WithAlpha(Prior):
     def check(self, design: Design) -> None:
         if self.overrides:
             by_position(self.overrides, design.names)
+
+    def by_weight(self, design: Design) -> list[str]:
+        own = by_position(self.overrides or {}, design.names)
+        common = describe_scale(type(self).__name__, self.scale)
+        return [rounded(own[j]) if j in own else common for j in range(design.width)]
 
     @abstractmethod
     def common_part(self, data: DataScales) -> FixedPart:
@@ -192,6 +201,9 @@ class Gaussian(Prior):
             root = require_positive(as_vector(self.sd, names, "Gaussian's sd"), "Gaussian's sd")
         return as_vector(self.mean, names, "Gaussian's mean", default=0.0), root
 
+    def by_weight(self, design: Design) -> list[str]:
+        return _marginals(*self.mean_and_root(design.names))
+
     def part(self, data: DataScales) -> FixedPart:
         design = data.design
         mean, root = self.mean_and_root(design.names)
@@ -217,6 +229,9 @@ class Conjugate(Prior):
     def _mean_and_root(self, names: Sequence[str]) -> tuple[Array, Array]:
         root = covariance_root(self.cov, names, "Conjugate's cov")
         return as_vector(self.mean, names, "Conjugate's mean", default=0.0), root
+
+    def by_weight(self, design: Design) -> list[str]:
+        return [f"{each} × sigma" for each in _marginals(*self._mean_and_root(design.names))]
 
     def part(self, data: DataScales) -> FixedPart:
         design = data.design
@@ -274,6 +289,16 @@ def _flat_part(data: DataScales, index: Indices) -> FixedPart:
     if at is not None:
         location[at] = data.factor.mean[-1]
     return FixedPart([FlatTerm.at(index)], location, at is not None)
+
+
+def rounded(prior: Normal) -> str:
+    """As text in which rounding errors do not show, even about a mean of zero."""
+    return f"Normal({prior.mu / prior.sigma:z.6f} sds, {prior.sigma:.6g})"
+
+
+def _marginals(mean: Array, root: Array) -> list[str]:
+    sds = np.sqrt(Root.of(root).variances)
+    return [rounded(Normal(mu, sd)) for mu, sd in zip(mean, sds, strict=True)]
 
 
 def _snapshot_fields(prior: Gaussian | Conjugate) -> None:

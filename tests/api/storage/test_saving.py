@@ -123,7 +123,7 @@ def test_the_file_is_small_netcdf_without_the_rows(path):
     lb.Regression.from_arrays(X, y).exact().save(path)
     assert path.stat().st_size < 20_000
     with xr.open_dataset(path) as dataset:
-        assert dataset.attrs == {"format": "linbayes", "format_version": 2}
+        assert dataset.attrs == {"format": "linbayes", "format_version": 3}
         rows = np.column_stack([np.ones(len(y)), np.column_stack([X, y]) - dataset["shift"].values])
         assert_allclose(dataset.R.values.T @ dataset.R.values, rows.T @ rows, atol=1e-7)
     with pytest.raises(ValueError, match=r"loo\(\) needs the rows.*rows=True"):
@@ -204,8 +204,8 @@ def test_foreign_and_newer_files(saved, tmp_path):
         with pytest.raises(ValueError, match="not a linbayes model"):
             lb.load(other)
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         lb.load(saved)
 
 
