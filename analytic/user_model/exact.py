@@ -17,19 +17,12 @@ from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.rule import DensityRule, Nodes, NotConvergedError
 from linbayes.analytic.rules.tails import Tails
-from linbayes.analytic.user_model import marginals, peaks, rays
+from linbayes.analytic.user_model import confirmation, marginals, peaks, rays
 from linbayes.models.data.progress import working
-from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
+from linbayes.models.types import EPS, Array, Indices, Mask
 
 if TYPE_CHECKING:
     from linbayes.models.pymc.reading.model import Reading
-
-#: The reading is confirmed at a draw of θ for each of these, with the block this many times as far
-#: from its mean as a draw of it would be.
-CONFIRMING_SCALES = np.array([0.0, 1.0, 1.0, 3.0, -3.0])
-
-#: There the two log densities must agree to this, and to this share of their size.
-MAX_MISMATCH, MAX_RELATIVE_MISMATCH = 1e-4, 1e-9
 
 #: By the number of hyperparameters, the seconds for which a product rule is worth its accuracy.
 #: They keep an answer faster than sampling the model.
@@ -69,16 +62,18 @@ class ModelExact(Integrated):
         with working("Integrating"), np.errstate(all="ignore"):
             solver = self._solver = peaks.located(QuadraticSolver.of(reading, entries), hints)
             tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
-            self._confirm(solver.problem.peaks[:1], np.ones(1))
+            confirmation.density_mismatch(solver, solver.problem.peaks[:1], np.ones(1))
+            self._lost = confirmation.lost_mass(solver, tolerance)
             watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
             self._survey = _Survey(tails, solver.problem.peaks, watched)
             super().__init__(self._rule(), every)
         require_accurate(self, tolerance)
-        self._mismatch = self._confirm(*self.rule.weighted_theta)
+        self._mismatch = confirmation.density_mismatch(solver, *self.rule.weighted_theta)
+        confirmation.require_same_variables(solver, self.places, *self.rule.weighted_theta)
 
     @property
     def rounding(self) -> float:
-        return self._mismatch + 8 * EPS * abs(self.log_evidence)
+        return self._mismatch + self._lost + 8 * EPS * abs(self.log_evidence)
 
     @property
     def error(self) -> float:
@@ -181,24 +176,6 @@ class ModelExact(Integrated):
     @cached_property
     def _scattered(self) -> DensityRule:
         return choice.scattered(self.rule, self._survey, SCATTERED_TOLERANCE)
-
-    def _confirm(self, theta: Array, weights: Array) -> float:
-        """The most that this Gaussian differs from the model as written, at draws of some θ."""
-        rng, scales = np.random.default_rng(0), CONFIRMING_SCALES[:, None]
-        v = self._solver.problem.unconstrained(rng.choice(theta, len(scales), p=weights))[0]
-        scores = scales * rng.standard_normal((len(v), self.reading.block_size))
-        factor = self._solver.factoriser.at(v)
-        ours = factor.log_mass + factor.log_determinant - (scores**2 + LOG_2PI).sum(axis=1) / 2
-        theirs = self.reading.as_written(self.reading.join(factor.colour(scores), v))
-        mismatch = float(np.abs(ours - theirs).max())
-        if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():
-            raise ValueError(
-                "Where the posterior lies, the model's own log density is not the Gaussian that "
-                f"its graph shows: they differ by {mismatch:.2g}, so rounding would decide the "
-                "answer. If the model fits the data perfectly, give the noise a prior that keeps "
-                "away from zero. Otherwise centre and scale the data."
-            )
-        return mismatch
 
     def _points(self, theta: Array, scores: Array) -> Array:
         v = self._solver.problem.unconstrained(theta)[0]

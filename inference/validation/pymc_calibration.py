@@ -12,6 +12,7 @@ from pytensor.compile import SharedVariable
 from linbayes.inference.sampling.nuts import Settings, run
 from linbayes.inference.validation.calibration import Simulation
 from linbayes.models.data.columns import listing
+from linbayes.models.pymc.reading.source import like
 from linbayes.models.pymc.reading.variables import Labelled, coords_of
 from linbayes.models.types import Array
 
@@ -57,7 +58,8 @@ class PyMCExperiment:
     def simulate(self, settings: Settings, rng: np.random.Generator) -> Iterator[Simulation]:
         model = self._model
         compiled = nutpie.compile_pymc_model(model, var_names=self._free)
-        total = sum(pm.logp(model[name], data).sum() for name, data in self._data.items())
+        terms = (pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False) for rv in model.observed_RVs)
+        total = sum(term.sum() for term in terms)
         inputs = [model[name] for name in self._free]  # a copy lists its variables in another order
         at_point = pytensor.function(
             inputs, total, on_unused_input="ignore", allow_input_downcast=True
@@ -86,7 +88,8 @@ class PyMCExperiment:
         """Make an observed variable read from data of its own, whether or not it was a constant."""
         model, variable = self._model, self._model[name]
         data = pytensor.shared(self._drawn[name][0].astype(variable.dtype), f"simulated {name}")
-        model.rvs_to_values[variable], model.values_to_rvs[data] = data, variable
+        observed = like(variable, data)
+        model.rvs_to_values[variable], model.values_to_rvs[observed] = observed, variable
         return data
 
 

@@ -1,9 +1,13 @@
 """Matching a sampler's draws to a PyMC model's own variables."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from linbayes.analytic.exact import Integrated
@@ -17,6 +21,16 @@ from linbayes.results.sampled.renaming import Names, PlainNames, chains_first, r
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
     from linbayes.models.pymc.reading.variables import Named
+
+#: By what pandas infers the model's labels to be, how to make other labels the same.
+LABEL_TYPES: dict[str, list[Callable[[Any], Any]]] = {
+    **{
+        kind: [partial(pd.to_datetime, utc=True, format="ISO8601")]
+        for kind in ("date", "datetime", "datetime64")
+    },
+    **{kind: [pd.to_timedelta] for kind in ("timedelta", "timedelta64")},
+    **{kind: [pd.to_numeric] for kind in ("integer", "floating")},
+}
 
 
 class Given(NamedTuple):
@@ -109,11 +123,14 @@ def _entries(name: str, values: Any, variable: "Named") -> Array:
         values = chains_first(name, values)
         if set(values.dims[2:]) == set(variable.coords):
             values = values.transpose("chain", "draw", *variable.coords)
-        for dim, ours in zip(values.dims[2:], variable.coords.values(), strict=False):
-            theirs, wanted = [str(label) for label in values[dim].values], list(map(str, ours))
-            if theirs != wanted and sorted(theirs) == sorted(set(wanted)):
-                place = {label: k for k, label in enumerate(theirs)}
-                values = values.isel({dim: [place[label] for label in wanted]})
+        for dim, (own_dim, ours) in zip(values.dims[2:], variable.coords.items(), strict=False):
+            theirs = pd.Index(list(values[dim].values), tupleize_cols=False)
+            # An axis that was given no labels is numbered, and the model's labels may be numbers.
+            numbered = dim not in values.coords or (
+                dim != own_dim and theirs.equals(pd.RangeIndex(len(theirs)))
+            )
+            if not numbered and (places := _places(theirs, ours)) is not None:
+                values = values.isel({dim: places})
     array = real_array(values, repr(name))
     found, expected = ([n for n in own if n != 1] for own in (array.shape[2:], variable.shape))
     if array.ndim < 2 or found != expected or 0 in array.shape[:2]:
@@ -123,6 +140,24 @@ def _entries(name: str, values: Any, variable: "Named") -> Array:
             "For a single chain, use values[None]."
         )
     return array.reshape(*array.shape[:2], variable.size)
+
+
+def _places(theirs: pd.Index, labels: tuple[Any, ...]) -> Indices | None:
+    """Of each of the model's labels among the draws', if those are the same in some order.
+
+    xarray and files change the types of labels, so both are converted to one.
+    """
+    ours = pd.Index(list(labels), tupleize_cols=False)
+    for convert in (*LABEL_TYPES.get(ours.inferred_type, ()), _as_text):
+        with suppress(TypeError, ValueError):
+            given, wanted = convert(theirs), convert(ours)
+            if given.is_unique and wanted.is_unique and set(given) == set(wanted):
+                return np.asarray(given.get_indexer(wanted))
+    return None
+
+
+def _as_text(labels: pd.Index) -> pd.Index:
+    return pd.Index([each.decode() if isinstance(each, bytes) else str(each) for each in labels])
 
 
 def _hyperparameters(given: Given, exact: "ModelExact") -> dict[int, Array]:

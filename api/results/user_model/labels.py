@@ -18,8 +18,12 @@ if TYPE_CHECKING:
 def dataset(
     arrays: "Mapping[Labelled, Array]", leading: Mapping[str, ArrayLike] | None = None
 ) -> xr.Dataset:
-    """Each array has the `leading` axes, and then the variable's entries."""
-    leading = dict(leading or {})
+    """Each array has the `leading` axes, and then the variable's entries.
+
+    A leading axis whose name the model has taken gets an underscore.
+    """
+    taken = {name for each in arrays for name in (each.name, *each.coords)}
+    leading = {name + "_" * (name in taken): own for name, own in (leading or {}).items()}
     first = [np.size(labels) for labels in leading.values()]
     variables = {
         each.name: ((*leading, *each.coords), np.reshape(values, (*first, *each.shape)).copy())

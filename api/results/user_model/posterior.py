@@ -59,13 +59,10 @@ class ModelPosterior(Printable):
     def log_evidence(self) -> float:
         """The log of the integral of the model's density, Potentials included.
 
-        An error under an improper prior.
+        An error under a prior that is improper, or that PyMC does not normalise.
         """
-        if flat := self._exact.reading.flat:
-            raise ValueError(
-                f"The evidence is not defined under an improper prior, as on {listing(flat)}. "
-                "Give proper priors."
-            )
+        if obstacle := self._exact.reading.unnormalised:
+            raise ValueError(f"The evidence is not defined {obstacle}")
         return self._exact.log_evidence
 
     @property
@@ -74,7 +71,10 @@ class ModelPosterior(Printable):
         return self._exact.error
 
     def quantile(self, q: float | Sequence[float] | Array) -> xr.Dataset:
-        """The marginal quantiles at a probability, or at several along `quantile`."""
+        """The marginal quantiles at a probability, or at several along `quantile`.
+
+        That is `quantile_` in a model that has a dimension or a variable named `quantile`.
+        """
         values, leading = probabilities(q)
         check_probabilities(values)
         found = self._exact.quantile(self._index, values)
@@ -119,7 +119,8 @@ class ModelPosterior(Printable):
         return []
 
     def _sections(self) -> Sequence[Section]:
-        evidence = "" if self._exact.reading.flat else f"log evidence {self.log_evidence:.4f}, "
+        defined = not self._exact.reading.unnormalised
+        evidence = f"log evidence {self.log_evidence:.4f}, " if defined else ""
         return [
             f"Exact posterior of {self.internals.title}",
             self._table(CI_PROB, shown_rows(len(self._index))),

@@ -83,7 +83,8 @@ class Scaled:
         return self.inner.needs | {self.factor}
 
     def times(self, loadings: Loadings, values: Values) -> Array:
-        return values[self.factor].reshape(-1, 1, 1) * self.inner.times(loadings, values)
+        factor, inner = values[self.factor].reshape(-1, 1, 1), self.inner.times(loadings, values)
+        return factor * inner if np.isfinite(factor).all() else np.where(inner, factor * inner, 0.0)
 
     def after(self, values: Values, stack: Array) -> Array:
         return values[self.factor].reshape(-1, 1, 1) * self.inner.after(values, stack)
@@ -296,7 +297,10 @@ class AffineForms:
 
 
 def _load(loadings: Loadings, stack: Array) -> Array:
-    return loadings @ stack if isinstance(loadings, np.ndarray) else sparse_times(loadings, stack)
+    """A feature that is NaN reaches only the entries that load on it."""
+    if isinstance(loadings, np.ndarray) and np.isfinite(stack).all():
+        return loadings @ stack
+    return sparse_times(sparse.csr_array(loadings), stack)
 
 
 def _identity(features: Features, size: int) -> Affine:

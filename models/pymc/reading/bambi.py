@@ -34,9 +34,11 @@ def unwrap(model: Any) -> tuple[pm.Model, Conventions]:
         own = built.component
         if own.intercept_term and own.common_terms and model.center_predictors:
             terms = [inner[get_aliased_name(term)] for term in own.common_terms.values()]
-            slopes = pt.concatenate([pt.atleast_1d(term) for term in terms])
+            name = get_aliased_name(own.intercept_term)
+            # A categorical response has an intercept, and a column of slopes, for each level.
+            slopes = pt.concatenate([pt.atleast_Nd(term, n=inner[name].ndim + 1) for term in terms])
             means = np.mean(built.design_matrix_without_intercept, axis=0)
-            shifts[get_aliased_name(own.intercept_term)] = pt.dot(means, slopes)
+            shifts[name] = pt.dot(means, slopes)
     dims = inner.named_vars_to_dims
     hidden = [n for n in inner.named_vars if n.endswith("_offset") or "__obs__" in dims.get(n, ())]
     return inner, Conventions(frozenset(hidden), shifts)

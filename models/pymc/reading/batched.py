@@ -2,6 +2,7 @@
 
 Every array has a first axis over the points, of length 1 for a constant. A value that is the same
 along an axis stays a broadcast view, so the log of one σ is taken once, not once for each row.
+Ragged and sparse values come in lists, and PyTensor itself computes with them, point by point.
 """
 
 import math
@@ -16,7 +17,18 @@ from pytensor.graph.traversal import toposort
 from scipy import sparse
 
 from linbayes.models.pymc.reading import linear_maps
-from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind, perform
+from linbayes.models.pymc.reading.graph import (
+    REJECTIONS,
+    Graph,
+    Node,
+    Variable,
+    interpreting,
+    is_constant,
+    is_ragged,
+    is_sparse,
+    kind,
+    perform,
+)
 from linbayes.models.types import Array
 
 type Values = Mapping[Variable, Array]
@@ -25,7 +37,7 @@ type Step = Callable[..., list[Any]]
 #: The functions of entries for which PyTensor names none in NumPy or SciPy, or one of two inputs.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: reduce(np.add, terms),
-    "Clip": np.clip,
+    "Clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     "Log1mexp": lambda x: np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     "Softplus": partial(np.logaddexp, 0.0),
 }
@@ -42,9 +54,13 @@ class Program:
         self.inputs = {v for v in used if v.owner is None and not is_constant(v)}
         values = self({v: graph.value(v)[None] for v in self.inputs})
         #: About how many numbers it holds, and how many products it forms, for each point.
-        self.entries = sum(compact(values[v]).size for node in nodes for v in node.outputs)
+        self.entries = sum(
+            np.size(values[v][0]) if _is_listed(v) else compact(values[v]).size
+            for node in nodes
+            for v in node.outputs
+        )
         self.products = sum(
-            values[node.outputs[0]].size * values[node.inputs[0]].shape[-1]
+            np.size(graph.value(node.outputs[0])) * graph.shape(node.inputs[0])[-1]
             for node in nodes
             if kind(node) in ("Cholesky", *linear_maps.PRODUCTS, *linear_maps.SOLVES)
         )
@@ -87,6 +103,8 @@ def _as_batch(data: Any) -> Any:
 
 def _step(graph: Graph, node: Node) -> Step:
     op, name, shape = node.op, kind(node), graph.shape(node.outputs[0])
+    if any(map(_is_listed, (*node.inputs, *node.outputs))):
+        return partial(_one_by_one, graph, node)
     if isinstance(op, pt.elemwise.Elemwise) and len(node.outputs) == 1:
         function = _elementwise(node)
         return lambda *inputs: [_spread(function(*map(compact, inputs)), shape)]
@@ -107,7 +125,13 @@ def _step(graph: Graph, node: Node) -> Step:
     if linear_maps.rearranged(node):
         maps = [linear_maps.matrices(graph, node, k) for k in range(len(node.outputs))]
         return partial(_rearrange, maps, [graph.shape(each) for each in node.outputs])
-    return partial(_where_possible, _factorisation(node) or partial(_one_by_one, node), graph, node)
+    if step := _factorisation(node):
+        return partial(_where_possible, step, graph, node)
+    return partial(_one_by_one, graph, node)
+
+
+def _is_listed(variable: Variable) -> bool:
+    return is_ragged(variable) or is_sparse(variable)
 
 
 def _spread(values: Any, shape: tuple[int, ...]) -> Any:
@@ -122,7 +146,7 @@ def _elementwise(node: Node) -> Callable[..., Any]:
     function = ELEMENTWISE.get(kind(node)) or _ufunc(op, len(node.inputs))
     function = function or np.vectorize(op.impl, [dtype])
     if dtype != "float64":
-        return function
+        return lambda *inputs: function(*inputs).astype(dtype, copy=False)
     return lambda *inputs: function(*(x.astype(dtype, copy=False) for x in inputs))
 
 
@@ -164,10 +188,17 @@ def _factorisation(node: Node) -> Step | None:
     return lambda a, b: [act(a, b)]
 
 
-def _one_by_one(node: Node, *inputs: Any) -> list[Any]:
-    points = range(max(map(len, inputs)))
-    found = [perform(node, [_one(x, i % len(x)) for x in inputs]) for i in points]
-    return [np.array(each) for each in zip(*found, strict=True)]
+def _one_by_one(graph: Graph, node: Node, *inputs: Any) -> list[Any]:
+    """NaN at the points whose values the operation does not take."""
+    found = []
+    with interpreting():
+        for i in range(max(map(len, inputs))):
+            try:
+                found.append(perform(node, [_one(x, i % len(x)) for x in inputs]))
+            except REJECTIONS:
+                found.append([np.full(graph.shape(each), np.nan) for each in node.outputs])
+    batches = zip(node.outputs, zip(*found, strict=True), strict=True)
+    return [list(batch) if _is_listed(each) else np.array(batch) for each, batch in batches]
 
 
 def _one(batch: Any, i: int) -> Any:
@@ -175,10 +206,10 @@ def _one(batch: Any, i: int) -> Any:
 
 
 def _where_possible(step: Step, graph: Graph, node: Node, *inputs: Any) -> list[Any]:
-    """NaN at the points at which a matrix is singular, or an index out of range."""
+    """NaN at the points at which a matrix is singular."""
     try:
         return step(*inputs)
-    except (np.linalg.LinAlgError, IndexError):
+    except np.linalg.LinAlgError:
         if (count := max(map(len, inputs))) == 1:
             return [np.full((1, *graph.shape(each)), np.nan) for each in node.outputs]
     halves = (

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 
 from pytensor.graph.traversal import toposort
 
-from linbayes.models.pymc.reading.graph import Node, Variable, kind
+from linbayes.models.pymc.reading.graph import Node, Variable, is_ragged, is_sparse, kind
 from linbayes.models.pymc.reading.linear_maps import PRODUCTS, SOLVES, rearranged
 
 #: Each variable's degree as a polynomial in the block: 0, 1, 2, or infinite for anything else.
@@ -34,6 +34,8 @@ def first_obstacle(variable: Variable, output: Variable) -> str:
 
 def _degree(node: Node, inputs: list[float]) -> float:
     name = kind(node)
+    if any(is_ragged(each) or is_sparse(each) for each in (*node.inputs, *node.outputs)):
+        return math.inf
     if name in ("Add", "Sub", "Neg") or rearranged(node):
         return max(inputs)
     if name in ("Mul", *PRODUCTS):

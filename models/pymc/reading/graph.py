@@ -1,4 +1,8 @@
-"""A copy of a PyTensor graph with all shapes known, and all that cannot vary made a number."""
+"""A copy of a PyTensor graph, with all that cannot vary made a number.
+
+Each variable's type holds its whole shape, unless that is ragged: it can change from one point to
+another, as that of `y[x < c]` does.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,10 +14,12 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Constant
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar import ScalarType
 
 #: PyTensor's variables and the nodes that compute them. It has no types to check.
 type Variable = Any
@@ -24,6 +30,13 @@ INTERPRET = pytensor.compile.mode.Mode(linker="py", optimizer=None)
 
 #: PyMC's check that a ZeroSumNormal sums to zero, which its transform guarantees.
 ZERO_SUM_CHECK = "mean(value, axis=n_zerosum_axes) = 0"
+
+#: The operations whose shapes follow from real values. Other shapes vary only with whole numbers.
+SHAPED_BY_VALUES = ("ARange", "Nonzero", "Unique")
+
+#: What PyTensor raises for values that an operation does not take: an index out of range, the
+#: largest of no entries, a singular matrix, or a failed `Assert`.
+REJECTIONS = (ArithmeticError, AssertionError, IndexError, ValueError)
 
 
 @contextmanager
@@ -44,7 +57,7 @@ def kind(node: Node) -> str:
 
 def perform(node: Node, inputs: Sequence[Any]) -> list[Any]:
     """One node's outputs, by PyTensor's own code."""
-    if isinstance(node.op, HasInnerGraph):
+    if isinstance(node.op, HasInnerGraph) or kind(node) == "IfElse":
         if not hasattr(node.tag, "function"):
             slots = [each.type() for each in node.inputs]
             outputs = node.op.make_node(*slots).outputs
@@ -61,8 +74,19 @@ def is_constant(variable: Variable) -> bool:
     return isinstance(variable, Constant)
 
 
+def is_ragged(variable: Variable) -> bool:
+    """Of a copy. Among the ragged is whatever is no array, such as a slice."""
+    if is_constant(variable) or isinstance(variable.type, ScalarType):
+        return False
+    return None in getattr(variable.type, "shape", [None])
+
+
+def is_sparse(variable: Variable) -> bool:
+    return hasattr(variable.type, "format")
+
+
 class Graph:
-    """`point` gives each input one value, at which every shape is found.
+    """`point` gives each input one value, at which the shapes are found.
 
     A failed check of a distribution's parameters becomes a log density of −∞, as in PyMC.
     """
@@ -94,17 +118,24 @@ class Graph:
         op, name = node.op, kind(node)
         if isinstance(op, OpFromGraph):
             return self._copy(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
+        if name == "IfElse" and (switches := _as_switches(inputs)):
+            return self._copy(switches, {})
         if (simpler := self._simplified(node, inputs)) is not None:
             return self._copy([simpler], {})
-        found = perform(node, [self.value(each) for each in inputs])
-        if name in ("Shape", "Shape_i") or all(map(is_constant, inputs)):
+        try:
+            found = perform(node, [self.value(each) for each in inputs])
+        except (*REJECTIONS, NotImplementedError) as error:
+            raise ValueError(
+                f"PyTensor cannot evaluate {name} in Python at the model's initial point: {error} "
+                "An initval= may help. Otherwise use lb.calibrate(model)."
+            ) from error
+        gives_shape = name in ("Shape", "Shape_i") and not is_ragged(inputs[0])
+        if gives_shape or all(map(is_constant, inputs)):
             return [_constant(*pair) for pair in zip(node.outputs, found, strict=True)]
-        outputs = op.make_node(*inputs).outputs
-        # Making a node can wrap its inputs in more nodes.
-        if any(not is_constant(v) and v not in self._values for v in outputs[0].owner.inputs):
-            return self._copy(outputs, {})
+        outputs = [each() for each in _types(node, inputs, found)]
+        Apply(op, inputs, outputs)
         self._values.update(zip(outputs, found, strict=True))
-        return list(outputs)
+        return outputs
 
     def _simplified(self, node: Node, inputs: list[Variable]) -> Variable | None:
         """The same value by fewer kinds of operation, or with no input that gives only a shape."""
@@ -114,22 +145,57 @@ class Graph:
                 return inputs[0]
             holds = reduce(pt.and_, map(pt.as_tensor, inputs[1:]))
             return inputs[0] + pt.switch(holds, np.float64(0), -np.inf)
-        if isinstance(op, CheckAndRaise) or name in ("Identity", "SpecifyShape"):
+        if name == "TensorFromXTensor" and is_constant(inputs[0]):
+            return pt.constant(inputs[0].data)
+        if isinstance(op, CheckAndRaise | TypeCastingOp) or name in ("Identity", "SpecifyShape"):
             return inputs[0]
+        if any(map(is_ragged, inputs)):
+            return None
         if name == "Second":
             return pt.alloc(inputs[1], *np.broadcast_shapes(*map(self.shape, inputs)))
         if name == "Mul" and len(inputs) > 2:
-            return reduce(pt.mul, inputs)
+            return reduce(pt.mul, [inputs[0].astype(node.outputs[0].dtype), *inputs[1:]])
         if name == "Pow" and is_constant(inputs[1]) and np.all(inputs[1].data == 2):
             same = np.broadcast_shapes(*map(self.shape, inputs)) == self.shape(inputs[0])
-            return pt.sqr(inputs[0]) if same else None
-        if name in ("StructuredDot", "Dot") and any(hasattr(v.type, "format") for v in inputs):
-            dense = [v.data.toarray() if hasattr(v.type, "format") else v for v in inputs]
-            return pt.dot(*dense)
+            return pt.sqr(inputs[0].astype(node.outputs[0].dtype)) if same else None
+        if name in ("StructuredDot", "Dot") and any(map(is_sparse, inputs)):
+            dense = [v.toarray() if is_sparse(v) else v for v in inputs]
+            return None if is_sparse(node.outputs[0]) else pt.dot(*dense)
         return None
 
 
+def _as_switches(inputs: list[Variable]) -> list[Variable]:
+    """An `ifelse`, if both its branches have the same shapes."""
+    condition, count = inputs[0], len(inputs) // 2
+    pairs = list(zip(inputs[1 : count + 1], inputs[count + 1 :], strict=True))
+    if any(map(is_ragged, inputs)) or any(a.type.shape != b.type.shape for a, b in pairs):
+        return []
+    return [pt.switch(condition, a, b) for a, b in pairs]
+
+
+def _types(node: Node, inputs: list[Variable], values: list[Any]) -> list[Any]:
+    """Of a copy's outputs, which have these values at the point."""
+    if _may_be_ragged(node, [each for each in inputs if not is_constant(each)]):
+        shapes = [getattr(v.type, "shape", None) for v in node.op.make_node(*inputs).outputs]
+    else:
+        shapes = [np.shape(each) for each in values]
+    return [
+        each.type.clone(shape=shape) if isinstance(each.type, pt.TensorType) else each.type
+        for each, shape in zip(node.outputs, shapes, strict=True)
+    ]
+
+
+def _may_be_ragged(node: Node, varying: list[Variable]) -> bool:
+    """Then only the shapes that PyTensor's own types vouch for are taken as known."""
+    stops_early = kind(node) == "Scan" and node.op.info.as_while
+    if stops_early or kind(node) in SHAPED_BY_VALUES or any(map(is_ragged, varying)):
+        return True
+    entrywise = isinstance(node.op, pt.elemwise.Elemwise)
+    return not entrywise and any(not each.type.dtype.startswith("float") for each in varying)
+
+
 def _constant(like: Variable, value: Any) -> Variable:
-    if isinstance(like.type, pt.TensorType):
-        return pt.constant(np.asarray(value, dtype=like.dtype))
-    return like.type.make_constant(value)
+    if not isinstance(like.type, pt.TensorType) or is_sparse(like):
+        return like.type.make_constant(value)
+    # The type of a cumsum of booleans is still bool, though PyTensor counts.
+    return pt.constant(np.asarray(value, dtype=None if like.dtype == "bool" else like.dtype))

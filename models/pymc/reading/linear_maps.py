@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
@@ -19,7 +20,7 @@ REARRANGEMENTS: dict[str, int | None] = {
     **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor", "FillDiagonal"], 2),
     **dict.fromkeys(
         ["AdvancedSubtensor", "Alloc", "Cast", "CumOp", "DeepCopyOp", "DimShuffle", "ExtractDiag",
-         "JoinDims", "Repeat", "Reshape", "Split", "SplitDims", "Subtensor", "Sum", "ViewOp"], 1,
+         "JoinDims", "Repeat", "Reshape", "Split", "SplitDims", "Subtensor", "Sum"], 1,
     ),
 }  # fmt: skip
 
@@ -58,13 +59,27 @@ def matrices(graph: Graph, node: Node, output: int) -> list[sparse.csr_array]:
         whole = broadcasting(kept, shapes[0]).T
     elif name == "Cast":
         whole = sparse.eye_array(ends[-1])
-    elif name == "CumOp" or not getattr(node.op, "set_instead_of_inc", True):
+    elif not getattr(node.op, "set_instead_of_inc", True):
+        whole = sparse.hstack([sparse.eye_array(ends[1]), _increments(node, shapes, rest)])
+    elif name == "CumOp":
         units = ((np.arange(ends[-1]) == j).astype(float) for j in range(ends[-1]))
         whole = sparse.vstack([sparse.csr_array(apply(unit)[None]) for unit in units]).T
     else:
         whole = selection(apply(np.arange(float(ends[-1]))).astype(np.intp), ends[-1])
     whole = sparse.csc_array(whole)
     return [sparse.csr_array(whole[:, ends[k] : ends[k + 1]]) for k in range(count)]
+
+
+def _increments(node: Node, shapes: list[tuple[int, ...]], indices: list[Any]) -> sparse.coo_array:
+    """Where x[indices] += y puts each entry of y."""
+    op = (Subtensor if kind(node) == "IncSubtensor" else AdvancedSubtensor)(node.op.idx_list)
+    x = positions(shapes[0])
+    targets = perform(op.make_node(node.inputs[0], *node.inputs[2:]), [x, *indices])[0]
+    rows, columns = np.ravel(targets), np.broadcast_to(positions(shapes[1]), targets.shape).ravel()
+    if getattr(node.op, "ignore_duplicates", False):  # as in NumPy, the last one counts
+        rows, last = np.unique(rows[::-1], return_index=True)
+        columns = columns[::-1][last]
+    return sparse.coo_array((np.ones(len(rows)), (rows, columns)), (x.size, math.prod(shapes[1])))
 
 
 def selection(index: Indices, size: int) -> sparse.csr_array:
@@ -102,13 +117,24 @@ def left_action(node: Node) -> Callable[[Array, Array], Array]:
         case "CholeskySolve":
             return lambda a, b: _solve_by_root(a if op.lower else a.mT, b)
         case "Solve":
-            return lambda a, b: np.asarray(np.linalg.solve(a, b), dtype=float)
+            return partial(_solve, assumed=op.assume_a, lower=op.lower)
     return np.matmul
 
 
 def takes_vector(node: Node) -> bool:
     """Whether the right side of a solve is a stack of vectors."""
     return bool(getattr(getattr(node.op, "core_op", node.op), "b_ndim", 2) == 1)
+
+
+def _solve(a: Array, b: Array, assumed: str, lower: bool) -> Array:
+    """As in LAPACK, only those entries are read that the assumed structure leaves free."""
+    if assumed == "tridiagonal":
+        a = np.tril(np.triu(a, -1), 1)
+    elif assumed in ("sym", "her", "pos"):
+        a = np.where(np.tri(a.shape[-1], dtype=bool) == lower, a, a.mT)
+    if assumed == "pos":
+        return _solve_by_root(np.linalg.cholesky(a), b)
+    return np.asarray(np.linalg.solve(a, b), dtype=float)
 
 
 def _solve_by_root(root: Array, b: Array) -> Array:

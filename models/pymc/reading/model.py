@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from linbayes.models.data.columns import listing
-from linbayes.models.pymc.reading import source
+from linbayes.models.pymc.reading import normalisation, source
 from linbayes.models.pymc.reading.affine import Affine, AffineForms
 from linbayes.models.pymc.reading.bambi import Conventions, unwrap
 from linbayes.models.pymc.reading.batched import Program, Values
 from linbayes.models.pymc.reading.coordinates import Coordinate, Coordinates
 from linbayes.models.pymc.reading.covariances import Covariances
 from linbayes.models.pymc.reading.degrees import degrees_in, first_obstacle
-from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Variable, interpreting
+from linbayes.models.pymc.reading.discarded import made_harmless
+from linbayes.models.pymc.reading.graph import Graph, Variable, is_ragged
 from linbayes.models.pymc.reading.quadratic import Quadratic
 from linbayes.models.pymc.reading.variables import Dependence, Labelled, Named, coords_of, data_of
 from linbayes.models.types import Array, Mask
@@ -61,9 +61,12 @@ class Reading:
                 "The model's log density is itself random, as under pm.Minibatch or pm.Simulator, "
                 "so it has no exact posterior. Give it all the data."
             )
+        self._written = source.Written(values, self.logp, shown)
         self.value_variables, point = values, source.initial_point(model)
         self._graph = graph = Graph(dict(zip(values, point, strict=True)), source.sums_hold(model))
         logp, shown = graph.copy(self.logp), [graph.copy(each) for each in shown]
+        if not np.isfinite(graph.value(logp)):
+            source.require_numbers(model, point)
         self._inputs = inputs = [graph.copy(each) for each in values]
         self._sizes = dict(zip(inputs, (x.size for x in point), strict=True))
         self._names = {copy: rv.name for copy, rv in zip(inputs, free, strict=True)}
@@ -79,6 +82,8 @@ class Reading:
         self.covariances = Covariances(
             {n: at for n, at in others.items() if source.is_root(model, n)}
         )
+        degrees = degrees_in(block, [logp, *shown])
+        logp, *shown = (made_harmless(graph, each, degrees) for each in (logp, *shown))
         self.quadratic = Quadratic.of(graph, logp, self._block)
         self.density_program = self.program(list(self.quadratic.needs))
 
@@ -87,7 +92,7 @@ class Reading:
         self.variables = [
             Named(
                 v.name, graph.shape(copy), coords_of(model, v.name, graph.shape(copy)), copy,
-                DEPENDENCE.get(degrees[copy], "otherwise"),
+                "otherwise" if is_ragged(copy) else DEPENDENCE.get(degrees[copy], "otherwise"),
                 v in free, v.name in conventions.hidden,
             )
             for v, copy in zip(named, shown, strict=True)
@@ -96,7 +101,8 @@ class Reading:
         self.data = data_of(model)
         self._forward = source.forward_transforms(model, conventions)
         self.start = self.split(np.concatenate([x.ravel() for x in point])[None])[1][0]
-        self.flat = [rv.name for rv in free if type(rv.owner.op).__name__.endswith("FlatRV")]
+        #: Why the density's integral is not the evidence, if it is not.
+        self.unnormalised = normalisation.obstacle(model, point)
 
     def program(self, outputs: Sequence[Variable]) -> Program:
         return Program(self._graph, outputs)
@@ -129,18 +135,26 @@ class Reading:
         """The variables that results show, at joined points."""
         shown, (w, v) = [each for each in self.variables if not each.hidden], self.split(x)
         program = self.program([each.copy for each in shown])
-        found = [np.empty((len(x), *each.shape), each.copy.dtype) for each in shown]
+        types = [np.asarray(self._graph.value(each.copy)).dtype for each in shown]
+        found = [np.empty((len(x), *v.shape), own) for v, own in zip(shown, types, strict=True)]
         step = max(CHUNK_ENTRIES // (program.entries + 1), 1)
         for rows in (slice(start, start + step) for start in range(0, len(x), step)):
             values = program(self.inputs(v[rows], w[rows]))
             for each, own in zip(shown, found, strict=True):
-                own[rows] = values[each.copy]
+                own[rows] = each.stacked(values[each.copy])
         return dict(zip(shown, found, strict=True))
 
     def as_written(self, x: Array) -> Array:
         """PyTensor's own log density at joined points, which owes nothing to this reading."""
-        with interpreting():
-            return np.array([self._logp_function(*self.unflatten(point)) for point in x])
+        return np.array([self._written.logp(self.unflatten(point)) for point in x])
+
+    def values_as_written(self, x: Array) -> dict[Named, Array]:
+        """Likewise all the variables, each shaped (point, entry)."""
+        found = zip(*(self._written.variables(self.unflatten(point)) for point in x), strict=True)
+        return {
+            each: each.stacked(own).reshape(len(x), each.size)
+            for each, own in zip(self.variables, found, strict=True)
+        }
 
     def unflatten(self, x: Array) -> list[Array]:
         """One joined point, as an array for each of `value_variables`."""
@@ -205,10 +219,6 @@ class Reading:
         with np.errstate(all="ignore"):
             values = chart.report(chart.from_unconstrained(self.covariances.unpacked(packed)))
         return {k: values[:, k] for k in known}
-
-    @cached_property
-    def _logp_function(self) -> Any:
-        return pytensor.function(self.value_variables, self.logp, mode=INTERPRET)
 
     @cached_property
     def _in_block(self) -> Mask:

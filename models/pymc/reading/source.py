@@ -1,13 +1,18 @@
 """What is taken from a PyMC model itself, which is left as it is."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.continuous import FlatRV
+from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import CholeskyCovPacked, Interval
 from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile import SharedVariable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
@@ -18,8 +23,84 @@ from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from linbayes.models.pymc.reading.bambi import Conventions
 from linbayes.models.pymc.reading.degrees import degrees_in
-from linbayes.models.pymc.reading.graph import INTERPRET, Graph, Node, Variable, interpreting
+from linbayes.models.pymc.reading.graph import (
+    INTERPRET,
+    REJECTIONS,
+    Graph,
+    Node,
+    Variable,
+    interpreting,
+    is_constant,
+)
 from linbayes.models.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Written:
+    """The model's graphs as PyTensor itself evaluates them, at one point at a time."""
+
+    inputs: list[Variable]
+    density: Variable
+    shown: list[Variable]
+
+    def logp(self, point: list[Array]) -> float:
+        with interpreting():
+            try:
+                return float(self._density(*point))
+            except REJECTIONS:
+                return -np.inf
+
+    def variables(self, point: list[Array]) -> list[Array]:
+        with interpreting():
+            try:
+                return list(self._shown(*point))
+            except REJECTIONS as error:
+                raise ValueError(
+                    "PyTensor cannot evaluate the model's deterministics where the posterior lies: "
+                    + str(error).partition("\n")[0]
+                ) from error
+
+    @cached_property
+    def _density(self) -> Any:
+        # As for PyMC's samplers, a failed check gives −∞, which a switch can then discard.
+        logp = rewrite_graph(
+            self.density, [], dfs_rewriter(local_check_parameter_to_ninf_switch), clone=True
+        )
+        return pytensor.function(self.inputs, logp, mode=INTERPRET)
+
+    @cached_property
+    def _shown(self) -> Any:
+        return pytensor.function(self.inputs, self.shown, mode=INTERPRET)
+
+
+def at_point(model: pm.Model, expressions: list[Variable], point: list[Array]) -> list[Any]:
+    """The values of expressions in the model's variables, given the unconstrained ones."""
+    outputs, inputs = plain(model.replace_rvs_by_values(expressions), model.value_vars)
+    graph = Graph(dict(zip(inputs, point, strict=True)), sums_hold(model))
+    return [graph.value(graph.copy(each)) for each in outputs]
+
+
+def require_numbers(model: pm.Model, point: list[Array]) -> None:
+    """An error if a term of the log density is not finite here, and its data hold a NaN."""
+    variables = [*model.basic_RVs, *model.potentials]
+    terms = model.logp(variables, sum=False)
+    for variable, term, value in zip(variables, terms, at_point(model, terms, point), strict=True):
+        if np.isfinite(value).all():
+            continue
+        if variable in model.observed_RVs:
+            (y,) = at_point(model, [model.rvs_to_values[variable]], point)
+            if count := np.count_nonzero(~np.isfinite(y)):
+                raise ValueError(
+                    f"The observed values of {variable.name} are NaN or infinite in {count:,} of "
+                    f"{np.size(y):,} entries. Drop those rows. PyMC imputes a NaN only in an array "
+                    "that is given straight to observed=."
+                )
+        for data in filter(is_constant, ancestors(plain([term], model.value_vars)[0])):
+            if _is_real(data.data) and (count := np.count_nonzero(np.isnan(data.data))):
+                raise ValueError(
+                    f"{variable.name} depends on {data.name or 'an array'}, which is NaN in "
+                    f"{count:,} of {data.data.size:,} entries. Drop or fill those rows."
+                )
 
 
 def require_continuous(model: pm.Model) -> None:
@@ -60,9 +141,7 @@ def plain(outputs: list[Variable], inputs: list[Variable]) -> tuple[list[Variabl
     """Both as tensors with no named dims. The present data become constants, so that
     `pm.set_data` cannot change an answer."""
     shared = (v for v in ancestors(outputs) if isinstance(v, SharedVariable))
-    swaps = {
-        v: v.type.make_constant(v.get_value()) for v in shared if not isinstance(v.type, RandomType)
-    }
+    swaps = {v: _frozen(v) for v in shared if not isinstance(v.type, RandomType)}
     tensors = {v: pt.tensor(v.name, shape=v.type.shape) for v in inputs if _has_dims(v)}
     swaps |= {v: as_xtensor(tensor, v.dims) for v, tensor in tensors.items()}
     outputs = clone_replace(
@@ -73,6 +152,11 @@ def plain(outputs: list[Variable], inputs: list[Variable]) -> tuple[list[Variabl
         skipping = dfs_rewriter(node_rewriter([pt.elemwise.CAReduce])(_skip_reducing_a_number))
         outputs = rewrite_graph(outputs, steps, skipping)
     return list(outputs), [tensors.get(v, v) for v in inputs]
+
+
+def like(rv: Variable, tensor: Variable) -> Variable:
+    """The tensor, with the variable's named dims if it has any."""
+    return as_xtensor(tensor, rv.dims) if _has_dims(rv) else tensor
 
 
 def with_plain_transforms(model: pm.Model) -> pm.Model:
@@ -124,6 +208,10 @@ def initial_point(model: pm.Model) -> list[Array]:
         return_transformed=True,
     )
     expressions = plain(expressions, [])[0]
+    # A flat start of a series cannot be drawn, and gives no more than its shape.
+    flat = (v for v in ancestors(expressions) if v.owner and isinstance(v.owner.op, FlatRV))
+    points = {v: support_point(v) for v in flat if not isinstance(v.type, RandomType)}
+    expressions = clone_replace(expressions, points, rebuild_strict=False)
     with interpreting():
         try:
             point = pytensor.function([], expressions, mode=INTERPRET)()
@@ -149,6 +237,17 @@ def forward_transforms(
         used = set(ancestors([value]))
         found[rv.name] = value, {slot.name: slot for slot in inputs if slot in used}
     return found
+
+
+def _frozen(shared: Variable) -> Variable:
+    """`pm.set_data` masks a NaN, and NumPy would then leave it out of sums."""
+    value = shared.get_value()
+    value = np.ma.filled(value, np.nan) if _is_real(value) else value
+    return shared.type.make_constant(value, shared.name)
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
 def _transform_name(model: pm.Model, rv: Variable) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -47,6 +47,15 @@ class Named(Labelled):
     free: bool
     hidden: bool
 
+    def stacked(self, values: Sequence[Array] | Array) -> Array:
+        """Its values at some points, as one array."""
+        if not isinstance(values, np.ndarray) and {np.shape(x) for x in values} - {self.shape}:
+            raise ValueError(
+                f"The shape of {self.name} depends on the parameters' values, so its draws form no "
+                "array. Write it with pt.switch in place of a mask, or leave it out."
+            )
+        return np.asarray(values)
+
 
 def data_of(model: pm.Model) -> dict[str, dict[Labelled, Array]]:
     """The groups that `pm.sample` stores beside its draws."""
@@ -67,6 +76,7 @@ def coords_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> dict[str, t
     counts, coords = Counter(given), {}
     for k, (dim, size) in enumerate(zip(given, shape, strict=False)):
         labels = model.coords.get(dim)
-        labels = range(size) if labels is None or len(labels) != size else labels
-        coords[dim if dim is not None and counts[dim] == 1 else f"{name}_dim_{k}"] = tuple(labels)
+        fits = labels is None or len(labels) == size
+        own = dim if dim is not None and counts[dim] == 1 and fits else f"{name}_dim_{k}"
+        coords[own] = tuple(labels if labels is not None and fits else range(size))
     return coords
