@@ -3,14 +3,17 @@
 The reference is the fit with flat weights and very wide scales. Under the defaults, a weight that
 is over 4 of the reference's sds from zero lies within half such an sd of it, and σ does not absorb
 what the model can fit. This holds from five groups up, and not where α is learned.
+
+The oracle fits the reference, so a mode that the library misses in both fits hides nothing.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-import linbayes as lb
-from awkward.priors import scale_arguments
+from awkward.borrowed import borrowed
+from awkward.comparison import by_name
+from awkward.oracle import DenseModel, ScaledPrior, cached_answer
 
 PLAIN_SDS, ALLOWED_SDS, MIN_GROUPS = 4, 0.5, 5
 
@@ -20,6 +23,9 @@ SIGMA_QUANTILE = 0.95
 #: The reference's scales over those that would explain y. Intercepts at the origin of a column
 #: that lies 1,000 sds from it need 1,000.
 WIDTH = 1e5
+
+#: The reference is wanted to a tenth of the allowed shift, if it can be had from this many nodes.
+MARGIN, MAX_NODES = ALLOWED_SDS / 10, 2**15
 
 
 def applies(problem, posterior):
@@ -32,50 +38,45 @@ def applies(problem, posterior):
     )
 
 
-def reference(problem):
-    """The problem with flat weights and very wide scales.
-
-    A given prior of (x|g) holds at x = 0, where an even spread of sds and correlations is far from
-    even at the data. So that term is centred, as the default's is.
-    """
-
-    def wide(size):
-        return lb.Exponential(1 / (WIDTH * size))
-
-    table, effects = problem.table, problem.effects
-    formula = problem.formula.replace("(x|g)", "(x_centred|g)")
-    if formula != problem.formula:
-        table = table.assign(x_centred=table.x - table.x.mean())
-        effects = (
-            replace(effects[0], columns={"1|g": table.x * 0 + 1, "x_centred|g": table.x_centred}),
-        )
-    centred = replace(problem, table=table, formula=formula, effects=effects)
-    arguments = problem.arguments | {"prior": lb.Flat()}
-    arguments |= scale_arguments(centred, wide, wide) or {}
-    smooths = problem.model().internals.model.design.smooths
-    if sds := {smooth.name: wide(table.y.std()) for smooth in smooths}:
-        arguments["group_sd"] = arguments.get("group_sd", {}) | sds
-    return replace(centred, arguments=arguments)
+def reference(problem, cache=None):
+    """The oracle's answer with flat weights and very wide scales."""
+    priors = borrowed(problem.model(), problem.table)
+    wide = {
+        name: ("Exponential", {"lam": 1 / (WIDTH * each.size)})
+        for name, each in DenseModel(problem, priors).hyperparameters.items()
+        if name in priors.hyperpriors
+    }
+    terms = [term for term in priors.terms if not _is_fixed(term)]
+    fixed = [name for term in priors.terms if _is_fixed(term) for name in term.weights]
+    terms.append(ScaledPrior(sorted(fixed), None))
+    model = DenseModel(problem, replace(priors, terms=terms, hyperpriors=wide))
+    return cached_answer(model, _is_enough, cache)
 
 
-def breaches(problem, posterior):
-    """A sentence for each weight or σ of `posterior` that does not yield."""
-    free = reference(problem).model().exact()
-    names = [name.replace("x_centred|", "x|") for name in free.mean.coef.values]
-    found = []
-    for name, mean, sd in zip(names, free.mean.w.values, free.sd.w.values, strict=True):
-        if name.startswith("1|") and "(x|g)" in problem.formula:
-            continue  # the reference's are at the mean of x
-        own = posterior.mean.w.sel(coef=name).item()
-        if abs(mean) > PLAIN_SDS * sd and abs(own - mean) > ALLOWED_SDS * sd:
-            shift = abs(own - mean) / sd
-            found.append(f"w[{name}] is {own:.4g}, {shift:.2f} sds from {mean:.4g} ± {sd:.2g}")
-    if "sigma" in free.mean:
-        medians = np.ravel(posterior.quantile(0.5).sigma)
-        limits = np.ravel(free.quantile(SIGMA_QUANTILE).sigma)
-        found += [
-            f"sigma is {median:.4g}, where the reference has it below {limit:.4g}"
-            for median, limit in zip(medians, limits, strict=True)
-            if median > limit
-        ]
+def _is_enough(answer):
+    return np.nanmax(answer.margins / answer.units) < MARGIN or answer.nodes >= MAX_NODES
+
+
+def _is_fixed(term):
+    return isinstance(term, ScaledPrior) and term.scale is None
+
+
+def breaches(problem, posterior, cache=None):
+    """A sentence for each weight or σ that does not yield, by more than the oracle's margin."""
+    free, found = reference(problem, cache), []
+    means, medians = by_name(posterior.mean), by_name(posterior.quantile(0.5))
+    of_means, of_sds = np.split(free.margins[1:], 2)
+    for j, name in enumerate(free.names):
+        mean, sd = free.means[j], free.sds[j]
+        if name.startswith("w["):
+            shift, most = abs(means[name] - mean), sd + of_sds[j]
+            plain = abs(mean) - of_means[j] > PLAIN_SDS * most
+            if plain and shift - of_means[j] > ALLOWED_SDS * most:
+                found.append(
+                    f"{name} is {means[name]:.4g}, {shift / sd:.2f} sds from {mean:.4g} ± {sd:.2g}"
+                )
+        elif name.startswith("sigma"):
+            below, margin = free.probability_below(name, medians[name])
+            if below - margin > SIGMA_QUANTILE:
+                found.append(f"{name} is {medians[name]:.4g}, for {mean:.4g} ± {sd:.2g}")
     return found

@@ -1,0 +1,16 @@
+"""The posterior of an awkward problem, with its own error. Nothing here imports the library."""
+
+from awkward.oracle.answer import PROBABILITIES, Answer, answer, cached_answer
+from awkward.oracle.model import DenseModel
+from awkward.oracle.priors import CorrelatedPrior, Priors, ScaledPrior
+
+__all__ = [
+    "PROBABILITIES",
+    "Answer",
+    "CorrelatedPrior",
+    "DenseModel",
+    "Priors",
+    "ScaledPrior",
+    "answer",
+    "cached_answer",
+]
