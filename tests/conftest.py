@@ -1,11 +1,27 @@
 """Shared fixtures."""
 
+import gc
+
 import pytest
 
 
 def pytest_collection_modifyitems(items):
     # The notebooks take longest, and at the end they would leave the other workers idle.
     items.sort(key=lambda item: "::test_notebook" not in item.nodeid)
+
+
+def pytest_collection_finish():
+    # Or each full collection of garbage would walk the million objects of the imported libraries.
+    gc.freeze()
+
+
+@pytest.fixture
+def uncompiled():
+    """PyTensor evaluates with NumPy, inner graphs and initial points included."""
+    import pytensor
+
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
 
 
 @pytest.fixture

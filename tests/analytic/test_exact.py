@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from brute_force import Dense, regression, rule, standardized, whitened
 from high_precision import scipy_twin
+from marks import long_except
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
@@ -149,7 +150,7 @@ def test_one_grouping_with_weights():
     assert_allclose([difference.mean[0], difference.sd[0]], dense.moments(x), rtol=1e-8)
 
 
-@pytest.mark.parametrize("second", ["(1|h)", "(0 + x|g)", "alpha"])
+@pytest.mark.parametrize("second", long_except(["(1|h)", "(0 + x|g)", "alpha"], "(1|h)"))
 def test_three_unknown_scales(second):
     data, X, G, H = grouped()
     hyperprior, near_one = NEAR_ONE
@@ -254,6 +255,7 @@ def test_a_prediction_does_not_depend_on_how_many_rows_come_with_it(n, prior):
     assert_allclose(many.logpdf(y)[:6], few.logpdf(y[:6]), rtol=1e-8)
 
 
+@pytest.mark.long
 def test_two_groupings_whose_uniform_edges_cut_the_mass():
     data, X, G, H = grouped()
     model = lb.Regression(

@@ -6,6 +6,7 @@ import pytest
 from brute_force import Dense, regression, rule
 from hard_problems import PROBLEMS
 from high_precision import Oracle, gaussian_posterior, scipy_twin
+from marks import long_for
 from numpy.testing import assert_allclose
 from reference import POSTERIORDB, posteriordb_errors
 from scipy import integrate, special, stats
@@ -13,7 +14,7 @@ from scipy import integrate, special, stats
 import linbayes as lb
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("name", long_for(PROBLEMS, "wide", "distant modes", "one row"))
 def test_against_extended_precision(name):
     posterior, oracle = PROBLEMS[name]().exact(), Oracle(PROBLEMS[name])
     errors = {"evidence": posterior.log_evidence - oracle.log_evidence}

@@ -133,6 +133,7 @@ def test_bad_input_names_its_cause(table):
         lb.Regression("y ~ x", da.ones((10, 2)))
 
 
+@pytest.mark.long
 def test_a_cluster_that_loses_a_worker_gives_the_same_answer(table, tmp_path):
     def load(start, log):
         # The first pass reads each partition once, so the second reading is amid the fit.

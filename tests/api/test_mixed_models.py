@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from marks import long_for
 from model_zoo import table
 from numpy.testing import assert_allclose
 
@@ -25,7 +26,7 @@ FORMULAS = {
     "large crossed": "y ~ x + (1|pupil) + (1|item)",
 }
 
-pytestmark = pytest.mark.parametrize("name", FORMULAS)
+pytestmark = pytest.mark.parametrize("name", long_for(FORMULAS, "large crossed"))
 
 
 def build(name, data=DATA, **options):

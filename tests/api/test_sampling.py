@@ -12,6 +12,7 @@ import pymc as pm
 import pytest
 from brute_force import regression
 from hard_problems import PROBLEMS
+from marks import long_except, long_for
 from model_zoo import MANY_SCALES, WITHIN_QUADRATURE, table
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import POSTERIORDB, posteriordb_model
@@ -38,7 +39,7 @@ def test_every_kind_of_model(name):
     assert_passes(WITHIN_QUADRATURE[name]())
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("name", long_for(PROBLEMS, "wide"))
 def test_hard_problems(name):
     assert_passes(PROBLEMS[name]())
 
@@ -66,6 +67,7 @@ def test_chains_cross_between_a_spike_and_a_slab():
     assert lb.validate(model.sample(seed=1), model.exact(), level=LEVEL).verdict == "pass"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "priors",
     [
@@ -79,6 +81,7 @@ def test_the_textbook_form_passes_on_the_penguins(priors):
     assert_passes(model, form="textbook")
 
 
+@pytest.mark.long
 def test_many_scales_agree_with_the_textbook_form():
     prior = lb.ARD(alpha2=lb.InverseGamma(4, 3))
     model = lb.Regression("y ~ x + v + (1|g)", table(), prior=prior, group_sd=lb.LogNormal(0, 0.5))
@@ -92,6 +95,7 @@ def test_many_scales_agree_with_the_textbook_form():
         assert ((ours[moment] - textbook[moment]).abs() < 4.5 * error).all()
 
 
+@pytest.mark.long
 def test_many_scales_are_calibrated():
     """The rank of a truth among the draws from its own data is uniform."""
     rng, X, ranks = np.random.default_rng(0), regression(12, 4)[0], []
@@ -107,7 +111,7 @@ def test_many_scales_are_calibrated():
     assert stats.kstest(ranks, "uniform").pvalue.min() > 0.001
 
 
-@pytest.mark.parametrize("name", MANY_SCALES)
+@pytest.mark.parametrize("name", long_except(MANY_SCALES, "ARD", "smooths"))
 def test_many_scales_mix(name):
     draws = MANY_SCALES[name]().sample(seed=1)
     summary = az.summary(draws, round_to="none")
@@ -115,6 +119,7 @@ def test_many_scales_mix(name):
     assert summary["r_hat"].max() < 1.02
 
 
+@pytest.mark.long
 def test_a_sparse_problem_has_no_funnel():
     rng = np.random.default_rng(0)
     X, w = rng.normal(size=(200, 50)), np.pad([3, -2, 1.5, 1, -1], (0, 45))

@@ -9,7 +9,7 @@ from pytensor.compile.mode import Mode
 import linbayes as lb
 
 #: Evaluates a PyMC graph with NumPy, which spares the tests from compiling it.
-INTERPRET = Mode(linker="py", optimizer=None)
+INTERPRET = Mode(linker="py", optimizer="merge")
 
 
 def table(n=40, seed=0):

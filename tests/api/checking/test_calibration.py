@@ -88,6 +88,7 @@ def test_too_little_is_inconclusive():
     assert calibrate(KNOWN, 60, sampler=distorted(lambda z: z[:, :8])).verdict == "inconclusive"
 
 
+@pytest.mark.long
 def test_our_sampler_of_many_scales_passes_and_shows_progress(capsys):
     prior = lb.ARD(lb.LogNormal(-0.5, 0.7))
     model = lb.Regression.from_arrays(*regression(20, 4), prior=prior, sigma2=lb.Gamma(4, 4))
@@ -106,6 +107,7 @@ def student(scale_of):
     return model
 
 
+@pytest.mark.long
 def test_an_extended_model_compiles_once_and_a_mistake_in_it_is_caught(monkeypatch):
     compiles, compile_model = [], nutpie.compile_pymc_model
 
@@ -184,6 +186,7 @@ def test_a_constraint_that_only_the_fit_obeys_is_refused(transform):
         calibrate(model)
 
 
+@pytest.mark.long
 def test_initial_values_and_an_ordered_model_with_its_own_simulator():
     with pm.Model() as model:
         s = pm.LogNormal("s", 0, 0.3, initval="prior")

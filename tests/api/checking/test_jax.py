@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pymc as pm
 import pytest
+from marks import long_except
 from model_zoo import MIXED
 from numpy.testing import assert_allclose
 from numpyro.infer import MCMC, NUTS
@@ -24,7 +25,7 @@ def near(start):
     return start + 0.1 * np.random.default_rng(0).normal(size=(3, len(start)))
 
 
-@pytest.mark.parametrize("name", lb.suite.NAMES)
+@pytest.mark.parametrize("name", long_except(lb.suite.NAMES, "bounded", "varying_slopes"))
 def test_jax_differentiates_every_problem(name):
     target = lb.suite.problem(name).target()
     x = near(target.start)
@@ -33,6 +34,7 @@ def test_jax_differentiates_every_problem(name):
     assert_allclose(gradients, target.grad(x), rtol=1e-8, atol=1e-8)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["categories", "large crossed"])
 def test_jax_differentiates_other_terms_and_sparse_statistics(name):
     problem = MIXED[name]().internals.model.problem
@@ -102,6 +104,7 @@ def numpyro_nuts(target):
     return mcmc.get_samples(group_by_chain=True)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("sampler", "problem"),
     [(blackjax_nuts, "crossed"), (numpyro_nuts, "varying_slopes")],
@@ -111,6 +114,7 @@ def test_samplers_in_jax_pass(sampler, problem):
     assert list(table["verdict"]) == ["pass"], str(table)
 
 
+@pytest.mark.long
 def test_one_chain_of_nuts_does_not_pass_two_modes():
     table = lb.suite.run(numpyro_nuts, "two_modes")
     assert table["verdict"].item() in ("fail", "inconclusive"), str(table)

@@ -34,6 +34,7 @@ def by_hand():
     return model
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
 def test_nuts_passes_and_fails_against_another_model(by_hand, sampler, tmp_path):
     draws = pm.sample(1500, tune=400, nuts_sampler=sampler, model=by_hand, **QUIET)
@@ -47,6 +48,7 @@ def test_nuts_passes_and_fails_against_another_model(by_hand, sampler, tmp_path)
     assert "alpha" in report.reason
 
 
+@pytest.mark.long
 def test_metropolis_passes_once_it_has_run_for_long_enough(by_hand):
     with by_hand:
         draws = pm.sample(6000, step=pm.Metropolis(), **QUIET)
@@ -55,6 +57,7 @@ def test_metropolis_passes_once_it_has_run_for_long_enough(by_hand):
     assert lb.validate(short, POSTERIOR, names=NAMES, level=1e-4).verdict == "inconclusive"
 
 
+@pytest.mark.long
 def test_smc_passes_and_finds_our_evidence(by_hand):
     draws = pm.sample_smc(1500, model=by_hand, **QUIET)
     assert_matches(draws, POSTERIOR, names=NAMES)
@@ -64,6 +67,7 @@ def test_smc_passes_and_finds_our_evidence(by_hand):
     assert evidence.mean() == pytest.approx(POSTERIOR.log_evidence, abs=0.25)
 
 
+@pytest.mark.long
 def test_bambi_with_matching_priors_needs_no_names():
     import bambi as bmb
 
@@ -88,6 +92,8 @@ def test_emcee_passes_on_the_target():
 
     target = POSTERIOR.target()
     start = target.start + 0.1 * np.random.default_rng(0).normal(size=(20, target.dim))
-    sampler = emcee.EnsembleSampler(20, target.dim, target.logp, moves=emcee.moves.DEMove())
+    sampler = emcee.EnsembleSampler(
+        20, target.dim, target.logp, moves=emcee.moves.DEMove(), vectorize=True
+    )
     sampler.run_mcmc(emcee.State(start, random_state=np.random.RandomState(0).get_state()), 1500)
     assert_matches(target.to_draws(sampler.get_chain(discard=200).swapaxes(0, 1)), POSTERIOR)

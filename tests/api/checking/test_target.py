@@ -8,6 +8,8 @@ from scipy.special import logsumexp
 
 import linbayes as lb
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
 
 @pytest.mark.parametrize("name", WITHIN_QUADRATURE)
 def test_density_and_gradient(name):
@@ -35,7 +37,7 @@ def test_the_density_integrates_to_the_evidence():
         for w in np.arange(-3, 3, 0.2)
         for v in np.arange(-20, 20, 0.25)
     ]
-    total = logsumexp([target.logp(x) for x in grid], b=0.2 * 0.25)
+    total = logsumexp(target.logp(np.array(grid)), b=0.2 * 0.25)
     assert total == pytest.approx(model.exact().log_evidence, abs=1e-6)
 
 

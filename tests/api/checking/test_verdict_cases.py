@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from brute_force import regression
+from marks import long_except
 from model_zoo import MANY_SCALES, table
 from scipy import signal, stats
 
@@ -139,6 +140,7 @@ def resampled(pool, shape, rng):
     return each(lambda values: values[0, chosen], correct(1, pool, seed=rng))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("pool", [30, 1000])
 def test_resampled_draws_fail_no_more_often_than_the_level(pool):
     rng, runs, level, alarms = np.random.default_rng(0), 100, 0.05, 0
@@ -181,7 +183,7 @@ def test_a_small_bias_suggests_no_clash():
     assert "clash" not in report.reason
 
 
-@pytest.mark.parametrize("name", MANY_SCALES)
+@pytest.mark.parametrize("name", long_except(MANY_SCALES, "ARD", "ARD and a grouping"))
 def test_our_draws_of_many_scales_pass_and_say_what_was_not_seen(name, request):
     model = MANY_SCALES[name]()
     draws = model.sample(seed=1)
@@ -223,6 +225,7 @@ def test_a_precision_among_many_scales_is_suggested(beyond_quadrature):
     assert "fit as the precision of sigma" in report.reason
 
 
+@pytest.mark.long
 def test_a_marginal_error_of_the_size_that_a_pass_names_is_caught(beyond_quadrature):
     """Given 200 effects τ is all but fixed, although the data hardly knows it."""
     rng = np.random.default_rng(0)

@@ -131,6 +131,7 @@ def test_the_bayesian_experiment_for_a_mean():
     assert_allclose(result.mse, [0.5, 1], rtol=4 * np.sqrt(2 / 1000))
 
 
+@pytest.mark.long
 def test_credible_intervals_cover_under_hyperpriors_and_groups():
     data = {"x": X[:, 1], "g": np.arange(12) % 3, "y": Y}
     model = lb.Regression("y ~ x + (1|g)", data, weights=np.geomspace(0.1, 10, 12), group_sd=1)

@@ -17,7 +17,8 @@ MODEL = lb.Regression("y ~ x", DATA)
 def draws():
     with MODEL.to_pymc(likelihood=False) as model:
         pm.StudentT("y", nu=3, mu=model["mu"], sigma=model["sigma"], observed=model["y_observed"])
-        return pm.sample(50, tune=100, chains=1, random_seed=0, progressbar=False)
+        options = {"nuts_sampler": "pymc", "compile_kwargs": {"mode": "FAST_COMPILE"}}
+        return pm.sample(50, tune=50, chains=1, random_seed=0, progressbar=False, **options)
 
 
 def assert_only_the_mean(fit):

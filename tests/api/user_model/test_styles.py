@@ -38,6 +38,7 @@ def test_up_to_two_hyperparameters(name):
     )
 
 
+@pytest.mark.long
 def test_correlated_effects_centred_or_not():
     twin = user_models.correlated_effects(True)[1]
     wider = {"s": stats.lognorm(0.2, scale=0.48), "root_stds[0]": stats.lognorm(0.45, scale=1.4)}

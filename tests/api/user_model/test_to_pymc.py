@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from marks import long_except
 from model_zoo import MANY_SCALES, MIXED, WITHIN_QUADRATURE, table
 from noisy_models import noisy
 
@@ -16,7 +17,21 @@ MODELS |= {name: partial(noisy, name) for name in ("se", "strata", "AR with se")
 MODELS["smooth"] = lambda: lb.Regression("y ~ s(x)", table(100))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name",
+    long_except(
+        MODELS,
+        "default",
+        "conjugate",
+        "grouping",
+        "smooth",
+        "ARD",
+        "correlated",
+        "from PyMC",
+        "strata",
+        "AR with se",
+    ),
+)
 def test_both_routes_agree(name):
     model = MODELS[name]()
     ours, read = model.exact(), lb.exact(model.to_pymc())

@@ -19,12 +19,6 @@ POSTERIOR = lb.exact(MODEL)
 DRAWS = POSTERIOR.draw(1000, chains=4, seed=0)["posterior"].to_dataset()
 
 
-@pytest.fixture
-def uncompiled():
-    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        yield
-
-
 def test_results_have_the_models_names_and_dims():
     assert list(POSTERIOR.mean) == ["m", "tau", "z", "s", "u"]
     assert list(POSTERIOR.quantile([0.1, 0.9])["u"].dims) == ["quantile", "g"]
@@ -145,6 +139,7 @@ def test_a_mode_that_only_the_draws_reveal():
     assert report.table.loc["a", "exact_mean"] == pytest.approx(5000.25)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["gaussian", "t"])
 def test_bambis_own_draws_pass(family):
     data = pd.DataFrame({"x": 10 + x, "g": group.astype(str), "h": (np.arange(N) > 20) * 1, "y": y})

@@ -18,6 +18,8 @@ from linbayes.inference.sampling.nuts import Settings, as_nutpie_model
 from linbayes.inference.sampling.run import sample_joint
 from linbayes.models.priors.hyperparameters import Scale
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
 
 class Called:
     """The C functions, called as nutpie calls them."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from marks import long_for
 from model_zoo import MANY_SCALES, WITHIN_QUADRATURE, table, textbook_density
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
@@ -11,6 +12,8 @@ import linbayes as lb
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals, normal_scores
 from linbayes.models.priors.hyperparameters import read_scale
 from linbayes.results.sampled.draws import read_draws
+
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 ACCURACY = 0.002
 
@@ -70,7 +73,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", long_for(MODELS, "three groupings", "g and groupings"))
 def test_both_forms_match_pymcs_joint_density(name):
     model = MODELS[name]()
     prior, density = model._model.problem, textbook_density(model)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from marks import long_for
 from numpy.testing import assert_allclose
 from scipy import signal, special, stats
 
@@ -51,6 +52,7 @@ def test_skew_is_reported_as_a_skewness():
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("phi", "shape"),
     [(0.0, (30, 2, 200)), (-0.8, (3, 4, 250)), (0.8, (3, 1, 2000)), (0.995, (2, 2, 500))],
@@ -86,7 +88,7 @@ def test_the_errors_that_a_pass_could_miss_are_mostly_caught():
     assert np.mean([judged(shift=shift / 2).failed for _ in range(200)]) < 0.6
 
 
-@pytest.mark.parametrize("name", ["heavy_tails", "funnel", "two_modes"])
+@pytest.mark.parametrize("name", long_for(["heavy_tails", "funnel", "two_modes"], "two_modes"))
 def test_interpolated_scores_match_the_cdf_at_every_draw(name):
     posterior = lb.suite.problem(name)
     draws = read_draws(posterior.draw(2000, seed=0), posterior.model.internals.labels)
@@ -98,6 +100,7 @@ def test_interpolated_scores_match_the_cdf_at_every_draw(name):
     assert np.abs((found**2 - exact**2).mean(axis=1)).max() < standard_error / 8
 
 
+@pytest.mark.long
 def test_expected_products_of_scales_match_simulation():
     posterior = lb.suite.problem("two_modes")
     logs = posterior._exact.draw(200_000, np.random.default_rng(0))[1]

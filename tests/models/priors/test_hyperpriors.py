@@ -12,6 +12,8 @@ from scipy import stats
 
 import linbayes as lb
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
 POINTS = np.array([0.31, 0.9, 1.0, 2.9])
 FAMILIES = [
     lb.HalfNormal(1.7),

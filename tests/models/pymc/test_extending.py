@@ -10,6 +10,8 @@ from scipy import stats
 
 import linbayes as lb
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(rng.normal(size=(12, 3)), columns=["x", "u", "y"]).assign(
     g=list("abc") * 4, precision=[1.0, 2.0] * 6, repeats=2

@@ -13,6 +13,8 @@ from linbayes.inference import density
 from linbayes.models.pymc import build, stages
 from linbayes.models.types import LOG_2PI
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
 ZOO = WITHIN_QUADRATURE | MANY_SCALES | MIXED
 
 

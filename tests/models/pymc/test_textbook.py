@@ -10,6 +10,8 @@ from scipy import stats
 
 import linbayes as lb
 
+pytestmark = pytest.mark.usefixtures("uncompiled")
+
 ZOO = WITHIN_QUADRATURE | MANY_SCALES
 QUICK = {"compile_kwargs": {"mode": "FAST_COMPILE"}, "random_seed": 1}
 
