@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
+from marks import long_for
 from model_zoo import MANY_SCALES, WITHIN_QUADRATURE, jacobian, table, textbook_density
 from numpy.testing import assert_allclose
 
@@ -68,7 +69,9 @@ def test_joint_density_is_the_textbook_one_times_the_jacobian(name):
     check_joint(model, model._exact.rule)
 
 
-@pytest.mark.parametrize("name", MANY_SCALES)
+@pytest.mark.parametrize(
+    "name", long_for(MANY_SCALES, "three groupings", "wide groupings", "g and groupings")
+)
 def test_collapsed_density_is_the_textbook_one_over_the_weights_own(name):
     """p(y, t) = p(y, w, t) / p(w | y, t) at any w, with w's Gaussian read off PyMC's density."""
     model = MANY_SCALES[name]()

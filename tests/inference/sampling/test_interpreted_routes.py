@@ -1,0 +1,45 @@
+"""Short runs of each route through PyMC, uncompiled. The long tests judge the compiled ones."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from interpreted_nuts import interpret
+
+import linbayes as lb
+
+rng = np.random.default_rng(0)
+DATA = pd.DataFrame({"t": np.arange(30), "y": 50 + 4 * rng.normal(size=31).cumsum()[1:] % 9})
+
+
+@pytest.fixture(autouse=True)
+def interpreted(uncompiled, monkeypatch):
+    monkeypatch.setattr("nutpie.compile_pymc._compile_pymc_model_numba", interpret)
+    monkeypatch.setattr("linbayes.inference.sampling.through_pymc._last", {})
+
+
+@pytest.mark.parametrize(("form", "errors"), [("textbook", None), ("tuned", lb.AR1("t"))])
+def test_the_draws_have_the_exact_means(form, errors):
+    model = lb.Regression("y ~ 1", DATA, errors=errors)
+    draws = model.sample(150, tune=80, chains=1, seed=0, form=form, progress=False)
+    found, exact = az.summary(draws, round_to="none"), model.exact().summary()
+    assert list(found.index) == list(exact.index)
+    # At least 50 effective draws make this 3.5 standard errors.
+    assert ((found["mean"] - exact["mean"]).abs() < 0.5 * exact["sd"]).all()
+
+
+def test_calibration_fits_a_pymc_model_to_each_simulated_data_set(monkeypatch):
+    monkeypatch.setattr("linbayes.inference.validation.pymc_calibration.TUNE", 40)
+
+    def model(offset):
+        with pm.Model() as built:
+            pm.Normal("y", pm.Normal("m", 0, 10) + offset, 0.1, observed=[0.0, 1.0])
+        return built
+
+    options = {"draws": 60, "seed": 0, "progress": False}
+    right = lb.calibrate(model(0), 8, **options)
+    assert list(right.table.index) == ["m", "log likelihood"]
+    assert right.table.loc["m", "coverage_90"] > 0.5
+    wrong = lb.calibrate(model(0), 8, simulate_from=model(3), **options)
+    assert wrong.table.loc["m", "coverage_90"] == 0
