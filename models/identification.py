@@ -15,6 +15,10 @@ MAX_VARIANCE_INFLATION = 100.0
 #: Columns count as parallel above this squared cosine.
 PARALLEL = 1 - 1e-9
 
+#: A column is uncentred if its mean is more sds than this from zero. Then zero is outside the
+#: data: for values that are spread evenly from zero up, the ratio is √3.
+UNCENTRED = 2.0
+
 
 def column_notes(design: Design, factor: Factor) -> list[str]:
     """With more columns than rows, every one is dependent, and nobody needs telling."""
@@ -67,6 +71,27 @@ def grouping_notes(
         for i, j in combinations(estimated, 2)
         if _group_alike(statistics, i, j)
     ]
+    return notes
+
+
+def origin_notes(design: Design, statistics: Statistics) -> list[str]:
+    """A slope is independent of its intercept at one value of its column alone, which is 0."""
+    notes, by_name = [], {grouping.name: grouping for grouping in design.groupings}
+    for slope, (mean, squares) in zip(design.groupings, statistics.slope_moments, strict=True):
+        column, _, keys = slope.name.rpartition("|")
+        intercept, sd = by_name.get(f"1|{keys}"), np.sqrt(squares / statistics.fixed.total_weight)
+        if intercept is None or not 0 < UNCENTRED * sd < abs(mean):
+            continue
+        together = (
+            slope.correlated_in is not None and slope.correlated_in == intercept.correlated_in
+        )
+        indicator = np.isclose(mean**2 + sd**2, mean)
+        if not (together or indicator):
+            notes.append(
+                f"({slope.name}) is independent of ({intercept.name}), as with ||, so the fit "
+                f"depends on the origin of {column}: they are independent at 0, and its mean is "
+                f"{mean:.4g}. Centre it, or let them be correlated, as in ({slope.name})."
+            )
     return notes
 
 

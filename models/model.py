@@ -13,7 +13,7 @@ from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design
-from linbayes.models.identification import column_notes, grouping_notes
+from linbayes.models.identification import column_notes, grouping_notes, origin_notes
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import ScaledPrior
 from linbayes.models.priors.hyperparameters import Scale
@@ -86,6 +86,7 @@ class Model:
             *self._notes_on_defaults(),
             *column_notes(design, statistics.fixed),
             *grouping_notes(design, statistics, known, isinstance(priors.sigma, float)),
+            *origin_notes(design, statistics),
         ]
 
     def _notes_on_defaults(self) -> list[str]:

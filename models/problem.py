@@ -6,9 +6,10 @@ u is w but for a centred intercept: u[intercept] = w[intercept] + centre · w. �
 coordinates in turn, and then the noise's. Nodes of θ are shaped (node, hyperparameter).
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 
 import numpy as np
 
@@ -141,17 +142,40 @@ class Problem:
         shifted: Array = namespace(values).where(is_intercept, moved[..., None], values)
         return shifted
 
-    def unseen_effects(self, batch: Batch) -> dict[Term, Scatter]:
-        """Of each term in which some of the rows have a level that the fit has not seen."""
-        found: dict[Term, Scatter] = {}
+    def unseen_effects(self, batch: Batch) -> dict[Term, list[Scatter]]:
+        """What the rows need of a term and its weights do not hold: new levels, and new bends."""
+        found: dict[Term, list[Scatter]] = {}
+        for term, scatter in (*self._new_levels(batch), *self._new_bends(batch)):
+            found.setdefault(term, []).append(scatter)
+        return found
+
+    @cached_property
+    def penalties(self) -> list[Term]:
+        """The smooths' terms, in the order of the design's smooths."""
+        return sorted((term for term in self.terms if term.penalty), key=lambda t: t.index[0])
+
+    def _new_levels(self, batch: Batch) -> Iterator[tuple[Term, Scatter]]:
         for term in self.terms:
             groups = [batch.groups[i] for i in term.groupings]
             if groups and (new := groups[0].codes < 0).any():
                 z = np.column_stack([new * (1.0 if g.values is None else g.values) for g in groups])
-                found[term] = UnseenEffects.of(
-                    np.asarray(z, float), groups[0].codes, partial(self._dense_root, term)
-                )
-        return found
+                roots = partial(self._dense_root, term)
+                yield term, UnseenEffects.of(np.asarray(z, float), groups[0].codes, roots)
+
+    def _new_bends(self, batch: Batch) -> Iterator[tuple[Term, Scatter]]:
+        if batch.along is None or not batch.along["overhang"].any():
+            return
+        from linbayes.models.bends import NewBends  # spares importing scipy.sparse
+
+        for along, side in product(batch.along.T, (-1, 1)):
+            distances = side * along["overhang"] * (along["multiplier"] != 0)
+            for curve in np.unique(along["curve"][distances > 0]):
+                term, own = self.penalties[curve], distances * (along["curve"] == curve)
+                yield term, NewBends.of(own, along["multiplier"], partial(self._variance, term))
+
+    def _variance(self, term: Term, theta: Array) -> Array:
+        """Of a term whose weights share one, shaped (node, 1)."""
+        return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).variances[:, :1]
 
     def _dense_root(self, term: Term, theta: Array) -> Array:
         return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).dense

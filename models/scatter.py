@@ -55,37 +55,47 @@ class Scatter:
 
 @dataclass(frozen=True, eq=False)
 class UnseenEffects(Scatter):
-    """A row adds zᵀΛξ, with the ξ ~ N(0, I) of its level. The sources are the entries of ΛΛᵀ."""
+    """A row adds Σ zᵀΛξ over levels, each with its ξ ~ N(0, I). The sources are ΛΛᵀ's entries."""
 
-    z: Array
-    """Shaped (row, k); zero in a level that the fit has seen."""
-    levels: Indices
+    z: "sparse.csr_array"
+    """Shaped (row, level and column); a row of data has one level, and a mean of rows several."""
+    width: int
+    """The columns of a level."""
     roots: OfTheta
     """Λ."""
 
     @classmethod
     def of(cls, z: Array, codes: Indices, roots: OfTheta) -> "UnseenEffects":
-        levels = np.unique(codes.clip(max=0), return_inverse=True)[1]
-        return cls(_outer(z), partial(_squared, roots), z, levels, roots)
+        """`z` is shaped (row, column), and is zero in a level that the fit has seen."""
+        from scipy import sparse
+
+        distinct, levels = np.unique(codes.clip(max=0), return_inverse=True)
+        count, width = z.shape
+        places = (levels[:, None] * width + np.arange(width)).ravel()
+        entries = z.ravel(), places, np.arange(count + 1) * width
+        by_level = sparse.csr_array(entries, (count, len(distinct) * width))
+        return cls(_outer(z), partial(_squared, roots), by_level, width, roots)
 
     def take(self, rows: slice | Indices) -> Self:
-        return replace(super().take(rows), z=self.z[rows], levels=self.levels[rows])
+        return replace(super().take(rows), z=self.z[rows])
 
     def combine(self, matrix: "sparse.csr_array") -> Scatter:
-        entries, count = matrix.tocoo(), self.levels.max(initial=0) + 1
-        keys = entries.row.astype(np.intp) * count + self.levels[entries.col]
-        keys, place = np.unique(keys, return_inverse=True)
-        by_level = summing(place, len(keys), entries.data) @ self.z[entries.col]
-        return Scatter(summing(keys // count, matrix.shape[0]) @ _outer(by_level), self.variances)
+        z = matrix @ self.z
+        blocks = z.tobsr((1, self.width))
+        rows = np.arange(z.shape[0]).repeat(np.diff(blocks.indptr))
+        return replace(self, loadings=summing(rows, z.shape[0]) @ _outer(blocks.data[:, 0]), z=z)
 
     def between(self, theta: Array, weights: Array) -> Array:
-        cov = (weights @ self.variances(theta)).reshape(self.z.shape[1], -1)
-        return np.asarray(self.z @ cov @ self.z.T * (self.levels[:, None] == self.levels))
+        from scipy import sparse
+
+        cov = (weights @ self.variances(theta)).reshape(self.width, self.width)
+        of_all = sparse.kron(sparse.eye_array(self.z.shape[1] // self.width), cov)
+        return np.asarray((self.z @ of_all @ self.z.T).toarray())
 
     def draw(self, theta: Array, rng: np.random.Generator) -> Array:
-        shape = len(theta), self.levels.max(initial=0) + 1, self.z.shape[1]
+        shape = len(theta), self.z.shape[1] // self.width, self.width
         effects = rng.standard_normal(shape) @ self.roots(theta).mT
-        return np.asarray(np.vecdot(effects[:, self.levels], self.z))
+        return np.asarray(effects.reshape(len(theta), -1) @ self.z.T)
 
 
 class Carry(NamedTuple):

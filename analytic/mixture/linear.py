@@ -44,7 +44,7 @@ class Linear:
         cls, rule: Rule, problem: Problem, batch: Batch, noise: bool, observed: bool = True
     ) -> "Linear":
         """Each row's response, or its mean. Unless `observed`, no fitted row is known."""
-        unseen = tuple(problem.unseen_effects(batch).values())
+        unseen = tuple(chain.from_iterable(problem.unseen_effects(batch).values()))
         if not noise:
             return cls(rule, of_rows(batch), unseen)
         scatter, carry = problem.noise.errors(batch, problem.statistics if observed else None)

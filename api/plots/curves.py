@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from linbayes.analytic.mixture.distributions import Joint
 from linbayes.files import as_data
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
 from linbayes.models.data.inputs import RowsLike
 from linbayes.models.data.source import Source
@@ -20,7 +22,7 @@ from linbayes.results.approximations import UnknownNoise
 from linbayes.results.base import Result
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.prediction import Prediction
-from linbayes.results.questions.rows import grouping_columns, predict
+from linbayes.results.questions.rows import grouping_columns, named_groups, predict
 
 #: A straight piece stands for a curve that it misses by less than this share of the band's range.
 UNSEEN = 1e-3
@@ -32,7 +34,7 @@ class Curve(NamedTuple):
     name: str
     held: dict[str, object]
     averaged: list[str]
-    """The group terms whose effects are set to 0, their mean in the population."""
+    """The group terms that are 0 in the mean, and of an unseen group in a new observation."""
     noise: str
     """What sets a new observation's, such as " of weight 2"."""
     grid: pd.Series
@@ -44,7 +46,7 @@ class Curve(NamedTuple):
     """The same for a new observation; None if its noise is not known."""
     x: pd.Series
     y: Array
-    """The curve at each row's x, plus the row's residual."""
+    """The curve at each row's x, plus the row's residual and its effects among `averaged`."""
 
 
 def fitted_curves(
@@ -110,7 +112,10 @@ def _curve(
     held = {name: filled[name] for name in others if name in {*at, *in_terms, *in_offsets}}
     if (strata := design.noise.strata) is not None and strata not in kinds:
         filled[strata] = held[strata] = _typical(whole[strata], CATEGORIES)
-    averaged = [g.name for g in design.groupings if not set(g.columns) <= {x, *held}]
+    kept = named_groups(design, {x, *held})
+    averaged = [g.name for g in design.groupings if not set(g.columns) <= set(kept)]
+    decided = _decided_by_units(design, {x, *at}, {*held, *kept})
+    held = {name: value for name, value in held.items() if name not in decided}
     if weight is None and model.weighted:
         weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
@@ -120,10 +125,20 @@ def _curve(
     )
     given = weight**-0.5 if weight and design.noise.known else weight
 
+    def in_new_groups(batch: Batch, noise: bool) -> Joint:
+        groups = tuple(
+            replace(own, codes=-1 - np.arange(len(batch))) if grouping.name in averaged else own
+            for grouping, own in zip(design.groupings, batch.groups, strict=True)
+        )
+        return fit._predict(replace(batch, groups=groups), noise)  # noqa: SLF001
+
     def along(values: pd.Series, noise: bool) -> Prediction:
         rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
-        groups = [name for name in in_groups if name in {x, *held}]
-        return predict(timeless, rows, noise, given, fit._predict, groups)  # noqa: SLF001
+        for name, unit in decided.items():
+            rows[name] = _of_units(whole, rows[unit], name, filled[name])
+        if noise:
+            return predict(timeless, rows, True, given, in_new_groups)
+        return predict(timeless, rows, False, given, fit._predict, kept)  # noqa: SLF001
 
     column = table[x]
     by_level = bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x) or column.dtype.kind == "b")
@@ -139,11 +154,34 @@ def _curve(
         new = along(grid, True).quantile(band).to_numpy()
     except UnknownNoise:
         new = None
-    if held or averaged:
-        fitted = fit.predict(table, noise=False).quantile(0.5).to_numpy()
+    if held:
+        fitted = fit.predict(table, noise=False, groups=kept).quantile(0.5).to_numpy()
         response = response + along(column, False).quantile(0.5).to_numpy() - fitted
     of = "" if given is None else f" of {design.noise.argument.removesuffix('s')} {given:.3g}"
+    of += " in a new group" * bool(averaged)
     return Curve(x, held, averaged, of, grid, by_level, mean, new, column, response)
+
+
+def _decided_by_units(design: Design, given: set[str], held: set[str]) -> dict[str, list[str]]:
+    """Columns that follow others, as a site's region does the site, each with those others."""
+    decided: dict[str, list[str]] = {}
+    # The given units decide first, and then the innermost.
+    for nest in sorted(
+        design.nests or (), key=lambda n: (given.isdisjoint(n.inner), -len(n.cells))
+    ):
+        # A label that recurs, as "plot 1" does in each field, decides nothing alone.
+        recurs = pd.DataFrame(nest.cells).duplicated(nest.inner).any()
+        unit = [*nest.inner, *(nest.within if recurs else ())]
+        if set(unit) <= (given | held) - decided.keys():
+            decided = {name: unit for name in nest.outer if name not in {*given, *unit}} | decided
+    return decided
+
+
+def _of_units(table: pd.DataFrame, units: pd.DataFrame, name: str, default: Any) -> list[Any]:
+    """Each unit's value of a column in the table; the default for a unit that is not there."""
+    first = table.drop_duplicates(list(units))
+    found = dict(zip(first[list(units)].itertuples(index=False), first[name], strict=True))
+    return [found.get(unit, default) for unit in units.itertuples(index=False)]
 
 
 def _corners(curve: Prediction) -> Mask:
@@ -192,7 +230,9 @@ def _usable_rows(design: Design, data: RowsLike, y: ArrayLike | None) -> tuple[p
     parts = Source(design.prepared(as_data(data))).tables(design.columns, design.inputs)
     frames = (pd.DataFrame({name: c.series for name, c in part.columns.items()}) for part in parts)
     table = pd.concat(frames, ignore_index=True)
-    batches = list(design.extend(table, None if y is None else np.asarray(y))[1].batches())
+    # Without its curves, a design takes rows that are past their knots.
+    _, rows = design.unpenalised.extend(table, None if y is None else np.asarray(y))
+    batches = list(rows.batches())
     if not sum(map(len, batches)):
         raise ValueError("Every row of the data has a missing value.")
     usable = np.concatenate([batch.labels for batch in batches if len(batch)])

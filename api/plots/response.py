@@ -56,6 +56,7 @@ def fit(
     Other predictors are held at the values in `at`, or else at their median or commonest level, and
     each point is moved to those values by the fit, so that its distance from the line is its
     residual. The line is the population's, with no group's effect, unless a group is named.
+    The points then keep their groups' effects, and the new observation is in a new group.
     `weight` is the new observation's; by default, the geometric mean of the fit's weights.
     """
     require(posterior, Result, LeastSquares)
@@ -64,9 +65,10 @@ def fit(
     most, band = MAX_SMALL_PANELS if panels else MAX_COLOURS, band_probabilities(ci_prob)
     curves = fitted_curves(posterior, data, x, y, at or {}, weight, band, by, most)
     first, percent = next(iter(curves.values())), f"{100 * ci_prob:g}%"
-    settings = {**first.held, **{f"({term})": 0 for term in first.averaged}}
-    held = ", ".join(f"{name} = {label(value)}" for name, value in settings.items() if name != by)
+    held = ", ".join(f"{name} = {label(value)}" for name, value in first.held.items() if name != by)
     adjusted = [f"data adjusted to {held}" if by else f"at {held}"] * bool(held)
+    if first.averaged:
+        adjusted.append(f"the mean has {', '.join(f'({term}) = 0' for term in first.averaged)}")
     response = label(posterior.internals.model.design.response)
     bands = f"{percent} intervals for the mean"
     if panels:
@@ -76,7 +78,7 @@ def fit(
             own.set_title(label(f"{by} = {label(level)}", 24), size="small", **TEXT)
         figure.supxlabel(label(first.name), size="medium", **TEXT)
         figure.supylabel(response, size="medium", **TEXT)
-        bands += " and a new observation" * (first.new is not None)
+        bands += f" and a new observation{first.noise}" * (first.new is not None)
         width = int(12 * figure.get_figwidth())
         figure.suptitle(caption("; ".join([bands, *adjusted]), width), size="small", **TEXT)
         return figure

@@ -109,8 +109,8 @@ def _panel(
     node, state = as_written(model, smooth)
     spline, (start, end) = spline_of(node, state), state[extent_key(node)]
     x, partial, centre = np.empty(0), None, np.zeros(len(smooth.columns))
-    if rows is not None:
-        used, x = along(model, smooth, rows, "plots.smooth")
+    if rows is not None and rows.along is not None:
+        used, x = along(model, smooth, rows)
         start, end = (x.min(), x.max()) if len(x) and np.ptp(x) else (start, end)
         if smooth.multiplier is None and len(used):
             # A level's curve is centred on its own rows, or the band would be that of its mean.

@@ -17,7 +17,7 @@ from linbayes.results.display import noted, shown_rows
 from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, interval, probabilities
 from linbayes.results.questions.predictor import Predictor
-from linbayes.results.smooth_rows import neighbour_correlations
+from linbayes.results.smooth_rows import like_neighbours
 from linbayes.results.smooths import effective_degrees, plain_weights, smooth_notes, with_degrees
 
 if TYPE_CHECKING:
@@ -104,9 +104,12 @@ class Result(Predictor):
 
     @cached_property
     def _smooth_notes(self) -> list[str]:
-        if not self._edf or (scales := self._scales) is None:
-            return []
-        return smooth_notes(self._model, self._edf, neighbour_correlations(self._model, scales[0]))
+        return smooth_notes(self._model, self._edf, self._like_neighbours)
+
+    @cached_property
+    def _like_neighbours(self) -> Mapping[str, float]:
+        scales = self._scales if self._model.design.smooths else None
+        return {} if scales is None else like_neighbours(self._model, scales[0])
 
     def _marginals(self, weights: Indices, q: Array) -> Array:
         """Rows of means, sds and quantiles, over some `weights` and then the hyperparameters."""

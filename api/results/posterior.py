@@ -1,6 +1,7 @@
 """The exact posterior, with labels."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, ClassVar, NoReturn
@@ -158,7 +159,8 @@ class Posterior(Result):
         """Write one netCDF file for `lb.load`. It holds the rows only if asked to."""
         from linbayes.storage.format import save
 
-        save(self._model, self._exact.tolerance, path, rows)
+        design = self._model.design.with_like_neighbours(self._like_neighbours)
+        save(replace(self._model, design=design), self._exact.tolerance, path, rows)
 
     def _predict(self, batch: Batch, noise: bool) -> Joint:
         return self._exact.predict(batch, noise)

@@ -1,16 +1,14 @@
 """A smooth along the rows of its fit, and whether it has left a pattern in their residuals."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian.functions import Combinations
-from linbayes.models.data.batch import Batch, concatenate
-from linbayes.models.data.source import Source
+from linbayes.models.data.batch import Batch
 from linbayes.models.design.formula.design import FormulaDesign
-from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.smooth_terms import smooth_name
 from linbayes.models.design.formula.state import State, spline_of
@@ -18,8 +16,8 @@ from linbayes.models.design.smooth import Smooth
 from linbayes.models.model import Model
 from linbayes.models.types import Array, Indices
 
-#: The residuals are read for a note only up to this many rows.
-MAX_CHECKED_ROWS = 20_000
+#: Of more rows than this, a curve is checked on a sample. It still shows thousands of waves.
+SAMPLED_ROWS = 20_000
 
 #: Neighbours' residuals are alike past this correlation, if it is also so many standard errors.
 MIN_CORRELATION, MIN_SCORE = 0.15, 3.5
@@ -32,43 +30,60 @@ def as_written(model: Model, smooth: Smooth) -> tuple[Node, State]:
     return next(n for n in encoder.formula.smooths if smooth_name(n) == smooth.term), encoder.state
 
 
-def along(model: Model, smooth: Smooth, rows: Batch, purpose: str) -> tuple[Indices, Array]:
-    """Which of the fit's rows the smooth acts on, and their x."""
-    node, state = as_written(model, smooth)
-    columns = {name: model.column(name, purpose) for name in node.columns}
-    tables = Source(pd.DataFrame(columns)).tables(list(columns), model.design.predictors)
-    parts = (Evaluation(table, state, None, True, False).factor(node) for table in tables)
-    used = np.flatnonzero(rows.X[:, smooth.penalised].any(axis=1))
-    return used, np.concatenate([np.asarray(part, dtype=float) for part in parts])[used]
+def along(model: Model, smooth: Smooth, rows: Batch) -> tuple[Indices, Array]:
+    """Which of some rows the smooth acts on, and their x."""
+    assert rows.along is not None
+    own = rows.along["curve"] == model.design.smooths.index(smooth)
+    used, term = np.nonzero(own & (rows.along["multiplier"] != 0))
+    return used, rows.along["x"][used, term]
 
 
-def neighbour_correlations(model: Model, exact: Exact) -> dict[Smooth, float]:
+def like_neighbours(model: Model, exact: Exact) -> Mapping[str, float]:
     """For each smooth that leaves the residuals of neighbours along x alike, their correlation.
 
     Waves that are too short for its knots look like noise to a smooth, and only this shows them.
-    Under AR(1) errors neighbours are meant to be alike.
+    Under AR(1) errors neighbours are meant to be alike. Without the rows, what was saved stands.
     """
     smooths = [smooth for smooth in model.design.smooths if smooth.knots]
-    if not smooths or model.design.clock or model.statistics.n_rows > MAX_CHECKED_ROWS:
+    if not smooths or model.design.clock:
         return {}
-    try:
-        rows = concatenate(list(model.batches("A note")))
-        places = {smooth: along(model, smooth, rows, "A note") for smooth in smooths}
-    except (ValueError, OSError):  # a fit prints without its rows
-        return {}
-    weights = exact.weights.at(exact.rule.typical[None]).means[0]
-    left, found = rows.observed - rows.with_offset(Combinations.of_rows(rows).at(weights)), {}
-    if rows.weights is not None:
-        left *= np.sqrt(rows.weights)
-    for smooth, (used, x) in places.items():
-        spline, own = spline_of(*as_written(model, smooth)), left[used]
-        if smooth.multiplier is not None:
-            own = own * rows.X[used, smooth.multiplier]
+    if (samples := _sampled_residuals(model, exact, smooths)) is None:
+        return model.design.like_neighbours
+    found = {}
+    for smooth, (keys, x, residuals) in samples.items():
+        spline = spline_of(*as_written(model, smooth))
         # Ties are shuffled, since the order of the table may follow something else.
-        ties = np.random.default_rng(0).random(len(x))
-        own = own[np.lexsort([ties, x % spline.unit if spline.cyclic else x])]
+        own = residuals[np.lexsort([keys, x % spline.unit if spline.cyclic else x])]
         products = own[1:] * own[:-1]
         least = max(MIN_CORRELATION * float(own @ own), MIN_SCORE * math.sqrt(products @ products))
         if products.sum() > least:
-            found[smooth] = float(products.sum() / (own @ own))
+            found[smooth.name] = float(products.sum() / (own @ own))
     return found
+
+
+def _sampled_residuals(
+    model: Model, exact: Exact, smooths: list[Smooth]
+) -> dict[Smooth, Array] | None:
+    """For each smooth, a random key, x and the residual of its rows with the least keys.
+
+    One pass, in constant memory. None if the rows, or their x, are not to be had.
+    """
+    weights = exact.weights.at(exact.rule.typical[None]).means[0]
+    samples, rng = dict.fromkeys(smooths, np.empty((3, 0))), np.random.default_rng(0)
+    try:
+        for rows in model.batches("A note"):
+            if rows.along is None:
+                return None
+            left = rows.observed - rows.with_offset(Combinations.of_rows(rows).at(weights))
+            left *= 1.0 if rows.weights is None else np.sqrt(rows.weights)
+            keys = rng.random(len(rows))
+            for smooth in smooths:
+                used, x = along(model, smooth, rows)
+                multiplier = 1.0 if smooth.multiplier is None else rows.X[used, smooth.multiplier]
+                sample = np.hstack([samples[smooth], [keys[used], x, left[used] * multiplier]])
+                if sample.shape[1] > SAMPLED_ROWS:
+                    sample = sample[:, sample[0].argpartition(SAMPLED_ROWS)[:SAMPLED_ROWS]]
+                samples[smooth] = sample
+    except (ValueError, OSError):  # a fit prints without its rows
+        return None
+    return samples

@@ -20,9 +20,7 @@ CROWDED_SHARE = 0.85
 
 def effective_degrees(model: Model, exact: Exact, nodes: Nodes) -> dict[Smooth, float]:
     """Averaged over some nodes of θ. A straight line has 1."""
-    smooths, terms = model.design.smooths, [term for term in model.problem.terms if term.penalty]
-    terms.sort(key=lambda term: term.index[0])
-    found = degrees_of_freedom(exact, terms, nodes)
+    smooths, found = model.design.smooths, degrees_of_freedom(exact, model.problem.penalties, nodes)
     return {each: len(each.linear) + float(edf) for each, edf in zip(smooths, found, strict=True)}
 
 
@@ -34,7 +32,7 @@ def with_degrees(table: pd.DataFrame, edf: Mapping[Smooth, float]) -> pd.DataFra
 
 
 def smooth_notes(
-    model: Model, edf: Mapping[Smooth, float], correlations: Mapping[Smooth, float]
+    model: Model, edf: Mapping[Smooth, float], correlations: Mapping[str, float]
 ) -> list[str]:
     """`correlations` are those of neighbours' residuals, where they are large."""
     notes = []
@@ -42,10 +40,10 @@ def smooth_notes(
         name, knots = smooth.name, smooth.knots or 0
         if isinstance(tau := model.priors.groups.sds.get(name), float):
             notes.append(f"{name} has {value:.1f} effective degrees of freedom, at tau = {tau:g}.")
-        if smooth in correlations:
+        if name in correlations:
             notes.append(
                 f"Neighbours along {name} have like residuals (correlation "
-                f"{correlations[smooth]:.2f}), so k may be too small. {_advice(3 * knots)} If they "
+                f"{correlations[name]:.2f}), so k may be too small. {_advice(3 * knots)} If they "
                 "are neighbours in time, consider errors=lb.AR1(time)."
             )
         elif knots and value - len(smooth.linear) > CROWDED_SHARE * len(smooth.penalised):

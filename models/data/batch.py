@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from linbayes.models.data.times import Times
 from linbayes.models.types import Array, Indices
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 #: The largest triangular factor, min(rows, columns) × columns: 2 GB of float64.
 MAX_FACTOR_ENTRIES = 250_000_000
+
+#: Where a row lies along a smooth term: its x; which of the design's smooths is its curve; what
+#: that curve is multiplied by; and how far x is past the fitted range, as `Spline.overhang`.
+ALONG = np.dtype([("x", float), ("curve", np.intp), ("multiplier", float), ("overhang", float)])
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Batch:
     strata: Indices | None = None
     """Which σ each row has, if there are several."""
     times: Times | None = None
+    along: NDArray[np.void] | None = None
+    """`ALONG`, shaped (row, smooth term). Rows that were loaded from a saved fit lack it."""
 
     def __len__(self) -> int:
         return len(self.X)
@@ -111,6 +118,7 @@ class Batch:
         return Batch(
             self.X[rows], y, weights, counts, groups, labels, offset=pick(self.offset),
             strata=pick(self.strata), times=self.times and self.times.take(rows),
+            along=pick(self.along),
         )  # fmt: skip
 
 
@@ -139,12 +147,14 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         for name in ("y", "weights", "counts", "offset", "strata")
     )
     times = [batch.times for batch in batches if batch.times]
+    along = [batch.along for batch in batches if batch.along is not None]
     return Batch(
         np.concatenate([batch.X for batch in batches]), y, weights, counts, groups,
         joined_labels([(batch.labels, len(batch)) for batch in batches]),
         sum(batch.n_dropped for batch in batches),
         sum((Counter(batch.missing) for batch in batches), Counter()),
         offset, strata, Times.joined(times) if times else None,
+        np.concatenate(along) if len(along) == len(batches) else None,
     )  # fmt: skip
 
 

@@ -83,6 +83,15 @@ class Categories:
         ]
         return replace(self, levels=levels, order=None)
 
+    def as_fitted(self, known: Sequence[Any]) -> "Categories":
+        """As `named_as`. A padded level answers to its bare text, as a file's cells are read."""
+        found = self.named_as(known)
+        padded = {own.strip(): own for own in known if isinstance(own, str) and own != own.strip()}
+        if not (bare := padded.keys() - set(known) if padded else ()):
+            return found
+        levels = [padded[level] if level in bare else level for level in found.levels]
+        return replace(found, levels=levels, order=None)
+
     def first_row(self, level: object) -> int:
         return int(np.argmax(self.codes == self.levels.index(level)))
 

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.rows import Rows
 from linbayes.models.data.times import Clock
+from linbayes.models.design.nest import Nest
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array, Mask
 
@@ -95,6 +96,14 @@ class Design(ABC):
         """The design of the first columns of X: those that the prior on the weights covers."""
         return self
 
+    @property
+    def like_neighbours(self) -> Mapping[str, float]:
+        """By smooth, a large correlation of neighbours' residuals, as it was when last saved."""
+        return {}
+
+    def with_like_neighbours(self, found: Mapping[str, float]) -> "Design":
+        return self
+
     def with_groups(self, columns: Collection[str]) -> "Design":
         """The design with only the group terms whose levels these source columns decide."""
         return self
@@ -123,6 +132,11 @@ class Design(ABC):
     def levels(self, column: str) -> Sequence[Any] | None:
         """The values of a source column that is used by level; None for any other."""
         return None
+
+    @property
+    def nests(self) -> Sequence[Nest] | None:
+        """None if they were never sought, as in a fit from a file of format 1 or 2."""
+        return ()
 
     @property
     def response_inverse(self) -> Callable[[Array], Array] | None:

@@ -19,6 +19,8 @@ class Smooth:
     """For a varying coefficient, the column that it multiplies."""
     knots: int | None
     """How many it has; None if there is one at every distinct value, so that more cannot help."""
+    slack: float
+    """The overhang up to which a line may stand for the curve."""
 
     @property
     def columns(self) -> list[int]:

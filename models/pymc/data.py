@@ -55,12 +55,27 @@ def new_columns(
                 f"group of ({grouping.name}) the fit has not seen. Drop such rows, or use "
                 "model.exact().predict(), which integrates over a new group's effect."
             )
+    _require_no_new_bends(model.design, batch, labels)
     if batch.weights is not None and not model.weighted:
         raise ValueError("The model was fitted without weights, so its PyMC model takes none.")
     counted = any(each.counts is not None for each in model.batches("pymc_data()"))
     filled = replace(batch, y=np.zeros(len(batch)), counts=np.ones(len(batch)) if counted else None)
     columns = columns_of(model.design, filled) | {"y_observed": np.zeros(len(batch))}
     return {variable_name(name): values for name, values in columns.items()}
+
+
+def _require_no_new_bends(design: Design, batch: Batch, labels: RowLabels) -> None:
+    if (along := batch.along) is None:
+        return
+    slack = np.array([smooth.slack for smooth in design.smooths])[along["curve"]]
+    if (far := (abs(along["overhang"]) > slack) & (along["multiplier"] != 0)).any():
+        row, term = np.argwhere(far)[0]
+        raise ValueError(
+            "The PyMC model has no weights that could bend "
+            f"{design.smooths[along['curve'][row, term]].name} at {row_name(labels, int(row))}, "
+            "which is well past its knots. Drop such rows, or use model.exact().predict() or "
+            "model.from_draws(draws).predict(), which allow for new bends."
+        )
 
 
 def variable_name(name: str) -> str:

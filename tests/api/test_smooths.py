@@ -192,7 +192,7 @@ def test_a_note_says_when_k_is_too_small():
 
 
 def test_saving_and_updating_keep_the_knots(tmp_path):
-    data = table().sort_values("x")
+    data = table()
     options = {"prior": lb.Isotropic(2), "sigma": 0.3, "group_sd": {"s(x)": 1.5}}
     first = lb.Regression("y ~ s(x, k=6)", data[:50], **options)
     first.exact().save(tmp_path / "fit.nc")
@@ -200,8 +200,6 @@ def test_saving_and_updating_keep_the_knots(tmp_path):
     X = first.update(data[50:]).X
     marginal = (X * np.repeat([4, 1.5**2], [2, 4])) @ X.T + 0.09 * np.eye(80)
     assert_allclose(updated.log_evidence, stats.multivariate_normal(cov=marginal).logpdf(data.y))
-    assert "straight beyond" in str(updated)
-    assert "straight beyond" not in str(first.update(data[45:51]))
 
 
 def test_questions_and_comparisons():

@@ -84,7 +84,12 @@ def _slopes(design: Design, rows: pd.DataFrame, middle: Array, name: str, step: 
 
 
 def _numbers(design: Design, rows: pd.DataFrame) -> Array:
-    """All that the mean is linear in: the fixed columns, the offset and the groups' variables."""
+    """All that the mean is linear in: the fixed columns, the offset and the groups' variables.
+
+    Past a smooth's range its columns are straight and its new bends are not, so the square of the
+    overhang stands for those.
+    """
     batch = design.encode(rows)[0]
-    parts = batch.X, batch.offset, *(group.values for group in batch.groups)
+    bends = None if batch.along is None else batch.along["overhang"] ** 2
+    parts = batch.X, batch.offset, bends, *(group.values for group in batch.groups)
     return np.column_stack([part for part in parts if part is not None])

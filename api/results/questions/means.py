@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,18 @@ import pandas as pd
 from linbayes.analytic.mixture.distributions import Matrix
 from linbayes.arguments import as_names
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, TIMES, listing
+from linbayes.models.design.nest import Nest
 from linbayes.models.model import Model
+from linbayes.models.scatter import summing
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.statistics.factor import Factor
 from linbayes.models.types import Array, Indices
 from linbayes.results.prediction import CELL, Predicted, Prediction
 from linbayes.results.questions.differences import distance, ends_of_differences
-from linbayes.results.questions.rows import Groups, grouping_columns, predicting
+from linbayes.results.questions.grid import Grid, group_numbers
+from linbayes.results.questions.rows import Groups, grouping_columns, named_groups, predicting
 
-#: The most numbers in the grid's design matrix, and the most pairs.
-MAX_GRID_ENTRIES, MAX_PAIRS = 50_000_000, 100_000
+MAX_PAIRS = 100_000
 
 #: A smaller share of a row outside the span of the data's rows is rounding.
 MAX_OUTSIDE = 1e-6
@@ -97,22 +98,24 @@ class Means(Prediction):
     def pairs(self) -> Prediction:
         """The difference of every two rows, named by `contrast`; for means, within each `by`."""
         cells, count = self.internals.index.to_frame(index=False), self._compared
-        inner = len(cells.iloc[:, :count].drop_duplicates()) if count else 1
-        outer = len(cells) // inner
-        if not 0 < outer * math.comb(inner, 2) <= MAX_PAIRS:
+        within = group_numbers(cells.iloc[:, count:])
+        sizes = np.bincount(within)
+        if not 0 < (sizes * (sizes - 1) // 2).sum() <= MAX_PAIRS:
             raise ValueError(
-                f"pairs() takes from 1 to {MAX_PAIRS:,} pairs, and there are {inner:,} rows to "
-                "compare. Name a category, as in means('arm') or slopes('x', by='arm'), or give a "
-                "number several values with at=."
+                f"pairs() takes from 1 to {MAX_PAIRS:,} pairs, and there are {sizes.max():,} rows "
+                "to compare. Name a category, as in means('arm') or slopes('x', by='arm'), or give "
+                "a number several values with at=."
             )
-        names = [
-            " ".join(map(_text, cell)) for cell in cells.iloc[::outer, :count].to_numpy(object)
-        ]
-        first, second = np.array(list(combinations(range(inner), 2))).T
-        labels = pd.DataFrame(
-            {"contrast": [f"{names[i]} - {names[j]}" for i, j in zip(first, second, strict=True)]}
-        ).merge(cells.iloc[:outer, count:], how="cross")
-        higher, lower = (np.add.outer(own * outer, range(outer)).ravel() for own in (first, second))
+        rows = pd.DataFrame({"within": within, "row": np.arange(len(cells))})
+        both = rows.merge(rows, on="within")
+        higher, lower = both.loc[both.row_x < both.row_y, ["row_x", "row_y"]].to_numpy().T
+        compared = group_numbers(cells.iloc[:, :count])
+        order = np.lexsort([higher, compared[lower], compared[higher]])
+        higher, lower = higher[order], lower[order]
+        names = [" ".join(map(_text, cell)) for cell in cells.iloc[:, :count].to_numpy(object)]
+        contrasts = [f"{names[i]} - {names[j]}" for i, j in zip(higher, lower, strict=True)]
+        labels = cells.iloc[:, count:].take(higher).reset_index(drop=True)
+        labels.insert(0, "contrast", contrasts, allow_duplicates=True)
         matrix = _differences(higher, lower, len(cells))
         dim = "contrast" if labels.shape[1] == 1 else CELL
         found = self.internals.combine(matrix, _index(labels), dim)
@@ -121,7 +124,7 @@ class Means(Prediction):
 
 
 class ReferenceGrid:
-    """Every combination of the predictors' values. The named columns vary slowest."""
+    """The predictors' values, in every combination that exists. The named ones vary slowest."""
 
     def __init__(self, model: Model, of: Columns, by: Columns, at: Mapping[str, Any]) -> None:
         of, by, design = as_names(of), as_names(by), model.design
@@ -131,7 +134,7 @@ class ReferenceGrid:
             )
         if design.formula is None:
             raise ValueError("Means and slopes need a formula. For arrays, use predict().")
-        self._model, self._named, self._compared = model, [*of, *by], len(of)
+        self._model, self._named = model, [*of, *by]
         if strangers := [name for name in (*of, *by, *at) if name not in design.predictors]:
             raise ValueError(
                 f"{listing(strangers)} is not among the model's columns: "
@@ -139,7 +142,10 @@ class ReferenceGrid:
             )
         if len(set(self._named)) < len(self._named):
             raise ValueError(f"A column is named twice in {listing(self._named)}.")
-        self._groups = [name for name in grouping_columns(design) if name in (*of, *by, *at)]
+        nests, given = design.nests or (), {*of, *by, *at}
+        of = [*_needed_to_name(nests, self._named, given), *of]
+        self._named, self._compared = [*of, *by], len(of)
+        self._groups = named_groups(design, {*of, *given})
         self._design = predicting(design, False, self._groups)
         self._kinds = self._design.predictors
         if idle := [name for name in (*of, *by, *at) if name not in self._kinds]:
@@ -151,15 +157,10 @@ class ReferenceGrid:
             name: _listed(name, at[name]) if name in at else self._usual(name)
             for name in dict.fromkeys([*self._named, *self._kinds])
         }
-        self._size = math.prod(map(len, self._values.values()))
-        if self._size * design.width > MAX_GRID_ENTRIES:
-            raise ValueError(
-                f"The categories have {self._size:,} combinations, too many to average over. Hold "
-                "some of them at one level with at=."
-            )
+        self._grid = Grid(self._values, self._named, nests, design.width)
 
     def means(self, mean_at: MeanAt) -> Means:
-        grid = _product(self._values)
+        grid = self._grid.rows
         on_grid, title = mean_at(grid, self._groups).internals, self._model.design.response
         return self._averaged(on_grid, self._fixed_columns(grid), 1.0, f"mean of {title}")
 
@@ -174,11 +175,11 @@ class ReferenceGrid:
             raise ValueError(
                 f"A slope is along a column of numbers or dates: {listing(numbers) or 'none'}."
             )
-        grid = _product(self._values)
+        grid = self._grid.rows
         low, high = ends_of_differences(design, grid, name, self._spread(name))
         ends = pd.concat([grid.assign(**{name: end}) for end in (high, low)], ignore_index=True)
-        rows = np.arange(self._size)
-        matrix = _differences(rows, rows + self._size, len(ends))
+        rows = np.arange(len(grid))
+        matrix = _differences(rows, rows + len(grid), len(ends))
         rises = mean_at(ends, self._groups).internals.combine(matrix, None, "rise")
         title = f"slope of {design.response} along {name}"
         title += ", per day" * (self._kinds[name] in TIMES)
@@ -190,14 +191,11 @@ class ReferenceGrid:
         return self._design.encode(rows)[0].X
 
     def _averaged(self, on_grid: Predicted, loadings: Array, factors: Any, title: str) -> Means:
-        from scipy import sparse
-
-        cells = _product({name: self._values[name] for name in self._named})
-        size, share = self._size, self._size // len(cells)
-        entries = np.full(size, 1 / share) * factors, np.arange(size), np.arange(0, size + 1, share)
-        labels = _index(cells) if self._named else pd.Index(["overall"])
+        grid = self._grid
+        labels = _index(grid.cells) if self._named else pd.Index(["overall"])
         dim = self._named[0] if len(self._named) == 1 else CELL
-        matrix, notes = sparse.csr_array(entries), [*self._notes(), *on_grid.notes]
+        matrix = summing(grid.cell, len(labels), grid.weights * factors)
+        notes = [*self._notes(), *on_grid.notes]
         found = on_grid.combine(matrix, labels, dim)
         # With no noise to share, the averages are a joint distribution in their own right.
         found = replace(found, notes=notes, source=None, inverse=on_grid.inverse)
@@ -207,13 +205,23 @@ class ReferenceGrid:
 
     def _notes(self) -> list[str]:
         others = {name: own for name, own in self._values.items() if name not in self._named}
-        averaged = ", ".join(name for name, own in others.items() if len(own) > 1)
-        held = [f"{name} = {_text(own[0])}" for name, own in others.items() if len(own) == 1]
+        rows, cell = self._grid.rows, self._grid.cell
+        varies = [name for name in others if rows[name].groupby(cell).nunique().max() > 1]
+        averaged = ", ".join(varies)
+        held = [f"{n} = {_text(rows[n].iloc[0])}" for n in others if rows[n].nunique() == 1]
         groupings = self._model.design.groupings
         held += [f"({g.name}) = 0" for g in groupings if not set(g.columns) <= set(self._groups)]
         parts = [f"Averaged over {averaged}."] * bool(averaged)
         parts += [f"At {', '.join(held)}."] * bool(held)
-        return [" ".join(parts)] if parts else []
+        parts += [self._grid.nesting] * bool(self._grid.outer)
+        notes = [" ".join(parts)] if parts else []
+        left_out = set(grouping_columns(self._model.design)) - set(self._groups)
+        if self._model.design.nests is None and self._groups and (varies or left_out):
+            notes.append(
+                f"This fit was saved with no record of nesting. If {listing(self._groups)} is "
+                "nested in another column, these numbers ignore that: fit the data again."
+            )
+        return notes
 
     def _usual(self, name: str) -> list[Any]:
         if levels := self._model.design.levels(name):
@@ -263,6 +271,16 @@ class ReferenceGrid:
             ) from error
 
 
+def _needed_to_name(nests: Sequence[Nest], named: Sequence[str], given: set[str]) -> list[str]:
+    """The outer columns without which a named label is several units, as "plot 1" of each field."""
+    needed = []
+    for nest in (nest for nest in nests if set(nest.inner) <= set(named)):
+        cells = pd.DataFrame(nest.cells)
+        if cells.duplicated([name for name in (*nest.inner, *nest.within) if name in given]).any():
+            needed += [name for name in nest.within if name not in given]
+    return list(dict.fromkeys(needed))
+
+
 def _differences(higher: Indices, lower: Indices, count: int) -> Matrix:
     """Of pairs among `count` rows."""
     from scipy import sparse
@@ -277,13 +295,6 @@ def _listed(name: str, given: Any) -> list[Any]:
     if not values or any(map(pd.isna, values)):
         raise ValueError(f"at needs a value for {name}, or a list of them, not {given!r}.")
     return values
-
-
-def _product(values: Mapping[str, list[Any]]) -> pd.DataFrame:
-    table = pd.DataFrame(index=[0])
-    for name, own in values.items():
-        table = table.merge(pd.DataFrame({name: own}), how="cross")
-    return table
 
 
 def _index(table: pd.DataFrame) -> pd.Index:

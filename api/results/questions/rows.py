@@ -85,6 +85,11 @@ def predict(
         for name, group in own.items()
         if not fresh and (count := int((group.codes < 0).sum()))
     ]
+    if past := _smooths_passed(model.design, batch):
+        notes.append(
+            f"Some rows are past the fitted range of {listing(past)}. The curve goes on along its "
+            "tangent there, and the band allows for the bends that its prior expects."
+        )
     if batch.times is not None and new is not None:
         notes += _series_notes(model.statistics, batch.times)
     return Prediction(Predicted(found, complete, labels, "obs", notes, design.response_inverse))
@@ -107,6 +112,14 @@ def encode(
 
 def grouping_columns(design: Design) -> list[str]:
     return list(dict.fromkeys(name for g in design.groupings for name in g.columns))
+
+
+def named_groups(design: Design, names: Collection[str]) -> list[str]:
+    """The grouping columns among `names`, and those that they lie in: a class has its school."""
+    columns = grouping_columns(design)
+    named = set(names).intersection(columns)
+    outer = {name for nest in design.nests or () if set(nest.inner) <= named for name in nest.outer}
+    return [name for name in columns if name in named | outer]
 
 
 def predicting(design: Design, noise: bool, groups: Groups) -> Design:
@@ -137,6 +150,13 @@ def offering_no_groups(design: Design) -> Iterator[None]:
 
 def _asks_for_new(design: Design, groups: Groups) -> bool:
     return isinstance(groups, str) and groups == NEW and NEW not in grouping_columns(design)
+
+
+def _smooths_passed(design: Design, batch: Batch) -> list[str]:
+    if (along := batch.along) is None:
+        return []
+    curves = np.unique(along["curve"][along["overhang"] * along["multiplier"] != 0])
+    return [design.smooths[curve].name for curve in curves]
 
 
 def _series_notes(statistics: Statistics, times: Times) -> list[str]:

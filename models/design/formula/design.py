@@ -1,7 +1,7 @@
 """The design of `from_formula`: learned in passes over the data, then applied to any table."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -20,12 +20,15 @@ from linbayes.models.data.times import Clock
 from linbayes.models.design.base import Design, FixedTerm, Grouping
 from linbayes.models.design.formula.checks import refuse_misreadings
 from linbayes.models.design.formula.layout import Layout
+from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.noise import levels_of, with_noise
 from linbayes.models.design.formula.parse import Formula, parse
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query
 from linbayes.models.design.formula.saved_state import check_state
-from linbayes.models.design.formula.smooth_notes import smooth_notes
+from linbayes.models.design.formula.smooth_notes import past_the_knots, smooth_notes
 from linbayes.models.design.formula.state import (
+    LIKE_NEIGHBOURS,
+    NESTS,
     State,
     date_origin,
     earlier_key,
@@ -35,9 +38,11 @@ from linbayes.models.design.formula.state import (
     known_levels,
     origin_key,
     remember,
+    spline_of,
     unsaturated,
 )
 from linbayes.models.design.formula.summaries import Extent, Summary
+from linbayes.models.design.nest import Nest
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array, Mask
 
@@ -97,7 +102,8 @@ class FormulaDesign(Design):
             if not summary.unfinished:
                 break
         design = cls(encoder)
-        design.layout.check_size(summary.n_rows)
+        design.layout.check_size(summary.n_rows, len(design.strata))
+        encoder.group_layout.check_size(design.width)
         if len(design.names) + len(design.groupings) == 0:
             raise ValueError(f"The formula {design.formula!r} gives no coefficients on this data.")
         return design
@@ -149,6 +155,15 @@ class FormulaDesign(Design):
     def unpenalised(self) -> Design:
         return replace(self, penalised=False) if self.smooths else self
 
+    @property
+    def like_neighbours(self) -> Mapping[str, float]:
+        return dict(self.encoder.state.get(LIKE_NEIGHBOURS, {}))
+
+    def with_like_neighbours(self, found: Mapping[str, float]) -> Design:
+        state = {key: own for key, own in self.encoder.state.items() if key != LIKE_NEIGHBOURS}
+        state |= {LIKE_NEIGHBOURS: dict(found)} if found else {}
+        return replace(self, encoder=replace(self.encoder, state=state))
+
     def with_groups(self, columns: Collection[str]) -> Design:
         formula = self.encoder.formula
         kept = tuple(
@@ -183,6 +198,11 @@ class FormulaDesign(Design):
             if own and node.op == "column" and node.value == column:
                 return list(own)
         return None
+
+    @property
+    def nests(self) -> Sequence[Nest] | None:
+        records = self.encoder.state.get(NESTS)
+        return None if records is None else [Nest(**record) for record in records]
 
     @property
     def response_inverse(self) -> Callable[[Array], Array] | None:
@@ -258,12 +278,13 @@ class FormulaDesign(Design):
         source = Source(self.prepared(data))
         query = Query(source.data, known, given)
         state = known.state
-        if known.inputs.groups or known.formula.smooths:
-            state = _extended(known, partial(query.summarise, source))
+        if known.inputs.groups or known.formula.smooths or self.nests:
+            state = _extended(known, partial(query.summarise, source), self.penalised)
         elif is_file(data):
             next(query.tables(source), None)  # its first rows show its conventions
         state = remember(state, source.conventions(query.columns))
         design = FormulaDesign(replace(known, state=state))
+        design.encoder.group_layout.check_size(design.width)
         return design, FormulaRows(design.encoder, design.layout, query, source)
 
     def record(self) -> dict[str, Any]:
@@ -288,18 +309,30 @@ def _prepared(data: Any, formula: Formula, state: State) -> Any:
     return data.expecting(expectations(formula, state)) if is_file(data) else data
 
 
-def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary]) -> State:
-    """The state, with the groups of later rows and the range of their smooths' x."""
+def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary], penalised: bool) -> State:
+    """The state, with the groups and nests of later rows, and the range of their smooths' x.
+
+    If the design is `penalised`, its curves have to follow those rows.
+    """
     state, groups = known.state, {term.state_key for term in known.inputs.groups}
     extents = set(map(extent_key, known.formula.smooths))
     # With these set aside, a pass finds those of the new rows.
-    rest = {earlier_key(k) if k in groups else k: v for k, v in state.items() if k not in extents}
+    aside = groups | {NESTS} if state.get(NESTS) else groups
+    rest = {earlier_key(k) if k in aside else k: v for k, v in state.items() if k not in extents}
     summary = one_pass(replace(known, state=rest))
     if not summary.n_rows:
         return state
     found = summary.result()
+    for smooth in known.formula.smooths if penalised else ():
+        spline, ends = spline_of(smooth, state), found[extent_key(smooth)]
+        if not spline.reaches(*ends):
+            raise ValueError(past_the_knots(smooth, spline, *ends))
     state = state | {key: _append(state[key], found[key]) for key in groups}
     state |= {key: Extent(*state[key]).merge(Extent(*found[key])).result() for key in extents}
+    if NESTS in aside:
+        later = summary.parts[NESTS]
+        assert isinstance(later, Nesting)
+        state[NESTS] = Nesting.of_state(state[NESTS]).merge(later).result()
     return state | unsaturated(known.formula, state, found)
 
 

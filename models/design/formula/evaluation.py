@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -27,8 +27,10 @@ from linbayes.models.data.tables import Table
 from linbayes.models.data.text_levels import refuse_respelling, respellings
 from linbayes.models.design.formula import transforms
 from linbayes.models.design.formula.expressions import FUNCTIONS, Node
-from linbayes.models.design.formula.parse import GroupTerm
+from linbayes.models.design.formula.nesting import Nesting
+from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.state import (
+    NESTS,
     State,
     date_origin,
     earlier_key,
@@ -99,7 +101,7 @@ class Evaluation:
             return None
         codes = _recode(found, levels)
         if codes.min() < 0:
-            codes = _recode(found := _as_fitted(found, levels), levels)
+            codes = _recode(found := found.as_fitted(levels), levels)
         if codes.min() < 0:
             if factor.op == "column":
                 refuse_respelling(factor.text, levels, found.levels)
@@ -132,6 +134,22 @@ class Evaluation:
             codes = _recode(found, crossed)
             codes = np.where(codes < 0, _unseen_codes(found), codes)
         return codes
+
+    def learn_nesting(self, formula: Formula) -> None:
+        if NESTS in self._state or len(formula.predictors) < 2:
+            return
+        kinds = {name: self._kind(name) for name in formula.predictors}
+        if not (
+            formula.groups or formula.level_columns or {TEXT, CATEGORIES} & set(kinds.values())
+        ):
+            return
+        earlier = self._state.get(earlier_key(NESTS), ())
+        known = {name: own for nest in earlier for name, own in nest["cells"].items()}
+
+        def spelt(name: str) -> Categories:
+            return self._table.columns[name].categories.as_fitted(known.get(name, ()))
+
+        self.parts[NESTS] = Nesting.of(formula, self._table, kinds, spelt)
 
     def _smooth(self, smooth: Node) -> Array | None:
         (node,), key = smooth.args, transform_key(smooth, smooth)
@@ -316,7 +334,7 @@ class Evaluation:
         fitted = []
         for i, (node, key) in enumerate(zip(term.keys, keys, strict=True)):
             known = key_levels(levels, i, len(keys))
-            fitted.append(found := _as_fitted(key, known))
+            fitted.append(found := key.as_fitted(known))
             names, types = set(known), {isinstance(level, str) for level in known}
             dated = node.op == "column" and self._kind(node.value) in (DATES, ZONED_DATES)
             for level in (level for level in found.levels if level not in names):
@@ -329,18 +347,6 @@ class Evaluation:
             if node.op == "column":
                 refuse_respelling(node.text, known, found.levels)
         return fitted
-
-
-def _as_fitted(found: Categories, known: Sequence[Any]) -> Categories:
-    """A file's cells lose the spaces around them, so a padded level answers to its bare text."""
-    found = found.named_as(known)
-    padded = {
-        level.strip(): level for level in known if isinstance(level, str) and level != level.strip()
-    }
-    if not (bare := padded.keys() - set(known) if padded else ()):
-        return found
-    levels = [padded[level] if level in bare else level for level in found.levels]
-    return replace(found, levels=levels, order=None)
 
 
 def _recode(found: Categories, levels: list[Any]) -> Indices:

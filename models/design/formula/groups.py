@@ -1,11 +1,13 @@
 """Which columns a formula's group terms give. Each is a grouping, with an effect for each level."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from linbayes.models.data.batch import GroupColumn
+from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, GroupColumn
 from linbayes.models.design.base import Grouping
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.layout import Layout
@@ -15,6 +17,13 @@ from linbayes.models.types import Indices
 
 #: Correlations grow as the square of a term's columns: this many have 435.
 MAX_CORRELATED = 30
+
+#: The most cross-products of the effects: among them, and with the fixed columns. Each takes
+#: several times its 8 bytes while batches merge.
+MAX_PRODUCTS = 100_000_000
+
+#: A batch's rows have at most this many products of their effects, which are formed at once.
+BATCH_PRODUCTS = 2**24
 
 
 class _Column(NamedTuple):
@@ -41,6 +50,30 @@ class GroupLayout:
                 self._add(
                     f"{'1' if ones else name}|{keys}", _Column(i, -1 if ones else j, correlated)
                 )
+
+    def check_size(self, n_fixed: int) -> None:
+        """Refuse effects whose cross-products would be too many, before any is formed.
+
+        Every level of a term shares a row with some level of each term, so these are the fewest.
+        """
+        counts = Counter(column.term for column in self._columns.values())
+        sizes = [(count, len(self._levels[i])) for i, count in counts.items()]
+        among = sum(k * j * max(m, n) for (k, m), (j, n) in product(sizes, sizes))
+        with_fixed = n_fixed * sum(k * m for k, m in sizes)
+        if among > MAX_PRODUCTS or with_fixed > MAX_FACTOR_ENTRIES:
+            i = max(counts, key=lambda i: counts[i] * len(self._levels[i]))
+            raise ValueError(
+                f"The term on {term_text(self._terms[i].keys)} has {counts[i]:,} × "
+                f"{len(self._levels[i]):,} effects. The group terms need {among:,} products among "
+                f"their effects and {with_fixed:,} with the fixed columns, and the limits are "
+                f"{MAX_PRODUCTS:,} and {MAX_FACTOR_ENTRIES:,}. Make a category with many levels a "
+                "grouping: (1|a:e) has an effect only for each pair that occurs."
+            )
+
+    @property
+    def most_rows(self) -> int:
+        """Of a batch."""
+        return max(BATCH_PRODUCTS // max(len(self._columns), 1) ** 2, 1)
 
     def groupings(self) -> tuple[Grouping, ...]:
         labels = [tuple(map(level_label, levels)) for levels in self._levels]

@@ -9,18 +9,29 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
+from linbayes.models.data.batch import ALONG, MAX_FACTOR_ENTRIES
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import FixedTerm
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import MAX_TERMS, Product, term_text
 from linbayes.models.design.formula.smooth_terms import is_smooth, same_values, smooth_name
 from linbayes.models.design.formula.splines import Spline
-from linbayes.models.design.formula.state import State, fixed_levels, spline_of, transform_key
+from linbayes.models.design.formula.state import (
+    State,
+    extent_key,
+    fixed_levels,
+    spline_of,
+    transform_key,
+)
 from linbayes.models.design.formula.transforms import BASES
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array, Indices
+
+#: A smooth's columns are dense. Past this many, reducing the rows takes minutes, and sampling their
+#: sds takes hours. It is 20 curves with the most knots, or 200 with the usual number.
+MAX_PENALISED = 4000
 
 
 class Coding:
@@ -113,6 +124,8 @@ class Layout:
         #: A smooth is two of these, under one name.
         self.terms: list[FixedTerm] = []
         self.smooths: list[Smooth] = []
+        #: For each smooth term, its spline and the place of its first curve among `smooths`.
+        self._splines: dict[Node, tuple[Spline, int]] = {}
         spanned: set[frozenset[tuple[Node, bool]]] = set()
         plain = [term for term in terms if not is_smooth(term)]
         for term in plain:
@@ -133,14 +146,26 @@ class Layout:
         for smooth in smooths if penalised else ():
             self._add_penalised_part(smooth, linear[smooth])
 
-    def check_size(self, n_rows: int) -> None:
-        """Refuse a design whose factor would be too large, before any of it is built."""
+    def check_size(self, n_rows: int, n_strata: int) -> None:
+        """Refuse a design whose factors would be too large, before any of them is built."""
+        if (penalised := sum(len(each.penalised) for each in self.smooths)) > MAX_PENALISED:
+            raise ValueError(
+                f"The smooths are {len(self.smooths):,} curves with {penalised:,} penalised "
+                f"weights, and a model may have {MAX_PENALISED:,}. Lower k=, or for many levels "
+                "write one curve and group effects, as in s(x) + (bs(x, df=4)||g)."
+            )
         if min(n_rows, self.width) * self.width > MAX_FACTOR_ENTRIES:
             term = max(self.terms, key=lambda term: len(term.columns))
             raise ValueError(
                 f"The term {term.name} has {len(term.columns):,} columns, too many for {n_rows:,} "
                 f"rows: min(rows, columns) × columns may be at most {MAX_FACTOR_ENTRIES:,}. "
                 "A category with many levels fits as a group effect, such as (1|id)."
+            )
+        if min(n_rows, n_strata * self.width) * self.width > MAX_FACTOR_ENTRIES:
+            raise ValueError(
+                f"Each of the {n_strata:,} levels of sigma_by needs a factor of {self.width:,} "
+                f"columns, and together they may have {MAX_FACTOR_ENTRIES:,} entries. Use fewer "
+                "columns or levels."
             )
 
     def names(self) -> tuple[str, ...]:
@@ -175,6 +200,21 @@ class Layout:
             Xt[top : top + len(product)] = product
             top += len(product)
         return Xt.T
+
+    def along(self, values: Mapping[Node, Any], start: int, stop: int) -> NDArray[np.void] | None:
+        """`Batch.along`, for the same rows."""
+        if not self._splines:
+            return None
+        along = np.empty((stop - start, len(self._splines)), ALONG)
+        for j, (smooth, (spline, first)) in enumerate(self._splines.items() if stop else ()):
+            own, x, by = along[:, j], values[smooth][start:stop], smooth.value["by"]
+            own["x"], own["curve"], own["multiplier"] = x, first, 1.0
+            own["overhang"] = spline.overhang(x, *self._state[extent_key(smooth)])
+            if by is not None and fixed_levels(by, self._state):
+                own["curve"] += values[by][start:stop]
+            elif by is not None:
+                own["multiplier"] = values[by][..., start:stop]
+        return along
 
     def _add(self, name: str, term: Product, blocks: list[_Block]) -> range:
         start = self.width
@@ -216,6 +256,7 @@ class Layout:
         count, spline, multiplier = len(levels or [None]), spline_of(smooth, self._state), None
         if by is not None and levels is None:
             multiplier = next(t.columns[0] for t in self.terms if t.factors == {by.text})
+        self._splines[smooth] = spline, len(self.smooths)
         for i, level in enumerate(levels or [None]):
             place = i - count + len(linear)  # it is the first level that may lack a linear part
             self.smooths.append(
@@ -226,6 +267,7 @@ class Layout:
                     columns[i * width : (i + 1) * width],
                     multiplier,
                     None if spline.saturated else len(spline.knots) - spline.cyclic,
+                    spline.slack / spline.bend_length,
                 )
             )
 

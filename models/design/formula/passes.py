@@ -24,6 +24,7 @@ from linbayes.models.design.formula import noise
 from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.groups import GroupLayout
 from linbayes.models.design.formula.layout import Layout
+from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.state import State, kind_key
 from linbayes.models.design.formula.summaries import ColumnKind, Summary
@@ -76,6 +77,7 @@ class Encoder:
         if len(rows):
             evaluation = Evaluation(rows, self.state, self._role(rows, "counts"), in_memory)
             self._evaluate(evaluation)
+            evaluation.learn_nesting(self.formula)
             noise.learn(self.noise, self.state, rows, evaluation)
             parts, unfinished = evaluation.parts, evaluation.unfinished
         return Summary(parts, len(rows), len(table), Counter(usable.missing), unfinished)
@@ -112,7 +114,8 @@ class Encoder:
             stop = min(start + length, len(rows))
             X = layout.matrix(values, start, stop) if stop else np.empty((0, layout.width))
             n_dropped, missing = (0, {}) if start else (usable.n_dropped, usable.missing)
-            yield replace(whole.take(slice(start, stop)), X=X, n_dropped=n_dropped, missing=missing)
+            batch, along = whole.take(slice(start, stop)), layout.along(values, start, stop)
+            yield replace(batch, X=X, along=along, n_dropped=n_dropped, missing=missing)
 
     def _role(self, table: Table, role: str) -> Array | None:
         if role not in self.roles:
@@ -197,7 +200,9 @@ class Query:
 
 def _needs_no_more_rows(encoder: Encoder, summary: Summary) -> bool:
     """Whether only the columns' kinds were lacking. The fit holds every later row to those."""
-    only_kinds = all(isinstance(part, ColumnKind) for part in summary.parts.values())
+    # No later row can nest what these have crossed.
+    parts = (p for p in summary.parts.values() if not isinstance(p, Nesting) or p.tables)
+    only_kinds = all(isinstance(part, ColumnKind) for part in parts)
     if not (summary.n_rows and only_kinds) or summary.unfinished:
         return False
     # The limit on a design's size depends on the number of rows only if it is this wide.
@@ -220,10 +225,11 @@ class FormulaRows(Rows):
 
     def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
         encoder, layout, empty = self._encoder, self._layout, True
+        length = min(batch_length(layout.width), encoder.group_layout.most_rows)
         for table in self._query.tables(self._source):
             empty = False
             usable, rows = encoder.complete(table)
-            for batch in encoder.batches(usable, rows, layout, batch_length(layout.width)):
+            for batch in encoder.batches(usable, rows, layout, length):
                 series = [batch.times.series] if batch.times else []
                 if any((codes < 0).any() for codes in [*series, *(g.codes for g in batch.groups)]):
                     raise ValueError("The rows have changed since the fit: a group is new.")

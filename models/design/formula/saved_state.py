@@ -6,11 +6,14 @@ from typing import Any
 
 from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_DATES
 from linbayes.models.data.times import UNITS
+from linbayes.models.design.formula.nesting import are_nests
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.splines import Spline
 from linbayes.models.design.formula.state import (
     CLOCK,
     CONVENTIONS,
+    LIKE_NEIGHBOURS,
+    NESTS,
     State,
     extent_key,
     kind_key,
@@ -26,6 +29,10 @@ def check_state(formula: Formula, state: State, timed: bool) -> None:
     rules: dict[str, Callable[[Any], bool]] = {CLOCK: _is_clock} if timed else {}
     if CONVENTIONS in state:
         rules[CONVENTIONS] = _are_conventions
+    if NESTS in state:
+        rules[NESTS] = lambda records: are_nests(records, formula.predictors)
+    if LIKE_NEIGHBOURS in state:
+        rules[LIKE_NEIGHBOURS] = lambda found: _are_numbers(list(found.values()))
     for factor in (formula.response, *formula.inputs):
         for node in factor.walk():
             if node.op == "column":

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.smooth_terms import smooth_name
+from linbayes.models.design.formula.splines import Spline
 from linbayes.models.design.formula.state import State, extent_key, fixed_levels, spline_of
 
 
@@ -22,8 +24,13 @@ def smooth_notes(formula: Formula, state: State) -> Iterator[str]:
                 f"curve at each of its values, write by=C({by.text})."
             )
         low, high = state[extent_key(smooth)]
-        if not spline.cyclic and max(start - low, high - end) > spline.unit / len(spline.knots):
-            yield (
-                f"{name} has its knots from {start:g} to {end:g} and is straight beyond them, but "
-                f"the rows now run from {low:g} to {high:g}. Fit all the rows anew to let it bend."
-            )
+        if not spline.reaches(low, high):  # a saved fit may have been updated so
+            yield past_the_knots(smooth, spline, low, high)
+
+
+def past_the_knots(smooth: Node, spline: Spline, low: float, high: float) -> str:
+    return (
+        f"{smooth_name(smooth)} has its knots from {spline.origin:g} to "
+        f"{spline.origin + spline.unit:g} and cannot bend to follow rows beyond them, but the "
+        f"rows reach from {low:g} to {high:g}. Fit all the rows again, with lb.Regression."
+    )

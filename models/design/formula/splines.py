@@ -108,6 +108,26 @@ class Spline:
         j = self.knots[1:-1].searchsorted(u)
         return np.asarray(np.abs(u - self.knots[[j, j + 1]]).min(axis=0))
 
+    @property
+    def slack(self) -> float:
+        """How far past its end knots a line may stand for the curve: about one knot's spacing."""
+        return self.unit / len(self.knots)
+
+    def reaches(self, low: float, high: float) -> bool:
+        """Whether values from `low` to `high` are within the `slack` of the knots."""
+        return self.cyclic or max(self.origin - low, high - self.origin - self.unit) <= self.slack
+
+    def overhang(self, x: Array, low: float, high: float) -> Array:
+        """How far x is above `high`, or minus how far below `low`, in lengths of `bend_length`."""
+        return np.zeros(len(x)) if self.cyclic else (x - x.clip(low, high)) / self.bend_length
+
+    @cached_property
+    def bend_length(self) -> float:
+        """The unit of x in which each column has ∫ f″² = 1, so that f″ is white noise of sd τ."""
+        B, D = self._bands()
+        kinks = D @ self.values[-1]  # the roughest for its size, which rounding harms the least
+        return self.unit / float(np.cbrt(kinks @ np.linalg.solve(B, kinks)))
+
     def curves(self, x: Array) -> Array:
         """Shaped (column, row). Beyond the end knots each continues as a straight line."""
         columns = np.empty((len(self.values), len(x)))

@@ -18,6 +18,12 @@ CONVENTIONS = "conventions"
 #: The entry that holds the unit, the zone and the time of day of the noise's times.
 CLOCK = "clock"
 
+#: The entry that holds `Design.nests`, if the formula has a category and another column.
+NESTS = "nests"
+
+#: The entry that holds `Design.like_neighbours`, if there are any.
+LIKE_NEIGHBOURS = "like neighbours"
+
 
 def kind_key(column: str) -> str:
     return f"kind:{column}"
@@ -56,7 +62,7 @@ def unsaturated(formula: Formula, state: State, found: State) -> State:
 
 
 def earlier_key(state_key: str) -> str:
-    """Where a grouping's levels wait while a pass finds those of new rows."""
+    """Where a grouping's levels, or the nests, wait while a pass finds those of new rows."""
     return f"earlier {state_key}"
 
 

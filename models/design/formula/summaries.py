@@ -224,7 +224,8 @@ class BasisInput:
         return replace(self, x=np.concatenate([self.x, other.x]))
 
     def result(self) -> dict[str, Any]:
-        return transforms.learn_basis(self.node.text, self.node.op, self.node.value, self.x)
+        node = self.node
+        return transforms.learn_basis(node.text, node.op, node.value, self.x, node.args[0].text)
 
 
 @dataclass(frozen=True)

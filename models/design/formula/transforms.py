@@ -68,10 +68,12 @@ def explicit_form(name: str, options: Options) -> str | None:
     return f"{name}(x, knots=[...], lower_bound=..., upper_bound=...)"
 
 
-def learn_basis(text: str, name: str, options: Options, x: Array) -> dict[str, Any]:
-    """A basis's knots or recurrence, and the names of its columns, as plain values."""
+def learn_basis(text: str, name: str, options: Options, x: Array, of: str) -> dict[str, Any]:
+    """A basis's knots or recurrence, and its columns' names, as plain values. `of` names x."""
     if name == "poly" and not options["raw"] and len(np.unique(x)) <= options["degree"]:
         raise ValueError(f"{text} needs more than {options['degree']} distinct values.")
+    if options.get("cyclic") and options["upper_bound"] is None:
+        _refuse_short_period(text, of, options["lower_bound"], np.unique(x))
     state: dict[str, Any] = {}
     if name == "bs" and isinstance(options["knots"], list):
         options = options | {"knots": sorted(options["knots"])}
@@ -88,6 +90,23 @@ def learn_basis(text: str, name: str, options: Options, x: Array) -> dict[str, A
         "fields": [str(field) for field in fields],
         "spans_intercept": _sums_to_one(name, options),
     }
+
+
+def _refuse_short_period(text: str, of: str, lower_bound: float | None, x: Array) -> None:
+    """A cyclic basis joins the least x to the greatest, which on a clock are one step apart.
+
+    A clock counts in whole numbers, or in steps such as half hours that fill a whole period.
+    """
+    if len(x) < 2 or lower_bound not in (None, x[0]):
+        return
+    span, step = x[-1] - x[0], np.diff(x).min()
+    is_whole = [abs(each - round(each)) < 1e-4 * step for each in (span, span + step)]
+    if np.all(x % 1 == 0) or is_whole == [False, True]:
+        raise ValueError(
+            f"{text} would take {x[-1]:g} and {x[0]:g} to be the same point of the cycle. Give the "
+            f"period, as in s({of}, cyclic={span + step:g}), or for a spline with no penalty, "
+            f"lower_bound={x[0]:g} and upper_bound={x[-1] + step:g}."
+        )
 
 
 def _check_knots(text: str, options: Options, state: dict[str, Any]) -> None:

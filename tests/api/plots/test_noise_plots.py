@@ -45,7 +45,7 @@ def test_the_innovations_of_an_autoregression_are_white():
     [
         ("y ~ x", {"se": "w"}, "x", "new observation of se 1.6"),
         ("y ~ x", {"sigma_by": "arm"}, "x", "arm = "),
-        ("y ~ t + (1|unit)", {"errors": lb.AR1("t", by="unit")}, "t", "new observation, 89%"),
+        ("y ~ t + (1|unit)", {"errors": lb.AR1("t", by="unit")}, "t", "in a new group, 89%"),
     ],
 )
 def test_fit_says_whose_noise_its_band_has(formula, options, x, words):

@@ -148,9 +148,8 @@ def test_fit_draws_the_population_unless_a_group_is_named():
     assert_allclose(y, population(x).quantile(0.5))
     edge, height = ax.collections[1].get_paths()[0].vertices.T
     assert_allclose(abs(population(edge).cdf(height) - 0.5), 0.445, rtol=1e-5)
-    residuals = data.y.to_numpy() - posterior.predict(data, noise=False).quantile(0.5).to_numpy()
-    assert_allclose(points, population(data.x).quantile(0.5) + residuals)
-    assert ax.get_title() == "at (1|site) = 0, (x|g) = 0"
+    assert_allclose(points, data.y)
+    assert ax.get_title() == "the mean has (1|site) = 0, (x|g) = 0"
     at = {"site": 2, "g": "b"}
     x, own = lb.plots.fit(posterior, data, at=at).axes[0].lines[0].get_data()
     assert_allclose(own, posterior.predict({"x": np.array(x), **at}, noise=False).quantile(0.5))

@@ -41,7 +41,7 @@ def test_knots_may_come_in_any_order(basis, bounds):
         "g * cr(x, df=4)",
         "g + g:cc(x, df=4)",
         "0 + g + cr(x, df=4)",
-        "0 + cr(x, df=4) + cc(dose, df=3)",
+        "0 + cr(x, df=4) + cc(dose, df=3, upper_bound=15)",
         "cr(x, df=4, constraints='center')",
         "bs(x, knots=[5, 5])",
     ],
