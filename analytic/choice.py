@@ -9,9 +9,10 @@ from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import DensityRule, NotConvergedError, PointRule
-from linbayes.analytic.rules.survey import ProblemSurvey, Survey
-from linbayes.analytic.rules.tails import require_proper
+from linbayes.analytic.rules.failure import NotConvergedError
+from linbayes.analytic.rules.rule import DensityRule, PointRule
+from linbayes.analytic.rules.survey import Surveyor, of_regression
+from linbayes.analytic.rules.tails import Tails, require_proper
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 
@@ -39,16 +40,17 @@ def integrate(solver: Solver, tolerance: float = TOLERANCE, at: Array | None = N
     density, count = Density(solver), len(solver.problem.hyperparameters)
     if at is not None or not count:
         return PointRule(density, solver.landscape.bends[:, 0] if at is None else at)
-    return rule_for(density, ProblemSurvey(solver.problem, require_proper(density)), tolerance)
+    return rule_for(density, require_proper(density), of_regression, tolerance)
 
 
 def rule_for(
     density: Density,
-    survey: Survey,
+    tails: Tails,
+    survey: Surveyor,
     tolerance: float,
     budget: Mapping[int, float] = PRODUCT_SECONDS,
 ) -> DensityRule:
-    solver, tails, count = density.solver, survey.tails, len(density.hyperparameters)
+    solver, count = density.solver, len(density.hyperparameters)
     if not count:
         return PointRule(density, np.empty(0))
     if count <= MAX_PRODUCT and density.problem.reports_separately:
@@ -66,16 +68,16 @@ def rule_for(
     return _scattered(density, survey, tolerance)
 
 
-def scattered(rule: DensityRule, survey: Survey, tolerance: float) -> DensityRule:
+def scattered(rule: DensityRule, survey: Surveyor, tolerance: float) -> DensityRule:
     """The rule, or one whose nodes serve a quantile of any function, as a product's do not."""
     return _scattered(rule.density, survey, tolerance) if isinstance(rule, PanelRule) else rule
 
 
-def _scattered(density: Density, survey: Survey, tolerance: float) -> DensityRule:
+def _scattered(density: Density, survey: Surveyor, tolerance: float) -> DensityRule:
     from linbayes.analytic.sobol.rule import SobolRule  # spares importing scipy.stats
 
     density = Density(density.solver.for_scattered_nodes())
-    return SobolRule(density, survey.for_density(density), tolerance)
+    return SobolRule(density, survey(density), tolerance)
 
 
 def has_exact_posterior(problem: Problem) -> bool:

@@ -4,7 +4,7 @@ p(w | y) = ∫ p(w | y, θ) · p(θ | y) dθ
 """
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.mixture.linear import Linear
+from linbayes.analytic.rules.failure import advising
 from linbayes.analytic.rules.rule import DensityRule
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
@@ -73,7 +74,7 @@ class Exact(Integrated):
             require_few(problem, observed)
         self.tolerance, self._observed, statistics = tolerance, observed, problem.statistics
         every = Coefficients(np.arange(statistics.n_coef), statistics.n_fixed, statistics.n_coef)
-        with working("Integrating"):
+        with working("Integrating"), advising(partial(_way_out, problem)):
             super().__init__(integrate(solver_for(problem, observed), tolerance, at), every)
 
     @cached_property
@@ -99,6 +100,13 @@ class Exact(Integrated):
         """Independent draws of the weights and of θ, a row for each."""
         with working("Drawing"):
             return self.rule.draw_jointly(n, self.problem.statistics.n_coef, rng)
+
+
+def _way_out(problem: Problem) -> str:
+    slopes = any(len(term.groupings) > 1 for term in problem.terms)
+    return "It may help to centre the variables of group slopes. " * slopes + (
+        "model.sample() needs no integral."
+    )
 
 
 def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:

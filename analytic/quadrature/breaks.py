@@ -76,7 +76,7 @@ class Nesting:
             common = self._guided[outer.shape[1]]
             sharp = marks.sharp.clip(common[0], common[-1])
             return np.sort(np.hstack([np.tile(common, (len(outer), 1)), sharp]), axis=1)
-        bends = np.tile(density.landscape.bends[k], (len(outer), 1))
+        bends = np.tile(density.bends[k], (len(outer), 1))
         if self._unsheared[k]:
             bends += outer[:, :1] if self.order[0] == self.last else density.landscape.noise_bends
         core = np.hstack([bends, marks.sharp, marks.soft])

@@ -48,7 +48,7 @@ class Sheared:
         landscape = self.density.landscape
         modes, bends = (
             [at for at, _ in self.density.hyperparameters[k].modes],
-            list(landscape.bends[k]),
+            list(self.density.bends[k]),
         )
         if self.sheared[k]:
             modes = [at - end for at in modes for end in landscape.noise_bends]

@@ -24,7 +24,8 @@ from linbayes.analytic.quadrature.panels import (
     integrate_lines,
 )
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import Nodes, doubt, not_converged
+from linbayes.analytic.rules.failure import not_converged
+from linbayes.analytic.rules.rule import Nodes, doubt
 from linbayes.models.types import Array, Indices
 
 MAX_LINES = 2048

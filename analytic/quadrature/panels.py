@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from linbayes.analytic.rules.rule import Nodes, not_converged
+from linbayes.analytic.rules.failure import not_converged
+from linbayes.analytic.rules.rule import Nodes
 from linbayes.models.types import EPS, Array, Indices, Mask
 
 #: What two rules must agree to.

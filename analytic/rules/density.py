@@ -12,10 +12,17 @@ import numpy as np
 
 from linbayes.analytic.gaussian.solver import AnySolver, Unknowns
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.support import Support
 from linbayes.models.types import Array, Mask
 
 #: The log of an integrand, at nodes of θ.
 Tilt = Callable[[Array], Array]
+
+#: Effects e¹⁶ times the size of y cancel to no more than float64's rounding of their products.
+HEADROOMS = np.arange(0.0, 17.0, 2.0)
+
+#: One more direction of y that the weights can fit raises a slope by about 1 nat for each nat.
+MIN_IMPROVEMENT = 0.5
 
 
 class Density:
@@ -38,6 +45,40 @@ class Density:
     def scales(self) -> Mask:
         """The coordinates that are logs of scales."""
         return np.array([isinstance(each, Scale) for each in self.hyperparameters], dtype=bool)
+
+    @cached_property
+    def term_scales(self) -> Mask:
+        """Those that are no σ."""
+        return self.scales & ~self.solver.problem.noise_scales if self.scales.any() else self.scales
+
+    @cached_property
+    def bends(self) -> Array:
+        """The landscape's, which go by the columns' norms, raised to take in the `headroom`."""
+        landscape, bends = self.landscape, self.landscape.bends.copy()
+        if self.headroom:
+            fits = landscape.explains_all + self.headroom - landscape.relative * bends[-1, 0]
+            bends[:, 1] = np.where(self.term_scales, np.maximum(bends[:, 1], fits), bends[:, 1])
+        return bends
+
+    @cached_property
+    def supports(self) -> list[Support]:
+        return [each.support for each in self.hyperparameters]
+
+    @cached_property
+    def headroom(self) -> float:
+        """How many nats above `explains_all` the terms' scales can still improve the fit.
+
+        As they all grow, with σ at its least, the log evidence is concave and falls but for that.
+        """
+        landscape, of_terms = self.landscape, self.term_scales
+        if not of_terms.any():
+            return 0.0
+        start = np.where(self.scales & ~of_terms, landscape.bends[:, 0], landscape.explains_all)
+        with np.errstate(all="ignore"):
+            logs = self.solver.log_evidence(start + HEADROOMS[:, None] * of_terms)
+            slopes = np.diff(logs) / np.diff(HEADROOMS)
+            improving = slopes > np.minimum.accumulate(slopes).clip(max=0) + MIN_IMPROVEMENT
+        return float(HEADROOMS[1:][improving].max(initial=0.0))
 
     def log_prior(self, theta: Array) -> Array:
         pairs = zip(self.hyperparameters, theta.T, strict=True)
@@ -67,8 +108,8 @@ class Density:
     def squeeze(self, v: Array) -> tuple[Array, Array]:
         """θ from v, and the log Jacobian at each node."""
         theta, log_jacobian = np.empty(v.shape, order="F"), np.zeros(len(v))
-        for k, hyperparameter in enumerate(self.hyperparameters):
-            theta[:, k], log_slope = hyperparameter.support.to_coordinate(v[:, k])
+        for k, support in enumerate(self.supports):
+            theta[:, k], log_slope = support.to_coordinate(v[:, k])
             log_jacobian += log_slope
         for own, recentring in self.landscape.recentrings:
             theta[:, own], log_volume = recentring.written(theta[:, own])
@@ -77,8 +118,8 @@ class Density:
 
     def stretch(self, theta: Array) -> Array:
         """v from θ."""
-        pairs = zip(self.hyperparameters, self._centred(theta).T, strict=True)
-        return np.column_stack([hyperparameter.support.to_line(t) for hyperparameter, t in pairs])
+        pairs = zip(self.supports, self._centred(theta).T, strict=True)
+        return np.column_stack([support.to_line(t) for support, t in pairs])
 
     def smooth(self, theta: Array, knees: Array) -> Array:
         """Each coordinate's `Hyperparameter.smooth`."""

@@ -1,21 +1,19 @@
 """Single values for the hyperparameters: the evidence's maximum, and the posterior's mode."""
 
+from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from linbayes.analytic.gaussian.solver import Solver
-from linbayes.analytic.rules import modes
+from linbayes.analytic.rules.ascent import Ascent, Objective
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import DensityRule
-from linbayes.analytic.rules.tails import STRAIGHT, along
+from linbayes.analytic.rules.modes import find_modes
+from linbayes.analytic.rules.region import region_of
+from linbayes.analytic.rules.tails import STRAIGHT, along, require_proper
+from linbayes.models.priors.support import Support
 from linbayes.models.types import Array, Mask
-
-#: A climb ends when it would gain less than this, which is within 1e-7 sd of the top.
-ENOUGH = 1e-14
-
-#: The time that a search for the global maximum may spend on its starts, in seconds.
-SEARCH_SECONDS = 1.0
 
 #: A scale counts as 0 if shrinking it by this many nats loses less than this share of the evidence.
 VANISHING_NATS, VANISHING_LOSS = 12.0, 1e-10
@@ -27,9 +25,17 @@ class Maximum(NamedTuple):
     """The scales whose best value is 0. `theta` holds one that is as good as 0."""
 
 
+class _Unbounded(Density):
+    """With θ free to leave the hyperpriors' supports."""
+
+    @cached_property
+    def supports(self) -> list[Support]:
+        return [Support((-np.inf, np.inf), [], np.zeros_like)] * len(self.hyperparameters)
+
+
 def evidence_maximum(solver: Solver) -> Maximum:
     """The global maximum of p(y | θ), whatever the hyperpriors."""
-    density, evidence, landscape = Density(solver), solver.log_evidence, solver.landscape
+    density, evidence, landscape = _Unbounded(solver), solver.log_evidence, solver.landscape
     count = len(density.hyperparameters)
     if not count:
         return Maximum(np.empty(0), np.empty(0, dtype=bool))
@@ -41,7 +47,7 @@ def evidence_maximum(solver: Solver) -> Maximum:
                 "The model fits the data perfectly, so the evidence has no maximum in "
                 f"{density.hyperparameters[k]}. Give sigma as a number, or use exact()."
             )
-    best = modes.climb(evidence, modes.starts(density, SEARCH_SECONDS), ENOUGH)[0].position
+    best = _highest(density, evidence)
     here, *without = evidence(np.vstack([best, best + VANISHING_NATS * shrink]))
     as_good = here - VANISHING_LOSS * (1 + abs(here))
     vanishing = density.scales & (np.array(without) > as_good)
@@ -53,14 +59,19 @@ def evidence_maximum(solver: Solver) -> Maximum:
     return Maximum(np.where(vanishing & of_weights, -np.inf, best), vanishing)
 
 
-def posterior_mode(rule: DensityRule) -> Array:
+def posterior_mode(solver: Solver) -> Array:
     """The θ of highest posterior density, which may be on the edge of a hyperprior."""
-    density, (theta, weights) = rule.density, rule.weighted_theta
+    density = Density(solver)
     if not density.hyperparameters:
         return np.empty(0)
-    # The rule's nodes resolve every peak that holds any mass.
-    affordable = max(int(SEARCH_SECONDS / density.landscape.shared_node_seconds), 1)
-    candidates = theta[np.sort(np.argsort(-weights)[:affordable])]
-    start = density.stretch(candidates[[density(candidates).argmax()]])
-    (peak,) = modes.climb(lambda v: density(density.squeeze(v)[0]), start, ENOUGH)
-    return np.asarray(density.squeeze(peak.position[None])[0][0])
+    require_proper(density)
+    return _highest(density, density)
+
+
+def _highest(density: Density, function: Objective) -> Array:
+    """The θ within the density's support at which a function of θ is highest."""
+    ascent = Ascent(lambda v: function(density.squeeze(v)[0]), density.scales)
+    height = attrgetter("height")
+    modes = find_modes(ascent, region_of(density), weight=height)
+    best = max(map(ascent.polished, modes), key=height)
+    return np.asarray(density.squeeze(best.position[None])[0][0])

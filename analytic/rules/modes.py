@@ -1,241 +1,236 @@
-"""The search for the peaks of a function of θ: Newton's method from several starts at once.
+"""The one search for the modes of a log density, whatever model it comes from.
 
-The gradient g and the Hessian H come from finite differences, since a solver takes many nodes for
-little more than one. The step is |H|⁻¹g, with H's eigenvalues made positive so that it leaves a
-saddle (Dauphin et al., "Identifying and attacking the saddle point problem", 2014).
+1. Climb from each start of the `Region`. The starts lie at both ends of every scale's range,
+   since a variance model often has one mode where a term is off and another where it is on.
+2. Look out from the heaviest mode that has not been looked from:
+   a. along each coordinate over its whole range, more densely until the line is resolved;
+   b. at the mode's images: with signs changed, two coordinates exchanged, or under a symmetry.
+3. Climb from the points that a valley parts from that mode, and go back to 2.
+
+It has settled once every mode with any mass has been looked from. The effort depends on what is
+found, and never on what a node costs.
 """
 
-from collections.abc import Callable
-from itertools import product
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
-from linbayes.analytic.rules.density import Density
-from linbayes.models.types import Array, Mask
+from linbayes.analytic.rules.ascent import MAX_SD, Ascent, Objective, Peak
+from linbayes.analytic.rules.failure import NotConvergedError
+from linbayes.models.data.columns import listing
+from linbayes.models.types import Array
 
-#: Values at nodes shaped (node, hyperparameter).
-Objective = Callable[[Array], Array]
+#: A mode has no mass if it would add less than e to minus this, about 1e-7, to a relative variance.
+DEPTH = 16.0
 
-#: The evidence bends over about one unit of a log scale, so a longer step has nothing to go by.
-MAX_STEP = 2.0
+#: Four exchangeable components have 24 modes.
+MAX_MODES = 24
 
-#: The multiples of a step that are tried. The long one crosses a plateau.
-STEP_LENGTHS = np.array([3.0, 1.0, 0.25, 0.03])
+#: Too many modes are an error only once so many of the heaviest have shown nothing better.
+MIN_LOOKS = 3
 
-#: Differences are taken over this share of a coordinate's sd, or of 1 if that is less.
-DIFFERENCE = 1e-3
+#: Noise gives a line a bump for each width of the feature that it hides, such as a period's peak.
+#: With this many points for each bump, one lands in the top quarter of that feature.
+POINTS_PER_BUMP = 6
 
-#: Differences over this many times as much are taken again.
-COARSE = 100.0
+#: A year of daily data has some 200 bumps over all periods, a tenth of what this resolves.
+MAX_LINE_POINTS = 12_000
 
-MAX_ITERATIONS = 100
+#: So many of the best points of a look are climbed from, however low: the other coordinates may
+#: be all that holds them down.
+HOPEFUL_STARTS = 4
 
-#: A climb takes about this many iterations, and all of them together about this many seconds.
-USUAL_ITERATIONS, SEARCH_SECONDS = 12, 0.03
+#: A dip of fewer nats than this is rounding.
+ROUNDING = 1e-6
 
-#: A second start is made unless one takes longer than this.
-MAX_START_SECONDS = 1.0
+#: Two peaks are one mode unless the straight path between them dips by this many nats. An
+#: integral crosses a shallower dip unaided.
+MIN_VALLEY = 0.5
 
-#: Starts that trust one stratum are refined so often, and are alike if no log differs by this.
-REWEIGHTINGS, SAME_START = 4, 0.5
+#: The places on that path at which the density is taken.
+PATH = np.linspace(0, 1, 9)[1:-1, None]
 
-#: A climb to a mode ends within this many nats of it.
-NEAR_PEAK = 1e-3
+#: Laplace's approximation is checked this many sds out, where it should have fallen by 2 nats.
+CHECK_SDS = 2.0
 
-#: Modes count down to this many nats below the highest, by Laplace's estimate of their mass.
-MODE_DEPTH, MAX_MODES = 18.0, 6
-
-#: A start that is this many nats below a rival of its kind is not climbed from.
-START_DEPTH = 3 * MODE_DEPTH
-
-#: A peak is a ridge if its precision, scaled to a unit diagonal, has an eigenvalue below this.
-RIDGE, MAX_WHITENINGS = 0.01, 5
-
-#: No sd at a peak is taken to exceed this: a plateau's curvature says nothing of its width.
-MAX_PEAK_SD = 5.0
+#: Each check can change an sd fourfold, and a kink or a step needs no more than this many.
+MAX_CHECKS = 8
 
 
-class Peak(NamedTuple):
-    position: Array
-    height: float
-    precision: Array
-    """−H, made positive definite."""
+@dataclass(frozen=True)
+class Region:
+    """Where a density's modes can lie."""
 
-    @property
-    def floored(self) -> Array:
-        """The precision, with no sd above `MAX_PEAK_SD`."""
-        return np.asarray(self.precision + np.eye(len(self.position)) / MAX_PEAK_SD**2)
+    names: Sequence[str]
+    """Of each coordinate's variable, for an error."""
+    starts: Array
+    lines: Callable[[Peak], list[Array]]
+    """For each coordinate, values that span its range, to be tried beside a mode."""
+    symmetries: Sequence[Array] = ()
+    """Matrices that may map one mode to another."""
 
 
-def climb(
-    objective: Objective, starts: Array, enough: float, difference: float = DIFFERENCE
+#: The log of what a peak counts for: its mass, or its height to one who seeks a maximum.
+Weight = Callable[[Peak], float]
+
+
+def _log_mass(peak: Peak) -> float:
+    """By Laplace's approximation, less a constant."""
+    return peak.height + float(np.linalg.slogdet(peak.root)[1])
+
+
+def find_modes(
+    ascent: Ascent, region: Region, found: Sequence[Peak] = (), weight: Weight = _log_mass
 ) -> list[Peak]:
-    """The distinct peaks, the highest first. A climb ends when it would gain less than `enough`."""
-    x, (count, size) = starts.copy(), starts.shape
-    heights, precisions = np.empty(count), np.empty((count, size, size))
-    spacing, distinct = np.full(x.shape, difference), np.ones(count, dtype=bool)
-    active, coarse = np.arange(count), np.zeros(count, dtype=bool)
-    for _ in range(MAX_ITERATIONS):
-        with np.errstate(all="ignore"):
-            heights[active], gradient, hessian = _derivatives(objective, x[active], spacing[active])
-            step, precisions[active] = _newton(gradient, hessian)
-            finer = difference / np.sqrt(precisions[active].diagonal(0, 1, 2).clip(1.0))
-            coarse[active], spacing[active] = (spacing[active] > COARSE * finer).any(axis=1), finer
-            going = (np.vecdot(gradient, step) > 2 * enough) | coarse[active]
-            distinct &= ~_follows_another(x, heights, precisions, distinct)
-            active, step = active[going := going & distinct[active]], step[going]
-            if not len(active):
-                break
-            trials = x[active, None] + STEP_LENGTHS[:, None] * step[:, None]
-            values = objective(trials.reshape(-1, size)).reshape(trials.shape[:2])
-        best, gained = values.argmax(axis=1), values.max(axis=1) > heights[active]
-        x[active[gained]] = trials[gained, best[gained]]
-        if not len(active := active[gained | coarse[active]]):
-            break
-    order = (i for i in np.argsort(-heights) if distinct[i] and heights[i] > -np.inf)
-    return [Peak(x[i], float(heights[i]), precisions[i]) for i in order]
+    """Those with any mass, the heaviest first; none if no start has any density.
 
-
-def climb_ridges(objective: Objective, starts: Array, difference: float = DIFFERENCE) -> list[Peak]:
-    """As `climb`, but on along any ridge that is too narrow for differences along the axes."""
-    return [
-        _along_ridge(objective, peak) for peak in climb(objective, starts, NEAR_PEAK, difference)
-    ]
-
-
-def _along_ridge(objective: Objective, peak: Peak) -> Peak:
-    """By climbing again in coordinates that are whitened at the peak, until they stay so."""
-    sizes = np.sqrt(peak.floored.diagonal())
-    if np.linalg.eigvalsh(peak.floored / np.outer(sizes, sizes))[0] > RIDGE:
-        return peak
-    for _ in range(MAX_WHITENINGS):
-        curvatures, axes = np.linalg.eigh(peak.floored)
-        roots = np.sqrt(curvatures.clip(MAX_PEAK_SD**-2))
-        back, forth = (axes / roots).T, axes * roots
-
-        def whitened(u: Array, at: Array = peak.position, back: Array = back) -> Array:
-            return objective(at + u @ back)
-
-        (top,) = climb(whitened, np.zeros((1, len(roots))), NEAR_PEAK**2)
-        peak = Peak(
-            peak.position + top.position @ back, top.height, forth @ top.precision @ forth.T
-        )
-        if np.linalg.cond(top.precision) < 1 / RIDGE:
-            break
-    return peak
-
-
-def heaviest(peaks: list[Peak]) -> list[Peak]:
-    """Those that hold any mass, the one with the most first."""
-    masses = np.array([peak.height - np.linalg.slogdet(peak.floored)[1] / 2 for peak in peaks])
-    return [peaks[i] for i in np.argsort(-masses) if masses[i] > masses.max() - MODE_DEPTH]
-
-
-def climbing_seconds(size: int, node_seconds: float) -> float:
-    """About how long one climb takes."""
-    return USUAL_ITERATIONS * (size + 1) * (size + 6) / 2 * node_seconds
-
-
-def central_start(density: Density) -> Array:
-    """The θ at which the scales share y's variance equally."""
-    scales = density.scales
-    return np.asarray(density.landscape.explains_all - scales * np.log(scales.sum() or 1) / 2)
-
-
-def starts(density: Density, seconds: float = SEARCH_SECONDS) -> Array:
-    """Values of θ that share out y's variance in different ways, as many as there is time for.
-
-    Modes differ in which terms explain the data, and in whether the data or a hyperprior wins.
+    `found` are any peaks that the caller has climbed already.
     """
-    hyperparameters, (low, high) = density.hyperparameters, density.landscape.bends.T
-    size, of_terms = len(low), density.scales.copy()
-    of_terms[density.solver.problem.noise_places] = False
-    # For each term's scale: 0 if it explains nothing, 1 if it explains all. The noise has the rest.
-    shares = [np.ones(size), np.zeros(size)]
-    singles = np.eye(size)[of_terms]
-    shares += [*singles, *(1 - singles)] if len(singles) > 1 else []
-    levels = np.array(shares)
-    if density.landscape.ends_with_sigma:
-        levels[:, -1] = 1 - levels[:, of_terms].max(axis=1, initial=0.0)
-    levels[:, ~density.scales] = 0.5
-    found = [central_start(density), *density.unshear(low + levels * (high - low))]
-    modes = [
-        [at for at, _ in h.modes] or [t] for h, t in zip(hyperparameters, found[0], strict=True)
-    ]
-    of_priors = [np.array(each) for each, _ in zip(product(*modes), range(16), strict=False)]
-    cost = climbing_seconds(size, density.landscape.node_seconds)
-    least = len(of_priors) + 1 if cost < MAX_START_SECONDS else 1
-    shared = np.array([found[0], *of_priors, *found[1:]])[: max(int(seconds / cost), least)]
-    return np.vstack(
-        [shared, *_by_trusted_stratum(density, found[0]), *_by_sign(density, found[0])]
+    peaks, looked_from, starts = _joined(ascent, [], list(found)), list[Peak](), region.starts
+    while True:
+        peaks = _joined(ascent, peaks, ascent.peaks(starts, peaks))
+        modes = _heavy(ascent, peaks, weight)
+        waiting = [mode for mode in modes if not _among(mode, looked_from)]
+        if len(modes) > MAX_MODES and not (waiting and _among(waiting[0], modes[:MIN_LOOKS])):
+            raise _too_many(modes, region.names)
+        if not waiting:
+            break
+        looked_from.append(waiting[0])
+        starts = _look_out(ascent, region, waiting[0])
+    if not all(mode.reached for mode in modes):
+        raise NotConvergedError("The search for the posterior's modes did not settle on a peak.")
+    return modes
+
+
+def moved_modes(ascent: Ascent, modes: list[Peak]) -> list[Peak]:
+    """Those of a density that differs from the one with these `modes` by a smooth factor."""
+    found = ascent.peaks(np.array([mode.position for mode in modes]))
+    return _heavy(ascent, _joined(ascent, [], found), _log_mass)
+
+
+def _heavy(ascent: Ascent, peaks: list[Peak], weight: Weight) -> list[Peak]:
+    """The heaviest first. A light peak still counts if it is far enough to move a variance."""
+    if not (peaks := sorted(peaks, key=weight, reverse=True)):
+        return []
+    top = peaks[0]
+    gaps = np.array([peak.position for peak in peaks]) - top.position
+    # A scale's moments are those of its value, not of its log.
+    gaps = np.where(ascent.scales, np.maximum(np.expm1(gaps.clip(max=DEPTH)), -gaps), gaps)
+    leverage = np.log1p(((gaps / top.sds) ** 2).max(axis=1))
+    pairs = zip(peaks, leverage, strict=True)
+    return [peak for peak, extra in pairs if weight(peak) + extra > weight(top) - DEPTH]
+
+
+def _widths_checked(ascent: Ascent, peak: Peak) -> Peak:
+    """With each axis rescaled until the density falls along it as a Gaussian's would, roughly.
+
+    The curvature at a kink, a step or a wall says nothing of a peak's width.
+    """
+    root, unsure = peak.root.copy(), np.arange(len(peak.position))
+    for _ in range(MAX_CHECKS):
+        steps = CHECK_SDS * root.T[unsure]
+        heights = ascent.objective(peak.position + np.vstack([steps, -steps])).reshape(2, -1)
+        drops = peak.height - np.fmax(*heights)
+        factors = (CHECK_SDS / np.sqrt(2 * np.fmax(drops, ROUNDING))).clip(1 / 4, 4)
+        factors = np.minimum(factors, MAX_SD / np.linalg.norm(root.T[unsure] / ascent.units, axis=1))
+        wrong = np.abs(np.log(factors)) > math.log(2)
+        root[:, unsure[wrong]] *= factors[wrong]
+        if not len(unsure := unsure[wrong]):
+            break
+    return peak._replace(root=root)
+
+
+def _too_many(modes: list[Peak], names: Sequence[str]) -> NotConvergedError:
+    spread = np.ptp([mode.position for mode in modes], axis=0)
+    differing = dict.fromkeys(np.array(names)[spread > modes[0].sds].tolist())
+    return NotConvergedError(
+        f"The posterior has more than {MAX_MODES} modes, which differ in "
+        f"{listing(list(differing))}. Give priors that tell them apart, such as narrower or "
+        "positive ones."
     )
 
 
-def _by_sign(density: Density, centre: Array) -> list[Array]:
-    """Errors an even number of steps apart cannot tell ρ from −ρ, so both may be modes."""
-    size, found = len(centre), list[Array]()
-    for k in range(size)[density.solver.problem.noise_places]:
-        if not density.scales[k]:
-            pair = np.array([centre, centre])
-            pair[:, k] = np.array([1, -1]) * max(abs(centre[k]), 1.0)
-            if np.ptp(density.solver.log_evidence(pair)) < START_DEPTH:
-                found += [*pair]
-    return found
+def _among(peak: Peak, others: list[Peak]) -> bool:
+    return any(peak.position is other.position for other in others)
 
 
-def _by_trusted_stratum(density: Density, centre: Array) -> list[Array]:
-    """Where strata disagree about the weights, any one may be right and the others noisy.
+def _joined(ascent: Ascent, known: list[Peak], found: list[Peak]) -> list[Peak]:
+    """Both, but for the peaks with no valley between them and the nearest higher one.
 
-    So each is trusted in turn, and the weights and the noise are then fitted to one another, as in
-    iteratively reweighted least squares. Strata that agree all lead to one place.
+    A climb can stall on a kink, a wall or a plateau.
     """
-    problem, (low, high) = density.solver.problem, density.landscape.bends.T
-    sigmas, statistics = problem.noise_scales, problem.statistics
-    if sigmas.sum() < 2:
-        return []
-    theta = np.where(np.diag(sigmas)[sigmas], low, np.where(sigmas, high, centre))
-    own, origin = problem.noise_places, np.zeros(statistics.n_fixed + 1)
-    with np.errstate(all="ignore"):
-        for _ in range(REWEIGHTINGS):
-            w = density.solver.at(theta).colour(np.zeros((len(theta), statistics.n_coef)))
-            squares = np.column_stack([part.squares(w, origin) for part in statistics.parts])
-            theta[:, own] = [problem.noise.estimate(each, statistics.kinds) for each in squares]
-            theta = np.where(sigmas, np.fmax(theta, low), theta)
-        heights = density.solver.log_evidence(theta)
-    kept = [centre]
-    for i in np.argsort(-heights):
-        apart = np.abs(theta[i] - kept).max(axis=1).min() > SAME_START
-        if apart and heights[i] > np.nanmax(heights) - START_DEPTH:
-            kept.append(theta[i])
-    return kept[1 : 1 + 2 * MAX_MODES]
+    kept: list[Peak] = []
+    for peak in sorted(known + found, key=lambda each: -each.height):
+        if kept:
+            gaps = np.array([higher.position - peak.position for higher in kept])
+            nearest = np.linalg.norm(np.linalg.solve(peak.root, gaps.T), axis=0).argmin()
+            if _among(peak, found) or _among(kept[nearest], found):
+                path = ascent.objective(peak.position + PATH * gaps[nearest])
+                if path.min() > peak.height - MIN_VALLEY:
+                    continue
+        kept.append(_widths_checked(ascent, peak) if _among(peak, found) else peak)
+    return kept
 
 
-def _derivatives(objective: Objective, x: Array, spacing: Array) -> tuple[Array, Array, Array]:
-    """The value, the gradient and the Hessian at each row of x."""
-    size, (i, j) = x.shape[1], np.triu_indices(x.shape[1], 1)
-    unit = np.eye(size)
-    offsets = np.vstack([np.zeros(size), unit, -unit, unit[i] + unit[j]])
-    values = objective((x[:, None] + offsets * spacing[:, None]).reshape(-1, size))
-    here, up, down, both = np.split(values.reshape(len(x), -1), [1, 1 + size, 1 + 2 * size], axis=1)
-    hessian = (up + down - 2 * here)[:, None] * unit
-    hessian[:, i, j] = hessian[:, j, i] = both - up[:, i] - up[:, j] + here
-    hessian /= spacing[:, None] * spacing[:, :, None]
-    gradient = (up - down) / (2 * spacing)
-    gradient, hessian = (np.where(np.isfinite(each), each, 0.0) for each in (gradient, hessian))
-    return here[:, 0], gradient, hessian
+def _look_out(ascent: Ascent, region: Region, mode: Peak) -> Array:
+    """Starts beyond a valley: all that are nearly as high as the mode, and the best of the rest."""
+    seen = [_bumps(ascent.objective, mode, region.lines(mode)), _images(ascent, region, mode)]
+    points, heights = (np.concatenate(each) for each in zip(*seen, strict=True))
+    count = min((heights > mode.height - DEPTH).sum(), 2 * MAX_MODES) + HOPEFUL_STARTS
+    return np.asarray(points[np.argsort(-heights)[:count]])
 
 
-def _newton(gradient: Array, hessian: Array) -> tuple[Array, Array]:
-    """The steps, and |H|."""
-    curvatures, axes = np.linalg.eigh(hessian)
-    curvatures = np.maximum(np.abs(curvatures), 1e-12)  # a plateau has none
-    lengths = ((gradient[:, None] @ axes)[:, 0] / curvatures).clip(-MAX_STEP, MAX_STEP)
-    return (axes @ lengths[:, :, None])[:, :, 0], axes * curvatures[:, None] @ axes.mT
+def _bumps(objective: Objective, mode: Peak, lines: list[Array]) -> tuple[Array, Array]:
+    """The other local maxima along each coordinate through a mode, and their heights."""
+    lines = [np.union1d(line, at) for line, at in zip(lines, mode.position, strict=True)]
+    nodes = [_on_line(mode, k, line) for k, line in enumerate(lines)]
+    first = np.split(objective(np.vstack(nodes)), np.cumsum([len(line) for line in lines])[:-1])
+    points, heights = [], []
+    for k, (line, logs) in enumerate(zip(lines, first, strict=True)):
+        while POINTS_PER_BUMP * (tops := _local_maxima(logs)).size > len(line):
+            if 2 * len(line) > MAX_LINE_POINTS:
+                break
+            middles, between = (line[1:] + line[:-1]) / 2, np.arange(1, len(line))
+            logs = np.insert(logs, between, objective(_on_line(mode, k, middles)))
+            line = np.insert(line, between, middles)
+        tops = tops[line[tops] != mode.position[k]]
+        points.append(_on_line(mode, k, line[tops]))
+        heights.append(logs[tops])
+    return np.vstack(points), np.concatenate(heights)
 
 
-def _follows_another(x: Array, heights: Array, precisions: Array, distinct: Mask) -> Mask:
-    """The climbs that are within half an sd of a higher one, and within half a unit."""
-    gaps, rank = x[None] - x[:, None], np.argsort(np.argsort(-heights))
-    near = (np.vecdot(gaps @ precisions, gaps) < 0.25) & (np.abs(gaps).max(axis=2) < 0.5)
-    return np.asarray((near & (rank[:, None] < rank) & distinct[:, None]).any(axis=0))
+def _on_line(mode: Peak, k: int, values: Array) -> Array:
+    nodes = np.tile(mode.position, (len(values), 1))
+    nodes[:, k] = values
+    return nodes
+
+
+def _local_maxima(logs: Array) -> Array:
+    """Their indices. An end counts, and so does the first point of a level top."""
+    with np.errstate(invalid="ignore"):
+        steps = np.nan_to_num(np.diff(logs, prepend=-np.inf, append=-np.inf))
+    (moves,) = (np.abs(steps) > ROUNDING).nonzero()
+    rising = steps[moves] > 0
+    return np.asarray(moves[:-1][rising[:-1] & ~rising[1:]])
+
+
+def _images(ascent: Ascent, region: Region, mode: Peak) -> tuple[Array, Array]:
+    """Those that are higher than the point halfway to them, and their heights."""
+    x, scales = mode.position, ascent.scales
+    images = [symmetry @ x for symmetry in region.symmetries]
+    for k in np.flatnonzero(~scales):
+        images.append(x.copy())
+        images[-1][k] *= -1
+    for i, j in combinations(range(len(x)), 2):
+        if scales[i] == scales[j]:
+            images.append(x.copy())
+            images[-1][[i, j]] = x[[j, i]]
+    points = np.reshape(images, (-1, len(x)))
+    if not len(points):
+        return points, np.empty(0)
+    heights, halfway = ascent.objective(np.vstack([points, (points + x) / 2])).reshape(2, -1)
+    beyond = (heights > halfway + ROUNDING) & (halfway < mode.height)
+    return points[beyond], heights[beyond]

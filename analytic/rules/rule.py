@@ -263,12 +263,3 @@ class PointRule(DensityRule):
         return self.nodes.theta.repeat(n, axis=0)
 
 
-class NotConvergedError(ValueError):
-    """The posterior exists, but no rule reached the tolerance."""
-
-
-def not_converged() -> NotConvergedError:
-    return NotConvergedError(
-        "The integral over the scales did not converge. A hyperprior may be too narrow for float64 "
-        "(give the scale as a number), far from the data (check its units), or too wide."
-    )

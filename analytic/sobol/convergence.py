@@ -9,17 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from linbayes.analytic.rules import modes
+from linbayes.analytic.rules.ascent import Objective, Peak
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import NotConvergedError, not_converged
+from linbayes.analytic.rules.failure import NotConvergedError, not_converged
 from linbayes.analytic.sobol.partition import Partition
 from linbayes.analytic.sobol.sample import SCRAMBLES, STANDARD_ERRORS, Points, Proposal, Sample
 from linbayes.analytic.sobol.surrogate import fit_surrogate
 from linbayes.analytic.sobol.transport import Profiles, Transport
 from linbayes.models.types import Array, Indices
-
-#: A rough peak is enough, and differences over this share of an sd hardly feel the rounding.
-DIFFERENCE = 0.03
 
 #: Where a node takes longer than this, in seconds, a stand-in for the density is tried first.
 COSTLY_NODE = 2e-5
@@ -41,13 +38,12 @@ MAX_FITTING_POINTS = 2**15
 
 
 def converge(
-    density: Density, starts: Array, orders: list[int] | None, tolerance: float
+    density: Density, peaks: list[Peak], orders: list[int] | None, tolerance: float
 ) -> tuple[list[Proposal], list[Points], Sample, float]:
     """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
     size, seconds = len(density.hyperparameters), density.landscape.node_seconds
     orders = orders or [0] * size
-    peaks = modes.climb_ridges(density.on_line, density.starts_on_line(starts), DIFFERENCE)
-    if not (peaks := modes.heaviest(peaks)[: modes.MAX_MODES]):
+    if not peaks:
         raise not_converged()
     whole, surrogate_error, proposals = _first_proposals(density, peaks, tolerance)
     partition = Partition.at_peaks(peaks)
@@ -68,9 +64,8 @@ def converge(
         if 2 * total > most or (late and error * (total / most) ** 1.5 > tolerance):
             raise NotConvergedError(
                 f"The integral over the {size} hyperparameters reached an error of {error:.2g}, "
-                f"not the tolerance of {tolerance:g}. Centre the variables of group slopes, give "
-                "hyperpriors with lighter tails or exact() a larger tolerance=, or use "
-                "model.sample()."
+                f"not the tolerance of {tolerance:g}. Give a larger tolerance=, or priors with "
+                "lighter tails."
             )
         poor = count > 2 * last_fit and error > max(2 * tolerance, POOR / math.sqrt(total))
         if count <= last_fit or (not late and (far or poor)):
@@ -85,8 +80,8 @@ def converge(
 
 
 def _first_proposals(
-    density: Density, peaks: list[modes.Peak], tolerance: float
-) -> tuple[modes.Objective, float, list[Proposal]]:
+    density: Density, peaks: list[Peak], tolerance: float
+) -> tuple[Objective, float, list[Proposal]]:
     """The log density or a surrogate for it; the latter's error; and a proposal for each mode."""
     if len(peaks) == 1:
         profiles, seconds = Profiles.of(density.on_line, peaks[0]), density.landscape.node_seconds
@@ -104,7 +99,7 @@ def _first_proposals(
     return density.on_line, 0.0, proposals
 
 
-def _piece(whole: modes.Objective, partition: Partition, m: int, v: Array) -> Array:
+def _piece(whole: Objective, partition: Partition, m: int, v: Array) -> Array:
     """log(p · πₘ)."""
     return np.asarray(whole(v) + (partition.log_shares(v)[m] if len(partition.centres) > 1 else 0))
 
@@ -118,7 +113,7 @@ def _emphasised(sample: Sample, power: float) -> tuple[Array, Array]:
 
 
 def _fitted(
-    whole: modes.Objective, partition: Partition, v: Array, weights: Array, order: Indices
+    whole: Objective, partition: Partition, v: Array, weights: Array, order: Indices
 ) -> list[Proposal]:
     proposals, rng = [], np.random.default_rng(0)
     for m, logs in enumerate(partition.log_shares(v) + np.log(weights)):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from linbayes.analytic.rules.modes import Peak
+from linbayes.analytic.rules.ascent import Peak
 from linbayes.models.types import Array
 
 #: ν. With heavier tails, a piece would keep a bump at each of the other modes.
@@ -29,7 +29,7 @@ class Partition(NamedTuple):
 
     @classmethod
     def at_peaks(cls, peaks: list[Peak]) -> "Partition":
-        parts = ((peak.position, peak.floored, peak.height) for peak in peaks)
+        parts = ((peak.position, peak.precision, peak.height) for peak in peaks)
         return cls(*map(np.array, zip(*parts, strict=True)))
 
     @classmethod

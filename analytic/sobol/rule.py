@@ -8,7 +8,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from linbayes.analytic.rules.ascent import Ascent
 from linbayes.analytic.rules.density import Density, Tilt
+from linbayes.analytic.rules.modes import moved_modes
 from linbayes.analytic.rules.rule import MAX_SCORE, USUAL_TAIL, DensityRule, Nodes
 from linbayes.analytic.rules.survey import Survey
 from linbayes.analytic.sobol.compression import Gaps, compress
@@ -35,9 +37,9 @@ MIN_BEGINNING = 256
 class SobolRule(DensityRule):
     def __init__(self, density: Density, survey: Survey, tolerance: float) -> None:
         super().__init__(density, survey.tails)
-        self.tolerance, self._survey, self._starts = tolerance, survey, survey.starts(density)
+        self.tolerance, self._survey = tolerance, survey
         self._proposals, self._points, self._sample, self._own_error = converge(
-            density, self._starts, self.tails.orders, tolerance
+            density, survey.modes, self.tails.orders, tolerance
         )
         self.log_mass = self._sample.log_mass
         self._marginals: dict[int, WeightedMarginal] = {}
@@ -112,7 +114,9 @@ class SobolRule(DensityRule):
         return self._tilted_sample(term).log_mass - self.log_mass
 
     def _tilted_sample(self, tilt: Tilt) -> Sample:
-        return converge(self.density.tilted(tilt), self._starts, None, self.tolerance)[2]
+        tilted = self.density.tilted(tilt)
+        modes = moved_modes(Ascent(tilted.on_line, tilted.scales), self._survey.modes)
+        return converge(tilted, modes, None, self.tolerance)[2]
 
     @cached_property
     def _all_nodes(self) -> Nodes:
@@ -163,7 +167,7 @@ class SobolRule(DensityRule):
         return found or (self._all_nodes, 0.0, self._all_nodes)
 
     def _judged(self) -> Iterator[tuple[Nodes, Gaps]]:
-        watched = self._survey.watched()
+        watched = self._survey.watched
         for short in () if self.tails.slow_rays else self._ever_longer():
             if short not in self._gaps:
                 projected = self.gaussians(short).project(watched)

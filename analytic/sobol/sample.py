@@ -16,7 +16,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.modes import Objective
+from linbayes.analytic.rules.ascent import Objective
 from linbayes.analytic.sobol.transport import Transport
 from linbayes.models.data.progress import tick
 from linbayes.models.types import Array

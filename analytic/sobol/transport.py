@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.special import ndtri
 
-from linbayes.analytic.rules.modes import Objective, Peak
+from linbayes.analytic.rules.ascent import Objective, Peak
 from linbayes.models.types import Array, Indices
 
 #: h′ passes from one slope to the next at each of these scores, over about `BEND`.
@@ -76,7 +76,7 @@ class Profiles(NamedTuple):
     @classmethod
     def of(cls, log_density: Objective, peak: Peak) -> "Profiles":
         size = len(peak.position)
-        cov = np.linalg.inv(peak.floored)
+        cov = peak.root @ peak.root.T
         order = np.argsort(cov.diagonal())
         root = np.linalg.cholesky(cov[np.ix_(order, order)])
         points = peak.position + PROBES[:, None] * root.T[:, None, np.argsort(order)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
@@ -14,10 +14,13 @@ from linbayes.analytic.exact import Integrated, require_accurate
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.quadratic import OutOfNodesError, QuadraticSolver
 from linbayes.analytic.mixture.linear import Linear
+from linbayes.analytic.rules.ascent import Peak
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import DensityRule, Nodes, NotConvergedError
-from linbayes.analytic.rules.tails import Tails
+from linbayes.analytic.rules.failure import NotConvergedError, advising
+from linbayes.analytic.rules.rule import DensityRule, Nodes
+from linbayes.analytic.rules.survey import Survey
 from linbayes.analytic.user_model import confirmation, marginals, peaks, rays
+from linbayes.analytic.user_model.region import modes_of
 from linbayes.models.data.progress import working
 from linbayes.models.types import EPS, Array, Indices, Mask
 
@@ -46,26 +49,30 @@ MIN_OWN_SHARE = 1e-5
 #: The tolerance for the quantiles of a function of several hyperparameters, beside a product rule.
 SCATTERED_TOLERANCE = 1e-3
 
+WAY_OUT = "Without an exact posterior, lb.calibrate(model) can still check a sampler."
+
 
 class ModelExact(Integrated):
     """Its weights are the entries of each variable that is Gaussian, or constant, given θ."""
 
-    def __init__(self, reading: "Reading", tolerance: float, hints: Array | None = None) -> None:
-        """`hints` are values of the unconstrained v from which to search for modes as well."""
+    def __init__(self, reading: "Reading", tolerance: float, modes: list[Peak] | None = None) -> None:
+        """`modes` are those of the unconstrained v, if they are known."""
         self.reading, self.tolerance = reading, tolerance
         variables = [each for each in reading.variables if each.depends != "otherwise"]
         ends = pairwise(accumulate((each.size for each in variables), initial=0))
         self.places = {v: np.arange(*pair) for v, pair in zip(variables, ends, strict=True)}
         entries = reading.affine(variables)
         every = Coefficients(np.arange(entries.size), entries.size, entries.size)
-        hints = np.empty((0, reading.n_others)) if hints is None else hints
-        with working("Integrating"), np.errstate(all="ignore"):
-            solver = self._solver = peaks.located(QuadraticSolver.of(reading, entries), hints)
+        with working("Integrating"), advising(lambda: WAY_OUT), np.errstate(all="ignore"):
+            solver = QuadraticSolver.of(reading, entries)
+            self._modes = modes or modes_of(reading, solver.log_density)
+            chart = peaks.chart_about(solver.problem, self._modes)
+            solver = self._solver = replace(solver, problem=chart)
             tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
             confirmation.density_mismatch(solver, solver.problem.peaks[:1], np.ones(1))
             self._lost = confirmation.lost_mass(solver, tolerance)
             watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
-            self._survey = _Survey(tails, solver.problem.peaks, watched)
+            self._survey = Survey(tails, [peaks.in_chart(chart, m) for m in self._modes], watched)
             super().__init__(self._rule(), every)
         require_accurate(self, tolerance)
         self._mismatch = confirmation.density_mismatch(solver, *self.rule.weighted_theta)
@@ -149,21 +156,18 @@ class ModelExact(Integrated):
         """Integrated again, if a search from draws of some hyperparameters finds another mode."""
         if not len(index):
             return None
-        known = self._solver.problem
-        hints = peaks.hints_among(self._solver, values.reshape(-1, len(index)), index)
+        hints = peaks.hints_among(self._solver.problem, values.reshape(-1, len(index)), index)
+        hints = np.vstack([*(mode.position for mode in self._modes), hints])
         with working("Searching"), np.errstate(all="ignore"):
-            hints = np.vstack([known.unconstrained(known.peaks)[0], hints])
-            found = peaks.located(self._solver, hints).problem
-        gain = self._solver.log_density(found.unconstrained(found.peaks[:1])[0])
-        gain -= self._solver.log_density(known.unconstrained(known.peaks[:1])[0])
-        if len(found.peaks) > len(known.peaks) or gain[0] > 1:
-            return ModelExact(self.reading, self.tolerance, found.unconstrained(found.peaks)[0])
+            found = modes_of(self.reading, self._solver.log_density, hints)
+        if len(found) > len(self._modes) or found[0].height > self._modes[0].height + 1:
+            return ModelExact(self.reading, self.tolerance, found)
         return None
 
     def _rule(self) -> DensityRule:
         """A product rule if that proves cheap or is needed, and otherwise scattered nodes."""
         density, count = Density(self._solver), self.reading.n_others
-        choose = partial(choice.rule_for, density, self._survey, self.tolerance)
+        choose = partial(choice.rule_for, density, self._survey.tails, lambda _: self._survey, self.tolerance)
         if count not in (1, 2) or self.tolerance < choice.SOBOL_LIMIT:
             return choose(PRODUCT_SECONDS)
         affordable = PRODUCT_SECONDS[count] / density.landscape.node_seconds
@@ -175,7 +179,7 @@ class ModelExact(Integrated):
 
     @cached_property
     def _scattered(self) -> DensityRule:
-        return choice.scattered(self.rule, self._survey, SCATTERED_TOLERANCE)
+        return choice.scattered(self.rule, lambda _: self._survey, SCATTERED_TOLERANCE)
 
     def _points(self, theta: Array, scores: Array) -> Array:
         v = self._solver.problem.unconstrained(theta)[0]
@@ -186,22 +190,6 @@ class ModelExact(Integrated):
         for variable, index in self.places.items():
             if variable.depends == "affinely" and not variable.hidden:
                 yield index[:: max(len(index) // WATCHED, 1)]
-
-
-@dataclass(frozen=True)
-class _Survey:
-    tails: Tails
-    peaks: Array
-    some: Coefficients
-
-    def starts(self, density: Density) -> Array:
-        return self.peaks
-
-    def watched(self) -> Coefficients:
-        return self.some
-
-    def for_density(self, density: Density) -> "_Survey":
-        return self
 
 
 class _Part(Integrated):

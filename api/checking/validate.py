@@ -9,7 +9,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import NotConvergedError
+from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.checking.criteria import Criteria
 from linbayes.checking.exact import exact, library_of

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from linbayes.analytic.choice import has_exact_posterior
+from linbayes.analytic.choice import has_exact_posterior, require_few
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.mixture.distributions import Joint, Shifted
@@ -97,7 +97,8 @@ class MapFit(Approximation):
 
     def __init__(self, regression: "Regression") -> None:
         super().__init__(regression)
-        at = posterior_mode(self.internals.exact.rule)
+        require_few(self._model.problem)
+        at = posterior_mode(solver_for(self._model.problem))
         self._exact = Exact(self._model.problem, at=at)
         self._point = np.append(self._exact.weights.mean, self._model.problem.report(at[None]))
 

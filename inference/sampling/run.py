@@ -9,7 +9,8 @@ import numpy as np
 from linbayes.analytic.choice import MAX_PRODUCT, has_exact_posterior
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import DensityRule, NotConvergedError
+from linbayes.analytic.rules.failure import NotConvergedError
+from linbayes.analytic.rules.rule import DensityRule
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.inference.sampling.collapsed import CollapsedDensity
 from linbayes.inference.sampling.joint import JointDensity

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from linbayes.analytic.rules import modes
 from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.region import central_start
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array
 
@@ -15,7 +15,7 @@ EXCLUDED = 100.0
 
 def rough_theta(density: Density) -> Array:
     """A point inside the hyperpriors' support."""
-    pairs = zip(density.hyperparameters, modes.central_start(density), strict=True)
+    pairs = zip(density.hyperparameters, central_start(density), strict=True)
     return np.array([_allowed(hyperparameter, guess) for hyperparameter, guess in pairs])
 
 

@@ -11,7 +11,7 @@ from reference import LME4_SETS, r_case
 import linbayes as lb
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.rules.survey import ProblemSurvey
+from linbayes.analytic.rules.survey import of_regression
 from linbayes.analytic.sobol.rule import SobolRule
 
 
@@ -59,7 +59,7 @@ def test_two_groupings_that_are_nearly_one():
     data["y"] += 3 * np.sin(data.pupil) + 3 * np.cos(data.form)
     problem = lb.Regression("y ~ x + (1|pupil) + (1|form)", data).internals.model.problem
     product = Exact(problem, tolerance=1e-6).rule
-    found = SobolRule(product.density, ProblemSurvey(problem, product.tails), 0.01)
+    found = SobolRule(product.density, of_regression(product.density), 0.01)
     (mean, sd), (true_mean, true_sd) = found.moments, product.moments
     assert np.abs([mean - true_mean, sd - true_sd] / true_sd).max() <= found.error <= 0.01
     assert abs(found.log_mass - product.log_mass) <= found.error

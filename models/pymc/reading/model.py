@@ -54,8 +54,9 @@ class Reading:
         shown = [
             v - conventions.shifts[v.name] if v.name in conventions.shifts else v for v in named
         ]
-        outputs = [model.logp(), *model.replace_rvs_by_values(shown)]
-        (self.logp, *shown), values = source.plain(outputs, model.value_vars)
+        outputs = [*source.log_densities(model), *model.replace_rvs_by_values(shown)]
+        (self.logp, *rest), values = source.plain(outputs, model.value_vars)
+        priors, shown = rest[: len(free)], rest[len(free) :]
         if any(isinstance(v.type, RandomType) for v in ancestors([self.logp])):
             raise ValueError(
                 "The model's log density is itself random, as under pm.Minibatch or pm.Simulator, "
@@ -68,6 +69,7 @@ class Reading:
         if not np.isfinite(graph.value(logp)):
             source.require_numbers(model, point)
         self._inputs = inputs = [graph.copy(each) for each in values]
+        self._priors = {v: graph.copy(prior) for v, prior in zip(inputs, priors, strict=True)}
         self._sizes = dict(zip(inputs, (x.size for x in point), strict=True))
         self._names = {copy: rv.name for copy, rv in zip(inputs, free, strict=True)}
 
@@ -144,6 +146,14 @@ class Reading:
                 own[rows] = each.stacked(values[each.copy])
         return dict(zip(shown, found, strict=True))
 
+    def log_prior_along(self, k: int, values: Array) -> Array:
+        """That of the variable behind entry k of v, with all else at the initial point."""
+        v = np.tile(self.start, (len(values), 1))
+        v[:, k] = values
+        prior = next(self._priors[each] for each, at in self._others.items() if k < at.stop)
+        inputs = {each: self._graph.value(each)[None] for each in self._block} | dict(self.inputs(v))
+        return np.asarray(self.program([prior])(inputs)[prior] + self.covariances.packed(v)[1])
+
     def as_written(self, x: Array) -> Array:
         """PyTensor's own log density at joined points, which owes nothing to this reading."""
         return np.array([self._written.logp(self.unflatten(point)) for point in x])
@@ -174,6 +184,11 @@ class Reading:
     @cached_property
     def other_owners(self) -> list[str]:
         return [self._names[v] for v in self._others for _ in range(self._sizes[v])]
+
+    @cached_property
+    def other_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the variables behind v, as the user wrote them."""
+        return {name: self._shown(name).shape for name in self.other_owners}
 
     @cached_property
     def coordinates(self) -> list[Coordinate]:

@@ -18,6 +18,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.math import variadic_add
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
@@ -117,6 +118,12 @@ def require_continuous(model: pm.Model) -> None:
                 f"{rv.name} is {value.dtype}, which has too few digits for an exact posterior. "
                 "Build the model with pytensor.config.floatX = 'float64'."
             )
+
+
+def log_densities(model: pm.Model) -> list[Variable]:
+    """The whole model's, and then each free variable's own."""
+    terms = [(term.values if _has_dims(term) else term).sum() for term in model.logp(sum=False)]
+    return [variadic_add(*terms), *terms[: len(model.free_RVs)]]
 
 
 def stay_random(model: pm.Model, variables: list[Variable]) -> bool:

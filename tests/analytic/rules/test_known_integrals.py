@@ -11,7 +11,7 @@ from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.survey import ProblemSurvey
+from linbayes.analytic.rules.survey import of_regression
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.analytic.sobol.rule import SobolRule
 
@@ -23,7 +23,7 @@ def grid(density, tails):
 
 
 def sobol(density, tails):
-    return SobolRule(density, ProblemSurvey(density.solver.problem, tails), 2e-3)
+    return SobolRule(density, of_regression(density), 2e-3)
 
 
 def check(make, model, observed, log_mass, marginals):

@@ -44,8 +44,8 @@ REFUSED = {
     "improper.* b goes to inf": lambda: pm.Bernoulli("y", logit_p=pm.Flat("b") * x, observed=x > 0),
     "improper.* without bound in a": lambda: pm.Potential("p", pm.Normal("a") ** 2),
     "improper.* s goes to 0": lambda: observe(pm.Normal("a"), pm.HalfNormal("s"), np.ones(5)),
-    "more than 6 modes, which differ in 's'": lambda: observe(
-        pm.Normal("s", 0, 5, shape=3)[np.arange(N) % 3] * pm.Normal("z", shape=N), 0.1
+    "more than 24 modes, which differ in 's'": lambda: observe(
+        pm.Normal("s", 0, 5, shape=5)[np.arange(N) % 5] * pm.Normal("z", shape=N), 0.1
     ),
 }
 

@@ -1,0 +1,71 @@
+"""Where the modes of a regression's hyperparameters can lie.
+
+A term's evidence has two ends. At one the term is off, and the noise or another term takes its
+share. At the other it acts as a fixed effect. That end can lie far above the spread of y, since
+effects may cancel: intercepts at year 0 must undo the slopes of years near 2000.
+"""
+
+from itertools import islice, product
+
+import numpy as np
+
+from linbayes.analytic.rules.ascent import Ascent, Peak
+from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.modes import Region, find_modes
+from linbayes.models.types import Array
+
+#: Past this many nats above the scale at which it explains all that it can, a term is as good as
+#: a fixed effect: its prior shrinks it by a 400th.
+FIXED_EFFECT = 3.0
+
+#: A scale's evidence bends over about two nats, so lines with this step show each bump.
+LINE_STEP = 1.5
+
+#: The hyperpriors' modes are tried in at most so many combinations. Few priors have more than one.
+MAX_PRIOR_STARTS = 16
+
+
+def modes_of(density: Density) -> list[Peak]:
+    """Those of the density of v."""
+    return find_modes(Ascent(density.on_line, density.scales), region_of(density))
+
+
+def region_of(density: Density) -> Region:
+    """In the coordinates v."""
+    starts = density.starts_on_line(_starts(density))
+
+    def lines(mode: Peak) -> list[Array]:
+        ends = np.vstack([starts, mode.position])
+        pairs = zip(ends.min(axis=0) - LINE_STEP, ends.max(axis=0) + 2 * LINE_STEP, strict=True)
+        return [np.arange(low, high, LINE_STEP) for low, high in pairs]
+
+    return Region([each.name for each in density.hyperparameters], starts, lines)
+
+
+def central_start(density: Density) -> Array:
+    """The θ at which the scales share y's variance equally."""
+    scales = density.scales
+    return np.asarray(density.landscape.explains_all - scales * np.log(scales.sum() or 1) / 2)
+
+
+def _starts(density: Density) -> Array:
+    """Values of θ: with every term on, and off; at the hyperpriors' modes; trusting one σ."""
+    import os
+    landscape, centre = density.landscape, central_start(density)
+    sigmas = density.solver.problem.noise_scales
+    of_terms = density.scales & ~sigmas
+    low, high = landscape.bends.T
+    on = np.where(of_terms, landscape.explains_all + density.headroom + FIXED_EFFECT, centre)
+    on = np.where(sigmas, low, on)
+    off = np.where(of_terms, density.unshear(np.where(sigmas, high, low)), landscape.explains_all)
+    modes = [[at for at, _ in h.modes] or [t] for h, t in zip(density.hyperparameters, centre, strict=True)]
+    of_priors = [np.array(each) for each in islice(product(*modes), MAX_PRIOR_STARTS)]
+    # Where strata disagree about the weights, any one may be right and the others noisy.
+    trusting = [np.where(one, low, np.where(sigmas, high, centre)) for one in np.diag(sigmas)[sigmas]]
+    found = [on, off, *of_priors, *(trusting if sigmas.sum() > 1 else [])]
+    if os.environ.get("CENTRE"):
+        found.append(centre)
+    if os.environ.get("TOGGLE") and of_terms.sum() > 1:
+        found += [np.where(one, off, on) for one in np.diag(of_terms)[of_terms]]
+        found += [np.where(one, on, off) for one in np.diag(of_terms)[of_terms]]
+    return np.array(found)
