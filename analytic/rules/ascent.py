@@ -112,7 +112,7 @@ class _Climbs:
         self.damping = np.ones(len(self.x))
 
     def advance(self, crossed: bool) -> None:
-        """One step of each climb. Unless `crossed`, the Hessian is taken as diagonal on the axes."""
+        """One step of each climb. Unless `crossed`, H is taken as diagonal on the axes."""
         own = self.going.nonzero()[0]
         basis = self.axes[own] * self.sds[own, None].clip(max=1.0)
         gradient, hessian, walled = self._differences(own, basis, crossed)
@@ -137,7 +137,7 @@ class _Climbs:
         return np.asarray(np.fmax(values, -np.inf).reshape(x.shape[:-1]))
 
     def _differences(self, own: Indices, basis: Array, crossed: bool) -> tuple[Array, Array, Mask]:
-        """g and H along the columns of `basis`; and which climbs probed where there is no density."""
+        """g and H along the columns of `basis`; and which climbs met a wall, with no density."""
         size, spacing = len(self.units), self.ascent.spacing
         unit, (i, j) = np.eye(size), np.triu_indices(size * crossed, 1)
         offsets = spacing * np.vstack([unit, -unit, unit[i] + unit[j]])
@@ -175,16 +175,17 @@ class _Climbs:
 
     def _move(self, own: Indices, newton: Array) -> None:
         axes = self.axes[own]
-        along_axes = (STEP_LENGTHS[:, None] * (newton[:, None] @ axes)).clip(
-            -MAX_STEP * STEP_LENGTHS[:, None].clip(max=1), MAX_STEP * STEP_LENGTHS[:, None].clip(max=1)
-        )
+        limits = MAX_STEP * STEP_LENGTHS[:, None].clip(max=1)
+        along_axes = (STEP_LENGTHS[:, None] * (newton[:, None] @ axes)).clip(-limits, limits)
         steps = np.concatenate([along_axes @ axes.mT, self._scale_step(newton)[:, None]], axis=1)
         trials = self.x[own, None] + self.damping[own, None, None] * steps
         values = self._at(trials)
         best, gained = values.argmax(axis=1), values.max(axis=1) > self.heights[own]
         self.x[own[gained]] = trials[gained, best[gained]]
         self.heights[own[gained]] = values[gained, best[gained]]
-        self.damping[own] = np.where(gained, 10 * self.damping[own], self.damping[own] / 50).clip(max=1)
+        self.damping[own] = np.where(gained, 10 * self.damping[own], self.damping[own] / 50).clip(
+            max=1
+        )
 
     def _scale_step(self, newton: Array) -> Array:
         """Straight to the peak, if a scale's log t has the usual density −n·t − b·e^(−2t).

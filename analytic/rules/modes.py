@@ -21,7 +21,7 @@ import numpy as np
 from linbayes.analytic.rules.ascent import MAX_SD, Ascent, Objective, Peak
 from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.models.data.columns import listing
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Indices
 
 #: A mode has no mass if it would add less than e to minus this, about 1e-7, to a relative variance.
 DEPTH = 16.0
@@ -36,8 +36,11 @@ MIN_LOOKS = 3
 #: With this many points for each bump, one lands in the top quarter of that feature.
 POINTS_PER_BUMP = 6
 
-#: A year of daily data has some 200 bumps over all periods, a tenth of what this resolves.
-MAX_LINE_POINTS = 12_000
+#: That is judged over so many bumps, among which aliased noise hardly ever looks smooth.
+COUNTED_BUMPS = 6
+
+#: A year of daily data has some 200 bumps over all periods, a fifth of what this resolves.
+MAX_LINE_POINTS = 6_000
 
 #: So many of the best points of a look are climbed from, however low: the other coordinates may
 #: be all that holds them down.
@@ -135,8 +138,10 @@ def _widths_checked(ascent: Ascent, peak: Peak) -> Peak:
         heights = ascent.objective(peak.position + np.vstack([steps, -steps])).reshape(2, -1)
         drops = peak.height - np.fmax(*heights)
         factors = (CHECK_SDS / np.sqrt(2 * np.fmax(drops, ROUNDING))).clip(1 / 4, 4)
-        factors = np.minimum(factors, MAX_SD / np.linalg.norm(root.T[unsure] / ascent.units, axis=1))
-        wrong = np.abs(np.log(factors)) > math.log(2)
+        factors = np.minimum(
+            factors, MAX_SD / np.linalg.norm(root.T[unsure] / ascent.units, axis=1)
+        )
+        wrong = np.abs(np.log(factors)) > math.log(1.5)
         root[:, unsure[wrong]] *= factors[wrong]
         if not len(unsure := unsure[wrong]):
             break
@@ -185,21 +190,34 @@ def _look_out(ascent: Ascent, region: Region, mode: Peak) -> Array:
 
 def _bumps(objective: Objective, mode: Peak, lines: list[Array]) -> tuple[Array, Array]:
     """The other local maxima along each coordinate through a mode, and their heights."""
-    lines = [np.union1d(line, at) for line, at in zip(lines, mode.position, strict=True)]
+    lines = [np.union1d(_uneven(line), at) for line, at in zip(lines, mode.position, strict=True)]
     nodes = [_on_line(mode, k, line) for k, line in enumerate(lines)]
     first = np.split(objective(np.vstack(nodes)), np.cumsum([len(line) for line in lines])[:-1])
     points, heights = [], []
     for k, (line, logs) in enumerate(zip(lines, first, strict=True)):
-        while POINTS_PER_BUMP * (tops := _local_maxima(logs)).size > len(line):
-            if 2 * len(line) > MAX_LINE_POINTS:
-                break
-            middles, between = (line[1:] + line[:-1]) / 2, np.arange(1, len(line))
-            logs = np.insert(logs, between, objective(_on_line(mode, k, middles)))
-            line = np.insert(line, between, middles)
+        while len(line) < MAX_LINE_POINTS and len(crowded := _crowded(logs)):
+            middles = (line[crowded] + line[crowded + 1]) / 2
+            logs = np.insert(logs, crowded + 1, objective(_on_line(mode, k, middles)))
+            line = np.insert(line, crowded + 1, middles)
+        tops = _local_maxima(logs)
         tops = tops[line[tops] != mode.position[k]]
         points.append(_on_line(mode, k, line[tops]))
         heights.append(logs[tops])
     return np.vstack(points), np.concatenate(heights)
+
+
+def _uneven(line: Array) -> Array:
+    """Each point moved a little toward the next, so that no period can hide between them."""
+    shares = np.random.default_rng(0).uniform(0, 0.5, len(line))
+    return np.asarray(line + shares * np.diff(line, append=line[-1]))
+
+
+def _crowded(logs: Array) -> Indices:
+    """The intervals of a line about which its bumps have too few points each."""
+    tops, intervals = _local_maxima(logs), np.arange(len(logs) - 1)
+    reach = POINTS_PER_BUMP * COUNTED_BUMPS // 2
+    nearby = tops.searchsorted(intervals + reach) - tops.searchsorted(intervals - reach)
+    return np.flatnonzero(nearby > COUNTED_BUMPS)
 
 
 def _on_line(mode: Peak, k: int, values: Array) -> Array:
@@ -208,7 +226,7 @@ def _on_line(mode: Peak, k: int, values: Array) -> Array:
     return nodes
 
 
-def _local_maxima(logs: Array) -> Array:
+def _local_maxima(logs: Array) -> Indices:
     """Their indices. An end counts, and so does the first point of a level top."""
     with np.errstate(invalid="ignore"):
         steps = np.nan_to_num(np.diff(logs, prepend=-np.inf, append=-np.inf))

@@ -51,6 +51,7 @@ def central_start(density: Density) -> Array:
 def _starts(density: Density) -> Array:
     """Values of θ: with every term on, and off; at the hyperpriors' modes; trusting one σ."""
     import os
+
     landscape, centre = density.landscape, central_start(density)
     sigmas = density.solver.problem.noise_scales
     of_terms = density.scales & ~sigmas
@@ -58,10 +59,15 @@ def _starts(density: Density) -> Array:
     on = np.where(of_terms, landscape.explains_all + density.headroom + FIXED_EFFECT, centre)
     on = np.where(sigmas, low, on)
     off = np.where(of_terms, density.unshear(np.where(sigmas, high, low)), landscape.explains_all)
-    modes = [[at for at, _ in h.modes] or [t] for h, t in zip(density.hyperparameters, centre, strict=True)]
+    modes = [
+        [at for at, _ in h.modes] or [t]
+        for h, t in zip(density.hyperparameters, centre, strict=True)
+    ]
     of_priors = [np.array(each) for each in islice(product(*modes), MAX_PRIOR_STARTS)]
     # Where strata disagree about the weights, any one may be right and the others noisy.
-    trusting = [np.where(one, low, np.where(sigmas, high, centre)) for one in np.diag(sigmas)[sigmas]]
+    trusting = [
+        np.where(one, low, np.where(sigmas, high, centre)) for one in np.diag(sigmas)[sigmas]
+    ]
     found = [on, off, *of_priors, *(trusting if sigmas.sum() > 1 else [])]
     if os.environ.get("CENTRE"):
         found.append(centre)

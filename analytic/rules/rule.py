@@ -261,5 +261,3 @@ class PointRule(DensityRule):
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         return self.nodes.theta.repeat(n, axis=0)
-
-

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
-from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.ascent import Objective
+from linbayes.analytic.rules.density import Density
 from linbayes.analytic.sobol.transport import Transport
 from linbayes.models.data.progress import tick
 from linbayes.models.types import Array

@@ -55,7 +55,9 @@ WAY_OUT = "Without an exact posterior, lb.calibrate(model) can still check a sam
 class ModelExact(Integrated):
     """Its weights are the entries of each variable that is Gaussian, or constant, given θ."""
 
-    def __init__(self, reading: "Reading", tolerance: float, modes: list[Peak] | None = None) -> None:
+    def __init__(
+        self, reading: "Reading", tolerance: float, modes: list[Peak] | None = None
+    ) -> None:
         """`modes` are those of the unconstrained v, if they are known."""
         self.reading, self.tolerance = reading, tolerance
         variables = [each for each in reading.variables if each.depends != "otherwise"]
@@ -167,7 +169,9 @@ class ModelExact(Integrated):
     def _rule(self) -> DensityRule:
         """A product rule if that proves cheap or is needed, and otherwise scattered nodes."""
         density, count = Density(self._solver), self.reading.n_others
-        choose = partial(choice.rule_for, density, self._survey.tails, lambda _: self._survey, self.tolerance)
+        choose = partial(
+            choice.rule_for, density, self._survey.tails, lambda _: self._survey, self.tolerance
+        )
         if count not in (1, 2) or self.tolerance < choice.SOBOL_LIMIT:
             return choose(PRODUCT_SECONDS)
         affordable = PRODUCT_SECONDS[count] / density.landscape.node_seconds

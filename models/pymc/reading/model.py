@@ -151,7 +151,9 @@ class Reading:
         v = np.tile(self.start, (len(values), 1))
         v[:, k] = values
         prior = next(self._priors[each] for each, at in self._others.items() if k < at.stop)
-        inputs = {each: self._graph.value(each)[None] for each in self._block} | dict(self.inputs(v))
+        inputs = {each: self._graph.value(each)[None] for each in self._block} | dict(
+            self.inputs(v)
+        )
         return np.asarray(self.program([prior])(inputs)[prior] + self.covariances.packed(v)[1])
 
     def as_written(self, x: Array) -> Array:

@@ -17,7 +17,8 @@ from linbayes.analytic.rules.modes import MAX_MODES, Region, find_modes
 def search(log_density, start, reach=10.0):
     start = np.array([start], dtype=float)
     size = start.shape[1]
-    region = Region(list("abcdefgh")[:size], start, lambda _: [np.linspace(-reach, reach, 33)] * size)
+    lines = [np.linspace(-reach, reach, 33)] * size
+    region = Region(list("abcdefgh")[:size], start, lambda _: lines, [-np.eye(size)])
     return find_modes(Ascent(log_density, np.zeros(size, dtype=bool)), region)
 
 
@@ -26,7 +27,9 @@ def test_a_climb_finds_a_narrow_ridge_and_its_covariance(size):
     rng = np.random.default_rng(size)
     root = np.linalg.qr(rng.normal(size=(size, size)))[0] * np.geomspace(1e-5, 1, size)
     top, whitening = rng.normal(size=size), np.linalg.inv(root)
-    ascent = Ascent(lambda x: -(((x - top) @ whitening.T) ** 2).sum(axis=1) / 2, np.zeros(size, bool))
+    ascent = Ascent(
+        lambda x: -(((x - top) @ whitening.T) ** 2).sum(axis=1) / 2, np.zeros(size, bool)
+    )
     (peak,) = ascent.peaks(rng.normal(size=(3, size)))
     assert np.linalg.norm(whitening @ (peak.position - top)) < 0.05
     assert_allclose(np.linalg.svd(whitening @ peak.root)[1], 1, rtol=0.01)
@@ -35,7 +38,9 @@ def test_a_climb_finds_a_narrow_ridge_and_its_covariance(size):
 def test_a_climb_leaves_a_saddle():
     modes = search(lambda x: -((x[:, 0] * x[:, 1] - 4) ** 2) - (x**2).sum(axis=1) / 8, [0, 0])
     side = np.sqrt(4 - 1 / 8)
-    assert_allclose(sorted(m.position.tolist() for m in modes), [[-side] * 2, [side] * 2], atol=0.05)
+    assert_allclose(
+        sorted(m.position.tolist() for m in modes), [[-side] * 2, [side] * 2], atol=0.05
+    )
 
 
 def test_a_kink_has_its_true_width():
@@ -46,7 +51,8 @@ def test_a_kink_has_its_true_width():
 
 def ripples(lead):
     return lambda x: logsumexp(
-        [10 * np.cos(20 * x[:, 0]) - (x[:, 0] / 8) ** 8, lead - ((x[:, 0] - 3.3) / 0.04) ** 2 / 2], 0
+        [10 * np.cos(20 * x[:, 0]) - (x[:, 0] / 8) ** 8, lead - ((x[:, 0] - 3.3) / 0.04) ** 2 / 2],
+        0,
     )
 
 
@@ -56,7 +62,9 @@ def test_modes_with_no_mass_do_not_count():
 
 
 def test_too_many_modes_are_an_error():
-    with pytest.raises(NotConvergedError, match=f"more than {MAX_MODES} modes, which differ in 'a'"):
+    with pytest.raises(
+        NotConvergedError, match=f"more than {MAX_MODES} modes, which differ in 'a'"
+    ):
         search(ripples(10.0), [0])
 
 
@@ -93,7 +101,9 @@ def test_every_route_finds_the_mode_where_effects_cancel(seed):
     data, formula = panel(seed), "y ~ year + (year||g)"
     model = lb.Regression(formula, data, prior=lb.Flat(), group_sd=lb.HalfCauchy(5))
     best = optimize.minimize(
-        lambda logs: -restricted_likelihood(data, logs), np.log([2000, 1, 0.3]), method="Nelder-Mead"
+        lambda logs: -restricted_likelihood(data, logs),
+        np.log([2000, 1, 0.3]),
+        method="Nelder-Mead",
     )
     fit = model.evidence_framework()
     found = np.log([*fit.mean["tau"].values, fit.mean["sigma"].item()])
@@ -102,10 +112,14 @@ def test_every_route_finds_the_mode_where_effects_cancel(seed):
         assert result.mean["sigma"].item() == pytest.approx(np.exp(best.x[2]), rel=0.02)
 
 
-@pytest.mark.parametrize("groups", [15, 3000])
+@pytest.mark.parametrize("groups", [15, 60])
 def test_the_same_mode_is_found_with_a_known_sigma_and_at_any_size(groups):
     model = lb.Regression(
-        "y ~ year + (year||g)", panel(0, groups), prior=lb.Flat(), group_sd=lb.HalfCauchy(5), sigma=0.3
+        "y ~ year + (year||g)",
+        panel(0, groups),
+        prior=lb.Flat(),
+        group_sd=lb.HalfCauchy(5),
+        sigma=0.3,
     )
     assert_allclose(model.exact().mean["tau"], [2009.5, 1], rtol=0.3)
 

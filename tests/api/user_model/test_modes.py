@@ -19,7 +19,7 @@ def test_exchangeable_components_have_equal_means(rows):
         w, mu = pm.Dirichlet("w", np.ones(2)), pm.Normal("mu", 70, 20, shape=2)
         pm.NormalMixture("y", w, mu, pm.HalfNormal("s", 10), observed=y)
     posterior = lb.exact(model)
-    assert abs(np.diff(posterior.mean["mu"])) < 2 * posterior.error * posterior.sd["mu"][0]
+    assert np.ptp(posterior.mean["mu"].values) < 2 * posterior.error * posterior.sd["mu"][0]
     draws = {name: x.values for name, x in posterior.draw(500, chains=2, seed=0).posterior.items()}
     order = draws["mu"].argsort(axis=-1)
     draws |= {name: np.take_along_axis(draws[name], order, -1) for name in ("w", "mu")}
