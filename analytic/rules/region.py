@@ -5,6 +5,7 @@ share. At the other it acts as a fixed effect. That end can lie far above the sp
 effects may cancel: intercepts at year 0 must undo the slopes of years near 2000.
 """
 
+from collections.abc import Iterator
 from itertools import islice, product
 
 import numpy as np
@@ -49,29 +50,20 @@ def central_start(density: Density) -> Array:
 
 
 def _starts(density: Density) -> Array:
-    """Values of θ: with every term on, and off; at the hyperpriors' modes; trusting one σ."""
-    import os
-
-    landscape, centre = density.landscape, central_start(density)
-    sigmas = density.solver.problem.noise_scales
-    of_terms = density.scales & ~sigmas
-    low, high = landscape.bends.T
-    on = np.where(of_terms, landscape.explains_all + density.headroom + FIXED_EFFECT, centre)
-    on = np.where(sigmas, low, on)
-    off = np.where(of_terms, density.unshear(np.where(sigmas, high, low)), landscape.explains_all)
-    modes = [
-        [at for at, _ in h.modes] or [t]
-        for h, t in zip(density.hyperparameters, centre, strict=True)
-    ]
-    of_priors = [np.array(each) for each in islice(product(*modes), MAX_PRIOR_STARTS)]
-    # Where strata disagree about the weights, any one may be right and the others noisy.
-    trusting = [
-        np.where(one, low, np.where(sigmas, high, centre)) for one in np.diag(sigmas)[sigmas]
-    ]
-    found = [on, off, *of_priors, *(trusting if sigmas.sum() > 1 else [])]
-    if os.environ.get("CENTRE"):
-        found.append(centre)
-    if os.environ.get("TOGGLE") and of_terms.sum() > 1:
-        found += [np.where(one, off, on) for one in np.diag(of_terms)[of_terms]]
-        found += [np.where(one, on, off) for one in np.diag(of_terms)[of_terms]]
+    """Values of θ: with every term on, and off; at the hyperpriors' modes; and trusting one σ."""
+    explains_all, (low, high) = density.landscape.explains_all, density.landscape.bends.T
+    of_terms, sigmas = density.term_scales, density.scales & ~density.term_scales
+    on = np.where(sigmas, low, explains_all + of_terms * (density.headroom + FIXED_EFFECT))
+    off = np.where(of_terms, density.unshear(np.where(sigmas, high, low)), explains_all)
+    found = [on, off, *islice(_prior_modes(density), MAX_PRIOR_STARTS)]
+    if sigmas.sum() > 1:  # where strata disagree, any one may be right and the others noisy
+        noisy = np.where(sigmas, high, central_start(density))
+        found += [np.where(trusted, low, noisy) for trusted in np.diag(sigmas)[sigmas]]
     return np.array(found)
+
+
+def _prior_modes(density: Density) -> Iterator[Array]:
+    """Each combination of them. A prior with no mode leaves its coordinate at the centre."""
+    pairs = zip(density.hyperparameters, central_start(density), strict=True)
+    choices = [[at for at, _ in each.modes] or [centre] for each, centre in pairs]
+    return map(np.array, product(*choices))

@@ -74,10 +74,11 @@ def require_proper(density: Density) -> Tails:
         return Tails.light(count)
     # A large prior can shrink a flat weight's column to its rounding, so growth is read nearer.
     nodes = [along(density, d, SETTLED if d.max() > 0 else STRAIGHT) for d in directions]
-    ends = density.solver.log_evidence(np.vstack(nodes))
     rays = []
-    for direction, (near, far) in zip(directions, ends.reshape(-1, 2).tolist(), strict=True):
-        fall = round(2 * (near - far)) / 2 if math.isfinite(near - far) else math.inf
+    for direction, fall in zip(directions, _falls(density, nodes), strict=True):
+        if fall < 0:  # so far out, rounding can pass for a perfect fit, which would show nearer too
+            nearer = landscape.explains_all + np.outer([SETTLED - 1, SETTLED], direction)
+            fall = max(fall, min(*_falls(density, [nearer]), 0.0))
         if direction[-1] < 0 and landscape.ends_with_sigma and not may_vanish[-1]:
             fall = math.inf
         rate = fall + decay[direction != 0, int(direction.max() > 0)].sum()
@@ -88,6 +89,13 @@ def require_proper(density: Density) -> Tails:
     rates = (min((r.rate for r in rays if r.direction[k]), default=3.0) for k in range(count))
     pairs = zip(rates, density.scales, strict=True)
     return Tails(rays, [(rate > 1) + (rate > 2) if scale else 2 for rate, scale in pairs])
+
+
+def _falls(density: Density, pairs: list[Array]) -> list[float]:
+    """Of the log evidence between each two nodes. In the limit it is a multiple of ½."""
+    ends = density.solver.log_evidence(np.vstack(pairs)).reshape(-1, 2).tolist()
+    falls = (near - far for near, far in ends)
+    return [round(2 * fall) / 2 if math.isfinite(fall) else math.inf for fall in falls]
 
 
 def along(density: Density, direction: Array, beyond: float) -> Array:

@@ -83,8 +83,8 @@ def _lines(priors: Priors, chart: Coordinates) -> Callable[[Peak], list[Array]]:
         nearby = mode.position + np.append(-NEARBY, NEARBY)[:, None] * mode.sds
         points = np.vstack([priors.quantiles, nearby])
         # A log or a logit soon leaves the range in which the model keeps its digits.
-        usable = chart.unbounded | (np.abs(points - mode.position) < 3 * FAR)
-        return [np.unique(values[own]) for values, own in zip(points.T, usable.T, strict=True)]
+        reach = np.where(chart.unbounded, np.inf, 3 * FAR)
+        return [np.unique(x) for x in points.clip(mode.position - reach, mode.position + reach).T]
 
     return through
 

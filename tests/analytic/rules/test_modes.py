@@ -131,6 +131,7 @@ def test_gapminder():
     assert posterior.mean["sigma"].item() == pytest.approx(1.22, abs=0.01)
 
 
+@pytest.mark.long
 @needs_reference
 def test_more_smooth_weights_than_rows_are_proper():
     data = pd.read_csv(REFERENCE / "r" / "mtcars.csv")
