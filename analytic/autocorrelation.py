@@ -25,11 +25,3 @@ def autocorrelations(residuals: Array, times: Times) -> tuple[Indices, Array, Ar
         pairs += np.bincount(lags[near], minlength=most + 1)
     found = np.flatnonzero(pairs)
     return found, sums[found] / pairs[found] / np.mean(e**2), pairs[found]
-
-
-def innovations(residuals: Array, times: Times, rho: float) -> Array:
-    """(e − φ·e_before) / √(1 − φ²), with φ = ρ to the power of the steps between them."""
-    (earlier, later), found = times.neighbours(), residuals.copy()
-    phi = rho ** ((times.ticks[later] - times.ticks[earlier]) // times.step())
-    found[later] = (residuals[later] - phi * residuals[earlier]) / np.sqrt(1 - phi**2)
-    return found

@@ -25,7 +25,6 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
 from linbayes.models.scatter import Scatter
 from linbayes.models.statistics.factor import Statistics
-from linbayes.models.statistics.parts import reduce_rows
 from linbayes.models.statistics.rank import dependent_columns
 from linbayes.models.statistics.reduce import merged
 from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
@@ -90,8 +89,8 @@ def left_out_probabilities(exact: Exact, batch: Batch) -> Array:
 
 def _given_others(exact: Exact, batch: Batch) -> tuple[Linear, Scatter]:
     """Each row's mean and noise, given the weights and the other rows."""
-    scatter, carry = exact.problem.noise.errors_given_others(batch)
-    return Linear(exact.rule, of_rows(batch, carry)), scatter
+    scatter, conditional_mean = exact.problem.noise.errors_given_others(batch)
+    return Linear(exact.rule, of_rows(batch, conditional_mean)), scatter
 
 
 def _held_nodes(exact: Exact) -> Nodes:
@@ -145,7 +144,7 @@ def _without(
     exact: Exact, batches: Iterable[Batch], chosen: Mask
 ) -> Iterator[tuple[str, Statistics | None]]:
     """Each chosen row's name, and the statistics of all the others."""
-    lead = exact.problem.statistics.lead
+    noise, lead = exact.problem.noise, exact.problem.statistics.lead
     common: Statistics | None = None
     singles: list[tuple[str, Statistics]] = []
     start = 0
@@ -153,26 +152,28 @@ def _without(
         own, start = chosen[start : start + len(batch)], start + len(batch)
         labels = range(start - len(batch), start) if batch.labels is None else batch.labels
         named = [(f"Row {labels[row]}", np.array([row])) for row in own.nonzero()[0]]
-        if batch.times is not None:
+        if noise.correlated:
             return _others(exact, batch, named)
         counts = np.ones(len(batch)) if batch.counts is None else batch.counts
         others = replace(batch, counts=counts - own).take((counts > own).nonzero()[0])
         if len(others):
-            common = merged(common, reduce_rows(others, lead))
+            common = merged(common, noise.reduce(others, lead))
         for name, row in named:
-            singles.append((name, reduce_rows(replace(batch.take(row), counts=None), lead)))
+            singles.append((name, noise.reduce(replace(batch.take(row), counts=None), lead)))
     return _all_but_one(common, singles)
 
 
 def _others(
     exact: Exact, rows: Batch, groups: Sequence[tuple[str, Indices]]
 ) -> Iterator[tuple[str, Statistics | None]]:
-    """Each group's name, and the statistics of the rest. Without times, each row is in one."""
-    lead, every = exact.problem.statistics.lead, np.arange(len(rows))
-    if rows.times is None:
-        return _all_but_one(None, [(name, reduce_rows(rows.take(at), lead)) for name, at in groups])
-    # Rows in time merge only in order, so each fit takes a pass.
-    return ((name, reduce_rows(rows.take(np.delete(every, at)), lead)) for name, at in groups)
+    """Each group's name, and the statistics of the rest. Independent rows are each in one group."""
+    noise, lead, every = exact.problem.noise, exact.problem.statistics.lead, np.arange(len(rows))
+    if not noise.correlated:
+        return _all_but_one(
+            None, [(name, noise.reduce(rows.take(at), lead)) for name, at in groups]
+        )
+    # Correlated rows do not merge in any order, so each fit takes a pass.
+    return ((name, noise.reduce(rows.take(np.delete(every, at)), lead)) for name, at in groups)
 
 
 def _all_but_one(

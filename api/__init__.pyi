@@ -9,7 +9,7 @@ from .checking.validate import validate as validate
 from .comparison import compare as compare
 from .estimator import BayesianRegressor as BayesianRegressor
 from .files import read as read
-from .models.data.noise_columns import AR1 as AR1
+from .models.priors.autoregression.noise import AR1 as AR1
 from .models.priors.correlated import LKJ as LKJ
 from .models.priors.fixed.overrides import Normal as Normal
 from .models.priors.fixed.scaled import Standardized as Standardized

@@ -16,7 +16,7 @@ from linbayes.arguments import require_flags
 from linbayes.files import as_data
 from linbayes.inference.simulation.data import DenseRows, dense_rows
 from linbayes.models.data.inputs import ColumnLike, DataLike, RowsLike
-from linbayes.models.data.noise_columns import AR1, NoiseColumns
+from linbayes.models.data.noise_columns import ErrorStructure, NoiseColumns
 from linbayes.models.data.rows import Rows
 from linbayes.models.design import from_arrays, from_formula
 from linbayes.models.design.base import Design
@@ -100,7 +100,7 @@ class Regression(Printable):
         counts: ColumnLike | None = None,
         se: ColumnLike | None = None,
         sigma_by: str | None = None,
-        errors: AR1 | None = None,
+        errors: ErrorStructure | None = None,
     ) -> None:
         if not isinstance(formula, str):
             raise TypeError(

@@ -17,6 +17,7 @@ from linbayes.models.identification import column_notes, grouping_notes, origin_
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import ScaledPrior
 from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.noise_priors import kind_of
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.reduce import merged
@@ -50,11 +51,11 @@ class Model:
         cls, design: Design, rows: Rows, priors: PriorSet, choose: Chooser, lead: int | None
     ) -> "Model":
         """Reduce the rows, in one pass."""
-        tally = Tally.of(rows, lead)
+        tally = Tally.of(rows, kind_of(design).reducer(design), lead)
         if tally.statistics is None:
             why = describe_missing(tally.n_dropped, tally.missing) or "The data is empty."
             raise ValueError(f"There are no usable rows. {why}")
-        _require_regular(design, tally.statistics)
+        tally.statistics.check()
         sources = (FittedRows(rows, tally.statistics, tally.checksum),)
         return cls(
             design, tally.statistics, priors, choose, sources, tally.n_dropped, tally.missing
@@ -125,11 +126,12 @@ class Model:
                 "with a value for each row."
             )
         design, rows = self.design.extend(data, y, weights=weights, counts=counts)
-        new = Tally.of(rows, None if lead_grouping(design) is None else self.statistics.lead)
+        lead = None if lead_grouping(design) is None else self.statistics.lead
+        new = Tally.of(rows, kind_of(design).reducer(design), lead)
         statistics, sources = self.statistics, self.sources
         if new.statistics is not None:
             statistics = merged(statistics, new.statistics)
-            _require_regular(design, statistics)
+            statistics.check()
             sources = sources and FittedRows(rows, new.statistics, new.checksum).after(sources)
         return replace(
             self, design=design, statistics=statistics, sources=sources,
@@ -157,7 +159,7 @@ class Model:
     def together(self, purpose: str) -> Iterator[Batch]:
         """As `batches`, but with the rows that the noise correlates in one batch."""
         batches = self.batches(purpose)
-        return batches if self.design.clock is None else iter([concatenate(list(batches))])
+        return iter([concatenate(list(batches))]) if self.design.noise.errors else batches
 
     def column(self, name: str, purpose: str) -> pd.Series:
         """A source column on the rows of `batches`, which alone notices if they have changed."""
@@ -169,11 +171,6 @@ class Model:
                 "model from a formula and its data."
             )
         return pd.concat(parts, ignore_index=True)
-
-
-def _require_regular(design: Design, statistics: Statistics) -> None:
-    if design.clock is not None:
-        design.clock.step(*statistics.gaps)
 
 
 def describe_missing(n_dropped: int, missing: Mapping[str, int]) -> str:

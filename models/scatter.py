@@ -98,8 +98,8 @@ class UnseenEffects(Scatter):
         return np.asarray(effects.reshape(len(theta), -1) @ self.z.T)
 
 
-class Carry(NamedTuple):
-    """The part of some rows' errors that is known from the residuals of their neighbours."""
+class ConditionalMean(NamedTuple):
+    """The mean of some rows' errors given their neighbours', a weighted sum of those residuals."""
 
     neighbours: Batch
     into: Indices
@@ -115,7 +115,7 @@ class Errors(NamedTuple):
     """The noise of some rows, given that of others."""
 
     scatter: Scatter
-    carry: Carry | None = None
+    conditional_mean: ConditionalMean | None = None
 
 
 def summing(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linbayes.models.data.batch import Batch
-from linbayes.models.scatter import Carry, summing
+from linbayes.models.scatter import ConditionalMean, summing
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -106,22 +106,25 @@ class Blends:
     of_kinds: Callable[[Array, Indices], Array]
 
     @classmethod
-    def of_rows(cls, batch: Batch, carry: Carry) -> "Blends":
+    def of_rows(cls, batch: Batch, conditional_mean: ConditionalMean) -> "Blends":
         """x·w, plus a share of each neighbour's residual."""
         from scipy import sparse
 
-        own, others = Combinations.of_rows(batch), Combinations.of_rows(carry.neighbours)
-        others, n = others.combine(sparse.diags_array(-carry.scale, format="csr")), len(batch)
+        own, others = Combinations.of_rows(batch), Combinations.of_rows(conditional_mean.neighbours)
+        others, n = (
+            others.combine(sparse.diags_array(-conditional_mean.scale, format="csr")),
+            len(batch),
+        )
         both = [each.effects for each in (own, others) if each.effects is not None]
-        assert carry.neighbours.y is not None
+        assert conditional_mean.neighbours.y is not None
         return cls(
             Combinations(
                 np.vstack([own.fixed, others.fixed]), sparse.vstack(both) if both else None
             ),
-            np.append(np.zeros(n), carry.scale * carry.neighbours.y),
-            summing(np.append(np.arange(n), carry.into), n),
-            np.append(np.full(n, -1), carry.kind),
-            carry.multipliers,
+            np.append(np.zeros(n), conditional_mean.scale * conditional_mean.neighbours.y),
+            summing(np.append(np.arange(n), conditional_mean.into), n),
+            np.append(np.full(n, -1), conditional_mean.kind),
+            conditional_mean.multipliers,
         )
 
     def __len__(self) -> int:
@@ -174,6 +177,10 @@ class Blends:
 Functions = Combinations | Coefficients | Blends
 
 
-def of_rows(batch: Batch, carry: Carry | None = None) -> Combinations | Blends:
+def of_rows(batch: Batch, conditional_mean: ConditionalMean | None = None) -> Combinations | Blends:
     """Each row's mean response, given any neighbours."""
-    return Combinations.of_rows(batch) if carry is None else Blends.of_rows(batch, carry)
+    return (
+        Combinations.of_rows(batch)
+        if conditional_mean is None
+        else Blends.of_rows(batch, conditional_mean)
+    )

@@ -47,8 +47,10 @@ class Linear:
         unseen = tuple(chain.from_iterable(problem.unseen_effects(batch).values()))
         if not noise:
             return cls(rule, of_rows(batch), unseen)
-        scatter, carry = problem.noise.errors(batch, problem.statistics if observed else None)
-        return cls(rule, of_rows(batch, carry), (scatter, *unseen))
+        scatter, conditional_mean = problem.noise.errors(
+            batch, problem.statistics if observed else None
+        )
+        return cls(rule, of_rows(batch, conditional_mean), (scatter, *unseen))
 
     def __len__(self) -> int:
         return len(self.functions)

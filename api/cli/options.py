@@ -96,7 +96,7 @@ def model_options(command: Command) -> Command:
         model |= {name: options.pop(name) for name in _COLUMNS}
         time, by = model.pop("ar1"), model.pop("ar1_by")
         if time is not None:
-            from linbayes.models.data.noise_columns import AR1
+            from linbayes.models.priors.autoregression.noise import AR1
 
             model["errors"] = AR1(time, by)
         elif by is not None:

@@ -15,6 +15,7 @@ from linbayes.models.priors.fixed.weights import Prior
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import Flat, HalfCauchy
 from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.reduce import reduce_batch
 from linbayes.models.statistics.tally import Tally
 from linbayes.models.types import Array
 from linbayes.results.posterior import Posterior
@@ -121,7 +122,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         X, y = validate_data(self, X, y, reset=reset, y_numeric=True, ensure_all_finite=False)
         weights = None if sample_weight is None else _weights(sample_weight, len(X))
         _, rows = ArrayDesign(X.shape[1]).extend(X, np.asarray(y, np.float64), weights=weights)
-        tally = Tally.of(rows)
+        tally = Tally.of(rows, reduce_batch, None)
         if tally.n_dropped:
             assert_all_finite(X, input_name="X", estimator_name=type(self).__name__)
         if tally.statistics is None:

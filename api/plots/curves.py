@@ -120,9 +120,7 @@ def _curve(
         weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
     # The band is of any row, and no forecast.
-    timeless = replace(
-        model, design=design.with_noise(replace(design.noise, time=None, series=None))
-    )
+    timeless = replace(model, design=design.with_noise(design.noise.independent))
     given = weight**-0.5 if weight and design.noise.known else weight
 
     def in_new_groups(batch: Batch, noise: bool) -> Joint:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import betaincinv, ndtri
 
-from linbayes.analytic.autocorrelation import autocorrelations, innovations
+from linbayes.analytic.autocorrelation import autocorrelations
 from linbayes.analytic.leave_one_out import left_out_probabilities
 from linbayes.analytic.mixture.distributions import MIN_TAIL
 from linbayes.models.data.batch import concatenate
@@ -39,10 +39,14 @@ def residuals(
     require(posterior, Posterior)
     ends, model, exact = interval(ci_prob)[0], posterior.internals.model, posterior.internals.exact
     rows, theta = concatenate(list(model.batches("plots.residuals"))), exact.rule.typical[None]
-    times, left = rows.times or _times(model, time, by), posterior.residuals().to_numpy()
-    if rows.times is not None and (time or by):
-        raise ValueError("The model has its times from errors=AR1, so pass no time= or by=.")
-    sds = np.sqrt(model.problem.noise.errors(rows, None).scatter.at(theta)[0])
+    noise, clock, left = model.problem.noise, model.design.clock, posterior.residuals().to_numpy()
+    if clock is not None and (time or by):
+        raise ValueError(
+            f"The model has its times from errors={model.design.noise.errors}, so pass no "
+            "time= or by=."
+        )
+    times = _times(model, time, by) if clock is None else clock.times(rows)
+    sds = np.sqrt(noise.errors(rows, None).scatter.at(theta)[0])
     alike, count = rows.weights is None and rows.strata is None, 2 + (times is not None)
     figure, axes = plt.subplots(
         1,
@@ -59,8 +63,8 @@ def residuals(
     _quantiles(axes[1], left_out_probabilities(exact, rows), ends, band)
     if times is not None:
         series = {"residuals": left / sds}
-        if rows.times is not None:
-            series["innovations"] = innovations(left / sds, times, posterior.mean.rho.item())
+        if noise.correlated:
+            series["innovations"] = noise.innovations(rows, left / sds, theta)
         _autocorrelations(axes[2], series, times, ends, band)
     return figure
 

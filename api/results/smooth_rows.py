@@ -42,10 +42,10 @@ def like_neighbours(model: Model, exact: Exact) -> Mapping[str, float]:
     """For each smooth that leaves the residuals of neighbours along x alike, their correlation.
 
     Waves that are too short for its knots look like noise to a smooth, and only this shows them.
-    Under AR(1) errors neighbours are meant to be alike. Without the rows, what was saved stands.
+    Correlated errors are meant to be alike. Without the rows, what was saved stands.
     """
     smooths = [smooth for smooth in model.design.smooths if smooth.knots]
-    if not smooths or model.design.clock:
+    if not smooths or model.design.noise.errors:
         return {}
     if (samples := _sampled_residuals(model, exact, smooths)) is None:
         return model.design.like_neighbours

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linbayes.models.data.batch import Batch, GroupColumn
-from linbayes.models.data.times import Times
 from linbayes.models.design.base import Design
 from linbayes.models.types import Array, Indices
 from linbayes.storage.netcdf import Arrays, Variables, checked
@@ -17,8 +16,7 @@ def rows_as_arrays(batch: Batch, prefix: str = "") -> Arrays:
         name: np.ones(len(batch)) if values is None else values for name, values in given.items()
     }
     columns |= {"offset": batch.offset, "strata": batch.strata}
-    if batch.times is not None:
-        columns |= {"ticks": batch.times.ticks, "series": batch.times.series}
+    columns |= {"ticks": batch.ticks, "series": batch.series}
     for i, group in enumerate(batch.groups):
         columns |= {f"codes_{i}": group.codes.astype(np.int64), f"slope_{i}": group.values}
     return {f"{prefix}X": ((f"{prefix}obs", "fixed_coef"), batch.X)} | {
@@ -43,12 +41,14 @@ def read_rows(variables: Variables, design: Design, count: int, prefix: str = ""
         slope = column(f"slope_{i}") if f"{prefix}slope_{i}" in variables else None
         groups.append(GroupColumn(codes(f"codes_{i}", size), slope, size))
     weights, counts = (None if (v == 1).all() else v for v in map(column, ("weights", "counts")))
-    times = None
-    if (clock := design.clock) is not None:
-        ticks = variables[f"{prefix}ticks"].astype(np.intp).reshape(count)  # too long for float64
-        times = Times(ticks, codes("series", len(clock.levels) or 1), clock)
+    # Not through `column`, since ticks are too long for float64.
+    ticks = (
+        variables[f"{prefix}ticks"].astype(np.intp).reshape(count) if design.noise.time else None
+    )
     return Batch(
         checked(variables, f"{prefix}X", (count, design.width)), column("y"), weights, counts,
         tuple(groups), offset=column("offset") if design.offsets else None,
-        strata=codes("strata", len(design.strata)) if design.strata else None, times=times,
+        strata=codes("strata", len(design.strata)) if design.strata else None,
+        series=codes("series", len(design.series) or 1) if design.noise.errors else None,
+        ticks=ticks,
     )  # fmt: skip

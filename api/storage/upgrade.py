@@ -18,6 +18,7 @@ from linbayes.models.priors.fixed.scaled import Standardized
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.hyperpriors import Exponential, positive_number
 from linbayes.models.statistics.factor import Factor
+from linbayes.storage.netcdf import Variables
 
 _TOKEN = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\w+|.""", re.DOTALL)
 
@@ -35,6 +36,20 @@ def upgraded(
     # These versions widened no default, and took Standardized for every crowded design.
     used = model.priors.with_defaults(model.design, model.statistics, {})
     return replace(model, held=used), tolerance
+
+
+def with_named_errors(
+    saved: dict[str, Any], variables: Variables
+) -> tuple[dict[str, Any], Variables]:
+    """In version 2 a time meant AR1, and every row of `parts` began with a key as AR1's."""
+    if "parts" not in variables:
+        return saved, variables
+    design = json.loads(saved["design"])
+    timed = design["noise"]["time"] is not None
+    design["noise"]["errors"] = "AR1" if timed else None
+    keys, counts = np.hsplit(variables["parts"], [3])
+    parts = {"part_keys": keys if timed else keys[:, :1], "parts": counts}
+    return saved | {"design": json.dumps(design)}, {**variables, **parts}
 
 
 def _from_version_1(saved: dict[str, Any], read: Callable[[dict[str, Any]], Model]) -> Model:

@@ -10,7 +10,6 @@ from linbayes.analytic.least_squares import Solution
 from linbayes.analytic.mixture.distributions import Distributions
 from linbayes.inference.simulation.data import observations, with_new_response
 from linbayes.models.model import Model
-from linbayes.models.statistics.parts import reduce_rows
 from linbayes.models.statistics.reduce import merged
 from linbayes.models.types import Array
 
@@ -30,7 +29,7 @@ def simulate_intervals(
     for i, (w, theta) in enumerate(zip(truths, thetas, strict=True)):
         simulated = (with_new_response(problem, batch, w, theta, rng) for batch in batches)
         statistics = reduce(
-            merged, (reduce_rows(batch, model.statistics.lead) for batch in simulated)
+            merged, (problem.noise.reduce(batch, model.statistics.lead) for batch in simulated)
         )
         # The prior keeps its numbers: one that followed each data set would not be the truths'.
         methods: list[Distributions] = [

@@ -90,10 +90,10 @@ def pointwise(
     for batch in batches:
         rows, start = slice(start, start + len(batch)), start + len(batch)
         noise = problem.noise
-        scatter, carry = (
+        scatter, conditional_mean = (
             noise.errors_given_others(batch) if rng is None else noise.errors(batch, None)
         )
-        means, step = of_rows(batch, carry), max(1, BLOCK_ENTRIES // max(len(batch), 1))
+        means, step = of_rows(batch, conditional_mean), max(1, BLOCK_ENTRIES // max(len(batch), 1))
         for draws in (slice(i, i + step) for i in range(0, len(w), step)):
             at = w[draws], theta[draws]
             if rng is None:

@@ -2,5 +2,5 @@
 
 A `Source` reads any of the `inputs` as `tables` of typed `columns`, a bounded number of rows at a
 time. A design turns the `usable` ones into `Rows`, which yield a `Batch` at a time. The
-`noise_columns` give them strata and `times`.
+`noise_columns` give them strata, series and `times`.
 """

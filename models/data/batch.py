@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from linbayes.models.data.times import Times
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -58,7 +57,10 @@ class Batch:
     """The known part of each row's mean."""
     strata: Indices | None = None
     """Which σ each row has, if there are several."""
-    times: Times | None = None
+    series: Indices | None = None
+    """If errors are correlated, which series each row is in; negative for one that is new."""
+    ticks: Indices | None = None
+    """Each row's time, as the design's `Clock` reads it."""
     along: NDArray[np.void] | None = None
     """`ALONG`, shaped (row, smooth term). Rows that were loaded from a saved fit lack it."""
 
@@ -75,12 +77,6 @@ class Batch:
     def stratum(self) -> Indices:
         """`strata`, or 0 throughout."""
         return np.zeros(len(self), dtype=np.intp) if self.strata is None else self.strata
-
-    @property
-    def when(self) -> Times:
-        """`times`, of rows that are known to have them."""
-        assert self.times is not None
-        return self.times
 
     def with_offset(self, values: Array) -> Array:
         """Values on the scale of `y`, along their last axis, on the scale of the response."""
@@ -117,7 +113,7 @@ class Batch:
         y, weights, counts, labels = map(pick, (self.y, self.weights, self.counts, self.labels))
         return Batch(
             self.X[rows], y, weights, counts, groups, labels, offset=pick(self.offset),
-            strata=pick(self.strata), times=self.times and self.times.take(rows),
+            strata=pick(self.strata), series=pick(self.series), ticks=pick(self.ticks),
             along=pick(self.along),
         )  # fmt: skip
 
@@ -142,18 +138,17 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         )
         for parts in zip(*(batch.groups for batch in batches), strict=True)
     )
-    y, weights, counts, offset, strata = (
+    y, weights, counts, offset, strata, series, ticks = (
         joined([getattr(batch, name) for batch in batches])
-        for name in ("y", "weights", "counts", "offset", "strata")
+        for name in ("y", "weights", "counts", "offset", "strata", "series", "ticks")
     )
-    times = [batch.times for batch in batches if batch.times]
     along = [batch.along for batch in batches if batch.along is not None]
     return Batch(
         np.concatenate([batch.X for batch in batches]), y, weights, counts, groups,
         joined_labels([(batch.labels, len(batch)) for batch in batches]),
         sum(batch.n_dropped for batch in batches),
         sum((Counter(batch.missing) for batch in batches), Counter()),
-        offset, strata, Times.joined(times) if times else None,
+        offset, strata, series, ticks,
         np.concatenate(along) if len(along) == len(batches) else None,
     )  # fmt: skip
 

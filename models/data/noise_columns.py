@@ -1,6 +1,8 @@
 """Which of a table's columns describe its noise."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,31 +11,11 @@ from linbayes.models.data.inputs import ColumnLike, RowLabels
 from linbayes.models.types import Array
 
 
-@dataclass(frozen=True)
-class AR1:
-    """Errors that follow a stationary first-order autoregression, for ``errors=``.
+class ErrorStructure:
+    """What ``errors=`` takes. Its class's name stands for its kind, in messages and in files."""
 
-    Two errors that are h steps apart have the correlation `rho`ʰ, and `sigma` is the sd of each.
-
-    Parameters
-    ----------
-    time
-        The column of whole numbers, or of regular dates. There may be gaps.
-    by
-        The column that tells independent series apart, if there are several.
-    """
-
-    time: str
-    by: str | None = None
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.time, str) and isinstance(self.by, str | None)):
-            raise TypeError(
-                "AR1 takes the names of columns, as in lb.AR1('month', by='shop'). For an index, "
-                "pass data.reset_index(); for a series that two columns define, join them in one."
-            )
-        if self.time == self.by:
-            raise ValueError(f"AR1 needs one column for the time and another for by, not {self}.")
+    #: For each field of `NoiseColumns` that it fills, the attribute that names the column.
+    roles: ClassVar[Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +24,11 @@ class NoiseColumns:
     """Whether rows come with standard errors, in place of weights."""
     strata: str | None = None
     time: str | None = None
+    """The column of regular times."""
     series: str | None = None
+    """The column within whose levels errors are correlated."""
+    errors: str | None = None
+    """The name of the `ErrorStructure`; None for independent errors."""
 
     @classmethod
     def read(
@@ -54,14 +40,23 @@ class NoiseColumns:
                 "sigma_by takes the name of one column, as in sigma_by='arm'. For a sigma in each "
                 "cell of two columns, join them in one."
             )
-        if not isinstance(errors, AR1 | None):
-            raise TypeError(f"errors takes lb.AR1(time, by=), not {errors!r}.")
+        if not isinstance(errors, ErrorStructure | None):
+            raise TypeError(f"errors takes a structure such as lb.AR1(time, by=), not {errors!r}.")
         if se is not None and (weights is not None or sigma_by is not None):
             other = "weights" if sigma_by is None else "sigma_by"
             raise ValueError(f"se= gives each row's noise in full, so it cannot go with {other}=.")
-        if errors is not None and counts is not None:
-            raise ValueError("errors=AR1 cannot go with counts=, which would repeat a time.")
-        return cls(se is not None, sigma_by, *(() if errors is None else astuple(errors)))
+        if errors is None:
+            return cls(se is not None, sigma_by)
+        name = type(errors).__name__
+        if counts is not None:
+            raise ValueError(f"errors={name} cannot go with counts=, which would repeat a time.")
+        columns = {role: getattr(errors, own) for role, own in errors.roles.items()}
+        return replace(cls(se is not None, sigma_by, errors=name), **columns)
+
+    @property
+    def independent(self) -> "NoiseColumns":
+        """What each row's noise needs, with no regard to the others."""
+        return NoiseColumns(self.known, self.strata)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -97,7 +92,7 @@ class NoiseColumns:
     def require_plain(self, purpose: str, way_out: str) -> None:
         """Raise unless the errors are independent, with one σ."""
         if self.names:
-            given = "sigma_by=" if self.time is None else "errors=AR1"
+            given = f"errors={self.errors}" if self.errors else "sigma_by="
             raise ValueError(
                 f"{purpose} takes one sigma and independent errors, not {given}. {way_out}"
             )

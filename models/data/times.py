@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import DURATIONS, NUMBERS, TIMES, ZONED_DATES, Categories, Column
 from linbayes.models.types import Array, Indices
 
@@ -139,6 +140,12 @@ class Clock:
             )
         return np.asarray(ticks.astype(np.intp))
 
+    def times(self, batch: Batch) -> "Times":
+        """Of rows that it has read."""
+        assert batch.ticks is not None
+        assert batch.series is not None
+        return Times(batch.ticks, batch.series, self)
+
     def show(self, series: int, *ticks: int) -> str:
         """Such as ``2021-03 and 2021-05 in shop 'a'``."""
         times = " and ".join(self._time(int(tick)) for tick in ticks)
@@ -160,8 +167,8 @@ class Clock:
         """In ticks, from how often each gap occurs; or an error if the times are irregular."""
         if not counts:
             raise ValueError(
-                f"No series has two values of {self.column}, so the data say nothing of rho. "
-                + ("Drop errors=." if self.by is None else f"Should by={self.by!r} be dropped?")
+                f"No series has two values of {self.column}, so the data have no step in time. "
+                + ("Give more times." if self.by is None else f"Should by={self.by!r} be dropped?")
             )
         step, total = gcd(*counts), sum(counts.values())
         if self.unit == "numbers":
@@ -181,7 +188,7 @@ class Clock:
             ".dt.tz_convert(zone).dt.tz_localize(None)."
         )
         return ValueError(
-            f"AR1 needs regular times, but those of {self.column} are not: the commonest gap is "
+            f"Times must be regular, but those of {self.column} are not: the commonest gap is "
             f"{self.span(usual)}, while {cases}. Round them to a common step, as with "
             ".dt.to_period('M') or .dt.round('h'), or give the number of each step."
             + local
@@ -194,7 +201,7 @@ class Clock:
         if (odd := (values != np.round(values)) | (np.abs(values) >= limit)).any():
             cells = ", ".join(column.cell(row) for row in odd.nonzero()[0][:SHOWN])
             raise ValueError(
-                f"AR1 needs regular times, but {self.column} is not whole steps: it holds "
+                f"Times must be regular, but {self.column} is not whole steps: it holds "
                 f"{cells}. Give the number of each step, or dates."
             )
         return np.asarray(column.typed if integers else values, dtype=np.intp)
@@ -246,15 +253,6 @@ class Times:
         clock = Clock(time.name, unit, zone, of_day, None if by is None else by.name, found.levels)
         return cls(clock.ticks(time), found.codes, clock)
 
-    def take(self, rows: slice | Indices) -> "Times":
-        return Times(self.ticks[rows], self.series[rows], self.clock)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Times"]) -> "Times":
-        """With the last one's clock, which knows the most series."""
-        ticks, series = zip(*((part.ticks, part.series) for part in parts), strict=True)
-        return cls(np.concatenate(ticks), np.concatenate(series), parts[-1].clock)
-
     def order(self) -> Indices:
         """The rows by series, and within each by time."""
         return np.lexsort((self.ticks, self.series))
@@ -276,7 +274,7 @@ class Times:
             cases = "; ".join(dict.fromkeys(map(shown, repeated[:SHOWN])))
             several = "If these are several series, name their column by=. Else"
             raise ValueError(
-                f"AR1 needs one row for each time, but {clock.column} repeats {cases}. "
+                f"A series has one row for each time, but {clock.column} repeats {cases}. "
                 f"{several if clock.by is None else 'Drop or'} average such rows."
             )
         found = np.unique(gaps, return_index=True, return_counts=True)
@@ -311,7 +309,7 @@ def _refuse_date_codes(name: str, times: Array) -> None:
         fits &= (CODED_YEARS[0] <= years) & (years <= CODED_YEARS[1])
         if fits.all() and len(np.unique(times % size)) >= enough:
             raise ValueError(
-                f"AR1 needs regular times, but {name} seems to hold {code} as one number, such as "
+                f"Times must be regular, but {name} seems to hold {code} as one number, such as "
                 f"{times[0]:.0f}, and those jump at each new year. Give dates, as by "
                 "pd.to_datetime with format=; or count the steps from 0."
             )

@@ -126,7 +126,13 @@ class Design(ABC):
         return ()
 
     @property
+    def series(self) -> Sequence[Any]:
+        """The levels within which errors are correlated; none if all rows are one series."""
+        return ()
+
+    @property
     def clock(self) -> Clock | None:
+        """If the noise reads a column of times."""
         return None
 
     def levels(self, column: str) -> Sequence[Any] | None:

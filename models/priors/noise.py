@@ -5,21 +5,28 @@ The statistics come in parts, each the cross-products of some rows. At θ they c
     [Z X y]ᵀ Ω⁻¹ [Z X y] = Σ precisionsₚ(θ) · partₚ,
 
 and where the noise's coordinates are all 0, so does every part count once.
+
+A kind of noise is a `Noise` and an `ErrorStructure`, by which users ask for it, with one line in
+`noise_priors.KINDS`. It states how rows become parts, their weights at θ, the errors of new rows,
+what it prints, and its PyMC form.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
+from linbayes.models.design.base import Design
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, describe_scale
 from linbayes.models.scatter import Errors, Scatter, summing
 from linbayes.models.statistics.factor import PartKinds, Statistics
+from linbayes.models.statistics.parts import Partitioned, Parts, reduce_independent
+from linbayes.models.statistics.reduce import Reduce
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -27,6 +34,10 @@ if TYPE_CHECKING:
 
 #: Coordinates are held to this, so that their squared exponentials are within float64's range.
 MAX_LOG = 300.0
+
+#: PyTensor's variables, whose type cannot be named without importing it.
+type Tensor = Any
+type Tensors = Mapping[str, Tensor]
 
 
 class Noise(ABC):
@@ -43,6 +54,27 @@ class Noise(ABC):
 
     #: Whether the errors of different rows can be correlated.
     correlated = False
+
+    @classmethod
+    @abstractmethod
+    def reducer(cls, design: Design) -> Reduce:
+        """`reduce`, for the first pass: the noise itself is made from what that finds."""
+
+    @classmethod
+    @abstractmethod
+    def restore(
+        cls, design: Design, whole: Statistics, parts: Parts, kept: Batch | None
+    ) -> Statistics:
+        """The statistics that had these `saved_parts` and `kept` rows."""
+
+    @classmethod
+    @abstractmethod
+    def of(cls, marginal: "IndependentNoise", statistics: Statistics) -> "Noise":
+        """For the statistics of its `reducer`. `marginal` gives the sd of each error alone."""
+
+    @abstractmethod
+    def reduce(self, batch: Batch, lead: int | None) -> Statistics:
+        """The statistics of some rows, in the parts that `precisions` weighs."""
 
     @property
     @abstractmethod
@@ -87,12 +119,54 @@ class Noise(ABC):
         """Those of new rows, given the `fitted` rows if there are any."""
 
     def errors_given_others(self, batch: Batch) -> Errors:
-        """Those of fitted rows, each given all the others. With times, `batch` must hold them."""
+        """Those of fitted rows, each given all the others. `batch` must hold whole series."""
         return self.errors(batch, None)
+
+    def innovations(self, batch: Batch, errors: Array, theta: Array) -> Array:
+        """At one θ: errors of sd 1, less what earlier ones predict of them, and again of sd 1."""
+        return errors
+
+    def prediction_notes(self, batch: Batch, fitted: Statistics) -> list[str]:
+        """What a user should know of the `errors` of these rows."""
+        return []
+
+    # The PyMC form takes no number from the methods above, so that its draws can be judged by them.
+    # `variables` holds the hyperparameters by name, and "sigma" even if that is known.
+
+    def pymc_columns(self, batch: Batch) -> dict[str, Array | Indices]:
+        """What `pymc_given_earlier` needs in `rows`, beside the data of `columns_of`."""
+        return {}
+
+    @abstractmethod
+    def pymc_given_earlier(
+        self, variables: Tensors, mu: Tensor, rows: Tensors
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's mean and sd, given the rows before it."""
+
+    @abstractmethod
+    def pymc_log_likelihood(self, variables: Tensors, squares: Tensor, kinds: PartKinds) -> Tensor:
+        """But for its constant, from the residual sum of squares of each part."""
 
 
 class IndependentNoise(Noise):
     """Errors of variance σ² / weight, with the σ of the row's stratum."""
+
+    @classmethod
+    def reducer(cls, design: Design) -> Reduce:
+        return reduce_independent
+
+    @classmethod
+    def restore(
+        cls, design: Design, whole: Statistics, parts: Parts, kept: Batch | None
+    ) -> Statistics:
+        return Partitioned(whole, parts)
+
+    @classmethod
+    def of(cls, marginal: "IndependentNoise", statistics: Statistics) -> Noise:
+        return marginal
+
+    def reduce(self, batch: Batch, lead: int | None) -> Statistics:
+        return reduce_independent(batch, lead)
 
     @abstractmethod
     def log_sigmas(self, t: Array) -> Array:
@@ -106,6 +180,16 @@ class IndependentNoise(Noise):
         sums, n = (np.bincount(kinds.stratum, each, size) for each in (squares, kinds.n))
         pooled = squares.sum() / kinds.n.sum() or 1.0
         return np.asarray(np.log(np.where(sums > 0, sums / np.maximum(n, 1), pooled))[:size] / 2)
+
+    def pymc_given_earlier(
+        self, variables: Tensors, mu: Tensor, rows: Tensors
+    ) -> tuple[Tensor, Tensor]:
+        sigma = _of_strata(variables["sigma"], rows.get("row_stratum"))
+        return mu, sigma * rows["se"] if "se" in rows else sigma / rows.get("weights", 1.0) ** 0.5
+
+    def pymc_log_likelihood(self, variables: Tensors, squares: Tensor, kinds: PartKinds) -> Tensor:
+        sigma = _of_strata(variables["sigma"], kinds.stratum)
+        return -(squares / sigma**2 / 2 + kinds.n * sigma.log()).sum()
 
 
 @dataclass(frozen=True)
@@ -170,6 +254,10 @@ class StratifiedNoise(IndependentNoise):
 
     def _log_ratios(self, t: Array, kinds: PartKinds) -> Array:
         return t[:, kinds.stratum] - self.log_sigma(t)[:, None]
+
+
+def _of_strata(sigma: Tensor, strata: Tensor) -> Tensor:
+    return sigma[strata] if sigma.ndim else sigma
 
 
 def by_kind(batch: Batch, kind: Indices, n_kinds: int) -> "sparse.csr_array":

@@ -7,13 +7,23 @@ from dataclasses import replace
 import numpy as np
 
 from linbayes.models.design.base import Design
-from linbayes.models.priors.autoregression import AutoregressiveNoise
+from linbayes.models.priors.autoregression.noise import AutoregressiveNoise
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, read_scale
 from linbayes.models.priors.hyperpriors import Exponential
 from linbayes.models.priors.noise import ConstantNoise, IndependentNoise, Noise, StratifiedNoise
 from linbayes.models.priors.terms import Term
 from linbayes.models.statistics.factor import Statistics
+
+#: By the name of the `ErrorStructure` that asks for each.
+KINDS: dict[str | None, type[Noise]] = {
+    None: ConstantNoise,
+    "AR1": AutoregressiveNoise,
+}
+
+
+def kind_of(design: Design) -> type[Noise]:
+    return KINDS[design.noise.errors]
 
 
 def read_sigma(design: Design | None, sigma: ScaleLike, sigma2: ScaleLike) -> Scale | float | None:
@@ -46,12 +56,10 @@ def require_one_sigma(design: Design, prior: object, terms: Sequence[Term]) -> N
 def noise_of(sigma: Scale | float, data: DataScales, statistics: Statistics) -> Noise:
     design = data.design
     marginal: IndependentNoise = ConstantNoise(sigma)
-    if design.noise.strata is not None and isinstance(sigma, Scale):
+    if design.noise.strata is not None and not isinstance(sigma, float):
         each = (replace(sigma, dim="stratum", label=str(level)) for level in design.strata)
         marginal = StratifiedNoise(tuple(each), design.noise.strata)
-    if design.clock is None:
-        return marginal
-    return AutoregressiveNoise(marginal, design.clock, design.clock.step(*statistics.gaps))
+    return kind_of(design).of(marginal, statistics)
 
 
 def describe_noise(sigma: Scale | float, data: DataScales, statistics: Statistics) -> list[str]:

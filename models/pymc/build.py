@@ -16,14 +16,15 @@ from scipy import sparse
 
 from linbayes.models.data.batch import concatenate
 from linbayes.models.model import Model
+from linbayes.models.priors.noise import Noise, Tensors
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.data import OWN_LIKELIHOOD, columns_of, variable_name
-from linbayes.models.pymc.noise import SymbolicNoise, symbolic_noise
 from linbayes.models.pymc.stages import Plan, centred_products, plan
 from linbayes.models.pymc.terms import symbolic
 from linbayes.models.pymc.variables import HyperparameterVariables, replaced
 from linbayes.models.pymc.weights import WeightPrior, departure
+from linbayes.models.statistics.factor import PartKinds
 
 
 class Built(NamedTuple):
@@ -44,7 +45,7 @@ def on_rows(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> 
         rows = _rows(model)
         stages, numbers = plan(problem, fixed_apart="w" in replacements)
         constants = {name: pt.as_tensor(value) for name, value in numbers.items()}
-        w, noise, free = _priors(model, problem, Plan(stages, constants), likelihood, replacements)
+        w, named, free = _priors(model, problem, Plan(stages, constants), likelihood, replacements)
 
         mu = rows["X"] @ (w[: design.width] if design.groupings else w)
         for i, grouping in enumerate(design.groupings):
@@ -55,7 +56,7 @@ def on_rows(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> 
             mu = mu + rows["offset"]
 
         if likelihood:
-            noise.observe(mu, rows)
+            _observe(problem.noise, named, mu, rows)
         else:
             pm.Data(OWN_LIKELIHOOD, 1)
             pm.Deterministic("mu", mu, dims="obs")
@@ -91,15 +92,25 @@ def on_statistics(model: Model, planned: Plan) -> Built:
     problem, n_fixed = model.problem, model.statistics.n_fixed
     held = {k: pytensor.shared(v, k, shape=v.shape) for k, v in planned.numbers.items()}
     with _empty(model) as pymc_model:
-        w, noise, free = _priors(model, problem, Plan(planned.stages, held), True, {})
+        w, named, free = _priors(model, problem, Plan(planned.stages, held), True, {})
         v, parts = departure(problem, w), len(problem.statistics.parts)
         fixed, effects = pt.concatenate([[-1.0], v[:n_fixed]]), v[n_fixed:]
         squares = ((held["rows"] @ fixed) ** 2).reshape((parts, -1)).sum(axis=1)
         if "among" in held:
             squares += 2 * (held["border"] @ fixed).reshape((parts, -1)) @ effects
             squares += held["among"] @ (effects[held["i"]] * effects[held["j"]])
-        pm.Potential("likelihood", noise.log_likelihood(squares, held))
+        kinds = PartKinds(held["keys"], held["n"])
+        pm.Potential("likelihood", problem.noise.pymc_log_likelihood(named, squares, kinds))
     return Built(pymc_model, free)
+
+
+def _observe(noise: Noise, named: Tensors, mu: Tensor, rows: Tensors) -> None:
+    """Add the likelihood of the rows."""
+    (mean, sd), observed = noise.pymc_given_earlier(named, mu, rows), rows["y_observed"]
+    pm.Normal("y", mean, sd, observed=observed, shape=rows["X"].shape[0], dims="obs")
+    if "counts" in rows:
+        each = pm.logp(pm.Normal.dist(mean, sd), observed)
+        pm.Potential("repeats", ((rows["counts"] - 1) * each).sum())
 
 
 def _fixed_dim(model: Model) -> str:
@@ -114,24 +125,28 @@ def _rows(model: Model) -> dict[str, Tensor]:
     """The columns, as data along `obs`. That has no labels, so `pm.set_data` needs no new ones."""
     pm.modelcontext(None).add_coord("obs", length=model.statistics.n_rows)
     dims, rows = ("obs", _fixed_dim(model)), concatenate(list(model.batches("to_pymc()")))
+    columns = columns_of(model.design, rows) | model.problem.noise.pymc_columns(rows)
     return {
         name: pm.Data(variable_name(name), column, dims=dims[: column.ndim])
-        for name, column in columns_of(model.design, rows).items()
+        for name, column in columns.items()
     }
 
 
 def _priors(
     model: Model, problem: Problem, planned: Plan, likelihood: bool, replacements: Mapping[str, Any]
-) -> tuple[Tensor, SymbolicNoise, dict[str, list[int]]]:
-    """Add the hyperparameters and `w`."""
+) -> tuple[Tensor, Tensors, dict[str, list[int]]]:
+    """Add `w` and the hyperparameters. Gives those by name, and where the free ones lie in θ."""
     design, (stages, numbers) = model.design, planned
     terms = _kept_terms(problem, replacements)
     variables = HyperparameterVariables(problem, terms, replacements, _fixed_dim(model))
-    noise = symbolic_noise(problem.noise, variables.named)
+    named = dict(variables.named)
+    if "sigma" not in named:
+        named["sigma"] = pm.Data("sigma", model.priors.sigma)
+    sigma = pt.exp(pt.log(named["sigma"]).mean()) if named["sigma"].ndim else named["sigma"]
     # Under another likelihood σ may mean something else, so the coordinates do not follow it.
     follows = likelihood and any(term.hyperparameters for term in terms)
     needed = follows or any(term.relative_to_sigma for term in terms)
-    given = noise.sigma if needed else numbers["sigma"], variables.of_term
+    given = sigma if needed else numbers["sigma"], variables.of_term
 
     if "w" not in replacements:
         w = WeightPrior(problem, stages, numbers).variable("w", "coef", *given)
@@ -142,7 +157,7 @@ def _priors(
         fixed = replaced("w_fixed", replacements["w"], "fixed_coef")
         effects = WeightPrior(problem, stages, numbers, fixed).variable("w_group", "effect", *given)
         w = pm.Deterministic("w", pt.concatenate([fixed, effects]), dims="coef")
-    return w, noise, variables.free
+    return w, named, variables.free
 
 
 def _kept_terms(problem: Problem, replacements: Mapping[str, Any]) -> list[Term]:

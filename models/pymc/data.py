@@ -22,12 +22,6 @@ def columns_of(design: Design, batch: Batch) -> dict[str, Array | Indices]:
     if batch.weights is not None:
         found[design.noise.argument] = batch.weights**-0.5 if design.noise.known else batch.weights
     found["row_stratum"] = batch.strata
-    if (times := batch.times) is not None:
-        (earlier, later), previous = times.neighbours(), np.arange(len(batch))
-        previous[later] = earlier
-        # In steps and as floats, since PyMC cuts whole numbers to 32 bits.
-        steps = (times.ticks - times.ticks[previous]) // times.step()
-        found |= {"previous": previous, "gap": steps.astype(float)}
     found |= {"counts": batch.counts, "offset": batch.offset}
     for grouping, group in zip(design.groupings, batch.groups, strict=True):
         found |= {f"level[{grouping.name}]": group.codes, f"value[{grouping.name}]": group.values}
@@ -38,10 +32,11 @@ def new_columns(
     model: Model, batch: Batch, complete: Mask, labels: RowLabels
 ) -> dict[str, Array | Indices]:
     """See `Regression.pymc_data`."""
-    if model.design.clock is not None:
+    if errors := model.design.noise.errors:
         raise ValueError(
-            "Under errors=AR1, the PyMC model takes each row given the observed one before it, so "
-            "it cannot forecast. Use model.exact().predict(), or model.from_draws(draws).predict()."
+            f"Under errors={errors}, the PyMC model takes each row given those observed before it, "
+            "so it cannot forecast. Use model.exact().predict(), or "
+            "model.from_draws(draws).predict()."
         )
     if not complete.all():
         raise ValueError(

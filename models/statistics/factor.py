@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -25,13 +24,14 @@ SPAN_TOLERANCE = 1e-8
 class PartKinds(NamedTuple):
     """What each part of the statistics is made of."""
 
-    stratum: Indices
-    gap: Indices
-    """0 for rows; and for pairs of neighbours in time, the ticks between them."""
-    sign: Indices
-    """0 for rows, 1 for the sums of pairs, and −1 for their differences."""
+    keys: Indices
+    """Shaped (part, field). The first field is the stratum, and any others are the noise's own."""
     n: Array
     """Its share of the observations."""
+
+    @property
+    def stratum(self) -> Indices:
+        return self.keys[:, 0]
 
 
 class Statistics(ABC):
@@ -47,8 +47,8 @@ class Statistics(ABC):
     """Which grouping is kept by level, if one is."""
     slope_moments: Array
     """For each grouping, the weighted mean of its variable and the sum of squares about it."""
-    last: Batch | None = None
-    """If the rows have times, each series' last, in the order of the series."""
+    kept: Batch | None = None
+    """The rows that a correlated noise needs as they are, to predict or to join later ones."""
 
     @property
     @abstractmethod
@@ -75,13 +75,10 @@ class Statistics(ABC):
 
     @cached_property
     def kinds(self) -> PartKinds:
-        plain = np.zeros(1, dtype=np.intp)
-        return PartKinds(plain, plain, plain, np.array([float(self.n)]))
+        return PartKinds(np.zeros((1, 1), dtype=np.intp), np.array([float(self.n)]))
 
-    @property
-    def gaps(self) -> tuple[Mapping[int, int], Mapping[int, str]]:
-        """As `Times.gaps`, if the rows have times."""
-        return {}, {}
+    def check(self) -> None:  # noqa: B027
+        """Once all the rows are in: raise if the noise that reduced them cannot fit them."""
 
     @property
     def whole(self) -> "Statistics":

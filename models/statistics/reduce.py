@@ -6,7 +6,7 @@ factor of that Gram matrix where this keeps ten digits, and from Householder's Q
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,9 @@ MAX_GRAM_INVERSE = 1e6
 
 #: Squares of anything larger or smaller, times a ratio of scales, would leave float64's range.
 MAX_MAGNITUDE = 1e60
+
+#: `reduce_batch`, or what a noise has in its place.
+type Reduce = Callable[[Batch, int | None], Statistics]
 
 
 class NotFiniteError(ValueError):

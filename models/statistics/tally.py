@@ -10,8 +10,8 @@ import numpy as np
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch, concatenate
 from linbayes.models.data.rows import Rows, batch_length
 from linbayes.models.statistics.factor import Factor, Statistics
-from linbayes.models.statistics.parts import OutOfOrderError, reduce_rows
-from linbayes.models.statistics.reduce import NotFiniteError, merged
+from linbayes.models.statistics.parts import OutOfOrderError
+from linbayes.models.statistics.reduce import NotFiniteError, Reduce, merged
 
 #: The batches' checksums are the digits of one number, taken modulo a prime, so that they merge.
 _BASE, _PRIME = 2**32, 2**64 - 59
@@ -24,7 +24,6 @@ PROBE_TOLERANCE = 1e-12
 class Tally:
     """What one pass over some rows found."""
 
-    lead: int | None = None
     statistics: Statistics | None = None
     checksum: int = 0
     """Of all but X, and of a sample of that. It notices a change in the rows' order."""
@@ -33,37 +32,35 @@ class Tally:
     missing: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, rows: Rows, lead: int | None = None) -> "Tally":
+    def of(cls, rows: Rows, reduce: Reduce, lead: int | None) -> "Tally":
         try:
-            return rows.map_reduce(lambda part: cls._of_part(part, lead), cls.merge)
+            return rows.map_reduce(lambda part: cls._of_part(part, reduce, lead), cls.merge)
         except OutOfOrderError:
             if rows.is_stream:
                 raise
-            # A table that is not in order of time has to be sorted whole.
-            tally, held, entries = cls(lead), list[Batch](), 0
+            tally, held, entries = cls(), list[Batch](), 0
             for batch in rows.batches():
                 tally.count(batch)
                 held.append(batch)
                 if (entries := entries + batch.X.size) > MAX_FACTOR_ENTRIES:
                     raise
-            return replace(tally, statistics=reduce_rows(concatenate(held), lead))
+            return replace(tally, statistics=reduce(concatenate(held), lead))
 
     @classmethod
-    def _of_part(cls, rows: Rows, lead: int | None) -> "Tally":
+    def _of_part(cls, rows: Rows, reduce: Reduce, lead: int | None) -> "Tally":
         try:
-            return cls(lead)._add_all(rows.batches(trust_finite=True))
+            return cls._of_batches(rows.batches(trust_finite=True), reduce, lead)
         except NotFiniteError:
-            return cls(lead)._add_all(rows.batches())
+            return cls._of_batches(rows.batches(), reduce, lead)
 
-    def _add_all(self, batches: Iterable[Batch]) -> "Tally":
+    @classmethod
+    def _of_batches(cls, batches: Iterable[Batch], reduce: Reduce, lead: int | None) -> "Tally":
+        tally = cls()
         for batch in batches:
-            self.add(batch)
-        return self
-
-    def add(self, batch: Batch) -> None:
-        self.count(batch)
-        if len(batch):
-            self.statistics = merged(self.statistics, reduce_rows(batch, self.lead))
+            tally.count(batch)
+            if len(batch):
+                tally.statistics = merged(tally.statistics, reduce(batch, lead))
+        return tally
 
     def count(self, batch: Batch) -> None:
         """All but the statistics."""
@@ -75,7 +72,7 @@ class Tally:
         digit, sample = 0, batch.X[:: max(1, batch.X.size // 256)]
         columns = [batch.y, batch.offset, batch.weights, batch.counts, batch.strata, sample]
         columns += [own for group in batch.groups for own in (group.codes, group.values)]
-        columns += [batch.times.ticks, batch.times.series] if batch.times else []
+        columns += [batch.ticks, batch.series]
         for values in columns:
             if values is not None and values.size:
                 digit = zlib.crc32(np.ascontiguousarray(values).data, digit)
@@ -85,7 +82,6 @@ class Tally:
     def merge(self, later: "Tally") -> "Tally":
         """What one pass over these rows and then the `later` ones would have found."""
         return Tally(
-            self.lead,
             merged(self.statistics, later.statistics) if later.statistics else self.statistics,
             (self.checksum * pow(_BASE, later.n_batches, _PRIME) + later.checksum) % _PRIME,
             self.n_batches + later.n_batches,

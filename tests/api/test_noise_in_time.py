@@ -58,7 +58,7 @@ TIMES = {
     "as objects": (START + FINE).astype(object),
     "periods": (START + FINE).to_period("ns"),
     "nanoseconds since 1970": START.value + 1500 * STEPS,
-    "long steps with a nanosecond over": START + pd.to_timedelta(STEPS * (10**15 + 1), "ns"),
+    "long steps with a nanosecond over": START + pd.to_timedelta(STEPS * (10**16 + 1), "ns"),
     "months a nanosecond late": pd.date_range("2020", periods=23, freq="MS")[STEPS]
     + FINE[1] / 1500,
     "hours before nanoseconds begin": pd.date_range("1500", periods=23, freq="h", unit="s")[STEPS],

@@ -13,7 +13,7 @@ import linbayes as lb
 from linbayes import files
 from linbayes.files import text as file_text
 from linbayes.models.data import progress
-from linbayes.models.statistics import tally
+from linbayes.models.priors import noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 
@@ -112,14 +112,14 @@ def test_a_batch_with_no_usable_row_adds_nothing(table):
 
 def test_row_by_row_from_wide_to_tall_reads_each_row_once(monkeypatch):
     X, y = regression(400, 12)
-    expected, reduce_batch, read = lb.Regression.from_arrays(X, y), tally.reduce_rows, []
+    expected, reduce_batch, read = lb.Regression.from_arrays(X, y), noise.reduce_independent, []
 
     def counted(batch, lead):
         read.append(len(batch))
         return reduce_batch(batch, lead)
 
     model = lb.Regression.from_arrays(X[:2], y[:2])
-    monkeypatch.setattr(tally, "reduce_rows", counted)
+    monkeypatch.setattr(noise, "reduce_independent", counted)
     for i in range(2, 400):
         model = model.update(X[i], y[i : i + 1])
     assert sum(read) == 398

@@ -16,11 +16,8 @@ from linbayes.models.data.inputs import ColumnLike, RowLabels, RowsLike
 from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.source import Source
 from linbayes.models.data.tables import MissingColumnError
-from linbayes.models.data.times import Times
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
-from linbayes.models.statistics.factor import Statistics
-from linbayes.models.statistics.parts import continued
 from linbayes.models.statistics.reduce import MAX_MAGNITUDE
 from linbayes.models.types import Array, Mask
 from linbayes.results.prediction import Predicted, Prediction, row_values
@@ -53,7 +50,7 @@ def predict(
             weights = model.column(weights, f"{design.noise.argument}=").to_numpy()
         if weights is not None:
             batch, complete = _with_weights(design.noise, batch, complete, labels, weights)
-        batch = batch if design.clock else replace(batch, times=None)
+        batch = batch if design.noise.errors else replace(batch, series=None, ticks=None)
     else:
         encoded = design
         with offering_no_groups(design):
@@ -90,8 +87,8 @@ def predict(
             f"Some rows are past the fitted range of {listing(past)}. The curve goes on along its "
             "tangent there, and the band allows for the bends that its prior expects."
         )
-    if batch.times is not None and new is not None:
-        notes += _series_notes(model.statistics, batch.times)
+    if batch.series is not None and new is not None:
+        notes += model.problem.noise.prediction_notes(batch, model.statistics)
     return Prediction(Predicted(found, complete, labels, "obs", notes, design.response_inverse))
 
 
@@ -130,7 +127,7 @@ def predicting(design: Design, noise: bool, groups: Groups) -> Design:
         return kept.with_noise(NoiseColumns(columns.known))
     left_out = set(grouping_columns(design)) - set(grouping_columns(kept))
     if fresh or not groups or columns.series in left_out:
-        return kept.with_noise(replace(columns, time=None, series=None))
+        return kept.with_noise(columns.independent)
     return kept
 
 
@@ -157,14 +154,6 @@ def _smooths_passed(design: Design, batch: Batch) -> list[str]:
         return []
     curves = np.unique(along["curve"][along["overhang"] * along["multiplier"] != 0])
     return [design.smooths[curve].name for curve in curves]
-
-
-def _series_notes(statistics: Statistics, times: Times) -> list[str]:
-    count = len(times.ticks) - len(continued(statistics, times)[0])
-    return [
-        f"{count:,} of the rows do not come after a fitted series' last, so they are predicted as "
-        "in a new series, with no regard to the fitted residuals."
-    ] * bool(count)
 
 
 def _with_groups(design: Design, groups: Groups) -> Design:

@@ -188,6 +188,10 @@ class FormulaDesign(Design):
         return levels_of(self.noise.strata, self.encoder.state)
 
     @property
+    def series(self) -> Sequence[Any]:
+        return levels_of(self.noise.series, self.encoder.state)
+
+    @property
     def clock(self) -> Clock | None:
         return self.encoder.clock
 

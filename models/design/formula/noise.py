@@ -8,7 +8,7 @@ import numpy as np
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, TIMES, Column, listing
 from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.tables import Table
-from linbayes.models.data.times import Calendar, Clock, Times
+from linbayes.models.data.times import Calendar, Clock
 from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.expressions import column
 from linbayes.models.design.formula.parse import Formula, GroupTerm
@@ -59,13 +59,16 @@ def strata_of(
     return codes
 
 
-def times_of(clock: Clock | None, rows: Table, evaluation: Evaluation) -> Times | None:
+def series_of(noise: NoiseColumns, rows: Table, evaluation: Evaluation) -> Indices | None:
+    return None if noise.errors is None else _codes(noise.series, rows, evaluation)
+
+
+def ticks_of(clock: Clock | None, rows: Table, evaluation: Evaluation) -> Indices | None:
     if clock is None:
         return None
-    series = _codes(clock.by, rows, evaluation)
     if not len(rows):
-        return Times(series, series, clock)
-    return Times(clock.ticks(_time_column(clock.column, rows, evaluation)), series, clock)
+        return np.empty(0, dtype=np.intp)
+    return clock.ticks(_time_column(clock.column, rows, evaluation))
 
 
 def _key(name: str) -> GroupTerm:
@@ -84,7 +87,7 @@ def _time_column(name: str, rows: Table, evaluation: Evaluation) -> Column:
         found = Column(name, found.series.astype(object), found.labels)
     if found.kind == TEXT or (found.kind in TIMES and rows.columns[name].kind == CATEGORIES):
         raise ValueError(
-            f"AR1 needs whole {NUMBERS} or dates, but {name} holds {rows.columns[name].kind}: "
+            f"Times must be whole {NUMBERS} or dates, but {name} holds {rows.columns[name].kind}: "
             f"{found.cell(0)}. Convert the column, as with pd.to_datetime."
         )
     evaluation.number(column(name), "A time")

@@ -108,7 +108,8 @@ class Encoder:
         whole = Batch(
             np.empty((len(rows), 0)), y, weights, counts, groups, rows.labels, offset=offset,
             strata=noise.strata_of(self.noise, self.state, rows, evaluation),
-            times=noise.times_of(self.clock, rows, evaluation),
+            series=noise.series_of(self.noise, rows, evaluation),
+            ticks=noise.ticks_of(self.clock, rows, evaluation),
         )  # fmt: skip
         for start in range(0, max(len(rows), 1), length):
             stop = min(start + length, len(rows))
@@ -230,7 +231,7 @@ class FormulaRows(Rows):
             empty = False
             usable, rows = encoder.complete(table)
             for batch in encoder.batches(usable, rows, layout, length):
-                series = [batch.times.series] if batch.times else []
+                series = [] if batch.series is None else [batch.series]
                 if any((codes < 0).any() for codes in [*series, *(g.codes for g in batch.groups)]):
                     raise ValueError("The rows have changed since the fit: a group is new.")
                 yield batch

@@ -16,6 +16,7 @@ MODELS = {
     "slopes": ("y ~ x + offset(w) + (x|g)", {"prior": {"x": lb.Normal(0, 2)}}),
     "smooth": ("y ~ s(x, k=6) + s(k, cyclic=3)", {"se": "w"}),
     "series": ("y ~ x + (1|g)", {"errors": lb.AR1("month", by="arm"), "sigma_by": "arm"}),
+    "strata": ("y ~ x", {"sigma_by": "arm"}),
 }
 
 

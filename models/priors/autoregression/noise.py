@@ -13,26 +13,38 @@ rearranged so that no term is negative.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
+from linbayes.models.data.noise_columns import ErrorStructure
 from linbayes.models.data.times import Clock
+from linbayes.models.design.base import Design
+from linbayes.models.priors.autoregression.statistics import (
+    GAP,
+    SIGN,
+    SeriesStatistics,
+    changing_stratum,
+    continued,
+)
 from linbayes.models.priors.correlated import Correlation
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.noise import (
     MAX_LOG,
     IndependentNoise,
     Noise,
+    Tensor,
+    Tensors,
     by_kind,
     relative_variances,
 )
-from linbayes.models.scatter import Carry, Errors, Scatter, summing
+from linbayes.models.scatter import ConditionalMean, Errors, Scatter, summing
 from linbayes.models.statistics.factor import PartKinds, Statistics
-from linbayes.models.statistics.parts import changing_stratum, continued
+from linbayes.models.statistics.parts import Parts
+from linbayes.models.statistics.reduce import Reduce
 from linbayes.models.types import Array, Indices, Mask
 
 if TYPE_CHECKING:
@@ -43,6 +55,35 @@ NEVER = -1
 
 #: A total of forecasts takes every two of its rows in a series: 5,000 steps of one.
 MAX_PAIRS = 25_000_000
+
+
+@dataclass(frozen=True)
+class AR1(ErrorStructure):
+    """Errors that follow a stationary first-order autoregression, for ``errors=``.
+
+    Two errors that are h steps apart have the correlation `rho`ʰ, and `sigma` is the sd of each.
+
+    Parameters
+    ----------
+    time
+        The column of whole numbers, or of regular dates. There may be gaps.
+    by
+        The column that tells independent series apart, if there are several.
+    """
+
+    time: str
+    by: str | None = None
+
+    roles: ClassVar = {"time": "time", "series": "by"}
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.time, str) and isinstance(self.by, str | None)):
+            raise TypeError(
+                "AR1 takes the names of columns, as in lb.AR1('month', by='shop'). For an index, "
+                "pass data.reset_index(); for a series that two columns define, join them in one."
+            )
+        if self.time == self.by:
+            raise ValueError(f"AR1 needs one column for the time and another for by, not {self}.")
 
 
 @dataclass(frozen=True)
@@ -94,6 +135,31 @@ class AutoregressiveNoise(Noise):
         "perfect fit too: keep one row of each series, and drop errors=."
     )
 
+    @classmethod
+    def reducer(cls, design: Design) -> Reduce:
+        assert design.clock is not None
+        return partial(SeriesStatistics.of, design.clock)
+
+    @classmethod
+    def restore(
+        cls, design: Design, whole: Statistics, parts: Parts, kept: Batch | None
+    ) -> Statistics:
+        if (
+            design.clock is None
+            or kept is None
+            or any(len(key) != 3 or key[GAP] < 0 for key in parts)
+        ):
+            raise ValueError("its parts are not those of series in time")
+        return SeriesStatistics(whole, parts, kept=kept, clock=design.clock)
+
+    @classmethod
+    def of(cls, marginal: IndependentNoise, statistics: Statistics) -> Noise:
+        assert isinstance(statistics, SeriesStatistics)
+        return cls(marginal, statistics.clock, statistics.step)
+
+    def reduce(self, batch: Batch, lead: int | None) -> Statistics:
+        return SeriesStatistics.of(self.clock, batch, lead)
+
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         return RHO, *self.marginal.hyperparameters
@@ -109,7 +175,7 @@ class AutoregressiveNoise(Noise):
 
     def precisions(self, t: Array, kinds: PartKinds) -> Array:
         less, more = complements(t[:, 0], self.lags(kinds))
-        ratios: Array = namespace(t).where(kinds.sign > 0, less / more, more / less)
+        ratios: Array = namespace(t).where(kinds.keys[:, SIGN] > 0, less / more, more / less)
         return self.marginal.precisions(t[:, 1:], kinds) * ratios
 
     def log_determinant(self, t: Array, kinds: PartKinds) -> Array:
@@ -119,11 +185,12 @@ class AutoregressiveNoise(Noise):
 
     def lags(self, kinds: PartKinds) -> Indices:
         """In steps, for each part."""
-        return np.where(kinds.sign == 0, NEVER, kinds.gap // self.step)
+        return np.where(kinds.keys[:, SIGN] == 0, NEVER, kinds.keys[:, GAP] // self.step)
 
     def estimate(self, squares: Array, kinds: PartKinds) -> Array:
         """One step apart, sums have (1 + ρ)/(1 − ρ) = e²ᵗ times the variance of differences."""
-        sums, differences = (squares @ (kinds.sign * kinds.gap == s * self.step) for s in (1, -1))
+        signs = kinds.keys[:, SIGN] * (self.lags(kinds) == 1)
+        sums, differences = squares @ (signs > 0), squares @ (signs < 0)
         t = np.log(sums / differences) / 2 if sums > 0 < differences else 0.0
         most = np.log(kinds.n.sum()) / 2
         return np.append(np.clip(t, -most, most), self.marginal.estimate(squares, kinds))
@@ -135,9 +202,10 @@ class AutoregressiveNoise(Noise):
 
     def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
         """A row after its series' last has the mean φ·e_last. Any other is of a new series."""
-        if batch.times is None:
+        if batch.series is None:
             return self.marginal.errors(batch, fitted)
-        (into, neighbours), horizons = continued(fitted, batch.times), np.full(len(batch), NEVER)
+        into, neighbours = continued(fitted, self.clock.times(batch))
+        horizons = np.full(len(batch), NEVER)
         if neighbours is None:
             return Errors(ForecastErrors.of(self, batch, horizons))
         horizons[into] = self.steps(neighbours, _bare(batch, into))
@@ -149,7 +217,7 @@ class AutoregressiveNoise(Noise):
 
     def errors_given_others(self, batch: Batch) -> Errors:
         """Between neighbours at φ and χ, the variance is (1 − φ²)(1 − χ²)/(1 − φ²χ²)."""
-        earlier, later = batch.when.neighbours()
+        earlier, later = self.clock.times(batch).neighbours()
         before, after = np.full((2, len(batch)), NEVER)
         before[later] = after[earlier] = self.steps(_bare(batch, earlier), _bare(batch, later))
         kinds, kind = _distinct(batch.stratum, before, after)
@@ -162,13 +230,53 @@ class AutoregressiveNoise(Noise):
         )
         return Errors(Scatter(loadings, partial(self._variances_between, kinds)), conditional_mean)
 
+    def innovations(self, batch: Batch, errors: Array, theta: Array) -> Array:
+        """(e − φ·e_before) / √(1 − φ²)."""
+        previous, lags = self._previous(batch)
+        (less,), (more,) = self.complements(theta, np.where(lags > 0, lags, NEVER))
+        return np.asarray((errors - (more - less) / 2 * errors[previous]) / np.sqrt(less * more))
+
+    def prediction_notes(self, batch: Batch, fitted: Statistics) -> list[str]:
+        count = len(batch) - len(continued(fitted, self.clock.times(batch))[0])
+        note = (
+            f"{count:,} of the rows do not come after a fitted series' last, so they are predicted "
+            "as in a new series, with no regard to the fitted residuals."
+        )
+        return [note] if count else []
+
+    def pymc_columns(self, batch: Batch) -> dict[str, Array | Indices]:
+        previous, lags = self._previous(batch)
+        return {"previous": previous, "gap": lags.astype(float)}  # PyMC cuts integers to 32 bits
+
+    def pymc_given_earlier(
+        self, variables: Tensors, mu: Tensor, rows: Tensors
+    ) -> tuple[Tensor, Tensor]:
+        """Standardised, an error is N(φ · the previous one, 1 − φ²)."""
+        sd = self.marginal.pymc_given_earlier(variables, mu, rows)[1]
+        previous = ((rows["y_observed"] - mu) / sd)[rows["previous"]]
+        phi = _pymc_phi(variables["rho"], rows["gap"])
+        return mu + phi * sd * previous, sd * (1 - phi**2) ** 0.5
+
+    def pymc_log_likelihood(self, variables: Tensors, squares: Tensor, kinds: PartKinds) -> Tensor:
+        phi = _pymc_phi(variables["rho"], kinds.keys[:, GAP] // self.step)
+        weighted = squares * (-2 * kinds.keys[:, SIGN] * phi.arctanh()).exp()
+        log_determinant = (kinds.n * (-(phi**2)).log1p()).sum()
+        return self.marginal.pymc_log_likelihood(variables, weighted, kinds) - log_determinant / 2
+
+    def _previous(self, batch: Batch) -> tuple[Indices, Indices]:
+        """The row before each in its series, and the steps to it. A first row is its own."""
+        times, previous = self.clock.times(batch), np.arange(len(batch))
+        earlier, later = times.neighbours()
+        previous[later] = earlier
+        return previous, (times.ticks - times.ticks[previous]) // self.step
+
     def steps(self, earlier: Batch, later: Batch) -> Indices:
         """Between rows of one series, or an error if they cannot be."""
-        first, second = earlier.when, later.when
+        first, second = self.clock.times(earlier), self.clock.times(later)
 
         def shown(wrong: Indices | Mask) -> str:
             at = int(wrong.argmax())
-            return second.clock.show(second.series[at], first.ticks[at], second.ticks[at])
+            return self.clock.show(second.series[at], first.ticks[at], second.ticks[at])
 
         steps, rest = np.divmod(second.ticks - first.ticks, self.step)
         if rest.any():
@@ -192,11 +300,11 @@ class AutoregressiveNoise(Noise):
 
     def _conditional_mean(
         self, batch: Batch, neighbours: Batch, into: Indices, lags: Indices
-    ) -> Carry:
+    ) -> ConditionalMean:
         """`lags` holds those to the neighbour, and to the row's other neighbour."""
         kinds, kind = _distinct(*lags.T)
         scale = np.sqrt(relative_variances(batch)[into] / relative_variances(neighbours))
-        return Carry(neighbours, into, scale, kind, partial(self._multipliers, kinds))
+        return ConditionalMean(neighbours, into, scale, kind, partial(self._multipliers, kinds))
 
     def _multipliers(self, kinds: Indices, theta: Array, chosen: Indices) -> Array:
         """φ·(1 − χ²)/(1 − φ²χ²), for the neighbour at φ."""
@@ -256,7 +364,7 @@ class ForecastErrors(Scatter):
 
     def draw(self, theta: Array, rng: np.random.Generator) -> Array:
         """e = φ·e_before + √(1 − φ²)·z, along each chain."""
-        earlier, later = replace(self.rows.when, series=self._chain).neighbours()
+        earlier, later = replace(self.noise.clock.times(self.rows), series=self._chain).neighbours()
         lags = self.horizons.copy()
         lags[later] = self.noise.steps(self.rows.take(earlier), self.rows.take(later))
         distinct, kind = np.unique(lags, return_inverse=True)
@@ -271,7 +379,7 @@ class ForecastErrors(Scatter):
     @property
     def _chain(self) -> Indices:
         """A series' forecasts are one chain, and its other rows another."""
-        return _distinct(self.rows.when.series, self.horizons == NEVER)[1]
+        return _distinct(self.noise.clock.times(self.rows).series, self.horizons == NEVER)[1]
 
     def _covariances(self, i: Indices, j: Indices) -> Scatter:
         """With a row for each two rows of one chain."""
@@ -283,14 +391,19 @@ class ForecastErrors(Scatter):
         return Scatter((near - far).tocsr(), partial(self.noise.variogram, kinds))
 
 
+def _pymc_phi(rho: Tensor, lags: Tensor) -> Tensor:
+    """A lag of 0 stands for no neighbour."""
+    return (lags > 0) * rho ** (lags + (lags < 1))
+
+
 def _log_cosh(t: Array) -> Array:
     return np.asarray(np.logaddexp(t, -t) - np.log(2))
 
 
 def _bare(batch: Batch, rows: Indices) -> Batch:
     """Only what the noise needs of some rows."""
-    empty = np.empty((len(batch), 0))
-    return Batch(empty, weights=batch.weights, strata=batch.strata, times=batch.times).take(rows)
+    own = {name: getattr(batch, name) for name in ("weights", "strata", "series", "ticks")}
+    return Batch(np.empty((len(batch), 0)), **own).take(rows)
 
 
 def _added(first: Indices, second: Indices) -> Indices:

@@ -1,0 +1,1 @@
+"""AR(1) errors: `noise` is `lb.AR1` and its `Noise`, and `statistics` what it keeps of the rows."""
