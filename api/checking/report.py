@@ -67,7 +67,8 @@ class Report(Printable):
     @property
     def failed(self) -> bool:
         """Whether the verdict is "fail". This alone needs none of ArviZ's diagnostics."""
-        return self._judgement.failed or (self._evidence is not None and self._evidence.failed)
+        evidence_fails = self._evidence is not None and self._evidence.failed
+        return self._judgement.failed or evidence_fails or bool(self._naming.contradicted)
 
     @property
     def reason(self) -> str:
@@ -203,6 +204,11 @@ class Report(Printable):
         more = "Take more draws." if self._weighting else "Run the chains for longer."
         if judgement.failed:
             lines = wording.failure(judgement) + name_clash(self._draws, self._truth, judgement)
+        elif contradicted := self._naming.contradicted:
+            lines = [
+                f"The draws of {listing(contradicted, 5)} are not what the model computes from the "
+                "draws of its free variables."
+            ]
         elif self._weighting and not self._weighting.testable:
             lines = []
         elif self.ess < MIN_ESS:

@@ -36,6 +36,8 @@ class Naming(NamedTuple):
     """The model's parameters that are not in the draws."""
     passed_over: tuple[str, ...] = ()
     """The model's variables that are in the draws, and have no exact distribution."""
+    contradicted: tuple[str, ...] = ()
+    """The deterministics whose draws are not what the draws of the free variables give."""
 
 
 def open_draws(draws: Any, names: Any) -> tuple[dict[str, Any], PlainNames, int | None]:

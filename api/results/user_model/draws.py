@@ -20,6 +20,7 @@ from linbayes.results.sampled.renaming import Names, PlainNames, chains_first, r
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
+    from linbayes.models.pymc.reading.model import Reading
     from linbayes.models.pymc.reading.variables import Named
 
 #: By what pandas infers the model's labels to be, how to make other labels the same.
@@ -31,6 +32,13 @@ LABEL_TYPES: dict[str, list[Callable[[Any], Any]]] = {
     **{kind: [pd.to_timedelta] for kind in ("timedelta", "timedelta64")},
     **{kind: [pd.to_numeric] for kind in ("integer", "floating")},
 }
+
+#: A deterministic is computed anew at about this many of the draws.
+RECOMPUTED = 200
+
+#: Stored draws may be rounded, to float32 or to a table's six digits. So it may differ by this
+#: share of its sd and of its largest value; and by more in this share of draws, as at a step.
+MAX_ROUNDED_SDS, MAX_ROUNDED_SHARE, MAX_DIFFERING = 0.05, 1e-5, 0.05
 
 
 class Given(NamedTuple):
@@ -189,8 +197,34 @@ def _naming(
             unjudged += each.labels
     place = {label: k for k, label in enumerate(every)}
     order = sorted(names, key=lambda name: place.get(name, len(place)))
-    nonlinear = tuple(v.name for v in given.values if v.depends == "otherwise" and not v.hidden)
-    return Naming(names, order, unjudged, nonlinear)
+    follows = _recomputed(given, reading)
+    nonlinear = (v for v in given.values if v.depends == "otherwise" and not v.hidden)
+    passed_over = tuple(v.name for v in nonlinear if v not in follows)
+    contradicted = tuple(v.name for v, agrees in follows.items() if not agrees)
+    return Naming(names, order, unjudged, passed_over, contradicted)
+
+
+def _recomputed(given: Given, reading: "Reading") -> "dict[Named, bool]":
+    """Whether each deterministic follows from the free variables, if all of those are given."""
+    flat = {v: x.reshape(-1, *v.shape) for v, x in given.values.items()}
+    some = {v: x[:: max(len(x) // RECOMPUTED, 1)] for v, x in flat.items()}
+    deterministics = [v for v in some if not v.free and not v.hidden]
+    free = {v.name: x for v, x in some.items() if v.free}
+    if not deterministics or (points := reading.points(free)) is None:
+        return {}
+    follows = {}
+    with np.errstate(all="ignore"):
+        computed = reading.values(points)
+        for each in deterministics:
+            ours, theirs = 1.0 * computed[each], some[each]
+            usable = np.isfinite(ours)
+            spread = np.ma.filled(np.ma.masked_invalid(ours).std(axis=0), 0.0)
+            slack = MAX_ROUNDED_SDS * spread + MAX_ROUNDED_SHARE * np.abs(ours).max(
+                where=usable, initial=0.0
+            )
+            differs = usable & ~(np.abs(ours - theirs) <= slack)
+            follows[each] = bool((differs.mean(axis=0) <= MAX_DIFFERING).all())
+    return follows
 
 
 def _incomplete(given: Given, naming: Naming) -> ValueError:

@@ -48,7 +48,7 @@ class Program:
 
     def __init__(self, graph: Graph, outputs: Sequence[Variable]) -> None:
         nodes = list(toposort(outputs))
-        self._steps = [(node, _step(graph, node)) for node in nodes]
+        self._steps = [(node, _typed(graph, node)) for node in nodes]
         used = {*outputs, *(each for node in nodes for each in node.inputs)}
         self._constants = {v: _as_batch(v.data) for v in used if is_constant(v)}
         self.inputs = {v for v in used if v.owner is None and not is_constant(v)}
@@ -101,6 +101,15 @@ def _as_batch(data: Any) -> Any:
     return array[None]
 
 
+def _typed(graph: Graph, node: Node) -> Step:
+    """Whole numbers and booleans get the type that PyTensor gave them at the graph's point."""
+    step = _step(graph, node)
+    dtype = getattr(graph.value(node.outputs[0]), "dtype", np.dtype(float))
+    if dtype.kind == "f" or len(node.outputs) > 1 or getattr(step, "func", None) is _one_by_one:
+        return step
+    return lambda *inputs: [step(*inputs)[0].astype(dtype, copy=False)]
+
+
 def _step(graph: Graph, node: Node) -> Step:
     op, name, shape = node.op, kind(node), graph.shape(node.outputs[0])
     if any(map(_is_listed, (*node.inputs, *node.outputs))):
@@ -146,7 +155,7 @@ def _elementwise(node: Node) -> Callable[..., Any]:
     function = ELEMENTWISE.get(kind(node)) or _ufunc(op, len(node.inputs))
     function = function or np.vectorize(op.impl, [dtype])
     if dtype != "float64":
-        return lambda *inputs: function(*inputs).astype(dtype, copy=False)
+        return function
     return lambda *inputs: function(*(x.astype(dtype, copy=False) for x in inputs))
 
 

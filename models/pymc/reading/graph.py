@@ -152,16 +152,32 @@ class Graph:
         if any(map(is_ragged, inputs)):
             return None
         if name == "Second":
-            return pt.alloc(inputs[1], *np.broadcast_shapes(*map(self.shape, inputs)))
+            value = pt.neq(inputs[1], 0) if node.outputs[0].dtype == "bool" else inputs[1]
+            return pt.alloc(value, *np.broadcast_shapes(*map(self.shape, inputs)))
         if name == "Mul" and len(inputs) > 2:
             return reduce(pt.mul, [inputs[0].astype(node.outputs[0].dtype), *inputs[1:]])
         if name == "Pow" and is_constant(inputs[1]) and np.all(inputs[1].data == 2):
             same = np.broadcast_shapes(*map(self.shape, inputs)) == self.shape(inputs[0])
             return pt.sqr(inputs[0].astype(node.outputs[0].dtype)) if same else None
+        if name == "AdvancedIncSubtensor" and all(map(is_constant, inputs[2:])):
+            return self._overwriting(node, inputs)
         if name in ("StructuredDot", "Dot") and any(map(is_sparse, inputs)):
             dense = [v.toarray() if is_sparse(v) else v for v in inputs]
             return None if is_sparse(node.outputs[0]) else pt.dot(*dense)
         return None
+
+    def _overwriting(self, node: Node, inputs: list[Variable]) -> Variable | None:
+        """As a selection: where an index repeats, PyTensor's gradient counts the overwritten."""
+        op, (x, y, *indices) = node.op, inputs
+        if not (op.set_instead_of_inc or op.ignore_duplicates) or x.dtype != "float64":
+            return None
+        own = np.arange(float(np.size(self.value(x)))).reshape(self.shape(x))
+        new = own.size + np.arange(float(np.size(self.value(y)))).reshape(self.shape(y))
+        setting = type(op)(op.idx_list, set_instead_of_inc=True).make_node(*inputs)
+        places = perform(setting, [own, new, *map(self.value, indices)])[0].astype(np.intp)
+        if op.set_instead_of_inc:
+            return pt.concatenate([x.ravel(), y.ravel()])[places]
+        return x + pt.concatenate([np.zeros(own.size), y.ravel()])[places]
 
 
 def _as_switches(inputs: list[Variable]) -> list[Variable]:

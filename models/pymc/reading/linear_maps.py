@@ -76,9 +76,6 @@ def _increments(node: Node, shapes: list[tuple[int, ...]], indices: list[Any]) -
     x = positions(shapes[0])
     targets = perform(op.make_node(node.inputs[0], *node.inputs[2:]), [x, *indices])[0]
     rows, columns = np.ravel(targets), np.broadcast_to(positions(shapes[1]), targets.shape).ravel()
-    if getattr(node.op, "ignore_duplicates", False):  # as in NumPy, the last one counts
-        rows, last = np.unique(rows[::-1], return_index=True)
-        columns = columns[::-1][last]
     return sparse.coo_array((np.ones(len(rows)), (rows, columns)), (x.size, math.prod(shapes[1])))
 
 

@@ -225,17 +225,29 @@ class Reading:
         count, known = max(map(len, draws.values()), default=0), list[int]()
         packed = np.zeros((count, self.n_others))
         for variable, at in self._others.items():
-            expression, slots = self._forward[self._names[variable]]
-            if set(slots) <= set(draws):
-                graph = Graph({slot: draws[name][0] for name, slot in slots.items()})
-                given = {graph.copy(slot): draws[name] for name, slot in slots.items()}
-                found = Program(graph, [output := graph.copy(expression)])(given)[output]
-                packed[:, at] = found.reshape(count, -1)
+            if (found := self._unconstrained(variable, draws)) is not None:
+                packed[:, at] = found
                 known += range(at.start, at.stop)
         chart = Coordinates(tuple(self.coordinates))
         with np.errstate(all="ignore"):
             values = chart.report(chart.from_unconstrained(self.covariances.unpacked(packed)))
         return {k: values[:, k] for k in known}
+
+    def points(self, draws: Mapping[str, Array]) -> Array | None:
+        """Joined points, if these are draws of all the free variables."""
+        parts = [self._unconstrained(variable, draws) for variable in self._inputs]
+        found = [part for part in parts if part is not None]
+        return np.hstack(found) if len(found) == len(parts) else None
+
+    def _unconstrained(self, variable: Variable, draws: Mapping[str, Array]) -> Array | None:
+        """Shaped (draw, entry), if the draws hold what that takes."""
+        expression, slots = self._forward[self._names[variable]]
+        if not set(slots) <= set(draws):
+            return None
+        graph = Graph({slot: draws[name][0] for name, slot in slots.items()})
+        given = {graph.copy(slot): draws[name] for name, slot in slots.items()}
+        found = Program(graph, [output := graph.copy(expression)])(given)[output]
+        return found.reshape(len(found), -1)
 
     @cached_property
     def _in_block(self) -> Mask:

@@ -22,6 +22,9 @@ from linbayes.models.types import Array
 #: The distributions whose log density PyMC gives only up to a constant.
 UP_TO_A_CONSTANT = {"CARRV": "CAR", "ICARRV": "ICAR"}
 
+#: Those with point masses, which no integral of a density finds.
+WITH_ATOMS = {"CensoredRV", "DiracDeltaRV", "_HurdleRV"}
+
 #: A density is probed this far past the end of a transform's range, relative to that end's size.
 PAST_THE_END = 1e-9
 
@@ -38,6 +41,15 @@ def obstacle(model: pm.Model, point: list[Array]) -> str | None:
                 "not normalise. Write it as an MvNormal with that precision."
             )
     for rv in model.free_RVs:
+        if parts[rv] & WITH_ATOMS:
+            return (
+                f"under the prior of {rv.name!r}, whose point masses are missing from its density, "
+                "and so from this posterior. Write it as a function of a continuous variable."
+            )
+        if source.is_root(model, rv.name) and _has_density(
+            model, rv.owner.inputs[-1], -PAST_THE_END, point
+        ):
+            return f"under the prior of {rv.name!r}, whose sd_dist must be positive and is not."
         if _is_cut_short(model, rv, point):
             return (
                 f"under the prior of {rv.name!r}, which PyMC does not normalise: its transform "
@@ -78,9 +90,10 @@ def _is_cut_short(model: pm.Model, rv: Variable, point: list[Array]) -> bool:
     low, high = np.sort(source.at_point(model, ends, point), axis=0)
     with np.errstate(all="ignore"):
         past = [end + way * PAST_THE_END * (1 + abs(end)) for end, way in ((low, -1), (high, 1))]
-    logs = source.at_point(
-        model,
-        [pm.logp(rv, source.like(rv, pt.as_tensor(np.asarray(x, float))), False) for x in past],
-        point,
-    )
-    return any((np.isfinite(log) & np.isfinite(x)).any() for log, x in zip(logs, past, strict=True))
+    return any(_has_density(model, rv, x, point) for x in past)
+
+
+def _has_density(model: pm.Model, rv: Variable, x: Array | float, point: list[Array]) -> bool:
+    """At any entry of x."""
+    logp = pm.logp(rv, source.like(rv, pt.as_tensor(np.asarray(x, float))), warn_rvs=False)
+    return bool((np.isfinite(source.at_point(model, [logp], point)[0]) & np.isfinite(x)).any())

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.dims.distributions.transforms import IntervalTransform as DimInterval
 from pymc.distributions.continuous import FlatRV
 from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import CholeskyCovPacked, Interval
@@ -173,9 +174,9 @@ def with_plain_transforms(model: pm.Model) -> pm.Model:
     for ever, gives way to an interval.
     """
     swaps: dict[Variable, Any] = {
-        rv: Interval(-np.pi, np.pi)
+        rv: (DimInterval if _has_dims(rv) else Interval)(-np.pi, np.pi)
         for rv in model.free_RVs
-        if _transform_name(model, rv) == "CircularTransform" and not _has_dims(rv)
+        if _transform_name(model, rv) == "CircularTransform"
     }
     custom = [
         rv

@@ -69,6 +69,14 @@ def test_other_ways_to_discard_a_nan(how):
     assert found.sd["a"] == pytest.approx(same.sd["a"].item(), abs=1e-8)
 
 
+def test_a_square_that_is_overwritten_does_not_count():
+    def build():
+        u = pm.Normal("u", shape=2)
+        pm.Potential("p", -pt.zeros(1)[[0, 0]].set(1.5 * u**2).sum())
+
+    assert exact(build).sd["u"].values == pytest.approx([1, 0.5])
+
+
 def test_mass_that_the_reading_misses_is_an_error(monkeypatch):
     monkeypatch.setattr("linbayes.models.pymc.reading.model.made_harmless", lambda _, v, __: v)
 
@@ -105,6 +113,24 @@ def test_a_linear_deterministic_with_named_dims_is_judged():
     assert "The mean of u[" in lb.validate(draws.assign(u=draws.u + 5), posterior).reason
 
 
+def test_any_deterministic_must_follow_from_the_free_variables():
+    def build():
+        a, s = pm.Normal("a"), pm.Gamma("s", 2, 1)
+        pm.Deterministic("growth", pt.exp(a))
+        pm.Deterministic("variance", s**2)
+        pm.Deterministic("rows", a * x + s)
+        pm.Deterministic("positive", a > 0)
+
+    posterior = exact(build)
+    draws = posterior.draw(500, seed=0)["posterior"].to_dataset().astype(np.float32)
+    assert not lb.validate(draws, posterior).failed
+    draws["rows"][..., -1] += 1
+    wrong = draws.assign(growth=draws.growth + 5, variance=draws.s)
+    report = lb.validate(wrong, posterior)
+    assert report.verdict == "fail"
+    assert all(name in report.reason for name in ("'growth'", "'variance'", "'rows'"))
+
+
 def walk(start):
     return pm.GaussianRandomWalk("u", init_dist=start, shape=4)
 
@@ -117,6 +143,8 @@ UNNORMALISED = {
     r"transform \(log": lambda: pm.Normal("u", 10, 3, transform=transforms.log),
     r"transform \(chain": lambda: pm.Gamma("u", 2, 1, transform=transforms.Interval(0, 5)),
     r"transform \(zerosum": lambda: pm.Normal("u", shape=3, transform=ZERO_SUM),
+    "point masses": lambda: pm.Censored("u", pm.Normal.dist(), -1, None),
+    "sd_dist": lambda: pm.LKJCholeskyCov("u", 2, 2, pm.Normal.dist(), compute_corr=False),
     "improper prior": lambda: pmd.Flat("u").values,
     "improper prior,": lambda: walk(pm.Flat.dist()),
     "improper prior, as": lambda: pm.AR("u", [0.5], init_dist=pm.Flat.dist(), shape=4),
@@ -139,6 +167,7 @@ def test_a_prior_that_is_not_normalised_has_no_evidence(cause):
         lambda: pm.TruncatedNormal("u", 0, 1, lower=1),
         lambda: pm.Dirichlet("u", [2, 3]),
         lambda: pmd.Beta("u", 2, 3),
+        lambda: pmd.VonMises("u", 3, 2),
         lambda: walk(pm.Normal.dist()),
     ],
 )
@@ -158,6 +187,7 @@ DETERMINISTICS = {
     "crossed bounds": lambda u: pt.clip(u, 0.5, -0.5),
     "a running count": lambda u: pt.cumsum(u > 0),
     "a constant running count": lambda u: u * pt.cumsum(np.ones(3, bool)),
+    "a count spread as booleans": lambda u: pt.second(np.ones((2, 3)), pt.cumsum(u > 0)),
     "ifelse": lambda u: pytensor.ifelse(u[0] > 0, u, 2 * u),
 }
 

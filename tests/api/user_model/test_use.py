@@ -163,7 +163,9 @@ def test_entries_that_come_one_by_one():
 def test_a_deterministic_that_goes_unjudged_is_named():
     with pm.Model() as model:
         pm.Deterministic("growth", pt.exp(pm.Normal("a")))
-    reason = lb.validate(lb.exact(model).draw(seed=0), model).reason
+        pm.Normal("b")
+    draws = lb.exact(model).draw(seed=0)["posterior"].to_dataset()
+    reason = lb.validate(draws.drop_vars("b"), model).reason
     assert "so not judged: 'growth'" in reason
 
 
