@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.arguments import require_flags
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import EPS, Array, Indices
 from linbayes.regression import Regression
 from linbayes.results.display import noted
@@ -232,8 +233,9 @@ def _unlike_priors[Name](models: Mapping[Name, Model]) -> list[str]:
     ]
 
 
-def _improper(hyperparameters: tuple[Hyperparameter, ...]) -> list[Scale]:
-    return [each for each in hyperparameters if isinstance(each, Scale) and not each.proper]
+def _improper(hyperparameters: tuple[Hyperparameter, ...]) -> list[Hyperparameter]:
+    """With no `dim`, which says nothing of the prior."""
+    return [replace(each, dim=None) for each in hyperparameters if not each.proper]
 
 
 def _unshared_improper_part[Name](
@@ -261,9 +263,9 @@ def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
     for term in problem.terms:
         for scale in _improper(term.hyperparameters):
             kind = None if scale.name == "tau" else type(model.priors.weights)
-            part[str(scale)] = scale.hyperprior, scale.on_square, kind, columns(term.index)
+            part[str(scale)] = scale, kind, columns(term.index)
     for sigma in _improper(problem.noise.hyperparameters):
         # σ is the noise of a row of weight 1, so other weights make it another parameter.
         units = round(model.statistics.log_precision / model.statistics.n, 9)
-        part[str(sigma)] = sigma.hyperprior, sigma.on_square, units, design.noise.strata
+        part[str(sigma)] = sigma, units, design.noise.strata
     return part

@@ -22,7 +22,6 @@ from linbayes.inference.diagnostics import MIN_DRAWS, Diagnostics
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import ColumnLike, RowsLike
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.types import Array
 from linbayes.results.base import Result
 from linbayes.results.display import Section
@@ -216,9 +215,7 @@ class MonteCarloFit(Approximation):
             self._chains * length, -1
         )
         faulty = ~np.isfinite(given).all(axis=0)
-        scales = [
-            isinstance(self._model.problem.hyperparameters[k], Scale) for k in found.scale_index
-        ]
+        scales = [self._model.problem.hyperparameters[k].is_scale for k in found.scale_index]
         faulty[self._n_coef :] |= (found.scales < 0).any(axis=(0, 1)) & np.array(scales, dtype=bool)
         if faulty.any():
             raise ValueError(

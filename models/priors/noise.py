@@ -55,26 +55,28 @@ class Noise(ABC):
     #: Whether the errors of different rows can be correlated.
     correlated = False
 
-    @classmethod
-    @abstractmethod
-    def reducer(cls, design: Design) -> Reduce:
-        """`reduce`, for the first pass: the noise itself is made from what that finds."""
+    # The next four are written for independent errors, and a correlated noise replaces them.
 
     @classmethod
-    @abstractmethod
+    def reducer(cls, design: Design) -> Reduce:
+        """`reduce`, for the first pass: the noise itself is made from what that finds."""
+        return reduce_independent
+
+    @classmethod
     def restore(
         cls, design: Design, whole: Statistics, parts: Parts, kept: Batch | None
     ) -> Statistics:
         """The statistics that had these `saved_parts` and `kept` rows."""
+        return Partitioned(whole, parts)
 
     @classmethod
-    @abstractmethod
     def of(cls, marginal: "IndependentNoise", statistics: Statistics) -> "Noise":
         """For the statistics of its `reducer`. `marginal` gives the sd of each error alone."""
+        return marginal
 
-    @abstractmethod
     def reduce(self, batch: Batch, lead: int | None) -> Statistics:
         """The statistics of some rows, in the parts that `precisions` weighs."""
+        return reduce_independent(batch, lead)
 
     @property
     @abstractmethod
@@ -150,23 +152,6 @@ class Noise(ABC):
 
 class IndependentNoise(Noise):
     """Errors of variance σ² / weight, with the σ of the row's stratum."""
-
-    @classmethod
-    def reducer(cls, design: Design) -> Reduce:
-        return reduce_independent
-
-    @classmethod
-    def restore(
-        cls, design: Design, whole: Statistics, parts: Parts, kept: Batch | None
-    ) -> Statistics:
-        return Partitioned(whole, parts)
-
-    @classmethod
-    def of(cls, marginal: "IndependentNoise", statistics: Statistics) -> Noise:
-        return marginal
-
-    def reduce(self, batch: Batch, lead: int | None) -> Statistics:
-        return reduce_independent(batch, lead)
 
     @abstractmethod
     def log_sigmas(self, t: Array) -> Array:

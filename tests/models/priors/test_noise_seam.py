@@ -48,10 +48,6 @@ class TwinNoise(Noise):
         return reduce_twins
 
     @classmethod
-    def restore(cls, design, whole, parts, kept):
-        return Partitioned(whole, parts)
-
-    @classmethod
     def of(cls, marginal, statistics):
         return cls(marginal)
 
