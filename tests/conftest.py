@@ -10,9 +10,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: "::test_notebook" not in item.nodeid)
 
 
-def pytest_collection_finish():
-    # Or each full collection of garbage would walk the million objects of the imported libraries.
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # The imported libraries' objects live to the end, so a search for garbage need not walk them.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture
