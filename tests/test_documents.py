@@ -35,13 +35,8 @@ def test_notebook(notebook, monkeypatch):
     NotebookClient(stored, timeout=600, resources={"metadata": {"path": notebook.parent}}).execute()
 
 
-def pages_with_examples():
-    for page in filter(examples, PAGES):
-        compiles = re.search(r"pm\.sample\(|jax\.jit\(", "".join(examples(page)))
-        yield pytest.param(page, id=page.stem, marks=[pytest.mark.long] if compiles else [])
-
-
-@pytest.mark.parametrize("page", list(pages_with_examples()))
+@pytest.mark.long
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda path: path.stem)
 def test_examples(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
     shutil.copytree(ROOT / "notebooks" / "data", tmp_path / "notebooks" / "data")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from brute_force import Dense, regression, rule, standardized, whitened
 from high_precision import scipy_twin
-from marks import long_except
+from marks import long_except, long_for
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
@@ -243,7 +243,7 @@ def test_g_prior_shrinks_least_squares(known):
         assert posterior.sd.g == np.inf
 
 
-@pytest.mark.parametrize("n", [30, 2000])
+@pytest.mark.parametrize("n", long_for([30, 2000], 30))
 @pytest.mark.parametrize("prior", [lb.Standardized(), lb.Standardized(lb.HalfNormal(1))])
 def test_a_prediction_does_not_depend_on_how_many_rows_come_with_it(n, prior):
     posterior = lb.Regression.from_arrays(*regression(n, 4), prior=prior).exact()
@@ -272,7 +272,7 @@ def test_two_groupings_whose_uniform_edges_cut_the_mass():
     agree(model.exact(tolerance=1e-8), dense, full, data, ["sigma", "tau[1|g]", "tau[1|h]"])
 
 
-@pytest.mark.parametrize("bounds", [None, (0, 1.2), (0.2, 1.2)])
+@pytest.mark.parametrize("bounds", long_except([None, (0, 1.2), (0.2, 1.2)], (0, 1.2)))
 def test_quantiles_of_a_group_scale(bounds):
     data, X, G, _ = grouped()
     hyperprior = lb.Uniform(*bounds) if bounds else lb.HalfNormal(1)

@@ -6,7 +6,7 @@ import pytest
 from brute_force import Dense, regression, rule
 from hard_problems import PROBLEMS
 from high_precision import Oracle, gaussian_posterior, scipy_twin
-from marks import long_for
+from marks import long_except, long_for
 from numpy.testing import assert_allclose
 from reference import POSTERIORDB, posteriordb_errors
 from scipy import integrate, special, stats
@@ -59,7 +59,7 @@ def test_posteriordb(name):
 
 
 @pytest.mark.parametrize(("n", "m"), [(25, 6), (4, 9), (6, 6), (2500, 5)])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", long_except(range(4), 0))
 @pytest.mark.parametrize("isotropic", [True, False])
 def test_columns_whose_scales_differ_by_1e16(n, m, seed, isotropic):
     X, y = regression(n, m, seed, intercept=False)
@@ -211,7 +211,7 @@ def test_groups_and_weights_that_together_can_fit_every_row():
     assert_allclose([posterior.mean.w, posterior.sd.w], [dense.mean, dense.sd], atol=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", long_except(range(6), 0))
 def test_a_merged_factor_on_a_plateau_is_not_mistaken_for_a_perfect_fit(seed):
     X, y = regression(6, 3, seed)
     data = pd.DataFrame(

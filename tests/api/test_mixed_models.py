@@ -26,7 +26,7 @@ FORMULAS = {
     "large crossed": "y ~ x + (1|pupil) + (1|item)",
 }
 
-pytestmark = pytest.mark.parametrize("name", long_for(FORMULAS, "large crossed"))
+pytestmark = pytest.mark.parametrize("name", long_for(FORMULAS, "nested", "large crossed"))
 
 
 def build(name, data=DATA, **options):

@@ -207,6 +207,7 @@ def test_a_tall_fit_copies_no_more_than_a_block(offset):
     assert peak_bytes(lambda: lb.Regression.from_arrays(X, y).exact().summary()) < X.nbytes / 8
 
 
+@pytest.mark.long
 def test_a_wide_fit_forms_no_square_matrix():
     X, y = regression(20, 6000)
 

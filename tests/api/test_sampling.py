@@ -44,11 +44,13 @@ def test_hard_problems(name):
     assert_passes(PROBLEMS[name]())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", POSTERIORDB)
 def test_posteriordb(name):
     assert_passes(posteriordb_model(name))
 
 
+@pytest.mark.long
 def test_more_weights_than_rows_beside_a_grouping():
     assert_passes(lb.Regression("y ~ x * v * C(k) + (1|h)", table(9), group_sd=1))
 

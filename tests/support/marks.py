@@ -1,13 +1,13 @@
-"""Leaves some of a test's named cases to `make test-long`."""
+"""Leaves some of a test's cases to `make test-long`."""
 
 import pytest
 
 
-def long_for(cases, *names):
-    assert set(names) <= set(cases)
-    return [pytest.param(name, marks=[pytest.mark.long] * (name in names)) for name in cases]
+def long_for(cases, *chosen):
+    assert set(chosen) <= set(cases)
+    return [pytest.param(case, marks=[pytest.mark.long] * (case in chosen)) for case in cases]
 
 
-def long_except(cases, *names):
-    assert set(names) <= set(cases)
-    return long_for(cases, *(name for name in cases if name not in names))
+def long_except(cases, *chosen):
+    assert set(chosen) <= set(cases)
+    return long_for(cases, *(case for case in cases if case not in chosen))

@@ -209,12 +209,17 @@ def test_foreign_and_newer_files(saved, tmp_path):
         lb.load(saved)
 
 
-def test_damage_is_reported_or_harmless(saved):
-    whole, expected = saved.read_bytes(), lb.load(saved).mean
+def test_a_file_that_is_cut_short_is_reported(saved):
+    whole = saved.read_bytes()
     for size in (5, 100, len(whole) // 2, len(whole) - 1):
         saved.write_bytes(whole[:size])
         with pytest.raises(ValueError, match="is damaged"):
             lb.load(saved)
+
+
+@pytest.mark.long
+def test_damage_is_reported_or_harmless(saved):
+    whole, expected = saved.read_bytes(), lb.load(saved).mean
     messages = []
     for at in range(8, len(whole), 53):
         saved.write_bytes(whole[:at] + bytes([whole[at] ^ 0x10]) + whole[at + 1 :])

@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import user_models
+from marks import long_for
 from scipy import integrate, stats
 from user_models import EYE, HALF, STYLES, J, N, Twin, X, Z, diag, group, x, y
 
@@ -24,7 +25,9 @@ def errors(posterior, twin, reference):
     return np.abs([(table["mean"] - mean) / sd, table["sd"] / sd - 1])
 
 
-@pytest.mark.parametrize("name", STYLES)
+@pytest.mark.parametrize(
+    "name", long_for(STYLES, "non_centred", "zero_sum", "hyperprior_on_a_hyperprior", "precisions")
+)
 def test_up_to_two_hyperparameters(name):
     build, ranges = STYLES[name]
     model, twin = build()
@@ -51,6 +54,7 @@ def test_correlated_effects_centred_or_not():
         assert posterior.mean["u"].dims == ("g", "k")
 
 
+@pytest.mark.long
 def test_a_horseshoe():
     model, twin = user_models.horseshoe()
     posterior, reference = lb.exact(model), twin.on_points({})

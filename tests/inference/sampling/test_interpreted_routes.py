@@ -6,11 +6,12 @@ import pandas as pd
 import pymc as pm
 import pytest
 from interpreted_nuts import interpret
+from model_zoo import table
 
 import linbayes as lb
 
 rng = np.random.default_rng(0)
-DATA = pd.DataFrame({"t": np.arange(30), "y": 50 + 4 * rng.normal(size=31).cumsum()[1:] % 9})
+DATA = pd.DataFrame({"t": np.arange(30), "y": 50 + 4 * rng.normal(size=30)})
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +28,18 @@ def test_the_draws_have_the_exact_means(form, errors):
     assert list(found.index) == list(exact.index)
     # At least 50 effective draws make this 3.5 standard errors.
     assert ((found["mean"] - exact["mean"]).abs() < 0.5 * exact["sd"]).all()
+
+
+def test_correlated_effects_come_with_every_group():
+    model = lb.Regression("y ~ x + (x|g)", table())
+    groups = {"log_likelihood": True, "log_prior": True, "posterior_predictive": True}
+    draws = model.sample(30, tune=30, chains=1, seed=0, progress=False, **groups)
+    assert set(draws["log_prior"].data_vars) == {"w", "sigma", "tau", "corr"}
+    assert draws["posterior_predictive"]["y"].shape == draws["log_likelihood"]["y"].shape
+    exact = model.exact()
+    for name in ("sigma", "tau", "corr"):
+        mean = draws["posterior"][name].mean(("chain", "draw"))
+        assert (abs(mean - exact.mean[name]) < 1.5 * exact.sd[name]).all()
 
 
 def test_calibration_fits_a_pymc_model_to_each_simulated_data_set(monkeypatch):

@@ -7,6 +7,8 @@ from growth_curves import Case
 
 import linbayes as lb
 
+pytestmark = pytest.mark.long
+
 MODEL = lb.Regression("y ~ x + (x|g)", Case.random("plain", 4).table())
 
 
@@ -25,7 +27,6 @@ def test_seeds_and_calibration_compile_nothing_more(monkeypatch):
     assert first["posterior"].equals(MODEL.sample(20, seed=1)["posterior"])
 
 
-@pytest.mark.long
 def test_a_loaded_fit_samples_without_its_rows(tmp_path):
     MODEL.exact().save(tmp_path / "fit.nc")
     loaded = lb.load(tmp_path / "fit.nc")

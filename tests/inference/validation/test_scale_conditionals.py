@@ -73,7 +73,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", long_for(MODELS, "three groupings", "g and groupings"))
+@pytest.mark.parametrize("name", long_for(MODELS, "wide ARD", "three groupings", "g and groupings"))
 def test_both_forms_match_pymcs_joint_density(name):
     model = MODELS[name]()
     prior, density = model._model.problem, textbook_density(model)

@@ -130,7 +130,7 @@ def test_many_categories_can_be_crossed():
         (":".join(f"x{i}" for i in range(25)), 25),
         (f"(1|{'*'.join(f'x{i}' for i in range(25))})", 25),
         (".**3", 2000),
-        (".:.:.", 2000),
+        pytest.param(".:.:.", 2000, marks=pytest.mark.long),
         ("(.**2)**2", 100),
     ],
 )

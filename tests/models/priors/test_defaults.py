@@ -50,6 +50,7 @@ def test_a_square_of_an_uncentred_year():
     assert_allclose(row(posterior, "w[I(year ** 2)]"), [0.1008, 0.0020], atol=6e-5)
 
 
+@pytest.mark.long
 @quick
 @given(st.integers(0, 10**6), st.integers(2, 7), st.booleans(), st.booleans())
 def test_no_recoding_of_the_slopes_changes_the_fit(seed, width, weighted, intercept):

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from marks import long_for
 from model_zoo import INTERPRET, MANY_SCALES, WITHIN_QUADRATURE, jacobian, table
 from numpy.testing import assert_allclose
 from pymc.model.transform.conditioning import remove_value_transforms
@@ -20,7 +21,10 @@ def logp(pymc_model, **point):
     return remove_value_transforms(pymc_model).compile_logp(mode=INTERPRET)(point)
 
 
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize(
+    "name",
+    long_for(ZOO, "three groupings", "wide groupings", "g and groupings", "wide ARD", "smooths"),
+)
 def test_the_sampler_coordinates_carry_their_jacobian(name):
     model = ZOO[name]().to_pymc()
     names = [variable.name for variable in model.free_RVs]
