@@ -452,6 +452,7 @@ def test_rho_takes_either_sign_where_nearly_all_gaps_are_even(seed):
     assert_allclose(posterior.mean.rho, softmax(-logs.sum(axis=1)) @ rho, atol=0.02)
 
 
+@pytest.mark.long
 def test_a_series_of_three_rows_has_its_answer():
     t, x, y = np.array([[1, 3, 4], [0.41, 1.04, -0.13], [1.37, -0.67, 0.35]])
     posterior = lb.Regression(
@@ -521,6 +522,7 @@ def test_a_grid_may_reach_where_a_prior_falls_faster_than_any_polynomial():
     agrees_with_panels(model)
 
 
+@pytest.mark.long
 def test_draws_by_pymc_pass_validation():
     model = noisy("AR with strata")
     draws = model.sample(2000, seed=0, progress=False, log_likelihood=True)
