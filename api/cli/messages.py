@@ -61,7 +61,7 @@ def note(text: str) -> None:
 _TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _KEYWORD = re.compile(
     r"(?<= )(sep|decimal|header|dayfirst|sheet|missing|skip|encoding|prior|sigma2?|group_sd|counts"
-    r"|group_corr|tolerance|se|sigma_by"
+    r"|group_corr|tolerance|se|sigma_by|row_names"
     rf"|weights)=({_TEXT}|\[(?:{_TEXT}|[\d, ])*\]|True|False|lb\.\w+\([^()]*\)|(?=[ .,]|$))"
 )
 _NAMES = re.compile(r"names=\{'beta': 'w', 's2': 'sigma2'\}")

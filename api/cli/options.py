@@ -75,7 +75,10 @@ _FILE: dict[str, dict[str, Any]] = {
         "help": "Rows that are not data, such as 2,90; or none.",
     },
     "encoding": {"metavar": "NAME", "help": "The encoding of text, if it is not UTF-8."},
+    "row_names": {"default": None, "help": "Whether rows start with a name that has no header."},
 }
+#: The options that are on, off or left open.
+SWITCHES = ("dayfirst", "row_names")
 
 
 def flag(name: str) -> str:
@@ -119,6 +122,6 @@ def file_options(command: Command) -> Command:
         command(file=read(file, **given), **options)
 
     for name, settings in reversed(_FILE.items()):
-        spelling = "--dayfirst/--no-dayfirst" if name == "dayfirst" else flag(name)
+        spelling = f"{flag(name)}/{flag(f'no_{name}')}" if name in SWITCHES else flag(name)
         click.option(spelling, **settings)(run)
     return run

@@ -15,6 +15,7 @@ from linbayes.arguments import require_flags
 from linbayes.files.cells import CellOptions, CellReader
 from linbayes.files.formats import TYPED, WORKBOOKS, TypedTable, unread_format
 from linbayes.files.grid import Chunk, Header, find_header, respell
+from linbayes.files.row_names import align_header
 from linbayes.files.sheet import sheets
 from linbayes.files.text import SEPARATORS, TextGrid
 from linbayes.models.data.columns import listing
@@ -35,6 +36,7 @@ def read(
     missing: Iterable[str] = (),
     skip: Iterable[int] | None = None,
     encoding: str = "utf-8-sig",
+    row_names: bool | None = None,
 ) -> "File":
     """Name a file as data. Nothing is read until a model asks for columns.
 
@@ -60,6 +62,8 @@ def read(
         The numbers of rows that are not data, such as a row of units or of totals.
     encoding
         The encoding of a text file. The default is UTF-8, with or without a byte-order mark.
+    row_names
+        Whether each row starts with a name for which the header has no cell, as R writes tables.
     """
     file = Path(path).expanduser().absolute()
     if not file.is_file():
@@ -73,6 +77,9 @@ def read(
     if dayfirst is not None:
         require_flags(dayfirst=dayfirst)
         dayfirst = bool(dayfirst)
+    if row_names is not None:
+        require_flags(row_names=row_names)
+        row_names = bool(row_names)
     sep = "\t" if sep == "\\t" else sep
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
         raise ValueError(f"sep must be one character, such as ',' or ';', not {sep!r}.")
@@ -94,7 +101,8 @@ def read(
                 "yourself, correct it and pass the data frame."
             )
         return _TypedFile(file)
-    return _CellFile(file, sep, header, sheet, encoding, CellOptions(decimal, dayfirst, gaps, rows))
+    options = CellOptions(decimal, dayfirst, gaps, rows, row_names)
+    return _CellFile(file, sep, header, sheet, encoding, options)
 
 
 def _is_list(value: object) -> bool:
@@ -115,7 +123,7 @@ class File(ABC):
         return self
 
     def conventions(self, columns: Sequence[str]) -> Conventions:
-        """How the cells read so far spell numbers, dates and missing values."""
+        """How the cells read so far spell numbers, units, dates and missing values."""
         return {}
 
     @abstractmethod
@@ -202,6 +210,8 @@ class _CellFile(File):
             if header is None:
                 where = "" if self._header is None else f" in row {self._header}"
                 raise ValueError(f"{self.path.name} has no header{where}: it is empty there.")
+            skip, row_names = self._options.skip or (), self._options.row_names
+            header = align_header(self.path.name, header, wanted, skip, row_names)
             reader = CellReader(self.path.name, header, wanted, self._options, self._expectations)
             self._latest = key, reader
         return self._latest[1]

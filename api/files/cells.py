@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linbayes.files import spellings
+from linbayes.files import amounts, spellings
 from linbayes.files.grid import Chunk, Header, Request, respell
 from linbayes.files.spellings import matches, nullify
 from linbayes.models.data.columns import CATEGORIES, DATES, NUMBERS, TEXT, ZONED_DATES
@@ -30,6 +30,7 @@ class CellOptions:
     dayfirst: bool | None
     missing: tuple[str, ...]
     skip: tuple[int, ...] | None
+    row_names: bool | None
 
 
 class CellReader:
@@ -52,6 +53,7 @@ class CellReader:
         self._gaps = pa.array([*spellings.MISSING, *self._missing])
         #: The columns in which a cast of the cells as they stand has failed, and so may again.
         self._has_gaps: set[int] = set()
+        self._units_read: dict[str, str] = {}
         asked = set(wanted)
         used = {j: name for j, name in enumerate(self.names) if name in asked}
         response = [j for j, name in used.items() if name in expectations.response]
@@ -60,14 +62,14 @@ class CellReader:
     def conventions(self) -> Conventions:
         """What the options said, and what the cells read so far have settled."""
         found: Conventions = {"missing": list(self._options.missing)}
-        for which in ("decimal", "dayfirst"):
-            given = getattr(self._options, which)
+        options = {"decimal": self._options.decimal, "dayfirst": self._options.dayfirst}
+        for which, given in options.items():
             readings = {
                 self.names[j]: self._settled.get((f"_{which}", j), given)
                 for j in self._request.used
             }
             found[which] = {name: value for name, value in readings.items() if value is not None}
-        return found
+        return found | {"unit": dict(self._units_read)}
 
     def chunks(self) -> Iterator[Chunk]:
         """The rows that hold anything, with a check on the last."""
@@ -107,9 +109,11 @@ class CellReader:
             self._settled[key] = settle(*args)
         return self._settled[key]
 
-    def _cells(self, chunk: Chunk, j: int, as_text: bool = False) -> pa.Array:
+    def _cells(
+        self, chunk: Chunk, j: int, as_text: bool = False, stop: int | None = None
+    ) -> pa.Array:
         """The cells without spaces around them, and null where missing."""
-        cells = pc.utf8_trim_whitespace(chunk.cells[j])
+        cells = pc.utf8_trim_whitespace(chunk.cells[j][:stop])
         gaps = pc.is_in(cells, self._gaps)
         if not as_text:
             gaps = pc.or_(gaps, pc.is_in(pc.ascii_lower(cells), pa.array(spellings.MISSING_NUMBER)))
@@ -131,8 +135,11 @@ class CellReader:
         return pa.array(sorted(levels)) if any(odd) else None
 
     def _typed_in(self, chunk: Chunk, j: int) -> Any:
-        """The cells, except those that a sheet stores as numbers."""
+        """The cells without the column's unit, except those that a sheet stores as numbers."""
         cells = self._cells(chunk, j)
+        if unit := self._once(self._unit, j):
+            numbers, units = amounts.split(cells)
+            cells = pc.if_else(pc.equal(units, unit).fill_null(False), numbers, cells)
         return cells if chunk.stored is None else nullify(cells, chunk.stored[j].is_valid())
 
     def _error(self, chunk: Chunk, j: int, wrong: Any, problem: str) -> ValueError:
@@ -144,7 +151,7 @@ class CellReader:
         )
         return ValueError(
             f"Column {self.names[j]!r} of {self._file} holds {cell!r} in row {row}, "
-            + problem.format(ways_out=ways_out)
+            + problem.replace("{ways_out}", ways_out)
         )
 
     def _kind(self, j: int) -> str:
@@ -161,7 +168,10 @@ class CellReader:
             return DATES
         numeric = sum(map(looks_numeric, values.to_pylist()))
         words = matches(values, f"{spellings.BOOLEAN}|{spellings.INFINITY}").sum()
-        return NUMBERS if numeric + words >= half else TEXT
+        if numeric + words >= half:
+            return NUMBERS
+        may_be_amounts = self._expectations.allows_unit(self.names[j])
+        return NUMBERS if may_be_amounts and amounts.count_measurements(values) >= half else TEXT
 
     def _level_kind(self, j: int) -> str:
         """Levels are numbers or dates, and sort as such, only if all in the file are."""
@@ -209,6 +219,8 @@ class CellReader:
         return cells.to_pandas().array
 
     def _numbers(self, chunk: Chunk, j: int) -> Any:
+        if unit := self._once(self._unit, j):
+            return self._amounts(chunk, j, unit)
         cells, values = chunk.cells[j], None
         if chunk.stored is None:
             if not (self._missing or j in self._has_gaps):
@@ -231,6 +243,32 @@ class CellReader:
             present = self._cells(chunk, j).is_valid()
             values = pc.if_else(present, pc.coalesce(values, chunk.stored[j]), None)
         return _whole_if_possible(values, cells)
+
+    def _unit(self, j: int) -> str | None:
+        """That of the column's first cell, which all the others have to share."""
+        for chunk in self._scan():
+            for stop in (1, None):
+                if len(present := self._cells(chunk, j, stop=stop).drop_null()):
+                    return amounts.unit_of(present[0].as_py())
+        return None
+
+    def _amounts(self, chunk: Chunk, j: int, unit: str) -> Any:
+        cells, fitted = self._cells(chunk, j), self._expectations.units
+        numbers, units = amounts.split(cells)
+        present = np.asarray(cells.is_valid())
+        if fitted is not None and present.any() and (known := fitted.get(self.names[j])) != unit:
+            had = "plain numbers" if known is None else f"numbers in {known!r}"
+            problem = f"but the fit had {had}. Write plain numbers, in the unit of the fit."
+            raise self._error(chunk, j, present, problem)
+        if (wrong := present & ~np.asarray(pc.equal(units, unit).fill_null(False))).any():
+            problem = (
+                f"which is not a number in {unit!r}, as the first is. Units cannot be mixed. "
+                f"{{ways_out}} For a category, use C({self.names[j]})."
+            )
+            raise self._error(chunk, j, wrong, problem)
+        self._units_read[self.names[j]] = unit
+        numbers = self._respelled_numbers(chunk, j, numbers)
+        return _whole_if_possible(numbers.cast(pa.float64()), numbers)
 
     def _plain_floats(self, cells: pa.Array, j: int) -> Any:
         """The quick way, for numbers as a program writes them; None if they are not."""

@@ -112,5 +112,13 @@ def respell(found: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return [name if name in exact else loose.get(_fold(name), name) for name in names]
 
 
+def filled_length(cells: list[str]) -> int:
+    """The length without the empty cells at the end."""
+    length = len(cells)
+    while length and not cells[length - 1].strip():
+        length -= 1
+    return length
+
+
 def _fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).lstrip("\ufeff").casefold().split())

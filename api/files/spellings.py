@@ -13,11 +13,11 @@ BOOLEAN = "(?i:true|false)"
 #: Numbers that would lose something as levels: ``007``, a 20-digit ID, ``1E5``, ``10.100.200``.
 CODE = r"[-+]?(0\d|\d{19}).*|\d+[eE]\d+|.*[.,]|\d+(\.\d+){2,}|\d+( \d+)+"
 
-_SPACERS = " '’\u00a0\u202f"
+SPACERS = " '’\u00a0\u202f"
 
 
 def _number(decimal: str, thousands: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}([{thousands}{_SPACERS}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}([{thousands}{SPACERS}]\d{{3}})+"
     return rf"[-+−]?(({grouped}|\d+)([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+−]?\d+)?"
 
 
@@ -26,7 +26,7 @@ NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 ANY_NUMBER = "|".join(NUMBER.values())
 INFINITY = "[-+]?(?i:inf|infinity)"
 
-_MONTH = "(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\\.?"
+MONTH = "(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\\.?"
 _DAY = r"\d\d?(st|nd|rd|th)?"
 _ZONE = r" ?(Z|UTC|[-+]\d\d(:?\d\d)?)"
 _TIME = r"(T|,? +)\d\d?:\d\d(:\d\d(\.\d+)?)?( ?(?i:[ap]m))?"
@@ -35,13 +35,13 @@ _DAYS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
     r"\d{4}-(0[1-9]|1[0-2])",
     rf"{_YEAR_LAST}(\d\d)?\d\d",
-    rf"([A-Za-z]+,? )?{_DAY}\.?[- /]{_MONTH},?[- /](\d\d)?\d\d",
-    rf"([A-Za-z]+,? )?{_MONTH} ({_DAY},? )?\d{{4}}",
+    rf"([A-Za-z]+,? )?{_DAY}\.?[- /]{MONTH},?[- /](\d\d)?\d\d",
+    rf"([A-Za-z]+,? )?{MONTH} ({_DAY},? )?\d{{4}}",
 )
 DATE = rf"({'|'.join(_DAYS)})({_TIME}({_ZONE})?)?"
 ZONED_DATE = rf".*{_TIME}{_ZONE}"
 YEAR_LAST = rf"{_YEAR_LAST}.*"
-SHORT_YEAR = rf"({_YEAR_LAST}|\d\d?[- /]{_MONTH}[- /])\d\d(\D.*)?"
+SHORT_YEAR = rf"({_YEAR_LAST}|\d\d?[- /]{MONTH}[- /])\d\d(\D.*)?"
 #: A date that can be read in one order only, keyed by whether the day comes first.
 DATE_ORDER = {
     True: r"(1[3-9]|2\d|3[01])[-/.](0?\d|1[0-2])[-/.]\d{4}.*",
@@ -68,13 +68,13 @@ def nullify(cells: pa.Array, where: Any) -> Any:
 def plain_numbers(cells: pa.Array, decimal: str) -> Any:
     """Valid numbers as a program would write them."""
     thousands = "," if decimal == "." else "."
-    cells = pc.replace_substring_regex(cells, f"[{thousands}{_SPACERS}]", "")
+    cells = pc.replace_substring_regex(cells, f"[{thousands}{SPACERS}]", "")
     return pc.replace_substring(pc.replace_substring(cells, decimal, "."), "−", "-")
 
 
 def parse_dates(cells: pa.Array, dayfirst: bool, zoned: bool) -> Any:
     """Cells of the pattern `DATE` as a pandas Series, with NaT for a day that does not exist."""
-    year_last = rf"^({_YEAR_LAST}|\d\d?[- /]{_MONTH}[- /])"
+    year_last = rf"^({_YEAR_LAST}|\d\d?[- /]{MONTH}[- /])"
     for century, years in (("19", "69|[7-9]\\d"), ("20", "\\d\\d")):
         # Python's expressions, unlike Arrow's, can look ahead and name the groups that matter.
         if matches(cells, SHORT_YEAR).any():

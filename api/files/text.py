@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from linbayes.files.formats import open_bytes
-from linbayes.files.grid import HEAD_ROWS, CellGrid, Chunk, Request, Row
+from linbayes.files.grid import HEAD_ROWS, CellGrid, Chunk, Request, Row, filled_length
 
 SEPARATORS = (",", ";", "\t", "|")
 CHUNK_CHARACTERS = 2**23
@@ -153,6 +153,8 @@ class TextGrid(CellGrid):
                     remedy = (
                         f"Put quotes around a cell that holds {self.sep!r}, and name every column"
                     )
+                if len(cells) == shape.usual > width:
+                    remedy += ". If the rows start with row names, pass row_names=True"
                 raise ValueError(
                     f"Row {number} of {self.path.name} has {len(cells)} cells, but the header has "
                     f"{shape.named}: {spanned[0].strip()[:80]!r}. {remedy}. Or pass "
@@ -184,24 +186,16 @@ class _Shape:
 
     @classmethod
     def of(cls, names: list[str], rows: list[list[str]], request: Request) -> "_Shape":
-        named = _filled(names)
-        lengths = Counter(len(row) for row in rows if _filled(row) and len(row) >= named)
+        named = filled_length(names)
+        lengths = Counter(len(row) for row in rows if filled_length(row) and len(row) >= named)
         usual = max(sorted(lengths), key=lengths.__getitem__, default=len(names))
         return cls(len(names), named, usual, request)
 
     def lines_up(self, cells: list[str]) -> bool:
         """Whether no cell that is used can have slipped into another's column."""
-        filled, needed = _filled(cells), max(self.request.used, default=-1) + 1
+        filled, needed = filled_length(cells), max(self.request.used, default=-1) + 1
         if len(cells) > self.usual:  # a stray separator would have pushed a cell along
             return filled <= min(needed, self.named - 1)
         if len(cells) == self.usual or filled == self.named:
             return filled <= self.width
         return len(cells) < needed or not filled  # such a row is left out for a missing value
-
-
-def _filled(cells: list[str]) -> int:
-    """The length without the empty cells at the end."""
-    length = len(cells)
-    while length and not cells[length - 1].strip():
-        length -= 1
-    return length

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Conventions = dict[str, Any]
-"""``decimal`` and ``dayfirst``, each by column, and the further spellings of ``missing``."""
+"""``decimal``, ``dayfirst`` and ``unit``, each by column, and further spellings of ``missing``."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,12 @@ class Expectations:
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each column, the texts that the fit or the formula knows as its values."""
     conventions: Conventions = field(default_factory=dict)
+    units: Mapping[str, str] | None = field(default_factory=dict)
+    """The one currency or unit that each column may carry. None in the fit that sets them."""
+
+    def allows_unit(self, column: str) -> bool:
+        """Not where the formula wants text, as in ``I(dose == "10 mg")``, or the fit had none."""
+        return not self.levels.get(column) and (self.units is None or column in self.units)
 
     def convention(self, which: str, column: str) -> Any:
         """That of the column in the fit, or else the one that all its columns shared."""

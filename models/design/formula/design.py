@@ -23,7 +23,7 @@ from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.noise import levels_of, with_noise
 from linbayes.models.design.formula.parse import Formula, parse
-from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query
+from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query, as_read_by
 from linbayes.models.design.formula.saved_state import check_state
 from linbayes.models.design.formula.smooth_notes import past_the_knots, smooth_notes
 from linbayes.models.design.formula.state import (
@@ -32,13 +32,13 @@ from linbayes.models.design.formula.state import (
     State,
     date_origin,
     earlier_key,
-    expectations,
     extent_key,
     kind_key,
     known_levels,
     origin_key,
     remember,
     spline_of,
+    units_of,
     unsaturated,
 )
 from linbayes.models.design.formula.summaries import Extent, Summary
@@ -73,7 +73,7 @@ class FormulaDesign(Design):
         noise: NoiseColumns,
     ) -> tuple[Design, Rows]:
         formula = parse(text)
-        source = Source(_prepared(data, with_noise(formula, noise), {}))
+        source = Source(as_read_by(data, with_noise(formula, noise), {}))
         given = {"weights": weights, "counts": counts}
         roles = {role: name for role, name in given.items() if isinstance(name, str)}
         if formula.dot is not None:
@@ -247,10 +247,11 @@ class FormulaDesign(Design):
             for name in factor.columns
             if factor.op != "C" and (kind := state[kind_key(name)]) in TIMES
         )
-        return (*dict.fromkeys(notes), *smooth_notes(formula, state))
+        units = (f"{name} is counted in {unit}." for name, unit in units_of(state).items())
+        return (*dict.fromkeys(notes), *units, *smooth_notes(formula, state))
 
     def prepared[T](self, data: T) -> T:
-        prepared: T = _prepared(data, self.encoder.inputs, self.encoder.state)
+        prepared: T = as_read_by(data, self.encoder.inputs, self.encoder.state)
         return prepared
 
     def encode(self, new: RowsLike) -> tuple[Batch, Mask, pd.Index | None]:
@@ -307,10 +308,6 @@ class FormulaDesign(Design):
         encoder = Encoder(formula, state, roles, noise=noise)
         check_state(encoder.inputs, state, timed=noise.time is not None)
         return cls(encoder)
-
-
-def _prepared(data: Any, formula: Formula, state: State) -> Any:
-    return data.expecting(expectations(formula, state)) if is_file(data) else data
 
 
 def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary], penalised: bool) -> State:

@@ -16,7 +16,7 @@ from linbayes.models.data.dask import is_dask
 from linbayes.models.data.inputs import ColumnLike
 from linbayes.models.data.noise_columns import NoiseColumns
 from linbayes.models.data.rows import Rows, batch_length
-from linbayes.models.data.source import Source
+from linbayes.models.data.source import Source, is_file
 from linbayes.models.data.tables import Table, as_series, shared_labels
 from linbayes.models.data.times import Clock
 from linbayes.models.data.usable import Usable, length_error, usable_rows
@@ -26,7 +26,7 @@ from linbayes.models.design.formula.groups import GroupLayout
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.parse import Formula
-from linbayes.models.design.formula.state import State, kind_key
+from linbayes.models.design.formula.state import State, expectations, kind_key
 from linbayes.models.design.formula.summaries import ColumnKind, Summary
 from linbayes.models.types import Array
 
@@ -138,6 +138,11 @@ class Encoder:
         return np.empty(0) if self.with_response else None, [], {}, codes
 
 
+def as_read_by(data: Any, formula: Formula, state: State) -> Any:
+    """A file that knows what the formula has learned. Other data need not."""
+    return data.expecting(expectations(formula, state)) if is_file(data) else data
+
+
 class Query:
     """What to ask a source for. Weights and counts that came as arrays join it as columns."""
 
@@ -246,7 +251,9 @@ class FormulaRows(Rows):
         for table in self._query.tables(self._source):
             keep = self._encoder.complete(table)[0].keep
             kept.append(np.ones(len(table), dtype=bool) if keep is None else keep)
-        return self._query.column(self._source, name).take(np.flatnonzero(np.concatenate(kept)))
+        # As a later file, so that text such as "5 mg" in a column outside the fit stays text.
+        source = Source(as_read_by(self._source.data, self._encoder.inputs, self._encoder.state))
+        return self._query.column(source, name).take(np.flatnonzero(np.concatenate(kept)))
 
     def map_reduce[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         # The workers are sent no reference to the other partitions.

@@ -99,9 +99,10 @@ def _levels_of(n_keys: int) -> Callable[[Any], bool]:
 
 def _are_conventions(value: Any) -> bool:
     return (
-        set(value) == {"decimal", "dayfirst", "missing"}
+        set(value) - {"unit"} == {"decimal", "dayfirst", "missing"}
         and all(mark in (".", ",") for mark in value["decimal"].values())
         and all(type(order) is bool for order in value["dayfirst"].values())
+        and all(type(unit) is str for unit in value.get("unit", {}).values())
         and all(type(cell) is str for cell in value["missing"])
     )
 

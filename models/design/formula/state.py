@@ -111,7 +111,13 @@ def expectations(formula: Formula, state: State) -> Expectations:
     texts: dict[str, list[str]] = {}
     for node, values in known:
         texts.setdefault(node.columns[0], []).extend(v for v in values if isinstance(v, str))
-    return Expectations(formula.response.columns, texts, state.get(CONVENTIONS, {}))
+    units = units_of(state) if state else None
+    return Expectations(formula.response.columns, texts, state.get(CONVENTIONS, {}), units)
+
+
+def units_of(state: State) -> dict[str, str]:
+    """The currency or unit of each column whose cells carried one."""
+    return dict(state.get(CONVENTIONS, {}).get("unit", {}))
 
 
 def remember(state: State, found: Conventions) -> State:
@@ -119,6 +125,7 @@ def remember(state: State, found: Conventions) -> State:
     earlier = state.get(CONVENTIONS, {})
     if not any(found.values()):
         return state
-    merged = {which: found[which] | earlier.get(which, {}) for which in ("decimal", "dayfirst")}
+    by_column = ("decimal", "dayfirst", "unit")
+    merged = {which: found[which] | earlier.get(which, {}) for which in by_column}
     missing = sorted({*found["missing"], *earlier.get("missing", ())})
     return state | {CONVENTIONS: merged | {"missing": missing}}

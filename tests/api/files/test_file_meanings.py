@@ -64,8 +64,8 @@ def saved(formula, data):
 @pytest.mark.parametrize(
     "cells",
     [
-        ["6.1 mg", "7.2 mg", "8.0 mg"],
-        ["₹1200", "₹950", "₹300"],
+        ["6.1 mg", "7.2 g", "8.0 kg"],
+        ["12%", "9%", "3%"],
         [dt.time(14, 35), dt.time(9, 10), dt.time(7)],
         [dt.timedelta(hours=h) for h in (1.5, 30, 2)],
     ],
