@@ -1,5 +1,6 @@
 """A header that is one cell short, because each row starts with its name, as R writes tables."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -47,6 +48,9 @@ def _may_name_rows(cells: list[str]) -> bool:
     """Names differ, or mostly count up, as in tables that were stacked. Measurements are none."""
     if not all(cells):
         return False
+    cells = [re.sub(r"[.,]0$", "", cell) for cell in cells]
     measured = sum(looks_numeric(cell) and not cell.isdecimal() for cell in cells)
-    counted = sum(a.isdecimal() and b == str(int(a) + 1) for a, b in pairwise(cells))
+    counted = sum(
+        a.isdecimal() and b.isdecimal() and float(b) - float(a) == 1 for a, b in pairwise(cells)
+    )
     return 2 * measured < len(cells) and (len(set(cells)) == len(cells) or 2 * counted > len(cells))

@@ -59,7 +59,13 @@ def named_rows(names, sep=",", header="y,x,note", end=""):
 @pytest.mark.parametrize("sep", [",", "\t"])
 @pytest.mark.parametrize(
     "names",
-    ["1234", "0123", "7295", ['"1"', '"2"', '"3"', '"4"'], ["Ann", "Bo", *"CD"]],
+    [
+        "1234",
+        "7295",
+        ["0.0", "1.0", "2.0", "3.0"],
+        ['"1"', '"2"', '"3"', '"4"'],
+        ["Ann", "Bo", *"CD"],
+    ],
 )
 @pytest.mark.parametrize(
     "layout", [{}, {"end": "a"}, {"header": "y,x,note,", "end": ","}, {"header": "y,x,"}]
