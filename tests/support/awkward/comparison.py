@@ -59,7 +59,9 @@ def oracle_for(problem, posterior, cache=None, max_nodes=MAX_NODES, multiples=MU
         return (settled and not narrow) or answer.nodes >= max_nodes
 
     model = DenseModel(problem, borrowed(posterior.model, problem.table))
-    return cached_answer(model, enough, cache, many_digits=posterior.error < BEYOND_SAMPLING)
+    # A lattice in three dimensions is of no use with fewer nodes.
+    many_digits = posterior.error < BEYOND_SAMPLING and max_nodes >= MAX_NODES
+    return cached_answer(model, enough, cache, many_digits)
 
 
 def compare(posterior, answer):

@@ -76,7 +76,7 @@ def answer(model, enough, many_digits=False, seed=0):
     integrand = Integrand(model, rng)
     rounding = _rounding(model, integrand.typical(32), rng)
     samples = integrand.samples(FIRST_SIZE)
-    on_lattice = integrand.dimension <= LATTICE_DIMENSIONS + many_digits
+    on_lattice = _on_lattice(model, many_digits)
     rules = _lattices(integrand, samples) if on_lattice else _sampled(samples)
     for nodes, spread, replicates in rules:
         found = _answer(model, nodes, spread(moments), rounding, integrand.finite)
@@ -90,7 +90,8 @@ def cached_answer(model, enough, folder, many_digits=False):
     """`answer`, or the one in `folder` if that is `enough`. With no folder, nothing is kept."""
     if folder is None:
         return answer(model, enough, many_digits)
-    path = folder / f"{model.problem.seed}-{model.key}{'-digits' * many_digits}.npz"
+    rule = "lattice" if _on_lattice(model, many_digits) else "sample"
+    path = folder / f"{model.problem.seed}-{model.key}-{rule}.npz"
     if path.exists():
         with np.load(path) as saved:
             found = Answer(**saved)
@@ -99,6 +100,10 @@ def cached_answer(model, enough, folder, many_digits=False):
     found = answer(model, enough, many_digits)
     np.savez(path, **asdict(found))
     return found
+
+
+def _on_lattice(model, many_digits):
+    return len(model.hyperparameters) <= LATTICE_DIMENSIONS + many_digits
 
 
 def _sampled(samples):
