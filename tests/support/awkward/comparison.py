@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from awkward.borrowed import borrowed
-from awkward.oracle import PROBABILITIES, DenseModel, cached_answer
+from awkward.oracle import PROBABILITIES, DenseModel, cached_answer, wider_for
 
 #: The multiples of `.error` that a true error is held against.
 MULTIPLES = 1, 3
@@ -54,9 +54,7 @@ def oracle_for(problem, posterior, cache=None, max_nodes=MAX_NODES, multiples=MU
     def enough(answer):
         comparison = compare(posterior, answer)
         settled = all(comparison.within(multiple) is not None for multiple in multiples)
-        # A first small sample may be too sure of itself, so it does not convict on a narrow lead.
-        narrow = comparison.claimed < comparison.least < comparison.most / 2
-        return (settled and not narrow) or answer.nodes >= max_nodes
+        return settled or answer.nodes >= max_nodes
 
     model = DenseModel(problem, borrowed(posterior.model, problem.table))
     # A lattice in three dimensions is of no use with fewer nodes.
@@ -76,9 +74,10 @@ def compare(posterior, answer):
     gaps[known] = np.abs(own[known] - answer.moments[known]) / answer.units[known]
     margins[known] = answer.margins[known] / answer.units[known]
     gaps[np.isnan(gaps) | (np.isinf(answer.moments) & ~np.isinf(own))] = np.inf
-    j = np.argmax(gaps - margins)
+    sure = gaps - margins * wider_for(known.sum())
+    j = np.argmax(sure)
     worst = f"{labels[j]} is {own[j]:.6g}, for {answer.moments[j]:.6g} ± {answer.margins[j]:.1g}"
-    least, most = max(gaps[j] - margins[j], 0.0), np.max(gaps + margins)
+    least, most = max(sure[j], 0.0), np.max(gaps + margins)
     return Comparison(posterior.error, float(gaps.max()), float(least), float(most), worst)
 
 

@@ -1,6 +1,6 @@
 """The posterior of an awkward problem, with its own error. Nothing here imports the library."""
 
-from awkward.oracle.answer import PROBABILITIES, Answer, answer, cached_answer
+from awkward.oracle.answer import PROBABILITIES, Answer, answer, cached_answer, wider_for
 from awkward.oracle.model import DenseModel
 from awkward.oracle.priors import CorrelatedPrior, Priors, ScaledPrior
 
@@ -13,4 +13,5 @@ __all__ = [
     "ScaledPrior",
     "answer",
     "cached_answer",
+    "wider_for",
 ]

@@ -142,6 +142,11 @@ def _margin(replicates):
     return MARGIN * np.std(replicates, axis=0, ddof=1) / np.sqrt(len(replicates))
 
 
+def wider_for(count):
+    """The factor on margins at which any of `count` values passes its own 1% of the time."""
+    return -special.stdtrit(REPLICATES - 1, 0.01 / 2 / count) / MARGIN
+
+
 def _rounding(model, t, rng):
     """The typical change, in the log density or in sds, when the inputs move by their rounding."""
     nodes, moved = model(t), model(t, rng)
