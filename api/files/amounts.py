@@ -4,10 +4,11 @@ import re
 import unicodedata
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linbayes.files.spellings import ANY_NUMBER, MONTH, SPACERS, matches
+from linbayes.files.spellings import ANY_NUMBER, MONTH, SPACERS, matches, nullify
 
 #: Any other word before a number makes a label, as in ``Lot 3``.
 _CURRENCY = (
@@ -18,9 +19,11 @@ _CURRENCY = (
 _SYMBOL = r"[\pL\p{Sc}°℃℉]+(?:[²³]|\^-?\d)?|\pL*m[23]"
 _UNIT = rf"(?:/|(?:sq|cu|fl|deg)\.? )?(?:{_SYMBOL})(?:[/·]\d*(?:{_SYMBOL}))*\.?"
 _SPACE = r"\p{Zs}*"
-_AMOUNT = (
+_DIGITS = rf"(?P<digits>\d(?:[\d.,{SPACERS}]*\d)?(?:[eE][-+]?\d+)?)"
+#: An amount with 0 in place of its digits.
+_SHAPE = (
     rf"^(?P<opening>[-+−(]?){_SPACE}(?P<prefix>{_CURRENCY})?{_SPACE}(?P<sign>[-+−(]?){_SPACE}"
-    rf"(?P<digits>[.,]?\d(?:[\d.,{SPACERS}]*\d)?(?:[eE][-+]?\d+)?|-)"
+    r"(?:(?P<mark>[.,]?)0|(?P<dash>-))"
     rf"(?P<closing>\)?){_SPACE}(?P<suffix>{_UNIT})?(?P<end>\)?)$"
 )
 
@@ -36,18 +39,13 @@ _NO_MEASUREMENTS = (
 
 def split(cells: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Each cell's number with its sign, and its unit. Both are null where it is no amount."""
-    found = pc.extract_regex(cells, _AMOUNT)
-    part = {field.name: pc.struct_field(found, field.name) for field in found.type}
-    join = pc.binary_join_element_wise
-    units = pc.utf8_trim_whitespace(join(part["prefix"], part["suffix"], " "))
-    signs = join(part["opening"], part["sign"], part["closing"], part["end"], "")
-    # In accounts a loss stands in brackets, and a dash beside the currency is zero.
-    is_money = matches(units, rf"({_CURRENCY})( ?/.*)?")
-    signs = pc.if_else(is_money & matches(signs, r"\(\)"), "-", signs)
-    digits = pc.if_else(is_money & matches(part["digits"], "-"), "0", part["digits"])
-    numbers = join(signs, digits, "")
-    is_amount = matches(numbers, ANY_NUMBER) & matches(units, ".+")
-    return pc.if_else(is_amount, numbers, None), pc.if_else(is_amount, _normal(units), None)
+    # The pattern of a shape is slow, and a column has few shapes.
+    shapes = pc.replace_substring_regex(cells, _DIGITS, "0", max_replacements=1).dictionary_encode()
+    starts, units = (each.take(shapes.indices) for each in _read_shapes(shapes.dictionary))
+    digits = pc.struct_field(pc.extract_regex(cells, _DIGITS), "digits").fill_null("0")
+    numbers = pc.binary_join_element_wise(starts, digits, "")
+    is_amount = matches(numbers, ANY_NUMBER) & np.asarray(units.is_valid())
+    return pc.if_else(is_amount, numbers, None), pc.if_else(is_amount, units, None)
 
 
 def unit_of(cell: str) -> str | None:
@@ -67,8 +65,18 @@ def count_measurements(distinct: pa.Array) -> int:
     return sum(counts[unit] for unit in sure if counts[unit] > 1 or len(distinct) == 1)
 
 
-def _normal(units: pa.Array) -> pa.Array:
-    """With one spelling for what looks alike, as the micro sign and the letter mu do."""
-    coded = units.dictionary_encode()
-    spelt = [unicodedata.normalize("NFKC", unit) for unit in coded.dictionary.to_pylist()]
-    return pa.array(spelt, pa.string()).take(coded.indices)
+def _read_shapes(shapes: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """What stands before the digits in the plain number, and the unit."""
+    found = pc.extract_regex(shapes, _SHAPE)
+    part = {field.name: pc.struct_field(found, field.name) for field in found.type}
+    join = pc.binary_join_element_wise
+    units = pc.utf8_trim_whitespace(join(part["prefix"], part["suffix"], " "))
+    signs = join(part["opening"], part["sign"], part["closing"], part["end"], "")
+    # In accounts a loss stands in brackets, and a dash beside the currency is zero.
+    is_money = matches(units, rf"({_CURRENCY})( ?/.*)?")
+    is_zero = matches(shapes, r"\D*") & is_money
+    signs = pc.if_else(is_money & matches(signs, r"\(\)"), "-", signs)
+    units = nullify(units, matches(part["dash"], "-") & ~is_zero)
+    # The micro sign and the letter mu look alike, and are one.
+    alike = [unicodedata.normalize("NFKC", unit) if unit else None for unit in units.to_pylist()]
+    return join(signs, part["mark"], ""), pa.array(alike, pa.string())
