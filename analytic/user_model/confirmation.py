@@ -147,7 +147,7 @@ def _edge(solver: QuadraticSolver, line: Array, logs: Array, floor: float) -> Ar
         if last < 0 or logs[last] < floor:
             return None
         edge = line[last : last + 2]
-        line = np.linspace(*edge, SECTIONS + 1)
+        line = np.linspace(edge[0], edge[1], SECTIONS + 1)
         logs = np.concatenate([logs[last, None], solver.log_density(line[1:-1]), [-np.inf]])
     return edge
 
