@@ -38,7 +38,8 @@ MIN_AXIS_NODES = 50
 MAX_PANEL_NODES = 1_000_000
 
 #: Beside a step or a kink, the panels' own estimate of their error can fall short of the truth.
-MIN_PANEL_ERROR = 1e-9
+#: In benchmarks/random_pymc.py they miss by up to about this.
+MIN_PANEL_ERROR = 5e-9
 
 #: How many entries of each variable a rule watches to judge its shorter nodes.
 WATCHED = 12

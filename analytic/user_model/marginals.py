@@ -27,7 +27,10 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
     """
     mean, variance, size, doubts = _averages(functions, nodes)
     rule.tails.mark_missing(functions.given, mean, variance)
-    rows = np.flatnonzero(np.isfinite(mean) & (doubts > MAX_DOUBT))
+    # Across a kink a rule has few more digits than the lesser one, and not twice as many.
+    rows = np.flatnonzero(
+        np.isfinite(mean) & (doubts > (MAX_DOUBT if rule.regular else MAX_DOUBT**2))
+    )
     if len(rows) and rule.error < MAX_DOUBT:
         heavy, finite = functions.take(rows), np.isfinite(variance[rows])
 
