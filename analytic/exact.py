@@ -75,7 +75,8 @@ class Exact(Integrated):
         self.tolerance, self._observed, statistics = tolerance, observed, problem.statistics
         every = Coefficients(np.arange(statistics.n_coef), statistics.n_fixed, statistics.n_coef)
         with working("Integrating"), advising(partial(_way_out, problem)):
-            super().__init__(integrate(solver_for(problem, observed), tolerance, at), every)
+            solver = solver_for(problem, observed, precise=at is not None)
+            super().__init__(integrate(solver, tolerance, at), every)
 
     @cached_property
     def fixed_weights(self) -> Linear:

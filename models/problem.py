@@ -44,6 +44,11 @@ class Problem:
         ends = pairwise(accumulate((len(term.hyperparameters) for term in self.terms), initial=0))
         return {term: slice(*pair) for term, pair in zip(self.terms, ends, strict=True)}
 
+    @cached_property
+    def arbitrary_theta(self) -> Array:
+        """Two nodes, at which entries of a root are equal, or zero, only if they always are."""
+        return np.random.default_rng(0).uniform(-1, 1, (2, len(self.hyperparameters)))
+
     def log_sigma(self, theta: Array) -> Array:
         return self.noise.log_sigma(self.noise.own(theta))
 

@@ -3,12 +3,14 @@
     u[index] = location[index] + Λ(θ) · ξ,    ξ ~ N(0, I).
 
 The effects of a group term repeat one k × k root for each level. Any other term is one level.
+Levels are independent, unless the term gives a sparse precision K(θ) among them. Then each of the
+k columns of ξ is N(0, K⁻¹), and the effects have the covariance ΛΛᵀ ⊗ K⁻¹.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -62,6 +64,25 @@ class Root(NamedTuple):
         return np.asarray(np.vecdot(self.matrix**2, self.sds[..., None, :] ** 2))
 
 
+class LevelPrecision(Protocol):
+    """K(θ), which is positive definite: pin as many levels as a null space would have dimensions.
+
+    Its methods take the term's t, keep to the array API, and may give one row for all the nodes.
+    """
+
+    @property
+    def rows(self) -> Indices:
+        """Of its entries on and below the diagonal, each listed once."""
+
+    @property
+    def columns(self) -> Indices: ...
+
+    def entries(self, t: Array) -> Array:
+        """Shaped (node, entry)."""
+
+    def log_determinant(self, t: Array) -> Array: ...
+
+
 class LogPrior(NamedTuple):
     """log p(u | θ) at each point, and its derivatives."""
 
@@ -103,6 +124,11 @@ class Term(ABC):
     @abstractmethod
     def root_at(self, t: Array, log_sigma: Array) -> Root: ...
 
+    @property
+    def among_levels(self) -> LevelPrecision | None:
+        """K, for a group term whose levels are not independent."""
+        return None
+
     def report(self, t: Array) -> Array:
         """The values that results show for its hyperparameters."""
         return values_of(self.hyperparameters, t)
@@ -135,17 +161,41 @@ class Term(ABC):
     def log_prior(self, u: Array, t: Array, log_sigma: Array) -> LogPrior:
         """At u − location, shaped (point, weight). With ξ = Λ⁻¹u for each of L levels,
 
-        log p = −L · log|Λ| − ½ Σ |ξ|² + constant,    d log p = tr(Λ⁻¹ dΛ (Σ ξξᵀ − L · I)).
+        log p = −L · log|Λ| + ½·k·log|K| − ½ tr(ξKξᵀ) + constant,
+
+        and a change in Λ changes that by tr(Λ⁻¹ dΛ (ξKξᵀ − L · I)).
         """
         k, arguments = self.width, np.column_stack([t, log_sigma])
         levels, (value, inverse, xi) = len(self.index) // k, self._whitened(u, t, log_sigma)
-        by_root = inverse.mT @ (xi @ xi.mT - levels * np.eye(k))
+        pulled = self._times_precision(xi, t)
+        by_root = inverse.mT @ (pulled @ xi.mT - levels * np.eye(k))
         slopes = np.empty(arguments.shape)
         for i, step in enumerate(1j * COMPLEX_STEP * np.eye(arguments.shape[1])):
             moved = arguments + step
             change = self.root_at(moved[:, :-1], moved[:, -1]).dense.imag / COMPLEX_STEP
             slopes[:, i] = (by_root * change).sum(axis=(1, 2))
-        return LogPrior(value, -(inverse.mT @ xi).reshape(u.shape), slopes[:, :-1], slopes[:, -1])
+            if self.among_levels is not None:
+                slopes[:, i] += self._log_kernel(xi, moved[:, :-1]).imag / COMPLEX_STEP
+        by_weights = -(inverse.mT @ pulled).reshape(u.shape)
+        return LogPrior(value, by_weights, slopes[:, :-1], slopes[:, -1])
+
+    def _log_kernel(self, xi: Array, t: Array) -> Array:
+        """½·k·log|K| − ½ tr(ξKξᵀ), for ξ shaped (point, k, level)."""
+        if (among := self.among_levels) is None:
+            return -(xi**2).sum((1, 2)) / 2
+        pairs = (xi[:, :, among.rows] * xi[:, :, among.columns]).sum(1)
+        squares = (pairs * among.entries(t)) @ np.where(among.rows == among.columns, 1.0, 2.0)
+        return (self.width * among.log_determinant(t) - squares) / 2
+
+    def _times_precision(self, xi: Array, t: Array) -> Array:
+        """ξK."""
+        if (among := self.among_levels) is None:
+            return xi
+        rows, columns, product = among.rows, among.columns, np.zeros(xi.shape)
+        entries = among.entries(t)[:, None]
+        np.add.at(product, (..., rows), entries * xi[..., columns])
+        np.add.at(product, (..., columns), entries * (rows != columns) * xi[..., rows])
+        return product
 
     def _whitened(self, u: Array, t: Array, log_sigma: Array) -> tuple[Array, Array, Array]:
         """log p, Λ⁻¹ and ξ. Where rounding makes Λ singular, log p is −∞."""
@@ -154,7 +204,7 @@ class Term(ABC):
         regular = xp.isfinite(log_volume)
         inverse = xp.linalg.inv(xp.where(regular[:, None, None], root, np.eye(k)))
         xi = inverse @ u.reshape(len(u), k, levels)
-        value = -levels * (log_volume + k * LOG_2PI / 2) - (xi**2).sum((1, 2)) / 2
+        value = -levels * (log_volume + k * LOG_2PI / 2) + self._log_kernel(xi, t)
         return xp.where(regular, value, -np.inf), inverse, xi
 
 

@@ -171,9 +171,9 @@ def test_too_many_hyperparameters_are_refused_before_any_work():
         lb.Regression.from_arrays(X, X[:, 0] ** 2, prior=lb.ARD(lb.HalfNormal(1))).exact()
 
 
-def test_too_many_crossed_effects_are_refused():
-    rng, n = np.random.default_rng(0), 12_000
-    data = pd.DataFrame({"y": rng.normal(size=n), "a": np.arange(n) % 4500})
-    data["b"] = rng.permutation(np.arange(n) % 4200)
-    with pytest.raises(ValueError, match=r"4,200 effects are crossed.*sample"):
+def test_crossed_effects_whose_factor_is_too_large_are_refused():
+    rng, n = np.random.default_rng(0), 100_000
+    data = pd.DataFrame({"y": rng.normal(size=n), "a": np.arange(n) % 12_000})
+    data["b"] = rng.permutation(np.arange(n) % 12_000)
+    with pytest.raises(ValueError, match=r"over 25,000,000 entries.*sample"):
         lb.Regression("y ~ 1 + (1|a) + (1|b)", data).exact()

@@ -15,8 +15,8 @@ from scipy import optimize, stats
 from scipy.interpolate import make_smoothing_spline
 
 import linbayes as lb
-from linbayes.analytic.gaussian.cholesky import CholeskySolver
 from linbayes.analytic.gaussian.functions import Combinations
+from linbayes.analytic.gaussian.regression import RegressionSolver
 from linbayes.cli import main
 
 
@@ -84,7 +84,7 @@ def test_the_evidence_of_many_smooths_is_that_of_dense_algebra(slope):
     data = table(lambda x: slope * x + np.sin(6 * x), n=50).assign(v=lambda d: np.sin(99 * d.x))
     model = lb.Regression("y ~ s(x, k=14) + s(z, k=12) + s(v, k=12)", data, prior=lb.Flat())
     problem, X, y = model._model.problem, model.X, model.y
-    solver, theta = CholeskySolver(problem), np.random.default_rng(0).normal(-1, 1, (5, 4))
+    solver, theta = RegressionSolver(problem), np.random.default_rng(0).normal(-1, 1, (5, 4))
     found = solver.at(theta).project(Combinations(X))
     for i, t in enumerate(theta):
         # The line is taken off y first, which changes no flat weight's evidence.

@@ -22,7 +22,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from linbayes.analytic.gaussian.cholesky import stacks
+from linbayes.analytic.gaussian.quadratic import stacks
 from linbayes.analytic.gaussian.quadratic.gram import DenseGram, Gram, gram_for
 from linbayes.analytic.gaussian.quadratic.layout import Layout
 from linbayes.models.pymc.reading.batched import Values, sparse_times

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from scipy import sparse
 
-from linbayes.analytic.gaussian.cholesky import stacks
+from linbayes.analytic.gaussian.quadratic import stacks
 from linbayes.analytic.gaussian.quadratic.layout import Layout
 from linbayes.models.pymc.reading.batched import Values, compact
 from linbayes.models.pymc.reading.expansion import (

@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.sparse.linalg import spsolve
 
-from linbayes.analytic.gaussian.cholesky import stacks
 from linbayes.analytic.gaussian.functions import Coefficients, Functions
+from linbayes.analytic.gaussian.quadratic import stacks
 from linbayes.analytic.gaussian.quadratic.factor import (
     MIN_PIVOT,
     ROUGH_PIVOT,

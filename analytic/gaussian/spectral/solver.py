@@ -45,12 +45,12 @@ class SpectralSolver:
         return SpectralGaussians(self, theta)
 
     def for_scattered_nodes(self) -> Solver:
-        """A later stage would take a decomposition at every node, and Cholesky's is quicker."""
+        """A later stage would take a decomposition at every node, and a factor is quicker."""
         if self.chain.factor.lead is None and len(self.problem.hyperparameters) <= 2:
             return self
-        from linbayes.analytic.gaussian.cholesky import CholeskySolver
+        from linbayes.analytic.gaussian.regression import RegressionSolver
 
-        return CholeskySolver(self.problem, self.chain.observed)
+        return RegressionSolver(self.problem, self.chain.observed)
 
     def rounding(self, theta: Array, weights: Array) -> float:
         """The rounding of y − Xw, over σ."""

@@ -11,15 +11,16 @@ from scipy.stats import multivariate_normal
 import linbayes as lb
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for, spectral
-from linbayes.analytic.gaussian.cholesky import CholeskySolver
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
+from linbayes.analytic.gaussian.regression import RegressionSolver
 from linbayes.inference.density import log_likelihood, log_prior
 
 ZOO = WITHIN_QUADRATURE | MANY_SCALES | MIXED
 
 
 def solvers(problem, observed=True):
-    yield CholeskySolver(problem, observed)
+    yield RegressionSolver(problem, observed)
+    yield RegressionSolver(problem, observed, precise=True)
     if spectral.accepts(problem):
         yield spectral.SpectralSolver(problem, observed)
 
@@ -112,26 +113,16 @@ def test_a_single_theta_under_ard_gives_the_dense_means():
     assert_allclose(Exact(model.problem, at=np.log(scales)).weights.mean, expected, rtol=1e-10)
 
 
-def test_levels_that_meet_few_crossed_effects_take_the_sparse_update():
+def test_levels_that_meet_few_crossed_effects_give_the_dense_gaussian():
     rng, n = np.random.default_rng(0), 450
     data = table(n).assign(s=np.arange(n) % 230, d=rng.permutation(np.arange(n) % 200))
     model = lb.Regression("y ~ x + (x|s) + (1|d)", data)._model
     solver, (X, y, _) = solver_for(model.problem), dense_problem.design_matrix(model)
-    assert solver.structure.sparse_update is not None
     theta = nodes(model.problem, 2)
     expected = [
         dense_problem.posterior(model.problem, t, X, y, np.exp([2 * t[-1]] * n)) for t in theta
     ]
     check(solver, theta, X[:20], expected)
-
-
-@pytest.mark.parametrize(
-    ("name", "links", "crossed"),
-    [("nested", 3, 0), ("same levels", 3, 0), ("nested and crossed", 2, 1)],
-)
-def test_groupings_that_nest_stay_block_diagonal(name, links, crossed):
-    structure = solver_for(ZOO[name]()._model.problem).structure
-    assert (len(structure.links), len(structure.crossed)) == (links, crossed)
 
 
 @pytest.mark.parametrize("name", NOISY)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from linbayes.analytic.gaussian.cholesky.factorisation import Factorisation
-from linbayes.analytic.gaussian.cholesky.structure import Structure
+from linbayes.analytic.gaussian.regression.factorisation import Factorisation, Split
 from linbayes.analytic.gaussian.solver import Landscape, Ridge
+from linbayes.analytic.gaussian.sweeps import OPERATION_SECONDS
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.collinearity import orthonormal_basis
@@ -26,14 +26,14 @@ PROBE_DEPTH = 13.5
 PERFECT_FIT = 30.0
 
 
-def landscape(structure: Structure, node_seconds: float) -> Landscape:
-    problem, statistics = structure.problem, structure.problem.statistics
+def landscape(split: Split) -> Landscape:
+    problem, statistics, rows = split.problem, split.problem.statistics, split.columns.rows
     sigmas, count = problem.noise_scales, len(problem.hyperparameters)
     ends_with_sigma = int(sigmas.sum()) == 1
-    signal = math.log(float(np.linalg.norm(structure.rows[:, -1])) or 1.0)
+    signal = math.log(float(np.linalg.norm(rows[:, -1])) or 1.0)
     size = signal - math.log(statistics.n) / 2
     # What the fixed columns leave can be far smaller than y, and is all that the groups explain.
-    left = math.log(structure.least_residual or 1e-300)
+    left = math.log(split.columns.least_residual or 1e-300)
     left = left if left > signal - PERFECT_FIT else signal
     if sigmas.any():
         noise = size - signal + left - NOISE_RANGE, size
@@ -42,8 +42,10 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
 
     scales = np.array([isinstance(each, Scale) for each in problem.hyperparameters], dtype=bool)
     explains_all, relative = scales * (noise[0] + NOISE_RANGE), np.zeros(count, dtype=bool)
-    norms = np.append(np.empty(statistics.n_fixed), np.sqrt(structure.effect_squares))
-    norms[structure.fixed_index] = np.linalg.norm(structure.rows[:, :-1], axis=0)
+    norms = np.empty(statistics.n_coef)
+    if split.sparse is not None:
+        norms[split.sparse.index] = np.sqrt(split.sparse.squares)
+    norms[: statistics.n_fixed] = np.linalg.norm(rows[:, :-1], axis=0)
     of_terms = []
     for term, own in problem.places.items():
         for k, (sizes, exponent) in enumerate(term.scaled_columns(norms), own.start):
@@ -63,8 +65,8 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
         bends[own, 0] = np.minimum(bends[own, 0], explains_all[own] - NOISE_RANGE)
         bends[own, 1] = np.maximum(bends[own, 1], np.where(sigmas[own], largest, rough + 1))
     if sigmas.any():
-        if structure.tail is not None or not ends_with_sigma:
-            bends[sigmas, 0] = np.minimum(bends[sigmas, 0], _least_noise(structure, explains_all))
+        if statistics.group_sizes or not ends_with_sigma:
+            bends[sigmas, 0] = np.minimum(bends[sigmas, 0], _least_noise(split, explains_all))
         noise = float(bends[sigmas, 0].min()), float(bends[sigmas, 1].max())
     for k, sizes, exponent, most, per_sigma in of_terms:
         ends = -math.log(sizes.max()), max(most - noise[0], 0) - math.log(sizes.min())
@@ -72,6 +74,7 @@ def landscape(structure: Structure, node_seconds: float) -> Landscape:
     ridge = None
     if problem.noise.log_sd_inflation is not None and sigmas.any():
         ridge = Ridge(sigmas, problem.noise_places.start, problem.noise.log_sd_inflation)
+    node_seconds = OPERATION_SECONDS * split.operations
     return Landscape(
         relative, bends, explains_all, noise, ends_with_sigma, may_fit_exactly=True,
         farthest_bend=0.0, reach=REACH, node_seconds=node_seconds, shared_node_seconds=node_seconds,
@@ -92,13 +95,13 @@ def _noise_estimates(problem: Problem) -> tuple[Array, Array]:
     return rough, largest
 
 
-def _least_noise(structure: Structure, explains_all: Array) -> Array:
+def _least_noise(split: Split, explains_all: Array) -> Array:
     """For each σ, the log of the residual that no weights explain; inf if they leave none."""
-    problem, statistics = structure.problem, structure.problem.statistics
+    problem, statistics = split.problem, split.problem.statistics
     down = np.eye(len(explains_all))[problem.noise_scales]
     theta = np.vstack([explains_all - depth * down for depth in (PROBE_DEPTH, PROBE_DEPTH - 1)])
     with np.errstate(all="ignore"):
-        misfits = np.array([Factorisation(structure, node[None]).misfit[0] for node in theta])
+        misfits = np.array([Factorisation(split, node[None]).dense.misfit[0] for node in theta])
         # Only the residual's share grows as σ shrinks. A weight's prior adds about 1 at the most.
         own = np.subtract(*misfits.reshape(2, -1)) / -math.expm1(-2)
         logs = explains_all[problem.noise_scales] - PROBE_DEPTH + np.log(own / statistics.n) / 2

@@ -1,0 +1,134 @@
+"""A `Factorisation` behind the `Solver` seam, a chunk of nodes at a time."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from linbayes.analytic.gaussian.functions import Functions
+from linbayes.analytic.gaussian.regression.columns import Columns
+from linbayes.analytic.gaussian.regression.factorisation import Factorisation, Loadings, Split
+from linbayes.analytic.gaussian.regression.landscape import landscape
+from linbayes.analytic.gaussian.solver import Landscape
+from linbayes.analytic.gaussian.sweeps import SweptGaussians, chunk_size, chunks, coloured, whitened
+from linbayes.models.priors.terms import Term
+from linbayes.models.problem import Problem
+from linbayes.models.types import LOG_2PI, Array
+
+#: With up to this many hyperparameters a rule may reach an error of 1e-9, so fixed weights stay
+#: out of the sparse factor, whose products would square their condition number.
+FEW = 3
+
+#: With more, they go in unless that costs this much at the least σ that the data allow. No rule
+#: for so many hyperparameters is more accurate.
+MAX_ROUNDING = 1e-4
+
+
+class RegressionSolver:
+    def __init__(self, problem: Problem, observed: bool = True, precise: bool = False) -> None:
+        """If `precise`, no digits are given up for speed."""
+        self.problem, statistics, columns = problem, problem.statistics, Columns(problem, observed)
+        free = statistics.n * observed - len(problem.flat_index)
+        self.offset = (statistics.log_precision * observed - free * LOG_2PI) / 2
+        if not precise and len(problem.hyperparameters) > FEW and columns.least_residual:
+            self.split = Split(columns, [term for term in problem.terms if self._is_plain(term)])
+            found = landscape(self.split)
+            least = np.where(problem.noise_scales, found.bends[:, 0], found.explains_all)
+            if self._of_products(least[None]) <= MAX_ROUNDING:
+                self.landscape = found
+                return
+        self.split = Split(columns)
+
+    @cached_property
+    def landscape(self) -> Landscape:
+        return landscape(self.split)
+
+    def log_evidence(self, theta: Array) -> Array:
+        logs = np.empty(len(theta))
+        # Each step of a factorisation has an overhead, so it takes many nodes; but not a second's.
+        size = self.split.entries + int(self.split.operations) // 256
+        with np.errstate(all="ignore"):
+            for nodes in chunks(len(theta), chunk_size(size)):
+                logs[nodes] = Factorisation(self.split, theta[nodes], kept=False).log_evidence
+        return np.where(logs < np.inf, logs, -np.inf)
+
+    def factorisations(self, theta: Array, extra: int = 0) -> Iterator[tuple[slice, Factorisation]]:
+        """In chunks that leave room for `extra` numbers at each node."""
+        size = self.split.factor_entries + self.split.entries + extra
+        for nodes in chunks(len(theta), chunk_size(size)):
+            with np.errstate(all="ignore"):
+                factor = Factorisation(self.split, theta[nodes])
+            yield nodes, factor
+
+    def at(self, theta: Array) -> "RegressionGaussians":
+        return RegressionGaussians(self, theta)
+
+    def for_scattered_nodes(self) -> "RegressionSolver":
+        return self
+
+    def rounding(self, theta: Array, weights: Array) -> float:
+        """That of y − Xw over σ, and that of the sparse factor's products."""
+        fixed = self.problem.statistics.fixed
+        of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])
+        return float(of_rows / self._least_sigma(theta[None]) + self._of_products(theta[None]))
+
+    def held_on_plateau(self, theta: Array, depth: float) -> Array:
+        return theta
+
+    def _of_products(self, theta: Array) -> float:
+        """The jitter, times the expected square of each column times its weight, over σ²."""
+        if (terms := self.split.sparse) is None:
+            return 0.0
+        size, columns = len(terms.index), self.split.columns
+        identity = sparse.eye_array(size, format="csr")
+        rows = terms.rows(identity, np.arange(size), np.zeros(size, np.intp), size)
+        loadings = Loadings(np.zeros(size), np.zeros((size, len(self.split.dense_index))), rows)
+        with np.errstate(all="ignore"):
+            (means,), (variances,) = Factorisation(self.split, theta).project(loadings)
+        of_border = np.linalg.norm(terms.in_basis[:, -1])
+        if len(self.split.dense_index) == self.problem.statistics.n_fixed:
+            of_border = columns.least_residual or of_border
+        border = float(of_border) / self._least_sigma(theta)
+        return terms.rounding(theta, means**2 + variances, border**2)
+
+    def _least_sigma(self, theta: Array) -> float:
+        """That of the most precise part, at one node."""
+        problem = self.problem
+        return math.exp(problem.log_sigma(theta)[0]) / math.sqrt(problem.precisions(theta).max())
+
+    def _is_plain(self, term: Term) -> bool:
+        """Whether it has fixed weights, and θ changes only the sds of its root."""
+        matrix = self.problem.root(term, self.problem.arbitrary_theta).matrix
+        return not term.groupings and (matrix is None or matrix.ndim == 2)
+
+
+class RegressionGaussians(SweptGaussians):
+    def __init__(self, solver: RegressionSolver, theta: Array) -> None:
+        self._solver, self._theta, statistics = solver, theta, solver.problem.statistics
+        loadings = statistics.n_fixed + 2 * len(statistics.group_sizes) + 1
+        super().__init__(len(theta), solver.split.operations, loadings)
+
+    def projections(self, functions: Functions) -> Iterator[tuple[slice, Array, Array]]:
+        loadings = self._solver.split.loadings(functions)
+        for nodes, factor in self._solver.factorisations(self._theta, loadings.entries):
+            yield nodes, *factor.project(loadings)
+
+    def within(self, functions: Functions, weights: Array) -> tuple[Array, Array]:
+        loadings, size = self._solver.split.loadings(functions), len(functions)
+        means, cov = np.empty((self.count, size)), np.zeros((size, size))
+        rows = loadings.on_sparse
+        solves = 0 if rows is None else int(rows.solve_operations.clip(max=functions.n_coef).sum())
+        for nodes, factor in self._solver.factorisations(self._theta, loadings.entries + solves):
+            means[nodes], own = factor.within(loadings, weights[nodes])
+            cov += own
+        return means, cov
+
+    def colour(self, scores: Array) -> Array:
+        sweep = self._solver.factorisations(self._theta)
+        return coloured(self._solver.problem, sweep, Factorisation.colour, scores)
+
+    def whiten(self, weights: Array) -> Array:
+        sweep = self._solver.factorisations(self._theta)
+        return whitened(self._solver.problem, sweep, Factorisation.whiten, weights)

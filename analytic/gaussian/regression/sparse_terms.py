@@ -1,0 +1,254 @@
+"""The terms that go into the sparse factor, and its matrix.
+
+With their weights as Λξ, their columns as Z, and an orthonormal basis Q of the other columns and y,
+
+    G = [ZΛ Q]ᵀ · Ω⁻¹ · [ZΛ Q] / σ² + diag(K, 0),
+
+where K is the prior precision of ξ: that among the levels, or I, or 0 for a flat weight. Nothing is
+divided by Λ, so an sd of 0 or a correlation of 1 does no harm. Q is the factor's border.
+
+Source: Bates, Mächler, Bolker and Walker, "Fitting Linear Mixed-Effects Models Using lme4" (2015).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+from scipy import sparse
+
+from linbayes.analytic.gaussian.functions import Combinations
+from linbayes.analytic.gaussian.regression.columns import Columns
+from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, Rows
+from linbayes.models.priors.terms import Root, Term
+from linbayes.models.statistics.collinearity import orthonormal_basis
+from linbayes.models.statistics.sparse import CrossProducts
+from linbayes.models.types import EPS, Array, Indices
+
+#: Each column is given rows of its own with this share of its squared norm. That is the size of
+#: the products' rounding, so G stays positive definite, and the evidence can only be too low.
+JITTER = 16 * EPS
+
+#: A smaller product of two columns, relative to the largest in their terms, is a rounded zero.
+MAX_ZERO = 64 * EPS
+
+#: Below this share of the largest, a singular value of a smooth's products with the rest is zero.
+MIN_SINGULAR_VALUE = 1e-10
+
+
+class SparseTerms:
+    def __init__(self, columns: Columns, terms: Sequence[Term], others: Indices) -> None:
+        """`terms` has any of fixed weights first, with constant matrices in their roots.
+
+        `others` are the remaining fixed weights.
+        """
+        self.problem, self.terms = columns.problem, terms
+        self.index = np.concatenate([term.index for term in terms])
+        ends = pairwise(accumulate((len(term.index) for term in terms), initial=0))
+        self._places = [slice(*pair) for pair in ends]
+        roots = [self.problem.root(term, self.problem.arbitrary_theta) for term in terms]
+        #: The constant matrices, which are multiplied into Z once. The rest of Λ is then diagonal.
+        self._matrices = {
+            term: _constant_matrix(columns, term, root)
+            for term, root in zip(terms, roots, strict=True)
+            if not term.groupings
+        }
+        #: R of [X y] = Q·R, for the other columns.
+        to_basis, self.in_basis = orthonormal_basis(columns.rows[:, np.append(others, -1)])
+        products, self._jitter = self._products(columns, others, to_basis)
+        #: The squared norm of each column of Z.
+        self.squares = np.sum([part.diagonal()[: len(self.index)] for part in products], axis=0)
+
+        self._root_entries = [
+            root.dense.any(axis=0).nonzero() if term.groupings else np.diag_indices(term.width)
+            for term, root in zip(terms, roots, strict=True)
+        ]
+        self._root, self._unknown, self._which = self._lay_out_roots()
+        i, j, entries = self._lay_out_matrix(products)
+        self.pattern = Pattern(i, j, len(self.index), len(self.in_basis))
+        self._matrix = entries._replace(into=self.pattern.position(i, j))
+        #: How many functions of θ the matrix is made from.
+        self.coefficients = int(entries.first.max(initial=0) + entries.second.max(initial=0))
+        self.operations = self.pattern.operations + len(i)
+
+    def roots(self, theta: Array) -> Array:
+        """The distinct entries of Λ, and then 1 for the border; shaped (entry, node)."""
+        found = []
+        for term, (a, b) in zip(self.terms, self._root_entries, strict=True):
+            root = self.problem.root(term, theta)
+            found.append(root.dense[:, a, b].T if term.groupings else root.sds.T)
+        return np.vstack([*found, np.ones(len(theta))])
+
+    def on_columns(self, functions: Combinations) -> sparse.csr_array:
+        """Loadings on u, as loadings on the weights of Z's columns."""
+        matrices = {t: None if M is None else np.abs(M) for t, M in self._matrices.items()}
+        mixed, sizes = (
+            _mixed(functions.fixed, self._matrices),
+            _mixed(np.abs(functions.fixed), matrices),
+        )
+        found = sparse.csr_array(mixed * ~(np.abs(mixed) < MAX_ZERO * sizes))
+        if functions.effects is not None:
+            effects = self.index[found.shape[1] :] - functions.fixed.shape[1]
+            found = sparse.hstack([found, functions.effects[:, effects]], format="csr")
+        found.resize(len(functions), len(self.index))
+        return found
+
+    def factors(self, theta: Array, roots: Array, step: int) -> Iterator[tuple[Cholesky, Array]]:
+        """Of G, and log|K|, for `step` nodes at a time."""
+        problem, nodes = self.problem, len(theta)
+        relative, ones = roots * np.exp(-problem.log_sigma(theta)), np.ones((1, nodes))
+        weighted = (problem.precisions(theta).T[:, None] * relative).reshape(-1, nodes)
+        priors, log_determinant = [ones], np.zeros(nodes)
+        for term in self.terms:
+            if (among := term.among_levels) is not None:
+                t = theta[:, problem.places[term]]
+                priors.append(among.entries(t).T * ones)
+                log_determinant += term.width * among.log_determinant(t)
+        first, second = np.vstack([weighted, *priors]), np.vstack([relative, ones])
+        for own in (slice(start, start + step) for start in range(0, nodes, step)):
+            values = np.zeros((self.pattern.entries, len(theta[own])))
+            self._matrix.add(values, first[:, own], second[:, own])
+            yield Cholesky.of_matrix(self.pattern, values), log_determinant[own]
+
+    def rows(self, loadings: sparse.csr_array, into: Indices, scale: Indices, count: int) -> Rows:
+        """Loadings `on_columns` as `count` functions of ξ, from `roots` and some multipliers.
+
+        Each row of `loadings` is added to the function `into`, times the multiplier `scale`.
+        """
+        found = (loadings @ self._root[: len(self.index)]).tocoo()
+        terms = Bilinear(into[found.row], found.data, self._which[found.col], scale[found.row])
+        return Rows(self.pattern, count, self._unknown[found.col], terms)
+
+    def by_roots(self, apply: Callable[[Root, Array], Array], theta: Array, rows: Array) -> Array:
+        """A method of `Root`, level by level, on a row of these weights for each node."""
+        result = np.empty(rows.shape)
+        for term, own in zip(self.terms, self._places, strict=True):
+            levels = rows[:, own].reshape(len(rows), term.width, -1).mT
+            sds, matrix = self.problem.root(term, theta)
+            done = apply(Root(sds, self._matrices.get(term, matrix)), levels)
+            result[:, own] = done.mT.reshape(len(rows), -1)
+        return result
+
+    def rounding(self, theta: Array, squares: Array, border: float) -> float:
+        """A bound on its effect at one node, from E[weight²] for each column, and ‖v‖²/σ²."""
+        problem = self.problem
+        of_data = problem.precisions(theta)[0] @ self._jitter @ squares
+        total = of_data * np.exp(-2 * problem.log_sigma(theta)[0]) + JITTER * border
+        for term, own in zip(self.terms, self._places, strict=True):
+            if (among := term.among_levels) is not None:
+                entries = among.entries(theta[:, problem.places[term]])[0]
+                diagonal = np.bincount(among.rows, entries * (among.rows == among.columns))
+                variances = problem.root(term, theta).variances[0].clip(1e-300)
+                total += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
+        return 4 * float(total)
+
+    def _products(
+        self, columns: Columns, others: Indices, to_basis: Array
+    ) -> tuple[list[sparse.csr_array], Array]:
+        """[Z Q]ᵀ[Z Q] of each part; and the jitter in Z's diagonal, shaped (part, column)."""
+        statistics, widths = self.problem.statistics, [term.width for term in self._matrices]
+        effects = self.index[sum(widths) :] - statistics.n_fixed
+        products, jitters = [], []
+
+        def arranged(rows: Array) -> Array:
+            return np.hstack(
+                [_mixed(rows, self._matrices), rows[:, np.append(others, -1)] @ to_basis]
+            )
+
+        for part, rows in zip(statistics.parts, columns.parts, strict=True):
+            whole, jitter = _gram(arranged(rows), [*widths, *[1] * to_basis.shape[1]])
+            if len(effects):
+                own = CrossProducts.of(part)
+                among = own.among_groups * float(columns.observed)
+                edge = sparse.csr_array(
+                    arranged(columns.less_prior_mean(own.border(columns.origin)))
+                )
+                whole = sparse.block_array([[among, edge], [edge.T, whole]], format="csr")
+                order = np.insert(len(effects) + np.arange(edge.shape[1]), sum(widths), effects)
+                whole, jitter = whole[order][:, order], np.insert(jitter, sum(widths), 0 * effects)
+            jitters.append(jitter + JITTER * whole.diagonal())
+            products.append(sparse.csr_array(whole + sparse.diags_array(jitters[-1])))
+        return products, np.array(jitters)[:, : len(self.index)]
+
+    def _lay_out_roots(self) -> tuple[sparse.csr_array, Indices, Indices]:
+        """[u; v] = matrix · (roots[which] · [ξ; v][unknown]). Returns matrix, unknown and which."""
+        found, count = [], 0
+        for term, own, (a, b) in zip(self.terms, self._places, self._root_entries, strict=True):
+            at = np.arange(own.start, own.stop).reshape(term.width, -1)
+            found.append(
+                [at[a].ravel(), at[b].ravel(), count + np.arange(len(a)).repeat(at.shape[1])]
+            )
+            count += len(a)
+        border = len(self.index) + np.arange(len(self.in_basis))
+        weight, unknown, which = np.hstack([*found, [border, border, np.full(len(border), count)]])
+        entries = np.ones(len(weight)), (weight, np.arange(len(weight)))
+        return (
+            sparse.csr_array(entries, (len(self.index) + len(border), len(weight))),
+            unknown,
+            which,
+        )
+
+    def _lay_out_matrix(
+        self, products: list[sparse.csr_array]
+    ) -> tuple[Indices, Indices, Bilinear]:
+        """The terms of G's lower triangle, of the two arrays that `factors` stacks."""
+        count = sum(len(a) for a, _ in self._root_entries) + 1
+        places, data, root = [], [], self._root
+        for p, part in enumerate(products):
+            cross = (root.T @ part @ root).tocoo()
+            lower = self._unknown[cross.row] >= self._unknown[cross.col]
+            pairs = np.array([cross.row[lower], cross.col[lower]])
+            places.append(
+                np.vstack([self._unknown[pairs], self._which[pairs] + [[p * count], [0]]])
+            )
+            data.append(cross.data[lower])
+        one = taken = len(products) * count
+        for term, own in zip(self.terms, self._places, strict=True):
+            if term.flat:
+                continue
+            i = j = np.arange(own.start, own.stop)
+            entry = np.full(len(i), one)
+            if (among := term.among_levels) is not None:
+                at = i.reshape(term.width, -1)
+                i, j = at[:, among.rows].ravel(), at[:, among.columns].ravel()
+                entry = np.tile(taken + 1 + np.arange(len(among.rows)), term.width)
+                taken += len(among.rows)
+            places.append(np.array([i, j, entry, np.full(len(i), count)]))
+            data.append(np.ones(len(i)))
+        i, j, first, second = np.hstack(places)
+        return i, j, Bilinear(i, np.concatenate(data), first, second)
+
+
+def _constant_matrix(columns: Columns, term: Term, root: Root) -> Array | None:
+    """The root's own; or for a smooth, whose prior no rotation changes, the one with most zeros.
+
+    Centring ties a smooth of one level to every other column, but through only one or two
+    combinations of its own. The rest are then orthogonal to all else, and can be to each other.
+    """
+    if not term.penalty or root.matrix is not None or np.ptp(root.sds, axis=1).any():
+        return root.matrix
+    others = np.delete(np.arange(columns.rows.shape[1] - 1), term.index)
+    products = np.hstack([rows[:, term.index].T @ rows[:, others] for rows in columns.parts])
+    norms = np.tile(np.linalg.norm(columns.rows[:, others], axis=0), len(columns.parts))
+    axes, sizes, _ = np.linalg.svd(np.linalg.qr((products / norms.clip(1e-300)).T, mode="r").T)
+    own = columns.rows[:, term.index]
+    tied, free = np.hsplit(axes, [(sizes > MIN_SINGULAR_VALUE * np.linalg.norm(own)).sum()])
+    return np.hstack([tied, free @ np.linalg.eigh((own @ free).T @ (own @ free))[1]])
+
+
+def _mixed(X: Array, matrices: dict[Term, Array | None]) -> Array:
+    """Z's columns of fixed weights, from those of X."""
+    parts = (X[:, t.index] if M is None else X[:, t.index] @ M for t, M in matrices.items())
+    return np.hstack([X[:, :0], *parts])
+
+
+def _gram(columns: Array, widths: list[int]) -> tuple[sparse.csr_array, Array]:
+    """With its exact zeros restored; and a diagonal that outweighs that, by Gershgorin's bound.
+
+    The columns come in runs of these widths, each with the rounding of its largest.
+    """
+    gram = columns.T @ columns
+    runs = np.split(np.sqrt(gram.diagonal()), np.cumsum(widths, dtype=int)[:-1])
+    scales = np.concatenate([np.full(len(run), run.max(initial=1e-150)) for run in runs])
+    sizes = np.abs(gram) / np.outer(scales, scales)
+    zero = (sizes <= MAX_ZERO) & ~np.eye(len(gram), dtype=bool)
+    return sparse.csr_array(gram * ~zero), sizes.sum(axis=1, where=zero) * scales**2

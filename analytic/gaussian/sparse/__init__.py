@@ -1,0 +1,12 @@
+"""The Cholesky factor of a symmetric matrix whose pattern is fixed and whose entries depend on θ.
+
+A `Pattern` orders the unknowns once. A `Bilinear` gives the matrix's entries at some nodes, and
+`Cholesky` factors them. `Rows` are linear functions of the unknowns. The loops are in `kernels`,
+so importing this package imports Numba.
+"""
+
+from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, Rows
+from linbayes.analytic.gaussian.sparse.cholesky import Cholesky, triangle_of_rows
+from linbayes.analytic.gaussian.sparse.pattern import Pattern
+
+__all__ = ["Bilinear", "Cholesky", "Pattern", "Rows", "triangle_of_rows"]
