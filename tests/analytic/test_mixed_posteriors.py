@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from growth_curves import KINDS, Case, errors
+from marks import long_for
 from model_zoo import table
 from numpy.testing import assert_allclose
 from reference import LME4_SETS, r_case
@@ -15,7 +16,7 @@ from linbayes.analytic.rules.survey import of_regression
 from linbayes.analytic.sobol.rule import SobolRule
 
 
-@pytest.mark.parametrize("name", LME4_SETS)
+@pytest.mark.parametrize("name", long_for(LME4_SETS, "InstEval", "egsingle"))
 def test_reml_equals_lme4(name):
     case, formula, data = r_case(name)
     fit = lb.Regression(formula, data, prior=lb.Flat()).evidence_framework()
@@ -31,7 +32,7 @@ def test_reml_equals_lme4(name):
     assert_allclose(np.sort(scales), expected, rtol=rtol, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", long_for(KINDS, "two modes"))
 def test_the_posterior_is_within_its_error_of_a_dense_grid(kind):
     case = Case.random(kind, 0)
     posterior = case.model().exact()
@@ -53,6 +54,7 @@ def test_sleepstudy_reaches_a_thousandth_and_repeats_itself():
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
+@pytest.mark.long
 def test_two_groupings_that_are_nearly_one():
     """Only τ₁² + τ₂² is well known, so the posterior is a ridge with a right angle."""
     data = table(260).assign(pupil=np.arange(260) % 30, form=np.arange(260) % 30 % 26)
@@ -65,6 +67,7 @@ def test_two_groupings_that_are_nearly_one():
     assert abs(found.log_mass - product.log_mass) <= found.error
 
 
+@pytest.mark.long
 def test_the_verdict_allows_for_the_error_of_its_reference():
     """So many draws would show that error, if it were taken for theirs."""
     model = Case.random("few groups", 0).model()

@@ -217,6 +217,7 @@ def test_questions_and_comparisons():
     assert np.isfinite(curved.model.prior_predictive(data[:3]).quantile([0.1, 0.9])).all()
 
 
+@pytest.mark.long
 def test_intervals_cover_on_data_from_the_model():
     data = table(n=40)
     model = lb.Regression("y ~ s(x, k=8)", data)
