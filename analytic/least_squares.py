@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 
 from linbayes.analytic.gaussian.functions import Selection
 from linbayes.analytic.mixture.distributions import Matrix, StudentT
-from linbayes.models.statistics.factor import Factor, Statistics, triangle
+from linbayes.models.statistics.factor import QRFactor, Statistics, triangle
 from linbayes.models.statistics.rank import dependent_columns, require_full_rank
 from linbayes.models.types import LOG_2PI, Array
 
@@ -35,7 +35,7 @@ class Solution:
     """Least squares for a factor with no groups. With an intercept, the columns are centred."""
 
     def __init__(
-        self, factor: Factor, intercept: int | None, names: Callable[[], Sequence[str]]
+        self, factor: QRFactor, intercept: int | None, names: Callable[[], Sequence[str]]
     ) -> None:
         self.factor, self.intercept, width = factor, intercept, factor.n_fixed
         self._origin = np.zeros(width + 1)

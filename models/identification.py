@@ -7,7 +7,7 @@ import numpy as np
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import Design
 from linbayes.models.statistics.collinearity import decorrelate, orthonormal_basis
-from linbayes.models.statistics.factor import Factor, Statistics
+from linbayes.models.statistics.factor import QRFactor, Statistics
 
 #: A column is nearly dependent if the others multiply its weight's variance by more than this.
 MAX_VARIANCE_INFLATION = 100.0
@@ -20,7 +20,7 @@ PARALLEL = 1 - 1e-9
 UNCENTRED = 2.0
 
 
-def column_notes(design: Design, factor: Factor) -> list[str]:
+def column_notes(design: Design, factor: QRFactor) -> list[str]:
     """With more columns than rows, every one is dependent, and nobody needs telling."""
     design = design.unpenalised
     centred = design.intercept is not None

@@ -15,7 +15,7 @@ import numpy as np
 
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, coordinates_of, values_of
+from linbayes.models.priors.hyperparameters import Hyperparameter, coordinates_of, values_of
 from linbayes.models.priors.noise import MAX_LOG, Noise
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.scatter import Scatter, UnseenEffects
@@ -68,7 +68,7 @@ class Problem:
     @cached_property
     def noise_scales(self) -> Mask:
         """Which coordinates of θ are the log of a σ."""
-        own = [isinstance(each, Scale) for each in self.noise.hyperparameters]
+        own = [each.is_scale for each in self.noise.hyperparameters]
         return np.array([False] * (len(self.hyperparameters) - len(own)) + own, dtype=bool)
 
     def root(self, term: Term, theta: Array) -> Root:

@@ -94,7 +94,7 @@ class Coefficients:
 
 
 @dataclass(frozen=True, eq=False)
-class Blends:
+class VaryingCombinations:
     """Functions that depend on θ, as a forecast does: Σ multiplier(θ) · (piece · w + constant)."""
 
     pieces: Combinations
@@ -106,7 +106,7 @@ class Blends:
     of_kinds: Callable[[Array, Indices], Array]
 
     @classmethod
-    def of_rows(cls, batch: Batch, conditional_mean: ConditionalMean) -> "Blends":
+    def of_rows(cls, batch: Batch, conditional_mean: ConditionalMean) -> "VaryingCombinations":
         """x·w, plus a share of each neighbour's residual."""
         from scipy import sparse
 
@@ -139,7 +139,7 @@ class Blends:
         """The function that each piece is of."""
         return np.asarray(self.membership.tocsc().indices, dtype=np.intp)
 
-    def take(self, rows: Selection) -> "Blends":
+    def take(self, rows: Selection) -> "VaryingCombinations":
         chosen = self.membership[rows].tocoo()
         at = chosen.col.astype(np.intp)
         return replace(
@@ -147,7 +147,7 @@ class Blends:
             membership=summing(chosen.row, chosen.shape[0]),
         )  # fmt: skip
 
-    def combine(self, matrix: "sparse.csr_array") -> "Blends":
+    def combine(self, matrix: "sparse.csr_array") -> "VaryingCombinations":
         """The pieces of a result that have the same multiplier become one."""
         from scipy import sparse
 
@@ -174,13 +174,15 @@ class Blends:
         raise TypeError("Functions that depend on θ have no fixed loadings.")
 
 
-Functions = Combinations | Coefficients | Blends
+Functions = Combinations | Coefficients | VaryingCombinations
 
 
-def of_rows(batch: Batch, conditional_mean: ConditionalMean | None = None) -> Combinations | Blends:
+def of_rows(
+    batch: Batch, conditional_mean: ConditionalMean | None = None
+) -> Combinations | VaryingCombinations:
     """Each row's mean response, given any neighbours."""
     return (
         Combinations.of_rows(batch)
         if conditional_mean is None
-        else Blends.of_rows(batch, conditional_mean)
+        else VaryingCombinations.of_rows(batch, conditional_mean)
     )

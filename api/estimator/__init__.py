@@ -14,7 +14,7 @@ from linbayes.models.priors.fixed.scaled import Standardized
 from linbayes.models.priors.fixed.weights import Prior
 from linbayes.models.priors.hyperparameters import ScaleLike
 from linbayes.models.priors.hyperpriors import Flat, HalfCauchy
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.statistics.reduce import reduce_batch
 from linbayes.models.statistics.tally import Tally
 from linbayes.models.types import Array
@@ -110,14 +110,14 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self._fit
 
-    def _fit_of(self, factor: Factor) -> Fit:
+    def _fit_of(self, factor: QRFactor) -> Fit:
         require_flags(fit_intercept=self.fit_intercept)
         prior = DEFAULT_PRIOR if self.prior is None else self.prior
         priors = PriorSet.read(None, prior, self.sigma, self.sigma2, None)
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         return Fit(factor, names, priors, bool(self.fit_intercept))
 
-    def _reduce(self, X: Any, y: Any, sample_weight: ArrayLike | None, reset: bool) -> Factor:
+    def _reduce(self, X: Any, y: Any, sample_weight: ArrayLike | None, reset: bool) -> QRFactor:
         # The factor shows a value that is not finite, so X needs no pass of its own for that.
         X, y = validate_data(self, X, y, reset=reset, y_numeric=True, ensure_all_finite=False)
         weights = None if sample_weight is None else _weights(sample_weight, len(X))

@@ -15,7 +15,7 @@ from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import DefaultPrior, ScaledPrior
 from linbayes.models.priors.fixed.weights import Gaussian, GPrior
 from linbayes.models.priors.hyperpriors import Flat
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.statistics.factor_columns import select_columns, with_intercept
 from linbayes.models.types import Array, Indices
 from linbayes.regression import regression_of
@@ -31,7 +31,7 @@ SCALED = ScaledPrior | DefaultPrior
 class Fit:
     """Nothing is solved until it is asked for, so a run of `partial_fit` only merges factors."""
 
-    factor: Factor
+    factor: QRFactor
     """Of the features as they came. A constant one may yet vary in a later batch."""
     names: tuple[str, ...] | None
     priors: PriorSet
@@ -105,7 +105,7 @@ class Fit:
         return replace(priors, weights=Gaussian(mean, sd=NOISE_FLOOR**2 * size))
 
 
-def _fits_perfectly(factor: Factor, intercept: bool) -> bool:
+def _fits_perfectly(factor: QRFactor, intercept: bool) -> bool:
     """Whether least squares leaves no more of y than the floor."""
     rows = factor.rows_about(factor.mean * intercept)
     norms = np.linalg.norm(rows, axis=0)

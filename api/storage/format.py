@@ -17,7 +17,7 @@ from linbayes.models.design import from_json
 from linbayes.models.design.base import Design
 from linbayes.models.model import Model
 from linbayes.models.priors.hyperpriors import positive_number
-from linbayes.models.statistics.factor import Factor, Statistics
+from linbayes.models.statistics.factor import QRFactor, Statistics
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import Array
 from linbayes.storage import netcdf
@@ -89,8 +89,8 @@ def _arrays(statistics: Statistics) -> Arrays:
     return arrays
 
 
-def _as_factor(statistics: Statistics) -> Factor:
-    return statistics if isinstance(statistics, Factor) else statistics.fixed
+def _as_factor(statistics: Statistics) -> QRFactor:
+    return statistics if isinstance(statistics, QRFactor) else statistics.fixed
 
 
 def _description(model: Model, arrays: Arrays, rows: bool) -> dict[str, Any]:
@@ -147,7 +147,7 @@ def _statistics(saved: dict[str, Any], variables: Variables, design: Design) -> 
     if (response := scalars["unweighted_response"]) is not None:
         mean, sd = checked({"y's moments": np.array(response, float)}, "y's moments", (2,))
         response = float(mean), float(sd)
-    factor = Factor(
+    factor = QRFactor(
         array("R", min(len(variables["R"]), width), width), array("shift", width - 1), n, n_rows,
         float(scalars["log_precision"]), held, lead, array("level_norms", levels),
         array("between", levels, width), moments[: len(held)], response,

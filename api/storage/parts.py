@@ -5,7 +5,7 @@ from scipy import sparse
 
 from linbayes.models.design.base import Design
 from linbayes.models.priors.noise_priors import kind_of
-from linbayes.models.statistics.factor import Factor, Statistics
+from linbayes.models.statistics.factor import QRFactor, Statistics
 from linbayes.models.statistics.parts import Partitioned
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.storage.netcdf import Arrays, Variables, checked
@@ -62,7 +62,7 @@ def read_parts(whole: Statistics, variables: Variables, design: Design) -> Stati
     with_fixed = checked(variables, "part_with_fixed", (count * effects, width))
 
     def part(p: int) -> Statistics:
-        factor = Factor.of_root(roots[p], shifts[p], float(n[p]), int(n_rows[p]))
+        factor = QRFactor.of_root(roots[p], shifts[p], float(n[p]), int(n_rows[p]))
         own, moments = slice(p * effects, (p + 1) * effects), np.zeros((len(sizes), 2))
         return (
             CrossProducts(factor, sizes, moments, among[own], with_fixed[own]) if sizes else factor

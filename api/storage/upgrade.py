@@ -17,7 +17,7 @@ from linbayes.models.priors.fixed.overrides import Normal
 from linbayes.models.priors.fixed.scaled import Standardized
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.hyperpriors import Exponential, positive_number
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.factor import QRFactor
 from linbayes.storage.netcdf import Variables
 
 _TOKEN = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\w+|.""", re.DOTALL)
@@ -62,7 +62,7 @@ def _from_version_1(saved: dict[str, Any], read: Callable[[dict[str, Any]], Mode
         }
     )
     factor = model.statistics
-    assert isinstance(factor, Factor)
+    assert isinstance(factor, QRFactor)
     has_weights = factor.log_precision != 0 or not math.isclose(factor.total_weight, factor.n)
     if has_weights or model.design.weights_column is not None:
         # Only the weighted moments were kept. No prior reads them, once all are explicit.
@@ -117,7 +117,7 @@ def _with_version_1_defaults(model: Model) -> Model:
     They become explicit priors, which hold whatever rows are added.
     """
     design, factor, priors = model.design, model.statistics, model.priors
-    assert isinstance(factor, Factor)
+    assert isinstance(factor, QRFactor)
     y_sd = float(factor.sd[-1])
     weights, sigma, group_sd = priors.weights, priors.sigma, dict(priors.groups.sds)
     if isinstance(weights, Standardized) and design.intercept is not None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from linbayes.models.priors.terms import ScaledTerm
 from linbayes.models.problem import Problem
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.types import Array, Indices
 
 
@@ -25,7 +25,7 @@ class ScaledRows:
     """
 
     def __init__(self, problem: Problem) -> None:
-        assert isinstance(problem.statistics, Factor)
+        assert isinstance(problem.statistics, QRFactor)
         self.problem, self.factor = problem, (factor := problem.statistics)
         self.terms = [term for term in problem.terms if isinstance(term, ScaledTerm)]
         raw = factor.rows_about(problem.origin(len(factor.shift)))
@@ -46,7 +46,7 @@ class ScaledRows:
     def accepts(problem: Problem) -> bool:
         """Whether the compiled densities can state the problem."""
         scaled = all(isinstance(term, ScaledTerm) for term in problem.terms)
-        return scaled and isinstance(problem.statistics, Factor) and problem.noise.one_variance
+        return scaled and isinstance(problem.statistics, QRFactor) and problem.noise.one_variance
 
     def weights(self, xi: Sequence[Array]) -> Array:
         """w from each term's ξ, a row for each draw."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from linbayes.models.statistics.factor import Factor, triangle
+from linbayes.models.statistics.factor import QRFactor, triangle
 from linbayes.models.types import Array, Indices
 
 #: A combination of columns within this multiple of its rounding error counts as zero. The margin
@@ -34,7 +34,7 @@ class Decorrelation(NamedTuple):
         return np.asarray(np.einsum("ij,ij->i", self.root, self.root))
 
 
-def decorrelate(factor: Factor, columns: Indices, spreads: Array, centred: bool) -> Decorrelation:
+def decorrelate(factor: QRFactor, columns: Indices, spreads: Array, centred: bool) -> Decorrelation:
     """Of some columns over their `spreads`. Unless `centred`, moments are taken about zero."""
     width, norms = len(columns), spreads * math.sqrt(factor.total_weight)
     rows = factor.rows_about(factor.mean * centred)[:, columns] / norms

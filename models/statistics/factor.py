@@ -1,4 +1,4 @@
-"""`Statistics`, all that a posterior needs of the rows; and their square root, the `Factor`."""
+"""`Statistics`, all that a posterior needs of the rows; and their square root, the `QRFactor`."""
 
 import math
 from abc import ABC, abstractmethod
@@ -65,7 +65,7 @@ class Statistics(ABC):
 
     @property
     @abstractmethod
-    def fixed(self) -> "Factor":
+    def fixed(self) -> "QRFactor":
         """The factor of [1 X y] alone."""
 
     @property
@@ -112,7 +112,7 @@ def pooled_slope_moments(a: Array, b: Array, weight_a: float, weight_b: float) -
 
 
 @dataclass(frozen=True)
-class Factor(Statistics):
+class QRFactor(Statistics):
     """A few rows with the same weighted cross-products as all the data.
 
     The columns are [1, X − shift, y − shift], where X holds the fixed columns and then the
@@ -139,7 +139,7 @@ class Factor(Statistics):
     """The mean and sd of y with repeats counted but not precisions; None if there are none."""
 
     @classmethod
-    def of_root(cls, R: Array, shift: Array, n: float, n_rows: int) -> "Factor":
+    def of_root(cls, R: Array, shift: Array, n: float, n_rows: int) -> "QRFactor":
         """With no groups, and nothing known of the rows but their cross-products."""
         between, moments = np.empty((0, R.shape[1])), np.empty((0, 2))
         return cls(R, shift, n, n_rows, 0.0, (), None, np.empty(0), between, moments)
@@ -149,11 +149,11 @@ class Factor(Statistics):
         return len(self.shift) - 1 - sum(self.group_sizes) + len(self.level_norms)
 
     @property
-    def fixed(self) -> "Factor":
+    def fixed(self) -> "QRFactor":
         return self._without_groups if self.group_sizes else self
 
     @cached_property
-    def _without_groups(self) -> "Factor":
+    def _without_groups(self) -> "QRFactor":
         R, shift = (
             triangle(self.fixed_columns()),
             np.append(self.shift[: self.n_fixed], self.shift[-1]),
@@ -269,7 +269,7 @@ class Factor(Statistics):
             rows += self._stacked[:, :1] * (self.shift - origin)
         return rows
 
-    def merge(self, other: "Factor") -> "Factor":
+    def merge(self, other: "QRFactor") -> "QRFactor":
         sizes = tuple(map(max, self.group_sizes, other.group_sizes))
         a, b = self.widened(sizes), other.widened(sizes)
         share = b.total_weight and b.total_weight / (a.total_weight + b.total_weight)
@@ -296,7 +296,7 @@ class Factor(Statistics):
             unweighted_response=self._pooled_response(other),
         )
 
-    def _pooled_response(self, other: "Factor") -> tuple[float, float] | None:
+    def _pooled_response(self, other: "QRFactor") -> tuple[float, float] | None:
         if self.unweighted_response is None and other.unweighted_response is None:
             return None
         (mean, sd), (other_mean, other_sd) = self.response_moments, other.response_moments
@@ -304,13 +304,13 @@ class Factor(Statistics):
         variance = (1 - share) * (sd**2 + share * gap**2) + share * other_sd**2
         return mean + share * gap, math.sqrt(variance)
 
-    def shifted(self, shift: Array) -> "Factor":
+    def shifted(self, shift: Array) -> "QRFactor":
         """The same cross-products, kept about another `shift`."""
         step = np.concatenate([[0.0], self.shift - shift])
         R, between = (rows + rows[:, :1] * step for rows in (self.R, self.between))
         return replace(self, R=R, between=between, shift=shift)
 
-    def widened(self, sizes: tuple[int, ...]) -> "Factor":
+    def widened(self, sizes: tuple[int, ...]) -> "QRFactor":
         if sizes == self.group_sizes:
             return self
         end, insert_at, new_levels = self.n_fixed, [], 0

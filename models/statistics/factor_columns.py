@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from linbayes.models.statistics.factor import Factor, triangle
+from linbayes.models.statistics.factor import QRFactor, triangle
 from linbayes.models.types import Indices
 
 
-def select_columns(factor: Factor, kept: Indices) -> Factor:
+def select_columns(factor: QRFactor, kept: Indices) -> QRFactor:
     """The factor with only the columns `kept` of X."""
     if len(kept) == factor.n_fixed:
         return factor
@@ -17,7 +17,7 @@ def select_columns(factor: Factor, kept: Indices) -> Factor:
     return replace(factor, R=R, shift=factor.shift[shifted], between=np.empty((0, R.shape[1])))
 
 
-def with_intercept(factor: Factor) -> Factor:
+def with_intercept(factor: QRFactor) -> QRFactor:
     """The factor with a column of ones before X: shifted by 1, that is a column of zeros."""
     height, width = factor.R.shape
     spare = int(factor.n_rows > height)  # a row of zeros keeps R triangular

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from linbayes.models.data.batch import Batch
-from linbayes.models.statistics.factor import Factor, PartKinds, Statistics
+from linbayes.models.statistics.factor import PartKinds, QRFactor, Statistics
 from linbayes.models.statistics.reduce import merged, reduce_batch
 from linbayes.models.types import Array, Indices
 
@@ -58,7 +58,7 @@ class Partitioned(Statistics):
         return self.whole.n_fixed
 
     @property
-    def fixed(self) -> Factor:
+    def fixed(self) -> QRFactor:
         return self.whole.fixed
 
     @property

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
-from linbayes.models.statistics.factor import Factor, Statistics, triangle
+from linbayes.models.statistics.factor import QRFactor, Statistics, triangle
 from linbayes.models.types import Array
 
 if TYPE_CHECKING:
@@ -59,13 +59,13 @@ def reduce_pairs(earlier: Batch, later: Batch) -> Iterator[Statistics]:
     for sign in (1, -1):
         rows = (second + sign * first) / 2
         if not indicators:
-            yield Factor.of_root(_root(rows), shift, count / 2, count)
+            yield QRFactor.of_root(_root(rows), shift, count / 2, count)
             continue
         from linbayes.models.statistics.sparse import CrossProducts
 
         Z = (indicators[1] + sign * indicators[0]) / 2
         sizes, border = tuple(group.size for group in later.groups), Z.T @ rows
-        factor = Factor.of_root(_root(rows), shift, count / 2, count)
+        factor = QRFactor.of_root(_root(rows), shift, count / 2, count)
         yield CrossProducts(factor, sizes, np.zeros((len(sizes), 2)), (Z.T @ Z).tocsr(), border)
 
 
@@ -104,7 +104,7 @@ def _weighted_indicators(batch: Batch) -> "sparse.csr_array":
     return Z
 
 
-def _reduce_dense(batch: Batch, lead: int | None) -> Factor:
+def _reduce_dense(batch: Batch, lead: int | None) -> QRFactor:
     width = batch.X.shape[1] + 2 + sum(g.size for i, g in enumerate(batch.groups) if i != lead)
     if min(len(batch), width) * (width - 2) > MAX_FACTOR_ENTRIES:
         raise ValueError(
@@ -116,7 +116,7 @@ def _reduce_dense(batch: Batch, lead: int | None) -> Factor:
             return _reduce_plain(batch)
         step = max(16 * BLOCK_ENTRIES // width, 4 * width)
         return functools.reduce(
-            Factor.merge, (_reduce_grouped(part, lead) for part in _parts(batch, step))
+            QRFactor.merge, (_reduce_grouped(part, lead) for part in _parts(batch, step))
         )
 
 
@@ -153,7 +153,7 @@ def _shifted_rows(batch: Batch, shift: Array) -> Array:
     return rows
 
 
-def _reduce_plain(batch: Batch) -> Factor:
+def _reduce_plain(batch: Batch) -> QRFactor:
     shift, spread = _centre(batch)
     width = len(shift) + 1
     step = max(BLOCK_ENTRIES // width, 8 * width)
@@ -214,7 +214,7 @@ def _cholesky(gram: Array) -> Array | None:
     return np.asarray(R * norms)
 
 
-def _reduce_grouped(batch: Batch, lead: int) -> Factor:
+def _reduce_grouped(batch: Batch, lead: int) -> QRFactor:
     fixed = batch.X.shape[1]
     indicators = [_weighted_indicators(replace(batch, groups=(g,))) for g in batch.groups]
     Z: Any = indicators.pop(lead)
@@ -245,7 +245,7 @@ def _root(rows: Array) -> Array:
 
 def _factor(
     batch: Batch, R: Array, shift: Array, lead: int | None, level_norms: Array, between: Array
-) -> Factor:
+) -> QRFactor:
     sizes = np.maximum(np.abs(R).max(axis=0)[1:], np.abs(shift))
     if not (sizes.max() < MAX_MAGNITUDE and np.abs(between).max(initial=0.0) < MAX_MAGNITUDE):
         raise _not_finite()
@@ -260,7 +260,7 @@ def _factor(
         mean, squares = _mean_and_squares(batch.y, batch.counts)
         response = mean, math.sqrt(squares / n)
     group_sizes = tuple(group.size for group in batch.groups)
-    return Factor(
+    return QRFactor(
         R, shift, float(n), len(batch), log_precision, group_sizes, lead, level_norms, between,
         _slope_moments(batch), response,
     )  # fmt: skip

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from linbayes.models.statistics.factor import Factor, Statistics, pooled_slope_moments
+from linbayes.models.statistics.factor import QRFactor, Statistics, pooled_slope_moments
 from linbayes.models.types import Array, Indices
 
 #: A factor's rotations leave products this small, relatively, between levels that never meet.
@@ -14,7 +14,7 @@ ROUNDING = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class CrossProducts(Statistics):
-    factor: Factor
+    factor: QRFactor
     """Of [1 X y]."""
     group_sizes: tuple[int, ...]
     slope_moments: Array
@@ -31,7 +31,7 @@ class CrossProducts(Statistics):
     def of(cls, statistics: Statistics) -> "CrossProducts":
         if isinstance(statistics := statistics.whole, CrossProducts):
             return statistics
-        assert isinstance(statistics, Factor)
+        assert isinstance(statistics, QRFactor)
         Z, fixed = statistics.indicators(), statistics.fixed
         products = (Z.T @ Z).tocoo()
         norms, (i, j) = np.sqrt(products.diagonal()), products.coords
@@ -45,7 +45,7 @@ class CrossProducts(Statistics):
         return self.factor.n_fixed
 
     @property
-    def fixed(self) -> Factor:
+    def fixed(self) -> QRFactor:
         return self.factor
 
     def border(self, origin: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch, concatenate
 from linbayes.models.data.rows import Rows, batch_length
-from linbayes.models.statistics.factor import Factor, Statistics
+from linbayes.models.statistics.factor import QRFactor, Statistics
 from linbayes.models.statistics.parts import OutOfOrderError
 from linbayes.models.statistics.reduce import NotFiniteError, Reduce, merged
 
@@ -128,7 +128,7 @@ class _Probe:
     Source: Freivalds, "Probabilistic Machines Can Use Less Running Time" (1977).
     """
 
-    def __init__(self, factor: Factor) -> None:
+    def __init__(self, factor: QRFactor) -> None:
         rows = factor.rows_about(factor.mean)
         self._origin, self._sizes = factor.mean, np.linalg.norm(rows, axis=0)
         self._sizes += factor.rounding / PROBE_TOLERANCE

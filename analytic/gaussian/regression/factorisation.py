@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from linbayes.analytic.gaussian.functions import Blends, Combinations, Functions
+from linbayes.analytic.gaussian.functions import Combinations, Functions, VaryingCombinations
 from linbayes.analytic.gaussian.regression.columns import Columns
 from linbayes.analytic.gaussian.regression.dense_terms import DenseTerms
 from linbayes.analytic.gaussian.sweeps import CACHE_ENTRIES, cholesky, chunk_size
@@ -29,12 +29,12 @@ MAX_COORDINATE = 160.0
 
 
 class Loadings(NamedTuple):
-    """Some functions of u. For `Blends`, the constants and the dense loadings are the pieces'."""
+    """Some functions of u. If they are `varying`, the constants and dense loadings are by piece."""
 
     constants: Array
     on_dense: Array
     on_sparse: "Rows | None"
-    blends: Blends | None = None
+    varying: VaryingCombinations | None = None
 
     @property
     def entries(self) -> int:
@@ -69,17 +69,17 @@ class Split:
             self.operations += 5000 + 30 * height * width + height * min(height, width) ** 2 / 2
 
     def loadings(self, given: Functions) -> Loadings:
-        blends = given if isinstance(given, Blends) else None
-        functions = given.combinations() if blends is None else blends.pieces
+        varying = given if isinstance(given, VaryingCombinations) else None
+        functions = given.combinations() if varying is None else varying.pieces
         centred, count = self.problem.centred(functions.fixed), len(functions)
         constants = centred @ self.problem.location[: centred.shape[1]]
         into, scale, rows = np.arange(count), np.zeros(count, np.intp), None
-        if blends is not None:
-            into, scale, constants = blends.into, np.arange(count), constants + blends.constants
+        if varying is not None:
+            into, scale, constants = varying.into, np.arange(count), constants + varying.constants
         if self.sparse is not None:
             own = self.sparse.on_columns(Combinations(centred, functions.effects))
             rows = self.sparse.rows(own, into, scale, len(given)) if own.nnz else None
-        return Loadings(constants, centred[:, self.dense_index], rows, blends)
+        return Loadings(constants, centred[:, self.dense_index], rows, varying)
 
 
 class Factorisation:
@@ -143,13 +143,15 @@ class Factorisation:
 
     def _through_border(self, loadings: Loadings) -> tuple[Array, Array, Array]:
         """The means, a root of the covariance of the means given v, and the sparse loadings."""
-        constants, on_dense, rows, blends = loadings
+        constants, on_dense, rows, varying = loadings
         own = np.column_stack([on_dense, -constants])[None]  # on [u; −1]
         multipliers, entries = np.ones((1, 1)), np.empty(0)
-        if blends is not None:
-            multipliers = blends.multipliers(self.theta).T
+        if varying is not None:
+            multipliers = varying.multipliers(self.theta).T
             pieces = (multipliers[:, :, None] * own[0, :, None]).reshape(len(constants), -1)
-            sums = (blends.membership @ pieces).reshape(len(blends), len(self.theta), own.shape[2])
+            sums = (varying.membership @ pieces).reshape(
+                len(varying), len(self.theta), own.shape[2]
+            )
             own = sums.swapaxes(0, 1)
         if rows is not None and self.split.sparse is not None:
             entries = rows.values(self._roots, multipliers, len(self.theta))

@@ -24,7 +24,7 @@ from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
 from linbayes.analytic.gaussian.spectral.sharing import Branches
 from linbayes.models.priors.terms import Root, ScaledTerm
 from linbayes.models.problem import Problem
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.types import LOG_2PI, Array, Mask
 
 #: |log σ| is held to this wherever σ² or 1/σ² is formed, which keeps both within float64's range.
@@ -37,7 +37,7 @@ def accepts(problem: Problem) -> bool:
         isinstance(t, ScaledTerm) and len(t.scales) <= 1 and t.among_levels is None
         for t in problem.terms
     )
-    return simple and isinstance(problem.statistics, Factor) and problem.noise.one_variance
+    return simple and isinstance(problem.statistics, QRFactor) and problem.noise.one_variance
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Chain:
     """The stages of one problem. Unless `observed`, of its prior alone."""
 
     def __init__(self, problem: Problem, observed: bool) -> None:
-        assert isinstance(problem.statistics, Factor)
+        assert isinstance(problem.statistics, QRFactor)
         self.problem, self.factor, self.observed = problem, problem.statistics, observed
         self.stages, rows, rounding = self._whitened_rows()
         if not observed:

@@ -19,7 +19,7 @@ from linbayes.models.design.nest import Nest
 from linbayes.models.model import Model
 from linbayes.models.scatter import summing
 from linbayes.models.statistics.collinearity import orthonormal_basis
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.types import Array, Indices
 from linbayes.results.prediction import CELL, Predicted, Prediction
 from linbayes.results.questions.differences import distance, ends_of_differences
@@ -49,7 +49,7 @@ class Estimability:
     outside: Array
 
     @classmethod
-    def of(cls, factor: Factor, loadings: Array) -> "Estimability":
+    def of(cls, factor: QRFactor, loadings: Array) -> "Estimability":
         rows = factor.rows_about(np.zeros(len(factor.mean)))[:, :-1]
         (to_basis, back), norms = orthonormal_basis(rows), np.linalg.norm(rows, axis=0)
         norms[norms == 0] = 1.0

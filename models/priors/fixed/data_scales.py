@@ -8,7 +8,7 @@ import numpy as np
 
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import Design
-from linbayes.models.statistics.factor import Factor
+from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.types import Array, Indices
 
 
@@ -17,7 +17,7 @@ class DataScales:
     """Each size is an error only when it is asked for: a prior in raw units needs none."""
 
     design: Design
-    factor: Factor
+    factor: QRFactor
     known_sigma: float | None
     beside_smooths: bool
     """Whether X has penalised columns too, which `design` and `factor` leave out."""
