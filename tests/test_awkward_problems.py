@@ -1,0 +1,43 @@
+"""The first of the generated awkward problems. benchmarks/awkward_problems.py runs many more."""
+
+import pytest
+from awkward import problem, yielding
+from awkward.comparison import compare, oracle_for, quantile_errors
+
+from linbayes.analytic.choice import TOLERANCE
+
+#: About one problem in a hundred may pass `.error`, so a test holds each to a multiple of it.
+MULTIPLE = 3
+
+#: The bounds of docs/posterior.md at the default tolerance: in sds, and in probability.
+QUANTILE_ERRORS = {"weights": 0.02, "hyperparameters": 0.01}
+
+#: The oracle's effort: enough to judge that multiple of the default tolerance.
+MAX_NODES = 2**15
+
+
+def is_quick(case):
+    """With no term that has a scale, at most σ and ρ are unknown."""
+    return (
+        not case.effects and case.kinds["smooth"] == "none" and case.kinds["variance"] != "sigma_by"
+    )
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=str(case.seed), marks=() if is_quick(case) else pytest.mark.long)
+        for case in map(problem, range(24))
+    ],
+)
+def test_the_answer_its_error_and_the_defaults(case):
+    posterior = case.model().exact()
+    answer = oracle_for(case, posterior, multiples=[MULTIPLE], max_nodes=MAX_NODES)
+    comparison = compare(posterior, answer)
+    assert comparison.within(MULTIPLE) is not False, comparison
+    for kind, (_, least) in quantile_errors(posterior, answer).items():
+        assert least < QUANTILE_ERRORS[kind]
+    if yielding.applies(case, posterior):
+        assert yielding.breaches(case, posterior) == []
+    if comparison.most > MULTIPLE * max(posterior.error, TOLERANCE):
+        pytest.skip(f"The oracle can bound the error only by {comparison.most:.2g}.")
