@@ -22,7 +22,7 @@ from awkward import problem, yielding
 from awkward.comparison import MAX_NODES, MULTIPLES, compare, oracle_for, quantile_errors
 from awkward.oracle import PROBABILITIES
 
-from linbayes.analytic.rules.rule import NotConvergedError
+from linbayes.analytic.rules.failure import NotConvergedError
 
 
 class OutOfTime(BaseException):
