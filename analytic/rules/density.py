@@ -108,6 +108,7 @@ class Density:
     def squeeze(self, v: Array) -> tuple[Array, Array]:
         """θ from v, and the log Jacobian at each node."""
         theta, log_jacobian = np.empty(v.shape, order="F"), np.zeros(len(v))
+        v = self._along_ridge(v, 1.0)
         for k, support in enumerate(self.supports):
             theta[:, k], log_slope = support.to_coordinate(v[:, k])
             log_jacobian += log_slope
@@ -119,7 +120,7 @@ class Density:
     def stretch(self, theta: Array) -> Array:
         """v from θ."""
         pairs = zip(self.supports, self._centred(theta).T, strict=True)
-        return np.column_stack([support.to_line(t) for support, t in pairs])
+        return self._along_ridge(np.column_stack([each.to_line(t) for each, t in pairs]), -1.0)
 
     def smooth(self, theta: Array, knees: Array) -> Array:
         """Each coordinate's `Hyperparameter.smooth`."""
@@ -141,6 +142,11 @@ class Density:
             found[-1][:, own] = theta[:, own]
             found[-1][:, own.start : own.start + len(recentring.stretches)] += recentring.stretches
         return np.vstack(found)
+
+    def _along_ridge(self, v: Array, sign: float) -> Array:
+        if (ridge := self.landscape.ridge) is None:
+            return v
+        return np.asarray(v + sign * ridge.lifted * ridge.lift(v[:, [ridge.along]]))
 
     def _centred(self, theta: Array) -> Array:
         centred = theta.copy() if self.landscape.recentrings else theta
