@@ -19,7 +19,7 @@ from linbayes.models.types import Array
 #: The most error that is accepted by default, in posterior sds and in the log evidence.
 TOLERANCE = 0.01
 
-MAX_HYPERPARAMETERS = 20
+MAX_HYPERPARAMETERS = 50
 
 #: Product rules serve up to this many hyperparameters; by default, panels serve one fewer.
 MAX_PRODUCT = 3

@@ -17,14 +17,14 @@ from scipy.special import log_ndtr
 from linbayes.analytic.gaussian.functions import Functions, Selection, of_rows
 from linbayes.analytic.mixture.distributions import Matrix, check_probabilities
 from linbayes.analytic.mixture.gaussians import Mixture, log_average
-from linbayes.analytic.rules.rule import Nodes, Rule, doubt
+from linbayes.analytic.rules.rule import Need, Nodes, Rule, doubt
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
 from linbayes.models.problem import Problem
 from linbayes.models.scatter import Scatter
 from linbayes.models.types import Array, Indices
 
-#: Down to this probability, a quantile is a bounded and smooth enough integrand for thinned nodes.
+#: Down to this probability, a quantile is a bounded and smooth enough integrand for shorter nodes.
 CENTRAL = 1e-3
 
 #: Takes some nodes, the numbers of some functions, and their mixtures there. Returns their doubts.
@@ -141,7 +141,7 @@ class Linear:
     def quantile(self, q: Array) -> Array:
         tails, result = check_probabilities(q), np.empty((len(q), len(self)))
         doubts, central = np.zeros(result.shape), tails.min(initial=0.5, where=tails > 0) >= CENTRAL
-        longest = self.rule.for_quantiles if central else self.rule.nodes
+        longest = self.rule.nodes_for(Need.QUANTILES) if central else self.rule.nodes
 
         def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
             doubts[:, rows] = 0.0

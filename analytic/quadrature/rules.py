@@ -12,7 +12,7 @@ from linbayes.analytic.quadrature.nested import Nested
 from linbayes.analytic.quadrature.panels import Integral
 from linbayes.analytic.quadrature.short_rules import alternate_nodes, gauss_nodes
 from linbayes.analytic.rules.density import Density, Tilt
-from linbayes.analytic.rules.rule import USUAL_TAIL, DensityRule, Nodes
+from linbayes.analytic.rules.rule import USUAL_TAIL, DensityRule, Need, Nodes
 from linbayes.analytic.rules.tails import Tails
 from linbayes.models.types import Array
 
@@ -32,8 +32,12 @@ class PanelRule(DensityRule):
         self.nodes, self.log_mass, self.error = found
         self._marginals: dict[int, Marginals] = {}
 
+    def nodes_for(self, need: Need) -> Nodes:
+        """A CDF is bounded and smooth, so the coarse rule is enough for it."""
+        return self.nodes if need is Need.MOMENTS else self._coarse
+
     @cached_property
-    def thinned(self) -> Nodes:
+    def _coarse(self) -> Nodes:
         used = self.nodes.check > NEGLIGIBLE
         return Nodes.trusted(
             self.nodes.theta[used], self.nodes.check[used] / self.nodes.check[used].sum()
@@ -86,7 +90,7 @@ class GridRule(PanelRule):
             return
         grid = self.grid
         ladder = [(1.5 * n ** len(grid.axes), partial(gauss_nodes, grid, n)) for n in GAUSS_ORDERS]
-        ladder.append((2 * len(self.thinned), partial(alternate_nodes, grid)))
+        ladder.append((2 * len(self._coarse), partial(alternate_nodes, grid)))
         for rung, (size, make) in enumerate(ladder):
             if 3 * size < len(longest):
                 if rung not in self._short:

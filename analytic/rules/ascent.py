@@ -13,7 +13,7 @@ A climb ends when its step promises no gain, or lands on the peak that a higher 
 Lengths are in units over which the density can change its shape: 1 for the log of a scale.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,13 +75,18 @@ class Ascent:
     spacing: float = SPACING
     enough: float = NEAR_PEAK
 
-    def peaks(self, starts: Array, known: list[Peak] | None = None) -> list[Peak]:
-        """The peaks that climbs from the starts reach, besides the `known` ones."""
+    def peaks(
+        self, starts: Array, known: Sequence[Peak] = (), tethers: Array | float = 0.0
+    ) -> list[Peak]:
+        """The peaks that climbs from the starts reach, besides the `known` ones.
+
+        `tethers` are precisions that hold each coordinate of each climb near its start.
+        """
         if not len(starts):
             return []
-        known, size = known or [], starts.shape[1]
+        size = starts.shape[1]
         units = np.broadcast_to(self.units, size)
-        climbs = _Climbs(self, units, starts, known)
+        climbs = _Climbs(self, units, starts, known, tethers)
         # The Hessian's size²/2 cross terms are measured seldom enough to cost what gradients do.
         period = max(size // 4, 1)
         for step in range(1, MAX_STEPS + 1):
@@ -100,9 +105,11 @@ class Ascent:
 class _Climbs:
     """The state of all climbs, a row for each. Positions and sds are in units."""
 
-    def __init__(self, ascent: Ascent, units: Array, starts: Array, known: list[Peak]) -> None:
+    def __init__(self, ascent: Ascent, units: Array, starts: Array, known: Sequence[Peak], tethers: Array | float) -> None:
         self.ascent, self.units, size = ascent, units, len(units)
         self.x = np.vstack([*(peak.position for peak in known), starts]) / units
+        self.anchors, self.tethers = self.x.copy(), np.zeros(self.x.shape)
+        self.tethers[len(known) :] = tethers
         self.heights = np.append([peak.height for peak in known], ascent.objective(starts))
         roots = [peak.root for peak in known] + [np.diag(np.minimum(units, 1))] * len(starts)
         self.axes, self.sds, _ = np.linalg.svd(np.reshape(roots, (-1, size, size)) / units[:, None])
@@ -132,16 +139,18 @@ class _Climbs:
             for i in first + self.distinct[first:].nonzero()[0]
         ]
 
-    def _at(self, x: Array) -> Array:
+    def _at(self, own: Indices, x: Array) -> Array:
+        """The heights at points shaped (climb, point, coordinate)."""
         values = self.ascent.objective(x.reshape(-1, x.shape[-1]) * self.units)
-        return np.asarray(np.fmax(values, -np.inf).reshape(x.shape[:-1]))
+        pulls = np.vecdot(self.tethers[own, None], (x - self.anchors[own, None]) ** 2) / 2
+        return np.asarray(np.fmax(values.reshape(x.shape[:-1]) - pulls, -np.inf))
 
     def _differences(self, own: Indices, basis: Array, crossed: bool) -> tuple[Array, Array, Mask]:
         """g and H along the columns of `basis`; and which climbs met a wall, with no density."""
         size, spacing = len(self.units), self.ascent.spacing
         unit, (i, j) = np.eye(size), np.triu_indices(size * crossed, 1)
         offsets = spacing * np.vstack([unit, -unit, unit[i] + unit[j]])
-        rises = self._at(self.x[own, None] + offsets @ basis.mT) - self.heights[own, None]
+        rises = self._at(own, self.x[own, None] + offsets @ basis.mT) - self.heights[own, None]
         up, down, both = np.split(rises, [size, 2 * size], axis=1)
         hessian = np.zeros((len(own), size, size))
         hessian[:, range(size), range(size)] = up + down
@@ -179,7 +188,7 @@ class _Climbs:
         along_axes = (STEP_LENGTHS[:, None] * (newton[:, None] @ axes)).clip(-limits, limits)
         steps = np.concatenate([along_axes @ axes.mT, self._scale_step(newton)[:, None]], axis=1)
         trials = self.x[own, None] + self.damping[own, None, None] * steps
-        values = self._at(trials)
+        values = self._at(own, trials)
         best, gained = values.argmax(axis=1), values.max(axis=1) > self.heights[own]
         self.x[own[gained]] = trials[gained, best[gained]]
         self.heights[own[gained]] = values[gained, best[gained]]

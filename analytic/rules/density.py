@@ -46,6 +46,10 @@ class Density:
         """The coordinates that are logs of scales."""
         return np.array([isinstance(each, Scale) for each in self.hyperparameters], dtype=bool)
 
+    @property
+    def operations(self) -> float:
+        return self.landscape.node_seconds / 6e-10
+
     @cached_property
     def term_scales(self) -> Mask:
         """Those that are no σ."""

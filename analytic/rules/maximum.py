@@ -72,6 +72,6 @@ def _highest(density: Density, function: Objective) -> Array:
     """The θ within the density's support at which a function of θ is highest."""
     ascent = Ascent(lambda v: function(density.squeeze(v)[0]), density.scales)
     height = attrgetter("height")
-    modes = find_modes(ascent, region_of(density), weight=height)
+    modes = find_modes(ascent, region_of(density), weight=height).peaks
     best = max(map(ascent.polished, modes), key=height)
     return np.asarray(density.squeeze(best.position[None])[0][0])

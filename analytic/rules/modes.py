@@ -4,8 +4,9 @@
    since a variance model often has one mode where a term is off and another where it is on.
 2. Look out from the heaviest mode that has not been looked from:
    a. along each coordinate over its whole range, more densely until the line is resolved;
-   b. at the mode's images: with signs changed, two coordinates exchanged, or under a symmetry.
-3. Climb from the points that a valley parts from that mode, and go back to 2.
+   b. at the mode's images: with signs changed, two coordinates exchanged, or under a symmetry;
+   c. for shoulders, where one scale vanishes and others take its share.
+3. Climb from the shoulders, and from the points that a valley parts from that mode. Go back to 2.
 
 It has settled once every mode with any mass has been looked from. The effort depends on what is
 found, and never on what a node costs.
@@ -14,14 +15,15 @@ found, and never on what a node costs.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, compress
+from typing import NamedTuple
 
 import numpy as np
 
 from linbayes.analytic.rules.ascent import MAX_SD, Ascent, Objective, Peak
 from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.models.data.columns import listing
-from linbayes.models.types import Array, Indices
+from linbayes.models.types import Array, Indices, Mask
 
 #: A mode has no mass if it would add less than e to minus this, about 1e-7, to a relative variance.
 DEPTH = 16.0
@@ -62,6 +64,22 @@ CHECK_SDS = 2.0
 #: Each check can change an sd fourfold, and a kink or a step needs no more than this many.
 MAX_CHECKS = 8
 
+#: A scale whose log has a smaller sd rests on over 50 effects, and cannot vanish near its mode.
+MIN_VANISHING_SD = 0.1
+
+#: A scale is held this many nats below a mode, to within about this many, to find a shoulder.
+VANISHING, TETHER_SD = 3.0, 0.5
+
+#: A sample that is shaped by a mode hardly ever gets this many of its sds away, by two coordinates.
+FAR_SDS = 3.0
+
+
+class Modes(NamedTuple):
+    peaks: list[Peak]
+    """The heaviest first."""
+    shoulders: list[Peak]
+    """No valley parts these from a peak, but they lie where an integral might not look."""
+
 
 @dataclass(frozen=True)
 class Region:
@@ -87,12 +105,10 @@ def _log_mass(peak: Peak) -> float:
 
 def find_modes(
     ascent: Ascent, region: Region, found: Sequence[Peak] = (), weight: Weight = _log_mass
-) -> list[Peak]:
-    """Those with any mass, the heaviest first; none if no start has any density.
-
-    `found` are any peaks that the caller has climbed already.
-    """
-    peaks, looked_from, starts = _joined(ascent, [], list(found)), list[Peak](), region.starts
+) -> Modes:
+    """Those with any mass. `found` are any peaks that the caller has climbed already."""
+    peaks, starts = _joined(ascent, [], list(found)), region.starts
+    looked_from, shoulders = list[Peak](), list[Peak]()
     while True:
         peaks = _joined(ascent, peaks, ascent.peaks(starts, peaks))
         modes = _heavy(ascent, peaks, weight)
@@ -101,17 +117,27 @@ def find_modes(
             raise _too_many(modes, region.names)
         if not waiting:
             break
-        looked_from.append(waiting[0])
-        starts = _look_out(ascent, region, waiting[0])
-    if not all(mode.reached for mode in modes):
+        looked_from.append(mode := waiting[0])
+        shoulders += (own := _shoulders(ascent, mode))
+        starts = np.vstack([_look_out(ascent, region, mode), *(each.position for each in own)])
+    if not (modes and all(mode.reached for mode in modes)):
         raise NotConvergedError("The search for the posterior's modes did not settle on a peak.")
-    return modes
+    return Modes(modes, _apart(_heavy(ascent, modes + shoulders, weight), modes))
 
 
-def moved_modes(ascent: Ascent, modes: list[Peak]) -> list[Peak]:
+def moved_modes(ascent: Ascent, modes: Modes) -> Modes:
     """Those of a density that differs from the one with these `modes` by a smooth factor."""
-    found = ascent.peaks(np.array([mode.position for mode in modes]))
-    return _heavy(ascent, _joined(ascent, [], found), _log_mass)
+    found = ascent.peaks(np.array([peak.position for peak in modes.peaks]))
+    return Modes(_heavy(ascent, _joined(ascent, [], found), _log_mass), modes.shoulders)
+
+
+def _apart(peaks: list[Peak], modes: list[Peak]) -> list[Peak]:
+    """Those that are far from every mode, and from each other."""
+    kept = list(modes)
+    for peak in peaks:
+        if all((np.abs(peak.position - each.position) > FAR_SDS * each.sds).any() for each in kept):
+            kept.append(peak)
+    return kept[len(modes) :]
 
 
 def _heavy(ascent: Ascent, peaks: list[Peak], weight: Weight) -> list[Peak]:
@@ -119,12 +145,31 @@ def _heavy(ascent: Ascent, peaks: list[Peak], weight: Weight) -> list[Peak]:
     if not (peaks := sorted(peaks, key=weight, reverse=True)):
         return []
     top = peaks[0]
-    gaps = np.array([peak.position for peak in peaks]) - top.position
-    # A scale's moments are those of its value, not of its log.
-    gaps = np.where(ascent.scales, np.maximum(np.expm1(gaps.clip(max=DEPTH)), -gaps), gaps)
-    leverage = np.log1p(((gaps / top.sds) ** 2).max(axis=1))
-    pairs = zip(peaks, leverage, strict=True)
+    leverages = log_leverage(ascent.scales, top, np.array([peak.position for peak in peaks]))
+    pairs = zip(peaks, leverages, strict=True)
     return [peak for peak, extra in pairs if weight(peak) + extra > weight(top) - DEPTH]
+
+
+def log_leverage(scales: Mask, peak: Peak, points: Array) -> Array:
+    """About how much more mass counts in a variance at some points than at a peak: log(1 + z²/2)."""
+    gaps = points - peak.position
+    # A scale's moments are those of its value, not of its log.
+    gaps = np.where(scales, np.expm1(gaps.clip(max=DEPTH)), gaps)
+    return np.asarray(np.log1p(((gaps / peak.sds) ** 2).max(axis=1) / 2))
+
+
+def _shoulders(ascent: Ascent, mode: Peak) -> list[Peak]:
+    """Where one scale has all but vanished and others have moved far to take its share.
+
+    Each is the peak of a climb with that scale tethered low.
+    """
+    loose = np.diag(ascent.scales & (mode.sds > MIN_VANISHING_SD))
+    lowered = loose[loose.any(axis=1)]
+    found = ascent.peaks(mode.position - VANISHING * lowered, tethers=lowered / TETHER_SD**2)
+    moves = [(peak.position - mode.position) / mode.sds for peak in found]
+    # The tethered scale itself is the one that fell the most, and the rest must have moved too.
+    far = [np.abs(np.delete(z, (z * mode.sds).argmin())).max(initial=0) > FAR_SDS for z in moves]
+    return list(compress(found, far))
 
 
 def _widths_checked(ascent: Ascent, peak: Peak) -> Peak:

@@ -12,7 +12,7 @@ import numpy as np
 
 from linbayes.analytic.rules.ascent import Ascent, Peak
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.modes import Region, find_modes
+from linbayes.analytic.rules.modes import Modes, Region, find_modes
 from linbayes.models.types import Array
 
 #: Past this many nats above the scale at which it explains all that it can, a term is as good as
@@ -26,7 +26,7 @@ LINE_STEP = 1.5
 MAX_PRIOR_STARTS = 16
 
 
-def modes_of(density: Density) -> list[Peak]:
+def modes_of(density: Density) -> Modes:
     """Those of the density of v."""
     return find_modes(Ascent(density.on_line, density.scales), region_of(density))
 

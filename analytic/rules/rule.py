@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from functools import cached_property
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -27,6 +28,17 @@ USUAL_TAIL = 1e-3
 
 #: No number of draws would show an error of this size in the log evidence.
 MAX_DRAW_ROUNDING = 1e-7
+
+
+class Need(IntEnum):
+    """What is wanted of the weights. Each takes more nodes than the one before."""
+
+    MOMENTS = auto()
+    """Means and sds, to within the rule's error."""
+    QUANTILES = auto()
+    """Those that are not far out."""
+    PROBABILITIES = auto()
+    """A narrow spike in a density moves its CDF far more than its quantiles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,15 +129,9 @@ class Rule(ABC):
         """The nodes and weights that are best for a function of θ alone."""
         return self.nodes.theta, self.nodes.weights
 
-    @property
-    def thinned(self) -> Nodes:
-        """Nodes that are enough for an integrand that is bounded and smooth."""
+    def nodes_for(self, need: Need) -> Nodes:
+        """The shortest that are known to serve."""
         return self.nodes
-
-    @property
-    def for_quantiles(self) -> Nodes:
-        """Nodes that are enough for a quantile that is not far out."""
-        return self.thinned
 
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         """Ever longer nodes to try before `longest`, on `count` integrands."""
@@ -163,11 +169,6 @@ class DensityRule(Rule):
         """One θ in the bulk."""
         return np.asarray(self.nodes.theta[self.nodes.weights.argmax()])
 
-    @property
-    def for_moments(self) -> Nodes:
-        """Nodes that give the weights' means and sds to within `error`."""
-        return self.nodes
-
     @cached_property
     def scattered(self) -> Density:
         """The same density by the solver that is quickest for draws, unless that loses digits."""
@@ -191,7 +192,8 @@ class DensityRule(Rule):
     @cached_property
     def pooled(self) -> Moments:
         """The weights' mean and covariance."""
-        return self.gaussians(self.for_moments).pool(self.for_moments.weights)
+        nodes = self.nodes_for(Need.MOMENTS)
+        return self.gaussians(nodes).pool(nodes.weights)
 
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
         return self.pooled.of(functions)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from linbayes.analytic.gaussian.functions import Coefficients
-from linbayes.analytic.rules.ascent import Peak
 from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.modes import Modes
 from linbayes.analytic.rules.region import modes_of
 from linbayes.analytic.rules.tails import Tails, require_proper
 from linbayes.models.problem import Problem
@@ -21,7 +21,7 @@ PRINTED = 30
 
 class Survey(NamedTuple):
     tails: Tails
-    modes: list[Peak]
+    modes: Modes
     """In the coordinates v."""
     watched: Coefficients
     """A few weights that stand for all."""

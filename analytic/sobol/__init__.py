@@ -1,6 +1,11 @@
-"""Importance-weighted scrambled Sobol points, for up to twenty hyperparameters.
+"""Importance-weighted scrambled Sobol points, for up to fifty hyperparameters.
 
-`rule` offers `SobolRule`. The rest is its own: `convergence` drives it, `partition` cuts the
-density into pieces, `transport` shapes the points, `sample` weighs them, `surrogate` stands in for
-a costly solver, and `compression` finds few nodes for the weights.
+`rule` offers `SobolRule`, and says how its error is reached. The rest is its own:
+
+- `convergence` adapts and extends a sample until its error is small enough.
+- `partition` cuts the density into `pieces`, each with a `transport` that shapes its points. A
+  transport starts from `profiles`, and has a `shape` for each coordinate.
+- `sample` pools the pieces and finds their error, and `marginal` gives a hyperparameter's distribution from them.
+- `surrogate` stands in for a costly solver. `ladder` finds few nodes for the weights, by
+  `compression`. Both use `polynomials`.
 """

@@ -1,129 +1,179 @@
-"""Fit the transports, then double the points until the error is within the tolerance.
+"""Adapt a sample to a density, and extend it until its error is within the tolerance.
 
-Each piece m has a transport of its own, for the density times its share πₘ(v) of a `Partition`. The
+Each piece m of a `Partition` has a transport of its own, for the density times its share πₘ(v). The
 pieces' integrals sum to the whole.
+
+1. Start with a piece for each peak, whose transport is Laplace's approximation.
+2. Fit the transports to the sample, and draw a new one that is twice as large. Do so twice at the
+   least, and then for as long as the error is far from the tolerance. If the sample does no better
+   than random draws would, first start a new piece at its heaviest point.
+3. Otherwise double the pieces that make the most error for their size.
+
+The transports aim at the density times √(1 + mean z⁴), with z the values' scores. Half the square
+of z is an sd's influence function, so that spreads the points as the least variance asks.
 """
 
 import math
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from linbayes.analytic.rules.ascent import Objective, Peak
+from linbayes.analytic.rules.ascent import Objective
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.failure import NotConvergedError, not_converged
+from linbayes.analytic.rules.failure import NotConvergedError
+from linbayes.analytic.rules.modes import log_leverage
 from linbayes.analytic.sobol.partition import Partition
-from linbayes.analytic.sobol.sample import SCRAMBLES, STANDARD_ERRORS, Points, Proposal, Sample
-from linbayes.analytic.sobol.surrogate import fit_surrogate
-from linbayes.analytic.sobol.transport import Profiles, Transport
-from linbayes.models.types import Array, Indices
+from linbayes.analytic.sobol.pieces import Piece
+from linbayes.analytic.sobol.profiles import Profiles
+from linbayes.analytic.sobol.sample import STANDARD_ERRORS, Sample
+from linbayes.analytic.sobol.transport import FittedTransport, LaplaceTransport
+from linbayes.models.data.progress import forecast
+from linbayes.models.types import Array
 
-#: Where a node takes longer than this, in seconds, a stand-in for the density is tried first.
-COSTLY_NODE = 2e-5
+#: The first sample's points for each coordinate, and a piece's least: enough to fit a transport.
+FIRST_POINTS, MIN_PIECE_POINTS = 128, 64
 
-#: The share of the tolerance that it may take.
-SURROGATE_SHARE = 0.7
+#: At this many tolerances it will take ten times the points, so starting afresh loses little.
+FAR = 4.0
 
-#: Where the error exceeds this over the root of the points, they do worse than exact draws would.
-POOR = 1.3 * STANDARD_ERRORS
+#: No more pieces than this are cut, besides the peaks'. Each border costs some smoothness.
+MAX_SPLITS = 7
 
-#: Then two more pieces are cut, up to this many.
-MAX_PIECES = 8
+#: A transport is fitted to about this many points at the most. Its error is then its form's.
+FITTING_POINTS = 2**14
 
-#: The most points, and about the most seconds, that an integral may take.
-MAX_POINTS, MAX_SECONDS = 2**22, 600.0
+#: The error falls as the points to about this power: between ½ for random ones and 1 at best.
+RATE = 0.7
 
-#: A transport is fitted to no more points than this.
-MAX_FITTING_POINTS = 2**15
+#: A forecast from this many points is good to a factor of a few, since the transports have settled.
+SETTLED_POINTS = 2**18
 
+#: An integral may take so many operations, and hold so many coordinates: 1 GB for each copy.
+MAX_OPERATIONS, MAX_COORDINATES = 1e12, 2**27
 
-def converge(
-    density: Density, peaks: list[Peak], orders: list[int] | None, tolerance: float
-) -> tuple[list[Proposal], list[Points], Sample, float]:
-    """The sample that meets the tolerance: in the log mass and the moments of these `orders`."""
-    size, seconds = len(density.hyperparameters), density.landscape.node_seconds
-    orders = orders or [0] * size
-    if not peaks:
-        raise not_converged()
-    whole, surrogate_error, proposals = _first_proposals(density, peaks, tolerance)
-    partition = Partition.at_peaks(peaks)
-    most = min(MAX_POINTS, math.inf if surrogate_error else MAX_SECONDS / seconds)
-    # The transports are fitted anew while that is cheap, and whenever it is clearly needed.
-    count, last_fit, fits = 2 ** math.ceil(math.log2(16 * size)), 32 * size, 0
-    points = [Points.none(size)] * len(proposals)
-    while True:
-        points = [own.extended(p, count, fits) for own, p in zip(points, proposals, strict=True)]
-        top = max(own.logs.max() for own in points)
-        if not top > top - 1:  # it is −inf, or so large that it has no digits left
-            raise not_converged()
-        sample, total = Sample(density, points), SCRAMBLES * count * len(points)
-        error = math.hypot(sample.error(orders), surrogate_error)
-        if error <= tolerance and count > last_fit:
-            return proposals, points, sample, error
-        late, far = count > 32 * last_fit, error > 4 * tolerance
-        if 2 * total > most or (late and error * (total / most) ** 1.5 > tolerance):
-            raise NotConvergedError(
-                f"The integral over the {size} hyperparameters reached an error of {error:.2g}, "
-                f"not the tolerance of {tolerance:g}. Give a larger tolerance=, or priors with "
-                "lighter tails."
-            )
-        poor = count > 2 * last_fit and error > max(2 * tolerance, POOR / math.sqrt(total))
-        if count <= last_fit or (not late and (far or poor)):
-            v, weights = _emphasised(sample, 1 if count <= last_fit else 2)
-            if poor and len(points) + 2 <= MAX_PIECES:
-                partition = Partition.fitted(v, weights, len(points) + 2)
-                count //= 2
-            proposals = _fitted(whole, partition, v, weights, proposals[0].transport.order)
-            points, fits = [Points.none(size)] * len(proposals), fits + 1
-        # The error falls at best like 1/count, so a doubling can be skipped.
-        count *= 4 if count > last_fit and far and not poor and 4 * total <= most else 2
+#: It is given up once this share of the operations is spent, if the forecast exceeds them all.
+FORECAST_SHARE = 0.03
 
 
-def _first_proposals(
-    density: Density, peaks: list[Peak], tolerance: float
-) -> tuple[Objective, float, list[Proposal]]:
-    """The log density or a surrogate for it; the latter's error; and a proposal for each mode."""
-    if len(peaks) == 1:
-        profiles, seconds = Profiles.of(density.on_line, peaks[0]), density.landscape.node_seconds
-        found = None
-        if seconds > COSTLY_NODE:
-            allowed = SURROGATE_SHARE * tolerance
-            found = fit_surrogate(density, profiles, allowed, MAX_SECONDS / seconds)
-        whole, error = found or (density.on_line, 0.0)
-        return whole, error, [Proposal(Transport.along(profiles), whole)]
-    proposals, partition = [], Partition.at_peaks(peaks)
-    for m, peak in enumerate(peaks):
-        piece = partial(_piece, density.on_line, partition, m)
-        top = peak._replace(height=piece(peak.position[None])[0])
-        proposals.append(Proposal(Transport.along(Profiles.of(piece, top)), piece))
-    return density.on_line, 0.0, proposals
+@dataclass(frozen=True)
+class Integrand:
+    density: Density
+    log_density: Objective
+    """`density.on_line`, or a surrogate for it."""
+    operations: float
+    """For each point."""
+    orders: list[int]
+    """How many moments of each reported value are wanted."""
 
 
-def _piece(whole: Objective, partition: Partition, m: int, v: Array) -> Array:
-    """log(p · πₘ)."""
-    return np.asarray(whole(v) + (partition.log_shares(v)[m] if len(partition.centres) > 1 else 0))
+def converge(integrand: Integrand, profiles: list[Profiles], tolerance: float) -> Sample:
+    """From the `profiles` of the density at each of its peaks."""
+    partition = Partition.at_peaks([each.peak for each in profiles])
+    sample, fits, spent = _first_sample(integrand, partition, profiles), 0, 0
+    while not (fits and sample.error <= tolerance):
+        _require_hope(integrand, sample, spent, tolerance)
+        if fits < 2 or sample.error > FAR * tolerance:
+            emphasised = _emphasised(sample)
+            if fits >= 2 and _is_poor(sample) and len(sample.pieces) < len(profiles) + MAX_SPLITS:
+                partition = partition.split_at(sample.v[emphasised.argmax()], sample.v, emphasised)
+            fits, spent = fits + 1, spent + len(sample)
+            pieces = _refitted(integrand, partition, sample, emphasised, fits)
+        else:
+            pieces = _extended(sample)
+        sample = Sample(integrand.density, pieces, integrand.orders)
+    return sample
 
 
-def _emphasised(sample: Sample, power: float) -> tuple[Array, Array]:
-    """Points of the posterior times |score|^`power`, which raises the tails that sds come from."""
-    weights = sample.weights * (1 + (sample.scores.clip(-1e3, 1e3) ** 4).mean(axis=1)) ** (
-        power / 4
-    )
-    return sample.v, weights
+def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Profiles]) -> Sample:
+    density, pieces = integrand.density, []
+    size = len(density.hyperparameters)
+    for m, (peak, _, _, points, drops) in enumerate(profiles):
+        flat = points.reshape(-1, size)
+        log_shares = partition.log_shares(np.vstack([peak.position, flat]))[m]
+        rises = log_shares[1:] - log_shares[0] + log_leverage(density.scales, peak, flat)
+        own = profiles[m]._replace(drops=drops - rises.reshape(drops.shape))
+        piece = Piece.empty(LaplaceTransport.along(own), _share(integrand, partition, m), 0, size)
+        pieces.append(piece.extended(_power_of_two(FIRST_POINTS * size)))
+    return Sample(density, pieces, integrand.orders)
 
 
-def _fitted(
-    whole: Objective, partition: Partition, v: Array, weights: Array, order: Indices
-) -> list[Proposal]:
-    proposals, rng = [], np.random.default_rng(0)
-    for m, logs in enumerate(partition.log_shares(v) + np.log(weights)):
-        own = np.exp(logs - logs.max())
-        # Capped, so that one stray point cannot decide the fit (Ionides, 2008).
-        own = own.clip(
-            1e-100, np.sort(own)[-math.isqrt(len(v) // len(partition.centres)) // 2] + 1e-100
+def _emphasised(sample: Sample) -> Array:
+    """The weights for the density that the transports aim at."""
+    squares = sample.scores.clip(-1e4, 1e4) ** 2
+    weights = sample.weights * np.sqrt(1 + np.vecdot(squares, squares) / sample.v.shape[1])
+    return np.asarray(weights / weights.sum())
+
+
+def _is_poor(sample: Sample) -> bool:
+    """Whether as many independent draws of the density would have a smaller error."""
+    return sample.error > STANDARD_ERRORS / math.sqrt(len(sample))
+
+
+def _refitted(
+    integrand: Integrand, partition: Partition, sample: Sample, weights: Array, seed: int
+) -> list[Piece]:
+    """Twice the points, shared out by the root of each piece's mass: a small one fits worse."""
+    size, hyperparameters = sample.v.shape[1], integrand.density.hyperparameters
+    by_piece = (np.exp(partition.log_shares(sample.v)) * weights).clip(1e-300)
+    roots = np.sqrt(by_piece.sum(axis=1))
+    counts = (2 * len(sample) * roots / roots.sum()).clip(MIN_PIECE_POINTS * size)
+    pieces = []
+    for m, own in enumerate(by_piece):
+        rows, own = _thinned(_truncated(own))
+        transport = FittedTransport.of_sample(hyperparameters, sample.v[rows], own)
+        piece = Piece.empty(transport, _share(integrand, partition, m), seed, size)
+        pieces.append(piece.extended(_power_of_two(counts[m])))
+    return pieces
+
+
+def _truncated(weights: Array) -> Array:
+    """With the largest √N/2 made equal, so that no stray point decides a fit.
+
+    Source: Ionides, "Truncated importance sampling" (2008). N counts the points with any weight.
+    """
+    many = max((weights > 1e-9 * weights.max()).sum(), MIN_PIECE_POINTS)
+    return np.asarray(weights.clip(max=np.partition(weights, -(k := math.isqrt(many) // 2))[-k]))
+
+
+def _thinned(weights: Array) -> tuple[Array, Array]:
+    """Some points, and their weights. Chosen by the root of the weight, they keep the tails."""
+    roots = np.sqrt(weights)
+    chances = (FITTING_POINTS * roots / roots.sum()).clip(max=1)
+    rows = np.random.default_rng(0).random(len(weights)) < chances
+    return rows, weights[rows] / chances[rows]
+
+
+def _extended(sample: Sample) -> list[Piece]:
+    """Doubling a piece cuts its variance threefold, so those within that of the worst follow."""
+    gains = sample.piece_variances / [len(piece) for piece in sample.pieces]
+    pairs = zip(sample.pieces, gains >= gains.max() / 3, strict=True)
+    return [piece.extended(2 * len(piece)) if worth else piece for piece, worth in pairs]
+
+
+def _require_hope(integrand: Integrand, sample: Sample, spent: int, tolerance: float) -> None:
+    """An error unless the points that the tolerance will take are affordable."""
+    size, spent = sample.v.shape[1], spent + len(sample)
+    needed = len(sample) * max((sample.error / tolerance) ** (1 / RATE), 2)
+    affordable = min(MAX_OPERATIONS / integrand.operations, MAX_COORDINATES / size)
+    settled = spent > min(SETTLED_POINTS, FORECAST_SHARE * MAX_OPERATIONS / integrand.operations)
+    forecast(sample.error, needed - len(sample))
+    if settled and not needed <= affordable:
+        raise NotConvergedError(
+            f"The integral over the {size} hyperparameters reached an error of {sample.error:.2g}, "
+            f"and would take too long to reach {tolerance:.2g}. Give a larger tolerance=, or "
+            "priors with lighter tails."
         )
-        chance = (np.sqrt(own) * MAX_FITTING_POINTS / np.sqrt(own).sum()).clip(max=1)
-        used = rng.random(len(v)) < chance
-        transport = Transport.fitted(order, v[used], (own / chance)[used])
-        proposals.append(Proposal(transport, partial(_piece, whole, partition, m)))
-    return proposals
+
+
+def _share(integrand: Integrand, partition: Partition, m: int) -> Objective:
+    return partial(_log_share, integrand.log_density, partition, m)
+
+
+def _log_share(whole: Objective, partition: Partition, m: int, v: Array) -> Array:
+    """log(p · πₘ)."""
+    return np.asarray(whole(v) + partition.log_shares(v)[m])
+
+
+def _power_of_two(points: float) -> int:
+    return int(2 ** round(math.log2(points)))

@@ -2,9 +2,9 @@
 
     πₘ(v) ∝ heightₘ · (1 + (v − centreₘ)ᵀ · precisionₘ · (v − centreₘ) / ν)^(−(ν + d)/2)
 
-The pieces are the modes at first. A bent ridge, as where only τ₁² + τ₂² is known, and a shoulder
-are found from a sample, by the EM algorithm (Cappé et al., "Adaptive importance sampling in general
-mixture classes", 2008).
+The pieces are the peaks at first. A bent ridge, as where only τ₁² + τ₂² is known, shows in a
+sample as a few heavy points. A new piece starts there, and the EM algorithm settles its border
+(Cappé et al., "Adaptive importance sampling in general mixture classes", 2008).
 """
 
 from typing import NamedTuple
@@ -18,8 +18,8 @@ from linbayes.models.types import Array
 #: ν. With heavier tails, a piece would keep a bump at each of the other modes.
 FREEDOM = 20
 
-#: EM works on this many points, for this many steps.
-POINTS, STEPS = 2048, 20
+#: EM works on this many points, for this many steps. A rough border is as good as a fine one.
+POINTS, STEPS = 2048, 8
 
 
 class Partition(NamedTuple):
@@ -32,34 +32,34 @@ class Partition(NamedTuple):
         parts = ((peak.position, peak.precision, peak.height) for peak in peaks)
         return cls(*map(np.array, zip(*parts, strict=True)))
 
-    @classmethod
-    def fitted(cls, v: Array, weights: Array, pieces: int) -> "Partition":
-        rng = np.random.default_rng(pieces)
+    def split_at(self, point: Array, v: Array, weights: Array) -> "Partition":
+        """With a new piece about `point`, from a weighted sample."""
         v = v[weights.cumsum().searchsorted((np.arange(POINTS) + 0.5) / POINTS * weights.sum())]
-        variances = v.var(axis=0) + 1e-300
-        # The seeds are spread out as in k-means++.
-        distances = [((v - v[rng.integers(POINTS)]) ** 2 / variances).sum(axis=1)]
-        for _ in range(pieces - 1):
-            nearest = np.min(distances, axis=0) + 1e-300
-            seed = v[rng.choice(POINTS, p=nearest / nearest.sum())]
-            distances.append(((v - seed) ** 2 / variances).sum(axis=1))
-        shares = np.eye(pieces)[:, np.argmin(distances, axis=0)] + 1e-6
+        owner = self.log_shares(point[None]).argmax()
+        settled = self._fitted(v, np.exp(self.log_shares(v)))
+        # A copy of the piece that holds the point takes all that is nearer to it.
+        partition = Partition(*(np.concatenate([each, each[[owner]]]) for each in settled))
+        partition.centres[-1] = point
         for _ in range(STEPS):
-            counts = shares.sum(axis=1)
-            centres = shares @ v / counts[:, None]
-            gaps = v - centres[:, None]
-            # One more point with the whole sample's spread keeps a small piece from collapsing.
-            covs = (gaps.mT * shares[:, None] @ gaps + np.diag(variances)) / (counts + 1)[
-                :, None, None
-            ]
-            heights = np.log(counts) - np.linalg.slogdet(covs)[1] / 2
-            partition = cls(centres, np.linalg.inv(covs), heights)
-            shares = np.exp(partition.log_shares(v))
+            partition = partition._fitted(v, np.exp(partition.log_shares(v)))
         return partition
 
     def log_shares(self, v: Array) -> Array:
         """Shaped (piece, point)."""
+        if len(self.centres) == 1:
+            return np.zeros((1, len(v)))
         gaps = v - self.centres[:, None]
         squares = np.vecdot(gaps @ self.precisions, gaps)
         logs = self.log_heights[:, None] - (FREEDOM + v.shape[1]) / 2 * np.log1p(squares / FREEDOM)
         return np.asarray(log_softmax(logs, axis=0))
+
+    def _fitted(self, v: Array, shares: Array) -> "Partition":
+        """EM's step. Each piece has d more points as it was, so that a small one cannot collapse."""
+        size = v.shape[1]
+        counts = shares.sum(axis=1) + size
+        centres = (shares @ v + size * self.centres) / counts[:, None]
+        gaps = v - centres[:, None]
+        scatter = gaps.mT * shares[:, None] @ gaps + size * np.linalg.inv(self.precisions)
+        covariances = scatter / counts[:, None, None]
+        heights = np.log(counts) - np.linalg.slogdet(covariances)[1] / 2
+        return Partition(centres, np.linalg.inv(covariances), heights)

@@ -1,47 +1,61 @@
 """A polynomial in place of a costly evidence, where large groupings make it nearly Gaussian.
 
-In the hyperparameters' smooth coordinates, whitened, the log evidence is fitted by least squares
-and judged by leaving each point out. The hyperpriors stay exact. If the error has the root mean
-square ε under the posterior, no mean moves by more than ε sds (Cauchy and Schwarz).
+The hyperpriors stay exact. For each degree in turn:
+
+1. Take the density at more points, spread a little wider than the posterior.
+2. Fit the log evidence by weighted least squares, in the smooth forms of the coordinates, whitened.
+   Try several places for the scales' plateaus.
+3. Judge the fit by leaving each point out. If the error has the root mean square ε under the
+   posterior, no mean moves by more than ε sds (Cauchy and Schwarz).
 """
 
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import ndtri, softmax
 
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.sobol.sample import sobol
-from linbayes.analytic.sobol.transport import Profiles, Transport
+from linbayes.analytic.sobol.pieces import sobol
+from linbayes.analytic.sobol.polynomials import Monomials, count_of_degree, monomials, of_degree
+from linbayes.analytic.sobol.profiles import Profiles
+from linbayes.analytic.sobol.transport import LaplaceTransport
 from linbayes.models.types import Array
 
 #: The fitting points are this much wider than the posterior, so that they cover its tails.
 WIDTH = 1.5
 
-#: The degrees that are tried. In one coordinate alone, the degree is higher by `AXIS_DEGREES`.
-DEGREES, AXIS_DEGREES = (2, 3, 4, 5, 6), 3
+DEGREES = (2, 3, 4, 5, 6)
 
-#: A scale's evidence levels off below a knee, which is sought this many nats under its peak.
-KNEE_OFFSETS = (0.0, 0.6, 1.2, 1.8)
+#: With so many points for each term, leaving one out says as much as a fresh one would. The most
+#: terms then take a third of the nodes of the smallest sample.
+POINTS_PER_TERM, MAX_TERMS = 2, 900
 
-#: Past this many terms, the best knee so far is kept.
+#: A scale's evidence levels off about so many nats under its peak.
+PLATEAU_OFFSETS = (0.0, 0.6, 1.2, 1.8)
+
+#: Past this many terms the best offset so far is kept, since the fits begin to cost.
 MAX_COMPARED_TERMS = 100
-
-POINTS_PER_TERM, MAX_TERMS = 2.0, 900
 
 #: A point in the tails counts at least this much beside a typical one, to keep the fit tame there.
 MIN_WEIGHT = 1e-4
 
-#: Probes that are more nats than this below the peak are no use to the fit.
+#: Anything this many nats below the peak is beyond a sample's reach, and no use to the fit.
 MAX_DROP = 25.0
 
-#: Out of reach, the polynomial is believed if it falls by this share of what the profiles do.
-PLAUSIBLE_DROP = 0.7
+#: The polynomial is trusted as far out as this share of its points lie. Beyond that, it is believed
+#: only if it falls by this share of what the profiles do.
+TRUSTED_SHARE, PLAUSIBLE_DROP = 0.98, 0.7
 
-Monomials = list[tuple[int, ...]]
-"""The coordinates that each multiplies. A monomial's leading part comes before it."""
+
+class Evaluations(NamedTuple):
+    """The log density at some points, less the peak's height."""
+
+    v: Array
+    logs: Array
+    log_weights: Array
+    """Of each, as an importance sample of the posterior; −inf for the profiles' probes."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,7 @@ class Surrogate:
     profiles: Profiles
     reach: float
     """The drop along the profiles within which the fitting points are dense."""
-    knees: Array
+    thresholds: Array
     centre: Array
     whitening: Array
     terms: Monomials
@@ -62,9 +76,9 @@ class Surrogate:
         logs, height = self.polynomial(v), self.profiles.peak.height
         # Far from its points a polynomial can rise again. There the density itself is asked.
         drops = self.profiles.drop(v)
-        doubtful = (drops > self.reach) & (logs > -np.minimum(PLAUSIBLE_DROP * drops, MAX_DROP))
-        if doubtful.any():
-            logs[doubtful] = self.density.on_line(v[doubtful]) - height
+        suspect = (drops > self.reach) & (logs > -np.minimum(PLAUSIBLE_DROP * drops, MAX_DROP))
+        if suspect.any():
+            logs[suspect] = self.density.on_line(v[suspect]) - height
         return logs + height
 
     def polynomial(self, v: Array) -> Array:
@@ -73,82 +87,62 @@ class Surrogate:
         return self.coef @ self.columns(theta) + self.density.log_prior(theta) + log_jacobian
 
     def columns(self, theta: Array) -> Array:
-        x = (self.density.smooth(theta, self.knees) - self.centre) @ self.whitening
+        x = (self.density.smooth(theta, self.thresholds) - self.centre) @ self.whitening
         return monomials(x, self.terms)
 
 
 def fit_surrogate(
-    density: Density, profiles: Profiles, allowed: float, most: float
+    density: Density, profiles: Profiles, allowed: float
 ) -> tuple[Surrogate, float] | None:
-    """A surrogate and its error; None if `most` points cannot make one whose error is `allowed`."""
-    peak, transport = profiles.peak, Transport.along(profiles)
-    size, typical = len(peak.position), density.squeeze(peak.position[None])[0][0]
-    near = profiles.drops < MAX_DROP
-    v, logs, log_weights = (
-        profiles.points[near],
-        -profiles.drops[near],
-        np.full(near.sum(), -np.inf),
-    )
-    offsets = list(KNEE_OFFSETS)
-    for degree in DEGREES:
+    """A surrogate and its error; None if none has an error that is `allowed`."""
+    size, near = len(profiles.order), profiles.drops < MAX_DROP
+    known = Evaluations(profiles.points[near], -profiles.drops[near], np.full(near.sum(), -np.inf))
+    offsets, count = list(PLATEAU_OFFSETS), 0
+    for degree in (each for each in DEGREES if count_of_degree(size, each) <= MAX_TERMS):
         terms = of_degree(size, degree)
-        count = int(POINTS_PER_TERM * len(terms))
-        if len(terms) > MAX_TERMS or count > most:
+        numbers = range(count, count := POINTS_PER_TERM * len(terms))
+        pairs = zip(known, _evaluated(density, profiles, numbers), strict=True)
+        known = Evaluations(*map(np.concatenate, pairs))
+        if not np.isfinite(known.logs).all():
             break
-        z = ndtri(sobol(size, 2 ** count.bit_length(), (0,))[len(v) - near.sum() : count])
-        new, log_jacobian = transport(WIDTH * z)
-        v, logs = np.vstack([v, new]), np.append(logs, density.on_line(new) - peak.height)
-        log_weights = np.append(log_weights, logs[-len(z) :] + log_jacobian + np.vecdot(z, z) / 2)
-        if not np.isfinite(logs).all():
-            break
-        blanks = [
-            _blank(density, profiles, typical - offset, v[near.sum() :], terms)
-            for offset in offsets
-        ]
-        fits = [_fitted(blank, v, logs, softmax(log_weights)) for blank in blanks]
+        fits = [_fitted(_blank(density, profiles, at, known, terms), known) for at in offsets]
         best = int(np.argmin([error for _, error in fits]))
-        surrogate, error = fits[best]
-        offsets = offsets if len(terms) < MAX_COMPARED_TERMS else [offsets[best]]
-        if error <= allowed:
-            return surrogate, error
+        if fits[best][1] <= allowed:
+            return fits[best]
+        if len(terms) >= MAX_COMPARED_TERMS:
+            offsets = [offsets[best]]
     return None
 
 
+def _evaluated(density: Density, profiles: Profiles, numbers: range) -> Evaluations:
+    """At the points of one Sobol sequence that have these numbers."""
+    z = ndtri(sobol(len(profiles.order), 2 ** numbers.stop.bit_length(), (0,))[numbers])
+    v, log_jacobian = LaplaceTransport.along(profiles)(WIDTH * z)
+    logs = density.on_line(v) - profiles.peak.height
+    return Evaluations(v, logs, logs + log_jacobian + np.vecdot(z, z) / 2)
+
+
 def _blank(
-    density: Density, profiles: Profiles, knees: Array, v: Array, terms: Monomials
+    density: Density, profiles: Profiles, offset: float, known: Evaluations, terms: Monomials
 ) -> Surrogate:
-    """With coordinates that are whitened for some points, and no coefficients yet."""
-    x = density.smooth(density.squeeze(v)[0], knees)
+    """With coordinates in which the points have an sd of ½, and no coefficients yet."""
+    v = known.v[known.log_weights > -np.inf]
+    thresholds = density.squeeze(profiles.peak.position[None])[0][0] - offset
+    x = density.smooth(density.squeeze(v)[0], thresholds)
     whitening = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(x.T)))).T / 2
-    reach = float(np.quantile(profiles.drop(v), 0.98))
-    return Surrogate(density, profiles, reach, knees, x.mean(axis=0), whitening, terms, np.empty(0))
+    reach = float(np.quantile(profiles.drop(v), TRUSTED_SHARE))
+    centre = x.mean(axis=0)
+    return Surrogate(density, profiles, reach, thresholds, centre, whitening, terms, np.empty(0))
 
 
-def _fitted(blank: Surrogate, v: Array, logs: Array, weights: Array) -> tuple[Surrogate, float]:
+def _fitted(blank: Surrogate, known: Evaluations) -> tuple[Surrogate, float]:
     """With the root mean square of the errors that each point has when it is left out."""
-    theta, log_jacobian = blank.density.squeeze(v)
-    roots = np.sqrt(weights * len(v) + MIN_WEIGHT)
+    theta, log_jacobian = blank.density.squeeze(known.v)
+    weights = softmax(known.log_weights)
+    roots = np.sqrt(weights * len(weights) + MIN_WEIGHT)
     Q, R = np.linalg.qr((blank.columns(theta) * roots).T)
-    target = (logs - blank.density.log_prior(theta) - log_jacobian) * roots
-    surrogate = replace(blank, coef=solve_triangular(R, Q.T @ target))
-    misfit = surrogate.polynomial(v) - logs
-    return surrogate, float(np.sqrt(weights @ (misfit / (1 - np.vecdot(Q, Q)).clip(1e-9)) ** 2))
-
-
-def of_degree(size: int, degree: int) -> Monomials:
-    """All up to a total degree, and higher powers of each coordinate alone."""
-    mixed = (t for d in range(degree + 1) for t in combinations_with_replacement(range(size), d))
-    alone = ((k,) * d for d in range(degree + 1, degree + AXIS_DEGREES + 1) for k in range(size))
-    return [*mixed, *alone]
-
-
-def monomials(x: Array, terms: Monomials) -> Array:
-    """Shaped (term, point)."""
-    values, rows, place = (
-        np.ones((len(terms), len(x))),
-        x.T.copy(),
-        {t: i for i, t in enumerate(terms)},
-    )
-    for i, term in enumerate(terms[1:], 1):
-        np.multiply(values[place[term[:-1]]], rows[term[-1]], out=values[i])
-    return values
+    evidence = known.logs - blank.density.log_prior(theta) - log_jacobian
+    surrogate = replace(blank, coef=solve_triangular(R, Q.T @ (evidence * roots)))
+    leverages = np.vecdot(Q, Q)
+    left_out = (surrogate.polynomial(known.v) - known.logs) / (1 - leverages).clip(1e-9)
+    return surrogate, float(np.sqrt(weights @ left_out**2))

@@ -1,203 +1,200 @@
-"""A triangular map from scores z to the coordinates v, fitted so that v is nearly the posterior.
+"""A triangular map from normal scores z to the coordinates v, fitted so that v is nearly a density.
 
-    vⱼ = mⱼ(earlier) + exp(sⱼ(earlier)) · hⱼ(zⱼ),
+    vⱼ = mⱼ(earlier) + sⱼ(earlier) · hⱼ(zⱼ),    log Jacobian = Σ log sⱼ + log hⱼ′(zⱼ).
 
-with m quadratic, s linear, and h increasing. Its log Jacobian is Σ sⱼ + log hⱼ′(zⱼ). A poor fit
-costs nodes, not accuracy, since the importance weights are exact.
+The mean m is linear in the earlier coordinates and quadratic in their smooth forms, log s is linear
+in the latter, and h is a `Shape`. A scale's smooth form levels off as it vanishes, as the evidence
+does, so nothing is extrapolated along its plateau. A poor fit costs points and no accuracy, since
+the importance weights are exact.
 
 Source: Marzouk, Moselhy, Parno and Spantini, "An introduction to sampling via measure transport".
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
-from scipy.special import ndtri
 
-from linbayes.analytic.rules.ascent import Objective, Peak
+from linbayes.analytic.sobol.profiles import PROBES, Profiles
+from linbayes.analytic.sobol.shape import Shape
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array, Indices
 
-#: h′ passes from one slope to the next at each of these scores, over about `BEND`.
-KNOTS, BEND = np.array([-3.0, -1.5, 0.0, 1.5, 3.0]), 1.2
-
-#: No slope of h is less than this share of the typical one.
-MIN_SLOPE = 0.15
-
-#: m's curvature and s see the earlier scores flattened beyond this, where few nodes fitted them.
-SATURATION = 4.0
-
-#: With more earlier coordinates than this, m has their squares but not their products.
-MAX_CROSSED = 7
-
-#: The distances, in sds at the peak, at which the density is first probed along each axis.
-PROBES = np.array([-14, -6, -3.2, -1.5, 1.5, 3.2, 6, 14])
-
-#: A probe counts while its score is below this.
+#: A probe counts while its score is below this. No sample reaches a rarer tail.
 MAX_PROBE_SCORE = 7.0
 
+#: A scale's smooth form levels off from half its median down.
+PLATEAU_OFFSET = 0.7
 
-class Shape(NamedTuple):
-    """h, whose slope is a smooth average of `slopes`, and which is straight far out."""
+#: A smooth form is flattened beyond this many sds, where few points fitted it.
+SATURATION = 4.0
 
-    level: float
-    slopes: Array
+#: Only so many coordinates are multiplied with each other, which makes 78 products.
+MAX_CROSSED = 12
 
-    @classmethod
-    def through(cls, z: Array, values: Array, weights: Array, typical: float) -> "Shape":
-        """By least squares, with neighbouring slopes drawn together where few points decide."""
-        basis = (
-            np.column_stack([np.ones(len(z)), -np.ones(len(z)), _ramps(z)[0]]) * weights[:, None]
-        )
-        smooth = 0.03 * weights.max() * np.diff(np.eye(basis.shape[1])[2:], axis=0)
-        floor = MIN_SLOPE * typical
-        excess = np.append((values - floor * z) * weights, np.zeros(len(smooth)))
-        up, down, *slopes = nnls(np.vstack([basis, smooth]), excess)[0]
-        return cls(up - down, np.array(slopes) + floor)
+#: s stays above its value at this quantile. Too wide a map wastes some points, and too narrow a one
+#: gives a few of them all the weight.
+LEAST_SPREAD_QUANTILE = 0.1
 
-    def __call__(self, z: Array) -> tuple[Array, Array]:
-        """h and h′."""
-        ramps, shares = _ramps(z)
-        return self.level + ramps @ self.slopes, shares @ self.slopes
+#: A coefficient of this many standard errors is halved, and a smaller one all but dropped.
+SHRINKAGE = 2.0
+
+#: Coordinates are ordered by the range between these quantiles, which a long plateau stretches.
+RANGE_QUANTILES = 0.002, 0.998
 
 
-class Profiles(NamedTuple):
-    """The log density along the axes of Laplace's approximation at a peak."""
+class SmoothForm(NamedTuple):
+    """A coordinate's `Hyperparameter.smooth`, standardised."""
 
-    peak: Peak
-    order: Indices
-    """The narrowest coordinates come first: a wide one's long tail would drag the later ones."""
-    root: Array
-    """Cholesky's factor of the covariance, in that order. Its columns are the axes."""
-    points: Array
-    drops: Array
-    """From the peak's height to that at each point, shaped (axis, probe)."""
+    hyperparameter: Hyperparameter
+    threshold: float
+    mean: float
+    sd: float
 
     @classmethod
-    def of(cls, log_density: Objective, peak: Peak) -> "Profiles":
-        size = len(peak.position)
-        cov = peak.root @ peak.root.T
-        order = np.argsort(cov.diagonal())
-        root = np.linalg.cholesky(cov[np.ix_(order, order)])
-        points = peak.position + PROBES[:, None] * root.T[:, None, np.argsort(order)]
-        drops = peak.height - log_density(points.reshape(-1, size)).reshape(size, -1)
-        return cls(peak, order, root, points, drops.clip(0, 1e6))
+    def of_sample(cls, hyperparameter: Hyperparameter, v: Array, weights: Array) -> "SmoothForm":
+        threshold = float(_quantile(v, 0.5, weights)) - PLATEAU_OFFSET
+        values = hyperparameter.smooth(v, threshold)
+        mean = weights @ values
+        return cls(hyperparameter, threshold, mean, np.sqrt(weights @ (values - mean) ** 2) + 1e-12)
 
-    def drop(self, v: Array) -> Array:
-        """The sum of the axes' drops, each continued beyond its last probe in proportion."""
-        distances = np.linalg.solve(self.root, (v - self.peak.position)[:, self.order].T)
-        middle = len(PROBES) // 2
-        at, drops = np.insert(PROBES, middle, 0.0), np.insert(self.drops, middle, 0.0, axis=1)
-        each = [np.interp(x, at, own) for x, own in zip(distances, drops, strict=True)]
-        return np.asarray((each * np.maximum(np.abs(distances) / PROBES[-1], 1)).sum(axis=0))
+    def __call__(self, v: Array) -> Array:
+        z = (self.hyperparameter.smooth(v, self.threshold) - self.mean) / self.sd
+        return np.asarray(z / np.sqrt(1 + (z / SATURATION) ** 2))
 
 
-class Component(NamedTuple):
-    linear: Array
-    """On the earlier v, about the transport's centre."""
-    curved: Array
-    """On `_features` of the earlier scores."""
-    spread: Array
+class Predictors:
+    """What the next coordinate is regressed on, a row for each. The first of each kind is 1."""
+
+    def __init__(self, size: int, count: int) -> None:
+        most = 1 + 3 * size + min(size, MAX_CROSSED) ** 2 // 2
+        self._of_mean, self._of_spread = np.empty((most, count)), np.empty((size + 1, count))
+        self._of_mean[0] = self._of_spread[0] = 1.0
+        self.of_mean, self.of_spread = self._of_mean[:1], self._of_spread[:1]
+
+    def add(self, centred: Array, smooth: Array) -> None:
+        j, used = len(self.of_spread), len(self.of_mean)
+        self._of_spread[j] = smooth
+        self.of_spread = self._of_spread[: j + 1]
+        partners = self.of_spread if j <= MAX_CROSSED else self.of_spread[::j]
+        self.of_mean = self._of_mean[: used + 1 + len(partners)]
+        self.of_mean[used] = centred
+        np.multiply(partners, smooth, out=self.of_mean[used + 1 :])
+
+
+class Conditional(NamedTuple):
+    """One coordinate, given the earlier ones."""
+
+    mean: Array
+    log_spread: Array
+    least_spread: float
     shape: Shape
+
+    @classmethod
+    def fitted(cls, earlier: Predictors, x: Array, weights: Array) -> "Conditional":
+        """The mean by weighted least squares, and log E|residual| by Fisher scoring, in turn."""
+        log_spread, least, spreads = np.zeros(len(earlier.of_spread)), 0.0, np.ones(len(x))
+        for _ in range(2):
+            mean = _regression(earlier.of_mean, x, weights / spreads**2)
+            residuals = x - mean @ earlier.of_mean
+            sizes = np.abs(residuals) / spreads
+            log_spread += _regression(earlier.of_spread, sizes / (weights @ sizes) - 1, weights)
+            fitted = np.exp(log_spread @ earlier.of_spread)
+            least = float(_quantile(fitted, LEAST_SPREAD_QUANTILE, weights))
+            spreads = _soft_maximum(fitted, least)
+        return cls(mean, log_spread, least, Shape.of_sample(residuals / spreads, weights))
+
+    def __call__(self, earlier: Predictors, z: Array) -> tuple[Array, Array]:
+        """The coordinate, and its slope in z."""
+        spread = _soft_maximum(np.exp(self.log_spread @ earlier.of_spread), self.least_spread)
+        value, slope = self.shape(z)
+        return self.mean @ earlier.of_mean + spread * value, spread * slope
 
 
 @dataclass(frozen=True)
-class Transport:
+class FittedTransport:
     order: Indices
+    """The widest coordinates come first. Where a scale may vanish if another takes its share, the
+    other is then a smooth function of it."""
     centre: Array
-    components: list[Component]
+    smooth_forms: list[SmoothForm]
+    conditionals: list[Conditional]
 
     @classmethod
-    def along(cls, profiles: Profiles) -> "Transport":
-        """Laplace's approximation, bent along each axis to follow the deviance's signed root."""
-        peak, order, root, _, drops = profiles
-        size = len(order)
-        linear = np.eye(size) - root.diagonal()[:, None] * np.linalg.inv(root)
-        components = []
-        for j, drop in enumerate(drops):
-            z = np.sign(PROBES) * np.sqrt(2 * drop)
-            used = np.abs(z) < MAX_PROBE_SCORE
-            z, offsets = np.append(z[used], 0.0), np.append(PROBES[used], 0.0) * root[j, j]
-            shape = Shape.through(z, offsets, 1 / (1 + z**2), root[j, j])
-            flat = np.zeros(_features(np.zeros((1, j))).shape[1])
-            components.append(Component(linear[j, :j], flat, np.zeros(j), shape))
-        return cls(order, peak.position[order], components)
-
-    @classmethod
-    def fitted(cls, order: Indices, v: Array, weights: Array) -> "Transport":
-        """To weighted points, one coordinate after another."""
+    def of_sample(
+        cls, hyperparameters: Sequence[Hyperparameter], v: Array, weights: Array
+    ) -> "FittedTransport":
         weights = weights / weights.sum()
-        centre, effective = weights @ v[:, order], 1 / float(weights @ weights)
-        x, scores, components = v[:, order] - centre, np.empty(v.shape), []
-        for j in range(len(order)):
-            earlier = _saturated(scores[:, :j])
-            columns = np.column_stack([x[:, :j], _features(earlier)])
-            spread, sds = np.zeros(j), np.ones(len(x))
-            for _ in range(2):  # the mean and the spread each improve the other's fit
-                coef = _regression(columns, x[:, j], weights / sds**2, effective, free=j + 1)
-                residuals = x[:, j] - columns @ coef
-                spread += _log_spread(earlier, residuals / sds, weights, effective)
-                sds = np.exp(earlier @ spread)
-            shape, scores[:, j] = _marginal_shape(residuals / sds, weights, effective)
-            components.append(Component(coef[:j], coef[j:], spread, shape))
-        return cls(order, centre, components)
+        low, high = _quantile(v, RANGE_QUANTILES, weights)
+        order, centre, earlier = np.argsort(low - high), weights @ v, Predictors(*v.T.shape)
+        smooth_forms, conditionals = [], []
+        for k in order:
+            smooth_forms.append(SmoothForm.of_sample(hyperparameters[k], v[:, k], weights))
+            conditionals.append(Conditional.fitted(earlier, v[:, k] - centre[k], weights))
+            earlier.add(v[:, k] - centre[k], smooth_forms[-1](v[:, k]))
+        return cls(order, centre, smooth_forms, conditionals)
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         """v, and the log Jacobian, for each row of scores."""
-        x, log_jacobian, saturated = np.empty(z.shape, order="F"), np.zeros(len(z)), _saturated(z)
-        for j, (linear, curved, spread, shape) in enumerate(self.components):
-            (value, slope), log_sd = shape(z[:, j]), saturated[:, :j] @ spread
-            mean = x[:, :j] @ linear + _features(saturated[:, :j]) @ curved
-            x[:, j] = mean + np.exp(log_sd) * value
-            log_jacobian += log_sd + np.log(slope)
-        return (x + self.centre)[:, np.argsort(self.order)], log_jacobian
+        v, log_jacobian = np.empty(z.shape, order="F"), np.zeros(len(z))
+        earlier, parts = Predictors(*z.T.shape), (self.order, self.smooth_forms, self.conditionals)
+        for k, smooth_form, conditional, scores in zip(*parts, z.T, strict=True):
+            centred, slope = conditional(earlier, scores)
+            v[:, k] = centred + self.centre[k]
+            log_jacobian += np.log(slope)
+            earlier.add(centred, smooth_form(v[:, k]))
+        return v, log_jacobian
 
 
-def _ramps(z: Array) -> tuple[Array, Array]:
-    """Increasing functions that sum to z, and their derivatives, which sum to 1; a column each."""
-    x = z - KNOTS[:, None]
-    distance = np.sqrt(x * x + BEND**2)
-    nothing = np.zeros((1, len(z)))
-    ramps = np.concatenate([z[None], (x + distance) / 2, nothing])
-    steps = np.concatenate([nothing + 1, (1 + x / distance) / 2, nothing])
-    return (ramps[:-1] - ramps[1:]).T, (steps[:-1] - steps[1:]).T
+@dataclass(frozen=True)
+class LaplaceTransport:
+    """Before there is a sample: Laplace's approximation, bent along each of its axes.
+
+    The signed root of twice a profile's drop is nearly a normal score.
+    """
+
+    profiles: Profiles
+    shapes: list[Shape]
+
+    @classmethod
+    def along(cls, profiles: Profiles) -> "LaplaceTransport":
+        shapes = []
+        for drops in profiles.drops:
+            z = np.append(np.sign(PROBES) * np.sqrt(2 * drops.clip(0)), 0.0)
+            used = np.abs(z) < MAX_PROBE_SCORE
+            distances = np.append(PROBES, 0.0)[used]
+            shapes.append(Shape.through(z[used], distances, 1 / (1 + z[used] ** 2), 1.0))
+        return cls(profiles, shapes)
+
+    def __call__(self, z: Array) -> tuple[Array, Array]:
+        peak, order, root = self.profiles[:3]
+        pairs = zip(self.shapes, z.T, strict=True)
+        distances, slopes = np.stack([shape(scores) for shape, scores in pairs], axis=1)
+        v = peak.position + distances.T @ root[np.argsort(order)].T
+        return v, np.log(slopes).sum(axis=0) + np.log(root.diagonal()).sum()
 
 
-def _saturated(z: Array) -> Array:
-    return np.asarray(z / np.sqrt(1 + (z / SATURATION) ** 2))
+def _regression(rows: Array, y: Array, weights: Array) -> Array:
+    """Weighted least squares, with each slope then shrunk by how little it stands out.
+
+    That is a ridge whose prior sds are the first estimates over `SHRINKAGE`.
+    """
+    weights = weights / weights.sum()
+    weighted = rows * weights
+    gram, products = weighted @ rows.T, weighted @ y
+    gram += np.diag(1e-9 * gram.diagonal() + 1e-300)  # a smooth form may be its coordinate
+    first = np.linalg.solve(gram, products)
+    noise = (weights @ (y - first @ rows) ** 2) * (weights @ weights)
+    ridge = SHRINKAGE**2 * noise / (first**2 + 1e-100)
+    ridge[0] = 0.0
+    return np.asarray(np.linalg.solve(gram + np.diag(ridge), products))
 
 
-def _features(z: Array) -> Array:
-    """1, z, and its squares and products."""
-    size, rows = z.shape[1], np.ascontiguousarray(z.T)
-    i, j = np.triu_indices(size) if size <= MAX_CROSSED else (np.arange(size),) * 2
-    return np.concatenate([np.ones((1, len(z))), rows, rows[i] * rows[j]]).T
+def _soft_maximum(values: Array, least: float) -> Array:
+    """Smooth, since a kink would slow the convergence of Sobol points."""
+    return np.asarray(np.sqrt(np.hypot(values * values, least * least)))
 
 
-def _regression(columns: Array, y: Array, weights: Array, effective: float, free: int) -> Array:
-    """Weighted least squares. All but the first `free` coefficients are shrunk a little."""
-    weighted = columns.T * weights
-    gram = weighted @ columns
-    ridge = np.where(np.arange(len(gram)) < free, 1e-9, 20 / effective)
-    return np.asarray(np.linalg.solve(gram + np.diag(ridge * gram.diagonal()), weighted @ y))
-
-
-def _log_spread(z: Array, residuals: Array, weights: Array, effective: float) -> Array:
-    """One step of Fisher scoring for the slopes of log E|residual|."""
-    sizes = np.abs(residuals) / (weights @ np.abs(residuals))
-    columns = np.column_stack([np.ones(len(z)), z])
-    return _regression(columns, sizes - 1, weights, effective, free=1)[1:]
-
-
-def _marginal_shape(values: Array, weights: Array, effective: float) -> tuple[Shape, Array]:
-    """The h that makes weighted values from normal scores, and each value's score."""
-    order = np.argsort(values)
-    ranked, below = values[order], weights[order].cumsum() - weights[order] / 2
-    reach = float(-ndtri(min(1 / effective, 0.05)))
-    z = np.linspace(-reach, reach, 25)
-    ranked_scores = ndtri(below.clip(1e-9, 1 - 1e-9))
-    quantiles = np.interp(z, ranked_scores, ranked)
-    shape = Shape.through(z, quantiles, np.exp(-(z**2) / 8), float(np.ptp(quantiles)) / (2 * reach))
-    scores = np.empty(len(values))
-    scores[order] = ranked_scores
-    return shape, scores
+def _quantile(values: Array, q: float | tuple[float, ...], weights: Array) -> Array:
+    return np.asarray(np.quantile(values, q, axis=0, weights=weights, method="inverted_cdf"))

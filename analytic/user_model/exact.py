@@ -14,10 +14,10 @@ from linbayes.analytic.exact import Integrated, require_accurate
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.quadratic import OutOfNodesError, QuadraticSolver
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.rules.ascent import Peak
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.failure import NotConvergedError, advising
-from linbayes.analytic.rules.rule import DensityRule, Nodes
+from linbayes.analytic.rules.modes import Modes
+from linbayes.analytic.rules.rule import DensityRule, Need, Nodes
 from linbayes.analytic.rules.survey import Survey
 from linbayes.analytic.user_model import confirmation, marginals, peaks, rays
 from linbayes.analytic.user_model.region import modes_of
@@ -57,7 +57,7 @@ class ModelExact(Integrated):
     """Its weights are the entries of each variable that is Gaussian, or constant, given θ."""
 
     def __init__(
-        self, reading: "Reading", tolerance: float, modes: list[Peak] | None = None
+        self, reading: "Reading", tolerance: float, modes: Modes | None = None
     ) -> None:
         """`modes` are those of the unconstrained v, if they are known."""
         self.reading, self.tolerance = reading, tolerance
@@ -69,13 +69,13 @@ class ModelExact(Integrated):
         with working("Integrating"), advising(lambda: WAY_OUT), np.errstate(all="ignore"):
             solver = QuadraticSolver.of(reading, entries)
             self._modes = modes or modes_of(reading, solver.log_density)
-            chart = peaks.chart_about(solver.problem, self._modes)
+            chart = peaks.chart_about(solver.problem, self._modes.peaks)
             solver = self._solver = replace(solver, problem=chart)
             tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
             confirmation.density_mismatch(solver, solver.problem.peaks[:1], np.ones(1))
             self._lost = confirmation.lost_mass(solver, tolerance)
             watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
-            self._survey = Survey(tails, [peaks.in_chart(chart, m) for m in self._modes], watched)
+            self._survey = Survey(tails, peaks.in_chart(chart, self._modes), watched)
             super().__init__(self._rule(), every)
         require_accurate(self, tolerance)
         self._mismatch = confirmation.density_mismatch(solver, *self.rule.weighted_theta)
@@ -97,7 +97,7 @@ class ModelExact(Integrated):
         of_theta = rule.nodes if own[0] is rule.nodes.theta else Nodes.trusted(*own)
         with working("Averaging"):
             for rows, nodes in (
-                (self.varies[index], rule.for_moments),
+                (self.varies[index], rule.nodes_for(Need.MOMENTS)),
                 (~self.varies[index], of_theta),
             ):
                 result[:, rows] = marginals.moments(rule, self.weights.take(index[rows]), nodes)
@@ -160,10 +160,11 @@ class ModelExact(Integrated):
         if not len(index):
             return None
         hints = peaks.hints_among(self._solver.problem, values.reshape(-1, len(index)), index)
-        hints = np.vstack([*(mode.position for mode in self._modes), hints])
+        known = self._modes.peaks
+        hints = np.vstack([*(mode.position for mode in known), hints])
         with working("Searching"), np.errstate(all="ignore"):
             found = modes_of(self.reading, self._solver.log_density, hints)
-        if len(found) > len(self._modes) or found[0].height > self._modes[0].height + 1:
+        if len(found.peaks) > len(known) or found.peaks[0].height > known[0].height + 1:
             return ModelExact(self.reading, self.tolerance, found)
         return None
 

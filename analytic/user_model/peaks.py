@@ -3,6 +3,7 @@
 import numpy as np
 
 from linbayes.analytic.rules.ascent import Peak
+from linbayes.analytic.rules.modes import Modes
 from linbayes.models.pymc.reading.coordinates import Coordinates
 from linbayes.models.types import Array, Indices
 
@@ -26,11 +27,15 @@ def chart_about(chart: Coordinates, modes: list[Peak]) -> Coordinates:
     return chart.with_peaks(chart.from_unconstrained(positions), widths)
 
 
-def in_chart(chart: Coordinates, mode: Peak) -> Peak:
-    """A mode of v, as one of θ."""
-    theta = chart.from_unconstrained(mode.position[None])
-    log_slopes = chart.log_slopes(theta)[0] * chart.unbounded
-    return Peak(theta[0], mode.height + log_slopes.sum(), mode.root / np.exp(log_slopes)[:, None])
+def in_chart(chart: Coordinates, modes: Modes) -> Modes:
+    """The modes of v, as those of θ."""
+
+    def moved(peak: Peak) -> Peak:
+        theta = chart.from_unconstrained(peak.position[None])
+        slopes = np.exp(chart.log_slopes(theta)[0] * chart.unbounded)
+        return Peak(theta[0], peak.height + np.log(slopes).sum(), peak.root / slopes[:, None])
+
+    return Modes(*([*map(moved, each)] for each in modes))
 
 
 def hints_among(chart: Coordinates, values: Array, index: Indices) -> Array:

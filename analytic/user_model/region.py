@@ -12,7 +12,7 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
 from linbayes.analytic.rules.ascent import Ascent, Objective, Peak
-from linbayes.analytic.rules.modes import Region, find_modes
+from linbayes.analytic.rules.modes import Modes, Region, find_modes
 from linbayes.models.pymc.reading.coordinates import Coordinates
 from linbayes.models.types import Array
 
@@ -58,10 +58,10 @@ class Priors(NamedTuple):
         return np.asarray(np.subtract(*np.quantile(self.quantiles, [0.8, 0.2], axis=0)) / 2)
 
 
-def modes_of(reading: "Reading", log_density: Objective, hints: Array | None = None) -> list[Peak]:
+def modes_of(reading: "Reading", log_density: Objective, hints: Array | None = None) -> Modes:
     """`hints` are more values of v to start from."""
     if not reading.n_others:
-        return [Peak(np.empty(0), 0.0, np.empty((0, 0)))]
+        return Modes([Peak(np.empty(0), 0.0, np.empty((0, 0)))], [])
     hints = np.empty((0, reading.n_others)) if hints is None else hints
     chart, priors = Coordinates(tuple(reading.coordinates)), Priors.of(reading)
     ascent = Ascent(log_density, chart.grows, np.where(chart.unbounded, priors.spreads, 1.0))

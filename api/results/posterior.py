@@ -14,7 +14,7 @@ from linbayes.analytic.explained import explained_shares
 from linbayes.analytic.leave_one_out import leave_one_out
 from linbayes.analytic.mixture.distributions import Joint
 from linbayes.analytic.prior_influence import prior_share, without_prior
-from linbayes.analytic.rules.rule import Nodes
+from linbayes.analytic.rules.rule import Need, Nodes
 from linbayes.arguments import require_counts
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
@@ -174,7 +174,8 @@ class Posterior(Result):
     def _scales(self) -> tuple[Exact, Nodes]:
         """The shortest nodes, since degrees of freedom are wanted to a decimal or two."""
         rule = self._exact.rule
-        return self._exact, next(rule.shorter(rule.for_moments, self._n_coef), rule.for_moments)
+        nodes = rule.nodes_for(Need.MOMENTS)
+        return self._exact, next(rule.shorter(nodes, self._n_coef), nodes)
 
     def _quantiles(self, q: Array) -> Array:
         return np.hstack([self._exact.weights.quantile(q), self._exact.rule.quantile(q)])

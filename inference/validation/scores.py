@@ -10,6 +10,7 @@ from scipy.special import chdtr, ndtr, ndtri
 from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import AnySolver, Unknowns
 from linbayes.analytic.mixture.linear import Linear
+from linbayes.analytic.rules.rule import Need
 from linbayes.analytic.rules.rule import MAX_SCORE
 from linbayes.inference.draws import Draws
 from linbayes.models.data.progress import tick, working
@@ -89,8 +90,9 @@ def of_ranks(draws: Draws) -> Scores:
 def scale_products(exact: Integrated, index: Indices) -> Array:
     """The expected products of the scales' scores."""
     problem, (theta, weights) = exact.problem, exact.rule.weighted_theta
-    if exact.rule.for_moments.theta is theta:  # else `thinned` may keep only polynomials
-        theta, weights = exact.rule.thinned.theta, exact.rule.thinned.weights
+    if exact.rule.nodes_for(Need.MOMENTS).theta is theta:  # else few nodes keep only polynomials
+        nodes = exact.rule.nodes_for(Need.PROBABILITIES)
+        theta, weights = nodes.theta, nodes.weights
     scores, values = np.empty((len(index), len(theta))), problem.report(theta)
     for row, k in zip(scores, index.tolist(), strict=True):
         with np.errstate(divide="ignore"):
@@ -163,7 +165,7 @@ def _as_series(rows: Array, draws: Draws) -> Array:
 
 @working("Scoring")
 def _by_cdf(functions: Linear, values: Array) -> Array:
-    scores, nodes = np.empty(values.shape), functions.rule.thinned
+    scores, nodes = np.empty(values.shape), functions.rule.nodes_for(Need.PROBABILITIES)
     for rows, mixture in functions.mixtures(nodes):
         for own, mean, sd, out in zip(
             values[rows], mixture.means.T, mixture.sds.T, scores[rows], strict=True

@@ -1,5 +1,6 @@
 """Progress on standard error, for work that turns out to be long."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -26,6 +27,11 @@ class _Counter:
 
             style = {"unit": self._unit, "unit_scale": True, "mininterval": 1, "leave": False}
             self._bar = tqdm(desc=self._doing, initial=self._count, **style)
+
+    def forecast(self, note: str, left: float) -> None:
+        if self._bar is not None:
+            self._bar.total = self._count + round(left)
+            self._bar.set_postfix_str(note)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -68,6 +74,12 @@ def announced(doing: str, wanted: bool) -> Iterator[None]:
 def tick(nodes: int) -> None:
     if (counter := _CURRENT.get()) is not None:
         counter.add(nodes)
+
+
+def forecast(error: float, nodes_left: float) -> None:
+    """Show the error so far, and the time that so many more nodes will take."""
+    if (counter := _CURRENT.get()) is not None and math.isfinite(nodes_left):
+        counter.forecast(f"error {error:.2g}", nodes_left)
 
 
 def with_progress[T](parts: Iterable[T], length: Callable[[Any], int] = len) -> Iterator[T]:

@@ -19,7 +19,7 @@ def search(log_density, start, reach=10.0):
     size = start.shape[1]
     lines = [np.linspace(-reach, reach, 33)] * size
     region = Region(list("abcdefgh")[:size], start, lambda _: lines, [-np.eye(size)])
-    return find_modes(Ascent(log_density, np.zeros(size, dtype=bool)), region)
+    return find_modes(Ascent(log_density, np.zeros(size, dtype=bool)), region).peaks
 
 
 @pytest.mark.parametrize("size", [1, 3, 12])
