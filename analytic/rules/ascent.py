@@ -105,7 +105,14 @@ class Ascent:
 class _Climbs:
     """The state of all climbs, a row for each. Positions and sds are in units."""
 
-    def __init__(self, ascent: Ascent, units: Array, starts: Array, known: Sequence[Peak], tethers: Array | float) -> None:
+    def __init__(
+        self,
+        ascent: Ascent,
+        units: Array,
+        starts: Array,
+        known: Sequence[Peak],
+        tethers: Array | float,
+    ) -> None:
         self.ascent, self.units, size = ascent, units, len(units)
         self.x = np.vstack([*(peak.position for peak in known), starts]) / units
         self.anchors, self.tethers = self.x.copy(), np.zeros(self.x.shape)

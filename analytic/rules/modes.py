@@ -151,7 +151,7 @@ def _heavy(ascent: Ascent, peaks: list[Peak], weight: Weight) -> list[Peak]:
 
 
 def log_leverage(scales: Mask, peak: Peak, points: Array) -> Array:
-    """About how much more mass counts in a variance at some points than at a peak: log(1 + z²/2)."""
+    """How much more mass counts in a variance at some points than at a peak: log(1 + z²/2)."""
     gaps = points - peak.position
     # A scale's moments are those of its value, not of its log.
     gaps = np.where(scales, np.expm1(gaps.clip(max=DEPTH)), gaps)

@@ -33,7 +33,7 @@ GAPS_IN_ERROR = 3.0
 #: one: (3 · 0.288)² + ½² = 1. Quantiles are promised to about twice the tolerance.
 ALLOWED = {Need.MOMENTS: 0.288, Need.QUANTILES: 2.0, Need.PROBABILITIES: 1.0}
 
-#: A CDF is judged at so many sds from the mean: the ends of an interval, and beside a spike at zero.
+#: A CDF is judged at so many sds from the mean: the ends of an interval, and beside a spike at 0.
 WATCHED_SCORES = np.array([-1.6, -0.3, 0.3, 1.6])
 
 

@@ -41,7 +41,9 @@ class WeightedMarginal:
         # By local parabolas, but by no more than three sds of a bin's count, which spares a valley.
         noise = 3 / np.sqrt(len(self.t) * np.diff(ndtr(BIN_SCORES)))
         change = savgol_filter(log_slopes, SMOOTHING_BINS, 2) - log_slopes
-        log_slope = np.interp(t, (edges[1:] + edges[:-1]) / 2, log_slopes + change.clip(-noise, noise))
+        log_slope = np.interp(
+            t, (edges[1:] + edges[:-1]) / 2, log_slopes + change.clip(-noise, noise)
+        )
         z = np.interp(t, edges, BIN_SCORES, -np.inf, np.inf)
         return np.asarray(np.exp(log_slope - (z**2 + LOG_2PI) / 2))
 

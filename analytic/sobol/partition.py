@@ -54,7 +54,7 @@ class Partition(NamedTuple):
         return np.asarray(log_softmax(logs, axis=0))
 
     def _fitted(self, v: Array, shares: Array) -> "Partition":
-        """EM's step. Each piece has d more points as it was, so that a small one cannot collapse."""
+        """EM's step. Each piece has d more points as it was, so a small one cannot collapse."""
         size = v.shape[1]
         counts = shares.sum(axis=1) + size
         centres = (shares @ v + size * self.centres) / counts[:, None]

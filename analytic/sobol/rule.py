@@ -45,7 +45,9 @@ class SobolRule(DensityRule):
     def __init__(self, density: Density, survey: Survey, tolerance: float) -> None:
         super().__init__(density, survey.tails)
         self.tolerance, self._survey = tolerance, survey
-        self._sample, self._error = _integrate(density, survey.modes, survey.tails.orders, tolerance)
+        self._sample, self._error = _integrate(
+            density, survey.modes, survey.tails.orders, tolerance
+        )
         self.log_mass = self._sample.log_mass
         self._ladder = Ladder(self._sample, tolerance, self._watched)
         self._marginals: dict[int, WeightedMarginal] = {}
@@ -92,7 +94,9 @@ class SobolRule(DensityRule):
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         sample, negligible = self._sample, self.tolerance / 100
-        counts = rng.multinomial(n, [sample.weights[rows].sum() / (1 + 1e-12) for rows in sample.rows])
+        counts = rng.multinomial(
+            n, [sample.weights[rows].sum() / (1 + 1e-12) for rows in sample.rows]
+        )
         pairs = zip(sample.pieces, counts, strict=True)
         v = np.vstack([piece.draw(count, negligible, rng) for piece, count in pairs])
         return self.density.squeeze(rng.permutation(v))[0]
@@ -120,7 +124,10 @@ def _integrate(
     """A sample for the mass and the moments of these `orders`, and its error."""
     profiles = [Profiles.of(density.on_line, peak) for peak in modes.peaks + modes.shoulders]
     overhead = POINT_OPERATIONS * len(orders)
-    integrand, error = Integrand(density, density.on_line, density.operations + overhead, orders), 0.0
+    integrand, error = (
+        Integrand(density, density.on_line, density.operations + overhead, orders),
+        0.0,
+    )
     if len(profiles) == 1 and density.operations > COSTLY_NODE:
         found = fit_surrogate(density, profiles[0], SURROGATE_SHARE * tolerance)
         if found is not None:

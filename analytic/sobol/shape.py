@@ -49,7 +49,7 @@ class Shape(NamedTuple):
         below = weights[order].cumsum() - weights[order] / 2
         z = np.linspace(-1, 1, QUANTILES) * -ndtri(rarest)
         quantiles = np.interp(z, ndtri(below.clip(1e-9, 1 - 1e-9)), values[order])
-        # Weighted as by a normal of twice the variance, since the tails' quantiles are the noisiest.
+        # Weighted as by a normal of twice the variance, since the tails' quantiles are noisiest.
         return cls.through(z, quantiles, np.exp(-(z**2) / 8), np.ptp(quantiles) / np.ptp(z))
 
     def __call__(self, z: Array) -> tuple[Array, Array]:

@@ -56,9 +56,7 @@ WAY_OUT = "Without an exact posterior, lb.calibrate(model) can still check a sam
 class ModelExact(Integrated):
     """Its weights are the entries of each variable that is Gaussian, or constant, given θ."""
 
-    def __init__(
-        self, reading: "Reading", tolerance: float, modes: Modes | None = None
-    ) -> None:
+    def __init__(self, reading: "Reading", tolerance: float, modes: Modes | None = None) -> None:
         """`modes` are those of the unconstrained v, if they are known."""
         self.reading, self.tolerance = reading, tolerance
         variables = [each for each in reading.variables if each.depends != "otherwise"]

@@ -10,8 +10,7 @@ from scipy.special import chdtr, ndtr, ndtri
 from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import AnySolver, Unknowns
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.rules.rule import Need
-from linbayes.analytic.rules.rule import MAX_SCORE
+from linbayes.analytic.rules.rule import MAX_SCORE, Need
 from linbayes.inference.draws import Draws
 from linbayes.models.data.progress import tick, working
 from linbayes.models.types import Array, Indices
