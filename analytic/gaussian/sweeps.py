@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg import blas
 
 from linbayes.analytic.gaussian.functions import Coefficients, Functions
 from linbayes.analytic.gaussian.solver import Projector
@@ -25,6 +26,9 @@ VECTOR, MAX_CHUNK_ENTRIES = 32, 2**23
 
 #: The means of a block of functions: this many, or for a costly factor up to the second number.
 BLOCK_ENTRIES, MAX_BLOCK_ENTRIES = 2**21, 2**23
+
+#: Past this size, a loop over triangular solves beats NumPy's general solve on a whole stack.
+MAX_STACKED_SOLVE = 48
 
 #: The seconds that an operation of a sparse factor takes.
 OPERATION_SECONDS = 6e-10
@@ -163,3 +167,13 @@ def cholesky(matrices: Array) -> Array:
         if len(matrices) == 1:
             return np.full(matrices.shape, np.nan)
         return np.concatenate([cholesky(half) for half in np.array_split(matrices, 2)])
+
+
+def solve_triangles(triangles: Array, columns: Array, lower: bool) -> Array:
+    """triangle⁻¹ · columns, for stacks."""
+    if triangles.shape[1] > MAX_STACKED_SOLVE:
+        pairs = zip(triangles, columns, strict=True)  # transposed, since BLAS reads by column
+        return np.array([blas.dtrsm(1.0, a.T, b.T, side=1, lower=not lower).T for a, b in pairs])
+    if columns.shape[2] > triangles.shape[1]:
+        return np.asarray(np.linalg.inv(triangles) @ columns)
+    return np.asarray(np.linalg.solve(triangles, columns), dtype=float)

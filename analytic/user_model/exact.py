@@ -134,8 +134,10 @@ class ModelExact(Integrated):
         index = index[self.varies[index]]
         if not len(index):
             return index
+        if self._solver.is_block(first := index[: self.reading.block_size]):
+            return first
         gaussian = self._solver.at(self.rule.typical[None])
-        ((_, _, (rest,)),) = gaussian.roots(gaussian.affine(self.coefficients.take(index)))
+        ((_, _, (rest,)),) = gaussian.roots(self.coefficients.take(index))
         rest = rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-300)
         basis, chosen = np.empty((min(rest.shape), rest.shape[1])), list[int]()
         for j, row in enumerate(rest):

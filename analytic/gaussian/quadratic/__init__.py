@@ -1,6 +1,6 @@
 """The solver of any log density that is quadratic in a block, such as a PyMC model's.
 
-`layout` finds the block's structure, `gram` forms its precision, and `factor` completes the square.
+`matrix` assembles the block's precision, and `factor` completes the square.
 """
 
 from linbayes.analytic.gaussian.quadratic.factor import OutOfNodesError

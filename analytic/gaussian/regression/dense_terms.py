@@ -11,14 +11,11 @@ combinations `basis`ᵀξ: those are all that the rows touch, and the others kee
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.linalg import blas
 
+from linbayes.analytic.gaussian.sweeps import solve_triangles
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
-
-#: Past this size, a loop over triangular solves beats NumPy's general solve on a whole stack.
-MAX_STACKED_SOLVE = 48
 
 
 class DenseTerms:
@@ -47,12 +44,14 @@ class DenseTerms:
         """From (node, function, weight): the means, and a root shaped (node, score, function)."""
         own = self._by_roots(Root.load, loadings).mT
         touched = own if self.basis is None else self.basis.mT @ own
-        root = _solve(self.R.mT, touched, lower=True)
+        root = solve_triangles(self.R.mT, touched, lower=True)
         means = (self.c[:, None] @ root)[:, 0]
         return means, root if self.basis is None else np.hstack([root, own - self.basis @ touched])
 
     def colour(self, scores: Array) -> Array:
-        xi = self._where_touched(scores, lambda z: _solve(self.R, self.c[..., None] + z, False))
+        xi = self._where_touched(
+            scores, lambda z: solve_triangles(self.R, self.c[..., None] + z, False)
+        )
         return self._by_roots(Root.colour, xi[:, None])[:, 0]
 
     def whiten(self, u: Array) -> Array:
@@ -72,13 +71,3 @@ class DenseTerms:
             return apply(columns)[..., 0]
         touched = self.basis.mT @ columns
         return np.asarray((columns + self.basis @ (apply(touched) - touched))[..., 0])
-
-
-def _solve(triangles: Array, columns: Array, lower: bool) -> Array:
-    """triangle⁻¹ · columns, for stacks."""
-    if triangles.shape[1] > MAX_STACKED_SOLVE:
-        pairs = zip(triangles, columns, strict=True)  # transposed, since BLAS reads by column
-        return np.array([blas.dtrsm(1.0, a.T, b.T, side=1, lower=not lower).T for a, b in pairs])
-    if columns.shape[2] > triangles.shape[1]:
-        return np.asarray(np.linalg.inv(triangles) @ columns)
-    return np.asarray(np.linalg.solve(triangles, columns), dtype=float)

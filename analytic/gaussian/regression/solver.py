@@ -119,7 +119,7 @@ class RegressionGaussians(SweptGaussians):
         loadings, size = self._solver.split.loadings(functions), len(functions)
         means, cov = np.empty((self.count, size)), np.zeros((size, size))
         rows = loadings.on_sparse
-        solves = 0 if rows is None else int(rows.solve_operations.clip(max=functions.n_coef).sum())
+        solves = 0 if rows is None else int(rows.solve_entries.sum())
         for nodes, factor in self._solver.factorisations(self._theta, loadings.entries + solves):
             means[nodes], own = factor.within(loadings, weights[nodes])
             cov += own

@@ -7,6 +7,14 @@ so importing this package imports Numba.
 
 from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, Rows
 from linbayes.analytic.gaussian.sparse.cholesky import Cholesky, triangle_of_rows
-from linbayes.analytic.gaussian.sparse.pattern import Pattern
+from linbayes.analytic.gaussian.sparse.pattern import BLAS_SPEED, MOVE_OPERATIONS, Pattern
 
-__all__ = ["Bilinear", "Cholesky", "Pattern", "Rows", "triangle_of_rows"]
+__all__ = [
+    "BLAS_SPEED",
+    "MOVE_OPERATIONS",
+    "Bilinear",
+    "Cholesky",
+    "Pattern",
+    "Rows",
+    "triangle_of_rows",
+]

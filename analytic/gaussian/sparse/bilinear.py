@@ -46,6 +46,8 @@ class Rows:
         solved = (np.diff(self.indptr) > 0) & (first < pattern.size)
         #: About how many operations it takes to solve for each row.
         self.solve_operations = np.append(pattern.solve_operations, 0)[first] * solved
+        #: A bound on the numbers that each solve holds.
+        self.solve_entries = self.solve_operations.clip(max=pattern.size)
 
     def values(self, A: Array, B: Array, nodes: int) -> Array:
         """The entries, shaped (entry, node)."""

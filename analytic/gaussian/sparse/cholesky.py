@@ -77,7 +77,7 @@ class Cholesky:
         p, nodes, dense = pattern, entries.shape[1], pattern.size - pattern.head
         values, end = np.zeros((p.entries, nodes)), np.zeros((nodes, p.width, p.width))
         work = np.zeros((p.total, nodes)), np.empty((2, nodes))
-        step = max(BATCH_ENTRIES // (p.width * nodes), 2 * p.width)
+        step = max(BATCH_ENTRIES // (p.width * nodes + 1), 2 * p.width)
         for first in range(0, rows.count, step):
             left_over = np.empty((min(step, rows.count - first), p.width, nodes))
             own = rows.indptr[first:], rows.columns, entries
@@ -89,6 +89,13 @@ class Cholesky:
         found = cls(pattern, values, end[:, :dense], corner, np.empty(nodes))
         found.log_determinant[:] = np.log(found.diagonal()).sum(axis=0)
         return found
+
+    def take(self, nodes: Indices) -> "Cholesky":
+        values, rest = (
+            self.values.take(nodes, axis=1),
+            (self.end, self.corner, self.log_determinant),
+        )
+        return Cholesky(self.pattern, values, *(each[nodes] for each in rest))
 
     def put(self, nodes: Indices, other: "Cholesky") -> None:
         """Replace some nodes' factors, before any use."""
@@ -159,7 +166,7 @@ class Cholesky:
             variances = own + 2 * mixed
             lost = np.isnan(own[:, 0]) | (variances < MIN_VARIANCE_SHARE * own).any(axis=1)
             chosen = lost.nonzero()[0]
-        batches = (costs[chosen].clip(max=p.size) * self.nodes).cumsum() // BATCH_ENTRIES
+        batches = (rows.solve_entries[chosen] * self.nodes).cumsum() // BATCH_ENTRIES
         for some in np.split(chosen, np.diff(batches).nonzero()[0] + 1) if len(chosen) else ():
             paths, solved, end = self._solve(rows, entries, some)
             sums = paths.data, np.arange(paths.nnz), paths.indptr

@@ -17,10 +17,11 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 from scipy import sparse
 
+from linbayes.models.factor_size import MAX_FACTOR_ENTRIES, TooLargeError
 from linbayes.models.pymc.reading import linear_maps
 from linbayes.models.pymc.reading.batched import Values, sparse_times
 from linbayes.models.pymc.reading.degrees import Degrees
-from linbayes.models.pymc.reading.expansion import Expansion, require_few_terms
+from linbayes.models.pymc.reading.expansion import MAX_GROWTH, Expansion, require_few_terms
 from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
 from linbayes.models.types import Array, Indices
 
@@ -158,6 +159,10 @@ class Affine:
     def mapped(self, matrix: Any) -> "Affine":
         """The matrix times the entries."""
         matrix = sparse.csr_array(matrix)
+        for own in self.loadings.values():
+            terms = min(np.diff(own.indptr)[matrix.indices].sum(), matrix.shape[0] * own.shape[1])
+            if terms > max(MAX_FACTOR_ENTRIES, MAX_GROWTH * (matrix.nnz + own.nnz)):
+                raise TooLargeError
         products = {features: matrix @ own for features, own in self.loadings.items()}
         return Affine(matrix.shape[0], {f: own for f, own in products.items() if own.nnz})
 
@@ -238,6 +243,8 @@ class AffineForms:
         graph, name, inputs = self._graph, kind(node), node.inputs
         shape = graph.shape(node.outputs[output])
         size = math.prod(shape)
+        if name == "CumOp" and size * shape[node.op.axis or 0] / 2 > MAX_FACTOR_ENTRIES:
+            raise TooLargeError
         if linear_maps.rearranged(node):
             maps = linear_maps.matrices(graph, node, output)
             return Affine.sum(size, map(Affine.mapped, map(self.of, inputs), maps))
@@ -285,7 +292,7 @@ class AffineForms:
             return act(a, np.eye(shape[-2])) if kind(node) in linear_maps.SOLVES else a
 
         def expand(own: Expansion) -> Expansion:
-            require_few_terms(size * shape[-2 if on_left else -1])
+            require_few_terms(size * shape[-2 if on_left else -1], size)
             numbers = linear_maps.positions(graph.shape(factor)).astype(float) + 1
             places = linear_maps.multiplication(numbers, shape, on_left).tocoo()
             return own.times(lambda at: matrix(at[factor]).reshape(-1, numbers.size), places)

@@ -5,26 +5,27 @@
 The effects of a thousand groups share a few coefficients, so sums over them are taken only once.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from linbayes.models.pymc.reading.batched import Values
-from linbayes.models.types import Array, Indices
+from linbayes.models.types import EPS, Array, Indices
 
-#: A product with more terms than this is better taken as one of dense matrices.
-MAX_TERMS = 2**22
+#: A product with more terms than this, and more than so many times those of its factors, is better
+#: taken as one of dense matrices.
+MAX_TERMS, MAX_GROWTH = 2**22, 8
 
 #: Functions of θ, shaped (node, function). Constant ones have a single node.
 type Coefficients = Callable[[Values], Array]
 
 
 class TooDenseError(Exception):
-    """Multiplying out would take more than `MAX_TERMS` terms."""
+    """Multiplying out would take too many terms."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,26 @@ class Expansion:
     @classmethod
     def of_columns(cls, columns: Indices) -> "Expansion":
         loadings = sparse.eye_array(len(columns), format="csr")
-        return cls(loadings, columns, 0 * columns, lambda _: np.ones((1, 1)), 1)
+        return cls(loadings, columns, 0 * columns, unit, 1)
+
+    @classmethod
+    def dense(cls, size: int, columns: slice, rows: Callable[[Values], Array]) -> "Expansion":
+        """From the coefficients of some columns, shaped (node, entry, column)."""
+        own = np.arange(columns.start, columns.stop)
+        each = np.arange(size * len(own))
+        loadings = sparse.csr_array((np.ones(len(each)), each, len(own) * np.arange(size + 1)))
+
+        def coefficients(values: Values) -> Array:
+            return rows(values).reshape(-1, len(each))
+
+        return cls(loadings, np.tile(own, size), each, coefficients, len(each))
+
+    @classmethod
+    def stack(cls, parts: Sequence["Expansion"]) -> "Expansion":
+        starts = np.cumsum([0, *(part.loadings.shape[0] for part in parts)])
+        places = sparse.eye_array(starts[-1], format="csc")
+        pairs = zip(parts, pairwise(starts), strict=True)
+        return cls.sum(starts[-1], [part.mapped(places[:, a:b].tocsr()) for part, (a, b) in pairs])
 
     @classmethod
     def sum(cls, size: int, parts: Sequence["Expansion"]) -> "Expansion":
@@ -55,12 +75,16 @@ class Expansion:
 
     def mapped(self, matrix: sparse.csr_array) -> "Expansion":
         """The matrix times the entries."""
-        require_few_terms(np.diff(self.loadings.indptr)[matrix.indices].sum())
+        require_few_terms(
+            np.diff(self.loadings.indptr)[matrix.indices].sum(), matrix.nnz + self.loadings.nnz
+        )
         return replace(self, loadings=sparse.csr_array(matrix @ self.loadings))
 
     def times(self, factors: Coefficients, places: sparse.coo_array) -> "Expansion":
         """A matrix times the entries. Where `places` holds j + 1, the matrix holds factor j."""
-        require_few_terms(np.diff(self.loadings.indptr)[places.col].sum())
+        require_few_terms(
+            np.diff(self.loadings.indptr)[places.col].sum(), places.nnz + self.loadings.nnz
+        )
         terms = self.loadings[places.col].tocoo()
         (factor, old), monomial = distinct(places.data[terms.row] - 1, terms.col)
         (first, second), which = distinct(factor, self.which[old])
@@ -91,30 +115,51 @@ class Expansion:
         Rows with one pattern give way to their triangular factor. With the rarest monomials first,
         its later rows hold only common ones, and so merge with those of other patterns in turn.
         """
-        rank = np.bincount(self.loadings.indices, minlength=len(self.columns))
-        old = self.loadings.sorted_indices()
-        groups, parts, kept = defaultdict(list), [], []
-        for row, own in enumerate(np.split(old.indices, old.indptr[1:-1])):
-            groups[own.tobytes()].append(row)
-        for rows in groups.values():
-            own = old.indices[old.indptr[rows[0]] : old.indptr[rows[0] + 1]]
-            if len(rows) <= len(own):
-                kept += rows
-            elif len(own):
-                order = np.argsort(rank[own], kind="stable")
-                R = np.linalg.qr(old.data[old.indptr[rows][:, None] + order], mode="r")
-                i, j = R.nonzero()
-                parts.append((R[i, j], own[order][j], np.bincount(i, minlength=len(R))))
-        if not parts:
-            return self
-        data, indices, lengths = map(np.concatenate, zip(*parts, strict=True))
-        shape = len(lengths), old.shape[1]
-        new = sparse.csr_array((data, indices, np.append(0, lengths.cumsum())), shape)
-        return replace(self, loadings=sparse.vstack([old[kept], new], format="csr")).reduced()
+        uses = np.bincount(self.loadings.indices, minlength=len(self.columns))
+        order = np.argsort(uses, kind="stable")
+        loadings, height = self.loadings[:, order], np.inf
+        while loadings.shape[0] < height:
+            loadings, height = _merged(loadings.sorted_indices()), loadings.shape[0]
+        return replace(
+            self, loadings=loadings, columns=self.columns[order], which=self.which[order]
+        )
 
 
-def require_few_terms(count: int) -> None:
-    if count > MAX_TERMS:
+def _merged(matrix: sparse.csr_array) -> sparse.csr_array:
+    """With a triangular factor in place of rows that share a pattern and outnumber its entries."""
+    lengths, triangles = np.diff(matrix.indptr), []
+    kept = lengths > 0
+    for length in np.unique(lengths[kept]):
+        rows = np.flatnonzero(lengths == length)
+        entries = matrix.indptr[rows, None] + np.arange(length)
+        order = np.lexsort(matrix.indices[entries].T)
+        rows, entries = rows[order], entries[order]
+        patterns = matrix.indices[entries]
+        firsts = np.diff(patterns, axis=0, prepend=-1).any(axis=1).nonzero()[0]
+        counts = np.diff(firsts, append=len(rows))
+        for count in np.unique(counts[counts > length]):
+            members = firsts[counts == count, None] + np.arange(count)
+            kept[rows[members]] = False
+            R = np.linalg.qr(matrix.data[entries[members]], mode="r")
+            R = without_rounding(R).reshape(-1, length)
+            i, j = R.nonzero()
+            places = i, patterns[members[i // length, 0], j]
+            triangles.append(sparse.csr_array((R[i, j], places), (len(R), matrix.shape[1])))
+    return sparse.csr_array(sparse.vstack([matrix[kept], *triangles], format="csr"))
+
+
+def without_rounding(R: Array) -> Array:
+    """Triangular factors with zeros where they hold only rounding, so that a perfect fit is one."""
+    return np.where(np.abs(R) < 4 * EPS * np.linalg.norm(R, axis=-2, keepdims=True), 0.0, R)
+
+
+def unit(values: Values) -> Array:
+    """The single coefficient 1."""
+    return np.ones((1, 1))
+
+
+def require_few_terms(count: int, in_factors: int) -> None:
+    if count > max(MAX_TERMS, MAX_GROWTH * in_factors):
         raise TooDenseError
 
 

@@ -24,9 +24,6 @@ from linbayes.models.pymc.reading.quadratic import Quadratic
 from linbayes.models.pymc.reading.variables import Dependence, Labelled, Named, coords_of, data_of
 from linbayes.models.types import Array, Mask
 
-#: The block's matrices are dense, so a node costs the cube of its size.
-MAX_BLOCK = 2000
-
 #: Points are evaluated so many at a time that they hold about this many numbers.
 CHUNK_ENTRIES = 2**22
 
@@ -297,10 +294,4 @@ class Reading:
                 f"and an exact posterior takes at most {max_others}: "
                 f"{listing(sized(self._others), 5)}. {self._names[largest]} {why}. Check a smaller "
                 "version of the model, or use lb.calibrate(model)."
-            )
-        if self.block_size > MAX_BLOCK:
-            raise ValueError(
-                f"The model has {self.block_size:,} Gaussian parameters, and an exact posterior "
-                f"takes at most {MAX_BLOCK:,}: {listing(sized(self._block), 5)}. Check it on fewer "
-                "groups or rows, or state it as an lb.Regression, which has no such limit."
             )

@@ -21,9 +21,10 @@ from scipy import sparse
 from linbayes.models.pymc.reading.affine import Affine, AffineForms
 from linbayes.models.pymc.reading.batched import Values, compact
 from linbayes.models.pymc.reading.degrees import Degrees, degrees_in
+from linbayes.models.pymc.reading.expansion import without_rounding
 from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
 from linbayes.models.pymc.reading.linear_maps import PRODUCTS
-from linbayes.models.types import EPS, Array
+from linbayes.models.types import Array
 
 #: Rows are reduced about this many entries at a time.
 BLOCK_ENTRIES = 2**22
@@ -73,8 +74,7 @@ class Product:
         step = max(BLOCK_ENTRIES // ends[-1], 2 * ends[-1])
         for start in range(0, self.left.size, step):
             R = np.linalg.qr(np.vstack([R, whole[start : start + step].toarray()]), mode="r")
-        R[np.abs(R) < 4 * EPS * np.linalg.norm(R, axis=0)] = 0.0
-        pieces = map(sparse.csr_array, np.split(R, ends[1:-1], axis=1))
+        pieces = map(sparse.csr_array, np.split(without_rounding(R), ends[1:-1], axis=1))
         return Affine(len(R), dict(zip(parts, pieces, strict=True)))
 
 

@@ -1,4 +1,4 @@
-"""A large block is factored level by level, and gives what dense algebra gives."""
+"""A large block is factored sparsely, and gives what dense algebra gives."""
 
 import numpy as np
 import pymc as pm
@@ -8,7 +8,7 @@ from scipy import stats
 
 import linbayes as lb
 from linbayes.analytic.gaussian.functions import Coefficients
-from linbayes.analytic.gaussian.quadratic import QuadraticSolver, gram
+from linbayes.analytic.gaussian.quadratic import QuadraticSolver, matrix
 from linbayes.models.pymc.reading.model import read
 
 rng = np.random.default_rng(0)
@@ -74,10 +74,9 @@ def test_levels_agree_with_the_dense_factor(name, monkeypatch):
         STRUCTURES[name]()
     reading = read(model, 20)
     sparse = solver_of(reading)
-    monkeypatch.setattr(gram, "MIN_SPARSE", np.inf)
+    monkeypatch.setattr(matrix, "_most_terms", lambda *_: np.inf)
     dense = solver_of(reading)
-    assert len(sparse.layout.core) < reading.block_size / 2
-    assert not dense.layout.depth
+    assert sparse.factoriser.pattern.entries < dense.factoriser.pattern.entries / 2
 
     theta = np.random.default_rng(1).normal(0, 0.5, (4, reading.n_others))
     if name != "potentials":  # far enough out that forming the precision loses all digits
