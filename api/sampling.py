@@ -17,7 +17,8 @@ from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Seed
 from linbayes.results.internals import Internals
-from linbayes.results.sampled.draw_groups import Extras, as_tree
+from linbayes.results.sampled.draw_groups import Extras
+from linbayes.results.variables import as_tree, sample_axes
 
 #: `observed_data` comes unasked only if a second pass over this many entries of X finds it.
 CHEAP_ENTRIES = 200_000
@@ -55,7 +56,7 @@ def sample(
     _warn_of_trouble(model.problem, t.reshape(chains, draws, -1), statistics["diverging"])
 
     groups = extras.groups(internals, w, t, int(chains), rows, rng)
-    leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
+    leading = sample_axes(chains, draws)
     attrs = {"inference_library": "nutpie", "inference_library_version": nutpie.__version__}
     by_draw = {name: (tuple(leading), values) for name, values in statistics.items()}
     sampled = {

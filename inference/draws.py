@@ -22,10 +22,6 @@ class Draws:
     scale_index: Indices
     divergences: int | None = None
     """None if the sampler does not record them."""
-    unused: tuple[str, ...] = ()
-    """The sampler's variables that were not read, and that nobody said to ignore."""
-    conflicts: tuple[tuple[str, str], ...] = ()
-    """Pairs of variables that stand for one parameter and disagree. The first was read."""
 
     @cached_property
     def series(self) -> Array:

@@ -32,7 +32,7 @@ from linbayes.models.model import Model
 from linbayes.models.types import Array, Seed
 from linbayes.regression import Regression, regression_of
 from linbayes.results.display import Printable, Section
-from linbayes.results.sampled.draws import parameter_names, read_for_verdict, require_complete
+from linbayes.results.sampled.draws import read_draws
 from linbayes.results.sampled.opening import DrawsLike
 
 if TYPE_CHECKING:
@@ -134,11 +134,13 @@ def _of_regression(
                 found = regression.sample(draws, chains=CHAINS, seed=rng, progress=False)
         else:
             found = sampler(regression)
-        read = read_for_verdict(found, labels, None)
-        require_complete(read, labels, "Calibration ranks every parameter.")
+        read, naming = read_draws(found, labels)
+        naming.require_all_read()
+        naming.require_complete("Calibration ranks every parameter.")
         return read
 
-    return parameter_names(labels), simulate_regression(model.internals.model, count, fit, rng)
+    names = labels.rows(np.arange(len(labels.order)))
+    return names, simulate_regression(model.internals.model, count, fit, rng)
 
 
 def _of_pymc(

@@ -18,7 +18,7 @@ from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
 from linbayes.results.display import Printable, Section, shown_rows
 from linbayes.results.labels import CI_PROB
-from linbayes.results.sampled.opening import Naming
+from linbayes.results.sampled.matching import Naming
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -233,8 +233,8 @@ class Report(Printable):
         lines = []
         if absent := self.unjudged:
             lines.append(f"Not in the draws, so not judged: {listing(absent, 5)}.")
-        if self._draws.unused:
-            lines.append(f"Not parameters of this model: {listing(self._draws.unused, 5)}.")
+        if self._naming.unused:
+            lines.append(f"Not parameters of this model: {listing(self._naming.unused, 5)}.")
         if self._naming.passed_over:
             lines.append(
                 "Not linear in the Gaussian variables, so not judged: "

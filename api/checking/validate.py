@@ -18,10 +18,10 @@ from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.regression import Regression
 from linbayes.results.internals import Internals
 from linbayes.results.posterior import Posterior
-from linbayes.results.sampled.draws import naming_of, read_for_verdict, require_complete
+from linbayes.results.sampled.draws import read_draws
 from linbayes.results.sampled.opening import DrawsLike
 from linbayes.results.sampled.renaming import Names
-from linbayes.results.user_model.draws import match, read_variables
+from linbayes.results.user_model.draws import read_variables, to_judge
 from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior
 
 if TYPE_CHECKING:
@@ -83,7 +83,8 @@ def validate(
         )
     internals = posterior.internals
     problem, labels = internals.model.problem, internals.labels
-    read = read_for_verdict(draws, labels, names)
+    read, naming = read_draws(draws, labels, names)
+    naming.require_all_read()
     truth: Exact | Solver
     if has_exact_posterior(problem) and (criteria.needs_exact or _can_integrate(internals)):
         truth = internals.exact
@@ -98,14 +99,12 @@ def validate(
         truth = solver_for(problem)
         # An improper posterior can have proper conditionals, which draws could match.
         require_proper(Density(truth))
-        require_complete(
-            read,
-            labels,
+        naming.require_complete(
             "This model has too many scales for an exact posterior, so each scale is tested "
-            "given everything else, and the weights given all the scales.",
+            "given everything else, and the weights given all the scales."
         )
     outcome = criteria.apply(read, truth)
-    return Report(naming_of(labels, read), internals.title, truth, criteria, outcome)
+    return Report(naming, internals.title, truth, criteria, outcome)
 
 
 def assert_matches(
@@ -152,14 +151,14 @@ def _against_own_model(
     draws: DrawsLike, internals: ModelInternals, criteria: Criteria, names: Names | None
 ) -> Report:
     given, title = read_variables(draws, internals.exact.reading.variables, names), internals.title
-    read, truth, naming = match(given, internals.exact)
+    read, truth, naming = to_judge(given, internals.exact)
     outcome = criteria.apply(read, truth)
     # The sampler may have found a mode that the rule did not.
     judged = outcome.draws
     if outcome.judgement.findings and (
         wider := internals.exact.including(judged.scales, judged.scale_index)
     ):
-        read, truth, naming = match(given, wider)
+        read, truth, naming = to_judge(given, wider)
         outcome = criteria.apply(read, truth)
         title += ", with a mode that only the draws revealed"
     return Report(naming, title, truth, criteria, outcome)

@@ -10,8 +10,9 @@ import pandas as pd
 
 from linbayes.cli.messages import note
 from linbayes.regression import Regression
+from linbayes.results.base import framed
 from linbayes.results.display import as_text
-from linbayes.results.posterior import Posterior, framed
+from linbayes.results.posterior import Posterior
 from linbayes.results.prediction import Prediction
 from linbayes.results.smooths import plain_weights
 
@@ -26,7 +27,7 @@ def of_fit(
     design, labels = model.internals.model.design, model.internals.labels
     if var_names is None and design.groupings and not as_json:
         fixed = (f"w[{design.names[j]}]" for j in plain_weights(design, design.width))
-        var_names = [*fixed, *labels.variables] or None
+        var_names = [*fixed, *labels.names[1:]] or None
         lines = [
             f"({g.name}): {len(g.levels):,} effects, with --var-name {shlex.quote(g.name)}"
             for g in design.groupings

@@ -19,7 +19,7 @@ from linbayes.models.design.formula.design import FormulaDesign
 from linbayes.models.types import Array, Mask
 from linbayes.plots.canvas import POINTS
 from linbayes.results.approximations import UnknownNoise
-from linbayes.results.base import Result
+from linbayes.results.fit import Fit
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import grouping_columns, named_groups, predict
@@ -50,7 +50,7 @@ class Curve(NamedTuple):
 
 
 def fitted_curves(
-    fit: Result | LeastSquares,
+    fit: Fit | LeastSquares,
     data: RowsLike,
     x: str | None,
     y: ArrayLike | None,
@@ -81,7 +81,7 @@ def fitted_curves(
 
 
 def _curve(
-    fit: Result | LeastSquares,
+    fit: Fit | LeastSquares,
     table: pd.DataFrame,
     response: Array,
     whole: pd.DataFrame,

@@ -28,8 +28,8 @@ from linbayes.plots.canvas import (
     single,
 )
 from linbayes.results.average import ModelAverage
-from linbayes.results.base import Result
 from linbayes.results.display import rounded
+from linbayes.results.fit import Fit
 from linbayes.results.labels import CI_PROB
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.means import Means
@@ -46,7 +46,7 @@ type Intervals = dict[str, Array]
 
 
 def coefficients[Name: Hashable](
-    posterior: Result | Mapping[Name, Result],
+    posterior: Fit | Mapping[Name, Fit],
     names: str | Sequence[str] | None = None,
     *,
     ci_prob: float = CI_PROB,
@@ -152,14 +152,14 @@ def inclusion(average: ModelAverage, *, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def _places(fits: Sequence[Result], names: str | Sequence[str] | None) -> list[list[int]]:
+def _places(fits: Sequence[Fit], names: str | Sequence[str] | None) -> list[list[int]]:
     """Each fit's rows. A name need only be known to one fit."""
     for fit in fits:
-        require(fit, Result)
+        require(fit, Fit)
     if names is None:
         return [_usual_places(fit.internals.model) for fit in fits]
     wanted = as_names(names)
-    known = [fit.internals.labels.places for fit in fits]
+    known = [fit.internals.labels.covered for fit in fits]
     if not wanted or not all(any(name in own for own in known) for name in wanted):
         fits[0].internals.labels.select(names, "names")  # for its message
     return [list(dict.fromkeys(j for n in wanted for j in own.get(n, ()))) for own in known]
@@ -172,19 +172,21 @@ def _usual_places(model: Model) -> list[int]:
     return [int(j) for j in plain_weights(model.design, count)]
 
 
-def _intervals(fit: Result, places: list[int], ci_prob: float) -> Intervals:
+def _intervals(fit: Fit, places: list[int], ci_prob: float) -> Intervals:
     labels, found = fit.internals.labels, fit.quantile(band_probabilities(ci_prob))
-    scales = np.full((3, len(labels.hyperparameters)), np.nan)
-    for name, (at, _) in labels.variables.items():
-        if name in found:
-            scales[:, at] = found[name]
-    every, ends = [*labels.coef_names, *labels.hyperparameters], np.hstack([found["w"], scales])
+    every, ends = (
+        [*labels.coef_names, *labels.hyperparameters],
+        np.full((3, len(labels.order)), np.nan),
+    )
+    for variable, at in labels.places.items():
+        if variable.name in found:
+            ends[:, at] = found[variable.name].to_numpy().reshape(3, -1)
     if unknown := [str(every[j]) for j in places if np.isnan(ends[1, j])]:
         raise ValueError(f"A {type(fit).__name__} holds no {listing(unknown)} to draw.")
     return {str(every[j]): ends[:, j] for j in places}
 
 
-def _terms(fit: Result) -> np.ndarray:
+def _terms(fit: Fit) -> np.ndarray:
     """Each parameter's term."""
     design = fit.internals.model.design
     fixed = [term.name for term in design.terms for _ in term.columns]

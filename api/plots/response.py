@@ -26,7 +26,7 @@ from linbayes.plots.canvas import (
     single,
 )
 from linbayes.plots.curves import Curve, fitted_curves
-from linbayes.results.base import Result
+from linbayes.results.fit import Fit
 from linbayes.results.labels import CI_PROB
 from linbayes.results.least_squares import LeastSquares
 
@@ -37,7 +37,7 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def fit(
-    posterior: Result | LeastSquares,
+    posterior: Fit | LeastSquares,
     data: RowsLike,
     x: str | None = None,
     *,
@@ -59,7 +59,7 @@ def fit(
     The points then keep their groups' effects, and the new observation is in a new group.
     `weight` is the new observation's; by default, the geometric mean of the fit's weights.
     """
-    require(posterior, Result, LeastSquares)
+    require(posterior, Fit, LeastSquares)
     if panels and (by is None or ax is not None):
         raise ValueError("panels=True needs by=, and makes its own axes, so pass no ax.")
     most, band = MAX_SMALL_PANELS if panels else MAX_COLOURS, band_probabilities(ci_prob)

@@ -1,6 +1,7 @@
 """Labelled results, and how they print.
 
-`Result` is the base of `Posterior` and of the approximations. `Prediction` and `LeastSquares` stand
-beside it. They know a model by its `Internals`. `questions` asks more of a fit, `sampled` handles
-draws, and `user_model` holds the results of a PyMC model.
+`Result` is the base of every distribution over a model's `Variables`. A regression's are each a
+`Fit`, which knows the model by its `Internals`; `Prediction` and `LeastSquares` stand beside them.
+`questions` asks more of a fit, `sampled` handles draws, and `user_model` holds the results of a
+PyMC model.
 """

@@ -23,13 +23,13 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.types import Array
-from linbayes.results.base import Result
 from linbayes.results.display import Section
+from linbayes.results.fit import Fit
 from linbayes.results.labels import CI_PROB
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import Groups
 from linbayes.results.sampled.draw_noise import sign_of_other_noise
-from linbayes.results.sampled.draws import parameter_names, read_draws
+from linbayes.results.sampled.draws import read_draws
 from linbayes.results.sampled.opening import DrawsLike
 from linbayes.results.sampled.renaming import Names
 
@@ -46,7 +46,7 @@ class UnknownNoise(ValueError):
     """Draws cannot predict a new observation, since their noise may not be Gaussian."""
 
 
-class Approximation(Result):
+class Approximation(Fit):
     """It answers as the exact posterior does; with Gaussian marginals, unless it has others."""
 
     _method: str
@@ -80,8 +80,7 @@ class Approximation(Result):
         return Linear.of_rows(rule, problem, batch, noise)
 
     def _sections(self) -> Sequence[Section]:
-        title = f"{self._method} for {self.internals.title}"
-        return [title, self._printed_table(), *self._grouping_lines(), *self._notes()]
+        return [f"{self._method} for {self._title}", *self._body(), *self._notes()]
 
 
 class MapFit(Approximation):
@@ -202,7 +201,7 @@ class MonteCarloFit(Approximation):
         self, regression: "Regression", draws: DrawsLike, names: Names | None = None
     ) -> None:
         super().__init__(regression)
-        found = read_draws(draws, self._labels, names)
+        found, naming = read_draws(draws, self._labels, names)
         if len(absent := np.setdiff1d(np.arange(self._n_coef), found.weight_index)):
             lacking = listing([regression.coef_names[j] for j in absent])
             raise ValueError(
@@ -219,13 +218,13 @@ class MonteCarloFit(Approximation):
         faulty[self._n_coef :] |= (found.scales < 0).any(axis=(0, 1)) & np.array(scales, dtype=bool)
         if faulty.any():
             raise ValueError(
-                f"The draws of {parameter_names(self._labels, found)[faulty.argmax()]} must be "
+                f"The draws of {naming.names[faulty.argmax()]} must be "
                 "finite, and a scale's not negative. Check the sampler with lb.validate."
             )
-        self._draws = np.full((len(given), len(self._labels.parameters)), np.nan)
+        self._draws = np.full((len(given), len(self._labels.order)), np.nan)
         self._draws[:, np.append(found.weight_index, self._n_coef + found.scale_index)] = given
         self._divergences = found.divergences
-        self._other_noise = sign_of_other_noise(draws, found.unused)
+        self._other_noise = sign_of_other_noise(draws, naming.unused)
 
     @property
     def mcse(self) -> "xr.Dataset":

@@ -29,8 +29,8 @@ from linbayes.models.statistics.factor import triangle
 from linbayes.models.statistics.factor_columns import select_columns
 from linbayes.models.statistics.rank import require_full_rank
 from linbayes.models.types import Array
-from linbayes.results.base import Result
 from linbayes.results.display import Section, noted
+from linbayes.results.fit import Fit
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 AT_ZERO = 1e-100
 
 
-class ModelAverage(Result):
+class ModelAverage(Fit):
     """The posterior averaged over subsets of the terms, from `Regression.average`.
 
     It reports the weights alone. One is exactly 0 in the subsets that lack its term.
@@ -130,7 +130,7 @@ class ModelAverage(Result):
     def _sections(self) -> Sequence[Section]:
         both = {"prior": self.prior_inclusion.to_series(), "inclusion": self.inclusion.to_series()}
         return [
-            f"Average over {len(self._subsets):,} subsets of {self.internals.title}",
+            f"Average over {len(self._subsets):,} subsets of {self._title}",
             pd.DataFrame(both).rename_axis(None).map("{:.3f}".format),
             "",
             self.best().map("{:.3f}".format),

@@ -1,6 +1,7 @@
-"""Names and coordinates for arrays over a model's weights and scales."""
+"""Names and coordinates for arrays over a regression's weights and hyperparameters."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from linbayes.arguments import as_names
-from linbayes.models.data.columns import listing
+from linbayes.models.labelled import Labelled
 from linbayes.models.model import Model
 from linbayes.models.priors.fixed.by_name import as_vector, snapshot
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array, Indices
+from linbayes.results.variables import ANY_DIM, Leading, Slots, Variables, as_dataset
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,8 +26,10 @@ CI_PROB = 0.89
 #: The axes of results with up to this many weights are kept for the next model.
 MAX_REMEMBERED = 1000
 
-#: Each variable's name, with its own dimension and that one's labels if it has one.
-type Axes = tuple[tuple[str, tuple[str, tuple[str, ...]] | None], ...]
+#: Each variable's name, with its dimensions and their labels.
+type Axes = tuple[tuple[str, tuple[tuple[str, tuple[str, ...]], ...]], ...]
+
+_LEVEL = re.compile(r"\[(?:T\.)?(.*?)\](?=:|$)")
 
 #: A number for each weight, by position or by name.
 type WeightsLike = ArrayLike | Mapping[str, float]
@@ -35,8 +38,8 @@ type WeightsLike = ArrayLike | Mapping[str, float]
 type Contrasts = WeightsLike | Mapping[str, WeightsLike] | pd.DataFrame
 
 
-class Labels:
-    """Arrays come with the weights, or the prior's scales, along their last axis."""
+class Labels(Variables):
+    """A regression's variables. The places run over the weights, and then over θ."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -54,9 +57,9 @@ class Labels:
         return pd.Index(self.coef_names, dtype=object, name="coef")
 
     @cached_property
-    def scale_order(self) -> Indices:
-        """The prior's scales in the order in which results show them."""
-        scales = self.hyperparameters
+    def places(self) -> dict[Labelled, Indices]:
+        """`w` along `coef`, and a variable for the hyperparameters of each name."""
+        scales, n_coef = self.hyperparameters, len(self.coef_names)
         ranks = [
             (2 if t.groupings else 1, t.groupings)
             for t in self._model.problem.terms
@@ -68,31 +71,20 @@ class Labels:
             """The noise's come first, then the fixed weights', then the groupings', sds first."""
             return ranks[k][0], not scales[k].is_scale, ranks[k][1]
 
-        return np.array(sorted(range(len(scales)), key=rank), dtype=np.intp)
+        by_name: dict[str, list[int]] = {}
+        for k in sorted(range(len(scales)), key=rank):
+            by_name.setdefault(scales[k].name, []).append(k)
+        places = {_variable("w", {"coef": self.coef_names}): np.arange(n_coef)}
+        for name, own in by_name.items():
+            first, labels = scales[own[0]], tuple(str(scales[k].label) for k in own)
+            coords = {} if first.label is None else {str(first.dim): labels}
+            places[_variable(name, coords)] = n_coef + np.array(own)
+        return places
 
-    @cached_property
-    def parameters(self) -> list[str]:
-        """ArviZ's row labels: the weights, then the scales in `scale_order`."""
-        return self.rows(range(len(self.coef_names)))
-
-    def rows(self, weights: Iterable[int]) -> list[str]:
-        """As `parameters`, with only some of the weights."""
-        scales = (str(self.hyperparameters[k]) for k in self.scale_order)
-        return [*(f"w[{self.coef_names[j]}]" for j in weights), *scales]
-
-    @cached_property
-    def variables(self) -> dict[str, tuple[int | list[int], pd.Index | None]]:
-        """For each variable of scales, its place among them, and its coordinate if it has one."""
-        scales = self.hyperparameters
-        found: dict[str, tuple[int | list[int], pd.Index | None]] = {}
-        for name in dict.fromkeys(scales[k].name for k in self.scale_order):
-            places = [int(k) for k in self.scale_order if scales[k].name == name]
-            labels = [scales[k].label for k in places]
-            if labels[0] is None:
-                found[name] = places[0], None
-            else:
-                found[name] = places, pd.Index(labels, dtype=object, name=scales[places[0]].dim)
-        return found
+    @property
+    def scale_order(self) -> Indices:
+        """The hyperparameters' places in θ, in the order in which results show them."""
+        return self.order[len(self.coef_names) :] - len(self.coef_names)
 
     @cached_property
     def weight_places(self) -> dict[str, Sequence[int]]:
@@ -112,54 +104,25 @@ class Labels:
             known[name] = known[f"w[{name}]"] = [j]
         return known
 
-    @cached_property
-    def places(self) -> dict[str, Sequence[int]]:
-        """What each name covers, among the weights and then the prior's scales.
+    @property
+    def choices(self) -> list[str]:
+        design = self._model.design
+        terms = dict.fromkeys(each.name for each in (*design.terms, *design.groupings))
+        return [*terms, *self.names]
 
-        A variable's name is the variable's, so a column that is called sigma is ``w[sigma]``.
-        """
-        n_coef = self._model.statistics.n_coef
-        known = self.weight_places | {"w": range(n_coef)}
-        known |= {str(scale): [n_coef + k] for k, scale in enumerate(self.hyperparameters)}
-        known |= {
-            name: (n_coef + np.ravel(at)).tolist() for name, (at, _) in self.variables.items()
-        }
-        return known
+    @property
+    def example(self) -> dict[str, str]:
+        return {"beta": "w", "s2": "sigma2"}
 
-    def select(self, names: str | Sequence[str], argument: str) -> list[int]:
-        """The `places` of some names, each once."""
-        design, known = self._model.design, self.places
-        wanted = as_names(names)
-        if not wanted or not set(wanted) <= set(known):
-            choices = [
-                *dict.fromkeys(t.name for t in design.terms),
-                *(g.name for g in design.groupings),
-                *self.variables,
-            ]
-            raise ValueError(
-                f"{argument} takes some of {listing(choices)}, or the labels of a summary's rows, "
-                f"not {names!r}."
-            )
-        return list(dict.fromkeys(place for name in wanted for place in known[name]))
+    def slots(self, name: str) -> list[Slots]:
+        return super().slots(name) + self._other_spellings.get(_key(name), [])
 
-    def joined(self, weights: Array, scales: Array) -> Array:
-        """One array along `parameters`."""
-        return np.concatenate([weights, scales[..., self.scale_order]], axis=-1)
-
-    def dataset(
-        self, weights: Array, scales: Array, leading: Mapping[str, ArrayLike] | None = None
-    ) -> "xr.Dataset":
-        """`w` along `coef`, and each scale. `leading` holds the coordinates of earlier axes."""
-        values = {name: np.array(scales[..., at]) for name, (at, _) in self.variables.items()}
-        values = {"w": np.array(weights), **values}
-        of_scales = tuple(
-            (name, None if index is None else (str(index.name), tuple(index)))
-            for name, (_, index) in self.variables.items()
-        )
-        axes = ("w", ("coef", self.coef_names)), *of_scales
-        if leading or weights.size > MAX_REMEMBERED:
-            return _dataset(values, axes, leading or {})
-        return _blank(axes).copy(data=values)
+    def dataset(self, values: Array, leading: Leading | None = None) -> "xr.Dataset":
+        if leading or values.size > MAX_REMEMBERED:
+            return super().dataset(values, leading)
+        axes = tuple((each.name, tuple(each.coords.items())) for each in self.places)
+        data = {each.name: own.reshape(each.shape) for each, own in self._split(values).items()}
+        return _blank(axes).copy(data=data)
 
     def vector(self, values: Array) -> "xr.DataArray":
         """Along `coef`."""
@@ -173,33 +136,58 @@ class Labels:
         coords = {dim: self.coef.rename(dim) for dim in ("coef", "coef2")}
         return xr.DataArray(values, coords, tuple(coords), "cov")
 
-    def tree(self, weights: Array, scales: Array) -> "xr.DataTree":
-        """Draws shaped (chain, draw, ...) as a tree with a `posterior` group."""
-        import xarray as xr
+    @property
+    def _parts(self) -> Mapping[str, Sequence[int]]:
+        """A variable's name is the variable's, so a column that is called sigma is ``w[sigma]``."""
+        return self.weight_places
 
-        leading = {"chain": np.arange(weights.shape[0]), "draw": np.arange(weights.shape[1])}
-        return xr.DataTree.from_dict({"posterior": self.dataset(weights, scales, leading)})
+    @cached_property
+    def _other_spellings(self) -> dict[str, list[Slots]]:
+        """The scales' variances, the weights' bare names, and Bambi's names."""
+        known: dict[str, list[Slots]] = {}
+
+        def add(name: str, places: ArrayLike, coords: Any = None, squared: bool = False) -> None:
+            slots = Slots(np.array(places), coords or {}, squared)
+            known.setdefault(_key(name), []).append(slots)
+
+        for variable, places in list(self.places.items())[1:]:
+            add(f"{variable.name}2", places, variable.coords, squared=True)
+        for place, scale in enumerate(self.hyperparameters, len(self.coef_names)):
+            if scale.label is not None:
+                add(str(scale), place)
+                add(f"{scale.name}2[{scale.label}]", place, squared=True)
+                add(f"{scale.label}_sigma", place)
+
+        # Bambi has a variable for each term, along its levels: a[T.u]:b[T.v] is "a:b" at "u, v".
+        terms: dict[str, dict[int, str]] = {}
+        for place, name in enumerate(self.coef_names):
+            add(name, place)
+            if levels := _LEVEL.findall(name):
+                terms.setdefault(_LEVEL.sub("", name), {})[place] = ", ".join(levels)
+        for name, labels in terms.items():
+            add(name, list(labels), {ANY_DIM: list(labels.values())})
+        return known
 
 
-def _dataset(
-    values: Mapping[str, Array], axes: Axes, leading: Mapping[str, ArrayLike]
-) -> "xr.Dataset":
-    import xarray as xr
+def _key(name: str) -> str:
+    """Formula libraries differ in how they space and quote a term."""
+    return re.sub(r"[\s`]", "", name)
 
-    coords = {axis[0]: pd.Index(axis[1], dtype=object) for _, axis in axes if axis}
-    dims = {name: (*leading, *(axis[:1] if axis else ())) for name, axis in axes}
-    return xr.Dataset({name: (dims[name], values[name]) for name in dims}, {**leading, **coords})
+
+def _variable(name: str, coords: Mapping[str, tuple[str, ...]]) -> Labelled:
+    return Labelled(name, tuple(map(len, coords.values())), coords)
 
 
 @lru_cache(maxsize=16)
 def _blank(axes: Axes) -> "xr.Dataset":
     """To copy from: xarray takes a quarter as long to build a dataset as a small fit takes."""
-    return _dataset({name: np.zeros(len(axis[1]) if axis else ()) for name, axis in axes}, axes, {})
+    variables = (_variable(name, dict(coords)) for name, coords in axes)
+    return as_dataset({each: np.zeros(each.shape) for each in variables})
 
 
 @lru_cache(maxsize=16)
 def _blank_vector(names: tuple[str, ...]) -> "xr.DataArray":
-    return _blank.__wrapped__((("w", ("coef", names)),))["w"].rename(None)
+    return as_dataset({_variable("w", {"coef": names}): np.zeros(len(names))})["w"].rename(None)
 
 
 def contrast_matrix(coefficients: Contrasts, names: Sequence[str]) -> tuple[Array, list[Hashable]]:

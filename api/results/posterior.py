@@ -1,10 +1,10 @@
 """The exact posterior, with labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, ClassVar, NoReturn
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,14 @@ from linbayes.arguments import require_counts
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices, Seed
-from linbayes.results.base import Result
-from linbayes.results.display import Section, noted
+from linbayes.results.base import EXACT_HABITS, ExactResult
+from linbayes.results.display import noted
+from linbayes.results.fit import Fit
 from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interval
 from linbayes.results.prediction import Predicted, Prediction
 from linbayes.results.questions.predictor import FIT_HABITS
+from linbayes.results.variables import as_tree
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -39,30 +41,15 @@ PRIOR_SHARE = 0.5
 #: And one that a prior of the user's has moved by more sds than this.
 MOVED_SDS = 2
 
-_NO_DRAWS = (
-    "It is exact, and holds no draws. Give ArviZ posterior.draw() or model.sample(), or use "
-    "posterior.summary() and lb.plots."
-)
 
+class Posterior(Fit, ExactResult):
+    """The exact posterior of a `Regression`, from its `exact` method.
 
-class Posterior(Result):
-    """The exact posterior of a `Regression`, from its `exact` method."""
+    It holds the weights `w`, along `coef`, and each unknown hyperparameter.
+    """
 
-    _habits: ClassVar[Mapping[str, str]] = {
-        **FIT_HABITS,
-        **dict.fromkeys(("posterior", "children", "groups", "data_vars"), _NO_DRAWS),
-        "sample": "Use .draw() for independent draws, or .model.sample() for MCMC.",
-    }
-
-    def __getitem__(self, group: object) -> NoReturn:
-        """ArviZ asks for a group of draws."""
-        raise TypeError(f"A Posterior has no {group!r}. {_NO_DRAWS}")
-
-    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
-        """ArviZ asks for an array of draws. Only pandas and NumPy ask for one of objects."""
-        if np.dtype(object) != dtype:
-            raise TypeError(f"A Posterior is not an array. {_NO_DRAWS}")
-        return np.fromiter([self], object).reshape(())
+    _exact: Exact
+    _habits: ClassVar[Mapping[str, str]] = FIT_HABITS | EXACT_HABITS
 
     def __init__(self, regression: "Regression", internals: Internals) -> None:
         super().__init__(regression, internals)
@@ -72,21 +59,6 @@ class Posterior(Result):
     def cov(self) -> "xr.DataArray":
         """The covariance of `w`, along `coef` and `coef2`."""
         return self._labels.covariance(self._exact.covariance.copy())
-
-    @property
-    def log_evidence(self) -> float:
-        """log p(y), with all its constants. An error under an improper prior."""
-        if not self._model.problem.proper:
-            raise ValueError(
-                "The evidence is not defined under an improper prior (Flat, Jeffreys, or GPrior's "
-                "intercept). Give proper priors, or use loo() or lb.compare."
-            )
-        return self._exact.log_evidence
-
-    @property
-    def error(self) -> float:
-        """A cautious estimate of the error: in the log evidence, and in posterior sds."""
-        return self._exact.error
 
     def contrast(self, coefficients: Contrasts) -> Prediction:
         """The distribution of Σ c_j · w_j, along `contrast`.
@@ -115,7 +87,7 @@ class Posterior(Result):
         Each flag adds ArviZ's group of that name, as there. `prior` adds as many draws of the
         prior, and `prior_predictive` those and a response for each.
         """
-        from linbayes.results.sampled.draw_groups import Extras, as_tree
+        from linbayes.results.sampled.draw_groups import Extras
 
         require_counts(n=n, chains=chains)
         extras = Extras(log_likelihood, log_prior, posterior_predictive, prior, prior_predictive)
@@ -180,14 +152,26 @@ class Posterior(Result):
     def _quantiles(self, q: Array) -> Array:
         return np.hstack([self._exact.weights.quantile(q), self._exact.rule.quantile(q)])
 
-    def _marginals(self, weights: Indices, q: Array) -> Array:
+    def _marginals(self, places: Indices, q: Array) -> Array:
+        """The weights must come first."""
         own, rule = self._exact.weights, self._exact.rule
+        weights, scales = places[places < self._n_coef], places[places >= self._n_coef]
         if not np.array_equal(weights, np.arange(self._n_coef)):
             own = own.take(weights)
         of_weights = np.empty((2 + len(q), 0))
         if len(weights):
             of_weights = np.vstack([own.mean, own.sd, own.quantile(q)])
-        return np.hstack([of_weights, np.vstack([*rule.moments, rule.quantile(q)])])
+        of_scales = np.vstack([*rule.moments, rule.quantile(q)])
+        return np.hstack([of_weights, of_scales[:, scales - self._n_coef]])
+
+    @property
+    def _unnormalised(self) -> str | None:
+        if self._model.problem.proper:
+            return None
+        return (
+            "under an improper prior (Flat, Jeffreys, or GPrior's intercept). Give proper priors, "
+            "or use loo() or lb.compare."
+        )
 
     def _notes(self) -> list[str]:
         names = self._model.design.names
@@ -207,17 +191,3 @@ class Posterior(Result):
             listed = listing([names[j] for j in np.flatnonzero(led)])
             notes.append(f"The prior, more than the data, determines {listed}.")
         return notes
-
-    def _sections(self) -> Sequence[Section]:
-        return [*framed(self, self._printed_table(), *self._grouping_lines()), *self._notes()]
-
-
-def framed(posterior: Posterior, *body: Section) -> list[Section]:
-    """A table between the posterior's title and its evidence."""
-    proper = posterior.internals.model.problem.proper
-    evidence = f"log evidence {posterior.log_evidence:.4f}, " if proper else ""
-    return [
-        f"Exact posterior of {posterior.internals.title}",
-        *body,
-        f"{evidence}numerical error below {posterior.error:.0e}",
-    ]

@@ -12,8 +12,9 @@ from pytensor.compile import SharedVariable
 from linbayes.inference.sampling.nuts import Settings, run
 from linbayes.inference.validation.calibration import Simulation
 from linbayes.models.data.columns import listing
+from linbayes.models.labelled import Labelled
 from linbayes.models.pymc.reading.source import like
-from linbayes.models.pymc.reading.variables import Labelled, coords_of
+from linbayes.models.pymc.reading.variables import coords_of
 from linbayes.models.types import Array
 
 #: Warm-up draws, and the target acceptance rate.

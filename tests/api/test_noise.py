@@ -542,7 +542,7 @@ def test_the_pymc_likelihood_is_the_dense_gaussian(name):
     problem, pymc_model = model._model.problem, model.to_pymc()
     theta = np.linspace(-0.5, 0.7, len(problem.hyperparameters))
     w = np.cos(np.arange(len(model.coef_names)))
-    values = model._labels.dataset(w, problem.report(theta[None])[0])
+    values = model._labels.dataset(np.append(w, problem.report(theta[None])))
     at = {pymc_model[key]: pt.as_tensor(value.to_numpy()) for key, value in values.items()}
     found = graph_replace(pm.logp(pymc_model["y"], model.y).sum(), at, strict=False)
     noise = covariance(name, data, problem, theta)
@@ -559,7 +559,7 @@ def test_the_pymc_likelihood_on_statistics_is_the_dense_one_but_for_a_constant(n
     for shift in (0.0, 0.5):
         theta = np.linspace(-0.5, 0.7, len(problem.hyperparameters)) + shift
         w = np.cos(np.arange(len(model.coef_names)) + shift)
-        values = model._labels.dataset(w, problem.report(theta[None])[0])
+        values = model._labels.dataset(np.append(w, problem.report(theta[None])))
         at = {pymc_model[key]: pt.as_tensor(value.to_numpy()) for key, value in values.items()}
         found = graph_replace(pymc_model["likelihood"], at, strict=False).eval(mode="FAST_COMPILE")
         dense = stats.multivariate_normal(model.X @ w, covariance(name, data, problem, theta))

@@ -13,6 +13,7 @@ from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 from linbayes.results.internals import Internals
+from linbayes.results.variables import sample_axes
 
 #: The most numbers, 4 GB of them, in a group with one for each draw and observation.
 MAX_POINTWISE = 500_000_000
@@ -57,14 +58,14 @@ class Extras:
     ) -> dict[str, xr.Dataset]:
         """`posterior` and the others, from w and θ with a row for each draw, chain by chain."""
         problem = internals.model.problem
-        leading = {"chain": np.arange(chains), "draw": np.arange(len(w) // chains)}
+        leading = sample_axes(chains, len(w) // chains)
         obs = {"obs": np.arange(sum(map(len, rows)))}
 
         def shaped(values: Array) -> Array:
             return values.reshape(chains, len(w) // chains, *values.shape[1:])
 
         def labelled(w: Array, scales: Array) -> xr.Dataset:
-            return internals.labels.dataset(shaped(w), shaped(scales), leading)
+            return internals.labels.dataset(np.hstack([w, scales]), leading)
 
         def of_rows(w: Array, theta: Array, noise: np.random.Generator | None) -> xr.Dataset:
             values = shaped(pointwise(problem, rows, w, theta, noise))
@@ -92,10 +93,6 @@ class Extras:
             if self.prior_predictive:
                 groups["prior_predictive"] = of_rows(prior_w, prior_theta, rng)
         return groups
-
-
-def as_tree(groups: dict[str, xr.Dataset]) -> xr.DataTree:
-    return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
 
 
 def _log_prior_of_weights(problem: Problem, w: Array, t: Array) -> Array:

@@ -1,16 +1,14 @@
-"""Opening anybody's draws, and the checks that hold whatever model they are of."""
+"""Opening anybody's draws, whatever holds them."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from linbayes.inference.arrangement import axes_are_swapped, interleaved_chains
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.sampled.renaming import (
@@ -19,29 +17,13 @@ from linbayes.results.sampled.renaming import (
     plain_names,
 )
 
-#: PyMC's name for a variable on the sampler's own scale, such as sigma_log__.
-_TRANSFORMED = re.compile(r"(.+)_[a-z0-9-]+__")
-
 #: A tree or its dataset, the path of a netCDF file, arrays shaped (chain, draw, ...) by name, or
 #: one array whose entries `names` lists.
 type DrawsLike = xr.DataTree | xr.Dataset | str | PathLike[str] | Mapping[str, ArrayLike] | Array
 
 
-class Naming(NamedTuple):
-    names: list[str]
-    """Along `Draws.series`."""
-    order: list[str]
-    """The same, as a table lists them."""
-    unjudged: list[str]
-    """The model's parameters that are not in the draws."""
-    passed_over: tuple[str, ...] = ()
-    """The model's variables that are in the draws, and have no exact distribution."""
-    contradicted: tuple[str, ...] = ()
-    """The deterministics whose draws are not what the draws of the free variables give."""
-
-
 def open_draws(draws: Any, names: Any) -> tuple[dict[str, Any], PlainNames, int | None]:
-    """The variables by name, what they stand for, and the number of divergences if recorded."""
+    """The variables that are not ignored, the names of those renamed, and any divergences."""
     if isinstance(draws, str | PathLike):
         draws = _load(fspath(draws))
     if is_list(names) and not isinstance(draws, Mapping):
@@ -76,48 +58,3 @@ def _load(path: str) -> xr.DataTree:
         raise ValueError(
             f"{path!r} is not a netCDF-4 file. Write one with draws.to_netcdf(path)."
         ) from error
-
-
-def check_names(names: PlainNames, is_known: Callable[[str], bool], choices: str) -> None:
-    for theirs, ours in names.items():
-        if ours is not None and not is_known(ours):
-            raise ValueError(
-                f"names maps {theirs!r} to {ours!r}, which the model does not have. It has "
-                f"{choices}."
-            )
-
-
-def common_shape(arrays: Mapping[str, Array]) -> tuple[int, ...]:
-    shapes = {values.shape[:2]: name for name, values in arrays.items()}
-    if len(shapes) > 1:
-        found = ", ".join(f"{name!r} has {shape}" for shape, name in shapes.items())
-        raise ValueError(f"All variables must start with the same (chain, draw), but {found}.")
-    return next(iter(shapes))
-
-
-def check_axes(series: Array) -> None:
-    _, chains, length = series.shape
-    layout = "Draws are shaped (chain, draw, ...), while emcee and Stan put the draw first."
-    if axes_are_swapped(series):
-        raise ValueError(
-            f"The chain and draw axes look swapped: each of these {chains:,} chains of {length:,} "
-            f"follows on from the one before. {layout} Use values.swapaxes(0, 1)."
-        )
-    if period := interleaved_chains(series):
-        raise ValueError(
-            f"The draws look like {period:,} chains that take turns, or copies with that period. "
-            f"{layout} Do not flatten or reshape them, but use values.swapaxes(0, 1)."
-        )
-
-
-def unread(given: Iterable[str], read: set[str]) -> tuple[str, ...]:
-    return tuple(name for name in given if not {name, _TRANSFORMED.sub(r"\1", name)} & read)
-
-
-def going_unread(unused: Sequence[str], absent: Sequence[str], ours: str) -> ValueError:
-    return ValueError(
-        f"The draws hold {listing(unused, 5)}, which would go unread, and lack "
-        f"{listing(absent, 5)}, which would go unjudged. Say what each variable stands for, as "
-        f"in names={{{unused[0]!r}: {ours!r}}}, or ignore it with names={{{unused[0]!r}: None}}. "
-        "A function there converts one, as in lambda precision: {'sigma': precision ** -0.5}."
-    )

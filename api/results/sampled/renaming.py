@@ -20,12 +20,15 @@ type Names = (
     | Sequence[str | None]
 )
 
-#: The sampler's names mapped to ours, or to None for a variable to ignore.
-type PlainNames = dict[str, str | None]
+#: The sampler's names mapped to ours.
+type PlainNames = dict[str, str]
 
 
 def plain_names(given: dict[str, Any], names: Names | None) -> tuple[dict[str, Any], PlainNames]:
-    """Each part that a list or a function makes becomes a variable, with a plain name."""
+    """Each part that a list or a function makes becomes a variable, with a plain name.
+
+    A variable that is to be ignored is left out.
+    """
     if names is None:
         return given, {}
     if callable(names):
@@ -44,10 +47,13 @@ def plain_names(given: dict[str, Any], names: Names | None) -> tuple[dict[str, A
                 f"names has the key {theirs!r}, but the draws hold {listing(list(given))}. Its "
                 "keys are your names and its values ours, as in {'beta': 'w'}."
             )
-        if meaning is None or isinstance(meaning, str):
+        if isinstance(meaning, str):
             plain[theirs] = meaning
             continue
-        whole = _as_array(theirs, variables.pop(theirs))
+        del variables[theirs]
+        if meaning is None:
+            continue
+        whole = _as_array(theirs, given[theirs])
         if callable(meaning):
             parts = _converted(meaning(whole), f"names[{theirs!r}]")
         else:

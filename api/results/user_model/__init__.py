@@ -1,5 +1,5 @@
 """Results under the names and dims of a user's own PyMC or Bambi model.
 
-`posterior` holds `ModelPosterior`, and `target` its flat log density. `draws` matches a sampler's
-draws to the model's variables, and `labels` lays arrays out as those variables.
+`posterior` holds `ModelPosterior`, and `target` its flat log density. `labels` is the table of its
+variables, and `draws` says which of a sampler's draws of those can be judged.
 """

@@ -1,37 +1,22 @@
-"""Matching a sampler's draws to a PyMC model's own variables."""
+"""Anybody's draws as a PyMC model's own variables, and which of those can be judged."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
 from linbayes.analytic.exact import Integrated
 from linbayes.inference.draws import Draws
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
-from linbayes.results.sampled import opening
-from linbayes.results.sampled.opening import DrawsLike, Naming
-from linbayes.results.sampled.renaming import Names, PlainNames, chains_first, real_array
+from linbayes.results.sampled.matching import Matched, Naming, check_axes, match
+from linbayes.results.sampled.opening import DrawsLike
+from linbayes.results.sampled.renaming import Names
+from linbayes.results.user_model.labels import ModelVariables
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
     from linbayes.models.pymc.reading.model import Reading
     from linbayes.models.pymc.reading.variables import Named
-
-#: By what pandas infers the model's labels to be, how to make other labels the same.
-LABEL_TYPES: dict[str, list[Callable[[Any], Any]]] = {
-    **{
-        kind: [partial(pd.to_datetime, utc=True, format="ISO8601")]
-        for kind in ("date", "datetime", "datetime64")
-    },
-    **{kind: [pd.to_timedelta] for kind in ("timedelta", "timedelta64")},
-    **{kind: [pd.to_numeric] for kind in ("integer", "floating")},
-}
 
 #: A deterministic is computed anew at about this many of the draws.
 RECOMPUTED = 200
@@ -46,37 +31,26 @@ class Given(NamedTuple):
 
     values: "dict[Named, Array]"
     """Each shaped (chain, draw, entry)."""
-    divergences: int | None
-    unused: tuple[str, ...]
+    matched: Matched
 
 
 def read_variables(draws: DrawsLike, variables: "list[Named]", names: Names | None) -> Given:
-    given, names, divergences = opening.open_draws(draws, names)
-    known = {each.name: each for each in variables}
-    given, names = _gathered(given, names, variables)
-    opening.check_names(names, known.__contains__, listing(list(known)))
-    sources = {name: name for name in given if name in known and name not in names}
-    for theirs, ours in names.items():
-        if ours is not None:
-            if sources.get(ours) in names:
-                raise ValueError(f"names maps both {sources[ours]!r} and {theirs!r} to {ours}.")
-            sources[ours] = theirs
-    if not sources:
-        raise ValueError(
-            f"None of the draws' variables ({listing(list(given))}) is a variable of the model "
-            f"({listing(list(known))}). Map yours to the model's, as in "
-            f"names={{'yours': {variables[0].name!r}}}."
-        )
-    arrays = {
-        theirs: _entries(theirs, given[theirs], known[ours]) for ours, theirs in sources.items()
-    }
-    opening.common_shape(arrays)
-    values = {each: arrays[sources[each.name]] for each in variables if each.name in sources}
-    unused = opening.unread([name for name in given if name not in names], set(arrays))
-    return Given(values, divergences, unused)
+    table = ModelVariables(variables)
+    matched, values = match(draws, table, names), {}
+    for each in variables:
+        places = table.places[each]
+        if 0 < len(lacking := np.setdiff1d(places, matched.places)) < each.size:
+            raise ValueError(
+                f"The draws hold some entries of {each.name}, and lack "
+                f"{listing(table.rows(lacking), 5)}. Give all of a variable's entries, or none."
+            )
+        if each.size and not len(lacking):
+            start = np.searchsorted(matched.places, places[0])
+            values[each] = matched.values[..., start : start + each.size]
+    return Given(values, matched)
 
 
-def match(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]:
+def to_judge(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]:
     """The draws that can be judged, the posterior of just those, and their names."""
     reading, (chains, length, _) = exact.reading, next(iter(given.values.values())).shape
     scales = _hyperparameters(given, exact)
@@ -92,80 +66,17 @@ def match(given: Given, exact: "ModelExact") -> tuple[Draws, Integrated, Naming]
     draws = Draws(
         table[..., np.searchsorted(present, index)], np.arange(len(index)),
         np.reshape(list(scales.values()), (len(scales), chains, length)).transpose(1, 2, 0),
-        np.array(list(scales), dtype=np.intp), given.divergences, given.unused,
+        np.array(list(scales), dtype=np.intp), given.matched.divergences,
     )  # fmt: skip
     naming = _naming(given, exact, index, list(scales), len(independent) == reading.block_size)
-    if not naming.names or (given.unused and naming.unjudged):
-        raise _incomplete(given, naming)
-    opening.check_axes(draws.series)
-    return draws, exact.showing(independent, others), naming
-
-
-def _gathered(
-    given: dict[str, Any], names: PlainNames, variables: "list[Named]"
-) -> tuple[dict[str, Any], PlainNames]:
-    """With entries that come one by one, under labels such as u[a], joined into their variable."""
-    given, names = dict(given), dict(names)
-    sources = {names.get(theirs, theirs): theirs for theirs in given}
-    for each in variables:
-        if each.shape and any(str(ours).startswith(f"{each.name}[") for ours in sources):
-            lacking = [label for label in each.labels if label not in sources]
-            if not lacking and each.name not in sources:
-                own = [sources[label] for label in each.labels]
-                single = replace(each, shape=(), coords={})
-                parts = {theirs: _entries(theirs, given.pop(theirs), single) for theirs in own}
-                shape = opening.common_shape(parts)
-                given[each.name] = np.dstack(list(parts.values())).reshape(*shape, *each.shape)
-                names = {theirs: ours for theirs, ours in names.items() if theirs not in parts}
-            elif 0 < len(lacking) < each.size:
-                raise ValueError(
-                    f"The draws hold some entries of {each.name}, and lack {listing(lacking, 5)}. "
-                    "Give all of a variable's entries, or none."
-                )
-    return given, names
-
-
-def _entries(name: str, values: Any, variable: "Named") -> Array:
-    """Axes are matched by name and entries by label, where those are the model's."""
-    if isinstance(values, xr.DataArray):
-        values = chains_first(name, values)
-        if set(values.dims[2:]) == set(variable.coords):
-            values = values.transpose("chain", "draw", *variable.coords)
-        for dim, (own_dim, ours) in zip(values.dims[2:], variable.coords.items(), strict=False):
-            theirs = pd.Index(list(values[dim].values), tupleize_cols=False)
-            # An axis that was given no labels is numbered, and the model's labels may be numbers.
-            numbered = dim not in values.coords or (
-                dim != own_dim and theirs.equals(pd.RangeIndex(len(theirs)))
-            )
-            if not numbered and (places := _places(theirs, ours)) is not None:
-                values = values.isel({dim: places})
-    array = real_array(values, repr(name))
-    found, expected = ([n for n in own if n != 1] for own in (array.shape[2:], variable.shape))
-    if array.ndim < 2 or found != expected or 0 in array.shape[:2]:
-        shape = ", ".join(["chain", "draw", *map(str, variable.shape)])
+    naming.require_all_read()
+    if not naming.names:
         raise ValueError(
-            f"{name!r} must be shaped ({shape}), and not be empty, but its shape is {array.shape}. "
-            "For a single chain, use values[None]."
+            f"The draws hold only {listing([each.name for each in given.values])}, which cannot be "
+            f"judged without {listing(naming.unjudged, 5)}. Keep the model's free variables."
         )
-    return array.reshape(*array.shape[:2], variable.size)
-
-
-def _places(theirs: pd.Index, labels: tuple[Any, ...]) -> Indices | None:
-    """Of each of the model's labels among the draws', if those are the same in some order.
-
-    xarray and files change the types of labels, so both are converted to one.
-    """
-    ours = pd.Index(list(labels), tupleize_cols=False)
-    for convert in (*LABEL_TYPES.get(ours.inferred_type, ()), _as_text):
-        with suppress(TypeError, ValueError):
-            given, wanted = convert(theirs), convert(ours)
-            if given.is_unique and wanted.is_unique and set(given) == set(wanted):
-                return np.asarray(given.get_indexer(wanted))
-    return None
-
-
-def _as_text(labels: pd.Index) -> pd.Index:
-    return pd.Index([each.decode() if isinstance(each, bytes) else str(each) for each in labels])
+    check_axes(draws.series)
+    return draws, exact.showing(independent, others), naming
 
 
 def _hyperparameters(given: Given, exact: "ModelExact") -> dict[int, Array]:
@@ -201,7 +112,8 @@ def _naming(
     nonlinear = (v for v in given.values if v.depends == "otherwise" and not v.hidden)
     passed_over = tuple(v.name for v in nonlinear if v not in follows)
     contradicted = tuple(v.name for v, agrees in follows.items() if not agrees)
-    return Naming(names, order, unjudged, passed_over, contradicted)
+    unused, conflicts = given.matched.unused, given.matched.conflicts
+    return Naming(names, order, unjudged, unused, conflicts, passed_over, contradicted)
 
 
 def _recomputed(given: Given, reading: "Reading") -> "dict[Named, bool]":
@@ -225,14 +137,3 @@ def _recomputed(given: Given, reading: "Reading") -> "dict[Named, bool]":
             differs = usable & ~(np.abs(ours - theirs) <= slack)
             follows[each] = bool((differs.mean(axis=0) <= MAX_DIFFERING).all())
     return follows
-
-
-def _incomplete(given: Given, naming: Naming) -> ValueError:
-    if given.unused:
-        return opening.going_unread(
-            given.unused, naming.unjudged, naming.unjudged[0].partition("[")[0]
-        )
-    return ValueError(
-        f"The draws hold only {listing([each.name for each in given.values])}, which cannot be "
-        f"judged without {listing(naming.unjudged, 5)}. Keep the model's free variables."
-    )

@@ -1,45 +1,40 @@
 """Arrays as a PyMC model's own variables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
 
-from linbayes.models.types import Array
+from linbayes.models.labelled import Labelled
+from linbayes.models.types import Array, Indices
+from linbayes.results.variables import Leading, Variables, as_dataset, as_tree, sample_axes
 
 if TYPE_CHECKING:
     from linbayes.models.pymc.reading.model import Reading
-    from linbayes.models.pymc.reading.variables import Labelled
 
 
-def dataset(
-    arrays: "Mapping[Labelled, Array]", leading: Mapping[str, ArrayLike] | None = None
-) -> xr.Dataset:
-    """Each array has the `leading` axes, and then the variable's entries.
+class ModelVariables(Variables):
+    """Some of the model's variables, whose places follow one another."""
 
-    A leading axis whose name the model has taken gets an underscore.
-    """
-    taken = {name for each in arrays for name in (each.name, *each.coords)}
-    leading = {name + "_" * (name in taken): own for name, own in (leading or {}).items()}
-    first = [np.size(labels) for labels in leading.values()]
-    variables = {
-        each.name: ((*leading, *each.coords), np.reshape(values, (*first, *each.shape)).copy())
-        for each, values in arrays.items()
-    }
-    coords = {dim: _index(own) for each in arrays for dim, own in each.coords.items()}
-    return xr.Dataset(variables, leading | coords)
+    def __init__(self, variables: Iterable[Labelled]) -> None:
+        self._places, start = {}, 0
+        for each in variables:
+            self._places[each] = np.arange(start, start + each.size)
+            start += each.size
+
+    @property
+    def places(self) -> Mapping[Labelled, Indices]:
+        return self._places
 
 
 def tree(reading: "Reading", points: Array) -> xr.DataTree:
     """Unconstrained points shaped (chain, draw, entry), laid out as `pm.sample` would."""
-    leading = {"chain": np.arange(points.shape[0]), "draw": np.arange(points.shape[1])}
-    values = reading.values(points.reshape(-1, points.shape[2]))
-    groups = {name: dataset(own) for name, own in reading.data.items() if own}
-    return xr.DataTree.from_dict({"posterior": dataset(values, leading), **groups})
 
+    def copied(arrays: Mapping[Labelled, Array], leading: Leading | None = None) -> xr.Dataset:
+        return as_dataset({each: np.array(own) for each, own in arrays.items()}, leading)
 
-def _index(labels: tuple[object, ...]) -> object:
-    return pd.Index(list(labels), tupleize_cols=False).to_numpy()
+    chains, length, size = points.shape
+    posterior = copied(reading.values(points.reshape(-1, size)), sample_axes(chains, length))
+    data = {name: copied(own) for name, own in reading.data.items() if own}
+    return as_tree({"posterior": posterior, **data})

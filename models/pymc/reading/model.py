@@ -11,6 +11,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from linbayes.models.data.columns import listing
+from linbayes.models.labelled import Labelled
 from linbayes.models.pymc.reading import normalisation, source
 from linbayes.models.pymc.reading.affine import Affine, AffineForms
 from linbayes.models.pymc.reading.bambi import Conventions, unwrap
@@ -21,7 +22,7 @@ from linbayes.models.pymc.reading.degrees import degrees_in, first_obstacle
 from linbayes.models.pymc.reading.discarded import made_harmless
 from linbayes.models.pymc.reading.graph import Graph, Variable, is_ragged
 from linbayes.models.pymc.reading.quadratic import Quadratic
-from linbayes.models.pymc.reading.variables import Dependence, Labelled, Named, coords_of, data_of
+from linbayes.models.pymc.reading.variables import Dependence, Named, coords_of, data_of
 from linbayes.models.types import Array, Mask
 
 #: Points are evaluated so many at a time that they hold about this many numbers.

@@ -1,41 +1,20 @@
 """A PyMC model's variables under its own names, dims and labels."""
 
-import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 from pymc.backends.arviz import find_constants, find_observations
 
+from linbayes.models.labelled import Labelled
 from linbayes.models.pymc.reading.graph import Variable, interpreting
 from linbayes.models.types import Array
 
 #: On θ alone, or on the block as well.
 type Dependence = Literal["on theta", "affinely", "otherwise"]
-
-
-@dataclass(frozen=True, eq=False)
-class Labelled:
-    name: str
-    shape: tuple[int, ...]
-    coords: Mapping[str, tuple[Any, ...]]
-    """Each axis's dimension, and its labels."""
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @cached_property
-    def labels(self) -> list[str]:
-        """ArviZ's label of each entry."""
-        if not self.shape:
-            return [self.name]
-        return [f"{self.name}[{', '.join(map(str, at))}]" for at in product(*self.coords.values())]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import linbayes as lb
-from linbayes.results.sampled.draws import parameter_names, read_draws
+from linbayes.results.sampled.draws import read_draws
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(rng.normal(size=(36, 3)), columns=["x", "w", "y"]).assign(
@@ -28,8 +28,8 @@ SCALES = {"sigma": SIGMA, "alpha": ALPHA}
 
 
 def by_name(draws, model=MODEL, names=None):
-    read = read_draws(draws, model._labels, names)
-    return dict(zip(parameter_names(model._labels, read), read.series, strict=True))
+    read, naming = read_draws(draws, model._labels, names)
+    return dict(zip(naming.names, read.series, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_file_with_its_divergences(tmp_path):
     tree = xr.DataTree.from_dict({"posterior": DATASET, "sample_stats": statistics})
     tree.to_netcdf(tmp_path / "draws.nc", engine="h5netcdf")
     for path in (tmp_path / "draws.nc", str(tmp_path / "draws.nc")):
-        read = read_draws(path, MODEL._labels)
+        read, _ = read_draws(path, MODEL._labels)
         assert_array_equal(read.weights, W)
         assert read.divergences == (SIGMA > 1.5).sum()
     (tmp_path / "draws.csv").write_text("w,sigma\n")
@@ -129,7 +129,7 @@ def test_masked_draws_are_nan():
         ({"w": W[0]}, None, ValueError, r"values\[None\]"),
         ({"sigma": SIGMA[0]}, None, ValueError, r"values\[None\]"),
         ({"sigma": SIGMA[:, :0]}, None, ValueError, "not be empty"),
-        ({"w": W[..., :3]}, None, ValueError, "3 entries .* the model has 4"),
+        ({"w": W[..., :3]}, None, ValueError, r"\(chain, draw, 4\).* is \(2, 5, 3\)"),
         ({"w": W, "sigma": SIGMA.T}, None, ValueError, r"same \(chain, draw\)"),
         ({"w": labelled(W, [*COEF[:3], "z"])}, None, ValueError, "has the labels 'z'"),
         ({"w": labelled(W, ["x"] * 4)}, None, ValueError, "same label twice"),

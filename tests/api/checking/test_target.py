@@ -19,8 +19,8 @@ def test_density_and_gradient(name):
 
     def log_scales(x):
         draws, t = target.to_draws(x[None])["posterior"], np.empty(target.dim - size)
-        for variable, (places, _) in model._labels.variables.items():
-            t[places] = np.log(draws[variable].values[0, 0])
+        for variable, places in list(model._labels.places.items())[1:]:
+            t[places - size] = np.log(draws[variable.name].values[0, 0])
         return t
 
     x = target.start + 0.2 * np.random.default_rng(0).normal(size=target.dim)

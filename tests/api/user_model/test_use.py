@@ -182,3 +182,37 @@ def test_reading_a_bambi_model_leaves_an_open_model_alone():
     with pm.Model() as mine:
         lb.exact(bmb.Model("y ~ x", pd.DataFrame({"x": x, "y": y})))
     assert not mine.named_vars
+
+
+def test_a_summary_of_some_variables():
+    whole, some = POSTERIOR.summary(), POSTERIOR.summary(var_names=["u[c]", "tau", "z"])
+    assert list(some.index) == ["tau", *(f"z[{g}]" for g in "abcdef"), "u[c]"]
+    assert some.values == pytest.approx(whole.loc[some.index].values, abs=1e-9)
+    with pytest.raises(ValueError, match="takes some of 'm', 'tau', 'z', 's', 'u'"):
+        POSTERIOR.summary(var_names="sigma")
+
+
+def test_labels_that_are_only_partly_the_models_are_not_matched_by_position():
+    with pytest.raises(ValueError, match="has the labels 'A', which the model does not have"):
+        lb.validate(DRAWS.assign_coords(g=list("bAcdef")), POSTERIOR)
+
+
+def test_an_entry_that_comes_twice_must_agree():
+    twice = DRAWS.assign({"z[b]": DRAWS["z"].sel(g="b", drop=True)})
+    assert lb.validate(twice, POSTERIOR).reason == lb.validate(DRAWS, POSTERIOR).reason
+    with pytest.raises(ValueError, match="their draws disagree"):
+        lb.validate(twice.assign({"z[b]": DRAWS["m"]}), POSTERIOR)
+
+
+def test_a_matrix_is_matched_along_both_of_its_axes():
+    with pm.Model(coords={"row": list("ab"), "column": [7, 5, 6]}) as model:
+        pm.Normal("u", 10.0 * np.arange(6).reshape(2, 3), dims=("row", "column"))
+    posterior = lb.exact(model)
+    draws = posterior.draw(500, seed=0)["posterior"].to_dataset()
+    shuffled = draws.isel(row=[1, 0], column=[2, 0, 1]).transpose("column", "draw", "row", "chain")
+    assert lb.validate(shuffled, posterior).table.equals(lb.validate(draws, posterior).table)
+
+
+def test_arviz_is_told_that_there_are_no_draws():
+    with pytest.raises(AttributeError, match=r"holds no draws.*posterior\.draw\(\)"):
+        _ = POSTERIOR.posterior

@@ -109,9 +109,8 @@ def test_a_wrong_closed_form_slows_the_sampler_and_does_not_bias_it(monkeypatch)
     monkeypatch.setattr(joint, "_Stages", WrongStages)
     check_joint(model, other._exact.rule)
     wrong = sample_joint(*parts, other._exact.rule, settings, np.random.default_rng(0))
-    draws = model._labels.tree(
-        wrong.weights.reshape(4, 3000, -1), np.exp(wrong.theta).reshape(4, 3000, -1)
-    )
+    values = np.hstack([wrong.weights, np.exp(wrong.theta)])
+    draws = model._labels.dataset(values, {"chain": range(4), "draw": range(3000)})
     assert lb.validate(draws, model.exact()).verdict == "pass"
     assert wrong.statistics["n_steps"].mean() > 2 * right.statistics["n_steps"].mean()
 

@@ -77,7 +77,7 @@ MODELS = {
 def test_both_forms_match_pymcs_joint_density(name):
     model = MODELS[name]()
     prior, density = model._model.problem, textbook_density(model)
-    draws = read_draws(model.sample(1, chains=1, seed=0), model.internals.labels)
+    draws, _ = read_draws(model.sample(1, chains=1, seed=0), model.internals.labels)
     found = ScaleConditionals(prior, draws).scores()
     w, t = draws.weights[0, 0], np.log(draws.scales[0, 0])
 

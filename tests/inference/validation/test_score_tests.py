@@ -91,7 +91,7 @@ def test_the_errors_that_a_pass_could_miss_are_mostly_caught():
 @pytest.mark.parametrize("name", long_for(["heavy_tails", "funnel", "two_modes"], "two_modes"))
 def test_interpolated_scores_match_the_cdf_at_every_draw(name):
     posterior = lb.suite.problem(name)
-    draws = read_draws(posterior.draw(2000, seed=0), posterior.model.internals.labels)
+    draws, _ = read_draws(posterior.draw(2000, seed=0), posterior.model.internals.labels)
     found = scores.of_parameters(posterior._exact, draws).values[: len(draws.weight_index), 0]
     exact = special.ndtri(posterior._exact.weights.cdf(draws.weights[0])).T
     assert np.abs(found - exact).max() < 0.03
