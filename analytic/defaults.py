@@ -18,6 +18,9 @@ from linbayes.models.statistics.factor import Statistics
 #: `Standardized` predicts better, do not reach it.
 WHITENED_LEAD = 2.0
 
+#: An eighth of that lead is accurate enough to choose by, and takes a fraction of a fit's nodes.
+ROUGH_TOLERANCE = WHITENED_LEAD / 8
+
 
 def choose_defaults(given: PriorSet, design: Design, statistics: Statistics) -> PriorSet:
     """The priors to use. They depend on the rows through their statistics alone."""
@@ -42,7 +45,10 @@ def _likelier_shrinkage(usual: PriorSet, design: Design, statistics: Statistics)
         usual, weights=Whitened(own.alpha, overrides=own.overrides, intercept=own.intercept)
     )
     try:
-        first, second = (Exact(each.problem(design, statistics)) for each in (usual, other))
+        first, second = (
+            Exact(each.problem(design, statistics), tolerance=ROUGH_TOLERANCE).log_evidence
+            for each in (usual, other)
+        )
     except ValueError:  # there is no evidence to go by, and the model may still be sampled
         return usual
-    return other if second.log_evidence - first.log_evidence > WHITENED_LEAD else usual
+    return other if second - first > WHITENED_LEAD else usual

@@ -3,11 +3,11 @@
 It starts with every term as good as fixed, since that is the mode which narrow priors hide, and
 takes a few of MacKay's steps toward the nearest maximum of the evidence:
 
-    τ² ← τ² · Σ E[ξ]² / (γ + 2),    γ = Σ (1 − Var ξ),    σ² ← RSS / χ²₀.₀₅(N − p − Σγ),
+    τ² ← τ² · Σ E[ξ]² / (γ + 1),    γ = Σ (1 − Var ξ),    σ² ← RSS / χ²₀.₂(N − p − Σγ),
 
 with ξ = Λ⁻¹u for the effects u of each scale, and p fixed weights. MacKay has γ and N − p − Σγ as
 the divisors ("Bayesian Interpolation", 1992). Ours err toward small effects and much noise, so that
-only what is far beyond its standard error survives.
+only what is well beyond its standard error survives.
 
 Every step is continuous in the statistics, and so is the result.
 """
@@ -35,18 +35,29 @@ from linbayes.models.priors.terms import Root, Term
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array
 
-#: A default stays as it is until the data need this many times its scale. That much costs the fit
-#: under 2 nats, and moves no weight by half an sd. From the square of it on, it gets all they need.
-TOLERATED = 1.75
+#: A Gaussian or half-Cauchy default stays as it is until the data need this many times its scale.
+#: Up to there it costs the fit under 2 nats, and moves no weight by half an sd.
+TOLERATED = 2.0
+
+#: An exponential one yields sooner: few groups leave τ a long tail, which it cuts off, and that
+#: moves the slopes that the groups cancel. Data that are drawn from the model need about 1 at most.
+TOLERATED_BY_EXPONENTIAL = 1.3
+
+#: A default that yields gets a scale of this many times the need, for the same tail.
+ROOM = 4.0
+
+#: On the way there it grows as this power of the need, and so arrives at 1.35 times what is
+#: tolerated, or sooner.
+RAMP = 8
 
 #: What the data determine settles in two or three steps. The rest shrinks severalfold in each.
 STEPS = 10
 
-#: Added to γ. A lone effect then survives from about 3 standard errors on.
-SCEPTICISM = 2.0
+#: Added to γ. A lone effect then survives from 2.4 standard errors on.
+SCEPTICISM = 1.0
 
 #: σ is taken at its upper confidence limit of this level.
-CONFIDENCE = 0.95
+CONFIDENCE = 0.8
 
 #: A term's τ times the norm of its columns is held within this factor of σ. The normal equations
 #: then keep six digits, though the groups span the intercept.
@@ -64,22 +75,23 @@ def widening(
     if not data.factor.varies[-1] or _is_plain(design, statistics, data):
         return {}
     pilot, ceiling = _Pilot(usual, design, statistics), math.inf
+    exponential = {"sigma", *(tau_name(grouping.name) for grouping in design.groupings)}
+
+    def factor(name: str, need: float) -> float:
+        tolerated = TOLERATED_BY_EXPONENTIAL if name in exponential else TOLERATED
+        return max(1.0, min(ROOM * need, (need / tolerated) ** RAMP))
+
     theta = pilot.start()
     for _ in range(STEPS):
         step = pilot.step(theta)
         theta, needs = step.theta, pilot.needs(step)
         # No default gets more than any one step asked for at most, so stopping early is no jump.
-        if (ceiling := min(ceiling, max(_factor(needs[name]) for name in defaults))) == 1:
+        if (ceiling := min(ceiling, max(factor(name, needs[name]) for name in defaults))) == 1:
             return {}
     if "intercept" in defaults:  # large effects leave it uncertain, and its prior must let them
         needs["intercept"] = math.hypot(needs["intercept"], pilot.intercept_error(step))
-    factors = {name: min(_factor(needs[name]), ceiling) for name in defaults}
+    factors = {name: min(factor(name, needs[name]), ceiling) for name in defaults}
     return {name: factor for name, factor in factors.items() if factor > 1}
-
-
-def _factor(need: float) -> float:
-    """1 up to `TOLERATED`, and the need itself from its square on."""
-    return max(1.0, min(need, (need / TOLERATED) ** 2))
 
 
 def _is_plain(design: Design, statistics: Statistics, data: DataScales) -> bool:
@@ -89,7 +101,9 @@ def _is_plain(design: Design, statistics: Statistics, data: DataScales) -> bool:
     if statistics.fixed.unweighted_response is None:
         return True
     spread = statistics.fixed.sd[-1]
-    return bool(design.intercept is not None and spread <= TOLERATED * data.response_spread)
+    return bool(
+        design.intercept is not None and spread <= TOLERATED_BY_EXPONENTIAL * data.response_spread
+    )
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from reference import REFERENCE, needs_reference
 
 import linbayes as lb
+from linbayes.analytic.pilot import ROOM
 
 
 def cancelling(slope=3.0):
@@ -66,14 +68,15 @@ def test_a_slope_within_groups_stands_though_their_effects_must_cancel_it(formul
 def test_with_no_intercept_the_slope_is_that_under_wide_priors():
     formula, table = "y ~ 0 + x + (1|g)", cancelling()
     wide = lb.Regression(formula, table, prior=lb.Flat(), group_sd=lb.HalfNormal(1e5)).exact()
-    mean = lb.Regression(formula, table).exact().mean.w[0]
-    assert mean == pytest.approx(wide.mean.w[0], abs=wide.sd.w[0].item() / 2)
+    mean = lb.Regression(formula, table).exact().mean.w[0].item()
+    assert mean == pytest.approx(wide.mean.w[0].item(), abs=wide.sd.w[0].item() / 2)
 
 
 def test_the_printed_model_has_the_priors_that_were_used():
     model = lb.Regression("y ~ x + (1|g)", table := cancelling())
     alpha, level, tau, sigma = widths(model)
-    assert 40 < tau < 60
+    assert 40 < tau / ROOM < 60
+    assert 40 < model.exact().mean.tau.item() < 60
     assert sigma == pytest.approx(table.y.std(ddof=0))
     assert f"Exponential(lam={1 / tau:.6g})" in repr(model)
     assert "widened for 'slopes', 'intercept', 'tau[1|g]'" in repr(model)
@@ -155,6 +158,29 @@ def test_ordinary_data_keep_the_usual_defaults(formula, arguments, seed):
     assert priors.widened == ()
     assert priors.weights.alpha == 2.5
     assert priors.weights.intercept.sigma == pytest.approx(2.5 * y.std())
+
+
+@needs_reference
+@pytest.mark.parametrize(
+    ("name", "formula", "arguments"),
+    [
+        ("sleepstudy", "Reaction ~ Days + (Days|Subject)", {}),
+        ("Machines", "score ~ Machine + (0 + Machine|Worker)", {}),
+        ("Oats", "yield ~ nitro + (1|Block) + (1|Variety) + (1|Block:Variety)", {}),
+        ("Pastes", "strength ~ 1 + (1|batch/cask)", {}),
+        ("Penicillin", "diameter ~ 1 + (1|plate) + (1|sample)", {}),
+        ("egsingle", "math ~ year + (year|childid) + (year|schoolid)", {}),
+        ("bcg", "yi ~ ablat + (1|study)", {"se": "se"}),
+        ("lim2014", "yi ~ 1 + (1|article) + (1|es) + (1|phy)", {"se": "se"}),
+        ("InsectSprays", "count ~ spray", {"sigma_by": "spray"}),
+        ("LakeHuron", "level ~ t", {"errors": lb.AR1("t")}),
+        ("mcycle", "accel ~ s(times, k=20)", {}),
+        ("mtcars", "mpg ~ s(wt) + s(hp) + s(disp) + s(qsec)", {}),
+    ],
+)
+def test_textbook_data_keep_the_usual_defaults(name, formula, arguments):
+    table = pd.read_csv(REFERENCE / "r" / f"{name}.csv")
+    assert used(lb.Regression(formula, table, **arguments)).widened == ()
 
 
 @pytest.mark.long
