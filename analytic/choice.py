@@ -1,83 +1,109 @@
-"""Which rule integrates a problem: the most accurate one that is cheap."""
+"""Which rule integrates a problem: the most accurate one that is cheap.
+
+1. A grid, if the density is smooth and has one mode.
+2. Panels, for any other density of one or two hyperparameters.
+3. Sobol points, where neither of those product rules is affordable.
+
+A cost is counted in the solver's operations, so the choice is the same on every machine.
+"""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
+from linbayes.analytic.gaussian.functions import Coefficients
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import Density, RegressionDensity
 from linbayes.analytic.rules.failure import NotConvergedError
+from linbayes.analytic.rules.modes import Modes
+from linbayes.analytic.rules.region import modes_of
 from linbayes.analytic.rules.rule import DensityRule, PointRule
-from linbayes.analytic.rules.survey import Surveyor, of_regression
 from linbayes.analytic.rules.tails import Tails, require_proper
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 
-#: The most error that is accepted by default, in posterior sds and in the log evidence.
+#: The most error that is accepted by default, in posterior sds and in the log evidence. It is that
+#: of a mean over 10,000 independent draws.
 TOLERANCE = 0.01
 
+#: A search for modes costs the square of this, and Sobol points lose their edge over random ones.
 MAX_HYPERPARAMETERS = 50
 
-#: Product rules serve up to this many hyperparameters; by default, panels serve one fewer.
+#: Product rules serve up to this many hyperparameters: a grid over four has over 10⁷ nodes.
 MAX_PRODUCT = 3
 
 #: Sobol points would need millions of nodes to do better than this, so a product rule is used
 #: wherever there is one, whatever it costs.
 SOBOL_LIMIT = 1e-4
 
-#: By the number of hyperparameters, the seconds for which a product rule is worth its accuracy.
-PRODUCT_SECONDS = {1: 20.0, 2: 20.0, 3: 0.4}
+#: By the number of hyperparameters, the operations for which a product rule is worth its accuracy.
+#: Up to two, that is as long as a user would wait; for three, about what Sobol points take.
+PRODUCT_OPERATIONS = {1: 3.3e10, 2: 3.3e10, 3: 6.7e8}
 
-#: About how many nodes panels take for each hyperparameter.
+#: Panels take about this many nodes for each hyperparameter: eight panels of 33.
 PANEL_NODES = 250
+
+#: Short nodes are judged on so many weights across each term; and on so many at either end of all,
+#: which a printed summary will ask for anyway.
+WATCHED, PRINTED = 8, 30
 
 
 def integrate(solver: Solver, tolerance: float = TOLERANCE, at: Array | None = None) -> DensityRule:
-    """The posterior of θ; or with `at`, all its mass on that point."""
-    density, count = Density(solver), len(solver.problem.hyperparameters)
-    if at is not None or not count:
-        return PointRule(density, solver.landscape.bends[:, 0] if at is None else at)
-    return rule_for(density, require_proper(density), of_regression, tolerance)
+    """The posterior of a regression's θ; or with `at`, all its mass on that point."""
+    density = RegressionDensity(solver)
+    if at is not None:
+        return PointRule(density, at)
+    if found := product_rule(density, require_proper(density), tolerance, PRODUCT_OPERATIONS):
+        return found
+    density = RegressionDensity(solver.for_scattered_nodes())
+    tails, watched = require_proper(density), watched_weights(solver.problem)
+    return sobol_rule(density, tails, modes_of(density), watched, tolerance)
 
 
-def rule_for(
-    density: Density,
-    tails: Tails,
-    survey: Surveyor,
-    tolerance: float,
-    budget: Mapping[int, float] = PRODUCT_SECONDS,
-) -> DensityRule:
-    solver, count = density.solver, len(density.hyperparameters)
-    if not count:
+def product_rule(
+    density: Density, tails: Tails, tolerance: float, budget: Mapping[int, float]
+) -> DensityRule | None:
+    """None if there is none within the `budget`, which is like `PRODUCT_OPERATIONS`."""
+    if not (count := len(density.hyperparameters)):
         return PointRule(density, np.empty(0))
-    if count <= MAX_PRODUCT and density.problem.reports_separately:
-        tight = tolerance < SOBOL_LIMIT
-        seconds = math.inf if tight else budget[count]
-        affordable = seconds / solver.landscape.shared_node_seconds
-        if (found := find_grid(density, density.powers(tails.orders), affordable)) is not None:
-            return GridRule(density, tails, *found)
-        if tight or (count < MAX_PRODUCT and PANEL_NODES**count < affordable):
-            try:
-                return PanelRule(density, tails)
-            except NotConvergedError:  # rounding in a far corner can deny them their nine digits
-                if tight or count == 1:
-                    raise
-    return _scattered(density, survey, tolerance)
+    if count > MAX_PRODUCT or not density.problem.reports_separately:
+        return None
+    needed = tolerance < SOBOL_LIMIT
+    affordable = math.inf if needed else budget[count] / density.grid_operations
+    if (found := find_grid(density, tails.orders, affordable)) is not None:
+        return GridRule(density, tails, *found)
+    if needed or (count < MAX_PRODUCT and PANEL_NODES**count < affordable):
+        try:
+            return PanelRule(density, tails)
+        except NotConvergedError:  # rounding in a far corner can deny them their nine digits
+            if needed or count == 1:
+                raise
+    return None
 
 
-def scattered(rule: DensityRule, survey: Surveyor, tolerance: float) -> DensityRule:
-    """The rule, or one whose nodes serve a quantile of any function, as a product's do not."""
-    return _scattered(rule.density, survey, tolerance) if isinstance(rule, PanelRule) else rule
+def is_product(rule: DensityRule) -> bool:
+    return isinstance(rule, PanelRule)
 
 
-def _scattered(density: Density, survey: Surveyor, tolerance: float) -> DensityRule:
+def sobol_rule(
+    density: Density, tails: Tails, modes: Modes, watched: Coefficients, tolerance: float
+) -> DensityRule:
     from linbayes.analytic.sobol.rule import SobolRule  # spares importing scipy.stats
 
-    density = Density(density.solver.for_scattered_nodes())
-    return SobolRule(density, survey(density), tolerance)
+    return SobolRule(density, tails, modes, watched, tolerance)
+
+
+def watched_weights(problem: Problem) -> Coefficients:
+    statistics = problem.statistics
+    picks = [
+        term.index[np.linspace(0, len(term.index) - 1, WATCHED).astype(np.intp)]
+        for term in problem.terms
+    ]
+    index = np.union1d(picks, np.arange(-PRINTED, PRINTED) % statistics.n_coef)
+    return Coefficients(index, statistics.n_fixed, statistics.n_coef)
 
 
 def has_exact_posterior(problem: Problem) -> bool:

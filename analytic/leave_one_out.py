@@ -74,9 +74,9 @@ def left_out_probabilities(exact: Exact, batch: Batch) -> Array:
 
     def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
         own = noise.take(rows).at(nodes.theta)
-        scores, logs, log_mean, doubts = _left_out_at(nodes, y[rows], mixture, own)
+        scores, logs, log_mean, errors = _left_out_at(nodes, y[rows], mixture, own)
         result[rows] = nodes.weights @ (np.exp(logs - log_mean) * ndtr(scores))
-        return doubts
+        return errors
 
     unsure[means.integrate(integrand, _held_nodes(exact))] = True
     if unsure.any():
@@ -94,7 +94,7 @@ def _given_others(exact: Exact, batch: Batch) -> tuple[Linear, Scatter]:
 
 
 def _held_nodes(exact: Exact) -> Nodes:
-    nodes = exact.rule.nodes
+    nodes = exact.rule.nodes()
     held = exact.solver.held_on_plateau(nodes.theta, PLATEAU_DEPTH)
     return nodes if held is nodes.theta else replace(nodes, theta=held)
 
@@ -102,14 +102,14 @@ def _held_nodes(exact: Exact) -> Nodes:
 def _left_out_at(
     nodes: Nodes, y: Array, mixture: Mixture, own: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """Each row's score and −log(√2π · density) at each node; the log mean of the exp; its doubt."""
+    """Each row's score and −log(√2π · density) at each node; the log mean of the exp; its error."""
     rest = np.maximum(own - mixture.variances, 1e-13 * own)  # σ²·(1 − h)
     scores = (y - mixture.means) / np.sqrt(rest)
     logs = (scores**2 - np.log(rest)) / 2 + np.log(own)
-    log_mean, doubts = log_expectation(nodes, logs)
+    log_mean, errors = log_expectation(nodes, logs)
     # Where h is nearly 1, or the row dwarfs the others, the formula has cancelled.
-    doubts[~(_rounding(nodes, logs, log_mean, own / rest) < MAX_ROUNDING)] = np.inf
-    return scores, logs, log_mean, doubts
+    errors[~(_rounding(nodes, logs, log_mean, own / rest) < MAX_ROUNDING)] = np.inf
+    return scores, logs, log_mean, errors
 
 
 def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Array, Array, Mask]:
@@ -120,11 +120,11 @@ def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Arr
 
     def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
         own = noise.take(rows).at(nodes.theta)
-        log_inverse, doubts = _left_out_at(nodes, y[rows], mixture, own)[2:]
+        log_inverse, errors = _left_out_at(nodes, y[rows], mixture, own)[2:]
         left_out[rows] = -log_inverse - LOG_2PI / 2
         squares, total = np.square(y[rows] - mixture.means), own + mixture.variances
         included[rows] = log_expectation(nodes, -(squares / total + np.log(total)) / 2)[0]
-        return doubts
+        return errors
 
     unsure = np.zeros(len(batch), dtype=bool)
     unsure[means.integrate(integrand, longest)] = True

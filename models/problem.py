@@ -17,8 +17,10 @@ from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
 from linbayes.models.priors.hyperparameters import Hyperparameter, coordinates_of, values_of
 from linbayes.models.priors.noise import MAX_LOG, Noise
+from linbayes.models.priors.recentring import Recentring
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.scatter import Scatter, UnseenEffects
+from linbayes.models.shear import Shear
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array, Indices, Mask
 
@@ -70,6 +72,23 @@ class Problem:
         """Which coordinates of θ are the log of a σ."""
         own = [each.is_scale for each in self.noise.hyperparameters]
         return np.array([False] * (len(self.hyperparameters) - len(own)) + own, dtype=bool)
+
+    @cached_property
+    def ends_with_sigma(self) -> bool:
+        """Whether there is just one unknown σ, whose log is then the last coordinate."""
+        return int(self.noise_scales.sum()) == 1
+
+    @cached_property
+    def ridge(self) -> Shear:
+        """θ from coordinates in which the data fix each σ whatever the noise's correlation."""
+        if self.noise.log_sd_inflation is None:
+            return Shear.identity(len(self.hyperparameters))
+        return Shear(self.noise_scales, self.noise_places.start, self.noise.log_sd_inflation)
+
+    @cached_property
+    def recentrings(self) -> list[tuple[slice, Recentring]]:
+        """Some terms' places in θ, each with coordinates in which its evidence is plainer."""
+        return [(own, term.recentring) for term, own in self.places.items() if term.recentring]
 
     def root(self, term: Term, theta: Array) -> Root:
         return term.root_at(theta[:, self.places[term]], self.log_sigma(theta))

@@ -6,7 +6,7 @@ s = g / (1 + g), they are N(s·ŵ, s·σ²·(XᵀX)⁻¹) given y and θ, and
     log p(y | θ, subset) = −k/2 · log(1 + g) − s · RSS / (2σ²) + what all subsets share.
 
 So one subset, an anchor, is integrated as any model is, and its nodes are weighted anew for its
-neighbours in RSS. Those for which the nodes leave a doubt get another anchor. Source: Liang, Paulo,
+neighbours in RSS. Those that the nodes do not serve get another anchor. Source: Liang, Paulo,
 Molina, Clyde and Berger (2008), "Mixtures of g Priors for Bayesian Variable Selection".
 """
 
@@ -16,15 +16,15 @@ import numpy as np
 
 from linbayes.analytic.averaging.subsets import Subsets
 from linbayes.analytic.exact import exact_posterior
-from linbayes.analytic.rules.rule import doubt
+from linbayes.analytic.rules.rule import relative_error
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Indices
 
 #: A block of (node, subset) pairs that stays in the processor's cache.
 BLOCK_ENTRIES = 2**17
 
-#: The most doubt, a relative error, that is accepted in a subset's evidence.
-MAX_DOUBT = 1e-6
+#: The most relative error that is accepted in a subset's evidence.
+MAX_GAP = 1e-6
 
 
 class Anchor:
@@ -36,7 +36,7 @@ class Anchor:
             raise ValueError("There are too few rows for the weights to have sds. Drop some terms.")
         self._subsets, self._subset = subsets, subset
         self.nodes, self.log_evidence, self.error = (
-            exact.rule.nodes,
+            exact.rule.nodes(),
             exact.log_evidence,
             exact.error,
         )
@@ -60,16 +60,18 @@ class Anchor:
         return np.exp(logs, out=logs), top
 
     def integrate(self, others: Indices) -> tuple[Array, Array, Array]:
-        """Their log evidence, the doubt in it, and the expectations that `Evidence` lists."""
+        """Their log evidence, its error, and the expectations that `Evidence` lists."""
         (ratios, top), rest, excess = self.ratios(others), self._rest, self._excess
         integrands = [
             rest, rest**2, self.shrinkage * self.noise, self.noise,
             excess, excess**2 + self.level_variance, excess * rest,
         ]  # fmt: skip
-        sums = np.vstack([self.nodes.probes, self.nodes.weights * np.array(integrands)]) @ ratios.T
+        sums = (
+            np.vstack([self.nodes.estimators, self.nodes.weights * np.array(integrands)]) @ ratios.T
+        )
         with np.errstate(divide="ignore", invalid="ignore"):
             logs, means = self.log_evidence + top + np.log(sums[0]), sums[3:] / sums[0]
-        return logs, np.where(sums[0] > 1e-200, doubt(sums), np.inf), means
+        return logs, np.where(sums[0] > 1e-200, relative_error(sums), np.inf), means
 
 
 class Evidence:
@@ -90,19 +92,19 @@ class Evidence:
                 pending = pending[self.anchor_of[pending] < 0]
 
     def _cover(self, anchor: Anchor, pending: Indices) -> None:
-        """The anchor itself, which is the first, and onward until a whole block is in doubt."""
+        """The anchor itself, which is the first, and onward until a whole block is inaccurate."""
         step = max(BLOCK_ENTRIES // len(anchor.nodes), 16)
         for start in range(0, len(pending), step):
             block = pending[start : start + step]
-            logs, doubts, expectations = anchor.integrate(block)
+            logs, errors, expectations = anchor.integrate(block)
             if not start:
-                doubts[0] = 0.0
-            if not (sure := doubts <= MAX_DOUBT).any():
+                errors[0] = 0.0
+            if not (sure := errors <= MAX_GAP).any():
                 break
             done = block[sure]
             self.logs[done], self.expectations[:, done] = logs[sure], expectations[:, sure]
             self.anchor_of[done] = len(self.anchors)
-            self.error = max(self.error, anchor.error + doubts[sure].max())
+            self.error = max(self.error, anchor.error + errors[sure].max())
         self.anchors.append(anchor)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from linbayes.analytic.averaging.evidence import Evidence
 from linbayes.analytic.averaging.subsets import Subsets
 from linbayes.analytic.gaussian.functions import Functions
-from linbayes.analytic.rules.rule import Nodes, Rule
+from linbayes.analytic.rules.rule import Need, Nodes, Rule
 from linbayes.analytic.rules.tails import Tails
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Indices
@@ -40,22 +40,19 @@ class AveragedRule(Rule):
     def __init__(
         self, problem: Problem, subsets: Subsets, evidence: Evidence, log_prior: Array
     ) -> None:
-        super().__init__(problem, Tails.light(len(problem.hyperparameters)))
+        super().__init__(problem, Tails.of(len(problem.hyperparameters)))
         self._subsets, self._evidence = subsets, evidence
         self._slopes = np.delete(np.arange(problem.statistics.n_coef), problem.intercept or 0)
         logs = evidence.logs + log_prior
         self.probabilities: Array = np.exp(logs - logs.max())
         self.probabilities /= self.probabilities.sum()
 
-    @cached_property
-    def nodes(self) -> Nodes:  # type: ignore[override]
-        return self._pairs.nodes
-
-    @property
-    def weighted_theta(self) -> tuple[Array, Array]:
-        """Only the noise's variance is asked for, so one node with its exact mean is the best."""
+    def nodes(self, need: Need = Need.ANYTHING) -> Nodes:
+        if need is not Need.THETA:
+            return self._pairs.nodes
+        # Only the noise's variance is asked for, so one node with its exact mean is the best.
         log_sigma = math.log(self.probabilities @ self._evidence.expectations[3]) / 2
-        return self._theta(np.array([log_sigma])), np.ones(1)
+        return Nodes.equal(self._theta(np.array([log_sigma])))
 
     def gaussians(self, nodes: Nodes) -> "AveragedRule":
         return self
@@ -81,7 +78,7 @@ class AveragedRule(Rule):
 
     def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:
         pairs, u = self._pairs, np.empty((n, n_coef))
-        at = rng.choice(len(self.nodes), n, p=self.nodes.weights)
+        at = rng.choice(len(pairs.nodes), n, p=pairs.nodes.weights)
         errors = np.zeros((n, len(self._slopes)))
         for taking, v in self._subsets.roots(pairs.subset[at]):
             errors[taking, : len(v)] += (v * rng.standard_normal(v.shape[1])).T
@@ -89,7 +86,7 @@ class AveragedRule(Rule):
         means = pairs.shrinkage[at] * self._subsets.estimates[:, pairs.subset[at]]
         u[:, self._slopes] = means.T + errors
         u[:, self.problem.intercept] = rng.normal(pairs.level[at], pairs.level_variance[at] ** 0.5)
-        return self.problem.to_weights(u), self.nodes.theta[at]
+        return self.problem.to_weights(u), pairs.nodes.theta[at]
 
     def _loadings(self, functions: Functions) -> tuple[Array, Array]:
         """On the intercept at the column means, and on the slopes."""

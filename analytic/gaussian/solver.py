@@ -5,13 +5,12 @@
 Every method takes many nodes of θ at once, shaped (node, hyperparameter).
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from linbayes.analytic.gaussian.functions import Functions
 from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.priors.recentring import Recentring
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Mask
 
@@ -52,44 +51,25 @@ class Gaussians(Projector, Protocol):
         """Of the mixture with these weights, which are positive and sum to 1."""
 
 
-class Ridge(NamedTuple):
-    """The data fix some coordinates only up to a function of another."""
-
-    lifted: Mask
-    along: int
-    lift: Callable[[Array], Array]
-
-
 @dataclass(frozen=True)
 class Landscape:
-    """What a rule may assume of the log evidence, and of what it costs.
-
-    A coordinate that is `relative` is best measured from the last one, log σ. The evidence then
-    bends at fixed places, and consecutive nodes that agree in their first coordinates share work.
-    """
+    """What a regression's solver knows of its log evidence from the columns' norms alone."""
 
     relative: Mask
-    bends: Array
-    """Shaped (hyperparameter, 2): the range in which the evidence bends, if need be relative."""
+    """The coordinates that are best measured from the last one, log σ. The `ranges` are then fixed,
+    and consecutive nodes that agree in their first coordinates can share work."""
+    ranges: Array
+    """Shaped (hyperparameter, 2): where the log evidence is curved. Outside, it nears a line."""
     explains_all: Array
     """For each scale, the θ at which it alone would account for y; 0 for any other kind."""
-    noise_bends: tuple[float, float]
-    """The range in which the evidence bends along log σ; a single value if σ is known."""
-    ends_with_sigma: bool
-    """Whether the last coordinate is log σ."""
     may_fit_exactly: bool
     """Unless so, a residual that no weights explain keeps σ from zero."""
-    farthest_bend: float
-    """How far above its `bends` the known parts of the prior can still bend the evidence in σ."""
-    reach: float
-    """How far past the bends the evidence still has its digits."""
-    node_seconds: float
-    """A rough cost of a node that shares no work, from the shapes alone. It is never measured."""
-    shared_node_seconds: float
-    """The same for a node of a grid."""
-    recentrings: tuple[tuple[slice, Recentring], ...] = ()
-    """Some coordinates, and others in which the evidence is plainer."""
-    ridge: Ridge | None = None
+    reach: float = math.inf
+    """How far past the `ranges` the evidence still has its digits."""
+    known_spread: float = 0.0
+    """How far above σ's range the known parts of the prior still curve the evidence."""
+    grid_share: float = 1.0
+    """The share of its `operations` that a node takes in a grid."""
 
 
 class Unknowns(Protocol):
@@ -117,7 +97,8 @@ class AnySolver[P: Unknowns](Protocol):
         """The part of the log evidence that is kept apart, since it can swamp the rest's digits."""
 
     @property
-    def landscape(self) -> Landscape: ...
+    def operations(self) -> float:
+        """The rough cost of a node, from the shapes alone, in multiply-adds of a sparse factor."""
 
     def log_evidence(self, theta: Array) -> Array:
         """log p(y | θ) − `offset`."""
@@ -130,6 +111,9 @@ class AnySolver[P: Unknowns](Protocol):
 
 class Solver(AnySolver[Problem], Protocol):
     """That of a regression."""
+
+    @property
+    def landscape(self) -> Landscape: ...
 
     def for_scattered_nodes(self) -> "Solver": ...
 

@@ -30,9 +30,6 @@ BLOCK_ENTRIES, MAX_BLOCK_ENTRIES = 2**21, 2**23
 #: Past this size, a loop over triangular solves beats NumPy's general solve on a whole stack.
 MAX_STACKED_SOLVE = 48
 
-#: The seconds that an operation of a sparse factor takes.
-OPERATION_SECONDS = 6e-10
-
 
 class JointProjector(Projector, Protocol):
     def within(self, functions: Functions, weights: Array) -> tuple[Array, Array]:

@@ -31,7 +31,7 @@ class Mixture:
     def scores(self, values: Array | float) -> Array:
         return (values - self.means) / self.sds
 
-    def tails(self, values: Array, upper: bool = False) -> Array:
+    def cdfs(self, values: Array, upper: bool = False) -> Array:
         """Each component's probability up to the values, or with `upper` above them."""
         scores = self.scores(values)
         if not self.variances.all():  # a constant's CDF is a step, 1 at the constant itself

@@ -2,7 +2,7 @@
 
     p(f | y) = Σ weightᵢ · N(f; mean(θᵢ), variance(θᵢ) + added(θᵢ))
 
-over a rule's nodes θᵢ. Short nodes are tried first, and longer ones where they leave a doubt. A far
+over a rule's nodes θᵢ. Short nodes are tried first, and longer ones where those fail. A far
 quantile or an outlier's density that no nodes reach is integrated anew.
 """
 
@@ -17,7 +17,7 @@ from scipy.special import log_ndtr
 from linbayes.analytic.gaussian.functions import Functions, Selection, of_rows
 from linbayes.analytic.mixture.distributions import Matrix, check_probabilities
 from linbayes.analytic.mixture.gaussians import Mixture, log_average
-from linbayes.analytic.rules.rule import Need, Nodes, Rule, doubt
+from linbayes.analytic.rules.rule import Need, Nodes, Rule, relative_error
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
 from linbayes.models.problem import Problem
@@ -27,7 +27,7 @@ from linbayes.models.types import Array, Indices
 #: Down to this probability, a quantile is a bounded and smooth enough integrand for shorter nodes.
 CENTRAL = 1e-3
 
-#: Takes some nodes, the numbers of some functions, and their mixtures there. Returns their doubts.
+#: Takes some nodes, the numbers of some functions, and their mixtures there. Returns their errors.
 Integrand = Callable[[Nodes, Indices, Mixture], Array]
 
 
@@ -67,7 +67,8 @@ class Linear:
         with working("Averaging"):
             cov = self.rule.covariance_of(self.functions)
         for each in self.added:
-            cov += each.between(*self.rule.weighted_theta)
+            nodes = self.rule.nodes(Need.THETA)
+            cov += each.between(nodes.theta, nodes.weights)
         heavy = np.isinf(self.sd)
         cov[np.ix_(heavy, heavy)] = np.inf
         np.fill_diagonal(cov, self.sd**2)
@@ -92,8 +93,8 @@ class Linear:
         with working("Averaging"):
             mean, variance = self.rule.moments_of(self.functions)
         for each in self.added:
-            theta, weights = self.rule.weighted_theta
-            variance += each.loadings @ (weights @ each.variances(theta))
+            nodes = self.rule.nodes(Need.THETA)
+            variance += each.loadings @ (nodes.weights @ each.variances(nodes.theta))
         self.rule.tails.mark_missing(self.given, mean, variance)
         return mean, np.sqrt(variance)
 
@@ -129,7 +130,7 @@ class Linear:
                 parts = [
                     integrand(nodes, pending[at], each) for at, each in functions.mixtures(nodes)
                 ]
-                sure = np.concatenate([np.empty(0), *parts]) <= nodes.max_doubt
+                sure = np.concatenate([np.empty(0), *parts]) <= nodes.tolerance
                 if sure.all():
                     return pending[:0]
                 # Where most disagree, the few that agree do so by chance.
@@ -140,19 +141,21 @@ class Linear:
 
     def quantile(self, q: Array) -> Array:
         tails, result = check_probabilities(q), np.empty((len(q), len(self)))
-        doubts, central = np.zeros(result.shape), tails.min(initial=0.5, where=tails > 0) >= CENTRAL
-        longest = self.rule.nodes_for(Need.QUANTILES) if central else self.rule.nodes
+        errors, central = np.zeros(result.shape), tails.min(initial=0.5, where=tails > 0) >= CENTRAL
+        longest = self.rule.nodes(Need.QUANTILES if central else Need.ANYTHING)
 
         def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
-            doubts[:, rows] = 0.0
+            errors[:, rows] = 0.0
             for i, tail in enumerate(tails):
                 result[i, rows] = x = mixture.quantile(q[i])
                 if tail and not (central and nodes is longest):
-                    doubts[i, rows] = doubt(nodes.probes @ mixture.tails(x, upper=q[i] >= 0.5))
-            return np.asarray(doubts[:, rows].max(axis=0, initial=0.0))
+                    errors[i, rows] = relative_error(
+                        nodes.estimators @ mixture.cdfs(x, upper=q[i] >= 0.5)
+                    )
+            return np.asarray(errors[:, rows].max(axis=0, initial=0.0))
 
         for row in self.integrate(integrand, longest):
-            for i in (doubts[:, row] > longest.max_doubt).nonzero()[0]:
+            for i in (errors[:, row] > longest.tolerance).nonzero()[0]:
                 result[i, row] = self.take(slice(row, row + 1))._far_quantile(q[i], result[i, row])
         return result
 
@@ -162,16 +165,16 @@ class Linear:
         def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
             worst = np.zeros(len(rows))
             for at in np.ndindex(values.shape[:-1]):
-                sums = nodes.probes @ mixture.tails(values[*at, rows], upper)
-                result[*at, rows], worst = sums[0], np.maximum(worst, doubt(sums))
+                sums = nodes.estimators @ mixture.cdfs(values[*at, rows], upper)
+                result[*at, rows], worst = sums[0], np.maximum(worst, relative_error(sums))
             return worst
 
-        self.integrate(integrand, self.rule.nodes)
+        self.integrate(integrand, self.rule.nodes())
         return result.clip(0, 1)
 
     def logpdf(self, values: Array) -> Array:
-        result, doubts = np.empty(values.shape), np.empty(values.shape)
-        every, longest = list(np.ndindex(values.shape[:-1])), self.rule.nodes
+        result, errors = np.empty(values.shape), np.empty(values.shape)
+        every, longest = list(np.ndindex(values.shape[:-1])), self.rule.nodes()
 
         def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
             if not (self.rule.continuous or mixture.variances.all()):
@@ -181,18 +184,18 @@ class Linear:
                 )
             for at in every:
                 logs = mixture.log_densities(values[*at, rows])
-                result[*at, rows], doubts[*at, rows] = log_expectation(nodes, logs)
-            return np.asarray(doubts[..., rows].reshape(-1, len(rows)).max(axis=0))
+                result[*at, rows], errors[*at, rows] = log_expectation(nodes, logs)
+            return np.asarray(errors[..., rows].reshape(-1, len(rows)).max(axis=0))
 
         for row, at in product(self.integrate(integrand, longest), every):
-            if doubts[*at, row] > longest.max_doubt and np.isfinite(values[*at, row]):
+            if errors[*at, row] > longest.tolerance and np.isfinite(values[*at, row]):
                 result[*at, row] = self.take(slice(row, row + 1))._far_logpdf(values[*at, row])
         return np.where(np.isinf(values), -np.inf, result)
 
     def bulk_logpdf(self, values: Array) -> Array:
         """`logpdf` on the rule's own nodes: good where there is mass, and never integrated anew."""
         result = np.empty(values.shape)
-        for rows, mixture in self.mixtures(self.rule.nodes):
+        for rows, mixture in self.mixtures(self.rule.nodes()):
             for at in np.ndindex(values.shape[:-1]):
                 logs = mixture.log_densities(values[*at, rows])
                 result[*at, rows] = log_average(mixture.weights, logs)
@@ -215,7 +218,7 @@ class Linear:
 
 
 def log_expectation(nodes: Nodes, logs: Array) -> tuple[Array, Array]:
-    """log E exp(logs) for each column, and the doubt in it."""
+    """log E exp(logs) for each column, and its error."""
     top = logs.max(axis=0)
-    sums = nodes.probes @ np.exp(logs - top)
-    return top + np.log(sums[0]), doubt(sums)
+    sums = nodes.estimators @ np.exp(logs - top)
+    return top + np.log(sums[0]), relative_error(sums)

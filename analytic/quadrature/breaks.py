@@ -53,10 +53,10 @@ class Nesting:
         self.density, self.last = density, len(density.hyperparameters) - 1
         self.order = sorted(range(self.last + 1), key=lambda k: k != outer)
         # Shearing is worth it only where log σ is innermost.
-        self.sheared = density.landscape.relative & (self.order[-1] == self.last)
+        self.sheared = density.relative.moved & (self.order[-1] == self.last)
         if outer is not None:
             self.sheared[outer] = False
-        self._unsheared = density.landscape.relative & ~self.sheared
+        self._unsheared = density.relative.moved & ~self.sheared
         slowest = min(min(scale.decay) for scale in density.hyperparameters)
         self._reach = REACH if slowest >= 1 else FAR_REACH
         self._guided = None if guide is None else [self._from_guide(guide, k) for k in self.order]
@@ -68,7 +68,7 @@ class Nesting:
     def breaks(self, outer: Array) -> Array:
         """For the next coordinate, a sorted row for each row of the `outer` ones."""
         k, density = self.order[outer.shape[1]], self.density
-        of_sigma = density.landscape.ends_with_sigma and k == self.last
+        of_sigma = k == self.last
         marks = self._sigma_marks(outer) if of_sigma else self._own_marks(k, len(outer))
         if self.sheared[k]:
             marks = marks.less(self._sigma_marks(outer))
@@ -76,9 +76,9 @@ class Nesting:
             common = self._guided[outer.shape[1]]
             sharp = marks.sharp.clip(common[0], common[-1])
             return np.sort(np.hstack([np.tile(common, (len(outer), 1)), sharp]), axis=1)
-        bends = np.tile(density.bends[k], (len(outer), 1))
+        bends = np.tile(density.ranges[k], (len(outer), 1))
         if self._unsheared[k]:
-            bends += outer[:, :1] if self.order[0] == self.last else density.landscape.noise_bends
+            bends += outer[:, :1] if self.order[0] == self.last else density.ranges[-1]
         core = np.hstack([bends, marks.sharp, marks.soft])
         low, high = core.min(axis=1, keepdims=True) - 2, core.max(axis=1, keepdims=True) + 2
         pieces = math.ceil((high - low).max() / CORE_PANEL)
@@ -109,7 +109,7 @@ class Nesting:
 
     def _sigma_marks(self, outer: Array) -> Marks:
         """Where, along log σ, the data and the hyperpriors of the outer coordinates bend."""
-        bends = np.tile(self.density.landscape.noise_bends, (len(outer), 1))
+        bends = np.tile(self.density.ranges[-1], (len(outer), 1))
         marks = self._own_marks(self.last, len(outer)).joined(Marks(bends[:, :0], bends))
         for column, k in enumerate(self.order[: outer.shape[1]]):
             if self.sheared[k]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import Density, RegressionDensity
 from linbayes.models.priors.support import Support
 from linbayes.models.types import Array
 
@@ -23,14 +23,14 @@ class Sheared:
     rarest = 1e-6
 
     def __init__(self, density: Density) -> None:
-        self.density, self.sheared = density, density.landscape.relative
+        self.density, self.sheared = density, density.relative.moved
 
     def __call__(self, y: Array) -> Array:
         """The log density in these coordinates."""
         return self.density(self.theta(y))
 
     def theta(self, y: Array) -> Array:
-        return self.density.unshear(y)
+        return self.density.relative(y)
 
     def partner(self, k: int) -> int | None:
         """The coordinate j with θₖ = yₖ + `shift`(yⱼ), if there is one."""
@@ -45,17 +45,17 @@ class Sheared:
 
     def marks(self, k: int) -> list[float]:
         """Values of a coordinate between which every mode lies."""
-        landscape = self.density.landscape
-        modes, bends = (
-            [at for at, _ in self.density.hyperparameters[k].modes],
-            list(self.density.bends[k]),
-        )
+        density, ranges = self.density, self.density.ranges
+        modes, bends = [at for at, _ in density.hyperparameters[k].modes], list(ranges[k])
+        if not isinstance(density, RegressionDensity):
+            reach = 0.5 if density.hyperparameters[k].bounds[0] == -math.inf else 3.0
+            return [bends[0] - reach, bends[1] + reach]
         if self.sheared[k]:
-            modes = [at - end for at in modes for end in landscape.noise_bends]
-        elif landscape.relative[k]:
-            bends = [bend + end for bend, end in zip(bends, landscape.noise_bends, strict=True)]
-        elif k == len(self.sheared) - 1 and landscape.ends_with_sigma and landscape.may_fit_exactly:
-            bends.append(bends[0] - NOISE_REACH)
+            modes = [at - end for at in modes for end in ranges[-1]]
+        elif density.relative.moved[k]:
+            bends = list(ranges[k] + ranges[-1])
+        elif k == len(ranges) - 1 and density.problem.ends_with_sigma:
+            bends.append(bends[0] - NOISE_REACH * density.solver.landscape.may_fit_exactly)
         return modes + bends
 
     def squeeze(self, y: Array, k: int) -> tuple[Array, Array | float]:
@@ -72,23 +72,22 @@ class Lifted(Sheared):
 
     def __init__(self, density: Density) -> None:
         super().__init__(density)
-        assert density.landscape.ridge is not None
-        self.sheared, self._ridge = np.zeros_like(self.sheared), density.landscape.ridge
+        self.sheared, self._ridge = np.zeros_like(self.sheared), density.problem.ridge
 
     def theta(self, y: Array) -> Array:
-        return y + self._ridge.lifted * self.shift(y[..., [self._ridge.along]])
+        return y + self._ridge.moved * self.shift(y[..., [self._ridge.along]])
 
     def partner(self, k: int) -> int | None:
-        return self._ridge.along if self._ridge.lifted[k] else None
+        return self._ridge.along if self._ridge.moved[k] else None
 
     def shift(self, y: Array) -> Array:
-        return self._ridge.lift(y)
+        return self._ridge.shift(y)
 
     def marks(self, k: int) -> list[float]:
-        marks, bends = super().marks(k), self.density.landscape.bends
+        marks, bends = super().marks(k), self.density.solver.landscape.ranges
         return [
             *marks,
-            bends[k, 0] - self._ridge.lifted[k] * self.shift(bends[self._ridge.along]).max(),
+            bends[k, 0] - self._ridge.moved[k] * self.shift(bends[self._ridge.along]).max(),
         ]
 
 

@@ -19,7 +19,7 @@ from linbayes.analytic.quadrature.panels import (
     Integral,
     possible_rise,
 )
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import Density, RegressionDensity
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.models.types import Array
 
@@ -32,7 +32,7 @@ MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
 MIN_PRIOR_WIDTH = 0.05
 
 #: With two scales, nesting is faster than nodes that share no work and take longer than this.
-MAX_STRETCHED_SECONDS = 1e-4
+MAX_UNSHARED = 1.7e5
 
 #: The scan looks this far down, a little below where a grid ends.
 SCAN_DEPTH = DEPTH + 2
@@ -73,24 +73,34 @@ def find_grid(
 
     It also integrates each hyperparameter's value to the power in `orders`.
     """
-    landscape, modes = density.landscape, [each.modes for each in density.hyperparameters]
+    orders, modes = powers(density, orders), [each.modes for each in density.hyperparameters]
     if any(len(own) > 1 or (own and own[0][1] < MIN_PRIOR_WIDTH) for own in modes):
         return None
     charts: list[tuple[Sheared, float]] = []
-    if landscape.ridge is not None:  # in any other chart, a grid could not be interpolated
+    if not isinstance(density, RegressionDensity):
+        charts.append((Sheared(density), most))
+    elif density.problem.ridge.moved.any():  # in any other chart, a grid could not be interpolated
         charts.append((Lifted(density), most))
     else:
+        landscape = density.solver.landscape
         # With no residual, σ's plateau toward zero runs along a diagonal of the sheared chart.
         if not (landscape.may_fit_exactly and landscape.relative.any()):
             charts.append((Sheared(density), most))
-        if len(modes) > 2 or (len(modes) == 2 and landscape.node_seconds < MAX_STRETCHED_SECONDS):
-            share = landscape.shared_node_seconds / landscape.node_seconds
-            charts.append((Stretched(density), most * share))
+        if len(modes) > 2 or (len(modes) == 2 and density.solver.operations < MAX_UNSHARED):
+            charts.append((Stretched(density), most * landscape.grid_share))
     with np.errstate(all="ignore"):
         found = (
             _refine(chart, orders, min(limit, MAX_NODES[len(modes)])) for chart, limit in charts
         )
         return next(filter(None, found), None)
+
+
+def powers(density: Density, orders: list[int]) -> list[int]:
+    """The powers of each eᵗ that moments of these orders need integrated too."""
+    return [
+        0 if each.bounds[1] < np.inf and each.support.ends[1] == np.inf else order
+        for each, order in zip(density.hyperparameters, orders, strict=True)
+    ]
 
 
 def _refine(chart: Sheared, orders: list[int], most: float) -> tuple[Grid, Integral] | None:

@@ -8,13 +8,12 @@ import math
 
 import numpy as np
 
-from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
 from linbayes.analytic.quadrature.breaks import Nesting
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
 from linbayes.analytic.quadrature.panels import (
     DEPTH,
     EDGE_DEPTH,
-    MAX_DOUBT,
+    MAX_GAP,
     TOLERANCE,
     Highest,
     Integral,
@@ -25,7 +24,7 @@ from linbayes.analytic.quadrature.panels import (
 )
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.failure import not_converged
-from linbayes.analytic.rules.rule import Nodes, doubt
+from linbayes.analytic.rules.rule import Nodes, relative_error
 from linbayes.models.types import Array, Indices
 
 MAX_LINES = 2048
@@ -63,8 +62,8 @@ class Nested:
         heights = raised.max(axis=1)
         # No moment draws on a place where the density itself was all but dropped.
         if not np.any((profiles < 6 - DEPTH) & (raised > heights[:, None] - 27)):
-            moments = found.nodes.probes @ np.exp(orders * found.nodes.theta - heights)
-            if doubt(moments).max() < MAX_DOUBT / 10:
+            moments = found.nodes.estimators @ np.exp(orders * found.nodes.theta - heights)
+            if relative_error(moments).max() < MAX_GAP / 10:
                 return found
 
         def envelope(theta: Array) -> Array:
@@ -92,15 +91,13 @@ class Nested:
         weights = np.exp(log_weight - log_weight.max())
         log_mass = result.logs[0] + log_weight.max() + math.log(weights.sum())
         weights /= weights.sum()
-        # As σ vanishes the evidence can level off, but not beyond the ratios that are resolved.
-        unresolved = (x[:, :-1] > MAX_LOG_RATIO - 10).any(axis=1) | (x[:, -1] < 10 - MAX_LOG_RATIO)
-        if self.density.landscape.ends_with_sigma and weights[unresolved].sum() > 1e-12:
+        if weights[~self.density.resolves(theta)].sum() > 1e-12:
             raise not_converged()
         used = weights > 0
         theta, weights, check, on_edge = (
             array[used] for array in (theta, weights, weights * coarse, weights * edge)
         )
-        kept = Nodes(theta, weights, check, on_edge, MAX_DOUBT)
+        kept = Nodes(theta, weights, check, on_edge, MAX_GAP)
         return Integral(kept, float(log_mass), float(result.errors[0]))
 
     def log_integral(self) -> float:
@@ -146,9 +143,7 @@ class Nested:
             return Values(logs.reshape(points.shape), errors.reshape(points.shape), joined)
 
         breaks = self.nesting.breaks(outer)
-        magnitude = (
-            1 + np.abs(outer).max(initial=0.0) + np.abs(self.density.landscape.noise_bends).max()
-        )
+        magnitude = 1 + np.abs(outer).max(initial=0.0) + np.abs(self.density.ranges[-1]).max()
         return integrate_lines(
             integrand, breaks, self.highest[level],
             magnitude=magnitude, keep_nodes=keep_nodes, for_cdf=for_cdf,

@@ -21,8 +21,8 @@ from linbayes.models.types import EPS, Array, Indices, Mask
 #: What two rules must agree to.
 TOLERANCE = 1e-9
 
-#: The doubt in an expectation is the coarse rule's error. The fine rule's is about its square.
-MAX_DOUBT = 1e-6
+#: the error of an expectation is the coarse rule's error. The fine rule's is about its square.
+MAX_GAP = 1e-6
 
 #: Nodes whose density is this many nats below the highest form the rule's edge.
 EDGE_DEPTH = 25.0

@@ -7,12 +7,12 @@ import numpy as np
 
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
 from linbayes.analytic.quadrature.grid import Grid
-from linbayes.analytic.quadrature.grid_search import find_grid
+from linbayes.analytic.quadrature.grid_search import find_grid, powers
 from linbayes.analytic.quadrature.nested import Nested
 from linbayes.analytic.quadrature.panels import Integral
 from linbayes.analytic.quadrature.short_rules import alternate_nodes, gauss_nodes
 from linbayes.analytic.rules.density import Density, Tilt
-from linbayes.analytic.rules.rule import USUAL_TAIL, DensityRule, Need, Nodes
+from linbayes.analytic.rules.rule import USUAL_RAREST, DensityRule, Need, Nodes
 from linbayes.analytic.rules.tails import Tails
 from linbayes.models.types import Array
 
@@ -28,22 +28,22 @@ NEGLIGIBLE = 1e-14
 class PanelRule(DensityRule):
     def __init__(self, density: Density, tails: Tails, integral: Integral | None = None) -> None:
         super().__init__(density, tails)
-        found = integral or Nested(density).integral_for_moments(density.powers(tails.orders))
-        self.nodes, self.log_mass, self.error = found
+        found = integral or Nested(density).integral_for_moments(powers(density, tails.orders))
+        self._nodes, self.log_mass, self.error = found
         self._marginals: dict[int, Marginals] = {}
 
-    def nodes_for(self, need: Need) -> Nodes:
+    def nodes(self, need: Need = Need.ANYTHING) -> Nodes:
         """A CDF is bounded and smooth, so the coarse rule is enough for it."""
-        return self.nodes if need is Need.MOMENTS else self._coarse
+        return self._coarse if need in (Need.QUANTILES, Need.PROBABILITIES) else self._nodes
 
     @cached_property
     def _coarse(self) -> Nodes:
-        used = self.nodes.check > NEGLIGIBLE
+        used = self._nodes.check > NEGLIGIBLE
         return Nodes.trusted(
-            self.nodes.theta[used], self.nodes.check[used] / self.nodes.check[used].sum()
+            self._nodes.theta[used], self._nodes.check[used] / self._nodes.check[used].sum()
         )
 
-    def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginals:
+    def marginal(self, k: int, rarest: float = USUAL_RAREST) -> Marginals:
         if k not in self._marginals:
             self._marginals[k] = Nested(self.density, k, self._guide).marginal()
         return self._marginals[k]
@@ -56,12 +56,12 @@ class PanelRule(DensityRule):
 
     def log_expectation(self, term: Tilt) -> float:
         density = self.density.tilted(term)
-        found = find_grid(density, density.powers(self.tails.orders))
+        found = find_grid(density, self.tails.orders)
         return (found[1].log_mass if found else Nested(density).log_integral()) - self.log_mass
 
     @property
     def _guide(self) -> Nodes | None:
-        return self.nodes
+        return self._nodes
 
 
 class GridRule(PanelRule):
@@ -75,8 +75,8 @@ class GridRule(PanelRule):
         self._grid_marginals: dict[int, Marginals] = {}
         self._short: dict[int, Nodes] = {}
 
-    def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginals:
-        if tail < 0.99 * self.grid.chart.rarest:
+    def marginal(self, k: int, rarest: float = USUAL_RAREST) -> Marginals:
+        if rarest < 0.99 * self.grid.chart.rarest:
             return super().marginal(k)
         if k not in self._grid_marginals:
             self._grid_marginals[k] = self.grid.marginal(k)

@@ -1,6 +1,5 @@
 """The posterior of the hyperparameters, with the weights integrated out.
 
 `rule` holds the `Rule` seam. `density` is what the rules integrate, `tails` says whether that can
-be done, and `modes` and `maximum` climb it.
-`survey` is what a rule is told of the density beforehand, and `draws` makes a rule of MCMC draws.
+be done, and `modes` and `maximum` climb it. `draws` makes a rule of MCMC draws.
 """

@@ -149,8 +149,8 @@ class _Climbs:
     def _at(self, own: Indices, x: Array) -> Array:
         """The heights at points shaped (climb, point, coordinate)."""
         values = self.ascent.objective(x.reshape(-1, x.shape[-1]) * self.units)
-        pulls = np.vecdot(self.tethers[own, None], (x - self.anchors[own, None]) ** 2) / 2
-        return np.asarray(np.fmax(values.reshape(x.shape[:-1]) - pulls, -np.inf))
+        penalties = np.vecdot(self.tethers[own, None], (x - self.anchors[own, None]) ** 2) / 2
+        return np.asarray(np.fmax(values.reshape(x.shape[:-1]) - penalties, -np.inf))
 
     def _differences(self, own: Indices, basis: Array, crossed: bool) -> tuple[Array, Array, Mask]:
         """g and H along the columns of `basis`; and which climbs met a wall, with no density."""

@@ -1,38 +1,45 @@
-"""What a rule integrates: log p(y, θ) = log p(y | θ) + Σ log p(θₖ), in three sets of coordinates.
+"""What a rule integrates: log p(y, θ) = log p(y | θ) + Σ log p(θₖ).
 
-θ itself; x, in which the solver's relative coordinates have log σ subtracted; and v, in which each
-hyperprior's support is stretched over the whole line, and any term is recentred that asks for it.
+A search or a sample works in coordinates v, in which each hyperprior's support is stretched over
+the whole line. A regression's v also straightens the ridges that its problem knows of.
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from linbayes.analytic.gaussian.solver import AnySolver, Unknowns
-from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
-from linbayes.models.priors.support import Support
+from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO, AnySolver, Solver, Unknowns
+from linbayes.models.priors.hyperparameters import Hyperparameter
+from linbayes.models.priors.support import Support, constrained
+from linbayes.models.problem import Problem
+from linbayes.models.shear import Shear
 from linbayes.models.types import Array, Mask
 
 #: The log of an integrand, at nodes of θ.
 Tilt = Callable[[Array], Array]
 
 #: Effects e¹⁶ times the size of y cancel to no more than float64's rounding of their products.
-HEADROOMS = np.arange(0.0, 17.0, 2.0)
+CANCELLATIONS = np.arange(0.0, 17.0, 2.0)
 
 #: One more direction of y that the weights can fit raises a slope by about 1 nat for each nat.
 MIN_IMPROVEMENT = 0.5
 
+#: A ratio to σ within this many nats of the solvers' limit may be past it in a column's own units.
+RATIO_MARGIN = 10.0
+
 
 class Density:
-    """Less the solver's offset; and times exp(`tilt`), if an expectation is wanted."""
+    """Of any model: less the solver's offset, and times exp(`tilt`) if an expectation is wanted."""
 
     def __init__(self, solver: AnySolver[Any], tilt: Tilt | None = None) -> None:
         self.solver, self.tilt = solver, tilt
         self.problem: Unknowns = solver.problem
         self.hyperparameters: tuple[Hyperparameter, ...] = self.problem.hyperparameters
-        self.landscape = solver.landscape
+        #: The coordinates that are logs of scales.
+        self.scales: Mask = np.array([each.is_scale for each in self.hyperparameters], dtype=bool)
 
     def __call__(self, theta: Array) -> Array:
         total = self.solver.log_evidence(theta) + self.log_prior(theta)
@@ -41,82 +48,113 @@ class Density:
         with np.errstate(all="ignore"):  # a node with no density need have no Gaussian either
             return np.where(total > -np.inf, total + self.tilt(theta), -np.inf)
 
-    @cached_property
-    def scales(self) -> Mask:
-        """The coordinates that are logs of scales."""
-        return np.array([isinstance(each, Scale) for each in self.hyperparameters], dtype=bool)
+    def log_prior(self, theta: Array) -> Array:
+        pairs = zip(self.hyperparameters, theta.T, strict=True)
+        return sum((each.log_density(t) for each, t in pairs), np.zeros(len(theta)))
+
+    def tilted(self, tilt: Tilt) -> Self:
+        density = copy(self)
+        density.tilt = tilt
+        return density
+
+    # What a product rule is told beforehand.
 
     @property
-    def operations(self) -> float:
-        return self.landscape.node_seconds / 6e-10
+    def relative(self) -> Shear:
+        """θ from the coordinates in which the nodes of a product rule share work."""
+        return Shear.identity(len(self.hyperparameters))
 
-    @cached_property
-    def term_scales(self) -> Mask:
-        """Those that are no σ."""
-        return self.scales & ~self.solver.problem.noise_scales if self.scales.any() else self.scales
+    @property
+    def grid_operations(self) -> float:
+        """The cost of a node that shares that work."""
+        return self.solver.operations
 
-    @cached_property
-    def bends(self) -> Array:
-        """The landscape's, which go by the columns' norms, raised to take in the `headroom`."""
-        landscape, bends = self.landscape, self.landscape.bends.copy()
-        if self.headroom:
-            fits = landscape.explains_all + self.headroom - landscape.relative * bends[-1, 0]
-            bends[:, 1] = np.where(self.term_scales, np.maximum(bends[:, 1], fits), bends[:, 1])
-        return bends
+    @property
+    def ranges(self) -> Array:
+        """Shaped (hyperparameter, 2): where, in those coordinates, the log evidence is curved."""
+        modes = [[at for at, _ in each.modes] for each in self.hyperparameters]
+        return np.array([(min(own), max(own)) for own in modes])
+
+    def resolves(self, theta: Array) -> Mask:
+        """The nodes at which the solver's evidence is the true one."""
+        return np.ones(len(theta), dtype=bool)
+
+    # The coordinates v.
 
     @cached_property
     def supports(self) -> list[Support]:
         return [each.support for each in self.hyperparameters]
 
+    def squeeze(self, v: Array) -> tuple[Array, Array]:
+        """θ from v, and the log Jacobian at each node."""
+        return constrained(self.supports, v)
+
+    def on_line(self, v: Array) -> Array:
+        """The log density of v."""
+        theta, log_jacobian = self.squeeze(v)
+        return self(theta) + log_jacobian
+
+    def smooth(self, theta: Array, thresholds: Array) -> Array:
+        """Each coordinate's `Hyperparameter.smooth`."""
+        parts = zip(self.hyperparameters, theta.T, thresholds, strict=True)
+        return np.column_stack([each.smooth(t, threshold) for each, t, threshold in parts])
+
+
+class RegressionDensity(Density):
+    """With what a `Problem` and its solver's `Landscape` say of it."""
+
+    solver: Solver
+    problem: Problem
+
     @cached_property
-    def headroom(self) -> float:
+    def term_scales(self) -> Mask:
+        """The scales that are no σ."""
+        return self.scales & ~self.problem.noise_scales
+
+    @cached_property
+    def relative(self) -> Shear:
+        return Shear(self.solver.landscape.relative)
+
+    @property
+    def grid_operations(self) -> float:
+        return self.solver.operations * self.solver.landscape.grid_share
+
+    @cached_property
+    def ranges(self) -> Array:
+        """The landscape's, which go by the columns' norms, raised for effects that cancel."""
+        landscape = self.solver.landscape
+        if not self.cancellation:
+            return landscape.ranges
+        low, high = landscape.ranges.T
+        fitting = landscape.explains_all + self.cancellation - landscape.relative * low[-1]
+        return np.column_stack([low, np.where(self.term_scales, np.maximum(high, fitting), high)])
+
+    @cached_property
+    def cancellation(self) -> float:
         """How many nats above `explains_all` the terms' scales can still improve the fit.
 
         As they all grow, with σ at its least, the log evidence is concave and falls but for that.
         """
-        landscape, of_terms = self.landscape, self.term_scales
+        landscape, of_terms = self.solver.landscape, self.term_scales
         if not of_terms.any():
             return 0.0
-        start = np.where(self.scales & ~of_terms, landscape.bends[:, 0], landscape.explains_all)
+        start = np.where(self.problem.noise_scales, landscape.ranges[:, 0], landscape.explains_all)
         with np.errstate(all="ignore"):
-            logs = self.solver.log_evidence(start + HEADROOMS[:, None] * of_terms)
-            slopes = np.diff(logs) / np.diff(HEADROOMS)
+            logs = self.solver.log_evidence(start + CANCELLATIONS[:, None] * of_terms)
+            slopes = (logs[1:] - logs[:-1]) / CANCELLATIONS[1]
             improving = slopes > np.minimum.accumulate(slopes).clip(max=0) + MIN_IMPROVEMENT
-        return float(HEADROOMS[1:][improving].max(initial=0.0))
+        return float(CANCELLATIONS[1:][improving].max(initial=0.0))
 
-    def log_prior(self, theta: Array) -> Array:
-        pairs = zip(self.hyperparameters, theta.T, strict=True)
-        return sum((each.log_density(t) for each, t in pairs), np.zeros(len(theta)))
-
-    def tilted(self, tilt: Tilt) -> "Density":
-        return Density(self.solver, tilt)
-
-    def powers(self, orders: list[int]) -> list[int]:
-        """The powers of each eᵗ that moments of these orders need integrated too.
-
-        It is 0 where t runs on for ever toward a value that is bounded.
-        """
-        return [
-            0 if each.bounds[1] < np.inf and each.support.ends[1] == np.inf else order
-            for each, order in zip(self.hyperparameters, orders, strict=True)
-        ]
-
-    def shear(self, theta: Array) -> Array:
-        """x from θ, along the last axis."""
-        return self._add_log_sigma(theta, -1.0)
-
-    def unshear(self, x: Array) -> Array:
-        """θ from x."""
-        return self._add_log_sigma(x, 1.0)
+    def resolves(self, theta: Array) -> Mask:
+        """As σ vanishes the evidence can level off, but the solvers hold each ratio to it."""
+        if not self.problem.ends_with_sigma:
+            return super().resolves(theta)
+        log_ratios = np.column_stack([self.relative.inverse(theta)[:, :-1], -theta[:, -1]])
+        return np.asarray(log_ratios.max(axis=1) < MAX_LOG_RATIO - RATIO_MARGIN)
 
     def squeeze(self, v: Array) -> tuple[Array, Array]:
-        """θ from v, and the log Jacobian at each node."""
-        theta, log_jacobian = np.empty(v.shape, order="F"), np.zeros(len(v))
-        v = self._along_ridge(v, 1.0)
-        for k, support in enumerate(self.supports):
-            theta[:, k], log_slope = support.to_coordinate(v[:, k])
-            log_jacobian += log_slope
-        for own, recentring in self.landscape.recentrings:
+        theta, log_jacobian = super().squeeze(self.problem.ridge(v))
+        for own, recentring in self.problem.recentrings:
             theta[:, own], log_volume = recentring.written(theta[:, own])
             log_jacobian += log_volume
         return theta, log_jacobian
@@ -124,42 +162,22 @@ class Density:
     def stretch(self, theta: Array) -> Array:
         """v from θ."""
         pairs = zip(self.supports, self._centred(theta).T, strict=True)
-        return self._along_ridge(np.column_stack([each.to_line(t) for each, t in pairs]), -1.0)
+        return self.problem.ridge.inverse(np.column_stack([each.to_line(t) for each, t in pairs]))
 
-    def smooth(self, theta: Array, knees: Array) -> Array:
-        """Each coordinate's `Hyperparameter.smooth`."""
-        parts = zip(
-            self.hyperparameters, self._centred(theta).T, self._centred(knees[None])[0], strict=True
-        )
-        return np.column_stack([each.smooth(t, knee) for each, t, knee in parts])
-
-    def on_line(self, v: Array) -> Array:
-        """The log density of v."""
-        theta, log_jacobian = self.squeeze(v)
-        return self(theta) + log_jacobian
+    def smooth(self, theta: Array, thresholds: Array) -> Array:
+        return super().smooth(self._centred(theta), self._centred(thresholds[None])[0])
 
     def starts_on_line(self, theta: Array) -> Array:
         """v from each start; and, for a recentred term, from its like among the centred effects."""
         found = [self.stretch(theta)]
-        for own, recentring in self.landscape.recentrings:
+        for own, recentring in self.problem.recentrings:
             found.append(found[0].copy())
             found[-1][:, own] = theta[:, own]
             found[-1][:, own.start : own.start + len(recentring.stretches)] += recentring.stretches
         return np.vstack(found)
 
-    def _along_ridge(self, v: Array, sign: float) -> Array:
-        if (ridge := self.landscape.ridge) is None:
-            return v
-        return np.asarray(v + sign * ridge.lifted * ridge.lift(v[:, [ridge.along]]))
-
     def _centred(self, theta: Array) -> Array:
-        centred = theta.copy() if self.landscape.recentrings else theta
-        for own, recentring in self.landscape.recentrings:
+        centred = theta.copy()
+        for own, recentring in self.problem.recentrings:
             centred[:, own] = recentring.centred(theta[:, own])
         return centred
-
-    def _add_log_sigma(self, values: Array, sign: float) -> Array:
-        result = values.copy(order="K")
-        for k in self.landscape.relative.nonzero()[0]:
-            result[..., k] += sign * values[..., -1]
-        return result

@@ -8,11 +8,11 @@ import numpy as np
 
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.rules.ascent import Ascent, Objective
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.analytic.rules.modes import find_modes
 from linbayes.analytic.rules.region import region_of
-from linbayes.analytic.rules.tails import STRAIGHT, along, require_proper
-from linbayes.models.priors.support import Support
+from linbayes.analytic.rules.tails import STRAIGHT, far_nodes, require_proper
+from linbayes.models.priors.support import WHOLE_LINE, Support
 from linbayes.models.types import Array, Mask
 
 #: A scale counts as 0 if shrinking it by this many nats loses less than this share of the evidence.
@@ -25,12 +25,12 @@ class Maximum(NamedTuple):
     """The scales whose best value is 0. `theta` holds one that is as good as 0."""
 
 
-class _Unbounded(Density):
+class _Unbounded(RegressionDensity):
     """With θ free to leave the hyperpriors' supports."""
 
     @cached_property
     def supports(self) -> list[Support]:
-        return [Support((-np.inf, np.inf), [], np.zeros_like)] * len(self.hyperparameters)
+        return [WHOLE_LINE] * len(self.hyperparameters)
 
 
 def evidence_maximum(solver: Solver) -> Maximum:
@@ -41,7 +41,7 @@ def evidence_maximum(solver: Solver) -> Maximum:
         return Maximum(np.empty(0), np.empty(0, dtype=bool))
     shrink = -np.eye(count)
     for k in np.flatnonzero(solver.problem.noise_scales & landscape.may_fit_exactly):
-        near, far = evidence(along(density, shrink[k], STRAIGHT))
+        near, far = evidence(far_nodes(density, shrink[k], STRAIGHT))
         if far - near > 0.25 or solver.problem.statistics.n - len(solver.problem.flat_index) < 1:
             raise ValueError(
                 "The model fits the data perfectly, so the evidence has no maximum in "
@@ -51,7 +51,7 @@ def evidence_maximum(solver: Solver) -> Maximum:
     here, *without = evidence(np.vstack([best, best + VANISHING_NATS * shrink]))
     as_good = here - VANISHING_LOSS * (1 + abs(here))
     vanishing = density.scales & (np.array(without) > as_good)
-    if landscape.ends_with_sigma and vanishing[-1]:
+    if solver.problem.ends_with_sigma and vanishing[-1]:
         # The solvers work in units of σ, so it is held at the largest value that is as good as 0.
         larger = best - np.outer(np.arange(0.0, STRAIGHT), shrink[-1])
         best = larger[np.cumprod(evidence(larger) > as_good).sum() - 1]
@@ -61,14 +61,14 @@ def evidence_maximum(solver: Solver) -> Maximum:
 
 def posterior_mode(solver: Solver) -> Array:
     """The θ of highest posterior density, which may be on the edge of a hyperprior."""
-    density = Density(solver)
+    density = RegressionDensity(solver)
     if not density.hyperparameters:
         return np.empty(0)
     require_proper(density)
     return _highest(density, density)
 
 
-def _highest(density: Density, function: Objective) -> Array:
+def _highest(density: RegressionDensity, function: Objective) -> Array:
     """The θ within the density's support at which a function of θ is highest."""
     ascent = Ascent(lambda v: function(density.squeeze(v)[0]), density.scales)
     height = attrgetter("height")

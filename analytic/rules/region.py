@@ -11,7 +11,7 @@ from itertools import islice, product
 import numpy as np
 
 from linbayes.analytic.rules.ascent import Ascent, Peak
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.analytic.rules.modes import Modes, Region, find_modes
 from linbayes.models.types import Array
 
@@ -26,12 +26,12 @@ LINE_STEP = 1.5
 MAX_PRIOR_STARTS = 16
 
 
-def modes_of(density: Density) -> Modes:
+def modes_of(density: RegressionDensity) -> Modes:
     """Those of the density of v."""
     return find_modes(Ascent(density.on_line, density.scales), region_of(density))
 
 
-def region_of(density: Density) -> Region:
+def region_of(density: RegressionDensity) -> Region:
     """In the coordinates v."""
     starts = density.starts_on_line(_starts(density))
 
@@ -43,18 +43,23 @@ def region_of(density: Density) -> Region:
     return Region([each.name for each in density.hyperparameters], starts, lines)
 
 
-def central_start(density: Density) -> Array:
+def central_start(density: RegressionDensity) -> Array:
     """The θ at which the scales share y's variance equally."""
     scales = density.scales
-    return np.asarray(density.landscape.explains_all - scales * np.log(scales.sum() or 1) / 2)
+    return np.asarray(
+        density.solver.landscape.explains_all - scales * np.log(scales.sum() or 1) / 2
+    )
 
 
-def _starts(density: Density) -> Array:
+def _starts(density: RegressionDensity) -> Array:
     """Values of θ: with every term on, and off; at the hyperpriors' modes; and trusting one σ."""
-    explains_all, (low, high) = density.landscape.explains_all, density.landscape.bends.T
+    explains_all, (low, high) = (
+        density.solver.landscape.explains_all,
+        density.solver.landscape.ranges.T,
+    )
     of_terms, sigmas = density.term_scales, density.scales & ~density.term_scales
-    on = np.where(sigmas, low, explains_all + of_terms * (density.headroom + FIXED_EFFECT))
-    off = np.where(of_terms, density.unshear(np.where(sigmas, high, low)), explains_all)
+    on = np.where(sigmas, low, explains_all + of_terms * (density.cancellation + FIXED_EFFECT))
+    off = np.where(of_terms, density.relative(np.where(sigmas, high, low)), explains_all)
     found = [on, off, *islice(_prior_modes(density), MAX_PRIOR_STARTS)]
     if sigmas.sum() > 1:  # where strata disagree, any one may be right and the others noisy
         noisy = np.where(sigmas, high, central_start(density))
@@ -62,7 +67,7 @@ def _starts(density: Density) -> Array:
     return np.array(found)
 
 
-def _prior_modes(density: Density) -> Iterator[Array]:
+def _prior_modes(density: RegressionDensity) -> Iterator[Array]:
     """Each combination of them. A prior with no mode leaves its coordinate at the centre."""
     pairs = zip(density.hyperparameters, central_start(density), strict=True)
     choices = [[at for at, _ in each.modes] or [centre] for each, centre in pairs]

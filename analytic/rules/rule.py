@@ -1,6 +1,10 @@
 """The `Rule` seam: weighted nodes that stand for p(θ | y), and what follows from them.
 
-E[f(θ) | y] ≈ Σ weightᵢ · f(θᵢ),    p(y) = ∫ p(y | θ) · p(θ) dθ.
+    E[f(θ) | y] ≈ Σ weightᵢ · f(θᵢ),    p(y) = ∫ p(y | θ) · p(θ) dθ.
+
+A caller says what it needs, and gets the `nodes` for that. Nodes carry a lesser rule, by which any
+integral on them estimates its own error. So a caller with many integrands may try `shorter` nodes
+first, and one whose integrand lies where no nodes reach has the density `tilted` toward it.
 """
 
 import math
@@ -20,18 +24,18 @@ from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.tails import Tails
 from linbayes.models.types import Array
 
-#: Scores are held to this: no rule resolves a rarer tail.
+#: Normal scores are held to this, a probability of 3e-14: a grid ends there.
 MAX_SCORE = 7.5
 
 #: A marginal has its full accuracy down to this probability, unless a rarer one is asked for.
-USUAL_TAIL = 1e-3
+USUAL_RAREST = 1e-3
 
 #: No number of draws would show an error of this size in the log evidence.
 MAX_DRAW_ROUNDING = 1e-7
 
 
 class Need(IntEnum):
-    """What is wanted of the weights. Each takes more nodes than the one before."""
+    """What is to be averaged. The first four are of the weights, and take ever more nodes."""
 
     MOMENTS = auto()
     """Means and sds, to within the rule's error."""
@@ -39,6 +43,10 @@ class Need(IntEnum):
     """Those that are not far out."""
     PROBABILITIES = auto()
     """A narrow spike in a density moves its CDF far more than its quantiles."""
+    ANYTHING = auto()
+    """The most nodes at which the weights' Gaussians are affordable."""
+    THETA = auto()
+    """A function of θ alone, which takes no solver."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +59,8 @@ class Nodes:
     """The weights of a lesser rule on the same nodes."""
     edge: Array
     """The weights on the edge: an integrand that gets much from there continues beyond it."""
-    max_doubt: float
-    """An integral in more `doubt` than this needs other nodes."""
+    tolerance: float
+    """An integral with a larger `relative_error` than this needs other nodes."""
 
     @classmethod
     def trusted(cls, theta: Array, weights: Array) -> "Nodes":
@@ -66,24 +74,25 @@ class Nodes:
 
     @classmethod
     def paired(
-        cls, main: tuple[Array, Array], check: tuple[Array, Array], max_doubt: float
+        cls, main: tuple[Array, Array], check: tuple[Array, Array], tolerance: float
     ) -> "Nodes":
         """From two rules, each as its nodes and weights."""
         weights, other = np.append(main[1], 0 * check[1]), np.append(0 * main[1], check[1])
-        return cls(np.vstack([main[0], check[0]]), weights, other, 0 * weights, max_doubt)
+        return cls(np.vstack([main[0], check[0]]), weights, other, 0 * weights, tolerance)
 
     def __len__(self) -> int:
         return len(self.weights)
 
     @cached_property
-    def probes(self) -> Array:
-        """Three rows of weights: for an integral, and for two signs that it is in doubt."""
+    def estimators(self) -> Array:
+        """Weights for an integral, its gap to the lesser rule, and its part on the edge."""
         return np.array([self.weights, self.check - self.weights, self.edge])
 
 
-def doubt(sums: Array) -> Array:
-    """The relative error that `probes` times a positive integrand may have."""
-    return np.asarray((np.abs(sums[1]) + sums[2]) / np.maximum(sums[0], 1e-300))
+def relative_error(sums: Array) -> Array:
+    """Of an integral, from the `estimators` times its positive integrand."""
+    integral, gap, on_edge = sums[:3]
+    return np.asarray((np.abs(gap) + on_edge) / np.maximum(integral, 1e-300))
 
 
 class Marginal(Protocol):
@@ -102,13 +111,15 @@ class Marginal(Protocol):
 class Rule(ABC):
     """Nodes of θ with the weights' Gaussian at each: enough for any prediction."""
 
-    #: The longest nodes that the Gaussians are mixed over.
-    nodes: Nodes
     #: Whether the weights have a density at a node, and are not a single point.
     continuous = True
 
     def __init__(self, problem: Unknowns, tails: Tails) -> None:
         self.problem, self.tails = problem, tails
+
+    @abstractmethod
+    def nodes(self, need: Need = Need.ANYTHING) -> Nodes:
+        """The fewest that are known to serve."""
 
     @abstractmethod
     def gaussians(self, nodes: Nodes) -> Projector: ...
@@ -124,26 +135,18 @@ class Rule(ABC):
     def draw_jointly(self, n: int, n_coef: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent draws of the weights and of θ, a row for each."""
 
-    @property
-    def weighted_theta(self) -> tuple[Array, Array]:
-        """The nodes and weights that are best for a function of θ alone."""
-        return self.nodes.theta, self.nodes.weights
-
-    def nodes_for(self, need: Need) -> Nodes:
-        """The shortest that are known to serve."""
-        return self.nodes
-
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         """Ever longer nodes to try before `longest`, on `count` integrands."""
         return iter(())
 
     def tilted(self, tilt: Tilt) -> Nodes:
         """Nodes that suit exp(tilt), which is at least 1, as an integrand."""
-        return self.nodes
+        return self.nodes()
 
     def log_expectation(self, term: Tilt) -> float:
         """log E exp(term), integrated anew if need be."""
-        return float(np.logaddexp.reduce(term(self.nodes.theta) + np.log(self.nodes.weights)))
+        nodes = self.nodes()
+        return float(np.logaddexp.reduce(term(nodes.theta) + np.log(nodes.weights)))
 
 
 class DensityRule(Rule):
@@ -167,7 +170,8 @@ class DensityRule(Rule):
     @property
     def typical(self) -> Array:
         """One θ in the bulk."""
-        return np.asarray(self.nodes.theta[self.nodes.weights.argmax()])
+        nodes = self.nodes(Need.THETA)
+        return np.asarray(nodes.theta[nodes.weights.argmax()])
 
     @cached_property
     def scattered(self) -> Density:
@@ -181,7 +185,7 @@ class DensityRule(Rule):
         gaps = solver.log_evidence(probes) + shift - self.solver.log_evidence(probes)
         if not np.abs(gaps).max() < MAX_DRAW_ROUNDING:
             return self.density
-        return Density(solver, lambda theta: np.full(len(theta), shift))
+        return type(self.density)(solver, lambda theta: np.full(len(theta), shift))
 
     def gaussians(self, nodes: Nodes) -> Gaussians:
         """The weights' Gaussians at some nodes, kept for the next caller."""
@@ -192,7 +196,7 @@ class DensityRule(Rule):
     @cached_property
     def pooled(self) -> Moments:
         """The weights' mean and covariance."""
-        nodes = self.nodes_for(Need.MOMENTS)
+        nodes = self.nodes(Need.MOMENTS)
         return self.gaussians(nodes).pool(nodes.weights)
 
     def moments_of(self, functions: Functions) -> tuple[Array, Array]:
@@ -206,8 +210,8 @@ class DensityRule(Rule):
         return self.scattered.solver.at(theta).colour(rng.standard_normal((n, n_coef))), theta
 
     @abstractmethod
-    def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginal:
-        """Of hyperparameter number `k`, accurate down to probability `tail`."""
+    def marginal(self, k: int, rarest: float = USUAL_RAREST) -> Marginal:
+        """Of hyperparameter number `k`, accurate down to probability `rarest`."""
 
     @abstractmethod
     def draw(self, n: int, rng: np.random.Generator) -> Array:
@@ -216,12 +220,12 @@ class DensityRule(Rule):
     @cached_property
     def moments(self) -> tuple[Array, Array]:
         """The mean and the sd of each reported value; inf where it does not exist."""
-        theta, weights = self.weighted_theta
-        values = self.problem.report(theta)
-        means, sds = np.full((2, theta.shape[1]), np.inf)
+        nodes = self.nodes(Need.THETA)
+        values, weights = self.problem.report(nodes.theta), nodes.weights
+        means, sds = np.full((2, values.shape[1]), np.inf)
         for k, order in enumerate(self.tails.orders):
             typical = values[weights.argmax(), k]
-            unit = abs(typical) or 1.0
+            unit = abs(typical) or 1.0  # which keeps the squares within float64's range
             if order > 0:
                 excess = (values[:, k] - typical) / unit
                 mean = weights @ excess
@@ -240,10 +244,10 @@ class DensityRule(Rule):
     def quantile_of(self, k: int, q: Array) -> Array:
         """Of reported value number `k`."""
         hyperparameter, inner = self.problem.hyperparameters[k], (q > 0) & (q < 1)
-        tail = float(np.minimum(q, 1 - q).min(initial=0.5, where=inner))
+        rarest = float(np.minimum(q, 1 - q).min(initial=0.5, where=inner))
         result: Array = np.array(hyperparameter.bounds, dtype=float)[(q == 1).astype(int)]
         with np.errstate(over="ignore"):
-            result[inner] = hyperparameter.value(self.marginal(k, tail).quantile(q[inner]))
+            result[inner] = hyperparameter.value(self.marginal(k, rarest).quantile(q[inner]))
         return result
 
 
@@ -251,15 +255,18 @@ class PointRule(DensityRule):
     """All the mass on one θ."""
 
     def __init__(self, density: Density, theta: Array) -> None:
-        super().__init__(density, Tails.light(len(theta)))
-        self.nodes, self.error = Nodes.equal(theta[None]), 0.0
+        super().__init__(density, Tails.of(len(theta)))
+        self._node, self.error = Nodes.equal(theta[None]), 0.0
         self.log_mass = float(self.solver.log_evidence(theta[None])[0])
 
-    def marginal(self, k: int, tail: float = USUAL_TAIL) -> Marginal:
+    def nodes(self, need: Need = Need.ANYTHING) -> Nodes:
+        return self._node
+
+    def marginal(self, k: int, rarest: float = USUAL_RAREST) -> Marginal:
         raise ValueError("A hyperparameter that is held at one value has no distribution.")
 
     def quantile(self, q: Array) -> Array:
-        return self.problem.report(self.nodes.theta).repeat(len(q), axis=0)
+        return self.problem.report(self._node.theta).repeat(len(q), axis=0)
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
-        return self.nodes.theta.repeat(n, axis=0)
+        return self._node.theta.repeat(n, axis=0)

@@ -1,8 +1,14 @@
-"""Whether the posterior of θ is proper, and which of its moments exist.
+"""Whether the posterior of θ is proper, and which moments exist.
 
-Far out, the log density is linear along each ray on which some scales grow or shrink together, and
-between those rays. So its rate of fall along them decides every case: the mass exists where the
-rate exceeds 0, a mean where it exceeds 1, and a variance where it exceeds 2.
+Far out along a ray, the log density falls at some rate, and the log of a variable grows at some
+rate g. The variable's moment of order r exists where rate > r·g on every ray, and the mass where
+rate > 0. `Tails` draws that conclusion for any model. `user_model/rays.py` finds the rays of a
+user's, and `require_proper` those of a regression:
+
+1. List the directions in which some scales grow or shrink together. Between them the log density
+   is linear, so they decide every case. Leave out those that their hyperpriors make safe.
+2. Read the log evidence's rate in each, past the ranges in which it is curved.
+3. Add the hyperpriors' rates, which are known.
 """
 
 import math
@@ -12,28 +18,28 @@ from itertools import product
 
 import numpy as np
 
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import RegressionDensity
+from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Mask
 
-#: With more terms than this, not every combination of them is tested.
+#: All combinations of so many terms are 127 rays. Of more, each is tried alone and left out.
 MAX_COMBINED = 7
 
-#: This many nats past every bend, the log evidence is a straight line to within rounding.
-STRAIGHT = 60.0
+#: A log evidence nears its asymptote like e^(−2·distance), so this many nats past its range it is
+#: straight to twelve digits. At the second it is so even if a column is only another's rounding.
+SETTLED, STRAIGHT = 14.0, 60.0
 
-#: The same to twelve digits, for whatever would not keep its own that far.
-SETTLED = 14.0
-
-#: A variance that grows by this factor over one nat, far along a ray, grows without bound.
+#: A variance that has settled changes by 1e-12 over one more nat. One that grows by this factor,
+#: which is far above any solver's rounding, grows without bound.
 GROWTH = 1.001
 
 
 @dataclass(frozen=True, eq=False)
 class Ray:
-    """Some scales growing together, and how fast the log density falls."""
-
-    direction: Array
     rate: float
+    """How fast the log density falls."""
+    own_growth: Array
+    """How fast the log of each hyperparameter's value grows."""
     far: Array
     """Two nodes on it, a unit apart, where the weights' variances have settled or grow for good."""
 
@@ -41,109 +47,117 @@ class Ray:
         """How fast the log of each function's size grows, from its Gaussians at the `far` nodes."""
         return np.asarray(variances[1] > GROWTH * variances[0], dtype=float)
 
+    def orders(self, growth: Array) -> Array:
+        """How many of their first two moments this ray leaves to variables that grow so fast."""
+        return np.asarray(1 * (self.rate > growth) + (self.rate > 2 * growth))
+
 
 @dataclass(frozen=True)
 class Tails:
     slow_rays: Sequence[Ray]
-    """Those along which a first or second moment diverges."""
+    """Those along which a first or second moment may diverge."""
     orders: list[int]
     """For each hyperparameter, how many of its first two moments exist."""
 
     @classmethod
-    def light(cls, count: int) -> "Tails":
-        return cls([], [2] * count)
+    def of(cls, count: int, slow_rays: Sequence[Ray] = ()) -> "Tails":
+        orders = np.full(count, 2)
+        for ray in slow_rays:
+            orders = np.minimum(orders, ray.orders(ray.own_growth))
+        return cls(slow_rays, orders.tolist())
 
     def mark_missing(
         self, given: Callable[[Array], tuple[Array, Array]], mean: Array, variance: Array
     ) -> None:
         """Set to inf those that do not exist. `given` has the same means and variances at θ."""
         for ray in self.slow_rays:
-            growth = ray.growth(*given(ray.far))
-            variance[ray.rate <= 2 * growth], mean[ray.rate <= growth] = np.inf, np.inf
+            orders = ray.orders(ray.growth(*given(ray.far)))
+            mean[orders < 1], variance[orders < 2] = np.inf, np.inf
 
 
-def require_proper(density: Density) -> Tails:
-    """The tails of the posterior, or an error if it has infinite mass."""
-    landscape, count = density.landscape, len(density.hyperparameters)
-    decay = np.array([each.decay for each in density.hyperparameters])
-    problem = density.solver.problem
-    may_vanish = problem.noise_scales & landscape.may_fit_exactly
-    if not count or (decay[:, 0].min() > 0 and decay[:, 1].min() > 2 and not may_vanish.any()):
-        return Tails.light(count)
-    if not len(directions := _directions(density, decay, may_vanish)):
-        return Tails.light(count)
-    # A large prior can shrink a flat weight's column to its rounding, so growth is read nearer.
-    nodes = [along(density, d, SETTLED if d.max() > 0 else STRAIGHT) for d in directions]
-    rays = []
-    for direction, fall in zip(directions, _falls(density, nodes), strict=True):
-        if fall < 0:  # so far out, rounding can pass for a perfect fit, which would show nearer too
-            nearer = landscape.explains_all + np.outer([SETTLED - 1, SETTLED], direction)
-            fall = max(fall, min(*_falls(density, [nearer]), 0.0))
-        if direction[-1] < 0 and landscape.ends_with_sigma and not may_vanish[-1]:
-            fall = math.inf
-        rate = fall + decay[direction != 0, int(direction.max() > 0)].sum()
+def require_proper(density: RegressionDensity) -> Tails:
+    """The tails of a regression's posterior, or an error if it has infinite mass."""
+    problem, count = density.problem, len(density.hyperparameters)
+    decay = np.array([each.decay for each in density.hyperparameters]).reshape(count, 2)
+    may_vanish = problem.noise_scales & density.solver.landscape.may_fit_exactly
+    if (decay > (0, 2)).all() and not may_vanish.any():
+        return Tails.of(count)
+    directions, slow_rays = _directions(density, decay, may_vanish), []
+    for direction, of_evidence in zip(directions, _rates(density, directions), strict=True):
+        growing = bool(direction.max() > 0)
+        if direction[-1] < 0 and problem.ends_with_sigma and not may_vanish[-1]:
+            continue  # a residual makes the evidence fall faster than any exponential
+        rate = float(of_evidence + decay[direction != 0, int(growing)].sum())
         if rate <= 0:
-            raise ValueError(_improper(density, direction, fall))
-        if rate <= 2 and direction.max() > 0:
-            rays.append(Ray(direction, float(rate), along(density, direction, SETTLED)))
-    rates = (min((r.rate for r in rays if r.direction[k]), default=3.0) for k in range(count))
-    pairs = zip(rates, density.scales, strict=True)
-    return Tails(rays, [(rate > 1) + (rate > 2) if scale else 2 for rate, scale in pairs])
+            raise ValueError(_improper(problem, direction, of_evidence))
+        if rate <= 2 and growing:
+            far = far_nodes(density, direction, SETTLED)
+            slow_rays.append(Ray(rate, direction * density.scales, far))
+    return Tails.of(count, slow_rays)
 
 
-def _falls(density: Density, pairs: list[Array]) -> list[float]:
-    """Of the log evidence between each two nodes. In the limit it is a multiple of ½."""
-    ends = density.solver.log_evidence(np.vstack(pairs)).reshape(-1, 2).tolist()
-    falls = (near - far for near, far in ends)
-    return [round(2 * fall) / 2 if math.isfinite(fall) else math.inf for fall in falls]
+def _directions(density: RegressionDensity, decay: Array, may_vanish: Mask) -> Array:
+    """The evidence is bounded unless σ may vanish, so a prior's `decay` can make a ray safe."""
+    subsets = _subsets(density.problem, density.scales)
+    lower, upper = (np.where(subsets > 0, rates, 0.0).sum(axis=1) for rates in decay.T)
+    found = [subsets[upper <= 2], -subsets[(lower <= 0) | (subsets @ may_vanish > 0)]]
+    if (ridge := density.problem.ridge).moved.any():
+        ways = (ridge.moved + side * np.eye(len(decay))[ridge.along] for side in (1, -1))
+        found += [way for way in ways if decay[way != 0, 1].sum() <= 2]
+    return np.vstack(found)
 
 
-def along(density: Density, direction: Array, beyond: float) -> Array:
-    """Two nodes, a unit apart, `beyond` every bend in a direction, or at the solver's reach."""
-    landscape, sheared = density.landscape, density.shear(direction)
-    bends, bounded = landscape.bends, direction * ~density.scales
-    if bounded.any():  # a ridge, which begins where N·(1 − |ρ|) is small
-        start = density.unshear(bends[:, 1]) * (bounded == 0)
-        distance = math.log(density.solver.problem.statistics.n) / 2 + landscape.reach
-        return np.asarray(start + np.array([[distance], [distance + 1]]) * direction)
-    distance = float(np.ptp(bends, axis=1).max()) + beyond + landscape.farthest_bend
-    start = bends[:, 1]
-    if distance > landscape.reach:
-        distance, start = landscape.reach, np.where(sheared < 0, bends[:, 0], start)
-    return density.unshear(start + np.array([[distance], [distance + 1]]) * sheared)
-
-
-def _directions(density: Density, decay: Array, may_vanish: Mask) -> Array:
-    """Each choice of whole terms' scales and the noise's; each scale alone; the noise's ridges.
-
-    Those that their hyperpriors make safe are left out.
-    """
-    problem, count, scales = density.solver.problem, len(decay), density.scales
-    if not scales.any():
-        return np.empty((0, count))
-    of_terms = [np.isin(range(count), range(count)[own]) for own in problem.places.values()]
-    of_noise = np.eye(count, dtype=bool)[problem.noise_places]
-    owners = np.array([own for own in (*of_terms, *of_noise) if (own & scales).any()]) & scales
+def _subsets(problem: Problem, scales: Mask) -> Array:
+    """As rows of 0 and 1: each choice of whole terms' scales and σs, and each scale alone."""
+    alone = np.eye(len(scales), dtype=bool)
+    of_terms = [alone[own].any(axis=0) & scales for own in problem.places.values()]
+    owners = np.vstack([*of_terms, alone[problem.noise_scales]])
+    owners = owners[owners.any(axis=1)]
     if (size := len(owners)) > MAX_COMBINED:
         choices = np.vstack([np.eye(size), 1 - np.eye(size), np.ones(size)])
     else:
-        choices = np.array(list(product((0.0, 1.0), repeat=size))[1:])
-    subsets = choices @ owners
-    if (shared := owners[owners.sum(axis=1) > 1].any(axis=0)).any():
-        subsets = np.vstack([subsets, np.eye(count)[shared]])
-    lower, upper = (np.where(subsets > 0, rates, 0.0).sum(axis=1) for rates in decay.T)
-    ridges = []
-    if (ridge := density.landscape.ridge) is not None:
-        ridges = [ridge.lifted + side * np.eye(count)[ridge.along] for side in (1, -1)]
-    return np.vstack([
-        subsets[upper <= 2],
-        -subsets[(lower <= 0) | (subsets @ may_vanish > 0)],
-        *(way for way in ridges if decay[way != 0, 1].sum() <= 2),
-    ])  # fmt: skip
+        choices = np.array(list(product((0.0, 1.0), repeat=size)))[1:]
+    return np.vstack([choices @ owners, alone[owners[owners.sum(axis=1) > 1].any(axis=0)]])
 
 
-def _improper(density: Density, direction: Array, fall: float) -> str:
-    moving = (each for each, on in zip(density.hyperparameters, direction, strict=True) if on)
+def _rates(density: RegressionDensity, directions: Array) -> list[float]:
+    """How fast the log evidence falls in each direction. In the limit that is a multiple of ½."""
+
+    def between(pairs: list[Array]) -> list[float]:
+        ends = (
+            density.solver.log_evidence(np.vstack(pairs)).reshape(-1, 2).tolist() if pairs else []
+        )
+        falls = (near - far for near, far in ends)
+        return [round(2 * fall) / 2 if math.isfinite(fall) else math.inf for fall in falls]
+
+    # A large prior can shrink a flat weight's column to its rounding, so growth is read nearer.
+    rates = between(
+        [far_nodes(density, d, SETTLED if d.max() > 0 else STRAIGHT) for d in directions]
+    )
+    for i, rate in enumerate(rates):
+        if rate < 0:  # so far out, rounding can pass for a perfect fit, which would show nearer too
+            steps = np.outer([SETTLED - 1, SETTLED], directions[i])
+            rates[i] = max(rate, min(*between([density.solver.landscape.explains_all + steps]), 0))
+    return rates
+
+
+def far_nodes(density: RegressionDensity, direction: Array, beyond: float) -> Array:
+    """Two nodes, a unit apart, so far `beyond` every range, or else at the solver's reach."""
+    landscape, steps = density.solver.landscape, np.array([[0.0], [1.0]])
+    (low, high), relative = landscape.ranges.T, density.relative
+    if (bounded := (direction != 0) & ~density.scales).any():
+        # This is the noise's ridge, which begins where N·(1 − |ρ|) is small.
+        distance = math.log(density.problem.statistics.n) / 2 + landscape.reach
+        return np.asarray(relative(high) * ~bounded + (distance + steps) * direction)
+    direction = relative.inverse(direction)
+    start, distance = high, float((high - low).max()) + landscape.known_spread + beyond
+    if distance > landscape.reach:
+        start, distance = np.where(direction < 0, low, high), landscape.reach
+    return relative(start + (distance + steps) * direction)
+
+
+def _improper(problem: Problem, direction: Array, evidence_rate: float) -> str:
+    moving = (each for each, on in zip(problem.hyperparameters, direction, strict=True) if on)
     names = " and ".join(
         dict.fromkeys(str(s) if s.dim in ("group", "stratum") else s.name for s in moving)
     )
@@ -152,10 +166,8 @@ def _improper(density: Density, direction: Array, fall: float) -> str:
             f"The posterior is improper: there are too few rows to keep {names} from "
             "infinity. Give a proper hyperprior, such as lb.HalfNormal(1)."
         )
-    if fall < 0:
-        sigmas = np.array(density.hyperparameters)[
-            density.solver.problem.noise_scales & (direction < 0)
-        ]
+    if evidence_rate < 0:
+        sigmas = np.array(problem.hyperparameters)[problem.noise_scales & (direction < 0)]
         one = not len(sigmas) or sigmas[0].label is None
         return (
             f"The posterior is improper: the model fits {'the data' if one else 'a stratum'} "

@@ -46,7 +46,7 @@ class Ladder:
         self._compressions: dict[int, Nodes | None] = {}
         self._gaps: dict[Nodes, dict[Need, float]] = {}
         #: The operations of mixing over the whole sample.
-        self.operations = MIXING_COST * len(sample.weights) * sample.density.operations
+        self.operations = MIXING_COST * len(sample.weights) * sample.density.solver.operations
 
     @cached_property
     def whole(self) -> Nodes:

@@ -15,11 +15,12 @@ from functools import cached_property
 
 import numpy as np
 
+from linbayes.analytic.gaussian.functions import Functions
 from linbayes.analytic.rules.ascent import Ascent
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.modes import Modes, moved_modes
-from linbayes.analytic.rules.rule import USUAL_TAIL, DensityRule, Need, Nodes
-from linbayes.analytic.rules.survey import Survey
+from linbayes.analytic.rules.rule import USUAL_RAREST, DensityRule, Need, Nodes
+from linbayes.analytic.rules.tails import Tails
 from linbayes.analytic.sobol.convergence import Integrand, converge
 from linbayes.analytic.sobol.ladder import Ladder
 from linbayes.analytic.sobol.marginal import WeightedMarginal
@@ -42,50 +43,52 @@ MAX_MIXING_OPERATIONS = 1.5e10
 
 
 class SobolRule(DensityRule):
-    def __init__(self, density: Density, survey: Survey, tolerance: float) -> None:
-        super().__init__(density, survey.tails)
-        self.tolerance, self._survey = tolerance, survey
-        self._sample, self._error = _integrate(
-            density, survey.modes, survey.tails.orders, tolerance
-        )
+    def __init__(
+        self, density: Density, tails: Tails, modes: Modes, watched: Functions, tolerance: float
+    ) -> None:
+        """The `modes` are those of v. A few `watched` weights stand for all the others."""
+        super().__init__(density, tails)
+        self.tolerance, self._modes, self._watched_weights = tolerance, modes, watched
+        self._sample, self._error = _integrate(density, modes, tails.orders, tolerance)
+        self._points = Nodes.trusted(self._sample.theta, self._sample.weights)
         self.log_mass = self._sample.log_mass
         self._ladder = Ladder(self._sample, tolerance, self._watched)
         self._marginals: dict[int, WeightedMarginal] = {}
 
     @property
     def error(self) -> float:  # type: ignore[override]
-        of_weights = math.hypot(self._error / 2, self._ladder.error(self.nodes_for(Need.MOMENTS)))
+        of_weights = math.hypot(self._error / 2, self._ladder.error(self.nodes(Need.MOMENTS)))
         return max(self._error, of_weights)
-
-    @property
-    def weighted_theta(self) -> tuple[Array, Array]:
-        return self._sample.theta, self._sample.weights
 
     @property
     def typical(self) -> Array:
         return self._sample.typical
 
-    @cached_property
-    def nodes(self) -> Nodes:  # type: ignore[override]
-        ladder = self._ladder
-        if ladder.operations <= MAX_MIXING_OPERATIONS:
-            return ladder.whole
-        return max([self.nodes_for(Need.QUANTILES), *ladder.compressions((4,))], key=len)
-
-    def nodes_for(self, need: Need) -> Nodes:
+    def nodes(self, need: Need = Need.ANYTHING) -> Nodes:
+        if need is Need.THETA:
+            return self._points
+        if need is Need.ANYTHING:
+            return self._longest
         # Where a weight's variance is infinite, no gap can be measured in its sds.
         return self._ladder.whole if self.tails.slow_rays else self._ladder.shortest(need)
 
+    @cached_property
+    def _longest(self) -> Nodes:
+        ladder = self._ladder
+        if ladder.operations <= MAX_MIXING_OPERATIONS:
+            return ladder.whole
+        return max([self.nodes(Need.QUANTILES), *ladder.compressions((4,))], key=len)
+
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         """From those that served the moments, whose Gaussians are at hand."""
-        least = len(self.nodes_for(Need.MOMENTS))
+        least = len(self.nodes(Need.MOMENTS))
         for nodes in self._ladder.rungs() if least < len(longest) else ():
             if len(nodes) >= len(longest):
                 return
             if len(nodes) >= least:
                 yield nodes
 
-    def marginal(self, k: int, tail: float = USUAL_TAIL) -> WeightedMarginal:
+    def marginal(self, k: int, rarest: float = USUAL_RAREST) -> WeightedMarginal:
         if k not in self._marginals:
             with np.errstate(all="ignore"):
                 t = self.problem.hyperparameters[k].coordinate(self._sample.reported[:, k])
@@ -111,11 +114,11 @@ class SobolRule(DensityRule):
 
     def _tilted_sample(self, tilt: Tilt) -> Sample:
         tilted = self.density.tilted(tilt)
-        modes = moved_modes(Ascent(tilted.on_line, tilted.scales), self._survey.modes)
+        modes = moved_modes(Ascent(tilted.on_line, tilted.scales), self._modes)
         return _integrate(tilted, modes, [0] * len(tilted.hyperparameters), self.tolerance)[0]
 
     def _watched(self, nodes: Nodes) -> tuple[Array, Array]:
-        return self.gaussians(nodes).project(self._survey.watched)
+        return self.gaussians(nodes).project(self._watched_weights)
 
 
 def _integrate(
@@ -125,10 +128,10 @@ def _integrate(
     profiles = [Profiles.of(density.on_line, peak) for peak in modes.peaks + modes.shoulders]
     overhead = POINT_OPERATIONS * len(orders)
     integrand, error = (
-        Integrand(density, density.on_line, density.operations + overhead, orders),
+        Integrand(density, density.on_line, density.solver.operations + overhead, orders),
         0.0,
     )
-    if len(profiles) == 1 and density.operations > COSTLY_NODE:
+    if len(profiles) == 1 and density.solver.operations > COSTLY_NODE:
         found = fit_surrogate(density, profiles[0], SURROGATE_SHARE * tolerance)
         if found is not None:
             integrand, error = Integrand(density, found[0], COSTLY_NODE, orders), found[1]

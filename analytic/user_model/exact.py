@@ -17,8 +17,7 @@ from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.failure import NotConvergedError, advising
 from linbayes.analytic.rules.modes import Modes
-from linbayes.analytic.rules.rule import DensityRule, Need, Nodes
-from linbayes.analytic.rules.survey import Survey
+from linbayes.analytic.rules.rule import DensityRule, Need
 from linbayes.analytic.user_model import confirmation, marginals, peaks, rays
 from linbayes.analytic.user_model.region import modes_of
 from linbayes.models.data.progress import working
@@ -27,9 +26,9 @@ from linbayes.models.types import EPS, Array, Indices, Mask
 if TYPE_CHECKING:
     from linbayes.models.pymc.reading.model import Reading
 
-#: By the number of hyperparameters, the seconds for which a product rule is worth its accuracy.
+#: By the number of hyperparameters, the operations for which a product rule is worth its accuracy.
 #: They keep an answer faster than sampling the model.
-PRODUCT_SECONDS = {1: 20.0, 2: 3.0, 3: 0.15}
+PRODUCT_OPERATIONS = {1: 3.3e10, 2: 5e9, 3: 2.5e8}
 
 #: A grid has about this many nodes along each axis, or more.
 MIN_AXIS_NODES = 50
@@ -69,15 +68,15 @@ class ModelExact(Integrated):
             self._modes = modes or modes_of(reading, solver.log_density)
             chart = peaks.chart_about(solver.problem, self._modes.peaks)
             solver = self._solver = replace(solver, problem=chart)
-            tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
+            self._tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
             confirmation.density_mismatch(solver, solver.problem.peaks[:1], np.ones(1))
             self._lost = confirmation.lost_mass(solver, tolerance)
-            watched = every.take(np.concatenate([np.arange(0), *self._watched()]))
-            self._survey = Survey(tails, peaks.in_chart(chart, self._modes), watched)
-            super().__init__(self._rule(), every)
+            self._watched = every.take(np.concatenate([np.arange(0), *self._spread_entries()]))
+            super().__init__(self._product_rule() or self._sobol_rule(tolerance), every)
         require_accurate(self, tolerance)
-        self._mismatch = confirmation.density_mismatch(solver, *self.rule.weighted_theta)
-        confirmation.require_same_variables(solver, self.places, *self.rule.weighted_theta)
+        nodes = self.rule.nodes(Need.THETA)
+        self._mismatch = confirmation.density_mismatch(solver, nodes.theta, nodes.weights)
+        confirmation.require_same_variables(solver, self.places, nodes.theta, nodes.weights)
 
     @property
     def rounding(self) -> float:
@@ -90,15 +89,12 @@ class ModelExact(Integrated):
 
     def moments(self, index: Indices) -> tuple[Array, Array]:
         """Some entries' means and sds."""
-        rule, result = self.rule, np.empty((2, len(index)))
-        own = rule.weighted_theta
-        of_theta = rule.nodes if own[0] is rule.nodes.theta else Nodes.trusted(*own)
+        result, varies = np.empty((2, len(index))), self.varies[index]
         with working("Averaging"):
-            for rows, nodes in (
-                (self.varies[index], rule.nodes_for(Need.MOMENTS)),
-                (~self.varies[index], of_theta),
-            ):
-                result[:, rows] = marginals.moments(rule, self.weights.take(index[rows]), nodes)
+            for rows, need in ((varies, Need.MOMENTS), (~varies, Need.THETA)):
+                result[:, rows] = marginals.moments(
+                    self.rule, self.weights.take(index[rows]), self.rule.nodes(need)
+                )
         return result[0], result[1]
 
     def quantile(self, index: Indices, q: Array) -> Array:
@@ -168,31 +164,37 @@ class ModelExact(Integrated):
             return ModelExact(self.reading, self.tolerance, found)
         return None
 
-    def _rule(self) -> DensityRule:
-        """A product rule if that proves cheap or is needed, and otherwise scattered nodes."""
+    def _product_rule(self) -> DensityRule | None:
+        """If one is needed, or proves cheap: what panels will take is not known beforehand."""
         density, count = Density(self._solver), self.reading.n_others
         choose = partial(
-            choice.rule_for, density, self._survey.tails, lambda _: self._survey, self.tolerance
+            choice.product_rule, density, self._tails, self.tolerance, PRODUCT_OPERATIONS
         )
         if count not in (1, 2) or self.tolerance < choice.SOBOL_LIMIT:
-            return choose(PRODUCT_SECONDS)
-        affordable = PRODUCT_SECONDS[count] / density.landscape.node_seconds
+            return choose()
+        affordable = PRODUCT_OPERATIONS[count] / self._solver.operations
         if affordable > MIN_AXIS_NODES**count:
             limit = self._solver.factoriser.limited(min(2 * affordable, MAX_PANEL_NODES))
             with suppress(OutOfNodesError, NotConvergedError), limit:
-                return choose(PRODUCT_SECONDS)
-        return choose(dict.fromkeys(PRODUCT_SECONDS, 0.0))
+                return choose()
+        return None
+
+    def _sobol_rule(self, tolerance: float) -> DensityRule:
+        density = Density(self._solver.for_scattered_nodes())
+        modes = peaks.in_chart(self._solver.problem, self._modes)
+        return choice.sobol_rule(density, self._tails, modes, self._watched, tolerance)
 
     @cached_property
     def _scattered(self) -> DensityRule:
-        return choice.scattered(self.rule, lambda _: self._survey, SCATTERED_TOLERANCE)
+        """A rule whose nodes serve a quantile of any function, as a product's do not."""
+        return self._sobol_rule(SCATTERED_TOLERANCE) if choice.is_product(self.rule) else self.rule
 
     def _points(self, theta: Array, scores: Array) -> Array:
         v = self._solver.problem.unconstrained(theta)[0]
         w = [factor.colour(scores[nodes]) for nodes, factor in self._solver.factors(v)]
         return self.reading.join(np.vstack(w), v)
 
-    def _watched(self) -> Iterator[Indices]:
+    def _spread_entries(self) -> Iterator[Indices]:
         for variable, index in self.places.items():
             if variable.depends == "affinely" and not variable.hidden:
                 yield index[:: max(len(index) // WATCHED, 1)]

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.rules.rule import DensityRule, Nodes
+from linbayes.analytic.rules.rule import DensityRule, Need, Nodes
 from linbayes.models.types import Array
 
 #: Beside a rule this accurate, a variance is integrated anew if a larger share of it than this
 #: lies on the nodes' edge, or the lesser rule's has more than half its digits wrong.
-MAX_DOUBT = 1e-7
+MAX_GAP = 1e-7
 
 #: Values that differ by no larger a share than this are the same.
 ROUNDING = 1e-14
@@ -25,13 +25,11 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
     A rule's nodes reach as far as its hyperparameters' own moments need. A variable can grow the
     other way, as an sd does when a precision shrinks, and may then need other nodes.
     """
-    mean, variance, size, doubts = _averages(functions, nodes)
+    mean, variance, size, errors = _averages(functions, nodes)
     rule.tails.mark_missing(functions.given, mean, variance)
     # Across a kink a rule has few more digits than the lesser one, and not twice as many.
-    rows = np.flatnonzero(
-        np.isfinite(mean) & (doubts > (MAX_DOUBT if rule.regular else MAX_DOUBT**2))
-    )
-    if len(rows) and rule.error < MAX_DOUBT:
+    rows = np.flatnonzero(np.isfinite(mean) & (errors > (MAX_GAP if rule.regular else MAX_GAP**2)))
+    if len(rows) and rule.error < MAX_GAP:
         heavy, finite = functions.take(rows), np.isfinite(variance[rows])
 
         def tilt(theta: Array) -> Array:
@@ -46,7 +44,7 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
 
 
 def _averages(functions: Linear, nodes: Nodes) -> Array:
-    """Means, variances, typical distances from the mean, and the doubt in each variance."""
+    """Means, variances, typical distances from the mean, and the error of each variance."""
     result = np.empty((4, len(functions)))
     for rows, mixture in functions.mixtures(nodes):
         # About one node's values, so that a constant has no variance at all.
@@ -54,10 +52,10 @@ def _averages(functions: Linear, nodes: Nodes) -> Array:
         with np.errstate(all="ignore"):
             shift = nodes.weights @ (mixture.means - typical)
             squares = mixture.variances + (mixture.means - typical - shift) ** 2
-            variance, lesser, edge = nodes.probes @ squares
+            variance, lesser, edge = nodes.estimators @ squares
             variance[constant := variance <= (ROUNDING * typical) ** 2] = 0.0
-            doubts = np.where(constant, 0.0, (lesser / variance) ** 2 + edge / variance)
-            result[:, rows] = typical + shift, variance, nodes.weights @ np.sqrt(squares), doubts
+            errors = np.where(constant, 0.0, (lesser / variance) ** 2 + edge / variance)
+            result[:, rows] = typical + shift, variance, nodes.weights @ np.sqrt(squares), errors
     return result
 
 
@@ -65,7 +63,7 @@ def quantiles_of_theta(
     rule: DensityRule, functions: Linear, q: Array, scattered: Callable[[], DensityRule]
 ) -> Array:
     """Through a marginal, for a monotone function of one coordinate; else from scattered nodes."""
-    theta = rule.weighted_theta[0]
+    theta = rule.nodes(Need.THETA).theta
     theta = theta[:: max(len(theta) // JUDGING_NODES, 1)]
     values, result = functions.given(theta)[0], np.empty((len(q), len(functions)))
     rounding = ROUNDING * np.abs(values)
@@ -85,7 +83,7 @@ def quantiles_of_theta(
                 left &= ~rows
     if left.any():
         sample, index = scattered(), left.nonzero()[0]
-        nodes = Nodes.trusted(*sample.weighted_theta)
+        nodes = sample.nodes(Need.THETA)
         for rows, mixture in Linear(sample, functions.functions.take(index)).mixtures(nodes):
             options = {"weights": nodes.weights, "method": "inverted_cdf"}
             result[:, index[rows]] = np.quantile(mixture.means, q, axis=0, **options)  # type: ignore[call-overload]

@@ -27,8 +27,8 @@ MAX_DEPTH = 1e8
 #: A climb that ends this far out was stopped only by the range of float64.
 MAX_PEAK = 150.0
 
-#: About the seconds that all rays may take.
-SECONDS = 1.0
+#: There are as many rays as make their nodes cost this much, a fortieth of a product rule's budget.
+MAX_OPERATIONS = 2.5e8
 
 #: A mean square grows only if, far out, it exceeds that at the peak by this factor.
 MIN_GROWTH = 100.0
@@ -49,7 +49,7 @@ def measure(solver: QuadraticSolver, given: Callable[[Array], tuple[Array, Array
     """An error if the mass is infinite. `given` has the variables' means and variances at θ."""
     chart = solver.problem
     if not (count := len(chart.hyperparameters)):
-        return Tails.light(0)
+        return Tails.of(0)
     peak = chart.peaks[0]
     if (escaped := np.abs(peak) > MAX_PEAK).any():
         raise _improper(solver, np.sign(peak) * escaped)
@@ -72,15 +72,13 @@ def measure(solver: QuadraticSolver, given: Callable[[Array], tuple[Array, Array
         raise _improper(solver, min(directions[improper], key=np.count_nonzero))
 
     directions, rates, points = directions[straight], rates[straight], points[straight]
+    growths = np.where(chart.unbounded & ~are_logs, np.abs(directions), directions * chart.grows)
     rays = [
-        MeasuredRay(direction, float(rate), np.vstack([peak, far[1:]]))
-        for direction, rate, far in zip(directions, rates, points, strict=True)
+        MeasuredRay(float(rate), own + RESOLUTION * (own > 0), np.vstack([peak, far[1:]]))
+        for rate, own, far in zip(rates, growths, points, strict=True)
     ]
-    growth = np.where(chart.unbounded & ~are_logs, np.abs(directions), directions * chart.grows)
-    exist = (rates[:, None] > r * (growth + RESOLUTION * (growth > 0)) for r in (1, 2))
-    orders = np.sum([each.all(axis=0) for each in exist], axis=0)
-    slow = [ray for ray in rays if (ray.rate <= 2 * ray.growth(*given(ray.far))).any()]
-    return Tails(slow, orders.tolist())
+    slow = [ray for ray in rays if (ray.orders(ray.growth(*given(ray.far))) < 2).any()]
+    return Tails(slow, Tails.of(count, rays).orders)
 
 
 def _directions(solver: QuadraticSolver, are_logs: Mask) -> Array:
@@ -96,7 +94,7 @@ def _directions(solver: QuadraticSolver, are_logs: Mask) -> Array:
     directions = np.array([each / np.abs(each * 1.0).max() for each in found if each.any()])
     directions = np.stack([directions, -directions], axis=1).reshape(-1, count) + 0.0
     first = np.sort(np.unique(directions, axis=0, return_index=True)[1])
-    affordable = int(SECONDS / (20 * solver.landscape.node_seconds))
+    affordable = int(MAX_OPERATIONS / (len(DISTANCES) * solver.operations))
     return np.asarray(directions[first[: max(affordable, 2 * count + 2)]])
 
 

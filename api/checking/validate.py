@@ -8,7 +8,7 @@ from linbayes.analytic.choice import has_exact_posterior
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.solver import Solver
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.checking.criteria import Criteria
@@ -98,7 +98,7 @@ def validate(
     else:
         truth = solver_for(problem)
         # An improper posterior can have proper conditionals, which draws could match.
-        require_proper(Density(truth))
+        require_proper(RegressionDensity(truth))
         naming.require_complete(
             "This model has too many scales for an exact posterior, so each scale is tested "
             "given everything else, and the weights given all the scales."

@@ -62,7 +62,7 @@ class Approximation(Fit):
 
     @property
     def _scales(self) -> tuple[Exact, Nodes] | None:
-        return self._exact, self._exact.rule.nodes
+        return self._exact, self._exact.rule.nodes()
 
     def _mixture(self, draws: Array, batch: Batch, noise: bool) -> Linear:
         """The prediction from parameters shaped (draw, parameter)."""
@@ -182,7 +182,7 @@ class MonteCarloPrediction(Prediction):
             mixture = mixture.base
         assert isinstance(mixture, Linear)
         errors = np.empty(len(mixture))
-        for rows, part in mixture.mixtures(mixture.rule.nodes):
+        for rows, part in mixture.mixtures(mixture.rule.nodes()):
             errors[rows] = _diagnose(part.means, self._chains).mcse_mean
         return self.internals.labelled("mcse", errors)
 

@@ -146,7 +146,7 @@ class Posterior(Fit, ExactResult):
     def _scales(self) -> tuple[Exact, Nodes]:
         """The shortest nodes, since degrees of freedom are wanted to a decimal or two."""
         rule = self._exact.rule
-        nodes = rule.nodes_for(Need.MOMENTS)
+        nodes = rule.nodes(Need.MOMENTS)
         return self._exact, next(rule.shorter(nodes, self._n_coef), nodes)
 
     def _quantiles(self, q: Array) -> Array:

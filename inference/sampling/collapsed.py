@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.inference.sampling.native.kernels import Collapsed
 from linbayes.inference.sampling.native.packing import Sparse, joined_tables, significant
 from linbayes.inference.sampling.native.tables import ScaleTable
@@ -23,7 +23,7 @@ from linbayes.models.types import EPS, Array
 
 
 class CollapsedDensity:
-    def __init__(self, density: Density) -> None:
+    def __init__(self, density: RegressionDensity) -> None:
         self._solver, rows = density.solver, ScaledRows(density.solver.problem)
         scales, factor = cast("tuple[Scale, ...]", density.hyperparameters), rows.factor
         levels, classes = len(rows.level_norms), np.concatenate(rows.classes)

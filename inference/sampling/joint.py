@@ -174,7 +174,7 @@ def _quantile_maps(scales: DensityRule) -> tuple[list[QuantileMap], bool]:
     for k, scale in enumerate(scales.problem.hyperparameters):
         found = None
         if scales.regular and not scale.knots:
-            found = QuantileMap.from_moments(scales.nodes.theta[:, k], scales.nodes.weights)
+            found = QuantileMap.from_moments(scales.nodes().theta[:, k], scales.nodes().weights)
         gaussian &= found is not None
         maps.append(found or QuantileMap.from_marginal(scales.marginal(k), scale.support))
     return maps, gaussian

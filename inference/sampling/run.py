@@ -8,7 +8,7 @@ import numpy as np
 
 from linbayes.analytic.choice import MAX_PRODUCT, has_exact_posterior
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.analytic.rules.rule import DensityRule
 from linbayes.analytic.rules.tails import require_proper
@@ -52,7 +52,7 @@ def sample_model(
             rule = exact_rule()
             if rule.regular or count < MAX_PRODUCT:  # its marginals are exact enough to follow
                 return sample_joint(problem, rule, settings, rng)
-    of_theta = Density(solver_for(problem))
+    of_theta = RegressionDensity(solver_for(problem))
     require_proper(of_theta)  # NUTS would wander over an improper posterior without a word
     if compiled:
         return sample_collapsed(of_theta, settings, rng)
@@ -80,7 +80,9 @@ def sample_joint(
     return _sample(density, settings, rng, *(NEARLY_STANDARD if density.nearly_standard else BENT))
 
 
-def sample_collapsed(density: Density, settings: Settings, rng: np.random.Generator) -> Sampled:
+def sample_collapsed(
+    density: RegressionDensity, settings: Settings, rng: np.random.Generator
+) -> Sampled:
     """The scales alone, and then the weights exactly."""
     return _sample(CollapsedDensity(density), settings, rng, *COLLAPSED)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.analytic.rules.region import central_start
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array
@@ -13,7 +13,7 @@ from linbayes.models.types import Array
 EXCLUDED = 100.0
 
 
-def rough_theta(density: Density) -> Array:
+def rough_theta(density: RegressionDensity) -> Array:
     """A point inside the hyperpriors' support."""
     pairs = zip(density.hyperparameters, central_start(density), strict=True)
     return np.array([_allowed(hyperparameter, guess) for hyperparameter, guess in pairs])

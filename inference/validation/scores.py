@@ -88,10 +88,10 @@ def of_ranks(draws: Draws) -> Scores:
 
 def scale_products(exact: Integrated, index: Indices) -> Array:
     """The expected products of the scales' scores."""
-    problem, (theta, weights) = exact.problem, exact.rule.weighted_theta
-    if exact.rule.nodes_for(Need.MOMENTS).theta is theta:  # else few nodes keep only polynomials
-        nodes = exact.rule.nodes_for(Need.PROBABILITIES)
-        theta, weights = nodes.theta, nodes.weights
+    problem, nodes = exact.problem, exact.rule.nodes(Need.THETA)
+    if exact.rule.nodes(Need.MOMENTS) is nodes:  # else few nodes keep only polynomials
+        nodes = exact.rule.nodes(Need.PROBABILITIES)
+    theta, weights = nodes.theta, nodes.weights
     scores, values = np.empty((len(index), len(theta))), problem.report(theta)
     for row, k in zip(scores, index.tolist(), strict=True):
         with np.errstate(divide="ignore"):
@@ -164,7 +164,7 @@ def _as_series(rows: Array, draws: Draws) -> Array:
 
 @working("Scoring")
 def _by_cdf(functions: Linear, values: Array) -> Array:
-    scores, nodes = np.empty(values.shape), functions.rule.nodes_for(Need.PROBABILITIES)
+    scores, nodes = np.empty(values.shape), functions.rule.nodes(Need.PROBABILITIES)
     for rows, mixture in functions.mixtures(nodes):
         for own, mean, sd, out in zip(
             values[rows], mixture.means.T, mixture.sds.T, scores[rows], strict=True

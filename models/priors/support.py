@@ -28,6 +28,7 @@ class Support:
             self._gap_ends, self._gaps = points[1:][empty], np.diff(points)[empty]
         self._lower, self._upper = ends[0], ends[1] - float(self._gaps.sum())
         self._finite_ends = [end for end in (self._lower, self._upper) if math.isfinite(end)]
+        self.is_whole_line = not (self._finite_ends or len(self._gaps))
 
     @property
     def middle(self) -> float:
@@ -60,3 +61,16 @@ class Support:
         gaps = self._lower - t, t - self._upper
         below, above = (np.log(np.maximum(-np.expm1(gap), EPS)) for gap in gaps)
         return np.asarray(t + below - above)
+
+
+WHOLE_LINE = Support((-math.inf, math.inf), [], np.zeros_like)
+
+
+def constrained(supports: Sequence[Support], v: Array) -> tuple[Array, Array]:
+    """Each column's t, and the log Jacobian at each row."""
+    t, log_jacobian = v.copy(order="F"), np.zeros(len(v))
+    for k, support in enumerate(supports):
+        if not support.is_whole_line:
+            t[:, k], log_slope = support.to_coordinate(v[:, k])
+            log_jacobian += log_slope
+    return t, log_jacobian

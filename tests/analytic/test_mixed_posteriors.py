@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 from reference import LME4_SETS, r_case
 
 import linbayes as lb
+from linbayes.analytic.choice import watched_weights
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.rules.survey import of_regression
+from linbayes.analytic.rules.region import modes_of
 from linbayes.analytic.sobol.rule import SobolRule
 
 
@@ -61,7 +62,8 @@ def test_two_groupings_that_are_nearly_one():
     data["y"] += 3 * np.sin(data.pupil) + 3 * np.cos(data.form)
     problem = lb.Regression("y ~ x + (1|pupil) + (1|form)", data).internals.model.problem
     product = Exact(problem, tolerance=1e-6).rule
-    found = SobolRule(product.density, of_regression(product.density), 0.01)
+    density, watched = product.density, watched_weights(product.problem)
+    found = SobolRule(density, product.tails, modes_of(density), watched, 0.01)
     (mean, sd), (true_mean, true_sd) = found.moments, product.moments
     assert np.abs([mean - true_mean, sd - true_sd] / true_sd).max() <= found.error <= 0.01
     assert abs(found.log_mass - product.log_mass) <= found.error

@@ -23,7 +23,6 @@ from linbayes.analytic.gaussian.quadratic.factor import (
     of_nodes,
 )
 from linbayes.analytic.gaussian.quadratic.matrix import Loadings, expansion_of
-from linbayes.analytic.gaussian.solver import Landscape
 from linbayes.analytic.gaussian.sparse import (
     BLAS_SPEED,
     MOVE_OPERATIONS,
@@ -32,7 +31,6 @@ from linbayes.analytic.gaussian.sparse import (
     triangle_of_rows,
 )
 from linbayes.analytic.gaussian.sweeps import (
-    OPERATION_SECONDS,
     SweptGaussians,
     cholesky,
     chunk_size,
@@ -57,9 +55,6 @@ MAX_SOLVED_TERMS = 8
 
 #: Nor are fewer entries than this, whose dense covariance is as quick to factor.
 MIN_SOLVED = 32
-
-#: A rule looks for mass this far from the peaks: along a log, and along an unbounded value.
-LOG_REACH, SINH_REACH = 3.0, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,18 +84,6 @@ class QuadraticSolver:
         program, factoriser = self.reading.density_program, self.factoriser
         own = MOVE_OPERATIONS * program.entries + program.products / BLAS_SPEED
         return own + factoriser.matrix.operations + factoriser.pattern.operations
-
-    @cached_property
-    def landscape(self) -> Landscape:
-        hyperparameters, peaks = self.problem.hyperparameters, self.problem.peaks
-        reach = np.array([SINH_REACH if h.unbounded else LOG_REACH for h in hyperparameters])
-        bends = np.column_stack([peaks.min(axis=0) - reach, peaks.max(axis=0) + reach])
-        seconds = OPERATION_SECONDS * self.operations
-        return Landscape(
-            relative=np.zeros(len(bends), dtype=bool), bends=bends, explains_all=peaks[0],
-            noise_bends=(0.0, 0.0), ends_with_sigma=False, may_fit_exactly=False,
-            farthest_bend=0.0, reach=np.inf, node_seconds=seconds, shared_node_seconds=seconds,
-        )  # fmt: skip
 
     def log_evidence(self, theta: Array) -> Array:
         v, log_jacobian = self.problem.unconstrained(theta)

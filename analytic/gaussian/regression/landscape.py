@@ -1,21 +1,20 @@
-"""Where the evidence bends, judged roughly from the norms of the columns."""
+"""Where the evidence ranges, judged roughly from the norms of the columns."""
 
 import math
 
 import numpy as np
 
 from linbayes.analytic.gaussian.regression.factorisation import Factorisation, Split
-from linbayes.analytic.gaussian.solver import Landscape, Ridge
-from linbayes.analytic.gaussian.sweeps import OPERATION_SECONDS
+from linbayes.analytic.gaussian.solver import Landscape
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.types import Array
 
-#: Five nats past a bend the slope is within e⁻¹⁰ of its limit, and the products keep their digits.
+#: Five nats past a range the slope is within e⁻¹⁰ of its limit, and the products keep their digits.
 REACH = 5.0
 
-#: The noise is taken to bend the evidence down to this many nats below the least-squares residual,
+#: The noise is taken to curve the evidence down to this many nats below the least-squares residual,
 #: or to the residual within the groups if that is less.
 NOISE_RANGE = 2.0
 
@@ -29,7 +28,6 @@ PERFECT_FIT = 30.0
 def landscape(split: Split) -> Landscape:
     problem, statistics, rows = split.problem, split.problem.statistics, split.columns.rows
     sigmas, count = problem.noise_scales, len(problem.hyperparameters)
-    ends_with_sigma = int(sigmas.sum()) == 1
     signal = math.log(float(np.linalg.norm(rows[:, -1])) or 1.0)
     size = signal - math.log(statistics.n) / 2
     # What the fixed columns leave can be far smaller than y, and is all that the groups explain.
@@ -55,32 +53,23 @@ def landscape(split: Split) -> Landscape:
             )
             whole = most - math.log(sizes @ sizes) / 2 - noise[1] * term.relative_to_sigma
             explains_all[k] = whole / exponent
-            relative[k] = ends_with_sigma and not term.relative_to_sigma
+            relative[k] = problem.ends_with_sigma and not term.relative_to_sigma
             of_terms.append((k, sizes, exponent, most, relative[k] or term.relative_to_sigma))
-    bends = np.where(scales[:, None], noise, (-1.0, 1.0))
+    ranges = np.where(scales[:, None], noise, (-1.0, 1.0))
     if len(statistics.parts) > 1:  # each stratum has its own range, and ρ one that grows with N
         own = problem.noise_places
         rough, largest = _noise_estimates(problem)
         explains_all[own] = np.where(sigmas[own], rough.clip(noise[0] - PROBE_DEPTH), rough)
-        bends[own, 0] = np.minimum(bends[own, 0], explains_all[own] - NOISE_RANGE)
-        bends[own, 1] = np.maximum(bends[own, 1], np.where(sigmas[own], largest, rough + 1))
+        ranges[own, 0] = np.minimum(ranges[own, 0], explains_all[own] - NOISE_RANGE)
+        ranges[own, 1] = np.maximum(ranges[own, 1], np.where(sigmas[own], largest, rough + 1))
     if sigmas.any():
-        if statistics.group_sizes or not ends_with_sigma:
-            bends[sigmas, 0] = np.minimum(bends[sigmas, 0], _least_noise(split, explains_all))
-        noise = float(bends[sigmas, 0].min()), float(bends[sigmas, 1].max())
+        if statistics.group_sizes or not problem.ends_with_sigma:
+            ranges[sigmas, 0] = np.minimum(ranges[sigmas, 0], _least_noise(split, explains_all))
+        noise = float(ranges[sigmas, 0].min()), float(ranges[sigmas, 1].max())
     for k, sizes, exponent, most, per_sigma in of_terms:
         ends = -math.log(sizes.max()), max(most - noise[0], 0) - math.log(sizes.min())
-        bends[k] = np.array(ends) / exponent + (0.0 if per_sigma else noise[0])
-    ridge = None
-    if problem.noise.log_sd_inflation is not None and sigmas.any():
-        ridge = Ridge(sigmas, problem.noise_places.start, problem.noise.log_sd_inflation)
-    node_seconds = OPERATION_SECONDS * split.operations
-    return Landscape(
-        relative, bends, explains_all, noise, ends_with_sigma, may_fit_exactly=True,
-        farthest_bend=0.0, reach=REACH, node_seconds=node_seconds, shared_node_seconds=node_seconds,
-        recentrings=tuple((own, t.recentring) for t, own in problem.places.items() if t.recentring),
-        ridge=ridge,
-    )  # fmt: skip
+        ranges[k] = np.array(ends) / exponent + (0.0 if per_sigma else noise[0])
+    return Landscape(relative, ranges, explains_all, may_fit_exactly=True, reach=REACH)
 
 
 def _noise_estimates(problem: Problem) -> tuple[Array, Array]:

@@ -35,7 +35,7 @@ class RegressionSolver:
         if not precise and len(problem.hyperparameters) > FEW and columns.least_residual:
             self.split = Split(columns, [term for term in problem.terms if self._is_plain(term)])
             found = landscape(self.split)
-            least = np.where(problem.noise_scales, found.bends[:, 0], found.explains_all)
+            least = np.where(problem.noise_scales, found.ranges[:, 0], found.explains_all)
             if self._of_products(least[None]) <= MAX_ROUNDING:
                 self.landscape = found
                 return
@@ -44,6 +44,10 @@ class RegressionSolver:
     @cached_property
     def landscape(self) -> Landscape:
         return landscape(self.split)
+
+    @property
+    def operations(self) -> float:
+        return self.split.operations
 
     def log_evidence(self, theta: Array) -> Array:
         logs = np.empty(len(theta))

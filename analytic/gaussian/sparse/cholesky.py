@@ -204,8 +204,8 @@ class Cholesky:
         """[z; v] becomes [L⁻ᵀ(z − W·v); v], in place. They are shaped (vector, column, node)."""
         p, dense = self.pattern, self.pattern.size - self.pattern.head
         if dense:
-            pulls = self.end[:, :, dense:] @ vectors[:, p.size :].T
-            vectors[:, p.head : p.size] -= pulls.T
+            updates = self.end[:, :, dense:] @ vectors[:, p.size :].T
+            vectors[:, p.head : p.size] -= updates.T
             self._solve_end(vectors[:, p.head : p.size], backward=True)
         for vector in vectors:
             kernels.substitute(self.values, p.start, p.stop, p.rows, p.head, vector)

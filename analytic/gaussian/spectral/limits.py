@@ -1,4 +1,4 @@
-"""Where the chain's evidence bends, and where it levels off."""
+"""Where the chain's log evidence is curved, and where it levels off."""
 
 import math
 
@@ -6,25 +6,24 @@ import numpy as np
 
 from linbayes.analytic.gaussian.solver import Landscape
 from linbayes.analytic.gaussian.spectral.chain import Chain
-from linbayes.models.types import Array
 
-#: With no residual to go by, σ is taken to bend the evidence this many nats below the size of y.
+#: With no residual to go by, σ is taken to curve the evidence this many nats below the size of y.
 UNRESOLVED_NOISE = 4.0
 
-#: Seconds for a node, for an entry of an array, and for each cubed column of a decomposition.
-NODE_SECONDS, ENTRY_SECONDS, CUBE_SECONDS = 2e-7, 5e-9, 4e-9
+#: The cost of a node, of an entry of an array, and of each cubed column of a decomposition.
+NODE_OPERATIONS, ENTRY_OPERATIONS, CUBE_OPERATIONS = 333, 8.3, 6.7
 
 #: A grid has about this many nodes along an axis, which share the stages before that axis.
 AXIS_NODES = 50
 
 
 def landscape(chain: Chain) -> Landscape:
-    """A term bends the evidence from where its largest column counts to where its least fits y."""
+    """A term curves the evidence from where its largest column counts to where its least fits y."""
     problem, norms = chain.problem, chain.column_norms
     sigma_unknown = bool(problem.noise.hyperparameters)
-    noise = _noise_bends(chain, sigma_unknown)
+    noise = _noise_range(chain, sigma_unknown)
     signal = max(noise[0], math.log(norms[-1] or 1e-300))
-    bends, explains_all, relative, start = [], [], [], 0
+    ranges, explains_all, relative, start = [], [], [], 0
     for position, stage in enumerate(chain.stages):
         sizes = chain.first.d[0] if position == 0 else norms[start : start + stage.width]
         start += stage.width * (position > 0 or chain.factor.lead is None)
@@ -32,28 +31,21 @@ def landscape(chain: Chain) -> Landscape:
             sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
             ends = -math.log(sizes.max()), signal - noise[0] - math.log(sizes.min())
             shift = 0.0 if sigma_unknown or term.times_sigma else noise[0]
-            bends.append([end / term.exponent + shift for end in ends])
+            ranges.append([end / term.exponent + shift for end in ends])
             size = signal - math.log(sizes @ sizes) / 2 - noise[1] * term.times_sigma
             explains_all.append(size / term.exponent)
             relative.append(sigma_unknown and not term.times_sigma)
-    costs = _stage_seconds(chain)
-    axes_before = np.cumsum([0, *(len(stage.term.scales) for stage in chain.stages[:-1])])
-    later_axes = (len(bends) + sigma_unknown - np.maximum(axes_before, 1)).clip(0)
     return Landscape(
         relative=np.array(relative + [False] * sigma_unknown, dtype=bool),
-        bends=np.array(bends + [list(noise)] * sigma_unknown).reshape(-1, 2),
+        ranges=np.array(ranges + [list(noise)] * sigma_unknown).reshape(-1, 2),
         explains_all=np.array(explains_all + [noise[1]] * sigma_unknown),
-        noise_bends=noise,
-        ends_with_sigma=sigma_unknown,
         may_fit_exactly=not chain.residual,
-        farthest_bend=max(0.0, math.log(norms.max() or 1.0) - noise[1]) * sigma_unknown,
-        reach=math.inf,
-        node_seconds=float(costs.sum()) + NODE_SECONDS,
-        shared_node_seconds=float(costs @ float(AXIS_NODES) ** -later_axes) + NODE_SECONDS,
+        known_spread=max(0.0, math.log(norms.max() or 1.0) - noise[1]) * sigma_unknown,
+        grid_share=operations(chain, AXIS_NODES) / operations(chain),
     )
 
 
-def _noise_bends(chain: Chain, sigma_unknown: bool) -> tuple[float, float]:
+def _noise_range(chain: Chain, sigma_unknown: bool) -> tuple[float, float]:
     if not sigma_unknown:
         known = float(chain.problem.noise.log_sigma(np.empty((1, 0)))[0])
         return known, known
@@ -73,16 +65,19 @@ def branch_entries(chain: Chain) -> list[int]:
     return entries
 
 
-def _stage_seconds(chain: Chain) -> Array:
-    """What each stage costs for each branch of the stage before."""
-    entries = branch_entries(chain)
-    pairs = zip(entries, chain.stages[1:], strict=False)
-    later = [
-        ENTRY_SECONDS * size * stage.width**0.5 + CUBE_SECONDS * stage.width**3
-        for size, stage in pairs
+def operations(chain: Chain, axis_nodes: int = 1) -> float:
+    """Of a node, in a grid with so many along each axis."""
+    entries, count = branch_entries(chain), len(chain.problem.hyperparameters)
+    costs = [ENTRY_OPERATIONS * entries[0] if len(entries) == 1 else 0.0] + [
+        ENTRY_OPERATIONS * size * stage.width**0.5 + CUBE_OPERATIONS * stage.width**3
+        for size, stage in zip(entries, chain.stages[1:], strict=False)
     ]
-    first = ENTRY_SECONDS * entries[0] if len(entries) == 1 else 0.0
-    return np.asarray(np.array([first, *later]) + ENTRY_SECONDS * entries[-1])
+    total, axes_before = float(NODE_OPERATIONS), 0
+    for cost, stage in zip(costs, chain.stages, strict=True):
+        sharing = axis_nodes ** max(count - max(axes_before, 1), 0)
+        total += (cost + ENTRY_OPERATIONS * entries[-1]) / sharing
+        axes_before += len(stage.term.scales)
+    return total
 
 
 def least_spreads(chain: Chain) -> dict[int, float]:

@@ -37,6 +37,10 @@ class SpectralSolver:
     def landscape(self) -> Landscape:
         return limits.landscape(self.chain)
 
+    @cached_property
+    def operations(self) -> float:
+        return limits.operations(self.chain)
+
     def log_evidence(self, theta: Array) -> Array:
         parts = [elimination.log_evidence for _, elimination in self.eliminations(theta)]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
@@ -64,8 +68,8 @@ class SpectralSolver:
             return theta
         stages, log_sigma = self.chain.stages, theta[:, -1]
         least = [stages[k].log_ratio(theta, log_sigma) + s for k, s in self._least_spreads.items()]
-        lift = np.maximum(np.min(least, axis=0) - depth, 0.0)
-        return np.column_stack([theta[:, :-1], log_sigma + lift])
+        rise = np.maximum(np.min(least, axis=0) - depth, 0.0)
+        return np.column_stack([theta[:, :-1], log_sigma + rise])
 
     def eliminations(self, theta: Array, per_node: int = 0) -> Iterator[tuple[slice, Elimination]]:
         """Work through the nodes in chunks; the caller holds `per_node` numbers for each node."""

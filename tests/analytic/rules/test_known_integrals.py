@@ -7,11 +7,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import linbayes as lb
+from linbayes.analytic.choice import watched_weights
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
-from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.survey import of_regression
+from linbayes.analytic.rules.density import RegressionDensity
+from linbayes.analytic.rules.region import modes_of
 from linbayes.analytic.rules.tails import require_proper
 from linbayes.analytic.sobol.rule import SobolRule
 
@@ -23,11 +24,11 @@ def grid(density, tails):
 
 
 def sobol(density, tails):
-    return SobolRule(density, of_regression(density), 2e-3)
+    return SobolRule(density, tails, modes_of(density), watched_weights(density.problem), 2e-3)
 
 
 def check(make, model, observed, log_mass, marginals):
-    density = Density(solver_for(model.internals.model.problem, observed))
+    density = RegressionDensity(solver_for(model.internals.model.problem, observed))
     rule = make(density, require_proper(density))
     assert rule.error < (2e-3 if make is sobol else 1e-8)
     allowed = rule.error + 1e-12

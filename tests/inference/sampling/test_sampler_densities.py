@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import linbayes as lb
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.rules.density import Density
+from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.inference.flat_density import _Panels
 from linbayes.inference.sampling import joint
 from linbayes.inference.sampling.collapsed import CollapsedDensity
@@ -75,7 +75,7 @@ def test_joint_density_is_the_textbook_one_times_the_jacobian(name):
 def test_collapsed_density_is_the_textbook_one_over_the_weights_own(name):
     """p(y, t) = p(y, w, t) / p(w | y, t) at any w, with w's Gaussian read off PyMC's density."""
     model = MANY_SCALES[name]()
-    density = CollapsedDensity(Density(solver_for(model._model.problem)))
+    density = CollapsedDensity(RegressionDensity(solver_for(model._model.problem)))
     called, textbook, rng = Called(density), textbook_density(model), np.random.default_rng(0)
     unit, gaps = np.eye(len(model.coef_names)), []
     for z in density.start + 0.5 * rng.normal(size=(3, len(density.start))):
