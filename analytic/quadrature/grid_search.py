@@ -14,7 +14,7 @@ from linbayes.analytic.quadrature.charts import Lifted, Sheared, Stretched
 from linbayes.analytic.quadrature.grid import DEPTH, Axis, Grid, mesh
 from linbayes.analytic.quadrature.panels import (
     EDGE_DEPTH,
-    MAX_DOUBT,
+    MAX_GAP,
     TOLERANCE,
     Integral,
     possible_rise,
@@ -246,7 +246,7 @@ def _try(
     used = (emphasised.ravel() > NEGLIGIBLE).nonzero()[0]
     kept, check = weights.ravel()[used], coarse.ravel()[used] / coarse.sum()
     edge = kept * (relative[used] < -EDGE_DEPTH)
-    nodes = Nodes(theta.T.take(used, axis=1).T, kept, check, edge, MAX_DOUBT)
+    nodes = Nodes(theta.T.take(used, axis=1).T, kept, check, edge, MAX_GAP)
     integral = Integral(
         nodes, float(logs[best] + math.log(total)), float(max(error, *errors)) + 1e-13
     )

@@ -11,17 +11,17 @@ from linbayes.analytic.rules.rule import Nodes
 from linbayes.models.types import Array
 
 #: The two rules are close in order, so their gap is hardly more than the better one's error.
-MAX_DOUBT = 1e-8
+MAX_GAP = 1e-8
 
 
 def gauss_nodes(grid: Grid, order: int) -> Nodes:
     """Gauss's rule for the posterior itself, for an integrand that barely varies."""
-    return Nodes.paired(_nested(grid, order), _nested(grid, order * 3 // 4), MAX_DOUBT)
+    return Nodes.paired(_nested(grid, order), _nested(grid, order * 3 // 4), MAX_GAP)
 
 
 def alternate_nodes(grid: Grid) -> Nodes:
     """The grid's even nodes, checked by its odd ones."""
-    return Nodes.paired(_alternate(grid, 0), _alternate(grid, 1), MAX_DOUBT)
+    return Nodes.paired(_alternate(grid, 0), _alternate(grid, 1), MAX_GAP)
 
 
 def _alternate(grid: Grid, start: int) -> tuple[Array, Array]:
