@@ -99,6 +99,8 @@ def test_a_few_rows_speak_for_their_groups(by_counts):
     posterior = lb.Regression("y ~ 1 + (1|g)", rows, counts="n" if by_counts else None).exact()
     means = table.groupby("g").y.mean()
     assert posterior.mean.w[0] == pytest.approx(means.mean(), abs=means.sem() / 4)
+    # Under a flat prior on τ, the intercept is Student's t with 9 degrees of freedom.
+    assert posterior.sd.w[0] == pytest.approx(means.sem() * np.sqrt(10 / 7), rel=0.05)
 
 
 def test_precise_rows_may_lie_far_outside_the_spread_of_the_rest():

@@ -127,8 +127,16 @@ def test_the_same_mode_is_found_with_a_known_sigma_and_at_any_size(groups):
 @needs_reference
 def test_gapminder():
     data = pd.read_csv(REFERENCE / "r" / "gapminder-americas.csv")
-    posterior = lb.Regression("lifeExp ~ year + (year||country)", data).exact()
-    assert posterior.mean["sigma"].item() == pytest.approx(1.22, abs=0.01)
+    formula, s = "lifeExp ~ year + (year||country)", data.lifeExp.std(ddof=0)
+    rates = {"1|country": 1 / s, "year|country": data.year.std(ddof=0) / s}
+    not_widened = {
+        "prior": lb.Whitened(intercept=lb.Normal(data.lifeExp.mean(), 2.5 * s)),
+        "group_sd": {term: lb.Exponential(rate) for term, rate in rates.items()},
+    }
+    narrow = lb.Regression(formula, data, **not_widened).exact()
+    assert narrow.log_evidence == pytest.approx(-728.0, abs=0.05)
+    for posterior in (narrow, lb.Regression(formula, data).exact()):
+        assert posterior.mean["sigma"].item() == pytest.approx(1.22, abs=0.01)
 
 
 @pytest.mark.long
