@@ -14,11 +14,11 @@ from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import Standardized, Whitened, is_crowded
 from linbayes.models.statistics.factor import Statistics
 
-#: The lead in log evidence at which `Whitened` replaces `Standardized`. Noisy crowded tables, which
+#: The gain in log evidence at which `Whitened` replaces `Standardized`. Noisy crowded tables, which
 #: `Standardized` predicts better, do not reach it.
 WHITENED_LEAD = 2.0
 
-#: An eighth of that lead is accurate enough to choose by, and takes a fraction of a fit's nodes.
+#: An eighth of that gain is accurate enough to choose by, and takes a fraction of a fit's nodes.
 ROUGH_TOLERANCE = WHITENED_LEAD / 8
 
 

@@ -144,7 +144,7 @@ def _without(
     exact: Exact, batches: Iterable[Batch], chosen: Mask
 ) -> Iterator[tuple[str, Statistics | None]]:
     """Each chosen row's name, and the statistics of all the others."""
-    noise, lead = exact.problem.noise, exact.problem.statistics.lead
+    noise, absorbed = exact.problem.noise, exact.problem.statistics.absorbed
     common: Statistics | None = None
     singles: list[tuple[str, Statistics]] = []
     start = 0
@@ -157,9 +157,9 @@ def _without(
         counts = np.ones(len(batch)) if batch.counts is None else batch.counts
         others = replace(batch, counts=counts - own).take((counts > own).nonzero()[0])
         if len(others):
-            common = merged(common, noise.reduce(others, lead))
+            common = merged(common, noise.reduce(others, absorbed))
         for name, row in named:
-            singles.append((name, noise.reduce(replace(batch.take(row), counts=None), lead)))
+            singles.append((name, noise.reduce(replace(batch.take(row), counts=None), absorbed)))
     return _all_but_one(common, singles)
 
 
@@ -167,13 +167,17 @@ def _others(
     exact: Exact, rows: Batch, groups: Sequence[tuple[str, Indices]]
 ) -> Iterator[tuple[str, Statistics | None]]:
     """Each group's name, and the statistics of the rest. Independent rows are each in one group."""
-    noise, lead, every = exact.problem.noise, exact.problem.statistics.lead, np.arange(len(rows))
+    noise, absorbed, every = (
+        exact.problem.noise,
+        exact.problem.statistics.absorbed,
+        np.arange(len(rows)),
+    )
     if not noise.correlated:
         return _all_but_one(
-            None, [(name, noise.reduce(rows.take(at), lead)) for name, at in groups]
+            None, [(name, noise.reduce(rows.take(at), absorbed)) for name, at in groups]
         )
     # Correlated rows do not merge in any order, so each fit takes a pass.
-    return ((name, noise.reduce(rows.take(np.delete(every, at)), lead)) for name, at in groups)
+    return ((name, noise.reduce(rows.take(np.delete(every, at)), absorbed)) for name, at in groups)
 
 
 def _all_but_one(

@@ -20,7 +20,7 @@ from linbayes.models.data.noise_columns import ErrorStructure, NoiseColumns
 from linbayes.models.data.rows import Rows
 from linbayes.models.design import from_arrays, from_formula
 from linbayes.models.design.base import Design
-from linbayes.models.model import Model, describe_missing, lead_grouping
+from linbayes.models.model import Model, absorbed_grouping, describe_missing
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.fixed.overrides import Normal
@@ -360,7 +360,7 @@ def regression_of(model: Model, kind: type[Regression] = Regression) -> Regressi
 
 
 def _fit(design: Design, rows: Rows, priors: PriorSet) -> Model:
-    model = Model.fit(design, rows, priors, choose_defaults, lead_grouping(design))
+    model = Model.fit(design, rows, priors, choose_defaults, absorbed_grouping(design))
     if model.n_dropped:
         warnings.warn(describe_missing(model.n_dropped, model.missing), stacklevel=3)
     return model

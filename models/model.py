@@ -48,10 +48,10 @@ class Model:
 
     @classmethod
     def fit(
-        cls, design: Design, rows: Rows, priors: PriorSet, choose: Chooser, lead: int | None
+        cls, design: Design, rows: Rows, priors: PriorSet, choose: Chooser, absorbed: int | None
     ) -> "Model":
         """Reduce the rows, in one pass."""
-        tally = Tally.of(rows, kind_of(design).reducer(design), lead)
+        tally = Tally.of(rows, kind_of(design).reducer(design), absorbed)
         if tally.statistics is None:
             why = describe_missing(tally.n_dropped, tally.missing) or "The data is empty."
             raise ValueError(f"There are no usable rows. {why}")
@@ -126,8 +126,8 @@ class Model:
                 "with a value for each row."
             )
         design, rows = self.design.extend(data, y, weights=weights, counts=counts)
-        lead = None if lead_grouping(design) is None else self.statistics.lead
-        new = Tally.of(rows, kind_of(design).reducer(design), lead)
+        absorbed = None if absorbed_grouping(design) is None else self.statistics.absorbed
+        new = Tally.of(rows, kind_of(design).reducer(design), absorbed)
         statistics, sources = self.statistics, self.sources
         if new.statistics is not None:
             statistics = merged(statistics, new.statistics)
@@ -181,7 +181,7 @@ def describe_missing(n_dropped: int, missing: Mapping[str, int]) -> str:
     return f"{rows} left out for a missing value ({columns})."
 
 
-def lead_grouping(design: Design) -> int | None:
+def absorbed_grouping(design: Design) -> int | None:
     """The grouping that a factor would keep by level; None if the statistics need none."""
     sizes = [len(grouping.levels) for grouping in design.groupings]
     correlated = any(grouping.correlated_in is not None for grouping in design.groupings)

@@ -94,7 +94,7 @@ class PriorSet:
         data = self.data_scales(design, statistics)
         part, groups = self.on_weights.part(data), self.groups.terms(data, statistics)
         # This is the order of θ: the outer coordinates of a grid should be the costly ones.
-        lead = [] if statistics.lead is None else [groups.pop(statistics.lead)]
+        absorbed = [] if statistics.absorbed is None else [groups.pop(statistics.absorbed)]
         smooths = smooth_terms(design, self.groups.sds)
         terms = [*groups, *smooths, *_merge_known([t for t in part.terms if len(t.index)])]
         terms.sort(key=lambda t: (not t.hyperparameters, t.flat, not t.relative_to_sigma))
@@ -106,7 +106,9 @@ class PriorSet:
             centre[design.intercept] = 0.0
         noise = noise_of(self.sigma, data, statistics)
         require_one_sigma(design, self.weights, terms)
-        problem = Problem(statistics, (*lead, *terms), noise, location, design.intercept, centre)
+        problem = Problem(
+            statistics, (*absorbed, *terms), noise, location, design.intercept, centre
+        )
         _require_determined(design, problem)
         return problem
 

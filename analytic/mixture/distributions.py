@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 type Matrix = sparse.csr_array
 
 #: Quantiles farther out than this are beyond any rule's reach.
-MIN_TAIL = 1e-10
+MIN_PROBABILITY = 1e-10
 
 
 class Distributions(Protocol):
@@ -146,10 +146,10 @@ class StudentT:
 
 def check_probabilities(q: Array) -> Array:
     """Each probability's distance from the nearer end."""
-    tails = np.minimum(q, 1 - q)
-    if not np.all((tails == 0) | (tails >= 0.99 * MIN_TAIL)):
+    rarities = np.minimum(q, 1 - q)
+    if not (allowed := (rarities == 0) | (rarities >= 0.99 * MIN_PROBABILITY)).all():
         raise ValueError(
-            f"A quantile's probability must be 0, 1, or between {MIN_TAIL:g} and 1 − {MIN_TAIL:g}, "
-            f"not {q[~((tails == 0) | (tails >= 0.99 * MIN_TAIL))][0]:g}."
+            f"A quantile's probability must be 0, 1, or between {MIN_PROBABILITY:g} and "
+            f"1 − {MIN_PROBABILITY:g}, not {q[~allowed][0]:g}."
         )
-    return tails
+    return rarities

@@ -140,15 +140,18 @@ class Linear:
         return pending
 
     def quantile(self, q: Array) -> Array:
-        tails, result = check_probabilities(q), np.empty((len(q), len(self)))
-        errors, central = np.zeros(result.shape), tails.min(initial=0.5, where=tails > 0) >= CENTRAL
+        rarities, result = check_probabilities(q), np.empty((len(q), len(self)))
+        errors, central = (
+            np.zeros(result.shape),
+            rarities.min(initial=0.5, where=rarities > 0) >= CENTRAL,
+        )
         longest = self.rule.nodes(Need.QUANTILES if central else Need.ANYTHING)
 
         def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
             errors[:, rows] = 0.0
-            for i, tail in enumerate(tails):
+            for i, rarity in enumerate(rarities):
                 result[i, rows] = x = mixture.quantile(q[i])
-                if tail and not (central and nodes is longest):
+                if rarity and not (central and nodes is longest):
                     errors[i, rows] = relative_error(
                         nodes.estimators @ mixture.cdfs(x, upper=q[i] >= 0.5)
                     )

@@ -9,7 +9,7 @@ from scipy.special import betaincinv, ndtri
 
 from linbayes.analytic.autocorrelation import autocorrelations
 from linbayes.analytic.leave_one_out import left_out_probabilities
-from linbayes.analytic.mixture.distributions import MIN_TAIL
+from linbayes.analytic.mixture.distributions import MIN_PROBABILITY
 from linbayes.models.data.batch import concatenate
 from linbayes.models.data.columns import Column
 from linbayes.models.data.times import Times
@@ -92,7 +92,7 @@ def _quantiles(ax: Axes, pit: Array, ends: Array, band: str) -> None:
     low, high, middle = ndtri(betaincinv(ranks, ranks[::-1], np.append(ends, 0.5)[:, None]))
     ax.fill_between(middle, low, high, color="0.88", lw=0, label=band)
     ax.plot(middle, middle, color="0.6", linewidth=0.8)
-    _points(ax, middle, ndtri(np.sort(pit.clip(MIN_TAIL, 1 - MIN_TAIL))))
+    _points(ax, middle, ndtri(np.sort(pit.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY))))
     ax.set(xlabel="normal quantile", ylabel="leave-one-out PIT, as a normal score")
     legend(ax, loc="upper left")
 

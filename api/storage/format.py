@@ -99,8 +99,11 @@ def _description(model: Model, arrays: Arrays, rows: bool) -> dict[str, Any]:
         "priors": saved_priors.record(model.priors),
         "used_priors": saved_priors.record(model.used_priors),
         "factor": {
-            name: getattr(factor, name)
-            for name in ("n", "n_rows", "log_precision", "lead", "unweighted_response")
+            "n": factor.n,
+            "n_rows": factor.n_rows,
+            "log_precision": factor.log_precision,
+            "lead": factor.absorbed,
+            "unweighted_response": factor.unweighted_response,
         },
         # BLAS rounds differently in the two memory orders, and a loaded fit is to be identical.
         "column_major": [name for name, (_, values) in arrays.items() if np.isfortran(values)],
@@ -128,28 +131,28 @@ def _model(variables: Variables, saved: dict[str, Any]) -> Model:
     if not saved["rows"]:
         return model
     rows = HeldRows([read_rows(variables, design, statistics.n_rows)])
-    again = Model.fit(design, rows, priors, choose_defaults, statistics.lead)
+    again = Model.fit(design, rows, priors, choose_defaults, statistics.absorbed)
     return replace(model, sources=again.sources)
 
 
 def _statistics(saved: dict[str, Any], variables: Variables, design: Design) -> Statistics:
     scalars, sizes = saved["factor"], tuple(len(g.levels) for g in design.groupings)
-    n, n_rows, lead = float(scalars["n"]), int(scalars["n_rows"]), scalars["lead"]
-    known_lead = lead is None or (type(lead) is int and 0 <= lead < len(sizes))
-    if not (known_lead and 0 < n < np.inf and n_rows > 0):
+    n, n_rows, absorbed = float(scalars["n"]), int(scalars["n_rows"]), scalars["lead"]
+    known_grouping = absorbed is None or (type(absorbed) is int and 0 <= absorbed < len(sizes))
+    if not (known_grouping and 0 < n < np.inf and n_rows > 0):
         raise ValueError("its counts do not fit its design")
 
     def array(name: str, *shape: int) -> Array:
         return checked(variables, name, shape, "F" if name in saved["column_major"] else "C")
 
-    held, levels = ((), 0) if lead is None else (sizes, sizes[lead])
+    held, levels = ((), 0) if absorbed is None else (sizes, sizes[absorbed])
     width, moments = design.width + sum(held) - levels + 2, array("slope_moments", len(sizes), 2)
     if (response := scalars["unweighted_response"]) is not None:
         mean, sd = checked({"y's moments": np.array(response, float)}, "y's moments", (2,))
         response = float(mean), float(sd)
     factor = QRFactor(
         array("R", min(len(variables["R"]), width), width), array("shift", width - 1), n, n_rows,
-        float(scalars["log_precision"]), held, lead, array("level_norms", levels),
+        float(scalars["log_precision"]), held, absorbed, array("level_norms", levels),
         array("between", levels, width), moments[: len(held)], response,
     )  # fmt: skip
     if held == sizes:

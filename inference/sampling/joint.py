@@ -50,7 +50,11 @@ class JointDensity:
         #: For each term with more weights than rows, a basis of those that the rows touch.
         self._touched = [_row_space(columns) for columns in rows.columns]
         at = np.zeros(len(tables))
-        if problem.noise.hyperparameters and factor.lead is not None and factor.n <= factor.n_coef:
+        if (
+            problem.noise.hyperparameters
+            and factor.absorbed is not None
+            and factor.n <= factor.n_coef
+        ):
             # σ may be near 0, where a basis has to part the rows within levels from those between.
             at[-1] = LOW_SIGMA
         logs = [table.log_scale_at(z) for table, z in zip(tables, at, strict=True)]

@@ -33,12 +33,12 @@ class ScaledRows:
             raw[:, -1] - raw[:, :-1] @ problem.remaining_location[factor.dense_positions]
         )
         self.level_norms = factor.level_norms
-        if factor.lead is not None:
+        if factor.absorbed is not None:
             self.level_norms = factor.level_norms * self.terms[0].root.sds
         #: For each term but a grouping that is kept by level.
         self.columns = [
             term.root.load(raw[:, np.searchsorted(factor.dense_positions, term.index)])
-            for term in self.terms[factor.lead is not None :]
+            for term in self.terms[factor.absorbed is not None :]
         ]
         self.powers, self.classes = self._classes()
 

@@ -29,7 +29,7 @@ def simulate_intervals(
     for i, (w, theta) in enumerate(zip(truths, thetas, strict=True)):
         simulated = (with_new_response(problem, batch, w, theta, rng) for batch in batches)
         statistics = reduce(
-            merged, (problem.noise.reduce(batch, model.statistics.lead) for batch in simulated)
+            merged, (problem.noise.reduce(batch, model.statistics.absorbed) for batch in simulated)
         )
         # The prior keeps its numbers: one that followed each data set would not be the truths'.
         methods: list[Distributions] = [

@@ -89,7 +89,9 @@ def simulate_regression(
     held = HeldPriors(**vars(model.used_priors), origin=model)
     for w, theta in zip(*draw_prior(problem, count, rng), strict=True):
         rows = HeldRows([with_new_response(problem, batch, w, theta, rng) for batch in batches])
-        fitted = Model.fit(model.design, rows, model.priors, model.choose, model.statistics.lead)
+        fitted = Model.fit(
+            model.design, rows, model.priors, model.choose, model.statistics.absorbed
+        )
         simulated = replace(fitted, held=held)
 
         def of_data(points: Array, own: Problem = simulated.problem) -> Array:

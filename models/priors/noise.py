@@ -74,9 +74,9 @@ class Noise(ABC):
         """For the statistics of its `reducer`. `marginal` gives the sd of each error alone."""
         return marginal
 
-    def reduce(self, batch: Batch, lead: int | None) -> Statistics:
+    def reduce(self, batch: Batch, absorbed: int | None) -> Statistics:
         """The statistics of some rows, in the parts that `precisions` weighs."""
-        return reduce_independent(batch, lead)
+        return reduce_independent(batch, absorbed)
 
     @property
     @abstractmethod

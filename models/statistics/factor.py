@@ -43,7 +43,7 @@ class Statistics(ABC):
     log_precision: float
     """Σ counts · log weights: the weights' share of the likelihood's constant."""
     group_sizes: tuple[int, ...]
-    lead: int | None
+    absorbed: int | None
     """Which grouping is kept by level, if one is."""
     slope_moments: Array
     """For each grouping, the weighted mean of its variable and the sum of squares about it."""
@@ -116,7 +116,7 @@ class QRFactor(Statistics):
     """A few rows with the same weighted cross-products as all the data.
 
     The columns are [1, X − shift, y − shift], where X holds the fixed columns and then the
-    indicators of every grouping but the `lead`. That one, Z, is kept by level:
+    indicators of every grouping but the `absorbed` one. That, Z, is kept by level:
 
         [Z  1  X − shift  y − shift]  =  Q · ⎡ diag(level_norms)  between ⎤
                                              ⎣        0              R    ⎦
@@ -131,7 +131,7 @@ class QRFactor(Statistics):
     n_rows: int
     log_precision: float
     group_sizes: tuple[int, ...]
-    lead: int | None
+    absorbed: int | None
     level_norms: Array
     between: Array
     slope_moments: Array
@@ -159,7 +159,7 @@ class QRFactor(Statistics):
             np.append(self.shift[: self.n_fixed], self.shift[-1]),
         )
         return replace(
-            self, R=R, shift=shift, group_sizes=(), lead=None, level_norms=np.empty(0),
+            self, R=R, shift=shift, group_sizes=(), absorbed=None, level_norms=np.empty(0),
             between=np.empty((0, R.shape[1])), slope_moments=np.empty((0, 2)),
         )  # fmt: skip
 
@@ -173,21 +173,21 @@ class QRFactor(Statistics):
 
         height, levels = len(self._stacked), len(self.level_norms)
         others = sparse.csr_array(self._stacked[:, 1 + self.n_fixed : -1])
-        lead = sparse.diags_array(self.level_norms, shape=(height, levels))
-        before = sum(self.group_sizes[: self.lead])
-        return sparse.csr_array(sparse.hstack([others[:, :before], lead, others[:, before:]]))
+        absorbed = sparse.diags_array(self.level_norms, shape=(height, levels))
+        before = sum(self.group_sizes[: self.absorbed])
+        return sparse.csr_array(sparse.hstack([others[:, :before], absorbed, others[:, before:]]))
 
     @cached_property
     def dense_positions(self) -> Indices:
         """Where the columns of X lie along the coefficients."""
         everything = np.arange(self.n_coef)
-        if self.lead is None:
+        if self.absorbed is None:
             return everything
-        return np.delete(everything, self.group_positions(self.lead))
+        return np.delete(everything, self.group_positions(self.absorbed))
 
     @cached_property
     def _stacked(self) -> Array:
-        return self.R if self.lead is None else np.vstack([self.between, self.R])
+        return self.R if self.absorbed is None else np.vstack([self.between, self.R])
 
     @cached_property
     def total_weight(self) -> float:
@@ -228,7 +228,7 @@ class QRFactor(Statistics):
     @cached_property
     def spans_constant(self) -> bool:
         """Whether the fixed columns can form a constant, as a full set of indicators does."""
-        if self.lead is None and len(self.R) == self.R.shape[1]:
+        if self.absorbed is None and len(self.R) == self.R.shape[1]:
             # The ones come first, so a dependence would leave next to nothing on R's diagonal.
             norms = np.hypot(self.sd, self.mean) * math.sqrt(self.total_weight)
             if np.all((np.abs(self.R.diagonal()[1:]) > 1e-6 * norms)[:-1]):
@@ -244,9 +244,9 @@ class QRFactor(Statistics):
 
     def residual_squares(self, w: Array, origin: Array) -> tuple[Array, Array]:
         (residuals, columns), half_gradient = self._residuals(w, origin), np.empty(w.shape)
-        if self.lead is not None:
+        if self.absorbed is not None:
             between = residuals[:, : len(self.between)]
-            half_gradient[:, self.group_positions(self.lead)] = between * self.level_norms
+            half_gradient[:, self.group_positions(self.absorbed)] = between * self.level_norms
         half_gradient[:, self.dense_positions] = residuals @ columns
         return np.vecdot(residuals, residuals), half_gradient
 
@@ -254,8 +254,8 @@ class QRFactor(Statistics):
         """Those of the factor's own rows, and the dense columns of those rows."""
         rows = self.rows_about(np.insert(origin, -1, np.zeros(len(self.shift) - len(origin))))
         residuals = w[:, self.dense_positions] @ rows[:, :-1].T - rows[:, -1]
-        if self.lead is not None:
-            count, effects = len(self.between), w[:, self.group_positions(self.lead)]
+        if self.absorbed is not None:
+            count, effects = len(self.between), w[:, self.group_positions(self.absorbed)]
             between = residuals[:, :count] + effects * self.level_norms
             residuals = namespace(w).concat([between, residuals[:, count:]], axis=1)
         return residuals, rows[:, :-1]
@@ -263,7 +263,9 @@ class QRFactor(Statistics):
     def rows_about(self, origin: Array) -> Array:
         """A new array with [between; R] for the columns [X y] − origin."""
         rows = self._stacked[:, 1:].copy()
-        if self.lead is None and self.R[0, 0]:  # a centred column is exactly orthogonal to the ones
+        if (
+            self.absorbed is None and self.R[0, 0]
+        ):  # a centred column is exactly orthogonal to the ones
             rows[0] = self.R[0, 0] * (self.mean - origin)
         else:
             rows += self._stacked[:, :1] * (self.shift - origin)
@@ -315,7 +317,7 @@ class QRFactor(Statistics):
             return self
         end, insert_at, new_levels = self.n_fixed, [], 0
         for grouping, (old, new) in enumerate(zip(self.group_sizes, sizes, strict=True)):
-            if grouping == self.lead:
+            if grouping == self.absorbed:
                 new_levels = new - old
             else:
                 end += old

@@ -34,7 +34,7 @@ class Partitioned(Statistics):
     """The parts, but for any rows that are still held as rows."""
 
     def __post_init__(self) -> None:
-        names = "n", "n_rows", "log_precision", "group_sizes", "lead", "slope_moments"
+        names = "n", "n_rows", "log_precision", "group_sizes", "absorbed", "slope_moments"
         vars(self).update({name: getattr(self.total, name) for name in names})
 
     @property
@@ -85,9 +85,9 @@ class Partitioned(Statistics):
         return replace(self, total=self.whole.widened(sizes))
 
 
-def reduce_independent(batch: Batch, lead: int | None) -> Statistics:
+def reduce_independent(batch: Batch, absorbed: int | None) -> Statistics:
     """As `reduce_batch`, and in parts if the rows have strata."""
-    whole = reduce_batch(batch, lead)
+    whole = reduce_batch(batch, absorbed)
     return whole if batch.strata is None else Partitioned(whole, by_stratum(batch))
 
 

@@ -41,11 +41,11 @@ class NotFiniteError(ValueError):
     """The rows hold NaN or infinity, or values whose squares overflow."""
 
 
-def reduce_batch(batch: Batch, lead: int | None) -> Statistics:
-    """Of a batch that is not empty. Groupings are dense beside a `lead`, and else sparse."""
-    if batch.groups and lead is None:
+def reduce_batch(batch: Batch, absorbed: int | None) -> Statistics:
+    """Of a batch that is not empty. Groupings are sparse unless one is `absorbed`."""
+    if batch.groups and absorbed is None:
         return _reduce_sparse(batch)
-    return _reduce_dense(batch, lead)
+    return _reduce_dense(batch, absorbed)
 
 
 def reduce_pairs(earlier: Batch, later: Batch) -> Iterator[Statistics]:
@@ -104,19 +104,19 @@ def _weighted_indicators(batch: Batch) -> "sparse.csr_array":
     return Z
 
 
-def _reduce_dense(batch: Batch, lead: int | None) -> QRFactor:
-    width = batch.X.shape[1] + 2 + sum(g.size for i, g in enumerate(batch.groups) if i != lead)
+def _reduce_dense(batch: Batch, absorbed: int | None) -> QRFactor:
+    width = batch.X.shape[1] + 2 + sum(g.size for i, g in enumerate(batch.groups) if i != absorbed)
     if min(len(batch), width) * (width - 2) > MAX_FACTOR_ENTRIES:
         raise ValueError(
             f"{len(batch):,} rows by {width - 2:,} columns need a factor with more than the limit "
             f"of {MAX_FACTOR_ENTRIES:,} entries. Use fewer columns."
         )
     with np.errstate(all="ignore"):
-        if lead is None:
+        if absorbed is None:
             return _reduce_plain(batch)
         step = max(16 * BLOCK_ENTRIES // width, 4 * width)
         return functools.reduce(
-            QRFactor.merge, (_reduce_grouped(part, lead) for part in _parts(batch, step))
+            QRFactor.merge, (_reduce_grouped(part, absorbed) for part in _parts(batch, step))
         )
 
 
@@ -214,10 +214,10 @@ def _cholesky(gram: Array) -> Array | None:
     return np.asarray(R * norms)
 
 
-def _reduce_grouped(batch: Batch, lead: int) -> QRFactor:
+def _reduce_grouped(batch: Batch, absorbed: int) -> QRFactor:
     fixed = batch.X.shape[1]
     indicators = [_weighted_indicators(replace(batch, groups=(g,))) for g in batch.groups]
-    Z: Any = indicators.pop(lead)
+    Z: Any = indicators.pop(absorbed)
     shift, _ = _centre(batch)
     rows = _shifted_rows(batch, shift)
     if indicators:
@@ -231,9 +231,9 @@ def _reduce_grouped(batch: Batch, lead: int) -> QRFactor:
     # A second sweep leaves a column that is constant within levels at the rounding of its entries.
     correction = Z.T @ rows
     rows -= Z @ correction
-    if batch.groups[lead].values is None:
+    if batch.groups[absorbed].values is None:
         rows[:, 0] = 0.0
-    return _factor(batch, _root(rows), shift, lead, norms, between + correction)
+    return _factor(batch, _root(rows), shift, absorbed, norms, between + correction)
 
 
 def _root(rows: Array) -> Array:
@@ -244,7 +244,7 @@ def _root(rows: Array) -> Array:
 
 
 def _factor(
-    batch: Batch, R: Array, shift: Array, lead: int | None, level_norms: Array, between: Array
+    batch: Batch, R: Array, shift: Array, absorbed: int | None, level_norms: Array, between: Array
 ) -> QRFactor:
     sizes = np.maximum(np.abs(R).max(axis=0)[1:], np.abs(shift))
     if not (sizes.max() < MAX_MAGNITUDE and np.abs(between).max(initial=0.0) < MAX_MAGNITUDE):
@@ -261,7 +261,7 @@ def _factor(
         response = mean, math.sqrt(squares / n)
     group_sizes = tuple(group.size for group in batch.groups)
     return QRFactor(
-        R, shift, float(n), len(batch), log_precision, group_sizes, lead, level_norms, between,
+        R, shift, float(n), len(batch), log_precision, group_sizes, absorbed, level_norms, between,
         _slope_moments(batch), response,
     )  # fmt: skip
 

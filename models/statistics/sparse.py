@@ -25,7 +25,7 @@ class CrossProducts(Statistics):
 
     def __post_init__(self) -> None:
         totals = {name: getattr(self.factor, name) for name in ("n", "n_rows", "log_precision")}
-        vars(self).update(totals, lead=None)
+        vars(self).update(totals, absorbed=None)
 
     @classmethod
     def of(cls, statistics: Statistics) -> "CrossProducts":

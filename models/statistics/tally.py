@@ -32,9 +32,9 @@ class Tally:
     missing: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, rows: Rows, reduce: Reduce, lead: int | None) -> "Tally":
+    def of(cls, rows: Rows, reduce: Reduce, absorbed: int | None) -> "Tally":
         try:
-            return rows.map_reduce(lambda part: cls._of_part(part, reduce, lead), cls.merge)
+            return rows.map_reduce(lambda part: cls._of_part(part, reduce, absorbed), cls.merge)
         except OutOfOrderError:
             if rows.is_stream:
                 raise
@@ -44,22 +44,22 @@ class Tally:
                 held.append(batch)
                 if (entries := entries + batch.X.size) > MAX_FACTOR_ENTRIES:
                     raise
-            return replace(tally, statistics=reduce(concatenate(held), lead))
+            return replace(tally, statistics=reduce(concatenate(held), absorbed))
 
     @classmethod
-    def _of_part(cls, rows: Rows, reduce: Reduce, lead: int | None) -> "Tally":
+    def _of_part(cls, rows: Rows, reduce: Reduce, absorbed: int | None) -> "Tally":
         try:
-            return cls._of_batches(rows.batches(trust_finite=True), reduce, lead)
+            return cls._of_batches(rows.batches(trust_finite=True), reduce, absorbed)
         except NotFiniteError:
-            return cls._of_batches(rows.batches(), reduce, lead)
+            return cls._of_batches(rows.batches(), reduce, absorbed)
 
     @classmethod
-    def _of_batches(cls, batches: Iterable[Batch], reduce: Reduce, lead: int | None) -> "Tally":
+    def _of_batches(cls, batches: Iterable[Batch], reduce: Reduce, absorbed: int | None) -> "Tally":
         tally = cls()
         for batch in batches:
             tally.count(batch)
             if len(batch):
-                tally.statistics = merged(tally.statistics, reduce(batch, lead))
+                tally.statistics = merged(tally.statistics, reduce(batch, absorbed))
         return tally
 
     def count(self, batch: Batch) -> None:

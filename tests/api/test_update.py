@@ -114,9 +114,9 @@ def test_row_by_row_from_wide_to_tall_reads_each_row_once(monkeypatch):
     X, y = regression(400, 12)
     expected, reduce_batch, read = lb.Regression.from_arrays(X, y), noise.reduce_independent, []
 
-    def counted(batch, lead):
+    def counted(batch, absorbed):
         read.append(len(batch))
-        return reduce_batch(batch, lead)
+        return reduce_batch(batch, absorbed)
 
     model = lb.Regression.from_arrays(X[:2], y[:2])
     monkeypatch.setattr(noise, "reduce_independent", counted)

@@ -153,7 +153,7 @@ class Chain:
         return np.asarray(logs)
 
     def _whitened_rows(self) -> tuple[tuple[Stage, ...], Array, Array]:
-        """The stages; [ξ's columns, y less its prior mean] but for a lead's; their rounding."""
+        """The stages; [ξ's columns, y less its prior mean] but the absorbed; their rounding."""
         factor, problem = self.factor, self.problem
         raw = factor.rows_about(problem.origin(len(factor.shift)))
         location = problem.remaining_location[factor.dense_positions]
@@ -162,7 +162,7 @@ class Chain:
         for term, place in problem.places.items():
             assert isinstance(term, ScaledTerm)
             root = term.root
-            if term.groupings != (factor.lead,):
+            if term.groupings != (factor.absorbed,):
                 at = np.searchsorted(factor.dense_positions, term.index)
                 own = raw.take(at, axis=1)
                 root = Root(1 / np.linalg.norm(own, axis=0)) if term.flat else root
@@ -178,7 +178,7 @@ class Chain:
     def _first_stage(self, rows: Array, rounding: Array) -> tuple[Decomposition, float]:
         """Its decomposition, and the sum of squares that no weights can explain."""
         stage, levels = self.stages[0], len(self.factor.level_norms)
-        if self.factor.lead is None:
+        if self.factor.absorbed is None:
             used = rows[:, : stage.width].any(axis=1)
             d, V, C, rest = decompose(rows[used][None], stage.width, rounding)
             rest = np.concatenate([rest[0], rows[~used, stage.width :]])

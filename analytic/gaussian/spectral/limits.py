@@ -26,7 +26,7 @@ def landscape(chain: Chain) -> Landscape:
     ranges, explains_all, relative, start = [], [], [], 0
     for position, stage in enumerate(chain.stages):
         sizes = chain.first.d[0] if position == 0 else norms[start : start + stage.width]
-        start += stage.width * (position > 0 or chain.factor.lead is None)
+        start += stage.width * (position > 0 or chain.factor.absorbed is None)
         if (term := stage.term).scales:
             sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
             ends = -math.log(sizes.max()), signal - noise[0] - math.log(sizes.min())

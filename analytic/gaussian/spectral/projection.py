@@ -105,7 +105,7 @@ class Loader:
             later[other.term.index, start : start + other.width] = other.root.dense
             start += other.width
         redone = [] if problem.centre is None or problem.intercept is None else [problem.intercept]
-        if chain.factor.lead is not None:
+        if chain.factor.absorbed is not None:
             from scipy import sparse
 
             first: Array | sparse.csr_array = sparse.csr_array(

@@ -50,7 +50,7 @@ class SpectralSolver:
 
     def for_scattered_nodes(self) -> Solver:
         """A later stage would take a decomposition at every node, and a factor is quicker."""
-        if self.chain.factor.lead is None and len(self.problem.hyperparameters) <= 2:
+        if self.chain.factor.absorbed is None and len(self.problem.hyperparameters) <= 2:
             return self
         from linbayes.analytic.gaussian.regression import RegressionSolver
 

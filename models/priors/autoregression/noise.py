@@ -157,8 +157,8 @@ class AutoregressiveNoise(Noise):
         assert isinstance(statistics, SeriesStatistics)
         return cls(marginal, statistics.clock, statistics.step)
 
-    def reduce(self, batch: Batch, lead: int | None) -> Statistics:
-        return SeriesStatistics.of(self.clock, batch, lead)
+    def reduce(self, batch: Batch, absorbed: int | None) -> Statistics:
+        return SeriesStatistics.of(self.clock, batch, absorbed)
 
     @property
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:

@@ -46,8 +46,8 @@ class SeriesStatistics(Partitioned):
     """For a gap, two times that are so far apart."""
 
     @classmethod
-    def of(cls, clock: Clock, batch: Batch, lead: int | None) -> "SeriesStatistics":
-        whole, batch = reduce_batch(batch, lead), replace(batch, labels=None)
+    def of(cls, clock: Clock, batch: Batch, absorbed: int | None) -> "SeriesStatistics":
+        whole, batch = reduce_batch(batch, absorbed), replace(batch, labels=None)
         earlier, later = clock.times(batch).neighbours()
         pairs, examples = _of_pairs(clock, batch, earlier, later)
         first, last = (_by_series(_without(batch, inner)) for inner in (later, earlier))

@@ -30,12 +30,12 @@ class Twins(ErrorStructure):
     roles: ClassVar = {"series": "by"}
 
 
-def reduce_twins(batch, lead):
+def reduce_twins(batch, absorbed):
     first, second = np.argsort(batch.series, kind="stable").reshape(-1, 2).T
     sums, differences = reduce_pairs(batch.take(first), batch.take(second))
     # a² + b² = 2·((a + b)/2)² + 2·((b − a)/2)²
     parts = {(0, 1): sums.merge(sums), (0, -1): differences.merge(differences)}
-    return Partitioned(reduce_batch(batch, lead), parts)
+    return Partitioned(reduce_batch(batch, absorbed), parts)
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class TwinNoise(Noise):
     def of(cls, marginal, statistics):
         return cls(marginal)
 
-    def reduce(self, batch, lead):
-        return reduce_twins(batch, lead)
+    def reduce(self, batch, absorbed):
+        return reduce_twins(batch, absorbed)
 
     @property
     def hyperparameters(self):
