@@ -25,6 +25,7 @@ from linbayes.analytic.gaussian.functions import Coefficients, Combinations, Fun
 from linbayes.analytic.gaussian.solver import Gaussians
 from linbayes.analytic.prior_influence import VAGUE, whitened
 from linbayes.models.design.base import Design
+from linbayes.models.factor_size import TooLargeError
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.fixed.overrides import Normal
@@ -74,14 +75,17 @@ def widening(
     data = usual.data_scales(design, statistics)
     if not data.factor.varies[-1] or _is_plain(design, statistics, data):
         return {}
-    pilot, ceiling = _Pilot(usual, design, statistics), math.inf
+    try:
+        pilot = _Pilot(usual, design, statistics)
+    except TooLargeError:  # to_pymc() is then the way out, and must not need a factor
+        return {}
     exponential = {"sigma", *(tau_name(grouping.name) for grouping in design.groupings)}
 
     def factor(name: str, need: float) -> float:
         tolerated = TOLERATED_BY_EXPONENTIAL if name in exponential else TOLERATED
         return max(1.0, min(ROOM * need, (need / tolerated) ** RAMP))
 
-    theta = pilot.start()
+    theta, ceiling = pilot.start(), math.inf
     for _ in range(STEPS):
         step = pilot.step(theta)
         theta, needs = step.theta, pilot.needs(step)

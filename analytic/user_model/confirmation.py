@@ -70,8 +70,8 @@ def require_same_variables(
     reading, (v, scores) = solver.reading, _confirming(solver, theta, weights)
     w = _block(solver, v, scores)[0]
     with np.errstate(all="ignore"):
-        inputs, stack = reading.inputs(v, w), np.column_stack([w, np.ones(len(w))])[:, :, None]
-        entries = solver.entries.times(stack, solver.program(inputs))[:, :, 0]
+        inputs = reading.inputs(v, w)
+        entries = solver.entries.at(w, solver.program(inputs))
         for variable, theirs in reading.values_as_written(reading.join(w, v)).items():
             steps = reading.program([variable.copy])(inputs)
             arrays = (x for x in steps.values() if isinstance(x, np.ndarray))

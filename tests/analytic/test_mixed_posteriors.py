@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytensor
 import pytest
 from growth_curves import KINDS, Case, errors
 from marks import long_for
@@ -176,9 +177,13 @@ def test_too_many_hyperparameters_are_refused_before_any_work():
         lb.Regression.from_arrays(X, X[:, 0] ** 2, prior=lb.ARD(lb.HalfNormal(1))).exact()
 
 
+@pytest.mark.long
 def test_crossed_effects_whose_factor_is_too_large_are_refused():
     rng, n = np.random.default_rng(0), 100_000
     data = pd.DataFrame({"y": rng.normal(size=n), "a": np.arange(n) % 12_000})
     data["b"] = rng.permutation(np.arange(n) % 12_000)
-    with pytest.raises(ValueError, match=r"over 25,000,000 entries.*sample"):
-        lb.Regression("y ~ 1 + (1|a) + (1|b)", data).exact()
+    model = lb.Regression("y ~ 1 + (1|a) + (1|b)", data)
+    with pytest.raises(ValueError, match=r"over 25,000,000 entries.*sample.*to_pymc"):
+        model.exact()
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        assert sum(x.size for x in model.to_pymc().initial_point().values()) == 24_004

@@ -182,9 +182,10 @@ def test_changing_a_result_changes_nothing_else():
 def test_an_exact_answer_loads_no_sampler_and_no_plotting():
     code = """if True:
         import sys, linbayes as lb
-        data = {"x": [1, 2, 4, 5], "y": [1, 3, 4, 7], "g": list("aabb")}
-        posterior = lb.Regression("y ~ x + (1|g)", data).exact()
-        repr(posterior), posterior.mean, posterior.predict(data).summary(), posterior.draw(2)
+        data = {"x": range(40), "y": [k * k % 17 for k in range(40)], "g": list("aabc") * 10}
+        for formula in ("y ~ x", "y ~ x + (1|g)", "y ~ s(x)"):
+            posterior = lb.Regression(formula, data).exact()
+            repr(posterior), posterior.mean, posterior.predict(data).summary(), posterior.draw(2)
         heavy = {"pymc", "pytensor", "nutpie", "numba", "arviz", "arviz_stats", "matplotlib"}
         print(sorted(heavy & set(sys.modules)))
     """

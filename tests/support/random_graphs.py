@@ -226,20 +226,16 @@ def _affine(graph, copy, block, given, x, truth):
     copy = made_harmless(graph, copy, degrees_in(block, [copy]))
     affine = AffineForms(graph, block, degrees_in(block, [copy])).of(copy)
     values, flat = Program(graph, list(affine.needs))(given), [np.ravel(t) for t in truth]
-    yield "affine", affine.times(x[:, :, None], values)[:, :, 0], flat
-    yield "affine", _expanded(affine.expansion, values, x), flat
-
-
-def _expanded(expansion, values, x):
-    monomials = expansion.coefficients(values)[:, expansion.which] * x[:, expansion.columns]
-    return (expansion.loadings @ monomials.T).T
+    yield "affine", affine.at(x[:, :-1], values), flat
+    yield "affine", affine.expansion.at(x[:, :-1], values), flat
+    yield "affine", np.matvec(affine.rows(values), x[:, affine.support]), flat
 
 
 def _quadratic(graph, quadratic, given, x):
     values = Program(graph, list(quadratic.needs))(given)
-    total = _expanded(quadratic.remainder.expansion, values, x)[:, 0]
+    total = quadratic.remainder.expansion.at(x[:, :-1], values)[:, 0]
     for each in quadratic.products:
-        left, right = (_expanded(side.expansion, values, x) for side in (each.left, each.right))
+        left, right = (side.expansion.at(x[:, :-1], values) for side in (each.left, each.right))
         terms = values[each.precision] * (left * right).reshape(POINTS, *each.shape)
         total -= terms.reshape(POINTS, -1).sum(axis=1) / 2
     return total

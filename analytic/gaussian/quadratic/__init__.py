@@ -1,6 +1,7 @@
 """The solver of any log density that is quadratic in a block, such as a PyMC model's.
 
-`matrix` assembles the block's precision, and `factor` completes the square.
+`matrix` assembles the block's precision, `reduction` shortens the rows behind it, and `factor`
+completes the square.
 """
 
 from linbayes.analytic.gaussian.quadratic.factor import OutOfNodesError

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linbayes.analytic.gaussian.quadratic.matrix import Matrix
+from linbayes.analytic.gaussian.quadratic.matrix import BlockMatrix
 from linbayes.analytic.gaussian.sparse import Cholesky
 from linbayes.analytic.gaussian.sweeps import chunk_size
 from linbayes.models.pymc.reading.batched import Values
@@ -44,7 +44,7 @@ class OutOfNodesError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class BlockGaussian:
     """At some nodes. Each score is in the place of its entry of w."""
 
     cholesky: Cholesky
@@ -67,7 +67,7 @@ class Factoriser:
     def __init__(self, reading: "Reading") -> None:
         self._reading, self._size, self._nodes_left = reading, reading.block_size, math.inf
         self._needs, sample = reading.quadratic.needs, self._values(np.tile(reading.start, (2, 1)))
-        self.matrix = Matrix(reading.quadratic, self._size, sample)
+        self.matrix = BlockMatrix(reading.quadratic, self._size, sample)
         self.pattern = self.matrix.pattern
 
     @contextmanager
@@ -79,11 +79,11 @@ class Factoriser:
         finally:
             self._nodes_left = math.inf
 
-    def at(self, v: Array) -> Factor:
+    def at(self, v: Array) -> BlockGaussian:
         return self(self._values(v), len(v))
 
     @np.errstate(all="ignore")
-    def __call__(self, values: Values, count: int, min_pivot: float = MIN_PIVOT) -> Factor:
+    def __call__(self, values: Values, count: int, min_pivot: float = MIN_PIVOT) -> BlockGaussian:
         """From the functions of θ at this many nodes."""
         self._nodes_left -= count
         if self._nodes_left < 0:
@@ -109,7 +109,7 @@ class Factoriser:
         log_mass -= (factor.corner[:, 0, 0] - self._size * LOG_2PI) / 2
         unknown = np.flatnonzero(~(usable & np.isfinite(log_mass)))
         factor.values[:, unknown], factor.end[unknown], log_mass[unknown] = np.nan, np.nan, -np.inf
-        return Factor(factor, log_mass)
+        return BlockGaussian(factor, log_mass)
 
     @np.errstate(all="ignore")
     def require_determined(self, v: Array) -> None:

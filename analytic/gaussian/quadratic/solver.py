@@ -18,16 +18,16 @@ from linbayes.analytic.gaussian.functions import Coefficients, Functions
 from linbayes.analytic.gaussian.quadratic.factor import (
     MIN_PIVOT,
     ROUGH_PIVOT,
-    Factor,
+    BlockGaussian,
     Factoriser,
     of_nodes,
 )
-from linbayes.analytic.gaussian.quadratic.matrix import Loadings, expansion_of
+from linbayes.analytic.gaussian.quadratic.matrix import ExpandedRows
 from linbayes.analytic.gaussian.sparse import (
     BLAS_SPEED,
     MOVE_OPERATIONS,
     Cholesky,
-    Rows,
+    SparseRows,
     triangle_of_rows,
 )
 from linbayes.analytic.gaussian.sweeps import (
@@ -101,7 +101,7 @@ class QuadraticSolver:
     def for_scattered_nodes(self) -> "QuadraticSolver":
         return replace(self, min_pivot=ROUGH_PIVOT)
 
-    def factors(self, v: Array, extra: int = 0) -> Iterator[tuple[slice, Factor]]:
+    def factors(self, v: Array, extra: int = 0) -> Iterator[tuple[slice, BlockGaussian]]:
         """In chunks that leave room for `extra` numbers at each node."""
         program, needs = self.reading.density_program, self.reading.quadratic.needs
         for nodes, values in self.evaluated(program, needs, v, self.chunk_size(extra)):
@@ -128,7 +128,7 @@ class QuadraticSolver:
         size = self.reading.block_size
         if len(index) != size:
             return False
-        pattern = expansion_of(self.entries.take(index)).pattern(size)
+        pattern = self.entries.take(index).expansion.pattern(size)
         return bool((np.diff(pattern.indptr) == 1).all() and pattern.sum(axis=0).all())
 
     @cached_property
@@ -144,13 +144,13 @@ class QuadraticGaussians(SweptGaussians):
 
     def projections(self, functions: Functions) -> Iterator[tuple[slice, Array, Array]]:
         affine, size = self._affine(functions), self._solver.reading.block_size
-        if affine.columns.start < size and affine.loadings:
+        if (affine.support < size).any():
             for nodes, factor, rows in self._sweep(affine):
                 yield nodes, factor.slopes(*rows)[0].T, factor.variances(*rows).T
             return
         solver, step = self._solver, chunk_size(self._solver.program.entries + affine.size)
         for nodes, values in solver.evaluated(solver.program, affine.needs, self._v, step):
-            means = affine.rows(values, slice(size, size + 1))[:, :, 0]
+            means = affine.rows(values).sum(axis=2)
             means = np.broadcast_to(means, (nodes.stop - nodes.start, affine.size))
             yield nodes, means, np.zeros(means.shape)
 
@@ -164,14 +164,13 @@ class QuadraticGaussians(SweptGaussians):
     def colour(self, scores: Array) -> Array:
         entries, found = self._solver.entries, []
         for nodes, factor, values in self._factors(entries, entries.size):
-            w = np.column_stack([factor.colour(scores[nodes]), np.ones(len(factor.log_mass))])
-            found.append(entries.times(w[:, :, None], values)[:, :, 0])
+            found.append(entries.at(factor.colour(scores[nodes]), values))
         return np.vstack(found)
 
     def whiten(self, weights: Array) -> Array:
         count, size = self._solver.independent, self._solver.reading.block_size
         entries, scores = self._solver.entries.take(np.arange(count)), np.empty((self.count, count))
-        expansion = expansion_of(entries)
+        expansion = entries.expansion
         short = expansion.loadings.nnz <= MAX_SOLVED_TERMS * count or not entries.needs
         if count == size >= MIN_SOLVED and short:
             # They determine the block, whose own factor then serves.
@@ -203,16 +202,18 @@ class QuadraticGaussians(SweptGaussians):
 
     def _sweep(
         self, functions: "Affine", solved: bool = False, extra: int = 0
-    ) -> Iterator[tuple[slice, Cholesky, tuple[Rows, Array]]]:
+    ) -> Iterator[tuple[slice, Cholesky, tuple[SparseRows, Array]]]:
         """With room for a solve for each function, if they are to be `solved` for."""
-        loadings = Loadings(self._solver.factoriser.pattern, expansion_of(functions))
+        loadings = ExpandedRows(self._solver.factoriser.pattern, functions.expansion)
         extra += loadings.entries + (int(loadings.rows.solve_entries.sum()) if solved else 0)
         for nodes, factor, values in self._factors(functions, extra):
             with np.errstate(all="ignore"):
                 rows = loadings.at(values, len(factor.log_mass))
             yield nodes, factor.cholesky, rows
 
-    def _factors(self, functions: "Affine", extra: int) -> Iterator[tuple[slice, Factor, "Values"]]:
+    def _factors(
+        self, functions: "Affine", extra: int
+    ) -> Iterator[tuple[slice, BlockGaussian, "Values"]]:
         """With the functions of θ that these entries need."""
         solver, v = self._solver, self._v
         evaluated = solver.evaluated(solver.program, functions.needs, v, solver.chunk_size(extra))
@@ -223,7 +224,7 @@ class QuadraticGaussians(SweptGaussians):
 def _solve(entries: Expansion, values: "Values", given: Array) -> Array:
     """The w at each node for which as many entries as w has take the given values."""
     terms, size = entries.loadings.tocoo(), given.shape[1]
-    data = terms.data * entries.coefficients(values)[:, entries.which[terms.col]]
+    data = terms.data * entries.multipliers.at(values)[:, entries.which[terms.col]]
     columns, starts = entries.columns[terms.col], size * np.arange(len(data))[:, None]
     own = columns < size
     offsets = np.bincount(

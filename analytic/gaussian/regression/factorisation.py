@@ -22,18 +22,18 @@ from linbayes.models.types import Array
 
 if TYPE_CHECKING:
     from linbayes.analytic.gaussian.regression.sparse_terms import SparseTerms
-    from linbayes.analytic.gaussian.sparse import Rows
+    from linbayes.analytic.gaussian.sparse import SparseRows
 
 #: Coordinates are held to this, so that no product of four scales leaves float64's range.
 MAX_COORDINATE = 160.0
 
 
-class Loadings(NamedTuple):
+class SplitLoadings(NamedTuple):
     """Some functions of u. If they are `varying`, the constants and dense loadings are by piece."""
 
     constants: Array
     on_dense: Array
-    on_sparse: "Rows | None"
+    on_sparse: "SparseRows | None"
     varying: VaryingCombinations | None = None
 
     @property
@@ -43,7 +43,7 @@ class Loadings(NamedTuple):
         return stored + 2 * (self.on_dense.size + len(self.constants))
 
 
-class Split:
+class SplitTerms:
     """Which terms go into the sparse factor: the group terms, and the given ones of the others."""
 
     def __init__(self, columns: Columns, fixed: Sequence[Term] = ()) -> None:
@@ -68,7 +68,7 @@ class Split:
         if width > 1:  # the calls of LAPACK, the passes over the rows, and their QR factor
             self.operations += 5000 + 30 * height * width + height * min(height, width) ** 2 / 2
 
-    def loadings(self, given: Functions) -> Loadings:
+    def loadings(self, given: Functions) -> SplitLoadings:
         varying = given if isinstance(given, VaryingCombinations) else None
         functions = given.combinations() if varying is None else varying.pieces
         centred, count = self.problem.centred(functions.fixed), len(functions)
@@ -79,11 +79,11 @@ class Split:
         if self.sparse is not None:
             own = self.sparse.on_columns(Combinations(centred, functions.effects))
             rows = self.sparse.rows(own, into, scale, len(given)) if own.nnz else None
-        return Loadings(constants, centred[:, self.dense_index], rows, varying)
+        return SplitLoadings(constants, centred[:, self.dense_index], rows, varying)
 
 
 class Factorisation:
-    def __init__(self, split: Split, theta: Array, kept: bool = True) -> None:
+    def __init__(self, split: SplitTerms, theta: Array, kept: bool = True) -> None:
         """Unless the sparse factor is `kept`, it gives only the evidence, but takes more nodes."""
         self.split, problem = split, split.problem
         self.theta = theta = theta.clip(-MAX_COORDINATE, MAX_COORDINATE)
@@ -107,7 +107,7 @@ class Factorisation:
         self.dense = DenseTerms(problem, split.dense_terms, theta, rows)
         self.log_evidence: Array = logs - self.dense.log_determinant - self.dense.misfit / 2
 
-    def project(self, loadings: Loadings) -> tuple[Array, Array]:
+    def project(self, loadings: SplitLoadings) -> tuple[Array, Array]:
         """Means and variances, shaped (node, function)."""
         means, root, entries = self._through_border(loadings)
         variances = np.einsum("nsf,nsf->nf", root, root)
@@ -115,7 +115,7 @@ class Factorisation:
             variances += self._factor.variances(loadings.on_sparse, entries).T
         return means, variances
 
-    def within(self, loadings: Loadings, weights: Array) -> tuple[Array, Array]:
+    def within(self, loadings: SplitLoadings, weights: Array) -> tuple[Array, Array]:
         """The means, and Σ weight · the covariance."""
         means, root, entries = self._through_border(loadings)
         root = np.vstack(root * np.sqrt(weights)[:, None, None])
@@ -141,7 +141,7 @@ class Factorisation:
             scores[:, terms.index] = self._factor.whiten(xi, _border(terms, u[:, dense]))
         return scores
 
-    def _through_border(self, loadings: Loadings) -> tuple[Array, Array, Array]:
+    def _through_border(self, loadings: SplitLoadings) -> tuple[Array, Array, Array]:
         """The means, a root of the covariance of the means given v, and the sparse loadings."""
         constants, on_dense, rows, varying = loadings
         own = np.column_stack([on_dense, -constants])[None]  # on [u; −1]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from linbayes.analytic.gaussian.regression.factorisation import Factorisation, Split
+from linbayes.analytic.gaussian.regression.factorisation import Factorisation, SplitTerms
 from linbayes.analytic.gaussian.solver import Landscape
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
@@ -25,7 +25,7 @@ PROBE_DEPTH = 13.5
 PERFECT_FIT = 30.0
 
 
-def landscape(split: Split) -> Landscape:
+def landscape(split: SplitTerms) -> Landscape:
     problem, statistics, rows = split.problem, split.problem.statistics, split.columns.rows
     sigmas, count = problem.noise_scales, len(problem.hyperparameters)
     signal = math.log(float(np.linalg.norm(rows[:, -1])) or 1.0)
@@ -84,7 +84,7 @@ def _noise_estimates(problem: Problem) -> tuple[Array, Array]:
     return rough, largest
 
 
-def _least_noise(split: Split, explains_all: Array) -> Array:
+def _least_noise(split: SplitTerms, explains_all: Array) -> Array:
     """For each σ, the log of the residual that no weights explain; inf if they leave none."""
     problem, statistics = split.problem, split.problem.statistics
     down = np.eye(len(explains_all))[problem.noise_scales]

@@ -9,7 +9,11 @@ from scipy import sparse
 
 from linbayes.analytic.gaussian.functions import Functions
 from linbayes.analytic.gaussian.regression.columns import Columns
-from linbayes.analytic.gaussian.regression.factorisation import Factorisation, Loadings, Split
+from linbayes.analytic.gaussian.regression.factorisation import (
+    Factorisation,
+    SplitLoadings,
+    SplitTerms,
+)
 from linbayes.analytic.gaussian.regression.landscape import landscape
 from linbayes.analytic.gaussian.solver import Landscape
 from linbayes.analytic.gaussian.sweeps import SweptGaussians, chunk_size, chunks, coloured, whitened
@@ -33,13 +37,15 @@ class RegressionSolver:
         free = statistics.n * observed - len(problem.flat_index)
         self.offset = (statistics.log_precision * observed - free * LOG_2PI) / 2
         if not precise and len(problem.hyperparameters) > FEW and columns.least_residual:
-            self.split = Split(columns, [term for term in problem.terms if self._is_plain(term)])
+            self.split = SplitTerms(
+                columns, [term for term in problem.terms if self._is_plain(term)]
+            )
             found = landscape(self.split)
             least = np.where(problem.noise_scales, found.ranges[:, 0], found.explains_all)
             if self._of_products(least[None]) <= MAX_ROUNDING:
                 self.landscape = found
                 return
-        self.split = Split(columns)
+        self.split = SplitTerms(columns)
 
     @cached_property
     def landscape(self) -> Landscape:
@@ -88,7 +94,9 @@ class RegressionSolver:
         size, columns = len(terms.index), self.split.columns
         identity = sparse.eye_array(size, format="csr")
         rows = terms.rows(identity, np.arange(size), np.zeros(size, np.intp), size)
-        loadings = Loadings(np.zeros(size), np.zeros((size, len(self.split.dense_index))), rows)
+        loadings = SplitLoadings(
+            np.zeros(size), np.zeros((size, len(self.split.dense_index))), rows
+        )
         with np.errstate(all="ignore"):
             (means,), (variances,) = Factorisation(self.split, theta).project(loadings)
         of_border = np.linalg.norm(terms.in_basis[:, -1])

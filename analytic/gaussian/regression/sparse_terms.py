@@ -18,7 +18,7 @@ from scipy import sparse
 
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.gaussian.regression.columns import Columns
-from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, Rows
+from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, SparseRows
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.statistics.sparse import CrossProducts
@@ -109,14 +109,16 @@ class SparseTerms:
             self._matrix.add(values, first[:, own], second[:, own])
             yield Cholesky.of_matrix(self.pattern, values), log_determinant[own]
 
-    def rows(self, loadings: sparse.csr_array, into: Indices, scale: Indices, count: int) -> Rows:
+    def rows(
+        self, loadings: sparse.csr_array, into: Indices, scale: Indices, count: int
+    ) -> SparseRows:
         """Loadings `on_columns` as `count` functions of ξ, from `roots` and some multipliers.
 
         Each row of `loadings` is added to the function `into`, times the multiplier `scale`.
         """
         found = (loadings @ self._root[: len(self.index)]).tocoo()
         terms = Bilinear(into[found.row], found.data, self._which[found.col], scale[found.row])
-        return Rows(self.pattern, count, self._unknown[found.col], terms)
+        return SparseRows(self.pattern, count, self._unknown[found.col], terms)
 
     def by_roots(self, apply: Callable[[Root, Array], Array], theta: Array, rows: Array) -> Array:
         """A method of `Root`, level by level, on a row of these weights for each node."""

@@ -1,11 +1,11 @@
 """The Cholesky factor of a symmetric matrix whose pattern is fixed and whose entries depend on θ.
 
 A `Pattern` orders the unknowns once. A `Bilinear` gives the matrix's entries at some nodes, and
-`Cholesky` factors them. `Rows` are linear functions of the unknowns. The loops are in `kernels`,
-so importing this package imports Numba.
+`Cholesky` factors them. `SparseRows` are linear functions of the unknowns. The loops are in
+`kernels`, so importing this package imports Numba.
 """
 
-from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, Rows
+from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, SparseRows
 from linbayes.analytic.gaussian.sparse.cholesky import Cholesky, triangle_of_rows
 from linbayes.analytic.gaussian.sparse.pattern import BLAS_SPEED, MOVE_OPERATIONS, Pattern
 
@@ -15,6 +15,6 @@ __all__ = [
     "Bilinear",
     "Cholesky",
     "Pattern",
-    "Rows",
+    "SparseRows",
     "triangle_of_rows",
 ]

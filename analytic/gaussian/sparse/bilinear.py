@@ -28,7 +28,7 @@ class Bilinear(NamedTuple):
         return out
 
 
-class Rows:
+class SparseRows:
     """A sparse matrix with a column for each of a pattern's, and entries that depend on θ.
 
     `terms.into` holds each term's row, and `unknowns` its unknown or its column of the border.

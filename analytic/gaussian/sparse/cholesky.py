@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from linbayes.analytic.gaussian.sparse import kernels
-from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, Rows
+from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, SparseRows
 from linbayes.analytic.gaussian.sparse.pattern import Pattern
 from linbayes.models.types import Array, Indices
 
@@ -72,7 +72,7 @@ class Cholesky:
         return cls(pattern, values, end[:, :dense], corner, logs)
 
     @classmethod
-    def of_rows(cls, pattern: Pattern, rows: Rows, entries: Array) -> "Cholesky":
+    def of_rows(cls, pattern: Pattern, rows: SparseRows, entries: Array) -> "Cholesky":
         """From the rows A of G = AᵀA, by rotations: slower, but with twice the digits."""
         p, nodes, dense = pattern, entries.shape[1], pattern.size - pattern.head
         values, end = np.zeros((p.entries, nodes)), np.zeros((nodes, p.width, p.width))
@@ -126,21 +126,21 @@ class Cholesky:
         scores[p.head :] = np.matvec(self.end, vector[p.head :].T).T
         return scores[p.place[: p.size]].T
 
-    def slopes(self, rows: Rows, entries: Array) -> Array:
+    def slopes(self, rows: SparseRows, entries: Array) -> Array:
         """Of the rows' means on the border v, shaped (column of v, row, node)."""
         p = self.pattern
         units = np.zeros((p.border, p.total, self.nodes))
         units[range(p.border), range(p.size, p.total)] = 1.0
         return rows.times(entries, self._backward(units))
 
-    def root(self, rows: Rows, entries: Array) -> Array:
+    def root(self, rows: SparseRows, entries: Array) -> Array:
         """L⁻¹a for each row a, shaped (node, row, column)."""
         paths, solved, end = self._solve(rows, entries, np.arange(rows.count))
         head = np.zeros((*paths.shape, self.nodes))
         head[paths.tocoo().coords] = solved
         return np.hstack([head, end]).transpose(2, 0, 1)
 
-    def covariance(self, rows: Rows, entries: Array, weights: Array) -> Array:
+    def covariance(self, rows: SparseRows, entries: Array, weights: Array) -> Array:
         """Σ weight · the rows' covariance given the border."""
         paths, solved, end = self._solve(rows, entries * np.sqrt(weights), np.arange(rows.count))
         row, column = paths.tocoo().coords
@@ -155,7 +155,7 @@ class Cholesky:
         narrow = sparse.csr_array((solved[~common].ravel(), places), shape)
         return np.asarray(wide @ wide.T + narrow @ narrow.T)
 
-    def variances(self, rows: Rows, entries: Array) -> Array:
+    def variances(self, rows: SparseRows, entries: Array) -> Array:
         """Given the border, shaped (row, node): by a solve for each row, or from the inverse."""
         p, costs = self.pattern, rows.solve_operations
         chosen, variances = costs.nonzero()[0], np.zeros((rows.count, self.nodes))
@@ -175,7 +175,7 @@ class Cholesky:
         return variances
 
     def _solve(
-        self, rows: Rows, entries: Array, chosen: Indices
+        self, rows: SparseRows, entries: Array, chosen: Indices
     ) -> tuple[sparse.csr_array, Array, Array]:
         """L⁻¹a for the chosen rows a: its pattern and its entries before the dense end; the end."""
         p, paths = self.pattern, rows.paths(chosen)

@@ -29,27 +29,28 @@ def _compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 def find_fill(
     indptr: Indices, indices: Indices, head: int, limit: int,
     parent: Indices, seen: Indices, cursor: Indices, rows: Indices,
-) -> bool:  # fmt: skip
+) -> int:  # fmt: skip
     """Row i of L is the union of the elimination tree's paths from the matrix's row i up to i.
 
     Each entry found advances its column's `cursor`, and is written there unless `rows` is empty.
-    It gives up, and returns False, once there are more than `limit`.
+    Returns their number, but gives up once that is more than `limit`.
     """
+    count = 0
     for i in range(len(parent)):
         for p in range(indptr[i], indptr[i + 1]):
             j = indices[p]
             while j < i and j < head and seen[j] != i:
                 seen[j] = i
                 cursor[j] += 1
-                limit -= 1
+                count += 1
                 if len(rows):
                     rows[cursor[j]] = i
                 if parent[j] == len(parent):
                     parent[j] = i
                 j = parent[j]
-        if limit < 0:
-            return False
-    return True
+        if count > limit:
+            break
+    return count
 
 
 @_compiled

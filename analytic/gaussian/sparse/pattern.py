@@ -13,7 +13,7 @@ import pymetis
 from scipy import sparse
 
 from linbayes.analytic.gaussian.sparse import kernels
-from linbayes.models.factor_size import MAX_FACTOR_ENTRIES, TooLargeError
+from linbayes.models.factor_size import MAX_CHOLESKY_ENTRIES, require_room
 from linbayes.models.types import Array, Indices
 
 # Costs are counted in operations: a multiply-add of a kernel, at one node.
@@ -113,8 +113,7 @@ def _fill(lower: sparse.csr_array, head: int, cursor: Indices, rows: Indices) ->
     total = len(cursor)
     parent, seen = np.full((2, total), total)
     matrix = lower.indptr.astype(np.intp), lower.indices.astype(np.intp)
-    if not kernels.find_fill(*matrix, head, MAX_FACTOR_ENTRIES, parent, seen, cursor, rows):
-        raise TooLargeError
+    require_room(kernels.find_fill(*matrix, head, MAX_CHOLESKY_ENTRIES, parent, seen, cursor, rows))
     return np.asarray(parent)
 
 

@@ -2,8 +2,9 @@
 
 `model.read` gives a `Reading`: the log density as a quadratic in w, and each variable as a function
 of w and θ, for many θ at once. Nothing is compiled. `graph` fixes the model's data and shapes,
-`degrees` finds the block, `affine` and `quadratic` find the coefficients, and `batched` evaluates
-them with NumPy. `expansion` shows their sparsity. `coordinates` and `covariances` lay out θ.
+`degrees` finds the block, and `quadratic` takes the density apart into products of `affine`
+expressions, whose dependence on θ is an `expansion`. `batched` evaluates the functions of θ with
+NumPy. `coordinates` and `covariances` lay out θ.
 `bambi` follows Bambi's conventions for what results show. `source` holds what is asked of the PyMC
 model itself, and `variables` its names.
 """

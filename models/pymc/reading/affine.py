@@ -1,147 +1,52 @@
-"""Expressions that are affine in the block w, with coefficients that depend on θ.
+"""A graph's expressions that are affine in the block w, found node by node from its inputs:
 
     entries = Σ loadingsₖ · featuresₖ,    featuresₖ = Fₖ(θ) · [w; 1].
 
-The loadings are constant and sparse, and take in every step that does not depend on θ. So a design
-matrix is multiplied out once, and a node of θ costs nothing for each row.
+A step that is free of θ goes into the loadings, which are constant and sparse. A product with a
+function of θ makes new features, each an `Expansion`. So a design matrix times L(θ)·z stays a
+product of two matrices, and a node of θ costs nothing for each row.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 from scipy import sparse
 
-from linbayes.models.factor_size import MAX_FACTOR_ENTRIES, TooLargeError
+from linbayes.models.factor_size import MAX_CHOLESKY_ENTRIES, require_room
 from linbayes.models.pymc.reading import linear_maps
 from linbayes.models.pymc.reading.batched import Values, sparse_times
 from linbayes.models.pymc.reading.degrees import Degrees
-from linbayes.models.pymc.reading.expansion import MAX_GROWTH, Expansion, require_few_terms
+from linbayes.models.pymc.reading.expansion import Expansion, Multipliers
 from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
 from linbayes.models.types import Array, Indices
 
-#: Loadings with a larger share of entries that are not zero are multiplied as a dense matrix.
-MAX_SPARSE = 0.1
+#: Loadings with a larger share of entries that are not zero are multiplied faster by BLAS.
+MAX_SPARSE_SHARE = 0.1
 
-type Loadings = sparse.csr_array | Array
-
-
-class Features(Protocol):
-    @property
-    def columns(self) -> slice:
-        """The entries of [w; 1] that they depend on."""
-
-    @property
-    def needs(self) -> frozenset[Variable]:
-        """The functions of θ that they depend on."""
-
-    def times(self, loadings: Loadings, values: Values) -> Array:
-        """loadings · F(θ), shaped (node, entry, column)."""
-
-    def after(self, values: Values, stack: Array) -> Array:
-        """F(θ) times a matrix for each node, which has a row for each entry of [w; 1]."""
-
-    @property
-    def expansion(self) -> Expansion: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Own:
-    """Some entries of [w; 1] themselves."""
-
-    columns: slice
-    needs: frozenset[Variable] = frozenset()
-
-    def times(self, loadings: Loadings, values: Values) -> Array:
-        return (loadings if isinstance(loadings, np.ndarray) else loadings.toarray())[None]
-
-    def after(self, values: Values, stack: Array) -> Array:
-        return stack[:, self.columns]
-
-    @cached_property
-    def expansion(self) -> Expansion:
-        return Expansion.of_columns(np.arange(self.columns.start, self.columns.stop))
-
-
-@dataclass(frozen=True, eq=False)
-class Scaled:
-    """Other features times one number."""
-
-    inner: Features
-    factor: Variable
-
-    @property
-    def columns(self) -> slice:
-        return self.inner.columns
-
-    @property
-    def needs(self) -> frozenset[Variable]:
-        return self.inner.needs | {self.factor}
-
-    def times(self, loadings: Loadings, values: Values) -> Array:
-        factor, inner = values[self.factor].reshape(-1, 1, 1), self.inner.times(loadings, values)
-        return factor * inner if np.isfinite(factor).all() else np.where(inner, factor * inner, 0.0)
-
-    def after(self, values: Values, stack: Array) -> Array:
-        return values[self.factor].reshape(-1, 1, 1) * self.inner.after(values, stack)
-
-    @cached_property
-    def expansion(self) -> Expansion:
-        inner = self.inner.expansion
-        return inner.scaled(partial(_flat, self.factor), np.zeros(inner.loadings.shape[0], np.intp))
-
-
-@dataclass(frozen=True, eq=False)
-class Computed:
-    """An expression of some shape, times an array or a matrix that depends on θ."""
-
-    inner: "Affine"
-    shape: tuple[int, ...]
-    factor: Variable
-    size: int
-    act: Callable[[Array, Array], Array]
-    """Takes the factor, and the inner coefficients shaped (node, *shape, column)."""
-    expand: Callable[[Expansion], Expansion]
-
-    @property
-    def columns(self) -> slice:
-        return self.inner.columns
-
-    @cached_property
-    def needs(self) -> frozenset[Variable]:
-        return self.inner.needs | {self.factor}
-
-    def times(self, loadings: Loadings, values: Values) -> Array:
-        return _load(loadings, self._acting_on(self.inner.rows(values), values))
-
-    def after(self, values: Values, stack: Array) -> Array:
-        return self._acting_on(self.inner.times(stack, values), values)
-
-    @cached_property
-    def expansion(self) -> Expansion:
-        return self.expand(self.inner.expansion)
-
-    def as_affine(self) -> "Affine":
-        return _identity(self, self.size)
-
-    def _acting_on(self, rows: Array, values: Values) -> Array:
-        found = self.act(values[self.factor], rows.reshape(len(rows), *self.shape, rows.shape[2]))
-        return found.reshape(len(found), self.size, rows.shape[2])
+#: A product may have this many times the terms of its factors, or of its dense form. That is about
+#: what it costs to move an entry of a dense matrix, in multiply-adds.
+MAX_GROWTH = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Affine:
     size: int
-    loadings: Mapping[Features, sparse.csr_array]
+    loadings: Mapping[Expansion, sparse.csr_array]
+
+    @classmethod
+    def of(cls, features: Expansion) -> "Affine":
+        size = features.loadings.shape[0]
+        return cls(size, {features: sparse.eye_array(size, format="csr")})
 
     @classmethod
     def sum(cls, size: int, terms: Iterable["Affine"]) -> "Affine":
-        total: dict[Features, sparse.csr_array] = {}
+        total: dict[Expansion, sparse.csr_array] = {}
         for term in terms:
             for features, own in term.loadings.items():
                 total[features] = total[features] + own if features in total else own
@@ -157,12 +62,12 @@ class Affine:
         return cls.sum(size, map(Affine.mapped, parts, places))
 
     def mapped(self, matrix: Any) -> "Affine":
-        """The matrix times the entries."""
+        """A constant matrix times the entries."""
         matrix = sparse.csr_array(matrix)
         for own in self.loadings.values():
-            terms = min(np.diff(own.indptr)[matrix.indices].sum(), matrix.shape[0] * own.shape[1])
-            if terms > max(MAX_FACTOR_ENTRIES, MAX_GROWTH * (matrix.nnz + own.nnz)):
-                raise TooLargeError
+            terms = min(_count_terms(matrix, own), matrix.shape[0] * own.shape[1])
+            if terms > MAX_GROWTH * (matrix.nnz + own.nnz):
+                require_room(terms)
         products = {features: matrix @ own for features, own in self.loadings.items()}
         return Affine(matrix.shape[0], {f: own for f, own in products.items() if own.nnz})
 
@@ -170,45 +75,57 @@ class Affine:
         return self.mapped(linear_maps.selection(index, self.size))
 
     @cached_property
-    def needs(self) -> frozenset[Variable]:
-        return frozenset().union(*(features.needs for features in self.loadings))
+    def factors(self) -> tuple[sparse.csr_array, Expansion]:
+        """All the loadings side by side, and the features; of those that are used."""
+        loadings = sparse.hstack([sparse.csr_array((self.size, 0)), *self.loadings.values()], "csr")
+        used = np.bincount(loadings.indices).nonzero()[0]
+        features = Expansion.stack(list(self.loadings))
+        return loadings[:, used], features.mapped(linear_maps.selection(used, loadings.shape[1]))
 
     @cached_property
-    def columns(self) -> slice:
-        spans = [features.columns for features in self.loadings] or [slice(0, 0)]
-        return slice(min(span.start for span in spans), max(span.stop for span in spans))
+    def needs(self) -> frozenset[Variable]:
+        """The functions of θ that they depend on."""
+        return frozenset().union(*(features.multipliers.needs for features in self.loadings))
 
-    def rows(self, values: Values, columns: slice | None = None) -> Array:
-        """The coefficients of [w; 1], shaped (node, entry, column). With no θ, for one node."""
-        columns = columns or self.columns
-        count = max((len(values[each]) for each in self.needs), default=1)
-        rows = np.zeros((count, self.size, columns.stop - columns.start))
-        for features, own in self._ready.items():
-            at = slice(
-                features.columns.start - columns.start, features.columns.stop - columns.start
-            )
-            rows[:, :, at] += features.times(own, values)
-        return rows
+    @property
+    def support(self) -> Indices:
+        """The entries of [w; 1] that they depend on, in order."""
+        return self.factors[1].support
 
-    def times(self, stack: Array, values: Values) -> Array:
-        """The `rows` times a matrix for each node, without forming them."""
-        total = np.zeros((len(stack), self.size, stack.shape[2]))
-        for features, own in self._ready.items():
-            total += _load(own, features.after(values, stack))
-        return total
+    def at(self, w: Array, values: Values) -> Array:
+        """The entries, from a row of w for each node."""
+        return self._load(self.factors[1].at(w, values)[:, :, None])[:, :, 0]
+
+    def rows(self, values: Values) -> Array:
+        """The coefficients, shaped (node, entry, column of the `support`)."""
+        return self._load(self.factors[1].rows(values))
+
+    @cached_property
+    def is_short(self) -> bool:
+        """Whether multiplying out is no worse than keeping the factors, or than dense `rows`."""
+        loadings, features = self.factors[0], self.factors[1].loadings
+        dense = min(MAX_GROWTH * self.size * len(self.support), MAX_CHOLESKY_ENTRIES)
+        stored = MAX_GROWTH * (loadings.nnz + features.nnz)
+        return _count_terms(loadings, features) <= max(stored, dense)
 
     @cached_property
     def expansion(self) -> Expansion:
-        """Raises `TooDenseError` where it would be too long."""
-        parts = [features.expansion.mapped(own) for features, own in self.loadings.items()]
-        return Expansion.sum(self.size, parts)
+        """Multiplied out if it `is_short`; else with a multiplier for each entry and column."""
+        loadings, features = self.factors
+        if self.is_short:
+            return features.mapped(loadings)
+        require_room(max(loadings.shape) * len(self.support))
+        return Expansion.dense(self.size, self.support, self.rows, self.needs)
+
+    def _load(self, features: Array) -> Array:
+        """A feature that is NaN reaches only the entries that load on it."""
+        if self._dense_loadings is not None and np.isfinite(features).all():
+            return self._dense_loadings @ features
+        return sparse_times(self.factors[0], features)
 
     @cached_property
-    def _ready(self) -> dict[Features, Loadings]:
-        return {
-            features: own.toarray() if own.nnz > MAX_SPARSE * math.prod(own.shape) else own
-            for features, own in self.loadings.items()
-        }
+    def _dense_loadings(self) -> Array | None:
+        return self.factors[0].toarray() if is_crowded(self.factors[0]) else None
 
 
 class AffineForms:
@@ -216,9 +133,9 @@ class AffineForms:
 
     def __init__(self, graph: Graph, block: Mapping[Variable, slice], degrees: Degrees) -> None:
         self._graph, self._degrees = graph, degrees
-        self._known = {v: _identity(Own(at), at.stop - at.start) for v, at in block.items()}
+        self._known = {v: Affine.of(Expansion.of_columns(np.r_[at])) for v, at in block.items()}
         size = max((at.stop for at in block.values()), default=0)
-        self._one = Own(slice(size, size + 1))
+        self._one = Expansion.of_columns(np.array([size]))
 
     def of(self, variable: Variable, shape: tuple[int, ...] | None = None) -> Affine:
         """Its flattened entries, broadcast to `shape`."""
@@ -229,22 +146,22 @@ class AffineForms:
                 for k, output in enumerate(node.outputs if self._degrees[node.outputs[0]] else ()):
                     self._known[output] = self._apply(node, k)
         found, own = self._known[variable], self._graph.shape(variable)
-        return found if shape in (None, own) else found.mapped(linear_maps.broadcasting(own, shape))
+        if shape is None or shape == own:
+            return found
+        return found.mapped(linear_maps.broadcasting(own, shape))
 
     def _offset(self, variable: Variable) -> Affine:
         value = np.asarray(self._graph.value(variable), dtype=float)
         if is_constant(variable):
-            column = sparse.csr_array(value.reshape(-1, 1))
-            return Affine(value.size, {self._one: column} if column.nnz else {})
-        ones = Affine(value.size, {self._one: sparse.csr_array(np.ones((value.size, 1)))})
-        return self._entrywise(ones, variable, value.shape)
+            return Affine.of(self._one).mapped(value.reshape(-1, 1))
+        entries, index = Multipliers.of(variable, value.size, np.asarray), np.arange(value.size)
+        ones = self._one.mapped(sparse.csr_array(np.ones((value.size, 1))))
+        return Affine.of(ones.scaled(entries, index))
 
     def _apply(self, node: Node, output: int) -> Affine:
         graph, name, inputs = self._graph, kind(node), node.inputs
         shape = graph.shape(node.outputs[output])
         size = math.prod(shape)
-        if name == "CumOp" and size * shape[node.op.axis or 0] / 2 > MAX_FACTOR_ENTRIES:
-            raise TooLargeError
         if linear_maps.rearranged(node):
             maps = linear_maps.matrices(graph, node, output)
             return Affine.sum(size, map(Affine.mapped, map(self.of, inputs), maps))
@@ -267,64 +184,50 @@ class AffineForms:
         return self._matrix_product(node, factor, x, on_left)
 
     def _times(self, x: Variable, factor: Variable, shape: tuple[int, ...]) -> Affine:
-        graph, inner = self._graph, self.of(x, shape)
-        factor = graph.copy(factor)
+        inner, factor = self.of(x, shape), self._graph.copy(factor)
+        places = linear_maps.positions(self._graph.shape(factor))
+        index = np.broadcast_to(places, shape).ravel()
         if is_constant(factor):
-            diagonal = np.broadcast_to(factor.data, shape).astype(float).ravel()
-            return inner.mapped(sparse.diags_array(diagonal))
-        if np.size(graph.value(factor)) == 1:
-            return Affine(inner.size, {Scaled(f, factor): own for f, own in inner.loadings.items()})
-        return self._entrywise(inner, factor, shape)
-
-    def _entrywise(self, inner: Affine, factor: Variable, shape: tuple[int, ...]) -> Affine:
-        def expand(own: Expansion) -> Expansion:
-            index = np.broadcast_to(linear_maps.positions(self._graph.shape(factor)), shape).ravel()
-            return own.scaled(partial(_flat, factor), index)
-
-        return Computed(inner, shape, factor, inner.size, _each, expand).as_affine()
+            return inner.mapped(sparse.diags_array(np.ravel(factor.data).astype(float)[index]))
+        factors = Multipliers.of(factor, places.size, np.asarray)
+        if places.size == 1:
+            scaled = {f.scaled(factors, index): own for f, own in inner.loadings.items()}
+            return Affine(inner.size, scaled)
+        return Affine.of(inner.expansion.scaled(factors, index))
 
     def _matrix_product(self, node: Node, factor: Variable, x: Variable, on_left: bool) -> Affine:
+        """Multiplied out, unless that gives more monomials than its dense rows have entries."""
         graph, inner, act = self._graph, self.of(x), linear_maps.left_action(node)
         shape = graph.shape(x) + (1,) * linear_maps.takes_vector(node)
-        size = np.size(graph.value(node.outputs[0]))
+        size = math.prod(graph.shape(node.outputs[0]))
 
         def matrix(a: Array) -> Array:
             return act(a, np.eye(shape[-2])) if kind(node) in linear_maps.SOLVES else a
 
-        def expand(own: Expansion) -> Expansion:
-            require_few_terms(size * shape[-2 if on_left else -1], size)
-            numbers = linear_maps.positions(graph.shape(factor)).astype(float) + 1
-            places = linear_maps.multiplication(numbers, shape, on_left).tocoo()
-            return own.times(lambda at: matrix(at[factor]).reshape(-1, numbers.size), places)
+        def rows(values: Values) -> Array:
+            own = inner.rows(values)
+            own = own.reshape(len(own), *shape, len(inner.support))
+            if on_left:
+                return act(values[factor], own.reshape(*own.shape[:-2], math.prod(own.shape[-2:])))
+            return values[factor].mT[..., None, :, :] @ own
 
         if is_constant(factor):
             return inner.mapped(linear_maps.multiplication(matrix(factor.data), shape, on_left))
-        action = partial(_left, act) if on_left else _right
-        return Computed(inner, shape, factor, size, action, expand).as_affine()
+        places, (loadings, features) = linear_maps.positions(graph.shape(factor)), inner.factors
+        per_entry = max(_count_terms(loadings, features.loadings) / max(inner.size, 1), 1)
+        terms, dense = size * shape[-2 if on_left else -1] * per_entry, size * len(inner.support)
+        if min(terms, places.size * len(features.columns)) > dense or terms > MAX_CHOLESKY_ENTRIES:
+            require_room(max(size, *loadings.shape) * len(inner.support))
+            return Affine.of(Expansion.dense(size, inner.support, rows, inner.needs | {factor}))
+        numbered = linear_maps.multiplication(places + 1.0, shape, on_left).tocoo()
+        factors = Multipliers.of(factor, places.size, matrix)
+        return Affine.of(inner.expansion.times(factors, numbered))
 
 
-def _load(loadings: Loadings, stack: Array) -> Array:
-    """A feature that is NaN reaches only the entries that load on it."""
-    if isinstance(loadings, np.ndarray) and np.isfinite(stack).all():
-        return loadings @ stack
-    return sparse_times(sparse.csr_array(loadings), stack)
+def is_crowded(loadings: sparse.csr_array) -> bool:
+    return bool(loadings.nnz > MAX_SPARSE_SHARE * math.prod(loadings.shape))
 
 
-def _identity(features: Features, size: int) -> Affine:
-    return Affine(size, {features: sparse.eye_array(size, format="csr")})
-
-
-def _flat(variable: Variable, values: Values) -> Array:
-    return values[variable].reshape(len(values[variable]), -1)
-
-
-def _each(factor: Array, rows: Array) -> Array:
-    return np.asarray(factor[..., None] * rows)
-
-
-def _left(act: Callable[[Array, Array], Array], factor: Array, rows: Array) -> Array:
-    return act(factor, rows.reshape(*rows.shape[:-2], rows.shape[-2] * rows.shape[-1]))
-
-
-def _right(factor: Array, rows: Array) -> Array:
-    return factor.mT[..., None, :, :] @ rows
+def _count_terms(left: sparse.csr_array, right: sparse.csr_array) -> int:
+    """The multiplications in their product."""
+    return int(np.diff(right.indptr)[left.indices].sum())

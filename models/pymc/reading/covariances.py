@@ -25,6 +25,7 @@ class Covariances:
     places: dict[str, slice]
     """Where each such variable's packed lower triangle lies in v."""
 
+    @np.errstate(over="ignore", invalid="ignore")
     def packed(self, v: Array) -> tuple[Array, Array]:
         """PyMC's coordinates, and the log Jacobian."""
         result, log_jacobian = v.copy(), np.zeros(len(v))

@@ -80,7 +80,8 @@ def _before_rearranging(graph: Graph, node: Node, k: int, masks: list[Variable])
     shape = graph.shape(node.inputs[k])
     counts = pt.as_tensor(np.zeros(shape).ravel())
     for output, used in enumerate(masks):
-        rows, columns = linear_maps.matrices(graph, node, output)[k].nonzero()
+        # As tensors, since PyTensor would look at each entry of an array in Python.
+        rows, columns = map(pt.as_tensor, linear_maps.matrices(graph, node, output)[k].nonzero())
         counts = counts[columns].inc(used.astype("float64").ravel()[rows])
     return counts.reshape(shape) > 0
 

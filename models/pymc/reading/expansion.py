@@ -1,31 +1,68 @@
-"""An affine expression multiplied out, which shows where its coefficients are zero at every θ.
+"""Functions of θ that are affine in the block w, multiplied out:
 
-    entries = loadings · monomials,    monomialⱼ = coefficients(θ)[whichⱼ] · [w; 1][columnsⱼ].
+    entries = loadings · monomials,    monomialⱼ = multipliers(θ)[whichⱼ] · [w; 1][columnsⱼ].
 
-The effects of a thousand groups share a few coefficients, so sums over them are taken only once.
+The loadings are constant, so they show where a coefficient is zero at every θ. The effects of a
+thousand groups share a few multipliers, so sums over them are taken only once.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from linbayes.models.pymc.reading.batched import Values
-from linbayes.models.types import EPS, Array, Indices
-
-#: A product with more terms than this, and more than so many times those of its factors, is better
-#: taken as one of dense matrices.
-MAX_TERMS, MAX_GROWTH = 2**22, 8
-
-#: Functions of θ, shaped (node, function). Constant ones have a single node.
-type Coefficients = Callable[[Values], Array]
+from linbayes.models.pymc.reading.batched import Values, sparse_times
+from linbayes.models.pymc.reading.graph import Variable
+from linbayes.models.types import Array, Indices
 
 
-class TooDenseError(Exception):
-    """Multiplying out would take too many terms."""
+@dataclass(frozen=True, eq=False)
+class Multipliers:
+    """Some functions of θ, from the variables that it `needs`."""
+
+    count: int
+    needs: frozenset[Variable]
+    at: Callable[[Values], Array]
+    """Shaped (node, function). Constant ones have a single node."""
+
+    @classmethod
+    def of(cls, variable: Variable, count: int, read: Callable[[Array], Array]) -> "Multipliers":
+        """The entries that are `read` from a variable's values."""
+
+        def at(values: Values) -> Array:
+            return read(values[variable]).reshape(len(values[variable]), count)
+
+        return cls(count, frozenset([variable]), at)
+
+    @classmethod
+    def joined(
+        cls, parts: Sequence["Multipliers"], which: Sequence[Indices]
+    ) -> tuple["Multipliers", Indices]:
+        """And the places among them of some multipliers of each part."""
+
+        def at(values: Values) -> Array:
+            found = [part.at(values) for part in parts]
+            nodes = max(map(len, found))
+            return np.hstack([np.broadcast_to(own, (nodes, own.shape[1])) for own in found])
+
+        starts = np.cumsum([0, *(part.count for part in parts)])
+        needs = frozenset().union(*(part.needs for part in parts))
+        places = np.concatenate(list(map(np.add, which, starts)))
+        return cls(int(starts[-1]), needs, at if len(parts) > 1 else parts[0].at), places
+
+    def times(self, other: "Multipliers", ours: Indices, theirs: Indices) -> "Multipliers":
+        """The products of some pairs."""
+
+        def at(values: Values) -> Array:
+            return self.at(values).take(ours, axis=1) * other.at(values).take(theirs, axis=1)
+
+        return Multipliers(len(ours), self.needs | other.needs, at)
+
+
+ONE = Multipliers(1, frozenset(), lambda _: np.ones((1, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,74 +70,79 @@ class Expansion:
     loadings: sparse.csr_array
     columns: Indices
     which: Indices
-    coefficients: Coefficients
-    count: int
-    """Of the coefficients."""
+    multipliers: Multipliers
 
     @classmethod
     def of_columns(cls, columns: Indices) -> "Expansion":
-        loadings = sparse.eye_array(len(columns), format="csr")
-        return cls(loadings, columns, 0 * columns, unit, 1)
+        """Those entries of [w; 1] themselves."""
+        return cls(sparse.eye_array(len(columns), format="csr"), columns, 0 * columns, ONE)
 
     @classmethod
-    def dense(cls, size: int, columns: slice, rows: Callable[[Values], Array]) -> "Expansion":
+    def dense(
+        cls,
+        size: int,
+        columns: Indices,
+        rows: Callable[[Values], Array],
+        needs: frozenset[Variable],
+    ) -> "Expansion":
         """From the coefficients of some columns, shaped (node, entry, column)."""
-        own = np.arange(columns.start, columns.stop)
-        each = np.arange(size * len(own))
-        loadings = sparse.csr_array((np.ones(len(each)), each, len(own) * np.arange(size + 1)))
+        each, starts = np.arange(size * len(columns)), len(columns) * np.arange(size + 1)
+        loadings = sparse.csr_array((np.ones(len(each)), each, starts), (size, len(each)))
 
-        def coefficients(values: Values) -> Array:
-            return rows(values).reshape(-1, len(each))
+        def at(values: Values) -> Array:
+            found = rows(values)
+            return found.reshape(len(found), len(each))
 
-        return cls(loadings, np.tile(own, size), each, coefficients, len(each))
+        return cls(loadings, np.tile(columns, size), each, Multipliers(len(each), needs, at))
 
     @classmethod
     def stack(cls, parts: Sequence["Expansion"]) -> "Expansion":
-        starts = np.cumsum([0, *(part.loadings.shape[0] for part in parts)])
-        places = sparse.eye_array(starts[-1], format="csc")
-        pairs = zip(parts, pairwise(starts), strict=True)
-        return cls.sum(starts[-1], [part.mapped(places[:, a:b].tocsr()) for part, (a, b) in pairs])
-
-    @classmethod
-    def sum(cls, size: int, parts: Sequence["Expansion"]) -> "Expansion":
-        parts = parts or [cls.of_columns(np.arange(0)).mapped(sparse.csr_array((size, 0)))]
-        starts = np.cumsum([0, *(part.count for part in parts)])
-        return cls(
-            sparse.hstack([part.loadings for part in parts], format="csr"),
-            np.concatenate([part.columns for part in parts]),
-            np.concatenate([part.which + at for part, at in zip(parts, starts, strict=False)]),
-            lambda values: side_by_side([part.coefficients(values) for part in parts]),
-            int(starts[-1]),
+        if len(parts) < 2:
+            return parts[0] if parts else cls.of_columns(np.arange(0))
+        multipliers, which = Multipliers.joined(
+            [part.multipliers for part in parts], [part.which for part in parts]
         )
+        loadings = sparse.block_diag([part.loadings for part in parts], format="csr")
+        return cls(loadings, np.concatenate([part.columns for part in parts]), which, multipliers)
+
+    @cached_property
+    def support(self) -> Indices:
+        """The entries of [w; 1] that they depend on, in order."""
+        return np.bincount(self.columns[self.loadings.indices]).nonzero()[0]
 
     def mapped(self, matrix: sparse.csr_array) -> "Expansion":
-        """The matrix times the entries."""
-        require_few_terms(
-            np.diff(self.loadings.indptr)[matrix.indices].sum(), matrix.nnz + self.loadings.nnz
-        )
+        """A constant matrix times the entries."""
         return replace(self, loadings=sparse.csr_array(matrix @ self.loadings))
 
-    def times(self, factors: Coefficients, places: sparse.coo_array) -> "Expansion":
+    def times(self, factors: Multipliers, places: sparse.coo_array) -> "Expansion":
         """A matrix times the entries. Where `places` holds j + 1, the matrix holds factor j."""
-        require_few_terms(
-            np.diff(self.loadings.indptr)[places.col].sum(), places.nnz + self.loadings.nnz
-        )
         terms = self.loadings[places.col].tocoo()
-        (factor, old), monomial = distinct(places.data[terms.row] - 1, terms.col)
-        (first, second), which = distinct(factor, self.which[old])
+        (factor, old), monomial = _distinct(places.data[terms.row] - 1, terms.col)
+        pairs, which = _distinct(factor, self.which[old])
         loadings = sparse.csr_array(
             (terms.data, (places.row[terms.row], monomial)), (places.shape[0], len(old))
         )
+        multipliers = factors.times(self.multipliers, *pairs)
+        return Expansion(loadings, self.columns[old], which, multipliers)
 
-        def coefficients(values: Values) -> Array:
-            return np.asarray(factors(values)[:, first] * self.coefficients(values)[:, second])
-
-        return Expansion(loadings, self.columns[old], which, coefficients, len(first))
-
-    def scaled(self, factors: Coefficients, index: Indices) -> "Expansion":
-        """Each entry times the factor that `index` gives it."""
+    def scaled(self, factors: Multipliers, index: Indices) -> "Expansion":
+        """Each entry times the factor that `index` gives it. A single factor needs no index."""
+        if factors.count == 1:
+            each = np.arange(self.multipliers.count)
+            return replace(self, multipliers=factors.times(self.multipliers, 0 * each, each))
         rows = np.arange(len(index))
         return self.times(factors, sparse.coo_array((index + 1, (rows, rows)), (len(rows),) * 2))
+
+    def at(self, w: Array, values: Values) -> Array:
+        """The entries, from a row of w for each node."""
+        x = np.column_stack([w, np.ones(len(w))])
+        monomials = self.multipliers.at(values)[:, self.which] * x[:, self.columns]
+        return sparse_times(self.loadings, monomials)
+
+    def rows(self, values: Values) -> Array:
+        """The coefficients, shaped (node, entry, column of the `support`)."""
+        found = sparse_times(self._on_multipliers, self.multipliers.at(values))
+        return found.reshape(len(found), self.loadings.shape[0], len(self.support))
 
     def pattern(self, width: int) -> sparse.csr_array:
         """Positive where an entry depends on one of the first `width` columns."""
@@ -109,68 +151,18 @@ class Expansion:
         places = terms.row[used], self.columns[terms.col[used]]
         return sparse.csr_array((np.ones(used.sum()), places), (terms.shape[0], width))
 
-    def reduced(self) -> "Expansion":
-        """Fewer entries with the same sum of squares, none of which joins monomials anew.
-
-        Rows with one pattern give way to their triangular factor. With the rarest monomials first,
-        its later rows hold only common ones, and so merge with those of other patterns in turn.
-        """
-        uses = np.bincount(self.loadings.indices, minlength=len(self.columns))
-        order = np.argsort(uses, kind="stable")
-        loadings, height = self.loadings[:, order], np.inf
-        while loadings.shape[0] < height:
-            loadings, height = _merged(loadings.sorted_indices()), loadings.shape[0]
-        return replace(
-            self, loadings=loadings, columns=self.columns[order], which=self.which[order]
-        )
+    @cached_property
+    def _on_multipliers(self) -> sparse.csr_array:
+        """The flattened `rows`, as a matrix times the multipliers."""
+        terms, width = self.loadings.tocoo(), len(self.support)
+        flat = terms.row * np.intp(width) + self.support.searchsorted(self.columns[terms.col])
+        shape = terms.shape[0] * width, self.multipliers.count
+        return sparse.csr_array((terms.data, (flat, self.which[terms.col])), shape)
 
 
-def _merged(matrix: sparse.csr_array) -> sparse.csr_array:
-    """With a triangular factor in place of rows that share a pattern and outnumber its entries."""
-    lengths, triangles = np.diff(matrix.indptr), []
-    kept = lengths > 0
-    for length in np.unique(lengths[kept]):
-        rows = np.flatnonzero(lengths == length)
-        entries = matrix.indptr[rows, None] + np.arange(length)
-        order = np.lexsort(matrix.indices[entries].T)
-        rows, entries = rows[order], entries[order]
-        patterns = matrix.indices[entries]
-        firsts = np.diff(patterns, axis=0, prepend=-1).any(axis=1).nonzero()[0]
-        counts = np.diff(firsts, append=len(rows))
-        for count in np.unique(counts[counts > length]):
-            members = firsts[counts == count, None] + np.arange(count)
-            kept[rows[members]] = False
-            R = np.linalg.qr(matrix.data[entries[members]], mode="r")
-            R = without_rounding(R).reshape(-1, length)
-            i, j = R.nonzero()
-            places = i, patterns[members[i // length, 0], j]
-            triangles.append(sparse.csr_array((R[i, j], places), (len(R), matrix.shape[1])))
-    return sparse.csr_array(sparse.vstack([matrix[kept], *triangles], format="csr"))
-
-
-def without_rounding(R: Array) -> Array:
-    """Triangular factors with zeros where they hold only rounding, so that a perfect fit is one."""
-    return np.where(np.abs(R) < 4 * EPS * np.linalg.norm(R, axis=-2, keepdims=True), 0.0, R)
-
-
-def unit(values: Values) -> Array:
-    """The single coefficient 1."""
-    return np.ones((1, 1))
-
-
-def require_few_terms(count: int, in_factors: int) -> None:
-    if count > max(MAX_TERMS, MAX_GROWTH * in_factors):
-        raise TooDenseError
-
-
-def distinct(first: ArrayLike, second: ArrayLike) -> tuple[tuple[Indices, Indices], Indices]:
+def _distinct(first: ArrayLike, second: ArrayLike) -> tuple[tuple[Indices, Indices], Indices]:
     """The distinct pairs of whole numbers, and each given pair's place among them."""
     first, second = np.asarray(first, np.intp), np.asarray(second, np.intp)
     base = int(second.max(initial=0)) + 1
     keys, numbers = np.unique(first * base + second, return_inverse=True)
     return (keys // base, keys % base), numbers
-
-
-def side_by_side(parts: Sequence[Array]) -> Array:
-    count = max(map(len, parts))
-    return np.hstack([np.broadcast_to(part, (count, part.shape[1])) for part in parts])

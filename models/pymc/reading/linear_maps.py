@@ -10,6 +10,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import sparse
 from scipy.linalg import solve_triangular
 
+from linbayes.models.factor_size import FOR_SUMS, require_room
 from linbayes.models.pymc.reading.graph import Graph, Node, is_constant, kind, perform
 from linbayes.models.types import Array, Indices
 
@@ -62,6 +63,8 @@ def matrices(graph: Graph, node: Node, output: int) -> list[sparse.csr_array]:
     elif not getattr(node.op, "set_instead_of_inc", True):
         whole = sparse.hstack([sparse.eye_array(ends[1]), _increments(node, shapes, rest)])
     elif name == "CumOp":
+        length = ends[-1] if node.op.axis is None else shapes[0][node.op.axis]
+        require_room(ends[-1] * length / 2, FOR_SUMS)
         units = ((np.arange(ends[-1]) == j).astype(float) for j in range(ends[-1]))
         whole = sparse.vstack([sparse.csr_array(apply(unit)[None]) for unit in units]).T
     else:

@@ -9,25 +9,17 @@ setting all the products to zero gives the remainder.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import toposort
-from scipy import sparse
 
 from linbayes.models.pymc.reading.affine import Affine, AffineForms
-from linbayes.models.pymc.reading.batched import Values, compact
 from linbayes.models.pymc.reading.degrees import Degrees, degrees_in
-from linbayes.models.pymc.reading.expansion import without_rounding
 from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
 from linbayes.models.pymc.reading.linear_maps import PRODUCTS
-from linbayes.models.types import Array
-
-#: Rows are reduced about this many entries at a time.
-BLOCK_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,34 +40,6 @@ class Product:
     @property
     def needs(self) -> frozenset[Variable]:
         return self.left.needs | self.right.needs | {self.precision}
-
-    def factors(self, values: Values) -> tuple[Array, Affine, Affine]:
-        """Precisions shaped (node, entry), and both sides.
-
-        A square whose entries share one precision has a single column of them, and its rows are
-        reduced to no more than it has features.
-        """
-        precision = values[self.precision]
-        if (shared := compact(precision))[0].size == 1 and self.is_square:
-            return shared.reshape(-1, 1), self._reduced, self._reduced
-        count = len(precision)
-        spread = np.broadcast_to(precision, (count, *self.shape))
-        return spread.reshape(count, -1), self.left, self.right
-
-    @cached_property
-    def _reduced(self) -> Affine:
-        """‖M·f‖ = ‖R·f‖, for the triangular factor R of the loadings M."""
-        # With the largest features first, which are most often a grouping's, R is sparse too.
-        parts = dict(sorted(self.left.loadings.items(), key=lambda part: -part[1].shape[1]))
-        ends = np.cumsum([0, *(own.shape[1] for own in parts.values())])
-        if not 0 < ends[-1] < self.left.size:
-            return self.left
-        whole, R = sparse.hstack(list(parts.values()), format="csr"), np.empty((0, ends[-1]))
-        step = max(BLOCK_ENTRIES // ends[-1], 2 * ends[-1])
-        for start in range(0, self.left.size, step):
-            R = np.linalg.qr(np.vstack([R, whole[start : start + step].toarray()]), mode="r")
-        pieces = map(sparse.csr_array, np.split(without_rounding(R), ends[1:-1], axis=1))
-        return Affine(len(R), dict(zip(parts, pieces, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)

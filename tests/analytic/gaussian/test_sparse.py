@@ -16,7 +16,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for, sweeps
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.regression import RegressionSolver
-from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, Rows
+from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, SparseRows
 from linbayes.inference.density import log_prior
 from linbayes.models.priors.correlated import LKJ, CorrelatedTerm, Correlation
 from linbayes.models.priors.hyperparameters import Scale
@@ -45,7 +45,9 @@ def random_rows(size, border, length, common, nodes=3):
 
 def as_rows(pattern, A):
     i, j = A[0].nonzero()
-    rows = Rows(pattern, A.shape[1], j, Bilinear(i, np.ones(len(i)), np.arange(len(i)), 0 * i))
+    rows = SparseRows(
+        pattern, A.shape[1], j, Bilinear(i, np.ones(len(i)), np.arange(len(i)), 0 * i)
+    )
     return rows, rows.values(A[:, i, j].T, np.ones((1, 1)), len(A))
 
 

@@ -23,7 +23,12 @@ REFUSED = {
     "s multiplies another variable": lambda: observe(
         pm.Normal("s", shape=30).sum() * pm.Normal("z", shape=N)
     ),
-    "over 25,000,000 entries": lambda: observe(pm.Normal("u", shape=8000).cumsum()[-N:]),
+    "over 25,000,000 entries.*GaussianRandomWalk": lambda: observe(
+        pm.Normal("u", shape=8000).cumsum()[-N:]
+    ),
+    "over 25,000,000 entries.*dense term.*sample": lambda: observe(
+        pm.Normal("u", shape=8000).sum()
+    ),
     "no free variables": lambda: observe(0.0),
     "itself random": lambda: pm.Normal(
         "y", pm.Normal("a"), observed=pm.Minibatch(y, batch_size=5), total_size=N
