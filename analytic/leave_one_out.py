@@ -128,7 +128,7 @@ def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Arr
 
     unsure = np.zeros(len(batch), dtype=bool)
     unsure[means.integrate(integrand, longest)] = True
-    counts = np.ones(len(batch)) if batch.counts is None else batch.counts
+    counts = batch.repeats
     return left_out, included - LOG_2PI / 2, counts, unsure
 
 
@@ -154,7 +154,7 @@ def _without(
         named = [(f"Row {labels[row]}", np.array([row])) for row in own.nonzero()[0]]
         if noise.correlated:
             return _others(exact, batch, named)
-        counts = np.ones(len(batch)) if batch.counts is None else batch.counts
+        counts = batch.repeats
         others = replace(batch, counts=counts - own).take((counts > own).nonzero()[0])
         if len(others):
             common = merged(common, noise.reduce(others, absorbed))

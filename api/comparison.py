@@ -160,7 +160,7 @@ class _Observed(NamedTuple):
         for batch in model.batches("compare"):
             y.append(np.array(batch.observed))
             rounding.append(EPS * np.abs(batch.with_offset(np.zeros(len(batch)))))
-            counts.append(np.ones(len(batch)) if batch.counts is None else batch.counts)
+            counts.append(batch.repeats)
             if model.n_dropped and batch.labels is not None:
                 labels.append(np.asarray(batch.labels))
             for j, digest in digests.items():

@@ -212,9 +212,9 @@ class Regression(Printable):
         a function that adds variables and returns a ``.dist()`` or an expression of them.
         """
         require_flags(likelihood=likelihood)
-        from linbayes.models.pymc.build import to_pymc
+        from linbayes.models.pymc.build import on_rows
 
-        return to_pymc(self._model, likelihood, replacements)
+        return on_rows(self._model, likelihood, replacements).model
 
     def pymc_data(
         self, new: RowsLike, *, weights: ColumnLike | None = None, se: ColumnLike | None = None
@@ -275,9 +275,6 @@ class Regression(Printable):
         """Least squares, with the classical tests and intervals. It ignores the priors."""
         from linbayes.results.least_squares import LeastSquares
 
-        self._model.design.noise.require_plain(
-            "ols()", "For REML, use evidence_framework() under prior=lb.Flat()."
-        )
         return LeastSquares(self.internals)
 
     def average(

@@ -17,7 +17,7 @@ from linbayes.inference.validation.judgement import Judgement, judge
 from linbayes.inference.validation.weighting import Weighting
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.types import Array
-from linbayes.results.sampled.renaming import chains_first, real_array
+from linbayes.results.sampled.renaming import by_chain, real_array
 
 #: Below this, the thresholds lie farther out than the exact CDFs resolve.
 MIN_LEVEL = 1e-6
@@ -92,9 +92,7 @@ def check_level(level: object) -> None:
 
 
 def _weighting(log_weights: ArrayLike) -> Weighting:
-    if isinstance(log_weights, xr.DataArray):
-        log_weights = chains_first("log_weights", log_weights)
-    logs = np.atleast_2d(real_array(log_weights, "log_weights"))
+    logs = np.atleast_2d(by_chain("log_weights", log_weights))
     if not np.isfinite(logs.max(initial=-np.inf)):
         raise ValueError(
             "log_weights must be finite, or -inf for some draws that have no weight. These hold "

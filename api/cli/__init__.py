@@ -5,7 +5,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from linbayes.cli.figures import check_figure, save_figure
+from linbayes.cli.figures import check_outputs, save_figure
 from linbayes.cli.messages import VERDICT_STATUS, Commands, note
 from linbayes.cli.options import (
     INPUT,
@@ -17,7 +17,7 @@ from linbayes.cli.options import (
     name_pairs,
     tolerance_option,
 )
-from linbayes.storage.atomic import check_target, replacing
+from linbayes.storage.atomic import replacing
 
 if TYPE_CHECKING:
     from linbayes.files import File
@@ -62,12 +62,7 @@ def fit(
     from linbayes.cli import results as cli_results
     from linbayes.regression import Regression
 
-    # Refused now, and not after a long fit.
-    targets = [check_target(path, [file.path]) for path in (save, plot) if path]
-    if len(set(targets)) < len(targets):
-        raise ValueError("--save and --plot name the same file. Give each its own.")
-    check_figure(plot)
-
+    check_outputs(file.path, plot, save)
     posterior = Regression(formula, file, **model).exact(tolerance=tolerance)
     result = cli_results.of_fit(posterior, var_names or None, ci_prob, as_json)
     if save:
@@ -113,9 +108,7 @@ def means(
     from linbayes.cli.held_values import read_held
     from linbayes.regression import Regression
 
-    if plot:
-        check_target(plot, [file.path])
-    check_figure(plot)
+    check_outputs(file.path, plot)
     regression = Regression(formula, file, **model)
     held = read_held(at, regression.internals.model.design)
     posterior = regression.exact(tolerance=tolerance)

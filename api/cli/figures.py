@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
-from linbayes.storage.atomic import replacing
+from linbayes.storage.atomic import check_target, replacing
 
 
-def check_figure(path: Path | None) -> None:
-    if path and path.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ValueError(f"--plot takes a name that ends in .png, .pdf or .svg, not {path.name}.")
+def check_outputs(source: Path, figure: Path | None, saved: Path | None = None) -> None:
+    """Refuse them now, and not after a long fit."""
+    targets = [check_target(path, [source]) for path in (saved, figure) if path]
+    if len(set(targets)) < len(targets):
+        raise ValueError("--save and --plot name the same file. Give each its own.")
+    if figure and figure.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"--plot takes a name that ends in .png, .pdf or .svg, not {figure.name}.")
 
 
 def save_figure(path: Path, kind: str, *arguments: object, ci_prob: float) -> None:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from linbayes.cli.messages import note
 from linbayes.regression import Regression
-from linbayes.results.base import framed
 from linbayes.results.display import as_text
 from linbayes.results.posterior import Posterior
 from linbayes.results.prediction import Prediction
@@ -37,7 +36,7 @@ def of_fit(
     for text in notes:
         note(text)
     if not as_json:
-        return as_text(framed(posterior, summary, *lines), max_rows=None)
+        return as_text(posterior._framed(summary, *lines), max_rows=None)  # noqa: SLF001
     rows = zip(
         summary.index.map(_keys(model)), summary.iloc[:, :4].to_numpy().tolist(), strict=True
     )

@@ -6,7 +6,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +13,7 @@ import pyarrow as pa
 from linbayes.arguments import require_flags
 from linbayes.files.cells import CellOptions, CellReader
 from linbayes.files.formats import TYPED, WORKBOOKS, TypedTable, unread_format
-from linbayes.files.grid import Chunk, Header, find_header, respell
+from linbayes.files.grid import Header, find_header, respell
 from linbayes.files.row_names import align_header
 from linbayes.files.sheet import sheets
 from linbayes.files.text import SEPARATORS, TextGrid
@@ -23,6 +22,9 @@ from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.data.tables import as_frame, require_columns
 
 _PARQUET_BATCH_ROWS = 2**17
+
+#: Each batch as a table, and then the names and the cells of its columns as they are stored.
+type _Batches = Iterator[tuple[pd.DataFrame, Sequence[str], Sequence[pa.Array]]]
 
 
 def read(
@@ -130,17 +132,23 @@ class File(ABC):
     def names(self, wanted: Sequence[str] = ()) -> list[str]:
         """The column names. Those in `wanted` show where the header is, and keep that spelling."""
 
-    @abstractmethod
     def tables(
         self, columns: Sequence[str], kinds: Mapping[str, str] | None = None
     ) -> Iterator[pd.DataFrame]:
         """The columns, in batches of rows. `kinds`, from a design, says what each should hold."""
+        return (table for table, _, _ in self._tables(columns, kinds or {}, whole=False))
 
-    @abstractmethod
     def tables_with_text(
         self, columns: Sequence[str], kinds: Mapping[str, str] | None = None
     ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Each batch of `tables`, beside the same rows with all their cells as text."""
+        for table, names, cells in self._tables(columns, kinds or {}, whole=True):
+            text = pa.Table.from_arrays(list(map(_as_text, cells)), names=list(names))
+            yield table, text.to_pandas().set_axis(table.index)
+
+    @abstractmethod
+    def _tables(self, columns: Sequence[str], kinds: Mapping[str, str], whole: bool) -> _Batches:
+        """Unless `whole`, the stored columns may be only those that were asked for."""
 
 
 class _CellFile(File):
@@ -172,21 +180,7 @@ class _CellFile(File):
     def names(self, wanted: Sequence[str] = ()) -> list[str]:
         return [name for name in self._reader(wanted).names if name]
 
-    def tables(
-        self, columns: Sequence[str], kinds: Mapping[str, str] | None = None
-    ) -> Iterator[pd.DataFrame]:
-        return (table for table, _ in self._tables(columns, kinds or {}))
-
-    def tables_with_text(
-        self, columns: Sequence[str], kinds: Mapping[str, str] | None = None
-    ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        header = self._reader(columns).header
-        for table, chunk in self._tables(columns, kinds or {}):
-            yield table, _text_table(chunk.cells, header, table.index)
-
-    def _tables(
-        self, columns: Sequence[str], kinds: Mapping[str, str]
-    ) -> Iterator[tuple[pd.DataFrame, Chunk]]:
+    def _tables(self, columns: Sequence[str], kinds: Mapping[str, str], whole: bool) -> _Batches:
         reader = self._reader(columns)
         try:
             require_columns(columns, self.names(columns))
@@ -199,7 +193,8 @@ class _CellFile(File):
             typed = {
                 name: reader.column(chunk, position[name], kinds.get(name)) for name in columns
             }
-            yield pd.DataFrame(typed, index=pd.Index(chunk.rows, name="row"), copy=False), chunk
+            table = pd.DataFrame(typed, index=pd.Index(chunk.rows, name="row"), copy=False)
+            yield table, reader.header, chunk.cells
 
     def _reader(self, wanted: Sequence[str]) -> CellReader:
         """A fit reads the file more than once, and what it settled holds until the file changes."""
@@ -239,18 +234,7 @@ class _TypedFile(File):
     def names(self, wanted: Sequence[str] = ()) -> list[str]:
         return respell(_stored_names(TypedTable(self.path)), wanted)
 
-    def tables(
-        self, columns: Sequence[str], kinds: Mapping[str, str] | None = None
-    ) -> Iterator[pd.DataFrame]:
-        return (table for table, _ in self._tables(columns, everything=False))
-
-    def tables_with_text(
-        self, columns: Sequence[str], kinds: Mapping[str, str] | None = None
-    ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        for table, batch in self._tables(columns, everything=True):
-            yield table, _text_table(map(_as_text, batch.columns), batch.schema.names, table.index)
-
-    def _tables(self, columns: Sequence[str], everything: bool) -> Iterator[tuple[Any, Any]]:
+    def _tables(self, columns: Sequence[str], kinds: Mapping[str, str], whole: bool) -> _Batches:
         source = TypedTable(self.path)
         stored = _stored_names(source)
         names = respell(stored, columns)
@@ -258,11 +242,12 @@ class _TypedFile(File):
         chosen = [stored[names.index(name)] for name in columns]
         categories = dict.fromkeys(source.dictionaries.intersection(chosen), "category")
         start = 1
-        needed = stored if everything else chosen or stored[:1]
+        needed = stored if whole else chosen or stored[:1]
         for batch in source.batches(needed, _PARQUET_BATCH_ROWS):
             table = as_frame(batch, chosen, start)[chosen]
             table = table.astype(categories) if categories else table
-            yield table.set_axis(list(columns), axis=1).rename_axis("row"), batch
+            table = table.set_axis(list(columns), axis=1).rename_axis("row")
+            yield table, batch.schema.names, batch.columns
             start += len(batch)
 
 
@@ -276,11 +261,6 @@ def _as_text(values: pa.Array) -> pa.Array:
     except pa.ArrowException:  # lists, structs and raw bytes
         text = pa.array([v if v is None else str(v) for v in values.to_pylist()], pa.string())
     return text.fill_null("")
-
-
-def _text_table(cells: Iterable[pa.Array], names: Sequence[str], index: pd.Index) -> pd.DataFrame:
-    table: pd.DataFrame = pa.Table.from_arrays(list(cells), names=list(names)).to_pandas()
-    return table.set_axis(index)
 
 
 def as_data[T](data: T) -> T | File:

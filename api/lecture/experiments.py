@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from linbayes.arguments import require_counts
+from linbayes.arguments import require_counts, require_kind
 from linbayes.inference.simulation.coverage import simulate_intervals
 from linbayes.inference.simulation.data import observations
 from linbayes.inference.simulation.sampling_distribution import DataSets, Replicates, assess
@@ -104,8 +104,7 @@ def bayesian_experiment(
     ``upper`` and ``covered``. Averaged over replications: ``coverage`` with ``coverage_mcse``, its
     ``width``, and the estimate's ``mse``.
     """
-    if not isinstance(model, Regression):
-        raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
+    require_kind("model", model, Regression, "a Regression")
     _require_replications(replications)
     ends, classical = interval(ci_prob)[0], _has_confidence_intervals(model)
     rng = np.random.default_rng(seed)
@@ -143,17 +142,7 @@ def _design_matrix(design: Any) -> tuple[Array, Sequence[str]]:
             raise TypeError(f"design takes a Regression, or a matrix or table X, not {design!r}.")
         design = Regression.from_arrays(design, np.zeros(len(design)))
     model = design.internals.model
-    model.design.noise.require_plain("The frequentist experiment", "Use bayesian_experiment.")
-    if model.design.groupings:
-        raise ValueError(
-            "The frequentist experiment fixes every weight, so it takes no group term. Write the "
-            "grouping as a category, such as C(g)."
-        )
-    if model.design.smooths:
-        raise ValueError(
-            "The frequentist experiment fixes every weight, so it takes no smooth. Write a spline "
-            "such as cr(x, df=5)."
-        )
+    model.design.require_fixed("The frequentist experiment", "To keep it, use bayesian_experiment.")
     parts = [
         batch.X if batch.weights is None else batch.X * np.sqrt(batch.weights)[:, None]
         for batch in observations(model, "The frequentist experiment")

@@ -6,6 +6,7 @@ import xarray as xr
 
 from linbayes.analytic import information
 from linbayes.analytic.mixture.distributions import Distributions, Normals
+from linbayes.arguments import require_kind
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.priors.fixed.weights import Gaussian
 from linbayes.models.types import Array, Seed
@@ -58,8 +59,7 @@ def compare_approximations(
     A row for each method: the mean and the largest KL(exact ‖ approximation) over the new rows,
     the largest shift of a mean in exact sds, and the mean ratio of its sd to the exact one.
     """
-    if not isinstance(model, Regression):
-        raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
+    require_kind("model", model, Regression, "a Regression")
     posterior = model.exact()
     exact = posterior.predict(new, weights=weights, se=se).internals.distributions
     if not len(exact.mean):
@@ -85,11 +85,8 @@ def compare_approximations(
 
 def _require_distributions(**given: object) -> None:
     for name, value in given.items():
-        if not isinstance(value, Gaussian | Prediction):
-            raise TypeError(
-                f"{name} takes lb.Gaussian(mean, sd) or a prediction, such as "
-                f"posterior.predict(new), not {type(value).__name__}."
-            )
+        what = "lb.Gaussian(mean, sd) or a prediction, such as posterior.predict(new)"
+        require_kind(name, value, Gaussian | Prediction, what)
 
 
 def _entries(*gaussians: Gaussian) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from linbayes.analytic.exact import exact_posterior
+from linbayes.arguments import require_kind
 from linbayes.models.priors.fixed.by_name import require_positive, snapshot
 from linbayes.models.priors.fixed.weights import ARD, WithAlpha
 from linbayes.regression import Regression
@@ -27,8 +28,7 @@ def prior_sensitivity(
     Along ``alpha`` and ``coef``: the weights' ``mean``, ``sd``, and the ``lower`` and ``upper``
     ends of their equal-tailed intervals. Along ``alpha``: ``log_evidence``, if the prior is proper.
     """
-    if not isinstance(model, Regression):
-        raise TypeError(f"model must be a Regression, not {type(model).__name__}.")
+    require_kind("model", model, Regression, "a Regression")
     fitted = model.internals.model
     data = fitted.priors.data_scales(fitted.design, fitted.statistics)
     prior = fitted.used_priors.weights

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from types import UnionType
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -10,8 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from linbayes.arguments import as_names
-from linbayes.models.data.columns import listing
+from linbayes.arguments import pick, require_kind
 from linbayes.models.types import Array
 from linbayes.results.display import plain
 from linbayes.results.labels import interval
@@ -32,11 +32,8 @@ TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
 
-def require(given: object, *kinds: type) -> None:
-    if not isinstance(given, kinds):
-        raise TypeError(
-            f"This plot takes a Bayesian fit, such as model.exact(), not {type(given).__name__}."
-        )
+def require_fit(given: object, kinds: type | UnionType) -> None:
+    require_kind("This plot", given, kinds, "a Bayesian fit, such as model.exact()")
 
 
 def choose(names: Sequence[str] | None, every: Sequence[str], most: int) -> tuple[list[int], str]:
@@ -44,10 +41,7 @@ def choose(names: Sequence[str] | None, every: Sequence[str], most: int) -> tupl
     if names is None:
         omitted = f"{most} of {len(every):,}; pick others with names=" * (len(every) > most)
         return list(range(min(len(every), most))), omitted
-    wanted = as_names(names)
-    if not wanted or not set(wanted) <= set(every):
-        raise ValueError(f"names takes some of {listing(every)}, not {names!r}.")
-    return [every.index(name) for name in wanted], ""
+    return pick("names", names, {name: [j] for j, name in enumerate(every)}), ""
 
 
 def band_probabilities(ci_prob: float) -> Array:

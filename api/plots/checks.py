@@ -12,11 +12,10 @@ from scipy.special import ndtr
 
 from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import Solver
-from linbayes.arguments import as_names
+from linbayes.arguments import pick
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation import scores
 from linbayes.inference.validation.scale_conditionals import ScaleConditionals
-from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.results.display import plain
 
@@ -104,10 +103,7 @@ def _choose(
         gaps = np.array([_ecdf_gap(row)[1:-1] for row in uniforms]) / np.sqrt(inner * (1 - inner))
         misfit = np.abs(gaps).max(axis=1) * np.sqrt(ess)
         return [int(j) for j in np.argsort(-misfit, kind="stable")[:PANELS]]
-    wanted = list(dict.fromkeys(as_names(parameters)))
-    if not wanted or not set(wanted) <= set(names):
-        raise ValueError(f"parameters must be some of {listing(names)}, not {parameters!r}.")
-    return [names.index(name) for name in wanted]
+    return pick("parameters", parameters, {name: [j] for j, name in enumerate(names)})
 
 
 def _ecdf_gap(uniforms: Array) -> Array:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from linbayes.arguments import as_names
+from linbayes.arguments import as_names, require_kind
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
 from linbayes.models.types import Array
@@ -24,7 +24,7 @@ from linbayes.plots.canvas import (
     dodge,
     label,
     legend,
-    require,
+    require_fit,
     single,
 )
 from linbayes.results.average import ModelAverage
@@ -91,10 +91,7 @@ def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = Non
 
     It also draws their `pairs`, and any contrasts, against zero.
     """
-    if not isinstance(result, Prediction):
-        raise TypeError(
-            f"means takes a result such as fit.means('g'), not {type(result).__name__}."
-        )
+    require_kind("means", result, Prediction, "a result such as fit.means('g')")
     index, what = result.internals.index, f"{100 * ci_prob:g}% interval"
     ends = result.quantile(band_probabilities(ci_prob)).to_numpy()
     if not isinstance(result, Means):
@@ -138,8 +135,7 @@ def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = Non
 
 def inclusion(average: ModelAverage, *, ax: Axes | None = None) -> Figure:
     """Each term's posterior probability in `Regression.average`, beside its prior one."""
-    if not isinstance(average, ModelAverage):
-        raise TypeError(f"inclusion takes model.average(), not {type(average).__name__}.")
+    require_kind("inclusion", average, ModelAverage, "model.average()")
     order = np.argsort(-average.inclusion.to_numpy(), kind="stable")
     after, before = average.inclusion[order], average.prior_inclusion[order]
     figure, ax = single(ax, (5.5, 1.1 + 0.26 * len(order)))
@@ -155,7 +151,7 @@ def inclusion(average: ModelAverage, *, ax: Axes | None = None) -> Figure:
 def _places(fits: Sequence[Fit], names: str | Sequence[str] | None) -> list[list[int]]:
     """Each fit's rows. A name need only be known to one fit."""
     for fit in fits:
-        require(fit, Fit)
+        require_fit(fit, Fit)
     if names is None:
         return [_usual_places(fit.internals.model) for fit in fits]
     wanted = as_names(names)

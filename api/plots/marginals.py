@@ -14,7 +14,7 @@ from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
-from linbayes.plots.canvas import MAX_PANELS, POINTS, TEXT, choose, label, panels, require
+from linbayes.plots.canvas import MAX_PANELS, POINTS, TEXT, choose, label, panels, require_fit
 from linbayes.results.posterior import Posterior
 from linbayes.results.smooths import plain_weights
 
@@ -27,7 +27,7 @@ def prior_posterior(posterior: Posterior, names: Sequence[str] | None = None) ->
 
     `names` picks coefficients, terms, or scales such as "sigma". An improper prior is not drawn.
     """
-    require(posterior, Posterior)
+    require_fit(posterior, Posterior)
     coefs, scales = posterior.model.coef_names, posterior.internals.model.problem.hyperparameters
     every = [*coefs, *map(str, scales)]
     usual = plain_weights(posterior.internals.model.design, len(every)).tolist()

@@ -15,7 +15,7 @@ from linbayes.models.data.columns import Column
 from linbayes.models.data.times import Times
 from linbayes.models.model import Model
 from linbayes.models.types import Array
-from linbayes.plots.canvas import TEXT, label, legend, require
+from linbayes.plots.canvas import TEXT, label, legend, require_fit
 from linbayes.results.labels import CI_PROB, interval
 from linbayes.results.posterior import Posterior
 
@@ -36,7 +36,7 @@ def residuals(
     Under `AR1`, a third panel shows the autocorrelation of the residuals, and of the innovations,
     which should have none. For another model, name the columns `time` and `by` as for `AR1`.
     """
-    require(posterior, Posterior)
+    require_fit(posterior, Posterior)
     ends, model, exact = interval(ci_prob)[0], posterior.internals.model, posterior.internals.exact
     rows, theta = concatenate(list(model.batches("plots.residuals"))), exact.rule.typical[None]
     noise, clock, left = model.problem.noise, model.design.clock, posterior.residuals().to_numpy()

@@ -22,7 +22,7 @@ from linbayes.plots.canvas import (
     dodge,
     label,
     legend,
-    require,
+    require_fit,
     single,
 )
 from linbayes.plots.curves import Curve, fitted_curves
@@ -59,7 +59,7 @@ def fit(
     The points then keep their groups' effects, and the new observation is in a new group.
     `weight` is the new observation's; by default, the geometric mean of the fit's weights.
     """
-    require(posterior, Fit, LeastSquares)
+    require_fit(posterior, Fit | LeastSquares)
     if panels and (by is None or ax is not None):
         raise ValueError("panels=True needs by=, and makes its own axes, so pass no ax.")
     most, band = MAX_SMALL_PANELS if panels else MAX_COLOURS, band_probabilities(ci_prob)

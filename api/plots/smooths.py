@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from linbayes.arguments import as_names, require_flags
+from linbayes.arguments import pick, require_flags
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.columns import DATES, ZONED_DATES, listing
 from linbayes.models.design.formula.expressions import Node
@@ -22,7 +22,7 @@ from linbayes.plots.canvas import (
     date_ticks,
     label,
     panels,
-    require,
+    require_fit,
     single,
 )
 from linbayes.results.labels import CI_PROB
@@ -59,7 +59,7 @@ def smooth(
     row's residual; without `residuals`, ticks show where the rows lie. A varying coefficient is
     drawn whole, with its constant part. For the response itself along x, use `fit`.
     """
-    require(posterior, Posterior)
+    require_fit(posterior, Posterior)
     require_flags(residuals=residuals)
     model, q = posterior.internals.model, band_probabilities(ci_prob)
     chosen = _chosen(model.design.smooths, names)
@@ -84,15 +84,9 @@ def smooth(
 def _chosen(smooths: Sequence[Smooth], names: str | Sequence[str] | None) -> list[Smooth]:
     if not smooths:
         raise ValueError("The model has no smooth, such as s(x). Draw it with plots.fit.")
-    if names is None:
-        return list(smooths)
-    wanted = as_names(names)
-    found = [[each for each in smooths if name in (each.name, each.term)] for name in wanted]
-    if not wanted or not all(found):
-        raise ValueError(
-            f"names takes some of {listing([s.name for s in smooths])}, not {names!r}."
-        )
-    return list(dict.fromkeys(each for own in found for each in own))
+    covered = {each.term: [own for own in smooths if own.term == each.term] for each in smooths}
+    covered |= {each.name: [each] for each in smooths}
+    return list(smooths) if names is None else pick("names", names, covered)
 
 
 def _axes(count: int, ax: Axes | None) -> tuple[Figure, list[Axes]]:

@@ -30,7 +30,7 @@ from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import Groups
 from linbayes.results.sampled.draw_noise import sign_of_other_noise
 from linbayes.results.sampled.draws import read_draws
-from linbayes.results.sampled.opening import DrawsLike
+from linbayes.results.sampled.opening import DrawsLike, in_memory
 from linbayes.results.sampled.renaming import Names
 
 if TYPE_CHECKING:
@@ -201,6 +201,7 @@ class MonteCarloFit(Approximation):
         self, regression: "Regression", draws: DrawsLike, names: Names | None = None
     ) -> None:
         super().__init__(regression)
+        draws = in_memory(draws)
         found, naming = read_draws(draws, self._labels, names)
         if len(absent := np.setdiff1d(np.arange(self._n_coef), found.weight_index)):
             lacking = listing([regression.coef_names[j] for j in absent])

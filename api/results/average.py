@@ -140,16 +140,7 @@ class ModelAverage(Fit):
 
 def _require_averageable(model: Model) -> None:
     design = model.design
-    design.noise.require_plain("average()", "Rank such models by lb.compare.")
-    if design.groupings:
-        raise ValueError(
-            "average() takes fixed terms and one sigma. Rank models with groups by lb.compare."
-        )
-    if design.smooths:
-        raise ValueError(
-            f"average() takes no smooth, such as {design.smooths[0].term}. Write a spline such as "
-            "cr(x, df=5), or rank the models with lb.compare."
-        )
+    design.require_fixed("average()", "To keep it, rank the models by lb.compare.")
     if design.intercept is None or design.width < 2:
         raise ValueError("average() needs an intercept, and at least one other term.")
     prior = model.used_priors.weights

@@ -162,7 +162,3 @@ class ExactResult(Result):
             *body,
             f"{evidence}numerical error below {self.error:.0e}",
         ]
-
-
-#: For the command, which prints a table of its own.
-framed = ExactResult._framed  # noqa: SLF001

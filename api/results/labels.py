@@ -107,8 +107,8 @@ class Labels(Variables):
     @property
     def choices(self) -> list[str]:
         design = self._model.design
-        terms = dict.fromkeys(each.name for each in (*design.terms, *design.groupings))
-        return [*terms, *self.names]
+        terms = dict.fromkeys(term.name for term in design.terms)
+        return [*terms, *(grouping.name for grouping in design.groupings), *self.names]
 
     @property
     def example(self) -> dict[str, str]:

@@ -12,9 +12,8 @@ from scipy.special import fdtrc
 from linbayes.analytic import least_squares
 from linbayes.analytic.least_squares import Solution
 from linbayes.analytic.mixture.distributions import Joint
-from linbayes.arguments import as_names
+from linbayes.arguments import as_names, pick
 from linbayes.models.data.batch import Batch
-from linbayes.models.data.columns import listing
 from linbayes.models.priors.fixed.by_name import snapshot
 from linbayes.models.types import Array
 from linbayes.results.display import Section, noted
@@ -45,17 +44,10 @@ class LeastSquares(Predictor):
 
     def __init__(self, internals: Internals) -> None:
         design = internals.model.design
-        if design.groupings:
-            raise ValueError(
-                f"ols() ignores priors, so it cannot fit the group term "
-                f"({design.groupings[0].name}), whose effects are defined by theirs. Write the "
-                "grouping as a category, such as C(g), or use exact()."
-            )
-        if design.smooths:
-            raise ValueError(
-                f"ols() ignores priors, so it cannot fit the smooth {design.smooths[0].term}, "
-                "whose penalty is one. Write a spline such as cr(x, df=5), or use exact()."
-            )
+        design.require_fixed(
+            "ols()",
+            "To keep it, use exact(), or for REML evidence_framework() under prior=lb.Flat().",
+        )
         if design.noise.known:
             raise ValueError(
                 "ols() estimates sigma, so it cannot go with se=, which gives the noise in full. "
@@ -199,11 +191,7 @@ class LeastSquares(Predictor):
         """The weights that some names cover. It asks nothing of the priors, which may not exist."""
         design, wanted = self._design, as_names(names)
         known = self.internals.labels.weight_places
-        if not wanted or not set(wanted) <= set(known):
-            raise ValueError(
-                f"{argument} takes some of {listing([term.name for term in design.terms])}, or "
-                f"names of coefficients, not {names!r}."
-            )
+        pick(argument, names, known, [term.name for term in design.terms])
         return {
             name if len(known[name]) == 1 else design.names[j]: j
             for name in wanted

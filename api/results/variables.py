@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from linbayes.arguments import as_names
-from linbayes.models.data.columns import listing
+from linbayes.arguments import pick
 from linbayes.models.labelled import Labelled
 from linbayes.models.types import Array, Indices
 
@@ -68,7 +67,7 @@ class Variables(ABC):
 
     def by_variable(self, places: Indices) -> Indices:
         """Some places, with their variables in the table's order."""
-        return places[self._owners[0, places].argsort(kind="stable")]
+        return places.take(self._owners[0, places].argsort(kind="stable"))
 
     @cached_property
     def covered(self) -> Mapping[str, Sequence[int]]:
@@ -79,13 +78,7 @@ class Variables(ABC):
 
     def select(self, names: str | Sequence[str], argument: str) -> list[int]:
         """The places that some names cover, each once."""
-        wanted = as_names(names)
-        if not wanted or not set(wanted) <= set(self.covered):
-            raise ValueError(
-                f"{argument} takes some of {listing(self.choices)}, or the labels of a summary's "
-                f"rows, not {names!r}."
-            )
-        return list(dict.fromkeys(place for name in wanted for place in self.covered[name]))
+        return pick(argument, names, self.covered, self.choices)
 
     @property
     def choices(self) -> list[str]:
@@ -159,6 +152,7 @@ def as_tree(groups: Mapping[str, "xr.Dataset"]) -> "xr.DataTree":
 
 
 def _index(labels: Sequence[object]) -> pd.Index:
-    """Labels that are text stay objects, which every version of xarray can write to a file."""
+    """Text stays in objects, where pandas would choose a string type of its own."""
     values = pd.Index(list(labels), tupleize_cols=False).to_numpy()
-    return pd.Index(values, dtype=values.dtype, tupleize_cols=False)
+    index: pd.Index = pd.Index(values, dtype=values.dtype, tupleize_cols=False)
+    return index

@@ -78,6 +78,11 @@ class Batch:
         """`strata`, or 0 throughout."""
         return np.zeros(len(self), dtype=np.intp) if self.strata is None else self.strata
 
+    @property
+    def repeats(self) -> Array:
+        """`counts`, or 1 throughout."""
+        return np.ones(len(self)) if self.counts is None else self.counts
+
     def with_offset(self, values: Array) -> Array:
         """Values on the scale of `y`, along their last axis, on the scale of the response."""
         return values if self.offset is None else values + self.offset

@@ -185,6 +185,20 @@ class Design(ABC):
     def notes(self) -> tuple[str, ...]:
         """Sentences to print with the model, such as the unit of a date."""
 
+    def require_fixed(self, purpose: str, way_out: str) -> None:
+        """Raise unless all terms are fixed, and the errors independent with one σ."""
+        self.noise.require_plain(purpose, way_out)
+        if self.groupings:
+            raise ValueError(
+                f"{purpose} takes no group term ({self.groupings[0].name}), whose effects are "
+                f"defined by their prior. Write the grouping as a category, such as C(g). {way_out}"
+            )
+        if self.smooths:
+            raise ValueError(
+                f"{purpose} takes no smooth {self.smooths[0].term}, whose penalty is a prior. "
+                f"Write a spline such as cr(x, df=5). {way_out}"
+            )
+
     def prepared[T](self, data: T) -> T:
         """A file, set to read its cells as the fit did; any other data as it is."""
         return data

@@ -33,11 +33,6 @@ class Built(NamedTuple):
     """For each free variable but `w`, the places in θ of its entries."""
 
 
-def to_pymc(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> pm.Model:
-    """See `Regression.to_pymc`."""
-    return on_rows(model, likelihood, replacements).model
-
-
 def on_rows(model: Model, likelihood: bool, replacements: Mapping[str, Any]) -> Built:
     """With the rows as `pm.Data`. Without the `likelihood`, it stops at their mean."""
     problem, design = _with_replacements(model.problem, replacements), model.design

@@ -254,9 +254,7 @@ class ReferenceGrid:
             return float(factor.mean[j]), float(factor.sd[j])
         column, batches = self._column(name), model.batches(f"The mean of {name}")
         column = column.astype(float) if self._kinds[name] == NUMBERS else column
-        counts = np.concatenate(
-            [np.ones(len(b)) if b.counts is None else b.counts for b in batches]
-        )
+        counts = np.concatenate([batch.repeats for batch in batches])
         shares = counts / counts.sum()
         mean = column.min() + ((column - column.min()) * shares).sum()
         return mean, math.sqrt(shares @ distance(mean, column) ** 2)

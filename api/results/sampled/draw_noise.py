@@ -1,8 +1,6 @@
 """Whether somebody's draws may come from a model whose noise is not Gaussian, or not this one's."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -15,9 +13,6 @@ _FREEDOM = ("nu", "df")
 
 def sign_of_other_noise(draws: Any, unread: Sequence[str]) -> str | None:
     """What suggests another likelihood, as a clause; `unread` are the variables of no parameter."""
-    if isinstance(draws, str | PathLike):
-        with xr.open_datatree(Path(draws), engine="h5netcdf") as tree:
-            return sign_of_other_noise(tree, unread)
     groups: Mapping[str, Any] = draws.children if isinstance(draws, xr.DataTree) else {}
     # The mean along `obs` is still there if only the posterior group was passed on.
     variables = groups.get("posterior", draws)

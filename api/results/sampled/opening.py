@@ -24,8 +24,7 @@ type DrawsLike = xr.DataTree | xr.Dataset | str | PathLike[str] | Mapping[str, A
 
 def open_draws(draws: Any, names: Any) -> tuple[dict[str, Any], PlainNames, int | None]:
     """The variables that are not ignored, the names of those renamed, and any divergences."""
-    if isinstance(draws, str | PathLike):
-        draws = _load(fspath(draws))
+    draws = in_memory(draws)
     if is_list(names) and not isinstance(draws, Mapping):
         draws, names = {"draws": draws}, {"draws": names}
     statistics = draws
@@ -48,8 +47,11 @@ def open_draws(draws: Any, names: Any) -> tuple[dict[str, Any], PlainNames, int 
     return *plain_names(variables, names), divergences
 
 
-def _load(path: str) -> xr.DataTree:
-    if not Path(path).is_file():
+def in_memory(draws: DrawsLike) -> DrawsLike:
+    """A file's tree; any other draws as they are."""
+    if not isinstance(draws, str | PathLike):
+        return draws
+    if not Path(path := fspath(draws)).is_file():
         raise ValueError(f"There is no file {path!r} to read draws from.")
     try:
         with xr.open_datatree(Path(path), engine="h5netcdf") as tree:

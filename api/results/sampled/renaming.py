@@ -32,7 +32,7 @@ def plain_names(given: dict[str, Any], names: Names | None) -> tuple[dict[str, A
     if names is None:
         return given, {}
     if callable(names):
-        arrays = {name: _as_array(name, values) for name, values in given.items()}
+        arrays = {name: by_chain(name, values) for name, values in given.items()}
         return _converted(names(arrays), "names"), {}
     if not isinstance(names, Mapping):
         raise TypeError(
@@ -53,7 +53,7 @@ def plain_names(given: dict[str, Any], names: Names | None) -> tuple[dict[str, A
         del variables[theirs]
         if meaning is None:
             continue
-        whole = _as_array(theirs, given[theirs])
+        whole = by_chain(theirs, given[theirs])
         if callable(meaning):
             parts = _converted(meaning(whole), f"names[{theirs!r}]")
         else:
@@ -87,7 +87,8 @@ def chains_first(name: str, values: xr.DataArray) -> xr.DataArray:
     return values.transpose("chain", "draw", ...)
 
 
-def _as_array(name: str, values: Any) -> Array:
+def by_chain(name: str, values: Any) -> Array:
+    """Shaped (chain, draw, ...), whatever the order of a labelled array's dims."""
     ordered = chains_first(name, values) if isinstance(values, xr.DataArray) else values
     return real_array(ordered, repr(name))
 

@@ -1,6 +1,7 @@
 """A posterior as a plain function, for testing a sampler."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,10 +20,24 @@ if TYPE_CHECKING:
     from linbayes.regression import Regression
 
 
-class FlatDensity(ABC):
+class FlatDensity[M](ABC):
+    def __init__(self, model: M, names: Sequence[str]) -> None:
+        self._model, self._names = model, names
+
     @property
-    @abstractmethod
-    def dim(self) -> int: ...
+    def model(self) -> M:
+        """The model whose posterior this is."""
+        return self._model
+
+    @property
+    def dim(self) -> int:
+        """The length of x."""
+        return len(self._names)
+
+    @property
+    def names(self) -> list[str]:
+        """The parameter, or the unconstrained variable, behind each entry of x."""
+        return list(self._names)
 
     def logp(self, x: ArrayLike) -> Any:
         """The log density at x, or at each row of a batch (..., dim); −inf where it underflows.
@@ -81,7 +96,7 @@ class FlatDensity(ABC):
     def _tree(self, x: Array) -> xr.DataTree: ...
 
 
-class Target(FlatDensity):
+class Target(FlatDensity["Regression"]):
     """log p(y, x) for a flat, unconstrained vector x, from `Posterior.target`.
 
     x holds the weights in the data's units, and then the log of each unknown scale, stretched over
@@ -91,30 +106,15 @@ class Target(FlatDensity):
     """
 
     def __init__(self, regression: "Regression", labels: Labels, exact: Exact) -> None:
-        self._regression, self._labels, self._exact = regression, labels, exact
+        super().__init__(regression, labels.parameters)
+        self._labels, self._exact = labels, exact
         self._problem, self._n_coef = exact.problem, exact.problem.statistics.n_coef
         self._order = self._labels.scale_order
-        self._scales = [labels.hyperparameters[k] for k in self._order]
-        self._supports = [scale.support for scale in self._scales]
+        self._supports = [labels.hyperparameters[k].support for k in self._order]
         self._joint = FlatJoint(self._problem, self._order)
 
     def __repr__(self) -> str:
         return f"Target of dimension {self.dim}: {self._n_coef} weights, then the unknown scales"
-
-    @property
-    def model(self) -> "Regression":
-        """The model whose posterior this is."""
-        return self._regression
-
-    @property
-    def dim(self) -> int:
-        """The length of x."""
-        return self._n_coef + len(self._scales)
-
-    @property
-    def names(self) -> list[str]:
-        """The parameter behind each entry of x."""
-        return list(self._labels.parameters)
 
     @property
     def start(self) -> Array:
@@ -136,7 +136,7 @@ class Target(FlatDensity):
         return self._joint.value_and_gradient(x)
 
     def _tree(self, x: Array) -> xr.DataTree:
-        theta = np.empty((x.shape[0] * x.shape[1], len(self._scales)))
+        theta = np.empty((x.shape[0] * x.shape[1], len(self._order)))
         for position, (support, k) in enumerate(zip(self._supports, self._order, strict=True)):
             theta[:, k] = support.to_coordinate(x[..., self._n_coef + position].ravel())[0]
         values = np.hstack(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
-class ModelTarget(FlatDensity):
+class ModelTarget(FlatDensity["pm.Model | bambi.Model"]):
     """The model's own log density for a flat vector x, from `ModelPosterior.target`.
 
     x holds PyMC's unconstrained variables, in the model's order. The Jacobians are included.
@@ -28,25 +28,11 @@ class ModelTarget(FlatDensity):
     """
 
     def __init__(self, model: "pm.Model | bambi.Model", exact: ModelExact) -> None:
-        self._model, self._exact, self._reading = model, exact, exact.reading
+        super().__init__(model, exact.reading.unconstrained_labels)
+        self._exact, self._reading = exact, exact.reading
 
     def __repr__(self) -> str:
         return f"Target of dimension {self.dim}: the model's unconstrained variables"
-
-    @property
-    def model(self) -> "pm.Model | bambi.Model":
-        """The model whose posterior this is."""
-        return self._model
-
-    @property
-    def dim(self) -> int:
-        """The length of x."""
-        return self._reading.block_size + self._reading.n_others
-
-    @property
-    def names(self) -> list[str]:
-        """The unconstrained variable behind each entry of x."""
-        return list(self._reading.unconstrained_labels)
 
     @property
     def start(self) -> Array:

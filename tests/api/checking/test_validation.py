@@ -343,7 +343,7 @@ def test_plots_of_odd_input(pyplot, beyond_quadrature):
     draws = arrays(posterior.draw(100, seed=0))
     report = lb.validate(draws, posterior)
     report.plot().canvas.draw()  # maths mode would raise here
-    with pytest.raises(ValueError, match="parameters must be some of"):
+    with pytest.raises(ValueError, match="parameters takes some of"):
         report.plot(["beta"])
     with pytest.raises(ValueError, match=r"cannot be plotted. sigma is NaN"):
         lb.validate({"sigma": draws["sigma"] * np.nan}, posterior).plot()
