@@ -111,7 +111,7 @@ class Solution:
 
 @dataclass(frozen=True, eq=False)
 class Estimates(StudentT):
-    """The multivariate t of some contrasts, each with `noise` · σ² of its own, as a `Joint`."""
+    """The t of some contrasts, each with `noise` · σ² of its own, as a `Multivariate`."""
 
     solution: Solution
     contrasts: Array

@@ -111,7 +111,7 @@ class Repeats:
         _, labels, counts = np.unique(whole.ravel(), return_inverse=True, return_counts=True)
         moved = np.diff(labels.reshape(series.shape[1:]), prepend=-1).ravel() != 0
         runs = np.diff(np.flatnonzero(moved), append=len(labels))
-        self._visits = labels[moved]
+        self._states = labels[moved]
         self.distinct = len(counts)
         #: The factor by which the others raise a mean's variance: Σ count² / Σ run length².
         self.design_effect = float(counts @ counts / (runs @ runs))
@@ -122,13 +122,13 @@ class Repeats:
 
         A resampled draw recurs among new neighbours, and a copied one among the same.
         """
-        visits = self._visits
-        ends = np.sort([visits[:-1], visits[1:]], axis=0)
-        count = len(visits) - 1 - len(np.unique(ends[0] * self.distinct + ends[1]))
-        recurring = len(visits) - self.distinct
+        states = self._states
+        ends = np.sort([states[:-1], states[1:]], axis=0)
+        count = len(states) - 1 - len(np.unique(ends[0] * self.distinct + ends[1]))
+        recurring = len(states) - self.distinct
         # Among few distinct draws, the same neighbours also meet by chance.
         by_chance = self.design_effect**2
-        needed = max(recurring / 2, MIN_REPLAYED * len(visits), MIN_COINCIDENCES, 10 * by_chance)
+        needed = max(recurring / 2, MIN_REPLAYED * len(states), MIN_COINCIDENCES, 10 * by_chance)
         return count if count > needed else 0
 
 

@@ -58,12 +58,14 @@ def log_likelihood(problem: Problem, w: Array, theta: Array) -> ValueAndGradient
     """log p(y | w, θ), from the statistics."""
     u, origin = about_origin(problem, problem.from_weights(w))
     parts = problem.statistics.parts
-    squares, pulls = zip(*(part.residual_squares(u, origin) for part in parts), strict=True)
+    squares, half_gradients = zip(
+        *(part.residual_squares(u, origin) for part in parts), strict=True
+    )
     value, precisions = _given_squares(problem, squares, problem.noise.own(theta))
     by_theta = np.zeros(theta.shape)
     for k, moved in _noise_steps(problem, theta):
         by_theta[:, k] = _given_squares(problem, squares, moved)[0].imag / COMPLEX_STEP
-    by_u = -(precisions[:, :, None] * pulls).sum(axis=0)
+    by_u = -(precisions[:, :, None] * half_gradients).sum(axis=0)
     return ValueAndGradient(value, _by_weights(problem, by_u), by_theta)
 
 

@@ -25,7 +25,9 @@ class FlatJoint:
 
     def __init__(self, problem: Problem, order: Indices) -> None:
         self._problem, self._order, self._n_coef = problem, order, problem.statistics.n_coef
-        self._panels = [_Panels(ScaleTable.of(problem.hyperparameters[k])) for k in order]
+        self._panels = [
+            _PiecewisePolynomials(ScaleTable.of(problem.hyperparameters[k])) for k in order
+        ]
 
     def value(self, x: Array) -> Array:
         """In the library of x."""
@@ -33,10 +35,10 @@ class FlatJoint:
         return density.log_joint(self._problem, w, theta) + hyperpriors
 
     def value_and_gradient(self, x: Array) -> tuple[Array, Array]:
-        w, theta, hyperpriors, (slopes, pulls) = self._split(x)
+        w, theta, hyperpriors, (slopes, prior_slopes) = self._split(x)
         data = density.log_likelihood(self._problem, w, theta)
         prior = density.log_prior(self._problem, w, theta)
-        by_v = (data.by_theta + prior.by_theta)[:, self._order] * slopes + pulls
+        by_v = (data.by_theta + prior.by_theta)[:, self._order] * slopes + prior_slopes
         gradient = np.hstack([data.by_weights + prior.by_weights, by_v])
         return data.value + prior.value + hyperpriors, gradient
 
@@ -46,11 +48,11 @@ class FlatJoint:
         if not self._panels:
             return w, v, 0.0, (v, v)
         found = namespace(x).stack([own.at(v[:, k]) for k, own in enumerate(self._panels)], axis=2)
-        t, logs, slopes, pulls = (found[:, row] for row in range(4))
-        return w, t[:, self._order.argsort()], logs.sum(axis=1), (slopes, pulls)
+        t, logs, slopes, prior_slopes = (found[:, row] for row in range(4))
+        return w, t[:, self._order.argsort()], logs.sum(axis=1), (slopes, prior_slopes)
 
 
-class _Panels:
+class _PiecewisePolynomials:
     def __init__(self, table: ScaleTable) -> None:
         self._left, self._stretch = table.left, 2 / table.width
         self._end = float(table.left[-1] + table.width[-1])

@@ -39,12 +39,12 @@ class Distributions(Protocol):
         """At `values` whose last axis runs over the rows."""
 
 
-class Joint(Distributions, Protocol):
+class Multivariate(Distributions, Protocol):
     """`Distributions` that also know how their rows vary together."""
 
-    def take(self, rows: Selection) -> "Joint": ...
+    def take(self, rows: Selection) -> "Multivariate": ...
 
-    def combine(self, matrix: Matrix) -> "Joint":
+    def combine(self, matrix: Matrix) -> "Multivariate":
         """`matrix` times the rows. Where its rows share a noise, only their marginals are right."""
 
     def covariance(self) -> Array: ...
@@ -55,9 +55,9 @@ class Joint(Distributions, Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Shifted:
-    """A `Joint`, with each row moved by a known amount."""
+    """A `Multivariate`, with each row moved by a known amount."""
 
-    base: Joint
+    base: Multivariate
     shift: Array
 
     def take(self, rows: Selection) -> "Shifted":

@@ -33,7 +33,7 @@ Integrand = Callable[[Nodes, Indices, Mixture], Array]
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """As a `Joint`."""
+    """As a `Multivariate`."""
 
     rule: Rule
     functions: Functions

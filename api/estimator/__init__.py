@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from linbayes.arguments import require_flags
-from linbayes.estimator.fit import Fit
+from linbayes.estimator.fit import FittedState
 from linbayes.models.design.arrays import ArrayDesign
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import Standardized
@@ -106,16 +106,16 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fit")
 
-    def _fitted(self) -> Fit:
+    def _fitted(self) -> FittedState:
         check_is_fitted(self)
         return self._fit
 
-    def _fit_of(self, factor: QRFactor) -> Fit:
+    def _fit_of(self, factor: QRFactor) -> FittedState:
         require_flags(fit_intercept=self.fit_intercept)
         prior = DEFAULT_PRIOR if self.prior is None else self.prior
         priors = PriorSet.read(None, prior, self.sigma, self.sigma2, None)
         names = tuple(getattr(self, "feature_names_in_", ())) or None
-        return Fit(factor, names, priors, bool(self.fit_intercept))
+        return FittedState(factor, names, priors, bool(self.fit_intercept))
 
     def _reduce(self, X: Any, y: Any, sample_weight: ArrayLike | None, reset: bool) -> QRFactor:
         # The factor shows a value that is not finite, so X needs no pass of its own for that.

@@ -28,7 +28,7 @@ SCALED = ScaledPrior | DefaultPrior
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class FittedState:
     """Nothing is solved until it is asked for, so a run of `partial_fit` only merges factors."""
 
     factor: QRFactor

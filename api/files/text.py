@@ -54,7 +54,7 @@ class TextGrid(CellGrid):
                 rest = text.readline()
                 rest += "" if (rest or block).endswith("\n") else "\n"
                 if shape is None:
-                    shape = _Shape.of(names, self._first_rows(block + rest), request)
+                    shape = _RowWidths.of(names, self._first_rows(block + rest), request)
                 # The extra line is swallowed, and so miscounted, if the block ends inside a quote.
                 data = "".join([block, rest, self.sep * (len(names) - 1), "\n"]).encode()
                 n_lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) - 1
@@ -123,7 +123,7 @@ class TextGrid(CellGrid):
         return bool(np.any((codes[quotes - 1] == ord(" ")) & (codes[quotes + 1] != ord(self.sep))))
 
     def _irregular(
-        self, lines: Iterator[str], n_lines: int, line: int, shape: "_Shape"
+        self, lines: Iterator[str], n_lines: int, line: int, shape: "_RowWidths"
     ) -> tuple[Chunk, int]:
         """Whole rows from at least `n_lines` lines, and how many lines they took."""
         rows: list[Row] = []
@@ -174,7 +174,7 @@ class TextGrid(CellGrid):
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _RowWidths:
     """How many cells a row should have."""
 
     width: int
@@ -185,7 +185,7 @@ class _Shape:
     request: Request
 
     @classmethod
-    def of(cls, names: list[str], rows: list[list[str]], request: Request) -> "_Shape":
+    def of(cls, names: list[str], rows: list[list[str]], request: Request) -> "_RowWidths":
         named = filled_length(names)
         lengths = Counter(len(row) for row in rows if filled_length(row) and len(row) >= named)
         usual = max(sorted(lengths), key=lengths.__getitem__, default=len(names))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from linbayes.analytic.mixture.distributions import Joint
+from linbayes.analytic.mixture.distributions import Multivariate
 from linbayes.files import as_data
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
@@ -123,7 +123,7 @@ def _curve(
     timeless = replace(model, design=design.with_noise(design.noise.independent))
     given = weight**-0.5 if weight and design.noise.known else weight
 
-    def in_new_groups(batch: Batch, noise: bool) -> Joint:
+    def in_new_groups(batch: Batch, noise: bool) -> Multivariate:
         groups = tuple(
             replace(own, codes=-1 - np.arange(len(batch))) if grouping.name in averaged else own
             for grouping, own in zip(design.groupings, batch.groups, strict=True)

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from linbayes.analytic.choice import has_exact_posterior, require_few
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.mixture.distributions import Joint, Shifted
+from linbayes.analytic.mixture.distributions import Multivariate, Shifted
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.prior_influence import effective_parameters
 from linbayes.analytic.rules.draws import DrawsRule
@@ -104,7 +104,7 @@ class MapFit(Approximation):
     def _moments(self) -> tuple[Array, Array]:
         return self._point, np.zeros(len(self._point))
 
-    def _predict(self, batch: Batch, noise: bool) -> Joint:
+    def _predict(self, batch: Batch, noise: bool) -> Multivariate:
         return self._mixture(self._point[None], batch, noise)
 
     def _sections(self) -> Sequence[Section]:
@@ -157,7 +157,7 @@ class EvidenceFit(Approximation):
         mean, sd = np.where(kept, [weights.mean, weights.sd], 0.0)
         return np.append(mean, scales), np.append(sd, 0 * scales)
 
-    def _predict(self, batch: Batch, noise: bool) -> Joint:
+    def _predict(self, batch: Batch, noise: bool) -> Multivariate:
         return self._exact.predict(batch, noise)
 
     def _notes(self) -> list[str]:
@@ -269,7 +269,7 @@ class MonteCarloFit(Approximation):
         names = ["ess_bulk", "ess_tail", *["r_hat"] * (self._chains > 1), "mcse_mean", "mcse_sd"]
         return {name: getattr(self._diagnosed, name) for name in names}
 
-    def _predict(self, batch: Batch, noise: bool) -> Joint:
+    def _predict(self, batch: Batch, noise: bool) -> Multivariate:
         if noise and self._other_noise:
             raise UnknownNoise(
                 f"The noise of these draws need not be Gaussian, or not the model's: "

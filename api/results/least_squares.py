@@ -11,7 +11,7 @@ from scipy.special import fdtrc
 
 from linbayes.analytic import least_squares
 from linbayes.analytic.least_squares import Solution
-from linbayes.analytic.mixture.distributions import Joint
+from linbayes.analytic.mixture.distributions import Multivariate
 from linbayes.arguments import as_names, pick
 from linbayes.models.data.batch import Batch
 from linbayes.models.priors.fixed.by_name import snapshot
@@ -171,7 +171,7 @@ class LeastSquares(Predictor):
         """`r_squared`, under the name that a posterior has for it."""
         return self.r_squared
 
-    def _predict(self, batch: Batch, noise: bool) -> Joint:
+    def _predict(self, batch: Batch, noise: bool) -> Multivariate:
         precisions = 1.0 if batch.weights is None else batch.weights
         return self._solution.student(batch.X, noise / precisions)
 

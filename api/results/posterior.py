@@ -12,7 +12,7 @@ import pandas as pd
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.explained import explained_shares
 from linbayes.analytic.leave_one_out import leave_one_out
-from linbayes.analytic.mixture.distributions import Joint
+from linbayes.analytic.mixture.distributions import Multivariate
 from linbayes.analytic.prior_influence import prior_share, without_prior
 from linbayes.analytic.rules.rule import Need, Nodes
 from linbayes.arguments import require_counts
@@ -134,7 +134,7 @@ class Posterior(Fit, ExactResult):
         design = self._model.design.with_like_neighbours(self._like_neighbours)
         save(replace(self._model, design=design), self._exact.tolerance, path, rows)
 
-    def _predict(self, batch: Batch, noise: bool) -> Joint:
+    def _predict(self, batch: Batch, noise: bool) -> Multivariate:
         return self._exact.predict(batch, noise)
 
     @cached_property

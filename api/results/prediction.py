@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from linbayes.analytic.mixture.distributions import Joint, Matrix
+from linbayes.analytic.mixture.distributions import Matrix, Multivariate
 from linbayes.arguments import require_counts, require_flags
 from linbayes.models.data import tables
 from linbayes.models.data.columns import Column
@@ -32,14 +32,14 @@ CELL = "cell"
 class Predicted:
     """The distributions of the complete rows, and where those stand among all the rows."""
 
-    distributions: Joint
+    distributions: Multivariate
     complete: Mask
     labels: RowLabels = None
     dim: str = "obs"
     notes: Sequence[str] = ()
     inverse: Callable[[Array], Array] | None = None
     """From the response's scale to the units of its column, if the rows are on that scale."""
-    source: "tuple[Joint, Matrix] | None" = None
+    source: "tuple[Multivariate, Matrix] | None" = None
     """If the rows are combinations of others, which may share their noise: of what, and how."""
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.functions import of_rows
 from linbayes.analytic.mixture.gaussians import log_normal
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES, Batch
 from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -26,10 +26,10 @@ class DenseRows(NamedTuple):
 def dense_rows(model: Model) -> DenseRows:
     """The `observations` as read-only arrays, with a column for each group effect too."""
     n, n_coef = model.statistics.n, model.statistics.n_coef
-    if n * n_coef > MAX_FACTOR_ENTRIES:
+    if n * n_coef > MAX_DENSE_ENTRIES:
         raise ValueError(
             f"X would have {n:,.0f} × {n_coef:,} entries, more than the limit of "
-            f"{MAX_FACTOR_ENTRIES:,}. exact().target() gives the density without the rows."
+            f"{MAX_DENSE_ENTRIES:,}. exact().target() gives the density without the rows."
         )
     batches = [batch for batch in observations(model, "Reading X or y") if len(batch)]
     rows = DenseRows(

@@ -46,9 +46,9 @@ class DataSets:
         """(XᵀX + λI)⁻¹Xᵀy, which is maximum likelihood at λ = 0."""
         root = np.sqrt(penalty)
         Q, R = np.linalg.qr(np.vstack([self._R, root * np.eye(len(self._w))]))
-        gain, pull = np.split(solve_triangular(R, Q.T), [len(self._R)], axis=1)
+        gain, of_prior = np.split(solve_triangular(R, Q.T), [len(self._R)], axis=1)
         gain = self._sigma * gain
-        bias = 0.0 - root * pull @ self._w
+        bias = 0.0 - root * of_prior @ self._w
         return Replicates(self._z @ gain.T + (self._w + bias), (bias, np.square(gain).sum(axis=1)))
 
     def noise_variance(self, unbiased: bool) -> Replicates:

@@ -62,7 +62,7 @@ class ScaleConditionals:
         u = problem.from_weights(draws.weights.reshape(len(self._t), -1))
         self._xi = [t.root.whiten((u - problem.location)[:, t.index]) for t in self._terms]
         self._u, self._origin = about_origin(problem, u)
-        self._rss, self._pull = problem.statistics.residual_squares(self._u, self._origin)
+        self._rss, self._half_gradient = problem.statistics.residual_squares(self._u, self._origin)
 
     @staticmethod
     def accepts(problem: Problem) -> bool:
@@ -132,15 +132,17 @@ class ScaleConditionals:
         own = term.root.colour(self._xi[b])
         without[:, index] -= own
         # Half the gradient of the residual squares is −Xᵀr, and it is linear in the weights.
-        pull = -precision * np.vecdot(own, self._pull[:, index])
-        pull_without = self._problem.statistics.residual_squares(without, self._origin)[1]
-        curvature = precision * np.vecdot(own, (self._pull - pull_without)[:, index]).clip(0)
+        slope = -precision * np.vecdot(own, self._half_gradient[:, index])
+        gradient_without = self._problem.statistics.residual_squares(without, self._origin)[1]
+        curvature = precision * np.vecdot(
+            own, (self._half_gradient - gradient_without)[:, index]
+        ).clip(0)
 
         def change(i: Indices, d: Array) -> Array:
             s = np.expm1(e * d)
-            return np.asarray(s * (pull[i] - s * curvature[i] / 2))
+            return np.asarray(s * (slope[i] - s * curvature[i] / 2))
 
-        peak, width = np.log1p(pull / curvature) / e, 1 / (e * np.sqrt(1 + curvature))
+        peak, width = np.log1p(slope / curvature) / e, 1 / (e * np.sqrt(1 + curvature))
         return normal_scores(self._scales[k], self._t[:, k], change, peak, width)
 
     def _parts(self) -> Iterator[tuple[int, slice]]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from scipy import sparse
 
 #: The largest triangular factor, min(rows, columns) × columns: 2 GB of float64.
-MAX_FACTOR_ENTRIES = 250_000_000
+MAX_DENSE_ENTRIES = 250_000_000
 
 #: Where a row lies along a smooth term: its x; which of the design's smooths is its curve; what
 #: that curve is multiplied by; and how far x is past the fitted range, as `Spline.overhang`.

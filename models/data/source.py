@@ -87,7 +87,7 @@ class Source:
         if not self._is_dask:
             return work(self)
         parts = self._delayed(columns)
-        return partitions.map_reduce(parts, lambda part: work(_Partition(part)), merge, enough)
+        return partitions.map_reduce(parts, lambda part: work(_DaskPartition(part)), merge, enough)
 
     def _tables(self, columns: Sequence[str], kinds: Mapping[str, str]) -> Iterator[Table]:
         step, start = batch_length(len(columns) // 2 + 4), 0
@@ -121,7 +121,7 @@ class Source:
         return partitions.delayed_parts(self.data[needed] if needed else self.data)
 
 
-class _Partition(Source):
+class _DaskPartition(Source):
     """One table of many, on a worker, where nobody would see its progress."""
 
     def __init__(self, data: Any) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linbayes.models.data import tables
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES
 from linbayes.models.data.columns import CATEGORIES, DURATIONS, TEXT, TIMES, Column, infinite_error
 from linbayes.models.data.inputs import RowLabels
 from linbayes.models.data.usable import length_error
@@ -66,10 +66,10 @@ def separate(X: Any, names: Sequence[str] | None, vectors: Vectors) -> tuple[Any
 def check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2 or 0 in shape:
         raise ValueError(f"X must have rows and columns, but it has shape {shape}.")
-    if min(shape) * shape[1] > MAX_FACTOR_ENTRIES:
+    if min(shape) * shape[1] > MAX_DENSE_ENTRIES:
         raise ValueError(
             f"X has shape {shape}, too large for an exact answer: min(rows, columns) × columns "
-            f"may be at most {MAX_FACTOR_ENTRIES:,}."
+            f"may be at most {MAX_DENSE_ENTRIES:,}."
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data import tables
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES, Batch
 from linbayes.models.data.columns import NUMBERS, TIMES, Column, row_name, unit_note
 from linbayes.models.data.dask import aligned_parts, is_dask, map_reduce
 from linbayes.models.data.inputs import ColumnLike, RowLabels, RowsLike
@@ -49,12 +49,12 @@ class ArrayDesign(Design):
     def learn(cls, X: Any, vectors: Vectors) -> tuple[Design, Rows]:
         if is_dask(X):
             return _learn_partitioned(X, vectors)
-        design, X, vectors = cls.survey(X, vectors)
+        design, X, vectors = cls.scan(X, vectors)
         design = replace(design, ones=next(design.columns_of_ones(X), None))
         return design, _ArrayRows(design, X, vectors)
 
     @classmethod
-    def survey(cls, X: Any, vectors: Vectors) -> tuple["ArrayDesign", Matrix, Vectors]:
+    def scan(cls, X: Any, vectors: Vectors) -> tuple["ArrayDesign", Matrix, Vectors]:
         """The design but for its intercept, and X apart from the vectors y, weights and counts."""
         roles = {role: name for role, name in vectors.items() if isinstance(name, str)}
         X = table_or_array(X)
@@ -156,7 +156,7 @@ class ArrayDesign(Design):
         width, names = saved.n_columns, saved.given_names
         if not (
             type(width) is int
-            and 0 < width <= MAX_FACTOR_ENTRIES
+            and 0 < width <= MAX_DENSE_ENTRIES
             and (names is None or (isinstance(names, list) and len(set(names)) == width))
             and (saved.ones is None or (type(saved.ones) is int and 0 <= saved.ones < width))
             and all(type(s) is str for s in (saved.y_name, *(names or ()), *saved.roles.values()))
@@ -286,7 +286,7 @@ type Partition = tuple[Matrix, Vectors]
 def _learn_partitioned(X: Any, vectors: Vectors) -> tuple[Design, Rows]:
     """From a Dask array or data frame, each of whose partitions is an X of its own."""
     parts = aligned_parts(X, vectors)
-    found = map_reduce(parts, _Survey.of, _Survey.merge, enough=_Survey.is_final)
+    found = map_reduce(parts, _ColumnScan.of, _ColumnScan.merge, enough=_ColumnScan.is_final)
     if found.design is None:
         raise ValueError("X has no rows.")
     design = replace(found.design, ones=min(found.ones, default=None))
@@ -294,27 +294,27 @@ def _learn_partitioned(X: Any, vectors: Vectors) -> tuple[Design, Rows]:
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _ColumnScan:
     """What some partitions show of the columns."""
 
     design: ArrayDesign | None = None
     ones: frozenset[int] = frozenset()
 
     @classmethod
-    def of(cls, part: Partition) -> "_Survey":
+    def of(cls, part: Partition) -> "_ColumnScan":
         if not len(part[0]):
             return cls()
-        design, X, _ = ArrayDesign.survey(*part)
+        design, X, _ = ArrayDesign.scan(*part)
         return cls(design, frozenset(design.columns_of_ones(X)))
 
-    def merge(self, other: "_Survey") -> "_Survey":
+    def merge(self, other: "_ColumnScan") -> "_ColumnScan":
         if self.design is None or other.design is None:
             return other if self.design is None else self
         times = self.design.times | {
             name: min(time, self.design.times.get(name, time))
             for name, time in other.design.times.items()
         }
-        return _Survey(replace(self.design, times=times), self.ones & other.ones)
+        return _ColumnScan(replace(self.design, times=times), self.ones & other.ones)
 
     def is_final(self) -> bool:
         """Whether no other partition could change the design."""

@@ -46,7 +46,7 @@ type Numbers = dict[str, Array | Indices]
 
 
 @dataclass(frozen=True)
-class Stage:
+class EliminationStage:
     """Some terms' weights, as `levels` independent blocks."""
 
     terms: tuple[Term, ...]
@@ -63,12 +63,12 @@ class Stage:
 
 
 class Plan(NamedTuple):
-    stages: list[Stage]
+    stages: list[EliminationStage]
     numbers: Numbers
     """Each stage's, under names that start with its position; and the rough "sigma" and "w"."""
 
 
-class _Conditional(NamedTuple):
+class _StageGaussian(NamedTuple):
     information: Array
     """D, shaped (level, k, k)."""
     coupling: sparse.csr_array
@@ -134,16 +134,16 @@ def plan(problem: Problem, fixed_apart: bool = False) -> Plan:
     return Plan(stages, numbers)
 
 
-def _stages(problem: Problem, fixed_apart: bool) -> list[Stage]:
+def _stages(problem: Problem, fixed_apart: bool) -> list[EliminationStage]:
     fixed = tuple(term for term in problem.terms if not term.groupings)
     groups = sorted((term for term in problem.terms if term.groupings), key=levels)
     small = tuple(term for term in groups if levels(term) <= FEW_LEVELS)
     wide = problem.statistics.n_fixed > MAX_JOINT
     first, second = (fixed, small) if fixed and (wide or fixed_apart) else (fixed + small, ())
-    stages = [Stage(first, "constant"), Stage(second, "joint")]
+    stages = [EliminationStage(first, "constant"), EliminationStage(second, "joint")]
     if any(term.hyperparameters for term in first):
-        stages[0] = Stage(first, "each weight" if wide else "joint")
-    stages += [Stage((term,), "each level") for term in groups[len(small) :]]
+        stages[0] = EliminationStage(first, "each weight" if wide else "joint")
+    stages += [EliminationStage((term,), "each level") for term in groups[len(small) :]]
     return [stage for stage in stages if stage.terms]
 
 
@@ -156,8 +156,8 @@ def _gram(problem: Problem, part: Statistics) -> sparse.csr_array:
 
 
 def _at_rough_theta(
-    problem: Problem, stages: list[Stage], gram: sparse.csr_array
-) -> tuple[list[_Conditional], Array, float]:
+    problem: Problem, stages: list[EliminationStage], gram: sparse.csr_array
+) -> tuple[list[_StageGaussian], Array, float]:
     """The stages' Gaussians, v's mean and σ², by EM from priors that are too wide.
 
     It ignores the hyperpriors. σ² is RSS / (N − effective weights), as in MacKay, "Bayesian
@@ -201,12 +201,12 @@ def _at_rough_theta(
     return conditionals, v[1:], variance
 
 
-def _ends(stages: list[Stage]) -> Indices:
+def _ends(stages: list[EliminationStage]) -> Indices:
     """Where to split v by term."""
     return np.cumsum([len(term.index) for stage in stages for term in stage.terms])[:-1]
 
 
-def _summed_by_term(stage: Stage, found: _Conditional) -> list[Array]:
+def _summed_by_term(stage: EliminationStage, found: _StageGaussian) -> list[Array]:
     """Each term's k × k covariances, summed over its levels."""
     if stage.kind == "each level":
         return [found.covariance.sum(axis=0)]
@@ -228,8 +228,8 @@ def _precision_of(term: Term, moments: Array) -> Array:
 
 
 def _eliminate(
-    gram: sparse.csr_array, stages: list[Stage], priors: dict[Term, Array]
-) -> list[_Conditional]:
+    gram: sparse.csr_array, stages: list[EliminationStage], priors: dict[Term, Array]
+) -> list[_StageGaussian]:
     """From the last stage to the first. `priors` holds each term's σ²(ΛΛᵀ)⁻¹."""
     found, head = [], 1 + len(stages[0].index)
     for stage in reversed(stages):
@@ -243,7 +243,7 @@ def _eliminate(
         information = (own.toarray() if count == 1 else own)[i, j].reshape(count, *prior.shape)
         covariance = np.linalg.inv(_jittered(information + prior))
         slope = sparse.csr_array((covariance.ravel(), (i, j))) @ coupling
-        found.append(_Conditional(information, coupling, covariance, slope))
+        found.append(_StageGaussian(information, coupling, covariance, slope))
         if stage is stages[0]:
             break
         if np.sum(np.diff(slope[:, head:].indptr) ** 2.0) > MAX_FILL:

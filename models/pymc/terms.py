@@ -71,7 +71,7 @@ class SymbolicTerm[T: Term](ABC):
         return self.term
 
 
-class _Scaled(SymbolicTerm[ScaledTerm]):
+class _SymbolicScaled(SymbolicTerm[ScaledTerm]):
     def root(self, values: Tensor, sigma: Tensor) -> SymbolicRoot:
         term = self.term
         sds, matrix = pt.as_tensor(term.root.sds[: term.width]), term.root.matrix
@@ -85,7 +85,7 @@ class _Scaled(SymbolicTerm[ScaledTerm]):
         return SymbolicRoot(sds, pt.as_tensor(matrix), pt.as_tensor(inverse), log_volume)
 
 
-class _Correlated(SymbolicTerm[CorrelatedTerm]):
+class _SymbolicCorrelated(SymbolicTerm[CorrelatedTerm]):
     def root(self, values: Tensor, sigma: Tensor) -> SymbolicRoot:
         """Λ = U · diag(τ) · L, entry by entry, which compiles to a single short loop."""
         rows, k, centre = self._centred_root(values), self.term.width, self.term.centre
@@ -142,9 +142,9 @@ def _stacked(entries: np.ndarray[Any, Any]) -> Tensor:
 
 
 KINDS: dict[type[Term], type[SymbolicTerm[Any]]] = {
-    ScaledTerm: _Scaled,
-    FlatTerm: _Scaled,
-    CorrelatedTerm: _Correlated,
+    ScaledTerm: _SymbolicScaled,
+    FlatTerm: _SymbolicScaled,
+    CorrelatedTerm: _SymbolicCorrelated,
 }
 
 

@@ -16,7 +16,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.terms import Term
-from linbayes.models.pymc.stages import JITTER, Stage, levels
+from linbayes.models.pymc.stages import JITTER, EliminationStage, levels
 from linbayes.models.pymc.terms import SymbolicRoot
 
 #: Up to this size a Cholesky factor is written out, and runs as one loop over the levels. LAPACK
@@ -33,7 +33,7 @@ class StageMap(NamedTuple):
 
 
 def stage_map(
-    stage: Stage,
+    stage: EliminationStage,
     numbers: Mapping[str, Tensor],
     roots: Mapping[Term, SymbolicRoot],
     sigma: Tensor,
@@ -48,9 +48,9 @@ def stage_map(
             pt.log(pt.diagonal(root)).sum(),
         )
     dense, information = numbers["dense"], numbers["information"]
-    pull = dense @ earlier[: dense.type.shape[1]]
+    linear = dense @ earlier[: dense.type.shape[1]]
     if "values" in numbers:
-        pull = pull[numbers["rows"]].inc(numbers["values"] * earlier[numbers["columns"]])
+        linear = linear[numbers["rows"]].inc(numbers["values"] * earlier[numbers["columns"]])
     # The prior's precision is shaped (k, k, 1), or (1, 1, weight) for each weight alone.
     if stage.kind == "each weight":
         each = [roots[term].precision_diagonal * float(not term.flat) for term in stage.terms]
@@ -61,10 +61,10 @@ def stage_map(
         prior = _block_diagonal(stage, roots)[:, :, None]
     k, _, count = information.type.shape
     solver = _written_out if k <= MAX_WRITTEN_OUT else _by_lapack
-    return solver(information, prior, -pull, sigma**-2, k, count)
+    return solver(information, prior, -linear, sigma**-2, k, count)
 
 
-def _block_diagonal(stage: Stage, roots: Mapping[Term, SymbolicRoot]) -> Tensor:
+def _block_diagonal(stage: EliminationStage, roots: Mapping[Term, SymbolicRoot]) -> Tensor:
     matrix, start = pt.zeros((len(stage.index),) * 2), 0
     for term in stage.terms:
         size = len(term.index)
@@ -76,16 +76,16 @@ def _block_diagonal(stage: Stage, roots: Mapping[Term, SymbolicRoot]) -> Tensor:
 
 
 def _by_lapack(
-    information: Tensor, prior: Tensor, pull: Tensor, weight: Tensor, k: int, count: int
+    information: Tensor, prior: Tensor, linear: Tensor, weight: Tensor, k: int, count: int
 ) -> StageMap:
-    """For precisions weight · information + prior, which times the means give weight · pull."""
+    """For precisions weight · information + prior, which times the means give weight · linear."""
 
     def by_level(flat: Tensor) -> Tensor:
         return flat if count == 1 else flat.reshape((k, count)).T
 
     precision = (information * weight + prior).transpose(2, 0, 1) * (1 + JITTER * np.eye(k))
     L = pt.linalg.cholesky(precision[0] if count == 1 else precision)
-    shift = pt.linalg.solve_triangular(L, by_level(pull * weight), lower=True, b_ndim=1)
+    shift = pt.linalg.solve_triangular(L, by_level(linear * weight), lower=True, b_ndim=1)
     return StageMap(
         lambda z: pt.linalg.solve_triangular(L.mT, by_level(z) + shift, b_ndim=1).T.ravel(),
         lambda v: (pt.matvec(L.mT, by_level(v)) - shift).T.ravel(),
@@ -94,7 +94,7 @@ def _by_lapack(
 
 
 def _written_out(
-    information: Tensor, prior: Tensor, pull: Tensor, weight: Tensor, k: int, count: int
+    information: Tensor, prior: Tensor, linear: Tensor, weight: Tensor, k: int, count: int
 ) -> StageMap:
     """The same, with each entry of L a vector over the levels."""
 
@@ -103,7 +103,7 @@ def _written_out(
 
     L: dict[tuple[int, int], Tensor] = {}
     shift: list[Tensor] = []
-    for i, own in enumerate(columns(pull)):
+    for i, own in enumerate(columns(linear)):
         for j in range(i + 1):
             entry = (information[i, j] * weight + prior[i, j]) * (1 + JITTER * (i == j))
             entry -= sum(L[i, m] * L[j, m] for m in range(j))

@@ -16,7 +16,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
-from linbayes.models.pymc.stages import Stage, levels
+from linbayes.models.pymc.stages import EliminationStage, levels
 from linbayes.models.pymc.terms import SymbolicRoot, symbolic
 from linbayes.models.pymc.transform import StageMap, stage_map
 from linbayes.models.types import LOG_2PI, Indices
@@ -40,7 +40,7 @@ class WeightPrior:
     def __init__(
         self,
         problem: Problem,
-        stages: Sequence[Stage],
+        stages: Sequence[EliminationStage],
         numbers: Mapping[str, Tensor],
         fixed: Tensor | None = None,
     ) -> None:
@@ -151,7 +151,9 @@ class _Standardise(Transform):  # type: ignore[misc]
         placed: list[Tensor] = []
         order: list[Term] = []
         log_volume, start = pt.zeros(()), 0
-        for s, stage in enumerate(prior.stages or [Stage((t,), "joint") for t in prior.terms]):
+        for s, stage in enumerate(
+            prior.stages or [EliminationStage((t,), "joint") for t in prior.terms]
+        ):
             if stage.terms[0] not in roots:  # the fixed weights, which are given
                 given = departure(prior.problem, pt.specify_shape(parameters[1], prior.first))
                 earlier.append(_take(given, stage.index))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.linalg import lapack
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES, Batch
 from linbayes.models.statistics.factor import QRFactor, Statistics, triangle
 from linbayes.models.types import Array
 
@@ -106,10 +106,10 @@ def _weighted_indicators(batch: Batch) -> "sparse.csr_array":
 
 def _reduce_dense(batch: Batch, absorbed: int | None) -> QRFactor:
     width = batch.X.shape[1] + 2 + sum(g.size for i, g in enumerate(batch.groups) if i != absorbed)
-    if min(len(batch), width) * (width - 2) > MAX_FACTOR_ENTRIES:
+    if min(len(batch), width) * (width - 2) > MAX_DENSE_ENTRIES:
         raise ValueError(
             f"{len(batch):,} rows by {width - 2:,} columns need a factor with more than the limit "
-            f"of {MAX_FACTOR_ENTRIES:,} entries. Use fewer columns."
+            f"of {MAX_DENSE_ENTRIES:,} entries. Use fewer columns."
         )
     with np.errstate(all="ignore"):
         if absorbed is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch, concatenate
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES, Batch, concatenate
 from linbayes.models.data.rows import Rows, batch_length
 from linbayes.models.statistics.factor import QRFactor, Statistics
 from linbayes.models.statistics.parts import OutOfOrderError
@@ -42,7 +42,7 @@ class Tally:
             for batch in rows.batches():
                 tally.count(batch)
                 held.append(batch)
-                if (entries := entries + batch.X.size) > MAX_FACTOR_ENTRIES:
+                if (entries := entries + batch.X.size) > MAX_DENSE_ENTRIES:
                     raise
             return replace(tally, statistics=reduce(concatenate(held), absorbed))
 

@@ -19,7 +19,7 @@ from linbayes.models.types import Array, Indices
 MAX_GRID_ENTRIES = 50_000_000
 
 
-class Grid:
+class ReferenceGrid:
     """The rows are in the order of the cells, which are the combinations of the `named` columns."""
 
     def __init__(

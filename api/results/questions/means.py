@@ -23,7 +23,7 @@ from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.types import Array, Indices
 from linbayes.results.prediction import CELL, Predicted, Prediction
 from linbayes.results.questions.differences import distance, ends_of_differences
-from linbayes.results.questions.grid import Grid, group_numbers
+from linbayes.results.questions.grid import ReferenceGrid, group_numbers
 from linbayes.results.questions.rows import Groups, grouping_columns, named_groups, predicting
 
 MAX_PAIRS = 100_000
@@ -123,7 +123,7 @@ class Means(Prediction):
         return Prediction(replace(found, notes=notes))
 
 
-class ReferenceGrid:
+class Margins:
     """The predictors' values, in every combination that exists. The named ones vary slowest."""
 
     def __init__(self, model: Model, of: Columns, by: Columns, at: Mapping[str, Any]) -> None:
@@ -157,7 +157,7 @@ class ReferenceGrid:
             name: _listed(name, at[name]) if name in at else self._usual(name)
             for name in dict.fromkeys([*self._named, *self._kinds])
         }
-        self._grid = Grid(self._values, self._named, nests, design.width)
+        self._grid = ReferenceGrid(self._values, self._named, nests, design.width)
 
     def means(self, mean_at: MeanAt) -> Means:
         grid = self._grid.rows

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from linbayes.analytic.mixture.distributions import Joint
+from linbayes.analytic.mixture.distributions import Multivariate
 from linbayes.models.data.batch import Batch, joined_labels
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.results.display import Printable
 from linbayes.results.internals import Internals
 from linbayes.results.prediction import Prediction
-from linbayes.results.questions.means import Columns, Means, ReferenceGrid
+from linbayes.results.questions.means import Columns, Margins, Means
 from linbayes.results.questions.rows import Groups, predict
 
 if TYPE_CHECKING:
@@ -77,14 +77,14 @@ class Predictor(Printable):
         Other categories are weighted equally, and other numbers are at their means. `at` gives a
         column a value, or several. Group effects are 0 unless their columns are named.
         """
-        return ReferenceGrid(self.internals.model, of, by, at or {}).means(self._mean_at)
+        return Margins(self.internals.model, of, by, at or {}).means(self._mean_at)
 
     def slopes(self, of: str, *, by: Columns = (), at: Mapping[str, object] | None = None) -> Means:
         """The mean's slope along the column `of`, at each level of `by`, held as in `means`."""
-        return ReferenceGrid(self.internals.model, by, (), at or {}).slopes(of, self._mean_at)
+        return Margins(self.internals.model, by, (), at or {}).slopes(of, self._mean_at)
 
     def _mean_at(self, rows: RowsLike, groups: Groups) -> Prediction:
         return self.predict(rows, noise=False, groups=groups)
 
     @abstractmethod
-    def _predict(self, batch: Batch, noise: bool) -> Joint: ...
+    def _predict(self, batch: Batch, noise: bool) -> Multivariate: ...

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from linbayes.analytic.mixture.distributions import Joint, Shifted
+from linbayes.analytic.mixture.distributions import Multivariate, Shifted
 from linbayes.arguments import require_flags
 from linbayes.files import as_data
 from linbayes.models.data.batch import Batch, GroupColumn, concatenate
@@ -34,7 +34,7 @@ def predict(
     new: RowsLike | None,
     noise: bool,
     weights: ColumnLike | None,
-    distributions: Callable[[Batch, bool], Joint],
+    distributions: Callable[[Batch, bool], Multivariate],
     groups: Groups = True,
 ) -> Prediction:
     """Encode the rows, and label the `distributions` of the complete ones, plus any offset.

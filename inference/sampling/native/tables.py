@@ -83,8 +83,8 @@ class ScaleTable:
 def _breaks(scale: Hyperparameter, support: Support, to_v: QuantileMap) -> Array:
     """The first panels' ends: every feature that their nodes could miss, and doubling outward."""
     narrow = [(at, width) for at, width in scale.modes if width < 0.2]
-    marks = [at + width * step for at, width in narrow for step in (-8, -1, 1, 8)]
-    features = support.to_line(np.array([*marks, *scale.knots]))
+    near_modes = [at + width * step for at, width in narrow for step in (-8, -1, 1, 8)]
+    features = support.to_line(np.array([*near_modes, *scale.knots]))
     # A density that falls slowly has mass far beyond the scales that a float can hold.
     reach = [LOG_RANGE + (40 / rate if rate > 0 else 0.0) for rate in scale.decay]
     low = to_v.inverse(min(-reach[0], to_v.v[0] - 1))

@@ -45,13 +45,13 @@ from linbayes.models.design.formula.state import (
     transform_key,
 )
 from linbayes.models.design.formula.summaries import (
+    Accumulator,
     BasisInput,
     ColumnKind,
     Earliest,
     Extent,
     Levels,
     MeanAndSpread,
-    Part,
     SmoothInput,
 )
 from linbayes.models.types import Array, Indices
@@ -75,7 +75,7 @@ class Evaluation:
     ) -> None:
         self._fitting = fitting
         self._table, self._state, self._counts, self._in_memory = table, state, counts, in_memory
-        self.parts: dict[str, Part] = {}
+        self.parts: dict[str, Accumulator] = {}
         self.unfinished = False
         # The factors whose values become levels.
         self._matched: set[Node] = set()
@@ -267,10 +267,10 @@ class Evaluation:
                     "from UTC, as in '2021-03-01 00:00+01:00'."
                 )
             x = self._column(column, kind, factor)
-            marks = self._column(Column(node.text, dates, None), kind, factor)
-            if x is None or marks is None:
+            operands = self._column(Column(node.text, dates, None), kind, factor)
+            if x is None or operands is None:
                 return None
-            hits = compare(x, marks[:, None])
+            hits = compare(x, operands[:, None])
         else:
             found, is_text = column.categories.named_as(wanted), isinstance(wanted[0], str)
             if relation not in ("equal", "not_equal"):
@@ -283,8 +283,8 @@ class Evaluation:
                     f"{node.text} names {twins[0]!r}, but {column.name} holds {twins[1]!r}. "
                     "Correct the spelling, or make the comparison a column if they do differ."
                 )
-            levels, marks = np.array(found.levels, dtype=object), np.array(wanted, dtype=object)
-            hits = compare(levels, marks[:, None])[:, found.codes]
+            levels, operands = np.array(found.levels, dtype=object), np.array(wanted, dtype=object)
+            hits = compare(levels, operands[:, None])[:, found.codes]
         return np.asarray(hits.all(0) if relation == "not_equal" else hits.any(0), dtype=np.float64)
 
     def _transform(self, node: Node, factor: Node) -> Array | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, GroupColumn
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES, GroupColumn
 from linbayes.models.design.base import Grouping
 from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.layout import Layout
@@ -26,7 +26,7 @@ MAX_PRODUCTS = 100_000_000
 BATCH_PRODUCTS = 2**24
 
 
-class _Column(NamedTuple):
+class _EffectColumn(NamedTuple):
     term: int
     position: int
     """Among the term's columns; -1 for its intercept."""
@@ -37,7 +37,7 @@ class GroupLayout:
     def __init__(self, terms: tuple[GroupTerm, ...], state: State) -> None:
         self._terms, self._levels = terms, [state[term.state_key] for term in terms]
         self._layouts = [Layout(term.terms, state) for term in terms]
-        self._columns: dict[str, _Column] = {}
+        self._columns: dict[str, _EffectColumn] = {}
         for i, (term, layout) in enumerate(zip(terms, self._layouts, strict=True)):
             keys, correlated = term_text(term.keys), term.correlated and layout.width > 1
             if correlated and layout.width > MAX_CORRELATED:
@@ -48,7 +48,8 @@ class GroupLayout:
             for j, name in enumerate(layout.names()):
                 ones = j == 0 and () in term.terms
                 self._add(
-                    f"{'1' if ones else name}|{keys}", _Column(i, -1 if ones else j, correlated)
+                    f"{'1' if ones else name}|{keys}",
+                    _EffectColumn(i, -1 if ones else j, correlated),
                 )
 
     def check_size(self, n_fixed: int) -> None:
@@ -60,13 +61,13 @@ class GroupLayout:
         sizes = [(count, len(self._levels[i])) for i, count in counts.items()]
         among = sum(k * j * max(m, n) for (k, m), (j, n) in product(sizes, sizes))
         with_fixed = n_fixed * sum(k * m for k, m in sizes)
-        if among > MAX_PRODUCTS or with_fixed > MAX_FACTOR_ENTRIES:
+        if among > MAX_PRODUCTS or with_fixed > MAX_DENSE_ENTRIES:
             i = max(counts, key=lambda i: counts[i] * len(self._levels[i]))
             raise ValueError(
                 f"The term on {term_text(self._terms[i].keys)} has {counts[i]:,} × "
                 f"{len(self._levels[i]):,} effects. The group terms need {among:,} products among "
                 f"their effects and {with_fixed:,} with the fixed columns, and the limits are "
-                f"{MAX_PRODUCTS:,} and {MAX_FACTOR_ENTRIES:,}. Make a category with many levels a "
+                f"{MAX_PRODUCTS:,} and {MAX_DENSE_ENTRIES:,}. Make a category with many levels a "
                 "grouping: (1|a:e) has an effect only for each pair that occurs."
             )
 
@@ -102,7 +103,7 @@ class GroupLayout:
             for i, j, _ in self._columns.values()
         )
 
-    def _add(self, name: str, column: _Column) -> None:
+    def _add(self, name: str, column: _EffectColumn) -> None:
         """An independent column that is written twice counts once."""
         first = self._columns.setdefault(name, column)
         if first is not column and (first.correlated or column.correlated):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linbayes.models.data.batch import ALONG, MAX_FACTOR_ENTRIES
+from linbayes.models.data.batch import ALONG, MAX_DENSE_ENTRIES
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import FixedTerm
 from linbayes.models.design.formula.expressions import Node
@@ -154,17 +154,17 @@ class Layout:
                 f"weights, and a model may have {MAX_PENALISED:,}. Lower k=, or for many levels "
                 "write one curve and group effects, as in s(x) + (bs(x, df=4)||g)."
             )
-        if min(n_rows, self.width) * self.width > MAX_FACTOR_ENTRIES:
+        if min(n_rows, self.width) * self.width > MAX_DENSE_ENTRIES:
             term = max(self.terms, key=lambda term: len(term.columns))
             raise ValueError(
                 f"The term {term.name} has {len(term.columns):,} columns, too many for {n_rows:,} "
-                f"rows: min(rows, columns) × columns may be at most {MAX_FACTOR_ENTRIES:,}. "
+                f"rows: min(rows, columns) × columns may be at most {MAX_DENSE_ENTRIES:,}. "
                 "A category with many levels fits as a group effect, such as (1|id)."
             )
-        if min(n_rows, n_strata * self.width) * self.width > MAX_FACTOR_ENTRIES:
+        if min(n_rows, n_strata * self.width) * self.width > MAX_DENSE_ENTRIES:
             raise ValueError(
                 f"Each of the {n_strata:,} levels of sigma_by needs a factor of {self.width:,} "
-                f"columns, and together they may have {MAX_FACTOR_ENTRIES:,} entries. Use fewer "
+                f"columns, and together they may have {MAX_DENSE_ENTRIES:,} entries. Use fewer "
                 "columns or levels."
             )
 

@@ -27,7 +27,7 @@ type _Names = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Nesting:
-    """A `Part`. For each nest's inner and formula columns, its table of cells."""
+    """An `Accumulator`. For each nest's inner and formula columns, its table of cells."""
 
     tables: Mapping[tuple[_Names, _Names], Mapping[str, Sequence[Any]]]
     numbers: frozenset[str] = frozenset()

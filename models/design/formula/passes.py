@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES, Batch
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES, Batch
 from linbayes.models.data.columns import CATEGORIES, Column
 from linbayes.models.data.dask import is_dask
 from linbayes.models.data.inputs import ColumnLike
@@ -213,7 +213,7 @@ def _needs_no_more_rows(encoder: Encoder, summary: Summary) -> bool:
         return False
     # The limit on a design's size depends on the number of rows only if it is this wide.
     width = Layout(encoder.formula.terms, encoder.state | summary.result()).width
-    return width**2 <= MAX_FACTOR_ENTRIES
+    return width**2 <= MAX_DENSE_ENTRIES
 
 
 class FormulaRows(Rows):

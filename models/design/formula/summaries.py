@@ -24,7 +24,7 @@ from linbayes.models.design.formula.state import State, key_levels, level_label
 from linbayes.models.types import Array
 
 
-class Part(Protocol):
+class Accumulator(Protocol):
     """The evidence for one entry of the state."""
 
     def merge(self, other: Self) -> Self: ...
@@ -34,7 +34,7 @@ class Part(Protocol):
 
 @dataclass(frozen=True)
 class Summary:
-    parts: dict[str, Part] = field(default_factory=dict)
+    parts: dict[str, Accumulator] = field(default_factory=dict)
     n_rows: int = 0
     """Usable rows."""
     n_read: int = 0

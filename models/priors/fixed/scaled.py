@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from linbayes.models.data.batch import MAX_FACTOR_ENTRIES
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES
 from linbayes.models.design.base import Design
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.fixed.overrides import Normal, by_position, read_overrides
@@ -95,10 +95,10 @@ class Whitened(ScaledPrior):
     """
 
     def slope_root(self, data: DataScales) -> Array:
-        if len(data.slopes) ** 2 > MAX_FACTOR_ENTRIES:
+        if len(data.slopes) ** 2 > MAX_DENSE_ENTRIES:
             raise ValueError(
                 f"Whitened would need the covariance of {len(data.slopes):,} columns, past the "
-                f"limit of {MAX_FACTOR_ENTRIES:,} entries. Use "
+                f"limit of {MAX_DENSE_ENTRIES:,} entries. Use "
                 "prior=lb.Standardized(alpha=lb.HalfCauchy(1))."
             )
         spreads, centred = data.slope_spreads, data.design.intercept is not None

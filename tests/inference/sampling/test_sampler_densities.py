@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import linbayes as lb
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.rules.density import RegressionDensity
-from linbayes.inference.flat_density import _Panels
+from linbayes.inference.flat_density import _PiecewisePolynomials
 from linbayes.inference.sampling import joint
 from linbayes.inference.sampling.collapsed import CollapsedDensity
 from linbayes.inference.sampling.native.tables import ScaleTable
@@ -150,7 +150,7 @@ def test_a_point_out_of_range_is_reported_to_the_sampler():
 )
 def test_tables_reproduce_the_hyperprior(hyperprior, on_square):
     scale = Scale("sigma", hyperprior, on_square)
-    tabulated, support = _Panels(ScaleTable.of(scale)), scale.support
+    tabulated, support = _PiecewisePolynomials(ScaleTable.of(scale)), scale.support
     centre, width = scale.modes[0] if scale.modes else (0.0, 2.0)
     v = centre + 2 * width * np.random.default_rng(0).normal(size=200)
     t, log_density, slope, _ = tabulated.at(v).T
