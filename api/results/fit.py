@@ -101,8 +101,8 @@ class Fit(Predictor, Result):
         table = super()._table(places, ci_prob)
         for name, values in self._diagnostics().items():
             table[name] = values[places]
-        known = np.flatnonzero(~np.isnan(table.to_numpy()[:, 0]))
-        return with_degrees(table.take(known), self._edf)
+        known = ~np.isnan(table.to_numpy()[:, 0])
+        return with_degrees(table if known.all() else table.loc[known], self._edf)
 
     def _body(self) -> list[Section]:
         return super()._body() + [

@@ -15,7 +15,7 @@ from linbayes.models.model import Model
 from linbayes.models.priors.fixed.by_name import as_vector, snapshot
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.types import Array, Indices
-from linbayes.results.variables import ANY_DIM, Leading, Slots, Variables, as_dataset
+from linbayes.results.variables import ANY_DIM, Leading, Slots, Variables, as_dataset, sample_axes
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -123,6 +123,12 @@ class Labels(Variables):
         axes = tuple((each.name, tuple(each.coords.items())) for each in self.places)
         data = {each.name: own.reshape(each.shape) for each, own in self._split(values).items()}
         return _blank(axes).copy(data=data)
+
+    def draws(self, weights: Array, scales: Array, chains: int, length: int) -> "xr.Dataset":
+        """From rows, chain after chain. The weights, which may be many, are not copied."""
+        w, *others = self.places
+        arrays = {each: scales.take(self.places[each] - w.size, axis=1) for each in others}
+        return as_dataset({w: weights, **arrays}, sample_axes(chains, length))
 
     def vector(self, values: Array) -> "xr.DataArray":
         """Along `coef`."""

@@ -67,7 +67,7 @@ class Variables(ABC):
 
     def by_variable(self, places: Indices) -> Indices:
         """Some places, with their variables in the table's order."""
-        return places.take(self._owners[0, places].argsort(kind="stable"))
+        return np.asarray(places[self._owners[0, places].argsort(kind="stable")])
 
     @cached_property
     def covered(self) -> Mapping[str, Sequence[int]]:

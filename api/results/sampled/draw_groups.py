@@ -65,7 +65,7 @@ class Extras:
             return values.reshape(chains, len(w) // chains, *values.shape[1:])
 
         def labelled(w: Array, scales: Array) -> xr.Dataset:
-            return internals.labels.dataset(np.hstack([w, scales]), leading)
+            return internals.labels.draws(w, scales, chains, len(w) // chains)
 
         def of_rows(w: Array, theta: Array, noise: np.random.Generator | None) -> xr.Dataset:
             values = shaped(pointwise(problem, rows, w, theta, noise))

@@ -14,7 +14,7 @@ from linbayes.models.array_api import namespace
 from linbayes.models.types import Array
 from linbayes.results.labels import Labels
 from linbayes.results.sampled.renaming import real_array
-from linbayes.results.variables import as_tree, sample_axes
+from linbayes.results.variables import as_tree
 
 if TYPE_CHECKING:
     from linbayes.regression import Regression
@@ -139,7 +139,5 @@ class Target(FlatDensity["Regression"]):
         theta = np.empty((x.shape[0] * x.shape[1], len(self._order)))
         for position, (support, k) in enumerate(zip(self._supports, self._order, strict=True)):
             theta[:, k] = support.to_coordinate(x[..., self._n_coef + position].ravel())[0]
-        values = np.hstack(
-            [x.reshape(-1, self.dim)[:, : self._n_coef], self._problem.report(theta)]
-        )
-        return as_tree({"posterior": self._labels.dataset(values, sample_axes(*x.shape[:2]))})
+        weights, scales = x[..., : self._n_coef].copy(), self._problem.report(theta)
+        return as_tree({"posterior": self._labels.draws(weights, scales, *x.shape[:2])})
