@@ -16,6 +16,7 @@ of z is an sd's influence function, so that spreads the points as the least vari
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,15 @@ from linbayes.models.types import Array
 
 #: The first sample's points for each coordinate, and a piece's least: enough to fit a transport.
 FIRST_POINTS, MIN_PIECE_POINTS = 128, 64
+
+#: The first fit has only Laplace's sample to go by, which can be poor.
+MIN_FITS = 2
+
+#: A fit that multiplies the effective share of the points by less has shown what its form can do.
+MIN_GAIN = 2.0
+
+#: A transport is fitted to at least this many effective points for each coordinate.
+MIN_EFFECTIVE_POINTS = 4
 
 #: At this many tolerances it will take ten times the points, so starting afresh loses little.
 FAR = 4.0
@@ -67,18 +77,31 @@ class Integrand:
     """How many moments of each reported value are wanted."""
 
 
+class Attempt(NamedTuple):
+    """What is remembered of a sample."""
+
+    points: int
+    error: float
+    efficiency: float
+    """The effective share of its points."""
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Attempt":
+        return cls(len(sample), sample.error, 1 / (sample.weights @ sample.weights) / len(sample))
+
+
 def converge(integrand: Integrand, profiles: list[Profiles], tolerance: float) -> Sample:
     """From the `profiles` of the density at each of its peaks."""
     partition = Partition.at_peaks([each.peak for each in profiles])
-    sample, fits, spent = _first_sample(integrand, partition, profiles), 0, 0
-    while not (fits and sample.error <= tolerance):
-        _require_hope(integrand, sample, spent, tolerance)
-        if fits < 2 or sample.error > FAR * tolerance:
+    sample, discarded = _first_sample(integrand, partition, profiles), list[Attempt]()
+    while not (discarded and sample.error <= tolerance):
+        _require_hope(integrand, [*discarded, Attempt.of(sample)], tolerance)
+        if len(discarded) < MIN_FITS or sample.error > FAR * tolerance:
             emphasised = _emphasised(sample)
-            if fits >= 2 and _is_poor(sample) and len(sample.pieces) < len(profiles) + MAX_SPLITS:
+            if _has_stalled(sample, discarded) and len(sample.pieces) < len(profiles) + MAX_SPLITS:
                 partition = partition.split_at(sample.v[emphasised.argmax()], sample.v, emphasised)
-            fits, spent = fits + 1, spent + len(sample)
-            pieces = _refitted(integrand, partition, sample, emphasised, fits)
+            discarded.append(Attempt.of(sample))
+            pieces = _refitted(integrand, partition, sample, emphasised, len(discarded))
         else:
             pieces = _extended(sample)
         sample = Sample(integrand.density, pieces, integrand.orders)
@@ -87,11 +110,11 @@ def converge(integrand: Integrand, profiles: list[Profiles], tolerance: float) -
 
 def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Profiles]) -> Sample:
     density, pieces = integrand.density, []
-    size = len(density.hyperparameters)
+    size, has_variance = len(integrand.orders), density.scales & np.equal(integrand.orders, 2)
     for m, (peak, _, _, points, drops) in enumerate(profiles):
         flat = points.reshape(-1, size)
         log_shares = partition.log_shares(np.vstack([peak.position, flat]))[m]
-        rises = log_shares[1:] - log_shares[0] + log_leverage(density.scales, peak, flat)
+        rises = log_shares[1:] - log_shares[0] + log_leverage(has_variance, peak, flat)
         own = profiles[m]._replace(drops=drops - rises.reshape(drops.shape))
         piece = Piece.empty(LaplaceTransport.along(own), _share(integrand, partition, m), 0, size)
         pieces.append(piece.extended(_power_of_two(FIRST_POINTS * size)))
@@ -105,9 +128,11 @@ def _emphasised(sample: Sample) -> Array:
     return np.asarray(weights / weights.sum())
 
 
-def _is_poor(sample: Sample) -> bool:
-    """Whether as many independent draws of the density would have a smaller error."""
-    return sample.error > STANDARD_ERRORS / math.sqrt(len(sample))
+def _has_stalled(sample: Sample, earlier: list[Attempt]) -> bool:
+    """Whether the last fit gained little, though independent draws would have a smaller error."""
+    if len(earlier) < MIN_FITS or sample.error <= STANDARD_ERRORS / math.sqrt(len(sample)):
+        return False
+    return Attempt.of(sample).efficiency < MIN_GAIN * earlier[-1].efficiency
 
 
 def _refitted(
@@ -120,20 +145,20 @@ def _refitted(
     counts = (2 * len(sample) * roots / roots.sum()).clip(MIN_PIECE_POINTS * size)
     pieces = []
     for m, own in enumerate(by_piece):
-        rows, own = _thinned(_truncated(own))
+        rows, own = _thinned(_truncated(own, MIN_EFFECTIVE_POINTS * size))
         transport = FittedTransport.of_sample(hyperparameters, sample.v[rows], own)
         piece = Piece.empty(transport, _share(integrand, partition, m), seed, size)
         pieces.append(piece.extended(_power_of_two(counts[m])))
     return pieces
 
 
-def _truncated(weights: Array) -> Array:
-    """With the largest √N/2 made equal, so that no stray point decides a fit.
+def _truncated(weights: Array, least: int) -> Array:
+    """With the largest √N/2 made equal, or the `least` many, so that no stray point decides a fit.
 
     Source: Ionides, "Truncated importance sampling" (2008). N counts the points with any weight.
     """
-    many = max((weights > 1e-9 * weights.max()).sum(), MIN_PIECE_POINTS)
-    return np.asarray(weights.clip(max=np.partition(weights, -(k := math.isqrt(many) // 2))[-k]))
+    count = max(math.isqrt((weights > 1e-9 * weights.max()).sum()) // 2, least)
+    return np.asarray(weights.clip(max=np.sort(weights)[-count:][0]))
 
 
 def _thinned(weights: Array) -> tuple[Array, Array]:
@@ -151,16 +176,20 @@ def _extended(sample: Sample) -> list[Piece]:
     return [piece.extended(2 * len(piece)) if worth else piece for piece, worth in pairs]
 
 
-def _require_hope(integrand: Integrand, sample: Sample, spent: int, tolerance: float) -> None:
-    """An error unless the points that the tolerance will take are affordable."""
-    size, spent = sample.v.shape[1], spent + len(sample)
-    needed = len(sample) * max((sample.error / tolerance) ** (1 / RATE), 2)
+def _require_hope(integrand: Integrand, attempts: list[Attempt], tolerance: float) -> None:
+    """An error unless the points that the tolerance will take are affordable.
+
+    The better of the last two attempts gives the forecast, since one stray point can spoil one.
+    """
+    size, last = len(integrand.orders), attempts[-1]
+    forecasts = [each.points * (each.error / tolerance) ** (1 / RATE) for each in attempts[-2:]]
+    needed, spent = max(min(forecasts), 2 * last.points), sum(each.points for each in attempts)
     affordable = min(MAX_OPERATIONS / integrand.operations, MAX_COORDINATES / size)
     settled = spent > min(SETTLED_POINTS, FORECAST_SHARE * MAX_OPERATIONS / integrand.operations)
-    forecast(sample.error, needed - len(sample))
+    forecast(last.error, needed - last.points)
     if settled and not needed <= affordable:
         raise NotConvergedError(
-            f"The integral over the {size} hyperparameters reached an error of {sample.error:.2g}, "
+            f"The integral over the {size} hyperparameters reached an error of {last.error:.2g}, "
             f"and would take too long to reach {tolerance:.2g}. Give a larger tolerance=, or "
             "priors with lighter tails."
         )

@@ -185,7 +185,8 @@ def _regression(rows: Array, y: Array, weights: Array) -> Array:
     gram, products = weighted @ rows.T, weighted @ y
     gram += np.diag(1e-9 * gram.diagonal() + 1e-300)  # a smooth form may be its coordinate
     first = np.linalg.solve(gram, products)
-    noise = (weights @ (y - first @ rows) ** 2) * (weights @ weights)
+    freedom = max(1 / (weights @ weights) - len(rows), 1)
+    noise = weights @ (y - first @ rows) ** 2 / freedom
     ridge = SHRINKAGE**2 * noise / (first**2 + 1e-100)
     ridge[0] = 0.0
     return np.asarray(np.linalg.solve(gram + np.diag(ridge), products))
