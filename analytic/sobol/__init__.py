@@ -6,6 +6,6 @@
 - `partition` cuts the density into `pieces`, each with a `transport` that shapes its points. A
   transport starts from `profiles`, and has a `shape` for each coordinate.
 - `sample` pools the pieces and finds their error. `marginal` gives one hyperparameter's law.
-- `surrogate` stands in for a costly solver. `ladder` finds few nodes for the weights, by
-  `compression`. Both use `polynomials`.
+- `surrogate` stands in for a costly solver. `ladder` finds few nodes for the weights, each
+  a `subsample`. Both use `polynomials`.
 """

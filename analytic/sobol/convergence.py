@@ -14,6 +14,7 @@ of z is an sd's influence function, so that spreads the points as the least vari
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -90,11 +91,15 @@ class Attempt(NamedTuple):
         return cls(len(sample), sample.error, 1 / (sample.weights @ sample.weights) / len(sample))
 
 
-def converge(integrand: Integrand, profiles: list[Profiles], tolerance: float) -> Sample:
-    """From the `profiles` of the density at each of its peaks."""
+def converging(
+    integrand: Integrand, profiles: list[Profiles], tolerance: float
+) -> Iterator[Sample]:
+    """Ever larger samples that are within the tolerance, from the `profiles` at each peak."""
     partition = Partition.at_peaks([each.peak for each in profiles])
     sample, discarded = _first_sample(integrand, partition, profiles), list[Attempt]()
-    while not (discarded and sample.error <= tolerance):
+    while True:
+        if discarded and sample.error <= tolerance:
+            yield sample
         _require_hope(integrand, [*discarded, Attempt.of(sample)], tolerance)
         if len(discarded) < MIN_FITS or sample.error > FAR * tolerance:
             emphasised = _emphasised(sample)
@@ -105,7 +110,6 @@ def converge(integrand: Integrand, profiles: list[Profiles], tolerance: float) -
         else:
             pieces = _extended(sample)
         sample = Sample(integrand.density, pieces, integrand.orders)
-    return sample
 
 
 def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Profiles]) -> Sample:
@@ -123,7 +127,7 @@ def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Pro
 
 def _emphasised(sample: Sample) -> Array:
     """The weights for the density that the transports aim at."""
-    squares = sample.scores.clip(-1e4, 1e4) ** 2
+    squares = 2 * sample.sd_influences.clip(max=1e8)
     weights = sample.weights * np.sqrt(1 + np.vecdot(squares, squares) / sample.v.shape[1])
     return np.asarray(weights / weights.sum())
 

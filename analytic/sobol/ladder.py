@@ -1,40 +1,39 @@
 """Ever longer nodes from one sample, and the shortest of them that serve a need.
 
-Mixing the weights' Gaussians over every point would cost more than the sample did. So the rungs are
-compressions of rising degree, then the first points of each scramble, and last all of them. Each
-rung has two independent halves. It serves a need if half of it agrees with the whole on some
-watched weights: that gap is one standard error of the whole.
+Mixing the weights' Gaussians over every point would cost more than the sample did. So each rung is
+a `Subsample` with four times the points of the last, up to the whole. Its error is measured on some
+watched weights, as the sample's is on θ.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from linbayes.analytic.rules.rule import Need, Nodes
-from linbayes.analytic.sobol.compression import compress
-from linbayes.analytic.sobol.sample import Sample
+from linbayes.analytic.sobol.pieces import SCRAMBLES
+from linbayes.analytic.sobol.sample import Sample, error_of
+from linbayes.analytic.sobol.subsample import Subsample
 from linbayes.models.types import Array
 
-#: The degrees of the polynomials whose averages the compressions keep.
-DEGREES = (2, 3, 4, 5, 6)
+#: The first rung's points: eight in each scramble. Then the ratio of each rung to the last.
+FIRST_POINTS, GROWTH = 64, 4
 
-#: The shares of the sample that follow, if they have this many points.
-SHARES, MIN_POINTS = (1 / 64, 1 / 16, 1 / 4), 2048
+#: The error that serves each need, in tolerances. A CDF's rough integrand has a larger error than
+#: the moments on the same nodes, and it is promised to a standard error of about one tolerance.
+ALLOWED = {Need.MOMENTS: 1.0, Need.QUANTILES: 4.0, Need.PROBABILITIES: 2.5}
 
-#: Mixing over a node takes about this many times the operations of its density.
-MIXING_COST = 3.0
-
-#: The error of a mean or an sd is taken as this many times the largest gap.
-GAPS_IN_ERROR = 3.0
-
-#: The largest gap that serves each need, in tolerances. The moments' keeps `SobolRule.error` within
-#: one: (3 · 0.288)² + ½² = 1. Quantiles are promised to about twice the tolerance.
-ALLOWED = {Need.MOMENTS: 0.288, Need.QUANTILES: 2.0, Need.PROBABILITIES: 1.0}
+#: A rung whose error is within this factor of what it inherits is as good as any longer one.
+INHERITED_MARGIN = 1.2
 
 #: A CDF is judged at so many sds from the mean: the ends of an interval, and beside a spike at 0.
 WATCHED_SCORES = np.array([-1.6, -0.3, 0.3, 1.6])
+
+
+class Rung(NamedTuple):
+    nodes: Nodes
+    subsample: Subsample
 
 
 class Ladder:
@@ -43,74 +42,79 @@ class Ladder:
     ) -> None:
         """`watched` gives those weights' means and variances at some nodes."""
         self._sample, self._tolerance, self._watched = sample, tolerance, watched
-        self._compressions: dict[int, Nodes | None] = {}
-        self._gaps: dict[Nodes, dict[Need, float]] = {}
-        #: The operations of mixing over the whole sample.
-        self.operations = MIXING_COST * len(sample.weights) * sample.density.solver.operations
+        self._rungs: dict[int, Rung] = {}
+        self._errors: dict[tuple[Nodes, Need], tuple[float, float]] = {}
+        self.whole = self._rung(Subsample.whole(sample))
 
-    @cached_property
-    def whole(self) -> Nodes:
-        return self._first(1.0)
+    def rungs(self, most: float = np.inf) -> Iterator[Rung]:
+        """Those with at most so many points."""
+        total, points = len(self._sample), FIRST_POINTS
+        while points <= min(total / 2, most):
+            if points not in self._rungs:
+                self._rungs[points] = self._rung(Subsample.of(self._sample, points / total))
+            yield self._rungs[points]
+            points *= GROWTH
+        if total <= most:
+            yield self.whole
 
-    def rungs(self, degrees: tuple[int, ...] = DEGREES) -> Iterator[Nodes]:
-        """All but the whole."""
-        yield from self.compressions(degrees)
-        yield from self._beginnings
-
-    def compressions(self, degrees: tuple[int, ...]) -> Iterator[Nodes]:
-        for degree in degrees:
-            if degree not in self._compressions:
-                found = compress(self._sample, degree, self._tolerance, self.operations)
-                self._compressions[degree] = found
-            if (nodes := self._compressions[degree]) is not None:
-                yield nodes
-
-    def shortest(self, need: Need) -> Nodes:
-        """That serve this need and the lesser ones."""
+    def shortest(self, need: Need) -> Rung:
+        """That serves this need and the lesser ones."""
         needs = [each for each in Need if each <= need]
-        for nodes in self.rungs():
-            if all(self._gap(nodes, each) <= ALLOWED[each] * self._tolerance for each in needs):
-                return nodes
-        return self.whole
+        return next(
+            rung
+            for rung in self.rungs()
+            if rung is self.whole or all(self._serves(rung, each) for each in needs)
+        )
 
-    def error(self, nodes: Nodes) -> float:
-        """What these nodes add to the error of the weights' means and sds."""
-        return 0.0 if nodes is self.whole else GAPS_IN_ERROR * self._gap(nodes, Need.MOMENTS)
+    def error(self) -> float:
+        """Of the weights' means and sds."""
+        return self._measured(self.shortest(Need.MOMENTS), Need.MOMENTS)[0]
 
-    def _gap(self, nodes: Nodes, need: Need) -> float:
-        if nodes not in self._gaps:
-            self._gaps[nodes] = _gaps(nodes, *self._watched(nodes))
-        return self._gaps[nodes][need]
+    def _serves(self, rung: Rung, need: Need) -> bool:
+        error, inherited = self._measured(rung, need)
+        return error <= max(ALLOWED[need] * self._tolerance, INHERITED_MARGIN * inherited)
 
-    @cached_property
-    def _beginnings(self) -> list[Nodes]:
-        return [self._first(share) for share in SHARES if share * len(self._sample) >= MIN_POINTS]
+    def _measured(self, rung: Rung, need: Need) -> tuple[float, float]:
+        """The error, and the part of it that is inherited."""
+        nodes, subsample = rung
+        if (nodes, need) not in self._errors:
+            influences = _influences(need, nodes.weights, *self._watched(nodes))
+            sums = subsample.replicates @ influences, subsample.inherited @ influences
+            self._errors[nodes, need] = error_of(sums[0]), error_of(sums[1])
+        return self._errors[nodes, need]
 
-    def _first(self, share: float) -> Nodes:
-        """The first points of each scramble, which are a Sobol sample too."""
-        sample, used = self._sample, self._sample.progress < share
-        weights, half = sample.weights[used], (sample.weights * (sample.scramble % 2))[used]
-        weights, half = weights / weights.sum(), half / half.sum()
-        return Nodes(sample.theta[used], weights, half, 0 * half, 2 * self._tolerance)
+    def _rung(self, subsample: Subsample) -> Rung:
+        """Half of the scrambles are the check."""
+        weights, replicates = subsample.weights, subsample.replicates
+        to_half = replicates[: SCRAMBLES // 2].mean(axis=0) - replicates.mean(axis=0)
+        check = weights + to_half - weights * to_half.sum()
+        theta = self._sample.theta[subsample.rows]
+        return Rung(Nodes(theta, weights, check, 0 * weights, 2 * self._tolerance), subsample)
 
 
-def _gaps(nodes: Nodes, means: Array, variances: Array) -> dict[Need, float]:
-    """Between half of the nodes and the whole, for the worst of some mixtures of Gaussians.
+def _influences(need: Need, weights: Array, means: Array, variances: Array) -> Array:
+    """Of each node, on what is needed of some mixtures of Gaussians, with a column for each.
 
-    A gap in the CDF counts over the density for a quantile, which is then in sds, and over the
+    A change in the CDF counts over the density for a quantile, which is then in sds, and over the
     normal's density for a probability, which is then a normal score.
     """
-    weights, to_half = nodes.weights, nodes.check - nodes.weights
     shifts = means - weights @ means
     sd = np.sqrt(weights @ (variances + shifts**2)).clip(1e-150)
     shifts, sds = shifts / sd, (np.sqrt(variances) / sd).clip(1e-150)
-    scores = (WATCHED_SCORES[:, None, None] - shifts) / sds
-    # Both are times √(2π), which cancels.
-    in_cdf = np.sqrt(2 * np.pi) * to_half @ ndtr(scores)
-    densities = (weights @ (np.exp(-(scores**2) / 2) / sds)).clip(1e-3)
-    gaps = {
-        Need.MOMENTS: np.append(to_half @ shifts, to_half @ (sds**2 + shifts**2) / 2),
-        Need.QUANTILES: in_cdf / densities,
-        Need.PROBABILITIES: in_cdf * np.exp(WATCHED_SCORES[:, None] ** 2 / 2),
-    }
-    return {need: float(np.abs(each).max(initial=0.0)) for need, each in gaps.items()}
+    if need is Need.MOMENTS:
+        found = np.hstack([shifts, (sds**2 + shifts**2) / 2])
+    else:
+        found = np.hstack(
+            [_in_cdf(need, weights, score - shifts, sds, score) for score in WATCHED_SCORES]
+        )
+    return np.asarray(found - weights @ found)
+
+
+def _in_cdf(need: Need, weights: Array, gaps: Array, sds: Array, score: float) -> Array:
+    """Each node's CDF over a density. Both densities lack their 1/√(2π)."""
+    z = gaps / sds
+    if need is Need.QUANTILES:
+        density = (weights @ (np.exp(-(z**2) / 2) / sds)).clip(1e-3)
+    else:
+        density = np.exp(-(score**2) / 2)
+    return np.asarray(np.sqrt(2 * np.pi) * ndtr(z) / density)

@@ -1,12 +1,12 @@
 """A weighted Sobol sample of θ behind the `Rule` seam.
 
-Its error has up to three independent parts, which add as squares:
+Its error is the largest of these two, each four standard errors over eight scrambles:
 
-1. The sample's own, from the spread among its scrambles (`sample`).
-2. That of a polynomial, if one stood in for a costly density (`surrogate`).
-3. For the weights alone, that of mixing them over fewer nodes (`ladder`).
+1. That of the evidence and of θ's means and sds, over the whole `sample`.
+2. That of the weights' means and sds, over the fewer nodes of a `ladder`.
 
-The weights take only half of the first two: θ moves a weight by less than it moves itself, in sds.
+The sample grows until both are within the tolerance. If a polynomial stood in for a costly density,
+the error of that `surrogate` is independent of them, and adds as a square.
 """
 
 import math
@@ -21,7 +21,7 @@ from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.modes import Modes, moved_modes
 from linbayes.analytic.rules.rule import USUAL_RAREST, DensityRule, Need, Nodes
 from linbayes.analytic.rules.tails import Tails
-from linbayes.analytic.sobol.convergence import Integrand, converge
+from linbayes.analytic.sobol.convergence import Integrand, converging
 from linbayes.analytic.sobol.ladder import Ladder
 from linbayes.analytic.sobol.marginal import WeightedMarginal
 from linbayes.analytic.sobol.profiles import Profiles
@@ -38,8 +38,8 @@ COSTLY_NODE = 3e4
 #: It may take this share of the tolerance, which leaves as much for the sample.
 SURROGATE_SHARE = 0.7
 
-#: Past so many operations the whole sample is not mixed over, if a compression has proved good.
-MAX_MIXING_OPERATIONS = 1.5e10
+#: A far tail is mixed over as many nodes as take so many operations, at three times a density's.
+MAX_MIXING_OPERATIONS, MIXING_COST = 1.5e10, 3
 
 
 class SobolRule(DensityRule):
@@ -49,16 +49,17 @@ class SobolRule(DensityRule):
         """The `modes` are those of v. A few `watched` weights stand for all the others."""
         super().__init__(density, tails)
         self.tolerance, self._modes, self._watched_weights = tolerance, modes, watched
-        self._sample, self._error = _integrate(density, modes, tails.orders, tolerance)
-        self._points = Nodes.trusted(self._sample.theta, self._sample.weights)
-        self.log_mass = self._sample.log_mass
-        self._ladder = Ladder(self._sample, tolerance, self._watched)
         self._marginals: dict[int, WeightedMarginal] = {}
-
-    @property
-    def error(self) -> float:  # type: ignore[override]
-        of_weights = math.hypot(self._error / 2, self._ladder.error(self.nodes(Need.MOMENTS)))
-        return max(self._error, of_weights)
+        integrand, profiles, bias = _prepared(density, modes, tails.orders, tolerance)
+        allowed = math.sqrt(tolerance**2 - bias**2)
+        for self._sample in converging(integrand, profiles, allowed):
+            self._ladder = Ladder(self._sample, allowed, self._watched)
+            # Where a weight's variance is infinite, no error can be measured in its sds.
+            error = max(self._sample.error, 0.0 if tails.slow_rays else self._ladder.error())
+            if error <= allowed:
+                break
+        self.log_mass, self.error = self._sample.log_mass, math.hypot(error, bias)
+        self._points = Nodes.trusted(self._sample.theta, self._sample.weights)
 
     @property
     def typical(self) -> Array:
@@ -69,22 +70,21 @@ class SobolRule(DensityRule):
             return self._points
         if need is Need.ANYTHING:
             return self._longest
-        # Where a weight's variance is infinite, no gap can be measured in its sds.
-        return self._ladder.whole if self.tails.slow_rays else self._ladder.shortest(need)
+        # Where a weight's variance is infinite, no error can be measured in its sds.
+        return (self._ladder.whole if self.tails.slow_rays else self._ladder.shortest(need)).nodes
 
     @cached_property
     def _longest(self) -> Nodes:
-        ladder = self._ladder
-        if ladder.operations <= MAX_MIXING_OPERATIONS:
-            return ladder.whole
-        return max([self.nodes(Need.QUANTILES), *ladder.compressions((4,))], key=len)
+        affordable = MAX_MIXING_OPERATIONS / MIXING_COST / self.solver.operations
+        if len(self._sample) <= affordable:
+            return self._ladder.whole.nodes
+        rungs = (rung.nodes for rung in self._ladder.rungs(affordable))
+        return max([self.nodes(Need.QUANTILES), *rungs], key=len)
 
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         """From those that served the moments, whose Gaussians are at hand."""
         least = len(self.nodes(Need.MOMENTS))
-        for nodes in self._ladder.rungs() if least < len(longest) else ():
-            if len(nodes) >= len(longest):
-                return
+        for nodes, _ in self._ladder.rungs(len(longest) / 2 * (least < len(longest))):
             if len(nodes) >= least:
                 yield nodes
 
@@ -115,25 +115,22 @@ class SobolRule(DensityRule):
     def _tilted_sample(self, tilt: Tilt) -> Sample:
         tilted = self.density.tilted(tilt)
         modes = moved_modes(Ascent(tilted.on_line, tilted.scales), self._modes)
-        return _integrate(tilted, modes, [0] * len(tilted.hyperparameters), self.tolerance)[0]
+        orders = [0] * len(tilted.hyperparameters)
+        integrand, profiles, _ = _prepared(tilted, modes, orders, self.tolerance)
+        return next(converging(integrand, profiles, self.tolerance))
 
     def _watched(self, nodes: Nodes) -> tuple[Array, Array]:
         return self.gaussians(nodes).project(self._watched_weights)
 
 
-def _integrate(
+def _prepared(
     density: Density, modes: Modes, orders: list[int], tolerance: float
-) -> tuple[Sample, float]:
-    """A sample for the mass and the moments of these `orders`, and its error."""
+) -> tuple[Integrand, list[Profiles], float]:
+    """For the mass and the moments of these `orders`. The last is a surrogate's error, or 0."""
     profiles = [Profiles.of(density.on_line, peak) for peak in modes.peaks + modes.shoulders]
-    overhead = POINT_OPERATIONS * len(orders)
-    integrand, error = (
-        Integrand(density, density.on_line, density.solver.operations + overhead, orders),
-        0.0,
-    )
     if len(profiles) == 1 and density.solver.operations > COSTLY_NODE:
         found = fit_surrogate(density, profiles[0], SURROGATE_SHARE * tolerance)
         if found is not None:
-            integrand, error = Integrand(density, found[0], COSTLY_NODE, orders), found[1]
-    sample = converge(integrand, profiles, math.sqrt(tolerance**2 - error**2))
-    return sample, math.hypot(sample.error, error)
+            return Integrand(density, found[0], COSTLY_NODE, orders), profiles, found[1]
+    operations = density.solver.operations + POINT_OPERATIONS * len(orders)
+    return Integrand(density, density.on_line, operations, orders), profiles, 0.0

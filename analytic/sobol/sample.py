@@ -19,7 +19,7 @@ import numpy as np
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.failure import not_converged
 from linbayes.analytic.sobol.pieces import SCRAMBLES, Piece
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Indices
 
 #: Student's t on the scrambles' 7 degrees of freedom exceeds this once in 200.
 STANDARD_ERRORS = 4.0
@@ -27,6 +27,9 @@ STANDARD_ERRORS = 4.0
 #: A point this many nats below the heaviest is dropped. It would add under 1e-8 to a relative
 #: variance even from a billion sds away.
 DEPTH = 60.0
+
+#: An sd that is less than this in the unit of its error is as good as 0.
+MIN_SD = 0.005
 
 
 class Sample:
@@ -46,12 +49,26 @@ class Sample:
         #: Each piece's rows.
         self.rows = [slice(*pair) for pair in pairwise(ends)]
         self.scramble = used.nonzero()[0] % SCRAMBLES
-        #: How far along its piece's sequence each point is, from 0 to 1.
-        self.progress = np.concatenate([np.arange(len(each)) / len(each) for each in pieces])[used]
+        #: Each point's number in its piece.
+        self._numbers = np.concatenate([np.arange(len(each)) for each in pieces])[used]
 
     def __len__(self) -> int:
         """The points that it took."""
         return sum(map(len, self.pieces))
+
+    def by_scramble(self) -> Array:
+        """A row of weights for each scramble alone."""
+        members = self.scramble == np.arange(SCRAMBLES)[:, None]
+        return np.asarray(SCRAMBLES * members * self.weights)
+
+    def beginning(self, share: float) -> tuple[Indices, Array]:
+        """The rows and weights of about this share of each piece, which are a Sobol sample too."""
+        sizes = np.array([len(piece) for piece in self.pieces])
+        counts = (2 ** np.log2(share * sizes).round()).clip(SCRAMBLES)
+        piece = np.repeat(np.arange(len(sizes)), [own.stop - own.start for own in self.rows])
+        (rows,) = (self._numbers < counts[piece]).nonzero()
+        weights = self.weights[rows] * (sizes / counts)[piece[rows]]
+        return rows, weights / weights.sum()
 
     @cached_property
     def reported(self) -> Array:
@@ -70,6 +87,12 @@ class Sample:
         return standardised(self.values[:, has_variance], self.weights, least[has_variance])
 
     @cached_property
+    def sd_influences(self) -> Array:
+        """z²/2 over the sd of the scores z, which is less than 1 if their unit is not their sd."""
+        squares = self.scores**2
+        return np.asarray(squares / 2 / np.sqrt(self.weights @ squares).clip(MIN_SD))
+
+    @cached_property
     def typical(self) -> Array:
         """The θ that is nearest to the mean."""
         v = standardised(self.v, self.weights)
@@ -77,8 +100,7 @@ class Sample:
 
     @cached_property
     def error(self) -> float:
-        variance = self._replicates.sum(axis=0).var(axis=0, ddof=1).max() / SCRAMBLES
-        return float(STANDARD_ERRORS * np.sqrt(variance)) if np.isfinite(variance) else np.inf
+        return error_of(self._replicates.sum(axis=0))
 
     @property
     def piece_variances(self) -> Array:
@@ -88,22 +110,28 @@ class Sample:
     @cached_property
     def _replicates(self) -> Array:
         """The sums of weight times influence, shaped (piece, scramble, average)."""
-        weights, half_squares = self.weights, self.scores**2 / 2
+        weights, changes = self.weights, self.sd_influences
         only_means = self.values[:, self.orders == 1]
         influences = [
             np.ones((len(weights), 1)),
             standardised(self.v, weights),
             self.scores,
-            half_squares - weights @ half_squares,
+            changes - weights @ changes,
             only_means / (weights @ only_means) - 1,
         ]
-        members = (self.scramble == np.arange(SCRAMBLES)[:, None]) * (SCRAMBLES * weights)
+        members = self.by_scramble()
         sums = [[members[:, own] @ each[own] for each in influences] for own in self.rows]
         return np.array([np.hstack(of_piece) for of_piece in sums])
 
     @cached_property
     def _sizes(self) -> Array:
         return np.asarray(np.abs(self.reported[self.weights.argmax()]).clip(1e-300))
+
+
+def error_of(replicates: Array) -> float:
+    """Of the worst of some averages, from a row of their errors for each scramble."""
+    variance = replicates.var(axis=0, ddof=1).max(initial=0.0) / SCRAMBLES
+    return float(STANDARD_ERRORS * np.sqrt(variance)) if np.isfinite(variance) else np.inf
 
 
 def standardised(values: Array, weights: Array, least: Array | float = 0.0) -> Array:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from linbayes.analytic.rules.failure import not_converged
 from linbayes.analytic.sobol.profiles import PROBES, Profiles
 from linbayes.analytic.sobol.shape import Shape
 from linbayes.models.priors.hyperparameters import Hyperparameter
@@ -42,6 +43,9 @@ SHRINKAGE = 2.0
 
 #: Coordinates are ordered by the range between these quantiles, which a long plateau stretches.
 RANGE_QUANTILES = 0.002, 0.998
+
+#: A range that is less than this share of its ends holds only some thousands of float64's numbers.
+MIN_RANGE = 1e-12
 
 
 class SmoothForm(NamedTuple):
@@ -127,6 +131,8 @@ class FittedTransport:
     ) -> "FittedTransport":
         weights = weights / weights.sum()
         low, high = _quantile(v, RANGE_QUANTILES, weights)
+        if not (high - low > MIN_RANGE * np.abs(high)).all():
+            raise not_converged()
         order, centre, earlier = np.argsort(low - high), weights @ v, Predictors(*v.T.shape)
         smooth_forms, conditionals = [], []
         for k in order:

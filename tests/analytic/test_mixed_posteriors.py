@@ -172,8 +172,8 @@ def test_a_slope_far_from_zero_is_the_same_or_refused():
 
 
 def test_too_many_hyperparameters_are_refused_before_any_work():
-    X = np.random.default_rng(0).normal(size=(50, 21))
-    with pytest.raises(ValueError, match=r"22 hyperparameters.*at most 20.*model.sample"):
+    X = np.random.default_rng(0).normal(size=(80, 50))
+    with pytest.raises(ValueError, match=r"51 hyperparameters.*at most 50.*model.sample"):
         lb.Regression.from_arrays(X, X[:, 0] ** 2, prior=lb.ARD(lb.HalfNormal(1))).exact()
 
 

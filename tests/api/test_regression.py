@@ -53,9 +53,9 @@ MISTAKES = {
     "unknown group": (lambda: table("y ~ (1|g)", group_sd={"h": 1}), "'h'.*'1|g'"),
     "ARD": (
         lambda: lb.Regression.from_arrays(
-            *regression(40, 20), prior=lb.ARD(lb.HalfNormal(1))
+            *regression(80, 50), prior=lb.ARD(lb.HalfNormal(1))
         ).exact(),
-        r"21 hyperparameters.*quadrature.*sample\(\)",
+        r"51 hyperparameters.*quadrature.*sample\(\)",
     ),
     "tolerance": (lambda: arrays().exact(tolerance=0), "tolerance must be positive"),
     "percent": (lambda: arrays().exact().quantile(95), "between 0 and 1"),
