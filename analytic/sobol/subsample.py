@@ -32,8 +32,8 @@ MAX_DEGREE = 5
 #: The Gaussians vary with a scale's log down to about this many nats under its typical value.
 PLATEAU_OFFSET = 1.8
 
-#: Newton's method needs about five steps where there are such weights, and ends once the averages are this
-#: close, in their sds.
+#: Newton's method takes about five steps, if there are such weights. It ends once the averages are
+#: this close, in their sds.
 MAX_STEPS, MAX_MISFIT = 12, 1e-6
 
 

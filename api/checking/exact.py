@@ -19,7 +19,7 @@ def exact(model: "pm.Model | bambi.Model", *, tolerance: float = TOLERANCE) -> M
     Parameters
     ----------
     model
-        Any model that is Gaussian in most parameters, given up to 20 other continuous ones.
+        Any model that is Gaussian in most parameters, given up to 50 other continuous ones.
     tolerance
         The most error that is accepted in the integral over those others, in posterior sds and in
         the log evidence. Where 1e-9 comes cheaply, the answer has that.

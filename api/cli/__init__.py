@@ -21,6 +21,7 @@ from linbayes.storage.atomic import replacing
 
 if TYPE_CHECKING:
     from linbayes.files import File
+    from linbayes.results.posterior import Posterior
 
 
 @click.group("linbayes", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -255,7 +256,8 @@ def validate(
 
     The exit status is 0 for pass, 1 for fail, 2 for bad input and 3 for inconclusive.
     """
-    from linbayes.analytic.choice import has_exact_posterior
+    from linbayes.analytic.choice import TOLERANCE, has_exact_posterior
+    from linbayes.analytic.rules.failure import NotConvergedError
     from linbayes.checking import validate as validation
     from linbayes.checking.criteria import check_level
     from linbayes.cli import results as cli_results
@@ -271,8 +273,13 @@ def validate(
 
     regression = Regression(formula, file, **model)
     # Before the sampling, which a bad prior or tolerance would waste.
-    exists = has_exact_posterior(regression.internals.model.problem)
-    truth = regression.exact(tolerance=tolerance) if exists else regression
+    truth: Regression | Posterior = regression
+    if has_exact_posterior(regression.internals.model.problem):
+        try:
+            truth = regression.exact(tolerance=tolerance)
+        except NotConvergedError:  # `validate` then tests the conditionals, or says why not
+            if tolerance < TOLERANCE:
+                raise
     if not draws:
         note("Sampling. The first run on a machine also compiles the sampler.")
     found = draws or regression.sample(**sampling)

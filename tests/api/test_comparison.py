@@ -112,7 +112,7 @@ def test_bad_input_names_the_model():
         lb.compare({"a": fit("y ~ x"), "b": "y ~ z"})
     with pytest.raises(ValueError, match=r"Model 'b'.*beyond quadrature"):
         lb.compare(
-            {"a": fit("y ~ x"), "b": fit("y ~ bs(x, df=24)", prior=lb.ARD(lb.HalfNormal(1)))}
+            {"a": fit("y ~ x"), "b": fit("y ~ bs(x, df=54)", prior=lb.ARD(lb.HalfNormal(1)))}
         )
 
 

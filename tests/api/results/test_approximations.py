@@ -162,7 +162,7 @@ def test_evidence_with_no_maximum_to_find():
     with pytest.raises(ValueError, match="perfectly"):
         both_unknown(X, y).evidence_framework()
     with pytest.raises(ValueError, match="from_draws"):
-        lb.Regression.from_arrays(*regression(40, 20), prior=lb.ARD(ANY)).evidence_framework()
+        lb.Regression.from_arrays(*regression(80, 50), prior=lb.ARD(ANY)).evidence_framework()
 
 
 def test_monte_carlo_errors_describe_its_distance_from_the_exact_answer(grouped):
