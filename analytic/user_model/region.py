@@ -5,6 +5,7 @@ prior's, any positive variable may be a scale, and any vector's entries may be e
 """
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import combinations
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -116,7 +117,7 @@ def _symmetries(reading: "Reading") -> Iterator[Array]:
     for length in {n for shape in reading.other_shapes.values() for n in shape if n > 1}:
         for entry in range(length - 1):
             blocks = list(_exchanges(reading, length, entry))
-            yield (together := np.linalg.multi_dot([np.eye(size), *blocks]))
+            yield (together := reduce(np.matmul, blocks, np.eye(size)))
             yield together @ shares
             yield from (together @ one for one in blocks)  # which leaves that variable as it was
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytensor
 import pytensor.sparse
 import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from linbayes.models.pymc.reading.affine import AffineForms
@@ -178,7 +179,11 @@ def grow(rng, inputs, points):
         except Exception:
             continue
         # PyTensor rounds some functions of small integers to float32, and we keep their digits.
-        plain = isinstance(found[0], np.ndarray) and new.dtype not in ("float16", "float32")
+        plain = isinstance(found[0], np.ndarray) and not any(
+            getattr(v.type, "dtype", None) in ("float16", "float32")
+            for v in ancestors([new])
+            if v.owner and any(each in inputs for each in ancestors([v]))
+        )
         if plain and found[0].size <= 100 and found[0].ndim == new.ndim:
             values.append(new)
             free += [new] * of_theta

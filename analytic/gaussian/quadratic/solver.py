@@ -25,6 +25,7 @@ from linbayes.analytic.gaussian.quadratic.factor import (
 from linbayes.analytic.gaussian.quadratic.matrix import ExpandedRows
 from linbayes.analytic.gaussian.sparse import (
     BLAS_SPEED,
+    CALL_OPERATIONS,
     MOVE_OPERATIONS,
     Cholesky,
     SparseRows,
@@ -83,6 +84,7 @@ class QuadraticSolver:
         """Of a node."""
         program, factoriser = self.reading.density_program, self.factoriser
         own = MOVE_OPERATIONS * program.entries + program.products / BLAS_SPEED
+        own += CALL_OPERATIONS * program.calls
         return own + factoriser.matrix.operations + factoriser.pattern.operations
 
     def log_evidence(self, theta: Array) -> Array:

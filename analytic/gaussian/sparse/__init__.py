@@ -7,10 +7,16 @@ A `Pattern` orders the unknowns once. A `Bilinear` gives the matrix's entries at
 
 from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, SparseRows
 from linbayes.analytic.gaussian.sparse.cholesky import Cholesky, triangle_of_rows
-from linbayes.analytic.gaussian.sparse.pattern import BLAS_SPEED, MOVE_OPERATIONS, Pattern
+from linbayes.analytic.gaussian.sparse.pattern import (
+    BLAS_SPEED,
+    CALL_OPERATIONS,
+    MOVE_OPERATIONS,
+    Pattern,
+)
 
 __all__ = [
     "BLAS_SPEED",
+    "CALL_OPERATIONS",
     "MOVE_OPERATIONS",
     "Bilinear",
     "Cholesky",

@@ -64,6 +64,8 @@ class Program:
             for node in nodes
             if kind(node) in ("Cholesky", *linear_maps.PRODUCTS, *linear_maps.SOLVES)
         )
+        #: How many of its steps are left to PyTensor, which takes a call for each point.
+        self.calls = sum(_is_one_by_one(step) for _, step in self._steps)
 
     def __call__(self, inputs: Values) -> Values:
         """The values of the outputs, among others. They are NaN where a factorisation fails."""
@@ -105,7 +107,7 @@ def _typed(graph: Graph, node: Node) -> Step:
     """Whole numbers and booleans get the type that PyTensor gave them at the graph's point."""
     step = _step(graph, node)
     dtype = getattr(graph.value(node.outputs[0]), "dtype", np.dtype(float))
-    if dtype.kind == "f" or len(node.outputs) > 1 or getattr(step, "func", None) is _one_by_one:
+    if dtype.kind == "f" or len(node.outputs) > 1 or _is_one_by_one(step):
         return step
     return lambda *inputs: [step(*inputs)[0].astype(dtype, copy=False)]
 
@@ -208,6 +210,10 @@ def _one_by_one(graph: Graph, node: Node, *inputs: Any) -> list[Any]:
                 found.append([np.full(graph.shape(each), np.nan) for each in node.outputs])
     batches = zip(node.outputs, zip(*found, strict=True), strict=True)
     return [list(batch) if _is_listed(each) else np.array(batch) for each, batch in batches]
+
+
+def _is_one_by_one(step: Step) -> bool:
+    return getattr(step, "func", None) is _one_by_one
 
 
 def _one(batch: Any, i: int) -> Any:

@@ -162,9 +162,19 @@ class Graph:
         if name == "AdvancedIncSubtensor" and all(map(is_constant, inputs[2:])):
             return self._overwriting(node, inputs)
         if name in ("StructuredDot", "Dot") and any(map(is_sparse, inputs)):
-            dense = [v.toarray() if is_sparse(v) else v for v in inputs]
-            return None if is_sparse(node.outputs[0]) else pt.dot(*dense)
+            return None if is_sparse(node.outputs[0]) else self._sparse_product(*inputs)
         return None
+
+    def _sparse_product(self, left: Variable, right: Variable) -> Variable:
+        """Over the stored entries alone, if those are fixed: a NaN that meets none is not used."""
+        own, other = (left, right) if is_sparse(left) else (right, left.T)
+        scaled = own.owner and kind(own.owner) == "MultiplySparseDense"
+        if is_sparse(other) or not is_constant(pattern := own.owner.inputs[0] if scaled else own):
+            return pt.dot(*(v.toarray() if is_sparse(v) else v for v in (left, right)))
+        stored, side = pattern.data.tocoo().coords, int(own is right)
+        terms = (own.toarray()[stored] * other[stored[1 - side]].T).T
+        total = pt.zeros((self.shape(own)[side], *tuple(other.shape)[1:]))[stored[side]].inc(terms)
+        return total.T if side else total
 
     def _overwriting(self, node: Node, inputs: list[Variable]) -> Variable | None:
         """As a selection: where an index repeats, PyTensor's gradient counts the overwritten."""

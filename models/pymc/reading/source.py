@@ -83,7 +83,7 @@ def at_point(model: pm.Model, expressions: list[Variable], point: list[Array]) -
 
 
 def require_numbers(model: pm.Model, point: list[Array]) -> None:
-    """An error if a term of the log density is not finite here, and its data hold a NaN."""
+    """An error if a term of the log density is not finite here, and its data may be why."""
     variables = [*model.basic_RVs, *model.potentials]
     terms = model.logp(variables, sum=False)
     for variable, term, value in zip(variables, terms, at_point(model, terms, point), strict=True):
@@ -98,10 +98,14 @@ def require_numbers(model: pm.Model, point: list[Array]) -> None:
                     "that is given straight to observed=."
                 )
         for data in filter(is_constant, ancestors(plain([term], model.value_vars)[0])):
-            if _is_real(data.data) and (count := np.count_nonzero(np.isnan(data.data))):
+            if not _is_real(values := data.data):
+                continue
+            # An infinity may be a bound, so it is blamed only among numbers, and for a NaN.
+            blamed = np.isfinite(values).any() and np.isnan(value).any()
+            if (gaps := ~np.isfinite(values) if blamed else np.isnan(values)).any():
                 raise ValueError(
-                    f"{variable.name} depends on {data.name or 'an array'}, which is NaN in "
-                    f"{count:,} of {data.data.size:,} entries. Drop or fill those rows."
+                    f"{variable.name} depends on {data.name or 'an array'}, which is NaN or "
+                    f"infinite in {gaps.sum():,} of {gaps.size:,} entries. Drop or fill those rows."
                 )
 
 

@@ -1,6 +1,7 @@
 """Graphs that are easy to misread, and the checks against PyTensor that catch a misreading."""
 
 import datetime
+import operator
 
 import bambi as bmb
 import numpy as np
@@ -166,6 +167,7 @@ def test_a_prior_that_is_not_normalised_has_no_evidence(cause):
         lambda: pm.Uniform("u", 0, pm.Uniform("top", 1, 2)),
         lambda: pm.TruncatedNormal("u", 0, 1, lower=1),
         lambda: pm.Dirichlet("u", [2, 3]),
+        lambda: pm.LKJCorr("u", 2, 2),
         lambda: pmd.Beta("u", 2, 3),
         lambda: pmd.VonMises("u", 3, 2),
         lambda: walk(pm.Normal.dist()),
@@ -176,6 +178,7 @@ def test_a_normalised_prior_alone_has_an_evidence_of_one(prior):
 
 
 LOPSIDED = np.array([[3.0, 1, 0.5], [-1, 4, 1], [1, 0, 5]])
+GAPPED = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(np.triu(LOPSIDED, 1)))
 DETERMINISTICS = {
     "the size of a mask": lambda u: u[u > 0].size,
     "a mean under a mask": lambda u: u[u > u.min()].mean(),
@@ -189,6 +192,10 @@ DETERMINISTICS = {
     "a constant running count": lambda u: u * pt.cumsum(np.ones(3, bool)),
     "a count spread as booleans": lambda u: pt.second(np.ones((2, 3)), pt.cumsum(u > 0)),
     "ifelse": lambda u: pytensor.ifelse(u[0] > 0, u, 2 * u),
+    "a NaN that no stored entry meets": lambda u: pytensor.sparse.dot(GAPPED, u * [np.nan, 1, 1]),
+    "the same from the right": lambda u: pytensor.sparse.dot(
+        pt.stack([u, u**2]) * [1, 1, np.nan], GAPPED * u.sum()
+    ),
 }
 
 
@@ -267,6 +274,12 @@ def test_data_that_hold_a_nan_are_named(name, message):
         exact(build)
 
 
+def test_data_that_hold_an_infinity_are_named():
+    endless = np.where(x < 1, np.inf, x)
+    with pytest.raises(ValueError, match=r"y depends on x, .* infinite in 4 of 12"):
+        exact(lambda: pm.Normal("y", pm.Normal("b") * pm.Data("x", endless), observed=y))
+
+
 def test_bambis_categorical_intercepts_are_at_the_origin():
     data = pd.DataFrame({"x": 5 + x, "k": list("abacbbcacbcc")})
     model = bmb.Model("k ~ x", data, family="categorical")
@@ -282,6 +295,18 @@ def test_rows_chosen_by_a_parameter():
     posterior = exact(lambda: pm.Potential("p", -pt.as_tensor(few)[few < pm.Uniform("c")].sum()))
     mass = 0.3 + 0.3 * np.exp(-0.3) + 0.4 * np.exp(-0.9)
     assert posterior.log_evidence == pytest.approx(np.log(mass), abs=1e-7)
+
+
+@pytest.mark.long
+def test_rows_chosen_by_one_of_two_parameters():
+    """PyTensor itself computes each node, so panels across all the steps would take minutes."""
+
+    def build(chosen):
+        logs = pm.logp(pm.Normal.dist(pm.Normal("a")), y)
+        pm.Potential("p", chosen(logs, x < pm.Uniform("c", 0, 3)).sum())
+
+    found, same = exact(lambda: build(operator.getitem)), exact(lambda: build(operator.mul))
+    assert found.log_evidence == pytest.approx(same.log_evidence, abs=found.error)
 
 
 def test_a_sparse_matrix_times_a_parameter():
