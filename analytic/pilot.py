@@ -174,7 +174,7 @@ class _Pilot:
 
         def height(columns: Sequence[int]) -> float:
             """The root mean square of what they add to the fit."""
-            return float(np.linalg.norm(rows[:, columns] @ u[columns])) / factor.total_weight**0.5
+            return float(np.linalg.norm(rows[:, columns] @ u[columns]) / factor.total_weight**0.5)
 
         needs = {"slopes": height(data.slopes.tolist()) / data.response_spread}
         if design.intercept is not None:
