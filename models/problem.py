@@ -86,9 +86,16 @@ class Problem:
         return Shear(self.noise_scales, self.noise_places.start, self.noise.log_sd_inflation)
 
     @cached_property
-    def recentrings(self) -> list[tuple[slice, Recentring]]:
-        """Some terms' places in θ, each with coordinates in which its evidence is plainer."""
-        return [(own, term.recentring) for term, own in self.places.items() if term.recentring]
+    def recentrings(self) -> list[tuple[Indices, Recentring]]:
+        """Some places in θ, each with coordinates in which the evidence is plainer."""
+        every = np.arange(len(self.hyperparameters))
+        found = {term: (every[own], term.recentring) for term, own in self.places.items()}
+        if self.ends_with_sigma and len(self.statistics.parts) == 1:
+            totals = ((term, term.total_covariance(self.statistics)) for term in self.terms)
+            term, total = next((pair for pair in totals if pair[1]), (self.terms[0], None))
+            if total and self.hyperparameters[-1].is_unbounded:
+                found[term] = np.append(found[term][0], every[-1]), total
+        return [(own, recentring) for own, recentring in found.values() if recentring]
 
     def root(self, term: Term, theta: Array) -> Root:
         return term.root_at(theta[:, self.places[term]], self.log_sigma(theta))

@@ -173,7 +173,7 @@ class RegressionDensity(Density):
         for own, recentring in self.problem.recentrings:
             found.append(found[0].copy())
             found[-1][:, own] = theta[:, own]
-            found[-1][:, own.start : own.start + len(recentring.stretches)] += recentring.stretches
+            found[-1][:, own[: len(recentring.stretches)]] += recentring.stretches
         return np.vstack(found)
 
     def _centred(self, theta: Array) -> Array:

@@ -31,6 +31,9 @@ DEPTH = 60.0
 #: An sd that is less than this in the unit of its error is as good as 0.
 MIN_SD = 0.005
 
+#: The Gaussians vary with a scale's log down to about this many nats under its typical value.
+PLATEAU_OFFSET = 1.8
+
 
 class Sample:
     def __init__(self, density: Density, pieces: list[Piece], orders: list[int]) -> None:
@@ -97,6 +100,12 @@ class Sample:
         """The θ that is nearest to the mean."""
         v = standardised(self.v, self.weights)
         return np.asarray(self.theta[np.vecdot(v, v).argmin()])
+
+    @cached_property
+    def smooth(self) -> Array:
+        """Standardised forms of θ, in which the weights' Gaussians are nearly polynomials."""
+        forms = self.density.smooth(self.theta, self.typical - PLATEAU_OFFSET)
+        return standardised(forms, self.weights)
 
     @cached_property
     def error(self) -> float:

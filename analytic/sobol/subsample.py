@@ -17,7 +17,7 @@ import numpy as np
 
 from linbayes.analytic.sobol.pieces import BLOCK, SCRAMBLES
 from linbayes.analytic.sobol.polynomials import count_of_degree, monomials, of_degree
-from linbayes.analytic.sobol.sample import Sample, standardised
+from linbayes.analytic.sobol.sample import Sample
 from linbayes.models.types import Array, Indices
 
 #: With fewer points for each polynomial, their averages often lie outside the points' convex hull.
@@ -28,9 +28,6 @@ POINTS_PER_POLYNOMIAL = 3
 POLYNOMIALS_PER_ROOT = 2
 
 MAX_DEGREE = 5
-
-#: The Gaussians vary with a scale's log down to about this many nats under its typical value.
-PLATEAU_OFFSET = 1.8
 
 #: Newton's method takes about five steps, if there are such weights. It ends once the averages are
 #: this close, in their sds.
@@ -70,15 +67,13 @@ def _polynomials(sample: Sample, rows: Indices, most: float) -> tuple[Array, Arr
     size, members = sample.v.shape[1], sample.by_scramble()
     degree = max(d for d in range(MAX_DEGREE + 1) if not d or count_of_degree(size, d) <= most)
     terms = of_degree(size, degree)
-    smooth = sample.density.smooth(sample.theta, sample.typical - PLATEAU_OFFSET)
-    smooth = standardised(smooth, sample.weights)
     # A variance can grow like the square of a scale, which outgrows any polynomial in its log.
     squares = sample.values[:, sample.density.scales & (sample.orders == 2)].T ** 2
 
     def at(rows: slice | Indices) -> Array:
-        return np.vstack([squares[:, rows], monomials(smooth[rows], terms)[1:]])[: int(most)].T
+        return np.vstack([squares[:, rows], monomials(sample.smooth[rows], terms)[1:]])[: int(most)].T
 
-    blocks = [slice(start, start + BLOCK) for start in range(0, len(smooth), BLOCK)]
+    blocks = [slice(start, start + BLOCK) for start in range(0, len(sample.weights), BLOCK)]
     sums = np.sum([members[:, block] @ at(block) for block in blocks], axis=0)
     means = sums.mean(axis=0)
     return at(rows) - means, sums - np.outer(members.sum(axis=1), means)

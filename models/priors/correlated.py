@@ -20,12 +20,16 @@ import numpy as np
 from linbayes.models.array_api import namespace
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale
 from linbayes.models.priors.hyperpriors import positive_number
-from linbayes.models.priors.recentring import cholesky_factors
+from linbayes.models.priors.recentring import TotalCovariance, cholesky_factors
 from linbayes.models.priors.terms import Root, Term
+from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array
 
 #: A scale that is 0 is reported on as e to this power, so that its correlations still exist.
 MIN_LOG_SCALE = -300.0
+
+#: A level's columns are dependent, but for rounding, if their correlations' determinant is less.
+MIN_VOLUME = 1e-10
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,24 @@ class CorrelatedTerm(Term):
 
     def root_at(self, t: Array, log_sigma: Array) -> Root:
         return Root(np.ones((self.width, len(t))).T, self._matrix(t).transpose(2, 0, 1))
+
+    def total_covariance(self, statistics: Statistics) -> TotalCovariance | None:
+        """By the level whose rows say the most, if those of all are no more than the effects."""
+        k, free = self.width, [isinstance(sd, Scale) and sd.is_unbounded for sd in self.sds]
+        if not (all(free) and 0 < statistics.n <= len(self.index)):
+            return None
+        from linbayes.models.statistics.sparse import CrossProducts  # spares importing scipy.sparse
+
+        at = self.index.reshape(k, -1) - statistics.n_fixed
+        products = CrossProducts.of(statistics).among_groups
+        grams = np.array([[products[i, j] for j in at] for i in at]).T
+        if self.centre is not None:
+            to_written = np.eye(k) - np.outer(np.eye(k)[0], self.centre)
+            grams = to_written.T @ grams @ to_written
+        gram = grams[np.linalg.det(grams).argmax()]
+        if not np.linalg.det(gram) > MIN_VOLUME * gram.diagonal().prod():
+            return None
+        return TotalCovariance(np.linalg.cholesky(gram).T, np.log(gram.diagonal()) / 2)
 
     def report(self, t: Array) -> Array:
         rows = self._matrix(t.clip(MIN_LOG_SCALE, -MIN_LOG_SCALE))

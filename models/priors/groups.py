@@ -119,12 +119,13 @@ def means_and_spreads(statistics: Statistics) -> Array:
 
 def _recentring(sds: tuple[Scale | float, ...], means: Array, spreads: Array) -> Recentring | None:
     """Not where an sd is known or bounded, which the centred coordinates could not say."""
-    if not all(isinstance(sd, Scale) and np.isinf(sd.support.ends).all() for sd in sds):
+    if not all(isinstance(sd, Scale) and sd.is_unbounded for sd in sds):
         return None
     if not (spreads > 0).all() or (np.abs(means) < MIN_OFFSET * spreads).all():
         return None
-    stretches = np.log(np.hypot(means, spreads) / spreads)
-    return Recentring(np.append(0.0, means), np.append(0.0, stretches))
+    to_centred = np.eye(len(sds))
+    to_centred[0, 1:] = means
+    return Recentring(to_centred, np.append(0.0, np.log(np.hypot(means, spreads) / spreads)))
 
 
 def _require_near(names: tuple[str, ...], means: Array, spreads: Array) -> None:

@@ -1,10 +1,11 @@
-"""Other coordinates for a correlated term whose priors are on the effects as written.
+"""Other coordinates for a correlated term: those of the covariance that the data determine.
 
-With a column far from zero, the data pins down the intercept at the column's mean. In the written
-sds and correlations that is a thin, bent ridge, and in the centred ones a plain hill. The two
-covariances are Σ and UΣUᵀ with det U = 1, so the Jacobian is the ratio of the two |∂Σ/∂t|, where
+In the written sds and correlations the evidence can be a thin, bent ridge, where in those of
+Σ′ = UΣUᵀ it is a plain hill. The Jacobian is |U|^−(k + 1) times the ratio of the two |∂Σ/∂t|, where
 
     |∂Σ/∂t| ∝ Πᵢ Lᵢᵢ^(k − i) · τᵢ · Π_{j<i} (the norm of row i of L beyond column j),    i from 0.
+
+t holds the logs of k sds and then the partial correlations' arctanh, a row for each node.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy.special import expit, log_expit
 
 from linbayes.models.array_api import namespace
 from linbayes.models.types import Array
@@ -22,30 +24,53 @@ MAX_COORDINATE = 80.0
 
 @dataclass(frozen=True)
 class Recentring:
-    """t holds the logs of k sds and then the partial correlations' arctanh, a row for each node."""
+    """With a column far from zero, the data pin down the intercept at the column's mean."""
 
-    means: Array
-    """Of the columns, with 0 at the intercept, which comes first."""
+    matrix: Array
+    """U."""
     stretches: Array
-    """The log of each column's root mean square over its sd."""
+    """For each column, the log of the ratio of its typical sd in Σ′ to that in Σ."""
 
     def centred(self, t: Array) -> Array:
-        return self._moved(t, self.means)[0]
+        return _coordinates(self.matrix @ self._root(t))[0]
 
     def written(self, centred: Array) -> tuple[Array, Array]:
         """With the log Jacobian."""
-        return self._moved(centred, -self.means)
+        root = self._root(centred)
+        return self._written(root, _log_volume(root))
 
-    def _moved(self, t: Array, by: Array) -> tuple[Array, Array]:
-        k, t = len(by), t.clip(-MAX_COORDINATE, MAX_COORDINATE)
-        L = cholesky_factors(np.exp(t[:, :k].T), t[:, k:].T).transpose(2, 0, 1)
-        moved = L.copy()
-        moved[:, 0] += by @ L
-        R = np.linalg.qr(moved.mT, mode="r")
-        moved = (R * np.copysign(1.0, R.diagonal(axis1=1, axis2=2))[:, :, None]).mT
-        beyond, (j, i) = _beyond(moved), np.triu_indices(k, 1)
-        angles = np.arcsinh(moved[:, i, j] / beyond[:, i, j + 1])
-        return np.hstack([np.log(beyond[:, :, 0]), angles]), _log_volume(L) - _log_volume(moved)
+    def _root(self, t: Array) -> Array:
+        k, t = len(self.matrix), t.clip(-MAX_COORDINATE, MAX_COORDINATE)
+        return cholesky_factors(np.exp(t[:, :k].T), t[:, k:].T).transpose(2, 0, 1)
+
+    def _written(self, root: Array, log_volume: Array) -> tuple[Array, Array]:
+        t, own = _coordinates(np.linalg.inv(self.matrix) @ root)
+        return t, log_volume - own - (len(self.matrix) + 1) * np.linalg.slogdet(self.matrix)[1]
+
+
+class TotalCovariance(Recentring):
+    """With no more rows in a level than effects, the data determine only Σ′ + σ²I.
+
+    That is for UᵀU = ZᵀZ of a level. Its coordinates come first. The last, which is log σ as
+    written, becomes log(σ/s), for the least singular value s of a root of Σ′.
+    """
+
+    def centred(self, t: Array) -> Array:
+        root, log_sigma = self.matrix @ self._root(t[:, :-1]), t[:, -1]
+        noise = np.exp(log_sigma.clip(max=MAX_COORDINATE))[:, None, None] * np.eye(root.shape[1])
+        least = np.linalg.svdvals(root)[:, -1].clip(1e-150)
+        total = _coordinates(np.concatenate([root, noise], axis=2))[0]
+        return np.column_stack([total, log_sigma - np.log(least)])
+
+    def written(self, centred: Array) -> tuple[Array, Array]:
+        total, log_odds = self._root(centred[:, :-1]), 2 * centred[:, -1]
+        axes, sds, _ = np.linalg.svd(total)
+        least = sds[:, -1:].clip(1e-150) ** 2
+        root = (
+            axes * np.sqrt(sds**2 - sds[:, -1:] ** 2 + least * expit(-log_odds)[:, None])[:, None]
+        )
+        t, log_jacobian = self._written(root, _log_volume(total) + log_expit(-log_odds))
+        return np.column_stack([t, (np.log(least[:, 0]) + log_expit(log_odds)) / 2]), log_jacobian
 
 
 def cholesky_factors(sds: Sequence[Array] | Array, angles: Array) -> Array:
@@ -58,6 +83,15 @@ def cholesky_factors(sds: Sequence[Array] | Array, angles: Array) -> Array:
         rows[i][i] = left[i]
     entries: Array = xp.stack([entry for row in rows for entry in row])
     return entries.reshape(k, k, entries.shape[1])
+
+
+def _coordinates(root: Array) -> tuple[Array, Array]:
+    """t and log|∂Σ/∂t|, from any root of Σ at each node."""
+    R = np.linalg.qr(root.mT, mode="r")
+    L = (R * np.copysign(1.0, R.diagonal(axis1=1, axis2=2))[:, :, None]).mT
+    beyond, (j, i) = _beyond(L), np.triu_indices(L.shape[1], 1)
+    angles = np.arcsinh(L[:, i, j] / beyond[:, i, j + 1])
+    return np.hstack([np.log(beyond[:, :, 0]), angles]), _log_volume(L)
 
 
 def _beyond(L: Array) -> Array:

@@ -17,6 +17,7 @@ import numpy as np
 from linbayes.models.array_api import namespace
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, coordinates_of, values_of
 from linbayes.models.priors.recentring import Recentring
+from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import LOG_2PI, Array, Indices
 
 #: An imaginary step this small gives a derivative to rounding, since nothing is subtracted.
@@ -127,6 +128,10 @@ class Term(ABC):
     @property
     def among_levels(self) -> LevelPrecision | None:
         """K, for a group term whose levels are not independent."""
+        return None
+
+    def total_covariance(self, statistics: Statistics) -> Recentring | None:
+        """Coordinates for its hyperparameters and σ, if the data cannot tell σ from them."""
         return None
 
     def report(self, t: Array) -> Array:

@@ -16,6 +16,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.rules.region import modes_of
 from linbayes.analytic.sobol.rule import SobolRule
+from linbayes.models.priors.correlated import CorrelatedTerm
 
 
 @pytest.mark.parametrize("name", long_for(LME4_SETS, "InstEval", "egsingle"))
@@ -158,6 +159,35 @@ def test_recentred_coordinates_keep_a_prior_as_it_is_written(terms):
         [mean[:k], sd[:k]], np.array([[1.0], [8**-0.5]]) * np.ones(k), atol=error / 8**0.5
     )
     assert_allclose(sd[k:], (7 + k) ** -0.5, rtol=error)
+
+
+def two_visits():
+    rng, g = np.random.default_rng(0), np.arange(20).repeat(2)
+    x = np.tile([1.0, 4.0], 20)
+    return pd.DataFrame({"g": g, "x": x, "y": rng.normal(size=20)[g] * x + rng.normal(size=40)})
+
+
+def test_the_coordinates_of_a_total_covariance_keep_a_prior_as_it_is_written():
+    priors = {"group_sd": lb.Gamma(8, 8), "group_corr": lb.LKJ(4), "sigma": lb.Gamma(8, 8)}
+    problem = lb.Regression("y ~ x + (x|g)", two_visits(), **priors).internals.model.problem
+    ((places, _),) = problem.recentrings
+    assert len(places) == 4
+    prior = Exact(problem, observed=False)
+    (mean, sd), error = prior.rule.moments, prior.error
+    expected_sd = np.array([8**-0.5, 8**-0.5, 1 / 3, 8**-0.5])
+    assert abs(prior.log_evidence) <= error
+    assert (np.abs([mean - [1, 1, 0, 1], sd - expected_sd]) <= error * expected_sd).all()
+
+
+def test_an_unidentified_sigma_has_the_same_posterior_in_any_coordinates(monkeypatch):
+    found = lb.Regression("y ~ x + (x|g)", two_visits()).exact()
+    assert len(found.internals.model.problem.recentrings) == 1
+    monkeypatch.setattr(CorrelatedTerm, "total_covariance", lambda *_: None)
+    plain = lb.Regression("y ~ x + (x|g)", two_visits()).exact()
+    error = found.error + plain.error
+    assert abs(found.log_evidence - plain.log_evidence) <= error
+    for name in ("w", "tau", "sigma"):
+        assert (abs(found.mean[name] - plain.mean[name]) <= error * plain.sd[name]).all()
 
 
 def test_a_slope_far_from_zero_is_the_same_or_refused():
