@@ -36,6 +36,10 @@ from linbayes.models.types import Array
 #: The first sample's points for each coordinate, and a piece's least: enough to fit a transport.
 FIRST_POINTS, MIN_PIECE_POINTS = 128, 64
 
+#: No fewer points are believed. Half as many missed a region that held a thirtieth of a variance in
+#: two of a hundred awkward problems, and left quantiles off by twice the tolerance.
+MIN_POINTS = 8192
+
 #: The first fit has only Laplace's sample to go by, which can be poor.
 MIN_FITS = 2
 
@@ -98,7 +102,7 @@ def converging(
     partition = Partition.at_peaks([each.peak for each in profiles])
     sample, discarded = _first_sample(integrand, partition, profiles), list[Attempt]()
     while True:
-        if discarded and sample.error <= tolerance:
+        if len(sample) >= MIN_POINTS and discarded and sample.error <= tolerance:
             yield sample
         _require_hope(integrand, [*discarded, Attempt.of(sample)], tolerance)
         if len(discarded) < MIN_FITS or sample.error > FAR * tolerance:

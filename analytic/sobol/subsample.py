@@ -71,7 +71,8 @@ def _polynomials(sample: Sample, rows: Indices, most: float) -> tuple[Array, Arr
     squares = sample.values[:, sample.density.scales & (sample.orders == 2)].T ** 2
 
     def at(rows: slice | Indices) -> Array:
-        return np.vstack([squares[:, rows], monomials(sample.smooth[rows], terms)[1:]])[: int(most)].T
+        powers = monomials(sample.smooth[rows], terms)[1:]
+        return np.vstack([squares[:, rows], powers])[: int(most)].T
 
     blocks = [slice(start, start + BLOCK) for start in range(0, len(sample.weights), BLOCK)]
     sums = np.sum([members[:, block] @ at(block) for block in blocks], axis=0)

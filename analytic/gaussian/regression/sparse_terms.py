@@ -28,6 +28,10 @@ from linbayes.models.types import EPS, Array, Indices
 #: the products' rounding, so G stays positive definite, and the evidence can only be too low.
 JITTER = 16 * EPS
 
+#: The products of fixed columns can be off by a thousand times ε, since their matrices cancel. A
+#: squared pivot that is a smaller share of its diagonal could so raise the evidence by any amount.
+MIN_PIVOT = 1e3 * EPS
+
 #: A smaller product of two columns, relative to the largest in their terms, is a rounded zero.
 MAX_ZERO = 64 * EPS
 
@@ -107,7 +111,16 @@ class SparseTerms:
         for own in (slice(start, start + step) for start in range(0, nodes, step)):
             values = np.zeros((self.pattern.entries, len(theta[own])))
             self._matrix.add(values, first[:, own], second[:, own])
-            yield Cholesky.of_matrix(self.pattern, values), log_determinant[own]
+            yield self._factor(values), log_determinant[own]
+
+    def _factor(self, values: Array) -> Cholesky:
+        """With an infinite determinant where a fixed weight's pivot may be rounding."""
+        if not self._matrices:
+            return Cholesky.of_matrix(self.pattern, values)
+        least = MIN_PIVOT * values[self.pattern.start[: self.pattern.size]]
+        factor = Cholesky.of_matrix(self.pattern, values)
+        factor.log_determinant[(factor.diagonal() ** 2 < least).any(axis=0)] = np.inf
+        return factor
 
     def rows(
         self, loadings: sparse.csr_array, into: Indices, scale: Indices, count: int

@@ -195,10 +195,10 @@ def test_our_draws_of_many_scales_pass_and_say_what_was_not_seen(name, request):
 
 
 def test_an_integral_that_fails_leaves_the_sampler_and_the_conditionals(monkeypatch):
-    monkeypatch.setattr("linbayes.analytic.sobol.convergence.MAX_POINTS", 1)
+    monkeypatch.setattr("linbayes.analytic.sobol.convergence.MAX_OPERATIONS", 1)
     monkeypatch.setattr("linbayes.analytic.choice.MAX_PRODUCT", 2)
     model = MANY_SCALES["ARD and a grouping"]()
-    with pytest.raises(ValueError, match="not the tolerance"):
+    with pytest.raises(ValueError, match=r"reached an error of .* larger tolerance=.*model.sample"):
         model.exact()
     report = lb.validate(model.sample(seed=1), model, level=0.001)
     assert report.verdict == "pass"

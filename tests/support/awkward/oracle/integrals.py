@@ -31,7 +31,8 @@ MAX_AXIS_UNIT = 0.12
 def moments(nodes):
     """The log of the total weight, the means and the sds, in one vector."""
     shares = special.softmax(nodes.log_density)
-    means = shares @ nodes.means
+    typical = nodes.means[shares.argmax()]  # a long sum would round a large mean
+    means = typical + shares @ (nodes.means - typical)
     variances = shares @ (nodes.variances + (nodes.means - means) ** 2)
     return np.concatenate([[special.logsumexp(nodes.log_density)], means, np.sqrt(variances)])
 

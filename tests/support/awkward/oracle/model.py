@@ -11,8 +11,9 @@ from awkward.oracle.priors import Correlation, Scale
 #: The matrices of one chunk of nodes have this many entries, and stay in the processor's cache.
 CHUNK_ENTRIES = 100_000
 
-#: Beyond this distance from its box a coordinate has no mass: the slowest tails fall like e^−t.
-REACH = 32
+#: Beyond these distances from its box a coordinate has no mass: the slowest tails fall like e^−t.
+#: Further above, a term's rounding would fit the data.
+BELOW, ABOVE = 32, 18
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class DenseModel:
 
     def __call__(self, coordinates, rng=None):
         """With `rng`, every number that enters the algebra is moved by about its rounding."""
-        held = coordinates.clip(self.box[0] - REACH, self.box[1] + REACH)
+        held = coordinates.clip(self.box[0] - BELOW, self.box[1] + ABOVE)
         t = dict(zip(self.hyperparameters, held.T, strict=True))
         values = {name: each.value(t[name]) for name, each in self.hyperparameters.items()}
         rows = self.sides.shape[1]
@@ -108,6 +109,8 @@ class DenseModel:
         variances = np.einsum("npw,npw->nw", loadings[..., n:], loadings[..., n:])
         if n_flat:  # generalised least squares
             R = np.linalg.qr(sides[..., :n].mT, mode="r")
+            lost = (R.diagonal(0, 1, 2)[:, :-1] == 0).any(axis=1)  # to rounding, far from any mass
+            R[lost], log_determinant[lost] = np.eye(*R.shape[1:]), np.inf
             root = np.linalg.solve(R[:, :-1, :-1].mT, sides[:, :-1, n:])
             residuals = R[:, -1]
             means = means + np.vecmat(R[:, :-1, -1], root)
