@@ -15,7 +15,7 @@ found, and never on what a node costs.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations, compress
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -67,8 +67,9 @@ MAX_CHECKS = 8
 #: A scale whose log has a smaller sd rests on over 50 effects, and cannot vanish near its mode.
 MIN_VANISHING_SD = 0.1
 
-#: A scale is held this many nats below a mode, to within about this many, to find a shoulder.
-VANISHING, TETHER_SD = 3.0, 0.5
+#: A scale is held this many nats below a mode to find a shoulder: first with the tight sd, so that
+#: it cannot slide back before the others have moved, and then with one that suits a plateau.
+VANISHING, TIGHT_SD, LOOSE_SD = 3.0, 0.1, 0.7
 
 #: A sample that is shaped by a mode hardly ever gets this many of its sds away, by two coordinates.
 FAR_SDS = 3.0
@@ -163,13 +164,15 @@ def _shoulders(ascent: Ascent, mode: Peak) -> list[Peak]:
 
     Each is the peak of a climb with that scale tethered low.
     """
-    loose = np.diag(ascent.scales & (mode.sds > MIN_VANISHING_SD))
-    lowered = loose[loose.any(axis=1)]
-    found = ascent.peaks(mode.position - VANISHING * lowered, tethers=lowered / TETHER_SD**2)
-    moves = [(peak.position - mode.position) / mode.sds for peak in found]
-    # The tethered scale itself is the one that fell the most, and the rest must have moved too.
-    far = [np.abs(np.delete(z, (z * mode.sds).argmin())).max(initial=0) > FAR_SDS for z in moves]
-    return list(compress(found, far))
+    lowered = np.eye(len(mode.position))[ascent.scales & (mode.sds > MIN_VANISHING_SD)]
+    held = ascent.peaks(mode.position - VANISHING * lowered, tethers=lowered / TIGHT_SD**2)
+    found = []
+    for peak in held:
+        moves = peak.position - mode.position
+        own = np.arange(len(moves)) == np.abs(moves + VANISHING).argmin()
+        if (np.abs(moves) > FAR_SDS * mode.sds)[~own].any():
+            found += ascent.peaks(peak.position[None], tethers=own / LOOSE_SD**2)
+    return found
 
 
 def _widths_checked(ascent: Ascent, peak: Peak) -> Peak:

@@ -19,7 +19,7 @@ from linbayes.models.types import Array
 KNOTS, BEND = np.array([-3.0, -1.5, 0.0, 1.5, 3.0]), 1.2
 
 #: No slope is less than this share of the typical one, so that no tail is cut off.
-MIN_SLOPE = 0.15
+MIN_SLOPE = 0.4
 
 #: Neighbouring slopes are drawn together this weakly: it decides only where there are no points.
 SMOOTHING = 0.03
