@@ -14,8 +14,8 @@ import numpy as np
 
 from linbayes.analytic.gaussian.functions import Coefficients
 from linbayes.analytic.gaussian.solver import Solver
-from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
+from linbayes.analytic.quadrature.trapezoid import find_grid
 from linbayes.analytic.rules.density import Density, RegressionDensity
 from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.analytic.rules.modes import Modes
@@ -64,7 +64,11 @@ def integrate(solver: Solver, tolerance: float = TOLERANCE, at: Array | None = N
 
 
 def product_rule(
-    density: Density, tails: Tails, tolerance: float, budget: Mapping[int, float]
+    density: Density,
+    tails: Tails,
+    tolerance: float,
+    budget: Mapping[int, float],
+    modes: Modes | None = None,
 ) -> DensityRule | None:
     """None if there is none within the `budget`, which is like `PRODUCT_OPERATIONS`."""
     if not (count := len(density.hyperparameters)):
@@ -72,10 +76,12 @@ def product_rule(
     if count > MAX_PRODUCT or not density.problem.reports_separately:
         return None
     needed = tolerance < SOBOL_LIMIT
-    affordable = math.inf if needed else budget[count] / density.grid_operations
-    if (found := find_grid(density, tails.orders, affordable)) is not None:
+    operations = math.inf if needed else budget[count]
+    if (found := find_grid(density, tails.orders, operations, modes)) is not None:
         return GridRule(density, tails, *found)
-    if needed or (count < MAX_PRODUCT and PANEL_NODES**count < affordable):
+    if needed or (
+        count < MAX_PRODUCT and PANEL_NODES**count * density.grid_operations < operations
+    ):
         try:
             return PanelRule(density, tails)
         except NotConvergedError:  # rounding in a far corner can deny them their nine digits

@@ -8,11 +8,15 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import ndtri
 
-from linbayes.analytic.quadrature.panels import NODES, TO_CHEBYSHEV, Integrals, Panels
+from linbayes.analytic.quadrature.panels import MAX_ROUNDS, NODES, Integrals, Panels
 from linbayes.analytic.rules.rule import MAX_SCORE
 from linbayes.models.types import Array, Indices
 
-_TO_ANTIDERIVATIVE = chebyshev.chebint(TO_CHEBYSHEV, lbnd=-1)
+#: Newton's method has converged after a step this small, on a panel that runs from −1 to 1.
+LAST_STEP = 1e-11
+
+_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(NODES, len(NODES) - 1))
+_TO_ANTIDERIVATIVE = chebyshev.chebint(_TO_CHEBYSHEV, lbnd=-1)
 _TO_CUMULATIVE = chebyshev.chebvander(NODES, len(NODES)) @ _TO_ANTIDERIVATIVE
 
 
@@ -27,7 +31,7 @@ class Marginals:
         self._tails = np.exp(integrals.log_tails - integrals.logs[:, None])
         self._half = (self._right - self._left) / 2
         values = np.exp(logs - integrals.logs[self._line, None]) * self._half[:, None]
-        self._density = TO_CHEBYSHEV @ values.T
+        self._density = _TO_CHEBYSHEV @ values.T
         self._antiderivative = _TO_ANTIDERIVATIVE @ values.T
         self._cumulative = values @ _TO_CUMULATIVE.T
         mass = self._cumulative[:, -1]
@@ -57,30 +61,34 @@ class Marginals:
 
     def quantile(self, q: Array, line: Indices | None = None) -> Array:
         line = np.zeros(len(q), dtype=np.intp) if line is None else line
+        # A probability is under 2, so these keys sort by line first.
         panel = np.searchsorted(2 * self._line + self._before, 2 * line + q, "right") - 1
         panel = np.maximum(panel, self._line.searchsorted(line))
-        target = q - self._before[panel]
-        above = (self._cumulative[panel, 1:-1] < target[:, None]).sum(axis=1) + 1
-        low, high = NODES[above - 1], NODES[above]
-        position = (low + high) / 2
-        for _ in range(60):
-            polynomials = np.cos(np.arccos(position) * np.arange(len(NODES) + 1)[:, None])
-            excess = np.einsum("ij,ij->j", polynomials, self._antiderivative[:, panel]) - target
-            slope = np.einsum("ij,ij->j", polynomials[:-1], self._density[:, panel])
-            low, high = np.where(excess < 0, position, low), np.where(excess < 0, high, position)
-            newton = position - excess / np.maximum(slope, 1e-300)
-            before = position
-            position = np.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
-            if np.abs(position - before).max(initial=0.0) < 1e-11:
-                break
+        position = self._position(panel, q - self._before[panel])
         t = self._left[panel] + self._half[panel] * (position + 1)
         for side, (sign, beyond) in enumerate(((-1, q), (1, 1 - q))):
-            tail, rate = self._tails[line, side], self._rates[line, side]
-            far = beyond < tail
+            far = beyond < self._tails[line, side]
+            end = line[far], side
             t[far] = (
-                self._ends[line[far], side] + sign * np.log(tail[far] / beyond[far]) / rate[far]
+                self._ends[end] + sign * np.log(self._tails[end] / beyond[far]) / self._rates[end]
             )
         return np.asarray(t)
+
+    def _position(self, panel: Indices, mass: Array) -> Array:
+        """Up to which each panel holds this mass, by Newton's method within a bracket."""
+        above = (self._cumulative[panel, 1:-1] < mass[:, None]).sum(axis=1) + 1
+        low, high = NODES[above - 1], NODES[above]
+        position = (low + high) / 2
+        for _ in range(MAX_ROUNDS):
+            polynomials = np.cos(np.arccos(position) * np.arange(len(NODES) + 1)[:, None])
+            excess = np.einsum("ij,ij->j", polynomials, self._antiderivative[:, panel]) - mass
+            slope = np.einsum("ij,ij->j", polynomials[:-1], self._density[:, panel])
+            low, high = np.where(excess < 0, position, low), np.where(excess < 0, high, position)
+            before, newton = position, position - excess / np.maximum(slope, 1e-300)
+            position = np.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+            if np.abs(position - before).max(initial=0.0) < LAST_STEP:
+                break
+        return np.asarray(position)
 
     def _locate(self, t: Array) -> tuple[Indices, Array]:
         panel = np.maximum(self._left.searchsorted(t, "right") - 1, 0)

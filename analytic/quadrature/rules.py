@@ -7,29 +7,32 @@ import numpy as np
 
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
 from linbayes.analytic.quadrature.grid import Grid
-from linbayes.analytic.quadrature.grid_search import find_grid, powers
 from linbayes.analytic.quadrature.nested import Nested
 from linbayes.analytic.quadrature.panels import Integral
-from linbayes.analytic.quadrature.short_rules import alternate_nodes, gauss_nodes
+from linbayes.analytic.quadrature.short_rules import NEGLIGIBLE, alternate_nodes, gauss_nodes
+from linbayes.analytic.quadrature.trapezoid import find_grid, powers_for
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.rule import USUAL_RAREST, DensityRule, Need, Nodes
 from linbayes.analytic.rules.tails import Tails
 from linbayes.models.types import Array
 
+#: Gauss's rules of these orders serve fits of about a million rows, a thousand and a hundred.
 GAUSS_ORDERS = (4, 12, 20)
 
-#: From this many (node, integrand) pairs, short rules repay their making.
+#: Short nodes cost about as much to make as this many (node, integrand) pairs.
 MANY_PAIRS = 100_000
 
-#: The coarse rule's weights below this are dropped.
-NEGLIGIBLE = 1e-14
+#: They are tried if they are this many times as short, so that all tries cost less than the whole.
+MIN_SAVING = 3
 
 
 class PanelRule(DensityRule):
     def __init__(self, density: Density, tails: Tails, integral: Integral | None = None) -> None:
         super().__init__(density, tails)
-        found = integral or Nested(density).integral_for_moments(powers(density, tails.orders))
+        found = integral or Nested(density).integral_for_moments(powers_for(density, tails.orders))
         self._nodes, self.log_mass, self.error = found
+        # A grid's nodes end too soon to guide the panels, which serve what lies beyond it.
+        self._guide = None if integral else self._nodes
         self._marginals: dict[int, Marginals] = {}
 
     def nodes(self, need: Need = Need.ANYTHING) -> Nodes:
@@ -38,10 +41,8 @@ class PanelRule(DensityRule):
 
     @cached_property
     def _coarse(self) -> Nodes:
-        used = self._nodes.check > NEGLIGIBLE
-        return Nodes.trusted(
-            self._nodes.theta[used], self._nodes.check[used] / self._nodes.check[used].sum()
-        )
+        used = (check := self._nodes.check) > NEGLIGIBLE
+        return Nodes.trusted(self._nodes.theta[used], check[used] / check[used].sum())
 
     def marginal(self, k: int, rarest: float = USUAL_RAREST) -> Marginals:
         if k not in self._marginals:
@@ -59,14 +60,8 @@ class PanelRule(DensityRule):
         found = find_grid(density, self.tails.orders)
         return (found[1].log_mass if found else Nested(density).log_integral()) - self.log_mass
 
-    @property
-    def _guide(self) -> Nodes | None:
-        return self._nodes
-
 
 class GridRule(PanelRule):
-    """It ends where the tails hold about 1e-14, and leaves what lies beyond to the panels."""
-
     regular = True
 
     def __init__(self, density: Density, tails: Tails, grid: Grid, integral: Integral) -> None:
@@ -76,7 +71,7 @@ class GridRule(PanelRule):
         self._short: dict[int, Nodes] = {}
 
     def marginal(self, k: int, rarest: float = USUAL_RAREST) -> Marginals:
-        if rarest < 0.99 * self.grid.chart.rarest:
+        if rarest < 0.99 * self.grid.rarest(k):  # 1 − q is rounded
             return super().marginal(k)
         if k not in self._grid_marginals:
             self._grid_marginals[k] = self.grid.marginal(k)
@@ -88,15 +83,11 @@ class GridRule(PanelRule):
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         if count * len(longest) <= MANY_PAIRS:
             return
-        grid = self.grid
+        grid = self.grid  # each size counts the lesser rule's nodes too
         ladder = [(1.5 * n ** len(grid.axes), partial(gauss_nodes, grid, n)) for n in GAUSS_ORDERS]
         ladder.append((2 * len(self._coarse), partial(alternate_nodes, grid)))
         for rung, (size, make) in enumerate(ladder):
-            if 3 * size < len(longest):
+            if MIN_SAVING * size < len(longest):
                 if rung not in self._short:
                     self._short[rung] = make()
                 yield self._short[rung]
-
-    @property
-    def _guide(self) -> None:
-        return None

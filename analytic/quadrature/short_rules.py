@@ -6,12 +6,15 @@ its weights the squared first entries of the eigenvectors (Golub and Welsch, 196
 
 import numpy as np
 
-from linbayes.analytic.quadrature.grid import Grid, mesh
+from linbayes.analytic.quadrature.grid import Grid, mesh, volumes
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.models.types import Array
 
 #: The two rules are close in order, so their gap is hardly more than the better one's error.
 MAX_GAP = 1e-8
+
+#: A lesser rule drops its weights below this, which is about what a grid's ends hold.
+NEGLIGIBLE = 1e-14
 
 
 def gauss_nodes(grid: Grid, order: int) -> Nodes:
@@ -25,31 +28,29 @@ def alternate_nodes(grid: Grid) -> Nodes:
 
 
 def _alternate(grid: Grid, start: int) -> tuple[Array, Array]:
-    points, widths = (mesh([axis.nodes[i][start::2] for axis in grid.axes]) for i in (0, 1))
-    logs = grid.logs[(slice(start, None, 2),) * len(grid.axes)].ravel()
-    weights = np.exp(logs - logs.max()) * widths.prod(axis=1)
-    used = weights > 1e-14 * weights.sum()
-    return grid.chart.theta(points[used]), weights[used] / weights.sum()
+    masses = np.exp(grid.logs - grid.logs.max()) * volumes(grid.axes)
+    masses = masses[(slice(start, None, 2),) * masses.ndim].ravel()
+    weights, points = masses / masses.sum(), mesh([a.nodes[0][start::2] for a in grid.axes])
+    return grid.chart.theta(points[weights > NEGLIGIBLE]), weights[weights > NEGLIGIBLE]
 
 
 def _nested(grid: Grid, order: int) -> tuple[Array, Array]:
-    x, weights, logs = np.empty((1, 0)), np.ones(1), grid.logs.reshape(1, -1)
+    """For each axis in turn, a rule for its distribution given each node of the earlier ones."""
+    y, weights, logs = np.empty((1, 0)), np.ones(1), grid.logs.reshape(1, -1)
     for k, axis in enumerate(grid.axes):
-        inner = grid.axes[k:]
         if k:
-            rest = mesh([a.nodes[0] for a in inner])
-            nodes = np.hstack([x.repeat(len(rest), axis=0), np.tile(rest, (len(x), 1))])
-            logs = grid.chart(nodes).reshape(len(x), -1)
-        widths = mesh([a.nodes[1] for a in inner]).prod(axis=1)
-        masses = np.exp(logs - logs.max(axis=1, keepdims=True)) * widths
-        masses = masses.reshape(len(x), axis.size, -1).sum(axis=2)
+            rest = mesh([each.nodes[0] for each in grid.axes[k:]])
+            nodes = np.hstack([y.repeat(len(rest), axis=0), np.tile(rest, (len(y), 1))])
+            logs = grid.chart(nodes).reshape(len(y), -1)
+        masses = np.exp(logs - logs.max(axis=1, keepdims=True)) * volumes(grid.axes[k:]).ravel()
+        masses = masses.reshape(len(y), axis.size, -1).sum(axis=2)
         # Toward zero an integrand is smooth in the scale itself, and far above it, in its log.
-        knee = axis.centre + 1
-        points, shares = _gauss(np.logaddexp(0, axis.nodes[0] - knee), masses, order)
-        points = knee + np.log(np.expm1(np.maximum(points, 1e-300)))
-        x = np.column_stack([x.repeat(order, axis=0), points.ravel()])
+        threshold = axis.centre + 1
+        points, shares = _gauss(np.logaddexp(0, axis.nodes[0] - threshold), masses, order)
+        points = threshold + np.log(np.expm1(np.maximum(points, 1e-300)))
+        y = np.column_stack([y.repeat(order, axis=0), points.ravel()])
         weights = (weights[:, None] * shares).ravel()
-    return grid.chart.theta(x), weights
+    return grid.chart.theta(y), weights
 
 
 def _gauss(points: Array, masses: Array, order: int) -> tuple[Array, Array]:

@@ -80,6 +80,8 @@ class Modes(NamedTuple):
     """The heaviest first."""
     shoulders: list[Peak]
     """No valley parts these from a peak, but they lie where an integral might not look."""
+    omitted: float = 0.0
+    """What the peaks that are too light to list could add to a relative variance."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,9 @@ def find_modes(
         starts = np.vstack([_look_out(ascent, region, mode), *(each.position for each in own)])
     if not (modes and all(mode.reached for mode in modes)):
         raise NotConvergedError("The search for the posterior's modes did not settle on a peak.")
-    return Modes(modes, _apart(_heavy(ascent, modes + shoulders, weight), modes))
+    light = [peak for peak in peaks if not _among(peak, modes)]
+    omitted = float(np.exp(_log_shares(ascent, [modes[0], *light], weight)[1:]).sum())
+    return Modes(modes, _apart(_heavy(ascent, modes + shoulders, weight), modes), omitted)
 
 
 def moved_modes(ascent: Ascent, modes: Modes) -> Modes:
@@ -145,10 +149,13 @@ def _heavy(ascent: Ascent, peaks: list[Peak], weight: Weight) -> list[Peak]:
     """The heaviest first. A light peak still counts if it is far enough to move a variance."""
     if not (peaks := sorted(peaks, key=weight, reverse=True)):
         return []
-    top = peaks[0]
-    leverages = log_leverage(ascent.scales, top, np.array([peak.position for peak in peaks]))
-    pairs = zip(peaks, leverages, strict=True)
-    return [peak for peak, extra in pairs if weight(peak) + extra > weight(top) - DEPTH]
+    return list(compress(peaks, _log_shares(ascent, peaks, weight) > -DEPTH))
+
+
+def _log_shares(ascent: Ascent, peaks: list[Peak], weight: Weight) -> Array:
+    """What each counts for in a variance, beside the first."""
+    leverages = log_leverage(ascent.scales, peaks[0], np.array([peak.position for peak in peaks]))
+    return np.array([weight(peak) - weight(peaks[0]) for peak in peaks]) + leverages
 
 
 def log_leverage(scales: Mask, peak: Peak, points: Array) -> Array:

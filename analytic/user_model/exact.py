@@ -67,6 +67,7 @@ class ModelExact(Integrated):
             solver = QuadraticSolver.of(reading, entries)
             self._modes = modes or modes_of(reading, solver.log_density)
             chart = peaks.chart_about(solver.problem, self._modes.peaks)
+            self._charted = peaks.in_chart(chart, self._modes)
             solver = self._solver = replace(solver, problem=chart)
             self._tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
             confirmation.density_mismatch(solver, solver.problem.peaks[:1], np.ones(1))
@@ -168,7 +169,12 @@ class ModelExact(Integrated):
         """If one is needed, or proves cheap: what panels will take is not known beforehand."""
         density, count = Density(self._solver), self.reading.n_others
         choose = partial(
-            choice.product_rule, density, self._tails, self.tolerance, PRODUCT_OPERATIONS
+            choice.product_rule,
+            density,
+            self._tails,
+            self.tolerance,
+            PRODUCT_OPERATIONS,
+            self._charted,
         )
         if count not in (1, 2) or self.tolerance < choice.SOBOL_LIMIT:
             return choose()
@@ -181,8 +187,7 @@ class ModelExact(Integrated):
 
     def _sobol_rule(self, tolerance: float) -> DensityRule:
         density = Density(self._solver.for_scattered_nodes())
-        modes = peaks.in_chart(self._solver.problem, self._modes)
-        return choice.sobol_rule(density, self._tails, modes, self._watched, tolerance)
+        return choice.sobol_rule(density, self._tails, self._charted, self._watched, tolerance)
 
     @cached_property
     def _scattered(self) -> DensityRule:

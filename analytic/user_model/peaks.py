@@ -10,9 +10,6 @@ from linbayes.models.types import Array, Indices
 #: An unbounded coordinate's unit, in posterior sds. Within it the coordinate is nearly linear.
 UNIT_SDS = 5.0
 
-#: A grid copes with narrower peaks than this, if it is told that they are this wide.
-MIN_WIDTH = 0.05
-
 #: A search from draws starts from this many besides the farthest.
 HINTS = 16
 
@@ -23,8 +20,7 @@ def chart_about(chart: Coordinates, modes: list[Peak]) -> Coordinates:
     low, high = positions.min(axis=0), positions.max(axis=0)
     chart = chart.about((low + high) / 2, np.max([*map(_units, modes), high - low], axis=0))
     widths = sds / np.where(chart.unbounded, chart.units, 1.0)
-    widths = widths.clip(MIN_WIDTH if len(modes) == 1 else 0.0, 1.0)
-    return chart.with_peaks(chart.from_unconstrained(positions), widths)
+    return chart.with_peaks(chart.from_unconstrained(positions), widths.clip(max=1.0))
 
 
 def in_chart(chart: Coordinates, modes: Modes) -> Modes:
@@ -35,7 +31,7 @@ def in_chart(chart: Coordinates, modes: Modes) -> Modes:
         slopes = np.exp(chart.log_slopes(theta)[0] * chart.unbounded)
         return Peak(theta[0], peak.height + np.log(slopes).sum(), peak.root / slopes[:, None])
 
-    return Modes(*([*map(moved, each)] for each in modes))
+    return Modes([*map(moved, modes.peaks)], [*map(moved, modes.shoulders)], modes.omitted)
 
 
 def hints_among(chart: Coordinates, values: Array, index: Indices) -> Array:

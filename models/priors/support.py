@@ -28,7 +28,10 @@ class Support:
             self._gap_ends, self._gaps = points[1:][empty], np.diff(points)[empty]
         self._lower, self._upper = ends[0], ends[1] - float(self._gaps.sum())
         self._finite_ends = [end for end in (self._lower, self._upper) if math.isfinite(end)]
-        self.is_whole_line = not (self._finite_ends or len(self._gaps))
+
+    @property
+    def is_whole_line(self) -> bool:
+        return not (self._finite_ends or len(self._gaps))
 
     @property
     def middle(self) -> float:

@@ -9,8 +9,8 @@ from scipy import stats
 import linbayes as lb
 from linbayes.analytic.choice import watched_weights
 from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.quadrature.grid_search import find_grid
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
+from linbayes.analytic.quadrature.trapezoid import find_grid
 from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.analytic.rules.region import modes_of
 from linbayes.analytic.rules.tails import require_proper

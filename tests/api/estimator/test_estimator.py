@@ -117,7 +117,7 @@ def test_a_constant_response():
     assert_allclose(through_origin.fit(X, np.full(20, 3.0)).coef_, expected.exact().mean.w)
 
 
-def test_pipelines_and_grid_searches():
+def test_pipelines_and_trapezoides():
     X, y = load_diabetes(return_X_y=True, as_frame=True)
     pipeline = make_pipeline(StandardScaler(), PolynomialFeatures(1), lb.BayesianRegressor())
     grid = {"bayesianregressor__prior": [lb.Standardized(1e-4), None]}
