@@ -43,6 +43,9 @@ SOBOL_LIMIT = 1e-4
 #: Up to two, that is as long as a user would wait; for three, about what Sobol points take.
 PRODUCT_OPERATIONS = {1: 3.3e10, 2: 3.3e10, 3: 6.7e8}
 
+#: The error that a product rule promises. A grid that leaves out light modes can miss it.
+PRODUCT_ERROR = 1e-8
+
 #: Panels take about this many nodes for each hyperparameter: eight panels of 33.
 PANEL_NODES = 250
 
@@ -77,11 +80,13 @@ def product_rule(
         return None
     needed = tolerance < SOBOL_LIMIT
     operations = math.inf if needed else budget[count]
-    if (found := find_grid(density, tails.orders, operations, modes)) is not None:
-        return GridRule(density, tails, *found)
-    if needed or (
+    panels = needed or (
         count < MAX_PRODUCT and PANEL_NODES**count * density.grid_operations < operations
-    ):
+    )
+    found = find_grid(density, tails.orders, operations, modes)
+    if found and (found[1].error < PRODUCT_ERROR or not panels):
+        return GridRule(density, tails, *found)
+    if panels:
         try:
             return PanelRule(density, tails)
         except NotConvergedError:  # rounding in a far corner can deny them their nine digits

@@ -48,8 +48,6 @@ def find_grid(
     Any density but a regression's needs its `modes`. Those too light to list count as error.
     """
     powers, omitted = powers_for(density, orders), modes.omitted if modes else 0.0
-    if omitted > TOLERANCE:
-        return None
     for chart, operations in charts_for(density):
         axes, most = None, min(budget / operations, MAX_NODES[len(powers)])
         with np.errstate(all="ignore"):
