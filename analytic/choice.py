@@ -62,8 +62,10 @@ def integrate(solver: Solver, tolerance: float = TOLERANCE, at: Array | None = N
     if found := product_rule(density, require_proper(density), tolerance, PRODUCT_OPERATIONS):
         return found
     density = RegressionDensity(solver.for_scattered_nodes())
-    tails, watched = require_proper(density), watched_weights(solver.problem)
-    return sobol_rule(density, tails, modes_of(density), watched, tolerance)
+    tails, modes = require_proper(density), modes_of(density)
+    if (suited := density.suited_to(np.array([p.position for p in modes.peaks]))) is not density:
+        density, modes = suited, modes_of(suited)
+    return sobol_rule(density, tails, modes, watched_weights(solver.problem), tolerance)
 
 
 def product_rule(

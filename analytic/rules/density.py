@@ -13,10 +13,11 @@ import numpy as np
 
 from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO, AnySolver, Solver, Unknowns
 from linbayes.models.priors.hyperparameters import Hyperparameter
+from linbayes.models.priors.recentring import Recentring
 from linbayes.models.priors.support import Support, constrained
 from linbayes.models.problem import Problem
 from linbayes.models.shear import Shear
-from linbayes.models.types import Array, Mask
+from linbayes.models.types import Array, Indices, Mask
 
 #: The log of an integrand, at nodes of θ.
 Tilt = Callable[[Array], Array]
@@ -107,6 +108,20 @@ class RegressionDensity(Density):
     problem: Problem
 
     @cached_property
+    def recentrings(self) -> list[tuple[Indices, Recentring]]:
+        return self.problem.recentrings
+
+    def suited_to(self, v: Array) -> Self:
+        """Itself; or a copy without the recentrings that do harm at all of some modes."""
+        theta = self.squeeze(v)[0]
+        kept = [(own, each) for own, each in self.recentrings if each.helps(theta[:, own]).any()]
+        if len(kept) == len(self.recentrings):
+            return self
+        density = copy(self)
+        density.recentrings = kept
+        return density
+
+    @cached_property
     def term_scales(self) -> Mask:
         """The scales that are no σ."""
         return self.scales & ~self.problem.noise_scales
@@ -154,7 +169,7 @@ class RegressionDensity(Density):
 
     def squeeze(self, v: Array) -> tuple[Array, Array]:
         theta, log_jacobian = super().squeeze(self.problem.ridge(v))
-        for own, recentring in self.problem.recentrings:
+        for own, recentring in self.recentrings:
             theta[:, own], log_volume = recentring.written(theta[:, own])
             log_jacobian += log_volume
         return theta, log_jacobian
@@ -170,7 +185,7 @@ class RegressionDensity(Density):
     def starts_on_line(self, theta: Array) -> Array:
         """v from each start; and, for a recentred term, from its like among the centred effects."""
         found = [self.stretch(theta)]
-        for own, recentring in self.problem.recentrings:
+        for own, recentring in self.recentrings:
             found.append(found[0].copy())
             found[-1][:, own] = theta[:, own]
             found[-1][:, own[: len(recentring.stretches)]] += recentring.stretches
@@ -178,6 +193,6 @@ class RegressionDensity(Density):
 
     def _centred(self, theta: Array) -> Array:
         centred = theta.copy()
-        for own, recentring in self.problem.recentrings:
+        for own, recentring in self.recentrings:
             centred[:, own] = recentring.centred(theta[:, own])
         return centred

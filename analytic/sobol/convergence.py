@@ -36,9 +36,9 @@ from linbayes.models.types import Array
 #: The first sample's points for each coordinate, and a piece's least: enough to fit a transport.
 FIRST_POINTS, MIN_PIECE_POINTS = 128, 64
 
-#: No fewer points are believed. Half as many missed a region that held a thirtieth of a variance in
-#: two of a hundred awkward problems, and left quantiles off by twice the tolerance.
-MIN_POINTS = 8192
+#: No sample is believed with fewer points than this over the tolerance. With half as many, two of
+#: 100 awkward problems missed a far region, and quantiles were off by twice the tolerance.
+MIN_POINTS = 75
 
 #: The first fit has only Laplace's sample to go by, which can be poor.
 MIN_FITS = 2
@@ -102,7 +102,7 @@ def converging(
     partition = Partition.at_peaks([each.peak for each in profiles])
     sample, discarded = _first_sample(integrand, partition, profiles), list[Attempt]()
     while True:
-        if len(sample) >= MIN_POINTS and discarded and sample.error <= tolerance:
+        if discarded and max(sample.error, MIN_POINTS / len(sample)) <= tolerance:
             yield sample
         _require_hope(integrand, [*discarded, Attempt.of(sample)], tolerance)
         if len(discarded) < MIN_FITS or sample.error > FAR * tolerance:

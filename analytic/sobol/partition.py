@@ -49,7 +49,7 @@ class Partition(NamedTuple):
         if len(self.centres) == 1:
             return np.zeros((1, len(v)))
         gaps = v - self.centres[:, None]
-        squares = np.vecdot(gaps @ self.precisions, gaps)
+        squares = np.vecdot(gaps @ self.precisions, gaps).clip(0)
         logs = self.log_heights[:, None] - (FREEDOM + v.shape[1]) / 2 * np.log1p(squares / FREEDOM)
         return np.asarray(log_softmax(logs, axis=0))
 

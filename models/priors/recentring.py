@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from linbayes.models.array_api import namespace
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
 #: Coordinates are held to this, so that no product of them leaves float64's range.
 MAX_COORDINATE = 80.0
@@ -38,6 +38,12 @@ class Recentring:
         """With the log Jacobian."""
         root = self._root(centred)
         return self._written(root, _log_volume(root))
+
+    def helps(self, t: Array) -> Mask:
+        """Whether Σ′ has the milder correlations. If not, the prior has a thin ridge in it."""
+        k = len(self.matrix)
+        angles = np.abs([t, self.centred(t)])[:, :, k : k * (k + 1) // 2].max(axis=2)
+        return np.asarray(angles[1] <= angles[0])
 
     def _root(self, t: Array) -> Array:
         k, t = len(self.matrix), t.clip(-MAX_COORDINATE, MAX_COORDINATE)

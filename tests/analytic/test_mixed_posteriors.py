@@ -17,6 +17,7 @@ from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.rules.region import modes_of
 from linbayes.analytic.sobol.rule import SobolRule
 from linbayes.models.priors.correlated import CorrelatedTerm
+from linbayes.models.priors.recentring import Recentring
 
 
 @pytest.mark.parametrize("name", long_for(LME4_SETS, "InstEval", "egsingle"))
@@ -147,11 +148,12 @@ def test_a_prior_on_the_slope_alone_leaves_the_fit_free_of_the_origin():
 
 
 @pytest.mark.parametrize("terms", ["(x|g)", "(x + v|g)"])
-def test_recentred_coordinates_keep_a_prior_as_it_is_written(terms):
+def test_recentred_coordinates_keep_a_prior_as_it_is_written(terms, monkeypatch):
     data = table().assign(x=lambda rows: rows.x + 2, v=lambda rows: rows.v / 10)
     priors = {"group_sd": lb.Gamma(8, 8), "group_corr": lb.LKJ(4), "sigma": 1.0}
     problem = lb.Regression(f"y ~ x + {terms}", data, **priors).internals.model.problem
     (term,) = (each for each in problem.terms if each.recentring)
+    monkeypatch.setattr(Recentring, "helps", lambda *_: np.True_)
     prior, k = Exact(problem, observed=False), term.width
     (mean, sd), error = prior.rule.moments, prior.error
     assert abs(prior.log_evidence) <= error
@@ -167,7 +169,8 @@ def two_visits():
     return pd.DataFrame({"g": g, "x": x, "y": rng.normal(size=20)[g] * x + rng.normal(size=40)})
 
 
-def test_the_coordinates_of_a_total_covariance_keep_a_prior_as_it_is_written():
+def test_the_coordinates_of_a_total_covariance_keep_a_prior_as_it_is_written(monkeypatch):
+    monkeypatch.setattr(Recentring, "helps", lambda *_: np.True_)
     priors = {"group_sd": lb.Gamma(8, 8), "group_corr": lb.LKJ(4), "sigma": lb.Gamma(8, 8)}
     problem = lb.Regression("y ~ x + (x|g)", two_visits(), **priors).internals.model.problem
     ((places, _),) = problem.recentrings
@@ -181,7 +184,7 @@ def test_the_coordinates_of_a_total_covariance_keep_a_prior_as_it_is_written():
 
 def test_an_unidentified_sigma_has_the_same_posterior_in_any_coordinates(monkeypatch):
     found = lb.Regression("y ~ x + (x|g)", two_visits()).exact()
-    assert len(found.internals.model.problem.recentrings) == 1
+    assert len(found.internals.exact.rule.density.recentrings) == 1
     monkeypatch.setattr(CorrelatedTerm, "total_covariance", lambda *_: None)
     plain = lb.Regression("y ~ x + (x|g)", two_visits()).exact()
     error = found.error + plain.error
