@@ -15,6 +15,10 @@ QUANTILE_ERRORS = {"weights": 0.02, "hyperparameters": 0.01}
 #: The oracle's effort: enough to judge that multiple of the default tolerance.
 MAX_NODES = 2**15
 
+#: A weight with a rare large variance; AR(1) errors that can stand in for a grouping; a correlation
+#: that rarely flips; a σ that can vanish into rounding; a bounded τ's plateau; and a prior's ridge.
+HARD_SEEDS = 37, 54, 76, 298, 306, 351
+
 
 def is_quick(case):
     """With no term that has a scale, at most σ and ρ are unknown."""
@@ -27,7 +31,7 @@ def is_quick(case):
     "case",
     [
         pytest.param(case, id=str(case.seed), marks=() if is_quick(case) else pytest.mark.long)
-        for case in map(problem, range(24))
+        for case in map(problem, [*range(24), *HARD_SEEDS])
     ],
 )
 def test_the_answer_its_error_and_the_defaults(case):

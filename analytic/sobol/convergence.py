@@ -122,7 +122,9 @@ def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Pro
     for m, (peak, _, _, points, drops) in enumerate(profiles):
         flat = points.reshape(-1, size)
         log_shares = partition.log_shares(np.vstack([peak.position, flat]))[m]
-        rises = log_shares[1:] - log_shares[0] + log_leverage(has_variance, peak, flat)
+        # As in `_emphasised`, where one coordinate's score counts the less the more there are.
+        emphasis = np.log1p(np.expm1(log_leverage(has_variance, peak, flat)) / math.sqrt(size))
+        rises = log_shares[1:] - log_shares[0] + emphasis
         own = profiles[m]._replace(drops=drops - rises.reshape(drops.shape))
         piece = Piece.empty(LaplaceTransport.along(own), _share(integrand, partition, m), 0, size)
         pieces.append(piece.extended(_power_of_two(FIRST_POINTS * size)))

@@ -77,7 +77,7 @@ class Sample:
     def reported(self) -> Array:
         return self.density.problem.report(self.theta)
 
-    @cached_property
+    @property
     def values(self) -> Array:
         """The reported ones over their typical size, which keeps their squares within range."""
         return np.asarray((self.reported / self._sizes).clip(-1e100, 1e100))
@@ -89,7 +89,7 @@ class Sample:
         has_variance = self.orders == 2
         return standardised(self.values[:, has_variance], self.weights, least[has_variance])
 
-    @cached_property
+    @property
     def sd_influences(self) -> Array:
         """z²/2 over the sd of the scores z, which is less than 1 if their unit is not their sd."""
         squares = self.scores**2
@@ -120,7 +120,7 @@ class Sample:
     def _replicates(self) -> Array:
         """The sums of weight times influence, shaped (piece, scramble, average)."""
         weights, changes = self.weights, self.sd_influences
-        only_means = self.values[:, self.orders == 1]
+        only_means = self.reported[:, self.orders == 1]
         influences = [
             np.ones((len(weights), 1)),
             standardised(self.v, weights),
