@@ -17,11 +17,11 @@ def observe(mean, sd=1.0, values=y):
 
 REFUSED = {
     "k is discrete": lambda: observe(pm.Bernoulli("k", 0.5) * pm.Normal("a")),
-    r"36 parameters .* 'u \(36\)'\. u enters the log density otherwise.* Abs": lambda: observe(
-        pm.Laplace("u", 0, 1, shape=N)
+    r"60 parameters .* 'u \(60\)'\. u enters the log density otherwise.* Abs": lambda: observe(
+        pm.Laplace("u", 0, 1, shape=60)[:N]
     ),
     "s multiplies another variable": lambda: observe(
-        pm.Normal("s", shape=30).sum() * pm.Normal("z", shape=N)
+        pm.Normal("s", shape=60).sum() * pm.Normal("z", shape=70)[:N]
     ),
     "over 25,000,000 entries.*GaussianRandomWalk": lambda: observe(
         pm.Normal("u", shape=8000).cumsum()[-N:]
