@@ -21,7 +21,8 @@ class DrawsRule(Rule):
     def __init__(self, problem: Problem, weights: Array, theta: Array) -> None:
         super().__init__(problem, Tails.of(theta.shape[1]))
         self._nodes = Nodes.equal(theta)
-        self._weights, self.block = weights, max(BLOCK_ENTRIES // len(theta), 16)
+        self._weights = weights
+        self.block = self.most = max(BLOCK_ENTRIES // len(theta), 16)
 
     def nodes(self, need: Need = Need.ANYTHING) -> Nodes:
         return self._nodes
@@ -32,6 +33,9 @@ class DrawsRule(Rule):
     def project(self, functions: Functions) -> tuple[Array, Array]:
         means = functions.at(self._weights, self._nodes.theta)
         return means, np.zeros(means.shape)
+
+    def projections(self, functions: Functions) -> list[tuple[slice, Array, Array]]:
+        return [(slice(None), *self.project(functions))]
 
     def within(self, functions: Functions, weights: Array) -> tuple[Array, Array]:
         return self.project(functions)[0], np.zeros((len(functions),) * 2)

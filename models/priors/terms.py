@@ -198,8 +198,8 @@ class Term(ABC):
             return xi
         rows, columns, product = among.rows, among.columns, np.zeros(xi.shape)
         entries = among.entries(t)[:, None]
-        np.add.at(product, (..., rows), entries * xi[..., columns])
-        np.add.at(product, (..., columns), entries * (rows != columns) * xi[..., rows])
+        np.add.at(product.T, rows, (entries * xi[..., columns]).T)
+        np.add.at(product.T, columns, (entries * (rows != columns) * xi[..., rows]).T)
         return product
 
     def _whitened(self, u: Array, t: Array, log_sigma: Array) -> tuple[Array, Array, Array]:

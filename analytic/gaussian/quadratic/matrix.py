@@ -46,7 +46,8 @@ class ExpandedRows:
 
     def __init__(self, pattern: Pattern, expansion: Expansion) -> None:
         found, self._multipliers = expansion.loadings.tocoo(), expansion.multipliers
-        terms = Bilinear(found.row, found.data, expansion.which[found.col], 0 * found.col)
+        which = expansion.which[found.col]
+        terms = Bilinear(found.row.astype(np.intp), found.data, which, 0 * which)
         self.rows = SparseRows(pattern, found.shape[0], expansion.columns[found.col], terms)
         #: About how many numbers they take at a node.
         self.entries = 2 * (len(self.rows.columns) + self.rows.count) + self._multipliers.count

@@ -29,14 +29,12 @@ from linbayes.analytic.gaussian.sparse import (
     MOVE_OPERATIONS,
     Cholesky,
     SparseRows,
-    triangle_of_rows,
 )
+from linbayes.analytic.gaussian.stacks import cholesky, solve_triangles, triangle_of_rows
 from linbayes.analytic.gaussian.sweeps import (
     SweptGaussians,
-    cholesky,
     chunk_size,
     chunks,
-    solve_triangles,
 )
 from linbayes.models.pymc.reading.coordinates import Coordinates
 from linbayes.models.pymc.reading.expansion import Expansion
@@ -141,13 +139,13 @@ class QuadraticSolver:
 class QuadraticGaussians(SweptGaussians):
     def __init__(self, solver: QuadraticSolver, v: Array) -> None:
         self._solver, self._v = solver, v
-        loadings = sum(own.nnz for own in solver.entries.loadings.values())
-        super().__init__(len(v), solver.operations, 1 + loadings // max(solver.entries.size, 1))
+        loadings = min(int(solver.entries.terms_per_entry), len(solver.entries.support))
+        super().__init__(len(v), solver.operations, 1 + loadings)
 
-    def projections(self, functions: Functions) -> Iterator[tuple[slice, Array, Array]]:
+    def sweep(self, functions: Functions) -> Iterator[tuple[slice, Array, Array]]:
         affine, size = self._affine(functions), self._solver.reading.block_size
         if (affine.support < size).any():
-            for nodes, factor, rows in self._sweep(affine):
+            for nodes, factor, rows in self._rows(affine):
                 yield nodes, factor.slopes(*rows)[0].T, factor.variances(*rows).T
             return
         solver, step = self._solver, chunk_size(self._solver.program.entries + affine.size)
@@ -158,7 +156,7 @@ class QuadraticGaussians(SweptGaussians):
 
     def within(self, functions: Functions, weights: Array) -> tuple[Array, Array]:
         means, cov = np.empty((self.count, len(functions))), np.zeros((len(functions),) * 2)
-        for nodes, factor, rows in self._sweep(self._affine(functions), solved=True):
+        for nodes, factor, rows in self._rows(self._affine(functions), solved=True):
             means[nodes] = factor.slopes(*rows)[0].T
             cov += factor.covariance(*rows, weights[nodes])
         return means, cov
@@ -194,7 +192,7 @@ class QuadraticGaussians(SweptGaussians):
     def roots(self, functions: Functions) -> Iterator[tuple[slice, Array, Array]]:
         """For each chunk of nodes, the means, and a root of the covariance with a row for each."""
         entries = len(functions) * self._solver.reading.block_size
-        for nodes, factor, rows in self._sweep(self._affine(functions), extra=entries):
+        for nodes, factor, rows in self._rows(self._affine(functions), extra=entries):
             yield nodes, factor.slopes(*rows)[0].T, factor.root(*rows)
 
     def _affine(self, functions: Functions) -> "Affine":
@@ -202,7 +200,7 @@ class QuadraticGaussians(SweptGaussians):
             return self._solver.entries.take(functions.index)
         return self._solver.entries.mapped(sparse.csr_array(functions.combinations().fixed))
 
-    def _sweep(
+    def _rows(
         self, functions: "Affine", solved: bool = False, extra: int = 0
     ) -> Iterator[tuple[slice, Cholesky, tuple[SparseRows, Array]]]:
         """With room for a solve for each function, if they are to be `solved` for."""

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from linbayes.analytic.gaussian.sweeps import solve_triangles
+from linbayes.analytic.gaussian.stacks import solve_triangles
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array

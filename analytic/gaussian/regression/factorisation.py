@@ -16,7 +16,8 @@ import numpy as np
 from linbayes.analytic.gaussian.functions import Combinations, Functions, VaryingCombinations
 from linbayes.analytic.gaussian.regression.columns import Columns
 from linbayes.analytic.gaussian.regression.dense_terms import DenseTerms
-from linbayes.analytic.gaussian.sweeps import CACHE_ENTRIES, cholesky, chunk_size
+from linbayes.analytic.gaussian.stacks import cholesky
+from linbayes.analytic.gaussian.sweeps import CACHE_ENTRIES, chunk_size
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.types import Array
 
@@ -118,7 +119,7 @@ class Factorisation:
     def within(self, loadings: SplitLoadings, weights: Array) -> tuple[Array, Array]:
         """The means, and Σ weight · the covariance."""
         means, root, entries = self._through_border(loadings)
-        root = np.vstack(root * np.sqrt(weights)[:, None, None])
+        root = np.concatenate(root * np.sqrt(weights)[:, None, None])
         if loadings.on_sparse is None:
             return means, root.T @ root
         return means, root.T @ root + self._factor.covariance(loadings.on_sparse, entries, weights)

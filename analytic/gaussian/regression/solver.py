@@ -99,10 +99,10 @@ class RegressionSolver:
         )
         with np.errstate(all="ignore"):
             (means,), (variances,) = Factorisation(self.split, theta).project(loadings)
-        of_border = np.linalg.norm(terms.in_basis[:, -1])
+        of_border = float(np.linalg.norm(terms.in_basis[:, -1]))
         if len(self.split.dense_index) == self.problem.statistics.n_fixed:
             of_border = columns.least_residual or of_border
-        border = float(of_border) / self._least_sigma(theta)
+        border = of_border / self._least_sigma(theta)
         return terms.rounding(theta, means**2 + variances, border**2)
 
     def _least_sigma(self, theta: Array) -> float:
@@ -122,7 +122,7 @@ class RegressionGaussians(SweptGaussians):
         loadings = statistics.n_fixed + 2 * len(statistics.group_sizes) + 1
         super().__init__(len(theta), solver.split.operations, loadings)
 
-    def projections(self, functions: Functions) -> Iterator[tuple[slice, Array, Array]]:
+    def sweep(self, functions: Functions) -> Iterator[tuple[slice, Array, Array]]:
         loadings = self._solver.split.loadings(functions)
         for nodes, factor in self._solver.factorisations(self._theta, loadings.entries):
             yield nodes, *factor.project(loadings)

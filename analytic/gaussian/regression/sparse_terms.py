@@ -93,8 +93,8 @@ class SparseTerms:
         if functions.effects is not None:
             effects = self.index[found.shape[1] :] - functions.fixed.shape[1]
             found = sparse.hstack([found, functions.effects[:, effects]], format="csr")
-        found.resize(len(functions), len(self.index))
-        return found
+        shape = len(functions), len(self.index)
+        return sparse.csr_array((found.data, found.indices, found.indptr), shape)
 
     def factors(self, theta: Array, roots: Array, step: int) -> Iterator[tuple[Cholesky, Array]]:
         """Of G, and log|K|, for `step` nodes at a time."""

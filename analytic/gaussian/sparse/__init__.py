@@ -6,7 +6,7 @@ A `Pattern` orders the unknowns once. A `Bilinear` gives the matrix's entries at
 """
 
 from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, SparseRows
-from linbayes.analytic.gaussian.sparse.cholesky import Cholesky, triangle_of_rows
+from linbayes.analytic.gaussian.sparse.cholesky import Cholesky
 from linbayes.analytic.gaussian.sparse.pattern import (
     BLAS_SPEED,
     CALL_OPERATIONS,
@@ -22,5 +22,4 @@ __all__ = [
     "Cholesky",
     "Pattern",
     "SparseRows",
-    "triangle_of_rows",
 ]

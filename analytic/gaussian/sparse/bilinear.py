@@ -41,7 +41,8 @@ class SparseRows:
         rows, self.columns = np.divmod(keys, max(pattern.total, 1))
         self.indptr = rows.searchsorted(np.arange(count + 1))
         self._product = Bilinear(rows, np.ones(len(keys)), np.arange(len(keys)), self.columns)
-        self._pattern, self._paths = pattern, (np.arange(0), sparse.csr_array((0, pattern.head)))
+        self._pattern, none = pattern, sparse.csr_array((0, pattern.head))
+        self._paths: tuple[Indices, sparse.csr_array] = np.arange(0), none
         first = np.append(self.columns, pattern.size)[self.indptr[:-1]]
         solved = (np.diff(self.indptr) > 0) & (first < pattern.size)
         #: About how many operations it takes to solve for each row.
@@ -75,4 +76,6 @@ class SparseRows:
 
 def _at_every_node(values: Array, nodes: int) -> Array:
     """In the one layout that the kernels are compiled for."""
-    return np.require(values if values.shape[1] == nodes else values.repeat(nodes, 1), float, "CW")
+    return np.require(
+        values if values.shape[1] == nodes else values.repeat(nodes, 1), float, ["C", "W"]
+    )

@@ -18,6 +18,7 @@ from scipy.linalg import blas, lapack
 from linbayes.analytic.gaussian.sparse import kernels
 from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, SparseRows
 from linbayes.analytic.gaussian.sparse.pattern import Pattern
+from linbayes.analytic.gaussian.stacks import triangle_of_rows
 from linbayes.models.types import Array, Indices
 
 #: In place of the border's diagonal, so that LAPACK's factor exists. It changes neither L nor W.
@@ -52,14 +53,14 @@ class Cholesky:
     def of_matrix(cls, pattern: Pattern, values: Array) -> "Cholesky":
         """From G's entries, shaped (entry, node), which it overwrites."""
         p, nodes, dense = pattern, values.shape[1], pattern.size - pattern.head
-        logs, work = np.zeros(nodes), (np.empty(p.total, np.intp), *np.ones((2, nodes)))
+        logs, work = np.zeros(nodes), (np.empty(p.total, np.intp), np.ones(nodes), np.ones(nodes))
         kernels.factor(values, p.start, p.stop, p.rows, p.head, *p.updates, *work, logs)
         end = np.ascontiguousarray(values[p.end :].T).reshape(nodes, p.width, p.width)
         if p.blas_height:
             columns = np.zeros((nodes, p.blas_height * p.width))
             columns[:, p.blas_places] = values[p.blas_entries].T
             for square, own in zip(end, columns.reshape(nodes, -1, p.width), strict=True):
-                blas.dsyrk(-1.0, own.T, 1.0, square.T, lower=True, overwrite_c=True)
+                blas.dsyrk(-1.0, own.T, beta=1.0, c=square.T, lower=True, overwrite_c=True)
         corner = end[:, dense:, dense:].copy()
         if dense:
             end[:, dense:, dense:] = HUGE * np.eye(p.border)
@@ -115,7 +116,7 @@ class Cholesky:
         """x from z and v, a row for each node. Each score is in the place of its unknown."""
         p = self.pattern
         vector = np.ascontiguousarray(np.hstack([scores, border]).T[p.order])
-        return self._backward(vector[None])[0, p.place[: p.size]].T
+        return np.asarray(self._backward(vector[None])[0, p.place[: p.size]].T)
 
     def whiten(self, x: Array, border: Array) -> Array:
         """The inverse of `colour`."""
@@ -148,12 +149,12 @@ class Cholesky:
         distinct, place = np.unique(column[common], return_inverse=True)
         wide = np.zeros((rows.count, len(distinct), self.nodes))
         wide[row[common], place] = solved[common]
-        wide = np.hstack([wide, end]).reshape(rows.count, -1)
+        dense = np.hstack([wide, end]).reshape(rows.count, -1)
         scores = column[~common, None] * np.intp(self.nodes) + np.arange(self.nodes)
         places = row[~common].repeat(self.nodes), scores.ravel()
         shape = rows.count, self.pattern.head * self.nodes
         narrow = sparse.csr_array((solved[~common].ravel(), places), shape)
-        return np.asarray(wide @ wide.T + narrow @ narrow.T)
+        return np.asarray(dense @ dense.T + narrow @ narrow.T)
 
     def variances(self, rows: SparseRows, entries: Array) -> Array:
         """Given the border, shaped (row, node): by a solve for each row, or from the inverse."""
@@ -219,16 +220,3 @@ class Cholesky:
     @cached_property
     def _triangles(self) -> Array:
         return np.ascontiguousarray(self.end[:, :, : self.end.shape[1]])
-
-
-def triangle_of_rows(rows: Array, leading: int) -> Array:
-    """R with RᵀR = AᵀA and no negative diagonal, for a stack of A that are no wider than tall.
-
-    Rows that are heaviest in the `leading` columns go first, which keeps the digits of light ones
-    (Higham, "Accuracy and Stability of Numerical Algorithms", 2002, section 19.4).
-    """
-    if leading:
-        order = np.argsort(-np.abs(rows[:, :, :leading]).max(axis=2), axis=1)
-        rows = rows[np.arange(len(rows))[:, None], order]
-    R = np.linalg.qr(rows, mode="r")
-    return np.asarray(R * np.copysign(1.0, R.diagonal(0, 1, 2))[:, :, None])

@@ -62,11 +62,11 @@ class Pattern:
     def position(self, i: Indices, j: Indices) -> Indices:
         """Where the matrix's entries (i, j) are stored, which is also where their mirrors are."""
         i, j = self.place[i], self.place[j]
-        return self._keys.searchsorted(np.minimum(i, j) * self.total + np.maximum(i, j))
+        return np.asarray(self._keys.searchsorted(np.minimum(i, j) * self.total + np.maximum(i, j)))
 
     @cached_property
     def _keys(self) -> Indices:
-        return self.columns * self.total + self.rows
+        return np.asarray(self.columns * self.total + self.rows)
 
     def _count(self, entries: np.ndarray) -> Indices:
         """How many of the marked entries each column has."""

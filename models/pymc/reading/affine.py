@@ -101,12 +101,18 @@ class Affine:
         return self._load(self.factors[1].rows(values))
 
     @cached_property
+    def terms_per_entry(self) -> float:
+        """On average, if they are multiplied out."""
+        loadings, features = self.factors
+        return _count_terms(loadings, features.loadings) / max(self.size, 1)
+
+    @cached_property
     def is_short(self) -> bool:
         """Whether multiplying out is no worse than keeping the factors, or than dense `rows`."""
-        loadings, features = self.factors[0], self.factors[1].loadings
+        loadings, features = self.factors
         dense = min(MAX_GROWTH * self.size * len(self.support), MAX_CHOLESKY_ENTRIES)
-        stored = MAX_GROWTH * (loadings.nnz + features.nnz)
-        return _count_terms(loadings, features) <= max(stored, dense)
+        stored = MAX_GROWTH * (loadings.nnz + features.loadings.nnz)
+        return self.size * self.terms_per_entry <= max(stored, dense)
 
     @cached_property
     def expansion(self) -> Expansion:
@@ -214,12 +220,12 @@ class AffineForms:
         if is_constant(factor):
             return inner.mapped(linear_maps.multiplication(matrix(factor.data), shape, on_left))
         places, (loadings, features) = linear_maps.positions(graph.shape(factor)), inner.factors
-        per_entry = max(_count_terms(loadings, features.loadings) / max(inner.size, 1), 1)
-        terms, dense = size * shape[-2 if on_left else -1] * per_entry, size * len(inner.support)
+        terms = size * shape[-2 if on_left else -1] * max(inner.terms_per_entry, 1)
+        dense = size * len(inner.support)
         if min(terms, places.size * len(features.columns)) > dense or terms > MAX_CHOLESKY_ENTRIES:
             require_room(max(size, *loadings.shape) * len(inner.support))
             return Affine.of(Expansion.dense(size, inner.support, rows, inner.needs | {factor}))
-        numbered = linear_maps.multiplication(places + 1.0, shape, on_left).tocoo()
+        numbered = linear_maps.multiplication(places.astype(float) + 1, shape, on_left).tocoo()
         factors = Multipliers.of(factor, places.size, matrix)
         return Affine.of(inner.expansion.times(factors, numbered))
 

@@ -56,8 +56,13 @@ class Coordinate(Hyperparameter):
         return np.asarray(math.log(self.upper - self.lower) + log_expit(t) + log_expit(-t))
 
     def smooth(self, t: Array, threshold: float) -> Array:
-        """A log is most often a scale's, on which everything levels off toward zero."""
-        return t if self.unbounded else np.asarray(np.logaddexp(0, t - threshold))
+        """A log is most often a scale's, and levels off as `Scale.smooth` does. Toward either end
+        of a bounded value, such as a correlation, all is smooth in the value itself."""
+        if self.unbounded:
+            return t
+        if self.upper == math.inf:
+            return np.asarray(np.logaddexp(0, 2 * (t - threshold)))
+        return np.tanh(t / 2)
 
     def log_density(self, t: Array) -> Array:
         return np.zeros(t.shape)

@@ -9,6 +9,7 @@ thousand groups share a few multipliers, so sums over them are taken only once.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,17 +42,21 @@ class Multipliers:
     def joined(
         cls, parts: Sequence["Multipliers"], which: Sequence[Indices]
     ) -> tuple["Multipliers", Indices]:
-        """And the places among them of some multipliers of each part."""
+        """Each distinct part once; and the places among them of some multipliers of each part."""
+        distinct = list(dict.fromkeys(parts))
+        ends = list(accumulate((part.count for part in distinct), initial=0))
+        starts = dict(zip(distinct, ends, strict=False))
 
         def at(values: Values) -> Array:
-            found = [part.at(values) for part in parts]
-            nodes = max(map(len, found))
-            return np.hstack([np.broadcast_to(own, (nodes, own.shape[1])) for own in found])
+            found = [part.at(values) for part in distinct]
+            whole = np.empty((max(map(len, found)), ends[-1]))
+            for own, (start, stop) in zip(found, pairwise(ends), strict=True):
+                whole[:, start:stop] = own
+            return whole
 
-        starts = np.cumsum([0, *(part.count for part in parts)])
         needs = frozenset().union(*(part.needs for part in parts))
-        places = np.concatenate(list(map(np.add, which, starts)))
-        return cls(int(starts[-1]), needs, at if len(parts) > 1 else parts[0].at), places
+        places = [starts[part] + own for part, own in zip(parts, which, strict=True)]
+        return cls(ends[-1], needs, at), np.concatenate(places)
 
     def times(self, other: "Multipliers", ours: Indices, theirs: Indices) -> "Multipliers":
         """The products of some pairs."""
