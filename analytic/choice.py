@@ -43,8 +43,9 @@ SOBOL_LIMIT = 1e-4
 #: Up to two, that is as long as a user would wait; for three, about what Sobol points take.
 PRODUCT_OPERATIONS = {1: 3.3e10, 2: 3.3e10, 3: 6.7e8}
 
-#: The error that a product rule promises. A grid that leaves out light modes can miss it.
-PRODUCT_ERROR = 1e-8
+#: A grid's error is larger than 1e-8 only by the light modes that it leaves out. Past this, at which
+#: a mode is no longer light, panels are tried instead.
+MAX_GRID_ERROR = 1e-7
 
 #: Panels take about this many nodes for each hyperparameter: eight panels of 33.
 PANEL_NODES = 250
@@ -86,7 +87,7 @@ def product_rule(
         count < MAX_PRODUCT and PANEL_NODES**count * density.grid_operations < operations
     )
     found = find_grid(density, tails.orders, operations, modes)
-    if found and (found[1].error < PRODUCT_ERROR or not panels):
+    if found and (found[1].error < min(MAX_GRID_ERROR, tolerance) or not panels):
         return GridRule(density, tails, *found)
     if panels:
         try:

@@ -1,9 +1,10 @@
 """The exact posterior, as arrays: a solver's Gaussians, mixed over a rule's nodes.
 
-p(w | y) = ∫ p(w | y, θ) · p(θ | y) dθ
+    p(w | y) = ∫ p(w | y, θ) · p(θ | y) dθ
+
+Its error is the rule's own estimate, plus what rounding can do. `choice` picks the rule.
 """
 
-from abc import ABC, abstractmethod
 from functools import cached_property, partial
 
 import numpy as np
@@ -20,11 +21,14 @@ from linbayes.models.data.progress import working
 from linbayes.models.problem import Problem
 from linbayes.models.types import EPS, Array
 
-#: Past this error, rounding would decide the answer.
+#: Past this error, half an sd, rounding would decide the answer.
 MAX_ROUNDING = 0.5
 
+#: The log evidence is a sum of about so many terms of its own size, each of them rounded.
+EVIDENCE_TERMS = 8
 
-class Integrated(ABC):
+
+class Integrated:
     """What any exact posterior has, and all that the verdict needs of it."""
 
     def __init__(self, rule: DensityRule, weights: Coefficients) -> None:
@@ -39,9 +43,9 @@ class Integrated(ABC):
         return self.rule.log_mass + self.solver.offset
 
     @property
-    @abstractmethod
     def rounding(self) -> float:
         """What rounding can do, in posterior sds and in the log evidence."""
+        return EVIDENCE_TERMS * EPS * abs(self.log_evidence)
 
     @property
     def error(self) -> float:
@@ -89,9 +93,9 @@ class Exact(Integrated):
 
     @cached_property
     def rounding(self) -> float:
-        """What the rounding of the rows, and of the log evidence itself, can do."""
+        """With that of the rows."""
         fixed = np.where(np.isfinite(mean := self.fixed_weights.mean), mean, 0.0)
-        return self.solver.rounding(self.rule.typical, fixed) + 8 * EPS * abs(self.log_evidence)
+        return self.solver.rounding(self.rule.typical, fixed) + super().rounding
 
     def predict(self, batch: Batch, noise: bool) -> Linear:
         """The distribution of each row's response, or of its mean. The batch is not copied."""

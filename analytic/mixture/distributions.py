@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 type Matrix = sparse.csr_array
 
-#: Quantiles farther out than this are beyond any rule's reach.
+#: Quantiles farther out than this are beyond any rule's reach: 1 − q keeps six digits here.
 MIN_PROBABILITY = 1e-10
 
 
@@ -147,6 +147,7 @@ class StudentT:
 def check_probabilities(q: Array) -> Array:
     """Each probability's distance from the nearer end."""
     rarities = np.minimum(q, 1 - q)
+    # 1 − q is rounded, and may fall just short of the limit.
     if not (allowed := (rarities == 0) | (rarities >= 0.99 * MIN_PROBABILITY)).all():
         raise ValueError(
             f"A quantile's probability must be 0, 1, or between {MIN_PROBABILITY:g} and "

@@ -7,13 +7,16 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from linbayes.models.types import Array
+from linbayes.models.types import EPS, Array
 
 #: No variance is quite zero, so that a constant has a CDF too.
 MIN_VARIANCE = 1e-300
 
 #: Halley's method cubes the error, so after a step from within this many scores it is at rounding.
 LAST_STEP = 1e-4
+
+#: Where it fails the bracket is halved, and so many halvings close any that float64 can hold.
+MAX_STEPS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,39 +68,45 @@ def log_normal(values: Array | float, means: Array, variances: Array) -> Array:
 
 
 def _quantile(weights: Array, means: Array, sds: Array, q: float) -> Array:
-    """By Halley's method on the normal score of the CDF, which is nearly linear."""
+    """By Halley's method on the normal score of the CDF, which is nearly linear.
+
+    The components' own quantiles bracket it. A step that leaves the bracket halves it instead, on
+    an arcsinh scale since heavy tails make it vast.
+    """
     if q > 0.5:
         return -_quantile(weights, -means, sds, 1 - q)
-    target = float(ndtri(q))
+    target, precisions = float(ndtri(q)), 1 / sds
     components = means + target * sds
     low, high = components.min(axis=0), components.max(axis=0)
-    precisions = 1 / sds
     scale = 1 / (weights @ precisions)  # a harmonic mean, which heavy tails leave finite
     centre = (weights @ (means * precisions)) * scale
     result = np.clip(centre + target * scale, low, high)
     active, x = np.arange(len(result)), result.copy()
     with np.errstate(all="ignore"):
-        for _ in range(200):
-            z = (x - means) * precisions
-            score = ndtri(weights @ ndtr(z))
-            densities = np.exp(-z * z / 2) * precisions
-            density = weights @ densities
-            slope = density * np.exp(score * score / 2)
-            bend = score * slope - weights @ (densities * z * precisions) / density
+        for _ in range(MAX_STEPS):
+            score, slope, curvature = _normal_score(weights, (x - means) * precisions, precisions)
             excess = score - target
             low, high = np.where(excess < 0, x, low), np.where(excess < 0, high, x)
-            x = x - excess / (slope - excess * bend / 2)
+            x = x - excess / (slope - excess * curvature / 2)
             inside = (x >= low) & (x <= high)
             halfway = (np.arcsinh((low - centre) / scale) + np.arcsinh((high - centre) / scale)) / 2
             x = np.where(inside, x, np.clip(centre + scale * np.sinh(halfway), low, high))
             result[active] = x
-            close = inside & (np.abs(excess) * (1 + np.abs(bend / slope)) < LAST_STEP)
-            going = ~close & (high - low > 4e-16 * np.maximum(np.abs(low), np.abs(high)))
+            close = inside & (np.abs(excess) * (1 + np.abs(curvature / slope)) < LAST_STEP)
+            going = ~close & (high - low > 2 * EPS * np.maximum(np.abs(low), np.abs(high)))
             if not going.any():
                 break
             if not going.all():
-                means, precisions = means[:, going], precisions[:, going]
-                active, x, low, high, centre, scale = (
-                    array[going] for array in (active, x, low, high, centre, scale)
+                state = means, precisions, active, x, low, high, centre, scale
+                means, precisions, active, x, low, high, centre, scale = (
+                    a[..., going] for a in state
                 )
     return np.asarray(result)
+
+
+def _normal_score(weights: Array, z: Array, precisions: Array) -> tuple[Array, Array, Array]:
+    """s = Φ⁻¹(F) at the components' scores z, with s′ = f/φ(s) and s″/s′ = s·s′ + f′/f."""
+    score, densities = ndtri(weights @ ndtr(z)), np.exp(-z * z / 2) * precisions
+    density = weights @ densities
+    slope = density * np.exp(score * score / 2)
+    return score, slope, score * slope - weights @ (densities * z * precisions) / density

@@ -2,8 +2,11 @@
 
     p(f | y) = Σ weightᵢ · N(f; mean(θᵢ), variance(θᵢ) + added(θᵢ))
 
-over a rule's nodes θᵢ. Short nodes are tried first, and longer ones where those fail. A far
-quantile or an outlier's density that no nodes reach is integrated anew.
+over a rule's nodes θᵢ. Means and variances are the rule's pooled moments. Anything else:
+
+1. Mix over the rule's shortest nodes, whose lesser rule gives each function's relative error.
+2. Take the functions whose error is too large on to longer nodes, up to the longest.
+3. For a far quantile or an outlier's density that even those do not reach, integrate anew.
 """
 
 from collections.abc import Callable, Iterator

@@ -48,6 +48,9 @@ MAX_ZOOMS = 6
 #: No axis is longer than this. Panels sum a tail that is so slow as one exponential.
 MAX_SPAN = 100.0
 
+#: An axis has about this many nodes, or more: 17 sds at the spacing below.
+AXIS_NODES = 50
+
 #: A walk from a mode starts at so many sds, and goes on by this factor. A Gaussian ends at 8.6.
 FIRST_SDS, STRIDE = 5.0, 1.2
 
@@ -61,10 +64,10 @@ def spacing_for(sd: float) -> float:
     return math.pi / (7 / sd + 24)
 
 
-def about(chart: Chart, modes: Modes, powers: list[int]) -> list[Axis] | None:
+def about(chart: Chart, modes: Modes, powers: list[int], most: float) -> list[Axis] | None:
     """Each axis ends where a walk from the mode, along it and along its ridge, stops counting."""
     peak, *others = modes.peaks
-    if others:
+    if others or most < AXIS_NODES ** len(powers):
         return None
     count, centre, sds = len(powers), peak.position, peak.sds
     ways = np.array([np.diag(sds), peak.root @ peak.root.T / sds[:, None]])

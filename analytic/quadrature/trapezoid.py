@@ -36,6 +36,10 @@ LEAST_ERROR = 1e-13
 #: Nodes with a smaller share are dropped: ten thousand of them are within that.
 NEGLIGIBLE = 1e-17
 
+#: A search climbs only a few of the light peaks. Where noise made a thousand, they all held five
+#: times as much as those (tests/api/user_model/test_modes.py).
+UNSEEN = 10.0
+
 #: In one try an axis gets at most so many times as fine, and grows by at most so many lengths.
 MAX_REFINEMENT, MAX_EXTENSION = 3.0, 4.0
 
@@ -47,12 +51,12 @@ def find_grid(
 
     Any density but a regression's needs its `modes`. Those too light to list count as error.
     """
-    powers, omitted = powers_for(density, orders), modes.omitted if modes else 0.0
+    powers, omitted = powers_for(density, orders), UNSEEN * modes.omitted if modes else 0.0
     for chart, operations in charts_for(density):
         axes, most = None, min(budget / operations, MAX_NODES[len(powers)])
         with np.errstate(all="ignore"):
             if modes is not None:
-                axes = first_axes.about(chart, modes, powers)
+                axes = first_axes.about(chart, modes, powers, most)
             elif isinstance(density, RegressionDensity):
                 axes = first_axes.scanned(chart, density, most)
             if axes and (found := _refined(chart, axes, powers, most)):

@@ -1,4 +1,8 @@
-"""Single values for the hyperparameters: the evidence's maximum, and the posterior's mode."""
+"""Single values for the hyperparameters: the evidence's maximum, and the posterior's mode.
+
+Each is the highest of the peaks that the search for modes finds, polished. The evidence can also be
+highest where a scale is 0, which no climb in its log reaches, so each scale is then tried at 0.
+"""
 
 from functools import cached_property
 from operator import attrgetter
@@ -15,8 +19,12 @@ from linbayes.analytic.rules.tails import STRAIGHT, far_nodes, require_proper
 from linbayes.models.priors.support import WHOLE_LINE, Support
 from linbayes.models.types import Array, Mask
 
-#: A scale counts as 0 if shrinking it by this many nats loses less than this share of the evidence.
+#: A scale counts as 0 if shrinking it by this many nats, which leaves 4e-11 of its variance, loses
+#: less than this share of the log evidence.
 VANISHING_NATS, VANISHING_LOSS = 12.0, 1e-10
+
+#: Far out, the log evidence's slope is a multiple of ½. This tells a rise from a plateau.
+LEAST_RISE = 0.25
 
 
 class Maximum(NamedTuple):
@@ -35,28 +43,32 @@ class _Unbounded(RegressionDensity):
 
 def evidence_maximum(solver: Solver) -> Maximum:
     """The global maximum of p(y | θ), whatever the hyperpriors."""
-    density, evidence, landscape = _Unbounded(solver), solver.log_evidence, solver.landscape
-    count = len(density.hyperparameters)
-    if not count:
+    density, problem, evidence = _Unbounded(solver), solver.problem, solver.log_evidence
+    if not (count := len(problem.hyperparameters)):
         return Maximum(np.empty(0), np.empty(0, dtype=bool))
-    shrink = -np.eye(count)
-    for k in np.flatnonzero(solver.problem.noise_scales & landscape.may_fit_exactly):
-        near, far = evidence(far_nodes(density, shrink[k], STRAIGHT))
-        if far - near > 0.25 or solver.problem.statistics.n - len(solver.problem.flat_index) < 1:
+    _require_bounded(density)
+    best = _highest(density, evidence)
+    here, *without = evidence(np.vstack([best, best - VANISHING_NATS * np.eye(count)]))
+    as_good = here - VANISHING_LOSS * (1 + abs(here))
+    vanishing = density.scales & (np.array(without) > as_good)
+    if problem.ends_with_sigma and vanishing[-1]:
+        # The solvers work in units of σ, so it is held at the largest value that is as good as 0.
+        larger = best + np.outer(np.arange(STRAIGHT), problem.noise_scales)
+        best = larger[np.cumprod(evidence(larger) > as_good).sum() - 1]
+    return Maximum(np.where(vanishing & density.term_scales, -np.inf, best), vanishing)
+
+
+def _require_bounded(density: RegressionDensity) -> None:
+    """An error if the evidence rises for ever as some σ vanishes."""
+    problem, solver = density.problem, density.solver
+    for k in np.flatnonzero(problem.noise_scales & solver.landscape.may_fit_exactly):
+        shrinking = -np.eye(len(density.scales))[k]
+        near, far = solver.log_evidence(far_nodes(density, shrinking, STRAIGHT))
+        if far - near > LEAST_RISE or problem.statistics.n - len(problem.flat_index) < 1:
             raise ValueError(
                 "The model fits the data perfectly, so the evidence has no maximum in "
                 f"{density.hyperparameters[k]}. Give sigma as a number, or use exact()."
             )
-    best = _highest(density, evidence)
-    here, *without = evidence(np.vstack([best, best + VANISHING_NATS * shrink]))
-    as_good = here - VANISHING_LOSS * (1 + abs(here))
-    vanishing = density.scales & (np.array(without) > as_good)
-    if solver.problem.ends_with_sigma and vanishing[-1]:
-        # The solvers work in units of σ, so it is held at the largest value that is as good as 0.
-        larger = best - np.outer(np.arange(0.0, STRAIGHT), shrink[-1])
-        best = larger[np.cumprod(evidence(larger) > as_good).sum() - 1]
-    of_weights = np.arange(count) < solver.problem.noise_places.start
-    return Maximum(np.where(vanishing & of_weights, -np.inf, best), vanishing)
 
 
 def posterior_mode(solver: Solver) -> Array:

@@ -61,10 +61,10 @@ class Tails:
 
     @classmethod
     def of(cls, count: int, slow_rays: Sequence[Ray] = ()) -> "Tails":
-        orders = np.full(count, 2)
+        orders = [2] * count
         for ray in slow_rays:
-            orders = np.minimum(orders, ray.orders(ray.own_growth))
-        return cls(slow_rays, orders.tolist())
+            orders = np.minimum(orders, ray.orders(ray.own_growth)).tolist()
+        return cls(slow_rays, orders)
 
     def mark_missing(
         self, given: Callable[[Array], tuple[Array, Array]], mean: Array, variance: Array
@@ -78,10 +78,11 @@ class Tails:
 def require_proper(density: RegressionDensity) -> Tails:
     """The tails of a regression's posterior, or an error if it has infinite mass."""
     problem, count = density.problem, len(density.hyperparameters)
-    decay = np.array([each.decay for each in density.hyperparameters]).reshape(count, 2)
     may_vanish = problem.noise_scales & density.solver.landscape.may_fit_exactly
-    if (decay > (0, 2)).all() and not may_vanish.any():
+    rates = [each.decay for each in density.hyperparameters]
+    if all(lower > 0 and upper > 2 for lower, upper in rates) and not may_vanish.any():
         return Tails.of(count)
+    decay = np.array(rates)
     directions, slow_rays = _directions(density, decay, may_vanish), []
     for direction, of_evidence in zip(directions, _rates(density, directions), strict=True):
         growing = bool(direction.max() > 0)

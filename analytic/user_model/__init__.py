@@ -1,6 +1,6 @@
 """The exact posterior of a model that is known only by its log density, such as a user's own.
 
 `exact.ModelExact` is the posterior. The rules must be told where the mass is and how the tails
-fall. A `Problem`'s structure says so; here `peaks` and `rays` find out by evaluating the density.
+fall. A `Problem`'s structure says so; here `region` and `rays` find out by evaluating the density.
 `marginals` gives the moments and quantiles of any variable.
 """

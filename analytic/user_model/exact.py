@@ -1,9 +1,17 @@
-"""The exact posterior of a `Reading`, as arrays."""
+"""The exact posterior of a `Reading`, as arrays.
+
+1. Find the modes of the hyperparameters (`region`), and lay coordinates θ about them (`peaks`).
+2. Measure the tails (`rays`), and the mass past where the model can be evaluated (`confirmation`).
+3. Integrate by a product rule if one proves cheap, and else by Sobol points.
+4. Hold the density and every variable against PyTensor's own, where the posterior lies.
+
+The error is the rule's, plus that lost mass and the mismatch of step 4.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
@@ -21,7 +29,7 @@ from linbayes.analytic.rules.rule import DensityRule, Need
 from linbayes.analytic.user_model import confirmation, marginals, peaks, rays
 from linbayes.analytic.user_model.region import modes_of
 from linbayes.models.data.progress import working
-from linbayes.models.types import EPS, Array, Indices, Mask
+from linbayes.models.types import Array, Indices, Mask
 
 if TYPE_CHECKING:
     from linbayes.models.pymc.reading.model import Reading
@@ -30,23 +38,22 @@ if TYPE_CHECKING:
 #: They keep an answer faster than sampling the model.
 PRODUCT_OPERATIONS = {1: 3.3e10, 2: 5e9, 3: 2.5e8}
 
-#: A grid has about this many nodes along each axis, or more.
-MIN_AXIS_NODES = 50
-
-#: Panels that have taken this many nodes are chasing kinks or steps.
+#: Smooth densities take under half as many nodes. Panels that get here are chasing kinks or steps.
 MAX_PANEL_NODES = 1_000_000
 
 #: Beside a step or a kink, the panels' own estimate of their error can fall short of the truth.
 #: In benchmarks/random_pymc.py they miss by up to about this.
 MIN_PANEL_ERROR = 5e-9
 
-#: How many entries of each variable a rule watches to judge its shorter nodes.
+#: How many entries of each variable a rule watches to judge its shorter nodes: a printed dozen.
 WATCHED = 12
 
-#: An entry follows from earlier ones if they leave it less than this share of its sd.
+#: An entry follows from earlier ones if they leave it less than this share of its sd. Whitening
+#: by a smaller one would lose the digits of float32 draws.
 MIN_OWN_SHARE = 1e-5
 
-#: The tolerance for the quantiles of a function of several hyperparameters, beside a product rule.
+#: The tolerance for the quantiles of a function of several hyperparameters, beside a product rule:
+#: a tenth of the default, and about the least that Sobol points reach quickly.
 SCATTERED_TOLERANCE = 1e-3
 
 WAY_OUT = "Without an exact posterior, lb.calibrate(model) can still check a sampler."
@@ -81,7 +88,7 @@ class ModelExact(Integrated):
 
     @property
     def rounding(self) -> float:
-        return self._mismatch + self._lost + 8 * EPS * abs(self.log_evidence)
+        return self._mismatch + self._lost + super().rounding
 
     @property
     def error(self) -> float:
@@ -123,7 +130,7 @@ class ModelExact(Integrated):
     @cached_property
     def varies(self) -> Mask:
         """Whether each entry has any spread given θ."""
-        theta = self.rule.typical + np.array([[0.0], [0.01]])
+        theta = self.rule.typical + np.array([[0.0], [0.01]])  # the first may be a scale's zero
         return np.asarray((self.weights.given(theta)[1] > 0).any(axis=0))
 
     def independent(self, index: Indices) -> Indices:
@@ -135,17 +142,7 @@ class ModelExact(Integrated):
             return first
         gaussian = self._solver.at(self.rule.typical[None])
         ((_, _, (rest,)),) = gaussian.roots(self.coefficients.take(index))
-        rest = rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-300)
-        basis, chosen = np.empty((min(rest.shape), rest.shape[1])), list[int]()
-        for j, row in enumerate(rest):
-            for _ in range(2):  # Gram-Schmidt needs a second pass to stay orthogonal
-                row = row - basis[: len(chosen)] @ row @ basis[: len(chosen)]
-            if (share := np.linalg.norm(row)) > MIN_OWN_SHARE:
-                basis[len(chosen)] = row / share
-                chosen.append(j)
-                if len(chosen) == len(basis):
-                    break
-        return index[chosen]
+        return index[_independent_rows(rest)]
 
     def showing(self, independent: Indices, others: Indices) -> Integrated:
         """The same posterior, with only these entries as its weights."""
@@ -167,22 +164,14 @@ class ModelExact(Integrated):
 
     def _product_rule(self) -> DensityRule | None:
         """If one is needed, or proves cheap: what panels will take is not known beforehand."""
-        density, count = Density(self._solver), self.reading.n_others
-        choose = partial(
-            choice.product_rule,
-            density,
-            self._tails,
-            self.tolerance,
-            PRODUCT_OPERATIONS,
-            self._charted,
-        )
-        if count not in (1, 2) or self.tolerance < choice.SOBOL_LIMIT:
-            return choose()
-        affordable = PRODUCT_OPERATIONS[count] / self._solver.operations
-        if affordable > MIN_AXIS_NODES**count:
-            limit = self._solver.factoriser.limited(min(2 * affordable, MAX_PANEL_NODES))
-            with suppress(OutOfNodesError, NotConvergedError), limit:
-                return choose()
+        density, budget = Density(self._solver), PRODUCT_OPERATIONS
+        arguments = density, self._tails, self.tolerance, budget, self._charted
+        if self.tolerance < choice.SOBOL_LIMIT or self.reading.n_others not in budget:
+            return choice.product_rule(*arguments)
+        affordable = budget[self.reading.n_others] / self._solver.operations
+        limit = self._solver.factoriser.limited(min(2 * affordable, MAX_PANEL_NODES))
+        with suppress(OutOfNodesError, NotConvergedError), limit:
+            return choice.product_rule(*arguments)
         return None
 
     def _sobol_rule(self, tolerance: float) -> DensityRule:
@@ -203,6 +192,21 @@ class ModelExact(Integrated):
         for variable, index in self.places.items():
             if variable.depends == "affinely" and not variable.hidden:
                 yield index[:: max(len(index) // WATCHED, 1)]
+
+
+def _independent_rows(rows: Array) -> list[int]:
+    """Those that earlier ones do not span, by Gram-Schmidt."""
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
+    basis, chosen = np.empty((min(rows.shape), rows.shape[1])), list[int]()
+    for j, row in enumerate(rows):
+        for _ in range(2):  # a second pass keeps the basis orthogonal
+            row = row - basis[: len(chosen)] @ row @ basis[: len(chosen)]
+        if (share := np.linalg.norm(row)) > MIN_OWN_SHARE:
+            basis[len(chosen)] = row / share
+            chosen.append(j)
+            if len(chosen) == len(basis):
+                break
+    return chosen
 
 
 class _Part(Integrated):

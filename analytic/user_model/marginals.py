@@ -6,16 +6,16 @@ import numpy as np
 
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.rule import DensityRule, Need, Nodes
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
-#: Beside a rule this accurate, a variance is integrated anew if a larger share of it than this
-#: lies on the nodes' edge, or the lesser rule's has more than half its digits wrong.
-MAX_GAP = 1e-7
+#: A variance is integrated anew if its error may be larger than this, and the rule's own is not.
+#: That is ten times what a product rule promises, since the estimate is a cautious one.
+MAX_ERROR = 1e-7
 
-#: Values that differ by no larger a share than this are the same.
+#: Values that differ by no larger a share than this, some 50 roundings, are the same.
 ROUNDING = 1e-14
 
-#: Whether a function follows one coordinate is judged on about this many nodes.
+#: Whether a function follows one coordinate is judged on about this many nodes, 30 by 30 of a grid.
 JUDGING_NODES = 1000
 
 
@@ -28,11 +28,12 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
     mean, variance, size, errors = _averages(functions, nodes)
     rule.tails.mark_missing(functions.given, mean, variance)
     # Across a kink a rule has few more digits than the lesser one, and not twice as many.
-    rows = np.flatnonzero(np.isfinite(mean) & (errors > (MAX_GAP if rule.regular else MAX_GAP**2)))
-    if len(rows) and rule.error < MAX_GAP:
+    inaccurate = errors > (MAX_ERROR if rule.regular else MAX_ERROR**2)
+    if len(rows := np.flatnonzero(np.isfinite(mean) & inaccurate)) and rule.error < MAX_ERROR:
         heavy, finite = functions.take(rows), np.isfinite(variance[rows])
 
         def tilt(theta: Array) -> Array:
+            """log(1 + the integrand of each one's highest moment, in units of its typical size)."""
             means, variances = heavy.given(theta)
             sizes = np.hypot(np.sqrt(variances), means - mean[rows]) / size[rows]
             return np.asarray(np.log1p(np.nan_to_num((sizes ** (1 + finite)).mean(axis=1))))
@@ -44,7 +45,10 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
 
 
 def _averages(functions: Linear, nodes: Nodes) -> Array:
-    """Means, variances, typical distances from the mean, and the error of each variance."""
+    """Means, variances, typical distances from the mean, and the error of each variance.
+
+    That is the square of its gap to the lesser rule's, plus its share on the nodes' edge.
+    """
     result = np.empty((4, len(functions)))
     for rows, mixture in functions.mixtures(nodes):
         # About one node's values, so that a constant has no variance at all.
@@ -65,27 +69,43 @@ def quantiles_of_theta(
     """Through a marginal, for a monotone function of one coordinate; else from scattered nodes."""
     theta = rule.nodes(Need.THETA).theta
     theta = theta[:: max(len(theta) // JUDGING_NODES, 1)]
-    values, result = functions.given(theta)[0], np.empty((len(q), len(functions)))
-    rounding = ROUNDING * np.abs(values)
-    left = np.ptp(values, axis=0) > rounding.max(axis=0)
-    result[:] = values[0]
-    for k, hyperparameter in enumerate(rule.problem.hyperparameters):
-        order = np.argsort(theta[:, k])
-        steps, slack = np.diff(values[order], axis=0), rounding[order][1:]
-        tied = (np.diff(theta[order, k]) == 0)[:, None]
-        alone = ~(tied & (np.abs(steps) > slack)).any(axis=0)
-        for sign, p in ((1, q), (-1, 1 - q)):
-            if (rows := left & alone & (sign * steps >= -slack).all(axis=0)).any():
-                at = np.tile(rule.typical, (len(q), 1))
-                at[:, k] = hyperparameter.coordinate(rule.quantile_of(k, p))
-                with np.errstate(all="ignore"):
-                    result[:, rows] = functions.take(rows.nonzero()[0]).given(at)[0]
-                left &= ~rows
-    if left.any():
-        sample, index = scattered(), left.nonzero()[0]
-        nodes = sample.nodes(Need.THETA)
-        for rows, mixture in Linear(sample, functions.functions.take(index)).mixtures(nodes):
-            options = {"weights": nodes.weights, "method": "inverted_cdf"}
-            result[:, index[rows]] = np.quantile(mixture.means, q, axis=0, **options)  # type: ignore[call-overload]
-        result[np.ix_((q == 0) | (q == 1), index)] = np.nan
+    values = functions.given(theta)[0]
+    result = np.tile(values[0], (len(q), 1))
+    left = np.ptp(values, axis=0) > ROUNDING * np.abs(values).max(axis=0)
+    for k, t in enumerate(theta.T):
+        for monotone, p in zip(_monotone(t, values), (q, 1 - q), strict=True):
+            if len(rows := np.flatnonzero(left & monotone)):
+                result[:, rows], left[rows] = (
+                    _through_marginal(rule, functions.take(rows), k, p),
+                    False,
+                )
+    if len(rows := left.nonzero()[0]):
+        result[:, rows] = _of_sample(Linear(scattered(), functions.functions.take(rows)), q)
+    return result
+
+
+def _monotone(t: Array, values: Array) -> tuple[Mask, Mask]:
+    """The columns that are rising functions of t alone, and those that are falling ones."""
+    order = np.argsort(t)
+    steps, slack = np.diff(values[order], axis=0), ROUNDING * np.abs(values[order][1:])
+    alone = (np.abs(steps) <= slack)[np.diff(t[order]) == 0].all(axis=0)
+    return alone & (steps >= -slack).all(axis=0), alone & (steps <= slack).all(axis=0)
+
+
+def _through_marginal(rule: DensityRule, functions: Linear, k: int, q: Array) -> Array:
+    """Their values at the quantiles of coordinate `k`."""
+    theta = np.tile(rule.typical, (len(q), 1))
+    theta[:, k] = rule.problem.hyperparameters[k].coordinate(rule.quantile_of(k, q))
+    with np.errstate(all="ignore"):
+        return functions.given(theta)[0]
+
+
+def _of_sample(functions: Linear, q: Array) -> Array:
+    """The weighted quantiles over their rule's nodes, which say nothing of the extremes."""
+    nodes, result = functions.rule.nodes(Need.THETA), np.empty((len(q), len(functions)))
+    for rows, mixture in functions.mixtures(nodes):
+        result[:, rows] = np.quantile(
+            mixture.means, q, axis=0, weights=nodes.weights, method="inverted_cdf"
+        )
+    result[(q == 0) | (q == 1)] = np.nan
     return result

@@ -1,8 +1,9 @@
-"""The tails of a density, measured along rays from its highest peak.
+"""The rays of a user's model, whose `Tails` have to be measured since nothing states them.
 
-If the log density falls at `rate` along a ray, and a variable's log grows at g, then that
-variable's moment of order r exists where rate > r·g. A log density that keeps bending downward, or
-leaves float64's range, has every moment.
+1. Choose directions from the highest peak: each coordinate alone, and scales together.
+2. Take the log density at three points far along each. If it still bends downward there, or has
+   left float64's range, the ray leaves every moment. If it is straight, its slope is the rate.
+3. The mass is infinite if it is straight and level, or rises.
 """
 
 from collections.abc import Callable
@@ -15,22 +16,26 @@ from linbayes.analytic.gaussian.quadratic import QuadraticSolver
 from linbayes.analytic.rules.tails import Ray, Tails
 from linbayes.models.types import Array, Mask
 
-#: Three points on each ray, far enough for it to be straight and near enough to keep digits.
+#: Here a term like e^(−distance) is 2e-9, and one like e^(2·distance) has swamped the rest.
 DISTANCES = 20.0 + np.arange(3)
 
-#: Rates are measured to about this. A plateau along a log bends by less than the second.
-RESOLUTION, LEVEL_BEND = 5e-4, 1e-8
+#: Rates are measured to this, which tells the 1e-3 of a vague gamma prior from 0.
+RESOLUTION = 5e-4
 
-#: A log density beyond this has too few digits left to show a rate.
+#: A plateau along a log has a smaller curvature than this, by what is left of that first term.
+LEVEL_CURVATURE = 1e-8
+
+#: A log density beyond this is rounded by more than that.
 MAX_DEPTH = 1e8
 
-#: A climb that ends this far out was stopped only by the range of float64.
+#: A climb that ends this far out was stopped only by the range of float64: e¹⁵⁰ is 1e65.
 MAX_PEAK = 150.0
 
-#: There are as many rays as make their nodes cost this much, a fortieth of a product rule's budget.
+#: There are as many rays as cost this, the least budget of a product rule.
 MAX_OPERATIONS = 2.5e8
 
-#: A mean square grows only if, far out, it exceeds that at the peak by this factor.
+#: A mean square grows only if, far out, it exceeds that at the peak by this factor. A rate of an
+#: eighth is enough for that, and what only levels off seldom is.
 MIN_GROWTH = 100.0
 
 
@@ -47,38 +52,46 @@ class MeasuredRay(Ray):
 
 def measure(solver: QuadraticSolver, given: Callable[[Array], tuple[Array, Array]]) -> Tails:
     """An error if the mass is infinite. `given` has the variables' means and variances at θ."""
-    chart = solver.problem
-    if not (count := len(chart.hyperparameters)):
+    chart, peak = solver.problem, solver.problem.peaks[0]
+    if not len(peak):
         return Tails.of(0)
-    peak = chart.peaks[0]
     if (escaped := np.abs(peak) > MAX_PEAK).any():
         raise _improper(solver, np.sign(peak) * escaped)
     are_logs = _are_logs(solver)
     directions = _directions(solver, chart.grows | are_logs)
-    steps = (directions[:, None] * DISTANCES[:, None]).reshape(-1, count)
-    along_v = chart.from_unconstrained(chart.unconstrained(peak[None])[0] + steps)
-    points = np.where(are_logs, along_v, peak + steps)
-    logs = solver.log_evidence(points) - chart.log_slopes(points)[:, are_logs].sum(axis=1)
-    logs, points = logs.reshape(len(directions), -1), points.reshape(len(directions), -1, count)
-    earlier, rates = -np.diff(logs).T
-    # What was taken for a log may be a location in large units, which is level but for its bend.
-    level = (np.abs(rates) < RESOLUTION) & directions[:, are_logs].any(axis=1)
-    straight = np.abs(rates - earlier) < np.where(level, LEVEL_BEND, RESOLUTION)
-    straight &= np.abs(logs).max(axis=1) < MAX_DEPTH
-    rising = (np.maximum(rates, earlier) < -RESOLUTION) & (
-        logs[:, 0] > solver.log_evidence(peak[None])
-    )
-    if (improper := (straight & (rates < RESOLUTION)) | rising).any():
+    points, logs = _far_points(solver, directions, are_logs)
+    rates = _rates(logs, solver.log_evidence(peak[None]), directions[:, are_logs].any(axis=1))
+    if (improper := rates < RESOLUTION).any():
         raise _improper(solver, min(directions[improper], key=np.count_nonzero))
-
-    directions, rates, points = directions[straight], rates[straight], points[straight]
     growths = np.where(chart.unbounded & ~are_logs, np.abs(directions), directions * chart.grows)
     rays = [
         MeasuredRay(float(rate), own + RESOLUTION * (own > 0), np.vstack([peak, far[1:]]))
         for rate, own, far in zip(rates, growths, points, strict=True)
+        if rate < np.inf
     ]
     slow = [ray for ray in rays if (ray.orders(ray.growth(*given(ray.far))) < 2).any()]
-    return Tails(slow, Tails.of(count, rays).orders)
+    return Tails(slow, Tails.of(len(peak), rays).orders)
+
+
+def _far_points(solver: QuadraticSolver, directions: Array, are_logs: Mask) -> tuple[Array, Array]:
+    """θ and the log density, shaped (direction, distance). Rays along logs are straight in v."""
+    chart, peak = solver.problem, solver.problem.peaks[:1]
+    steps = (directions[:, None] * DISTANCES[:, None]).reshape(-1, len(are_logs))
+    along_v = chart.from_unconstrained(chart.unconstrained(peak)[0] + steps)
+    points = np.where(are_logs, along_v, peak + steps)
+    logs = solver.log_evidence(points) - chart.log_slopes(points)[:, are_logs].sum(axis=1)
+    return points.reshape(len(directions), len(DISTANCES), -1), logs.reshape(len(directions), -1)
+
+
+def _rates(logs: Array, at_peak: Array, along_logs: Mask) -> Array:
+    """How fast the log density falls along each ray; inf where it neither is straight nor rises."""
+    earlier, rates = -np.diff(logs).T
+    # What was taken for a log may be a location in large units, which is level but for its curve.
+    level = (np.abs(rates) < RESOLUTION) & along_logs
+    straight = np.abs(rates - earlier) < np.where(level, LEVEL_CURVATURE, RESOLUTION)
+    straight &= np.abs(logs).max(axis=1) < MAX_DEPTH
+    rising = (np.maximum(rates, earlier) < -RESOLUTION) & (logs[:, 0] > at_peak)
+    return np.where(straight | rising, rates, np.inf)
 
 
 def _directions(solver: QuadraticSolver, are_logs: Mask) -> Array:
@@ -88,7 +101,7 @@ def _directions(solver: QuadraticSolver, are_logs: Mask) -> Array:
     scales = (owners == np.unique(owners)[:, None]) & are_logs
     found = [*alone, are_logs, *scales]
     found += [a + step * b for a, b in combinations(1.0 * scales, 2) for step in (1, -1, -2, -0.5)]
-    if count <= 3:
+    if count <= 3:  # all 124 combinations of such steps
         found += map(np.array, product((0, 1, -1, 0.5, -0.5), repeat=count))
     found += [a + b for a, b in combinations(alone, 2)]
     directions = np.array([each / np.abs(each * 1.0).max() for each in found if each.any()])
@@ -99,7 +112,7 @@ def _directions(solver: QuadraticSolver, are_logs: Mask) -> Array:
 
 
 def _are_logs(solver: QuadraticSolver) -> Mask:
-    """The unbounded variables that overflow far out, as a log does. Their rays run along v."""
+    """The unbounded variables that overflow far out, as a log does."""
     peak, unbounded = solver.problem.peaks[0], solver.problem.unbounded
     steps = DISTANCES[0] * np.eye(len(peak))[unbounded]
     logs = solver.log_evidence(np.vstack([peak - steps, peak + steps])).reshape(2, -1)

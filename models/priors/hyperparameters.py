@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from linbayes.models.priors.hyperpriors import Hyperprior, positive_number
-from linbayes.models.priors.support import Support
+from linbayes.models.priors.support import WHOLE_LINE, Support
 from linbayes.models.types import Array
 
 #: A number, a hyperprior, or a PyMC ``.dist()``, whose type cannot be named without importing it.
@@ -162,6 +162,10 @@ class Scale(Hyperparameter):
     @cached_property
     def knots(self) -> list[float]:
         return [knot / self.power for knot in self.hyperprior.knots]
+
+    @cached_property
+    def support(self) -> Support:
+        return super().support if self.knots or self.bounds != (0, math.inf) else WHOLE_LINE
 
     @property
     def decay(self) -> tuple[float, float]:

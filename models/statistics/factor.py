@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from scipy import sparse
 
 
+#: On fewer entries than this, which fit the cache, the unblocked QR is two or three times as quick.
+MIN_BLOCKED = 2**12
+
 #: A column counts as a combination of others if they leave less than this share of its norm.
 SPAN_TOLERANCE = 1e-8
 
@@ -340,7 +343,10 @@ def triangle(rows: Array) -> Array:
     """
     n, width = rows.shape
     if n >= width:
-        reduced = lapack.dgeqrt(min(width, 32), rows, overwrite_a=True)[0]
+        if rows.size < MIN_BLOCKED:
+            reduced = lapack.dgeqrf(rows, overwrite_a=True)[0]
+        else:
+            reduced = lapack.dgeqrt(min(width, 32), rows, overwrite_a=True)[0]
         return _without_idle_rows(np.triu(reduced[:width]))
     reflector = rows[:, 0].copy()
     norm = float(np.linalg.norm(reflector))

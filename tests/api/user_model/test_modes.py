@@ -35,20 +35,26 @@ def test_components_written_one_by_one_are_exchanged_too():
     assert lb.exact(model).mean["w"].item() == pytest.approx(0.5, abs=0.005)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_narrow_bump_at_an_unknown_place(seed):
-    rng, t = np.random.default_rng(seed), np.arange(300.0)
-    y = 4 * np.exp(-((t - rng.uniform(0, 300)) ** 2) / 2) + 0.5 * rng.normal(size=300)
+@pytest.mark.parametrize(("rows", "seed"), [(300, 0), (300, 1), (300, 2), (300, 3), (3000, 0)])
+def test_a_narrow_bump_at_an_unknown_place(rows, seed):
+    """Among 3,000 rows its sd is 2e-4 in the logit, and light peaks all over add to the error."""
+    rng, t = np.random.default_rng(seed), np.arange(float(rows))
+    y = 4 * np.exp(-((t - rng.uniform(0, rows)) ** 2) / 2) + 0.5 * rng.normal(size=rows)
     with pm.Model() as model:
-        bump = pt.exp(-((t - pm.Uniform("c", 0, 300)) ** 2) / 2)
+        bump = pt.exp(-((t - pm.Uniform("c", 0, rows)) ** 2) / 2)
         pm.Normal("y", pm.Normal("a", 0, 5) * bump, 0.5, observed=y)
-    places = np.arange(0.02, 300, 0.04)
-    x = np.exp(-((t - places[:, None]) ** 2) / 2)
+    places = np.arange(0.02, rows, 0.04)
+    near = places.astype(int)[:, None] + np.arange(-9, 11)  # the bump is 1e-18 at other rows
+    x = np.exp(-((near - places[:, None]) ** 2) / 2) * (near >= 0) * (near < rows)
     precision = (x * x).sum(axis=1) / 0.25 + 1 / 25
-    weights = softmax((x @ y / 0.25) ** 2 / precision / 2 - np.log(precision) / 2)
+    fit = (x * y[near % rows]).sum(axis=1) / 0.25
+    weights = softmax(fit**2 / precision / 2 - np.log(precision) / 2)
     mean, posterior = weights @ places, lb.exact(model)
-    assert_allclose(posterior.mean["c"], mean, atol=1e-5)
-    assert_allclose(posterior.sd["c"], np.sqrt(weights @ (places - mean) ** 2), rtol=1e-4)
+    sd = np.sqrt(weights @ (places - mean) ** 2)
+    assert posterior.internals.exact.rule.regular  # a grid, and not the slower panels
+    assert posterior.error < (1e-8 if rows == 300 else 1e-7)
+    assert_allclose(posterior.mean["c"], mean, rtol=0, atol=posterior.error * sd)
+    assert_allclose(posterior.sd["c"], sd, rtol=posterior.error)
 
 
 @pytest.mark.parametrize(
