@@ -43,7 +43,7 @@ SOBOL_LIMIT = 1e-4
 #: Up to two, that is as long as a user would wait; for three, about what Sobol points take.
 PRODUCT_OPERATIONS = {1: 3.3e10, 2: 3.3e10, 3: 6.7e8}
 
-#: A grid's error is larger than 1e-8 only by the light modes that it leaves out. Past this, at which
+#: A grid's error is larger than 1e-8 only by the light modes that it leaves out. Past this, where
 #: a mode is no longer light, panels are tried instead.
 MAX_GRID_ERROR = 1e-7
 

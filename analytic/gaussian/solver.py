@@ -53,7 +53,7 @@ class Gaussians(Projector, Protocol):
 
 @dataclass(frozen=True)
 class Landscape:
-    """What a regression's solver knows of its log evidence from the columns' norms alone."""
+    """What a regression's solver knows of its log evidence before it evaluates any."""
 
     relative: Mask
     """The coordinates that are best measured from the last one, log σ. The `ranges` are then fixed,
@@ -64,6 +64,8 @@ class Landscape:
     """For each scale, the θ at which it alone would account for y; 0 for any other kind."""
     may_fit_exactly: bool
     """Unless so, a residual that no weights explain keeps σ from zero."""
+    may_cancel: bool = True
+    """Whether large effects can cancel, so that the evidence is curved above those ranges too."""
     reach: float = math.inf
     """How far past the `ranges` the evidence still has its digits."""
     known_spread: float = 0.0

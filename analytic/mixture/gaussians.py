@@ -97,10 +97,8 @@ def _quantile(weights: Array, means: Array, sds: Array, q: float) -> Array:
             if not going.any():
                 break
             if not going.all():
-                state = means, precisions, active, x, low, high, centre, scale
-                means, precisions, active, x, low, high, centre, scale = (
-                    a[..., going] for a in state
-                )
+                active, means, precisions = active[going], means[:, going], precisions[:, going]
+                x, low, high, centre, scale = (a[going] for a in (x, low, high, centre, scale))
     return np.asarray(result)
 
 

@@ -22,11 +22,15 @@ class Chart:
 
     def __call__(self, y: Array) -> Array:
         """The log density in these coordinates."""
-        theta, log_jacobian = constrained(self.supports, self.shear(y))
+        theta, log_jacobian = self.placed(y)
         return self.density(theta) + log_jacobian
 
+    def placed(self, y: Array) -> tuple[Array, Array]:
+        """θ, and the log Jacobian."""
+        return constrained(self.supports, self.shear(y))
+
     def theta(self, y: Array) -> Array:
-        return constrained(self.supports, self.shear(y))[0]
+        return self.placed(y)[0]
 
     def edges(self, k: int) -> list[float]:
         """The ends of θₖ's support that the chart has sent to infinity."""

@@ -79,8 +79,8 @@ def _refined(
     for _ in range(MAX_TRIES):
         if math.prod(shape := [axis.size for axis in axes]) > most:
             return None
-        y = mesh([axis.nodes[0] for axis in axes])
-        grid, theta = Grid(chart, axes, chart(y).reshape(shape)), chart.theta(y)
+        theta, log_jacobian = chart.placed(mesh([axis.nodes[0] for axis in axes]))
+        grid = Grid(chart, axes, (chart.density(theta) + log_jacobian).reshape(shape))
         masses = np.exp(grid.logs - grid.logs.max()) * volumes(axes)
         shares = _with_moments(masses, theta, powers)
         if not (math.isfinite(shares.sum() + grid.logs.min()) and chart.is_smooth_over(theta)):

@@ -138,7 +138,7 @@ class RegressionDensity(Density):
     def ranges(self) -> Array:
         """The landscape's, which go by the columns' norms, raised for effects that cancel."""
         landscape = self.solver.landscape
-        if not self.cancellation:
+        if not (landscape.may_cancel and self.cancellation):
             return landscape.ranges
         low, high = landscape.ranges.T
         fitting = landscape.explains_all + self.cancellation - landscape.relative * low[-1]

@@ -155,7 +155,7 @@ def _heavy(ascent: Ascent, peaks: list[Peak], weight: Weight) -> list[Peak]:
 def _log_shares(ascent: Ascent, peaks: list[Peak], weight: Weight) -> Array:
     """What each counts for in a variance, beside the first."""
     leverages = log_leverage(ascent.scales, peaks[0], np.array([peak.position for peak in peaks]))
-    return np.array([weight(peak) - weight(peaks[0]) for peak in peaks]) + leverages
+    return np.asarray(leverages + [weight(peak) - weight(peaks[0]) for peak in peaks])
 
 
 def log_leverage(scales: Mask, peak: Peak, points: Array) -> Array:

@@ -6,6 +6,7 @@ prior's, any positive variable may be a scale, and any vector's entries may be e
 
 from collections.abc import Callable, Iterator
 from functools import reduce
+from functools import reduce
 from itertools import combinations
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -134,9 +135,7 @@ def _exchanges(reading: "Reading", length: int, entry: int) -> Iterator[Array]:
         own = np.flatnonzero(owners == name)
         if len(own) < np.prod(shape):  # a simplex or a zero sum, whose last entry is implied
             factors[-1] = factors[-1][:-1, :-1] - factors[-1][:-1, -1:]
-        block = np.ones((1, 1))
-        for factor in factors:
-            block = np.kron(block, factor)
+        block = reduce(np.kron, factors)
         if len(block) == len(own):
             matrix = np.eye(len(owners))
             matrix[np.ix_(own, own)] = block

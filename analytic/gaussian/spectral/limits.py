@@ -40,6 +40,7 @@ def landscape(chain: Chain) -> Landscape:
         ranges=np.array(ranges + [list(noise)] * sigma_unknown).reshape(-1, 2),
         explains_all=np.array(explains_all + [noise[1]] * sigma_unknown),
         may_fit_exactly=not chain.residual,
+        may_cancel=len(chain.stages) > 1,  # the first goes by its singular values, not by norms
         known_spread=max(0.0, math.log(norms.max() or 1.0) - noise[1]) * sigma_unknown,
         grid_share=operations(chain, AXIS_NODES) / operations(chain),
     )
