@@ -57,12 +57,6 @@ class Mixture:
         return result
 
 
-def log_average(weights: Array, logs: Array) -> Array:
-    """log Σ weight · exp(logs), over the first axis."""
-    top = logs.max(axis=0)
-    return np.asarray(top + np.log(weights @ np.exp(logs - top)))
-
-
 def log_normal(values: Array | float, means: Array, variances: Array) -> Array:
     return np.asarray(-((values - means) ** 2 / variances + np.log(2 * math.pi * variances)) / 2)
 

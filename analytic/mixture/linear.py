@@ -12,26 +12,29 @@ over a rule's nodes θᵢ. Means and variances are the rule's pooled moments. An
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, product
+from itertools import chain
 
 import numpy as np
 from scipy.special import log_ndtr
 
 from linbayes.analytic.gaussian.functions import Functions, Selection, of_rows
 from linbayes.analytic.mixture.distributions import Matrix, check_probabilities
-from linbayes.analytic.mixture.gaussians import Mixture, log_average
+from linbayes.analytic.mixture.gaussians import Mixture
 from linbayes.analytic.rules.rule import Need, Nodes, Rule, relative_error
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
 from linbayes.models.problem import Problem
 from linbayes.models.scatter import Scatter
-from linbayes.models.types import Array, Indices
+from linbayes.models.types import Array, Indices, Mask
 
 #: Down to this probability, a quantile is a bounded and smooth enough integrand for shorter nodes.
 CENTRAL = 1e-3
 
 #: Takes some nodes, the numbers of some functions, and their mixtures there. Returns their errors.
 Integrand = Callable[[Nodes, Indices, Mixture], Array]
+
+#: Takes some nodes, the mixtures there, and a value for each. Returns averages, and their errors.
+Average = Callable[[Nodes, Mixture, Array], tuple[Array, Array]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,69 +146,65 @@ class Linear:
         return pending
 
     def quantile(self, q: Array) -> Array:
-        rarities, result = check_probabilities(q), np.empty((len(q), len(self)))
-        errors, central = (
-            np.zeros(result.shape),
-            rarities.min(initial=0.5, where=rarities > 0) >= CENTRAL,
-        )
+        rarities = check_probabilities(q)
+        central = rarities.min(initial=0.5, where=rarities > 0) >= CENTRAL
         longest = self.rule.nodes(Need.QUANTILES if central else Need.ANYTHING)
 
-        def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
-            errors[:, rows] = 0.0
-            for i, rarity in enumerate(rarities):
-                result[i, rows] = x = mixture.quantile(q[i])
-                if rarity and not (central and nodes is longest):
-                    errors[i, rows] = relative_error(
-                        nodes.estimators @ mixture.cdfs(x, upper=q[i] >= 0.5)
-                    )
-            return np.asarray(errors[:, rows].max(axis=0, initial=0.0))
+        def average(nodes: Nodes, mixture: Mixture, same: Array) -> tuple[Array, Array]:
+            """The error is that of the smaller probability beyond the quantile."""
+            x = mixture.quantile(p := same[0])
+            if p in (0, 1) or (central and nodes is longest):
+                return x, np.zeros(len(x))
+            return x, relative_error(nodes.estimators @ mixture.cdfs(x, upper=p >= 0.5))
 
-        for row in self.integrate(integrand, longest):
-            for i in (errors[:, row] > longest.tolerance).nonzero()[0]:
-                result[i, row] = self.take(slice(row, row + 1))._far_quantile(q[i], result[i, row])
+        result, unsure = self._averages(average, np.broadcast_to(q, (len(self), len(q))).T, longest)
+        for i, row in np.argwhere(unsure):
+            result[i, row] = self.take(slice(row, row + 1))._far_quantile(q[i], result[i, row])
         return result
 
     def cdf(self, values: Array, upper: bool = False) -> Array:
-        result = np.empty(values.shape)
+        def average(nodes: Nodes, mixture: Mixture, x: Array) -> tuple[Array, Array]:
+            sums = nodes.estimators @ mixture.cdfs(x, upper)
+            return sums[0], relative_error(sums)
 
-        def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
-            worst = np.zeros(len(rows))
-            for at in np.ndindex(values.shape[:-1]):
-                sums = nodes.estimators @ mixture.cdfs(values[*at, rows], upper)
-                result[*at, rows], worst = sums[0], np.maximum(worst, relative_error(sums))
-            return worst
-
-        self.integrate(integrand, self.rule.nodes())
-        return result.clip(0, 1)
+        return self._averages(average, values, self.rule.nodes())[0].clip(0, 1)
 
     def logpdf(self, values: Array) -> Array:
-        result, errors = np.empty(values.shape), np.empty(values.shape)
-        every, longest = list(np.ndindex(values.shape[:-1])), self.rule.nodes()
-
-        def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
+        def average(nodes: Nodes, mixture: Mixture, x: Array) -> tuple[Array, Array]:
             if not (self.rule.continuous or mixture.variances.all()):
                 raise ValueError(
                     "Without noise, a point estimate or a set of draws has no density. Predict "
                     "with noise=True, or use quantile or cdf."
                 )
-            for at in every:
-                logs = mixture.log_densities(values[*at, rows])
-                result[*at, rows], errors[*at, rows] = log_expectation(nodes, logs)
-            return np.asarray(errors[..., rows].reshape(-1, len(rows)).max(axis=0))
+            return log_expectation(nodes, mixture.log_densities(x))
 
-        for row, at in product(self.integrate(integrand, longest), every):
-            if errors[*at, row] > longest.tolerance and np.isfinite(values[*at, row]):
-                result[*at, row] = self.take(slice(row, row + 1))._far_logpdf(values[*at, row])
+        result, unsure = self._averages(average, values, self.rule.nodes())
+        for *at, row in np.argwhere(unsure & np.isfinite(values)):
+            result[*at, row] = self.take(slice(row, row + 1))._far_logpdf(values[*at, row])
         return np.where(np.isinf(values), -np.inf, result)
 
     def bulk_logpdf(self, values: Array) -> Array:
         """`logpdf` on the rule's own nodes: good where there is mass, and never integrated anew."""
-        result = np.empty(values.shape)
-        for rows, mixture in self.mixtures(self.rule.nodes()):
+        result, nodes = np.empty(values.shape), self.rule.nodes()
+        for rows, mixture in self.mixtures(nodes):
             for at in np.ndindex(values.shape[:-1]):
                 logs = mixture.log_densities(values[*at, rows])
-                result[*at, rows] = log_average(mixture.weights, logs)
+                result[*at, rows] = log_expectation(nodes, logs)[0]
         return result
+
+    def _averages(self, average: Average, values: Array, longest: Nodes) -> tuple[Array, Mask]:
+        """At `values` whose last axis runs over the functions; and those that no nodes served."""
+        result, unsure = np.empty(values.shape), np.empty(values.shape, dtype=bool)
+
+        def integrand(nodes: Nodes, rows: Indices, mixture: Mixture) -> Array:
+            worst = np.zeros(len(rows))
+            for at in np.ndindex(values.shape[:-1]):
+                result[*at, rows], errors = average(nodes, mixture, values[*at, rows])
+                unsure[*at, rows], worst = errors > nodes.tolerance, np.maximum(worst, errors)
+            return worst
+
+        self.integrate(integrand, longest)
+        return result, unsure
 
     def _far_logpdf(self, value: float) -> float:
         """Of one function. An outlier is likeliest under scales that the rule does not reach."""

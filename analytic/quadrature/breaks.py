@@ -10,10 +10,8 @@ that line then has a feature of its own at each x at which this one meets one of
 import math
 
 import numpy as np
-from scipy.special import ndtr
 
 from linbayes.analytic.rules.density import Density
-from linbayes.analytic.rules.rule import Nodes
 from linbayes.models.shear import Shear
 from linbayes.models.types import Array
 
@@ -31,17 +29,11 @@ CORE_MARGIN, CORE_PANEL = 2.0, 12.0
 #: A hyperprior's peak is sharp if it is narrower than a third of that.
 NARROW = 0.2
 
-#: Panels between these quantiles of a Gaussian need no halving.
-GUIDE_QUANTILES = ndtr([-4.0, 0.0, 4.0])
-
 
 class Nesting:
-    """The coordinates from the outermost integral inward, with number `outer` first.
+    """The coordinates from the outermost integral inward, with number `outer` first."""
 
-    A `guide`, the nodes of a finished integral of the same density, halves the work.
-    """
-
-    def __init__(self, density: Density, outer: int | None, guide: Nodes | None) -> None:
+    def __init__(self, density: Density, outer: int | None) -> None:
         self.density, self.last = density, len(density.hyperparameters) - 1
         self.order = sorted(range(self.last + 1), key=lambda k: k != outer)
         # Shearing is worth it only where log σ is innermost, and a marginal is of θ itself.
@@ -51,7 +43,6 @@ class Nesting:
         widths = [width for each in density.hyperparameters for _, width in each.modes]
         farthest = max(REACH if slowest >= 1 else FAR_REACH, PRIOR_REACH * max(widths, default=0))
         self._reaches = np.unique([REACH, farthest])
-        self._guided = None if guide is None else [self._from_guide(guide, k) for k in self.order]
 
     def theta(self, coordinates: Array) -> Array:
         return self.shear(coordinates[:, np.argsort(self.order)])
@@ -60,9 +51,6 @@ class Nesting:
         """For the next coordinate, a sorted row for each row of the `outer` ones."""
         k = self.order[outer.shape[1]]
         sharp = self._features(k, outer, NARROW)
-        if self._guided is not None:
-            common = np.tile(self._guided[outer.shape[1]], (len(outer), 1))
-            return np.sort(np.hstack([common, sharp.clip(common[0, 0], common[0, -1])]), axis=1)
         ranges = np.tile(self.density.ranges[k], (len(outer), 1))
         if self.density.relative.moved[k] and not self.shear.moved[k]:
             ranges += outer[:, :1] if self.order[0] == self.last else self.density.ranges[-1]
@@ -93,14 +81,3 @@ class Nesting:
         return np.tile(
             [*own.knots, *(at for at, width in own.modes if width <= widest)], (count, 1)
         )
-
-    def _from_guide(self, guide: Nodes, k: int) -> Array:
-        values = self.shear.inverse(guide.theta)[:, k]
-        inner = np.quantile(values, GUIDE_QUANTILES, weights=guide.weights, method="inverted_cdf")
-        low, high = values.min(), values.max()
-        # A quantile may be a node on an edge, and a sliver there would be all rounding error.
-        gaps = np.abs(inner[:, None] - self.density.hyperparameters[k].knots)
-        inner = inner[(gaps > 1e-4 * (high - low)).all(axis=1)]
-        even = np.linspace(low, high, math.ceil((high - low) / CORE_PANEL) + 1)[1:-1]
-        margin = (high - low) / 50  # about the distance to the next node that was dropped
-        return np.unique([low - margin, *inner, *even, high + margin])

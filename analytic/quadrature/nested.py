@@ -26,7 +26,7 @@ from linbayes.analytic.quadrature.panels import (
 )
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.failure import not_converged
-from linbayes.analytic.rules.rule import Nodes, relative_error
+from linbayes.analytic.rules.rule import relative_error
 from linbayes.models.types import Array, Indices
 
 #: So many lines are integrated at once, which is about half a million nodes; an eighth of that if
@@ -47,12 +47,10 @@ MAX_ERROR = 1e-3
 
 
 class Nested:
-    """The integral of the density. See `Nesting` for the other arguments."""
+    """The integral of the density, with coordinate number `outer` outermost."""
 
-    def __init__(
-        self, density: Density, outer: int | None = None, guide: Nodes | None = None
-    ) -> None:
-        self.density, self.nesting = density, Nesting(density, outer, guide)
+    def __init__(self, density: Density, outer: int | None = None) -> None:
+        self.density, self.nesting = density, Nesting(density, outer)
         self.highest = [Highest() for _ in density.hyperparameters]
         #: For each coordinate, the highest log density that was seen in each of the `BINS`.
         self._profiles: Array | None = None

@@ -1,15 +1,15 @@
 """The grid and the nested panels behind the `Rule` seam."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
+from linbayes.analytic.quadrature.gauss import gauss_nodes
 from linbayes.analytic.quadrature.grid import Grid
 from linbayes.analytic.quadrature.nested import Nested
 from linbayes.analytic.quadrature.panels import Integral
-from linbayes.analytic.quadrature.short_rules import NEGLIGIBLE, alternate_nodes, gauss_nodes
 from linbayes.analytic.quadrature.trapezoid import find_grid, powers_for
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.rule import USUAL_RAREST, DensityRule, Need, Nodes
@@ -22,8 +22,11 @@ GAUSS_ORDERS = (4, 12, 20)
 #: Short nodes cost about as much to make as this many (node, integrand) pairs.
 MANY_PAIRS = 100_000
 
-#: They are tried if they are this many times as short, so that all tries cost less than the whole.
-MIN_SAVING = 3
+#: With their lesser rule they must be a third as many, so that all tries cost less than the whole.
+MIN_SAVING = 4.5
+
+#: The coarse rule drops its weights below this, which is about what a grid's ends hold.
+NEGLIGIBLE = 1e-14
 
 
 class PanelRule(DensityRule):
@@ -31,8 +34,6 @@ class PanelRule(DensityRule):
         super().__init__(density, tails)
         found = integral or Nested(density).integral_for_moments(powers_for(density, tails.orders))
         self._nodes, self.log_mass, self.error = found
-        # A grid's nodes end too soon to guide the panels, which serve what lies beyond it.
-        self._guide = None if integral else self._nodes
         self._marginals: dict[int, Marginals] = {}
 
     def nodes(self, need: Need = Need.ANYTHING) -> Nodes:
@@ -46,11 +47,11 @@ class PanelRule(DensityRule):
 
     def marginal(self, k: int, rarest: float = USUAL_RAREST) -> Marginals:
         if k not in self._marginals:
-            self._marginals[k] = Nested(self.density, k, self._guide).marginal()
+            self._marginals[k] = Nested(self.density, k).marginal()
         return self._marginals[k]
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
-        return Nested(self.density, None, self._guide).draw(n, rng)
+        return Nested(self.density).draw(n, rng)
 
     def tilted(self, tilt: Tilt) -> Nodes:
         return Nested(self.density.tilted(tilt)).integral().nodes
@@ -81,13 +82,8 @@ class GridRule(PanelRule):
         return self.grid.draw(n, rng, self.scattered)
 
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
-        if count * len(longest) <= MANY_PAIRS:
-            return
-        grid = self.grid  # each size counts the lesser rule's nodes too
-        ladder = [(1.5 * n ** len(grid.axes), partial(gauss_nodes, grid, n)) for n in GAUSS_ORDERS]
-        ladder.append((2 * len(self._coarse), partial(alternate_nodes, grid)))
-        for rung, (size, make) in enumerate(ladder):
-            if MIN_SAVING * size < len(longest):
-                if rung not in self._short:
-                    self._short[rung] = make()
-                yield self._short[rung]
+        for order in GAUSS_ORDERS if count * len(longest) > MANY_PAIRS else ():
+            if MIN_SAVING * order ** len(self.grid.axes) < len(longest):
+                if order not in self._short:
+                    self._short[order] = gauss_nodes(self.grid, order)
+                yield self._short[order]

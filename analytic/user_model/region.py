@@ -6,7 +6,6 @@ prior's, any positive variable may be a scale, and any vector's entries may be e
 
 from collections.abc import Callable, Iterator
 from functools import reduce
-from functools import reduce
 from itertools import combinations
 from typing import TYPE_CHECKING, NamedTuple
 

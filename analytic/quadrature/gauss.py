@@ -1,4 +1,4 @@
-"""Nodes far fewer than a grid's. Each set holds a second rule, which checks it.
+"""Nodes far fewer than a grid's. They hold a second rule, of lower order, to check them.
 
 Gauss's rule for a measure has as its nodes the eigenvalues of the measure's Jacobi matrix, and as
 its weights the squared first entries of the eigenvectors (Golub and Welsch, 1969).
@@ -13,25 +13,10 @@ from linbayes.models.types import Array
 #: The two rules are close in order, so their gap is hardly more than the better one's error.
 MAX_GAP = 1e-8
 
-#: A lesser rule drops its weights below this, which is about what a grid's ends hold.
-NEGLIGIBLE = 1e-14
-
 
 def gauss_nodes(grid: Grid, order: int) -> Nodes:
     """Gauss's rule for the posterior itself, for an integrand that barely varies."""
     return Nodes.paired(_nested(grid, order), _nested(grid, order * 3 // 4), MAX_GAP)
-
-
-def alternate_nodes(grid: Grid) -> Nodes:
-    """The grid's even nodes, checked by its odd ones."""
-    return Nodes.paired(_alternate(grid, 0), _alternate(grid, 1), MAX_GAP)
-
-
-def _alternate(grid: Grid, start: int) -> tuple[Array, Array]:
-    masses = np.exp(grid.logs - grid.logs.max()) * volumes(grid.axes)
-    masses = masses[(slice(start, None, 2),) * masses.ndim].ravel()
-    weights, points = masses / masses.sum(), mesh([a.nodes[0][start::2] for a in grid.axes])
-    return grid.chart.theta(points[weights > NEGLIGIBLE]), weights[weights > NEGLIGIBLE]
 
 
 def _nested(grid: Grid, order: int) -> tuple[Array, Array]:
