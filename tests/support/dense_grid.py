@@ -27,6 +27,8 @@ class Axis:
     name: str
     prior: object
     kinks: tuple = ()
+    effort: int = 1
+    """More gives it a finer scan, and more even panels if it is bounded."""
 
     def __post_init__(self):
         self.low, self.high = self.prior.support()
@@ -97,7 +99,8 @@ def _edges(axes, given):
     """Of each axis's panels: even in s, where t = centre + width·sinh(s)."""
     spans = [(*axis.range, 0.0, 0.5) for axis in axes]
     for _ in range(2 * bool(axes)):
-        ts = [_spread(*span, SCAN[len(axes)]) for span in spans]
+        counts = [SCAN[len(axes)] * (2 * axis.effort - 1) for axis in axes]
+        ts = [_spread(*span, count) for span, count in zip(spans, counts, strict=True)]
         logs = _evaluate(axes, given, ts)[0].reshape(list(map(len, ts)))
         spans = []
         for k, t in enumerate(ts):
@@ -110,9 +113,8 @@ def _edges(axes, given):
     edges = []
     for axis, span in zip(axes, spans, strict=True):
         # A bounded setting, such as a wave's period, can have narrow modes anywhere.
-        even = (
-            np.linspace(axis.low, axis.high, 17)[1:-1] if axis.high == 1 and not axis.kinks else []
-        )
+        bounded = axis.high == 1 and not axis.kinks
+        even = np.linspace(axis.low, axis.high, 16 * axis.effort + 1)[1:-1] if bounded else []
         kinks = axis.coordinate(np.append(axis.kinks, even))
         inside = kinks[(kinks > span[0]) & (kinks < span[1])]
         edges.append(np.union1d(_spread(*span, PANELS[len(axes)] + 1), inside))

@@ -70,7 +70,7 @@ class Draft:
     def pick(self, options):
         return options[self.rng.integers(len(options))]
 
-    def setting(self, name, priors, size=1.0, kinks=(), chance=0.8):
+    def setting(self, name, priors, size=1.0, kinks=(), chance=0.8, effort=1):
         """Unknown while that is allowed. Its true value may lie far out in its prior."""
         family, arguments, prior = self.pick(priors)(size)
         known = len(self.axes) >= self.allowed or self.rng.random() > chance
@@ -79,7 +79,8 @@ class Draft:
             return Setting(pt.as_tensor(np.float64(value)), lambda _: np.full((1, 1, 1), value))
         name = f"{name}{len(self.axes)}"
         self.words.append(f"{name} ~ {family}")
-        self.axes.append(dense_grid.Axis(name, prior, (*kinks, *[0.0] * (family == "Laplace"))))
+        kinks = *kinks, *[0.0] * (family == "Laplace")
+        self.axes.append(dense_grid.Axis(name, prior, kinks, effort))
         self.truth[name] = np.array([value])
         symbol = getattr(pm, family)(name, **{k: np.float64(v) for k, v in arguments.items()})
         return Setting(symbol, lambda values: values[name][:, None, None])
@@ -157,7 +158,8 @@ CURVES = {
 def curve(d, name):
     d.words.append(how := d.pick(list(CURVES)))
     kinked, in_pymc, in_numpy = CURVES[how]
-    c = d.setting("c", FRACTION, kinks=tuple(d.x) * kinked)
+    # A wave's modes can be a thousandth of its range wide.
+    c = d.setting("c", FRACTION, kinks=tuple(d.x) * kinked, effort=16 if how == "wave" else 1)
     symbol = in_pymc(pm.Normal(name, 0, 3 * d.unit), d.x, c.symbol)
     root = np.array([[3 * d.unit]])
     return Term(name, symbol, lambda v: in_numpy(d.x[:, None], c.at(v)), lambda _: root)
