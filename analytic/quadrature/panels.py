@@ -158,7 +158,7 @@ class Integrals:
                 highest.value = max(highest.value, self._tops.max())
                 first = tails and not self.panels
                 of_tails = self._add_tails(line, points, values.logs) if first else 0.0
-                counting, hiding = self._counting(line, values.logs)
+                counting, hiding = self._counting(line, values.logs, width / ulp)
                 resolved = counting.any(axis=1) & (~hiding | (width < MIN_ULPS * ulp))
                 rough = np.where(resolved & (gap < MAX_ROUGH_GAP), logs, -np.inf)
                 done = resolved & (gap <= self._allowed(line, logs, rough) + 2 * noise)
@@ -189,9 +189,10 @@ class Integrals:
         self.logs = np.logaddexp(*self.log_tails.T)
         return weights
 
-    def _counting(self, line: Indices, logs: Array) -> tuple[Mask, Mask]:
+    def _counting(self, line: Indices, logs: Array, ulps: Array) -> tuple[Mask, Mask]:
         """The points that may count, and the panels in which a peak could hide beside one."""
-        rise = possible_rise(logs)
+        # No peak is narrower than an ulp, so a higher rise across a panel's `ulps` is noise.
+        rise = np.minimum(possible_rise(logs), ulps[:, None] ** 2)
         counting = logs + rise > (self._tops[line] - DEPTH)[:, None]
         counting[self._abandon_far_lines(line, logs + rise)[line]] = False
         return counting, (counting & (rise > MAX_RISE)).any(axis=1)

@@ -19,6 +19,9 @@ ORDERS = 10, 8
 #: The grid reaches to where the density, times the square of a scale, is this far below its peak.
 DEPTH = 36
 
+#: So many nodes are evaluated at once.
+CHUNK = 20_000
+
 
 @dataclass
 class Axis:
@@ -27,8 +30,6 @@ class Axis:
     name: str
     prior: object
     kinks: tuple = ()
-    effort: int = 1
-    """More gives it a finer scan, and more even panels if it is bounded."""
 
     def __post_init__(self):
         self.low, self.high = self.prior.support()
@@ -70,14 +71,15 @@ class Answer(NamedTuple):
         return max(abs(self.log_evidence - other.log_evidence), errors.max())
 
 
-def integrate(axes, given):
+def integrate(axes, given, effort=1):
     """The `Answer`, and its distance from a lesser rule's.
 
     `given` takes each axis's values by name, and gives log p(y | θ) and the weights' means and
-    variances, with a first axis over the nodes.
+    variances, with a first axis over the nodes. `effort` multiplies the panels, and its square the
+    points that look for narrow modes.
     """
     with np.errstate(all="ignore"):
-        edges = _edges(axes, given)
+        edges = _edges(axes, given, effort)
         best, lesser = (_answer(axes, given, edges, order) for order in ORDERS)
     return best, best.distance(lesser)
 
@@ -89,18 +91,19 @@ def _evaluate(axes, given, ts):
     for axis, t, at in zip(axes, ts, places, strict=True):
         value, slope = axis.value(t)
         values[axis.name], logs = value[at], logs + (axis.prior.logpdf(value) + slope)[at]
-    log_likelihood, means, variances = given(values)
+    starts = range(0, np.size(logs), CHUNK)
+    chunks = ({name: x[at : at + CHUNK] for name, x in values.items()} for at in starts)
+    log_likelihood, means, variances = map(np.concatenate, zip(*map(given, chunks), strict=True))
     logs = np.nan_to_num(logs + log_likelihood, nan=-np.inf, neginf=-np.inf)
     theta = np.reshape(list(values.values()), (len(axes), len(logs))).T
     return logs, np.hstack([means, theta]), np.hstack([variances, 0 * theta])
 
 
-def _edges(axes, given):
+def _edges(axes, given, effort):
     """Of each axis's panels: even in s, where t = centre + width·sinh(s)."""
     spans = [(*axis.range, 0.0, 0.5) for axis in axes]
     for _ in range(2 * bool(axes)):
-        counts = [SCAN[len(axes)] * (2 * axis.effort - 1) for axis in axes]
-        ts = [_spread(*span, count) for span, count in zip(spans, counts, strict=True)]
+        ts = [_spread(*span, SCAN[len(axes)] * effort**2) for span in spans]
         logs = _evaluate(axes, given, ts)[0].reshape(list(map(len, ts)))
         spans = []
         for k, t in enumerate(ts):
@@ -114,10 +117,10 @@ def _edges(axes, given):
     for axis, span in zip(axes, spans, strict=True):
         # A bounded setting, such as a wave's period, can have narrow modes anywhere.
         bounded = axis.high == 1 and not axis.kinks
-        even = np.linspace(axis.low, axis.high, 16 * axis.effort + 1)[1:-1] if bounded else []
+        even = np.linspace(axis.low, axis.high, 16 * effort**2 + 1)[1:-1] if bounded else []
         kinks = axis.coordinate(np.append(axis.kinks, even))
         inside = kinks[(kinks > span[0]) & (kinks < span[1])]
-        edges.append(np.union1d(_spread(*span, PANELS[len(axes)] + 1), inside))
+        edges.append(np.union1d(_spread(*span, PANELS[len(axes)] * effort + 1), inside))
     return edges
 
 
@@ -140,6 +143,7 @@ def _answer(axes, given, edges, order):
     weights = volumes * np.exp(logs - log_evidence)
     weights, means, variances = (each[weights > 0] for each in (weights, means, variances))
     mean = weights @ means
+    mean += weights @ (means - mean)  # or a mean of many sds would magnify the weights' rounding
     sd = np.sqrt(weights @ (variances + (means - mean) ** 2))
 
     def excess(x, p):

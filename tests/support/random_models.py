@@ -70,7 +70,7 @@ class Draft:
     def pick(self, options):
         return options[self.rng.integers(len(options))]
 
-    def setting(self, name, priors, size=1.0, kinks=(), chance=0.8, effort=1):
+    def setting(self, name, priors, size=1.0, kinks=(), chance=0.8):
         """Unknown while that is allowed. Its true value may lie far out in its prior."""
         family, arguments, prior = self.pick(priors)(size)
         known = len(self.axes) >= self.allowed or self.rng.random() > chance
@@ -79,8 +79,7 @@ class Draft:
             return Setting(pt.as_tensor(np.float64(value)), lambda _: np.full((1, 1, 1), value))
         name = f"{name}{len(self.axes)}"
         self.words.append(f"{name} ~ {family}")
-        kinks = *kinks, *[0.0] * (family == "Laplace")
-        self.axes.append(dense_grid.Axis(name, prior, kinks, effort))
+        self.axes.append(dense_grid.Axis(name, prior, (*kinks, *[0.0] * (family == "Laplace"))))
         self.truth[name] = np.array([value])
         symbol = getattr(pm, family)(name, **{k: np.float64(v) for k, v in arguments.items()})
         return Setting(symbol, lambda values: values[name][:, None, None])
@@ -158,8 +157,7 @@ CURVES = {
 def curve(d, name):
     d.words.append(how := d.pick(list(CURVES)))
     kinked, in_pymc, in_numpy = CURVES[how]
-    # A wave's modes can be a thousandth of its range wide.
-    c = d.setting("c", FRACTION, kinks=tuple(d.x) * kinked, effort=16 if how == "wave" else 1)
+    c = d.setting("c", FRACTION, kinks=tuple(d.x) * kinked)
     symbol = in_pymc(pm.Normal(name, 0, 3 * d.unit), d.x, c.symbol)
     root = np.array([[3 * d.unit]])
     return Term(name, symbol, lambda v: in_numpy(d.x[:, None], c.at(v)), lambda _: root)
@@ -305,13 +303,16 @@ def outcome(seed):
             table, evidence = posterior.summary(), posterior.log_evidence
     except Exception as error:
         return Outcome(words, kinked, raised=error)
-    truth, doubt = dense_grid.integrate(d.axes, given)
     names = [*weights, *(axis.name for axis in d.axes)]
     table = table.loc[[row for name in names for row in table.index if row.split("[")[0] == name]]
     found = dense_grid.Answer(
         evidence, table["mean"].values, table["sd"].values, table.values[0, 2:]
     )
-    doubt += 1e-11  # the rounding in its QR factors
-    ratio = max(truth.distance(found) - doubt, 0) / max(posterior.error, 1e-300)
+    for effort in (1, 4):  # the quick grid can miss a narrow mode or a thin tail
+        truth, doubt = dense_grid.integrate(d.axes, given, effort)
+        doubt += 1e-11  # the rounding in its QR factors
+        ratio = max(truth.distance(found) - doubt, 0) / max(posterior.error, 1e-300)
+        if ratio <= 1 and doubt < 1e-5:
+            break
     ends = np.abs(found.ends - truth.ends).max() / truth.sd[0] if len(truth.ends) else np.nan
     return Outcome(words, kinked, ratio, posterior.error, doubt, ends)

@@ -8,7 +8,7 @@ import random_models
 from scipy import stats
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(24), 634, 937])  # the last hold sparse products of NaN
 def test_a_random_graph_has_pytensors_values(seed):
     found = random_graphs.comparisons(seed)
     assert len(found) >= random_graphs.STEPS
@@ -20,8 +20,12 @@ def test_the_graphs_show_a_misreading(monkeypatch):
     assert not all(agrees for seed in range(12) for _, agrees in random_graphs.comparisons(seed))
 
 
+#: The last has a far corner in which the log density is all rounding.
+LATER = [*range(3, 24), 129]
+
+
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 24))]
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in LATER)]
 )
 def test_a_random_model_agrees_with_a_dense_grid(seed):
     outcome = random_models.outcome(seed)
