@@ -74,6 +74,10 @@ VANISHING, TIGHT_SD, LOOSE_SD = 3.0, 0.1, 0.7
 #: A sample that is shaped by a mode hardly ever gets this many of its sds away, by two coordinates.
 FAR_SDS = 3.0
 
+#: Nor does it get this many away by one. A plateau out there is a shoulder if it is less than so
+#: many nats down. That cut the points of a level, an AR and a season on 192 rows fivefold.
+PLATEAU_SDS, PLATEAU_DEPTH = 9.0, 12.0
+
 
 class Modes(NamedTuple):
     peaks: list[Peak]
@@ -167,7 +171,7 @@ def log_leverage(scales: Mask, peak: Peak, points: Array) -> Array:
 
 
 def _shoulders(ascent: Ascent, mode: Peak) -> list[Peak]:
-    """Where one scale has all but vanished and others have moved far to take its share.
+    """Where one scale has all but vanished and others have moved far, or it has itself.
 
     Each is the peak of a climb with that scale tethered low.
     """
@@ -177,7 +181,8 @@ def _shoulders(ascent: Ascent, mode: Peak) -> list[Peak]:
     for peak in held:
         moves = peak.position - mode.position
         own = np.arange(len(moves)) == np.abs(moves + VANISHING).argmin()
-        if (np.abs(moves) > FAR_SDS * mode.sds)[~own].any():
+        scores, high = np.abs(moves) / mode.sds, peak.height > mode.height - PLATEAU_DEPTH
+        if (scores[~own] > FAR_SDS).any() or (high and scores[own] > PLATEAU_SDS):
             found += ascent.peaks(peak.position[None], tethers=own / LOOSE_SD**2)
     return found
 
