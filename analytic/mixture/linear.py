@@ -20,7 +20,7 @@ from scipy.special import log_ndtr
 from linbayes.analytic.gaussian.functions import Functions, Selection, of_rows
 from linbayes.analytic.mixture.distributions import Matrix, check_probabilities
 from linbayes.analytic.mixture.gaussians import Mixture
-from linbayes.analytic.rules.rule import Need, Nodes, Rule, relative_error
+from linbayes.analytic.rules.rule import Need, Nodes, Rule, nodes_toward, relative_error
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
 from linbayes.models.problem import Problem
@@ -208,7 +208,7 @@ class Linear:
 
     def _far_logpdf(self, value: float) -> float:
         """Of one function. An outlier is likeliest under scales that the rule does not reach."""
-        return self.rule.log_expectation(lambda theta: self.at(theta).log_densities(value)[:, 0])
+        return self.rule.tilted(lambda theta: self.at(theta).log_densities(value)[:, 0])[1]
 
     def _far_quantile(self, q: float, start: float) -> float:
         """Of one function, from a first estimate."""
@@ -218,7 +218,7 @@ class Linear:
             z = self.at(theta).scores(start)[:, 0] * (1 if q < 0.5 else -1)
             return np.asarray(np.logaddexp(0, log_ndtr(z) - np.log(min(q, 1 - q))))
 
-        ((_, mixture),) = self.mixtures(self.rule.tilted(tilt))
+        ((_, mixture),) = self.mixtures(nodes_toward(self.rule, tilt))
         return float(mixture.quantile(q)[0])
 
 

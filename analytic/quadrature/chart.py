@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from linbayes.analytic.rules.density import Density, RegressionDensity
+from linbayes.analytic.rules.rule import USUAL_RAREST
 from linbayes.models.priors.support import WHOLE_LINE, Support, constrained
 from linbayes.models.shear import Shear
 from linbayes.models.types import Array
@@ -19,6 +20,8 @@ class Chart:
     density: Density
     shear: Shear
     supports: list[Support]
+    rarest: float = 1e-6
+    """The least probability that a marginal of a grid in this chart gives to six digits."""
 
     def __call__(self, y: Array) -> Array:
         """The log density in these coordinates."""
@@ -58,4 +61,8 @@ def charts_for(density: Density) -> Iterator[tuple[Chart, float]]:
         yield Chart(density, density.relative, [WHOLE_LINE] * count), density.grid_operations
     cost = operations if density.relative.moved.any() else density.grid_operations
     if count != 2 or cost - density.grid_operations < MAX_UNSHARED:
-        yield Chart(density, density.problem.ridge, density.supports), cost
+        chart = Chart(density, density.problem.ridge, density.supports)
+        # Such a plateau now runs along an axis, where the nodes spread; and an edge takes digits.
+        on_plateau = density.relative.moved.any() and not chart.shear.moved.any()
+        rough = on_plateau or any(map(chart.edges, range(count)))
+        yield replace(chart, rarest=USUAL_RAREST) if rough else chart, cost

@@ -16,7 +16,9 @@ MAX_GAP = 1e-8
 
 def gauss_nodes(grid: Grid, order: int) -> Nodes:
     """Gauss's rule for the posterior itself, for an integrand that barely varies."""
-    return Nodes.paired(_nested(grid, order), _nested(grid, order * 3 // 4), MAX_GAP)
+    (theta, main), (others, lesser) = _nested(grid, order), _nested(grid, order * 3 // 4)
+    weights, check = np.append(main, 0 * lesser), np.append(0 * main, lesser)
+    return Nodes(np.vstack([theta, others]), weights, check, 0 * weights, MAX_GAP)
 
 
 def _nested(grid: Grid, order: int) -> tuple[Array, Array]:

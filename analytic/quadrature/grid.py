@@ -85,13 +85,6 @@ class Grid:
     logs: Array
     """The log density at the nodes, with a dimension for each axis."""
 
-    def rarest(self, k: int) -> float:
-        """The least probability that a `marginal` gives to six digits.
-
-        That is well above what lies beyond the grid. Beside an edge, θₖ runs out of digits sooner.
-        """
-        return 1e-3 if self.chart.edges(k) else 1e-6
-
     def marginal(self, k: int) -> Marginals:
         """Of θₖ. Unconstrained, that is u = yₖ + shift, so p(u) = Σ p(yₖ = u − shift, shift)."""
         axis, support, (table, shifts) = self.axes[k], self.chart.supports[k], self._by_shift(k)

@@ -10,6 +10,7 @@ again, times 1 + each moment's integrand. The gap between the two masses then jo
 import math
 
 import numpy as np
+from scipy.special import softmax
 
 from linbayes.analytic.quadrature.breaks import Nesting
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
@@ -72,32 +73,23 @@ class Nested:
             return np.asarray(np.logaddexp.reduce(theta * powers - heights, axis=1, initial=0.0))
 
         wider = Nested(self.density.tilted(envelope)).integral()
-        gap = abs(wider.log_mass - found.log_mass)
+        nodes, log_ratio = wider.nodes.times(-envelope(wider.nodes.theta))
+        gap = abs(wider.log_mass + log_ratio - found.log_mass)
         if gap > 10 * (wider.error + found.error + TOLERANCE):  # one of them has missed a mode
             raise not_converged()
-        return wider._replace(error=wider.error + gap)
+        return Integral(nodes, wider.log_mass + log_ratio, wider.error + gap)
 
     def integral(self) -> Integral:
-        """Nodes that suit the tilted density, with weights for the density without its tilt."""
         whole = self._whole(keep_nodes=True)
-        nodes = _joined(whole.nodes)
-        if not len(nodes.x):
+        if not len((nodes := _joined(whole.nodes)).x):
             raise not_converged()
         order = np.lexsort(nodes.x.T[::-1])  # so that neighbours share the solver's work
         _, x, log_density, logs, coarse = LineNodes._make(array[order] for array in nodes)
-        theta, logs = self.nesting.theta(x), logs - whole.logs[0]
-        if self.density.tilt is not None:
-            logs -= self.density.tilt(theta)
-        weights = np.exp(logs - logs.max())
-        log_mass = whole.logs[0] + logs.max() + math.log(weights.sum())
-        weights /= weights.sum()
+        theta, weights = self.nesting.theta(x), softmax(logs)
         if weights[~self.density.resolves(theta)].sum() > NEGLIGIBLE:
             raise not_converged()
-        kept = (array[weights > 0] for array in (theta, weights, weights * coarse, log_density))
-        return Integral(checked_nodes(*kept), float(log_mass), float(whole.errors[0]))
-
-    def log_integral(self) -> float:
-        return float(self._whole().logs[0])
+        found = checked_nodes(theta, weights, weights * coarse, log_density)
+        return Integral(found, float(whole.logs[0]), float(whole.errors[0]))
 
     def marginal(self) -> Marginals:
         """The distribution of the outermost coordinate."""

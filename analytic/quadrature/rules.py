@@ -53,13 +53,10 @@ class PanelRule(DensityRule):
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         return Nested(self.density).draw(n, rng)
 
-    def tilted(self, tilt: Tilt) -> Nodes:
-        return Nested(self.density.tilted(tilt)).integral().nodes
-
-    def log_expectation(self, term: Tilt) -> float:
-        density = self.density.tilted(term)
-        found = find_grid(density, self.tails.orders)
-        return (found[1].log_mass if found else Nested(density).log_integral()) - self.log_mass
+    def tilted(self, tilt: Tilt) -> tuple[Nodes, float]:
+        on_grid = find_grid(density := self.density.tilted(tilt), self.tails.orders)
+        found = on_grid[1] if on_grid else Nested(density).integral()
+        return found.nodes, found.log_mass - self.log_mass
 
 
 class GridRule(PanelRule):
@@ -72,7 +69,7 @@ class GridRule(PanelRule):
         self._short: dict[int, Nodes] = {}
 
     def marginal(self, k: int, rarest: float = USUAL_RAREST) -> Marginals:
-        if rarest < 0.99 * self.grid.rarest(k):  # 1 − q is rounded
+        if rarest < 0.99 * self.grid.chart.rarest:  # 1 − q is rounded
             return super().marginal(k)
         if k not in self._grid_marginals:
             self._grid_marginals[k] = self.grid.marginal(k)

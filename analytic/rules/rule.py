@@ -72,13 +72,13 @@ class Nodes:
         """Trusted, and all of one weight."""
         return cls.trusted(theta, np.full(len(theta), 1 / len(theta)))
 
-    @classmethod
-    def paired(
-        cls, main: tuple[Array, Array], check: tuple[Array, Array], tolerance: float
-    ) -> "Nodes":
-        """From two rules, each as its nodes and weights."""
-        weights, other = np.append(main[1], 0 * check[1]), np.append(0 * main[1], check[1])
-        return cls(np.vstack([main[0], check[0]]), weights, other, 0 * weights, tolerance)
+    def times(self, logs: Array) -> tuple["Nodes", float]:
+        """The nodes of the density times exp(logs), and log E exp(logs)."""
+        factors = np.exp(logs - (top := logs.max()))
+        factors /= (mean := self.weights @ factors)
+        used = self.weights * factors > 0
+        weights, check, edge = (np.array([self.weights, self.check, self.edge]) * factors)[:, used]
+        return Nodes(self.theta[used], weights, check, edge, self.tolerance), top + math.log(mean)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -139,14 +139,15 @@ class Rule(ABC):
         """Ever longer nodes to try before `longest`, on `count` integrands."""
         return iter(())
 
-    def tilted(self, tilt: Tilt) -> Nodes:
-        """Nodes that suit exp(tilt), which is at least 1, as an integrand."""
-        return self.nodes()
+    def tilted(self, tilt: Tilt) -> tuple[Nodes, float]:
+        """As `Nodes.times`, but integrated anew if the rule can."""
+        return self.nodes().times(tilt(self.nodes().theta))
 
-    def log_expectation(self, term: Tilt) -> float:
-        """log E exp(term), integrated anew if need be."""
-        nodes = self.nodes()
-        return float(np.logaddexp.reduce(term(nodes.theta) + np.log(nodes.weights)))
+
+def nodes_toward(rule: Rule, tilt: Tilt) -> Nodes:
+    """For the rule's own density, and for the integrand exp(tilt), which is at least 1."""
+    nodes = rule.tilted(tilt)[0]
+    return nodes.times(-tilt(nodes.theta))[0]
 
 
 class DensityRule(Rule):

@@ -25,7 +25,6 @@ from linbayes.analytic.sobol.convergence import Integrand, converging
 from linbayes.analytic.sobol.ladder import Ladder
 from linbayes.analytic.sobol.marginal import WeightedMarginal
 from linbayes.analytic.sobol.profiles import Profiles
-from linbayes.analytic.sobol.sample import Sample
 from linbayes.analytic.sobol.surrogate import fit_surrogate
 from linbayes.models.types import Array
 
@@ -104,20 +103,13 @@ class SobolRule(DensityRule):
         v = np.vstack([piece.draw(count, negligible, rng) for piece, count in pairs])
         return self.density.squeeze(rng.permutation(v))[0]
 
-    def tilted(self, tilt: Tilt) -> Nodes:
-        sample = self._tilted_sample(tilt)
-        weights = sample.weights * np.exp(-tilt(sample.theta))
-        return Nodes.trusted(sample.theta, weights / weights.sum())
-
-    def log_expectation(self, term: Tilt) -> float:
-        return self._tilted_sample(term).log_mass - self.log_mass
-
-    def _tilted_sample(self, tilt: Tilt) -> Sample:
+    def tilted(self, tilt: Tilt) -> tuple[Nodes, float]:
         tilted = self.density.tilted(tilt)
         modes = moved_modes(Ascent(tilted.on_line, tilted.scales), self._modes)
         orders = [0] * len(tilted.hyperparameters)
         integrand, profiles, _ = _prepared(tilted, modes, orders, self.tolerance)
-        return next(converging(integrand, profiles, self.tolerance))
+        sample = next(converging(integrand, profiles, self.tolerance))
+        return Nodes.trusted(sample.theta, sample.weights), sample.log_mass - self.log_mass
 
     def _watched(self, nodes: Nodes) -> tuple[Array, Array]:
         return self.gaussians(nodes).project(self._watched_weights)

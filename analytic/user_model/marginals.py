@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.rules.rule import DensityRule, Need, Nodes
+from linbayes.analytic.rules.rule import DensityRule, Need, Nodes, nodes_toward
 from linbayes.models.types import Array, Mask
 
 #: A variance is integrated anew if its error may be larger than this, and the rule's own is not.
@@ -39,7 +39,7 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
             return np.asarray(np.log1p(np.nan_to_num((sizes ** (1 + finite)).mean(axis=1))))
 
         with np.errstate(all="ignore"):
-            mean[rows], better, *_ = _averages(heavy, rule.tilted(tilt))
+            mean[rows], better, *_ = _averages(heavy, nodes_toward(rule, tilt))
         variance[rows] = np.where(finite, better, np.inf)
     return mean, np.sqrt(variance)
 
