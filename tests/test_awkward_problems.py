@@ -16,8 +16,8 @@ QUANTILE_ERRORS = {"weights": 0.02, "hyperparameters": 0.01}
 MAX_NODES = 2**15
 
 #: A weight with a rare large variance; AR(1) errors that can stand in for a grouping; a correlation
-#: that rarely flips; a σ that can vanish into rounding; a bounded τ's plateau; and a prior's ridge.
-HARD_SEEDS = 37, 54, 76, 298, 306, 351
+#: that rarely flips; a σ that can vanish into rounding, twice; a bounded τ; and a prior's ridge.
+HARD_SEEDS = 37, 54, 76, 298, 440, 306, 351
 
 
 def is_quick(case):

@@ -30,10 +30,10 @@ MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
 #: Grids that succeed in benchmarks/awkward_problems.py do so within this many tries.
 MAX_TRIES = 7
 
-#: What the sums' rounding, and the mass beyond both ends of three axes, may add to the error.
-LEAST_ERROR = 1e-13
+#: What the mass beyond the axes' ends, about 1e-14, may add to a variance from a hundred sds away.
+LEAST_ERROR = 1e-10
 
-#: Nodes with a smaller share are dropped: ten thousand of them are within that.
+#: Nodes with a smaller share are dropped: a thousand of them hold as much as lies beyond.
 NEGLIGIBLE = 1e-17
 
 #: A search climbs only a few of the light peaks. Where noise made a thousand, they all held five

@@ -37,6 +37,9 @@ COSTLY_NODE = 3e4
 #: It may take this share of the tolerance, which leaves as much for the sample.
 SURROGATE_SHARE = 0.7
 
+#: A polynomial that fits its points worse than this can have false peaks between them.
+MAX_MISFIT = 0.02
+
 #: A far tail is mixed over as many nodes as take so many operations, at three times a density's.
 MAX_MIXING_OPERATIONS, MIXING_COST = 1.5e10, 3
 
@@ -121,7 +124,7 @@ def _prepared(
     """For the mass and the moments of these `orders`. The last is a surrogate's error, or 0."""
     profiles = [Profiles.of(density.on_line, peak) for peak in modes.peaks + modes.shoulders]
     if len(profiles) == 1 and density.solver.operations > COSTLY_NODE:
-        found = fit_surrogate(density, profiles[0], SURROGATE_SHARE * tolerance)
+        found = fit_surrogate(density, profiles[0], min(SURROGATE_SHARE * tolerance, MAX_MISFIT))
         if found is not None:
             return Integrand(density, found[0], COSTLY_NODE, orders), profiles, found[1]
     operations = density.solver.operations + POINT_OPERATIONS * len(orders)

@@ -25,7 +25,7 @@ from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import EPS, Array, Indices
 
 #: Each column is given rows of its own with this share of its squared norm. That is the size of
-#: the products' rounding, so G stays positive definite, and the evidence can only be too low.
+#: the products' rounding, so G stays positive definite, and that can only lower the evidence.
 JITTER = 16 * EPS
 
 #: The products of fixed columns can be off by a thousand times ε, since their matrices cancel. A
@@ -58,6 +58,8 @@ class SparseTerms:
         }
         #: R of [X y] = Q·R, for the other columns.
         to_basis, self.in_basis = orthonormal_basis(columns.rows[:, np.append(others, -1)])
+        #: Zᵀy is rounded before X's part cancels, and the effects multiply that in the misfit.
+        self._of_residual = EPS * np.linalg.norm(columns.rows[:, -1]) * columns.least_residual
         products, self._jitter = self._products(columns, others, to_basis)
         #: The squared norm of each column of Z.
         self.squares = np.sum([part.diagonal()[: len(self.index)] for part in products], axis=0)
@@ -114,12 +116,13 @@ class SparseTerms:
             yield self._factor(values), log_determinant[own]
 
     def _factor(self, values: Array) -> Cholesky:
-        """With an infinite determinant where a fixed weight's pivot may be rounding."""
-        if not self._matrices:
-            return Cholesky.of_matrix(self.pattern, values)
-        least = MIN_PIVOT * values[self.pattern.start[: self.pattern.size]]
+        """With an infinite determinant where rounding could raise the evidence by a nat or more."""
+        diagonal, border = np.split(values[self.pattern.start], [self.pattern.size])
         factor = Cholesky.of_matrix(self.pattern, values)
-        factor.log_determinant[(factor.diagonal() ** 2 < least).any(axis=0)] = np.inf
+        lost = self._of_residual * border.max(axis=0, initial=0.0) > 1
+        if self._matrices:
+            lost |= (factor.diagonal() ** 2 < MIN_PIVOT * diagonal).any(axis=0)
+        factor.log_determinant[lost] = np.inf
         return factor
 
     def rows(
@@ -147,7 +150,8 @@ class SparseTerms:
         """A bound on its effect at one node, from E[weight²] for each column, and ‖v‖²/σ²."""
         problem = self.problem
         of_data = problem.precisions(theta)[0] @ self._jitter @ squares
-        total = of_data * np.exp(-2 * problem.log_sigma(theta)[0]) + JITTER * border
+        of_residual = self._of_residual * problem.precisions(theta).max() / 4
+        total = (of_data + of_residual) * np.exp(-2 * problem.log_sigma(theta)[0]) + JITTER * border
         for term, own in zip(self.terms, self._places, strict=True):
             if (among := term.among_levels) is not None:
                 entries = among.entries(theta[:, problem.places[term]])[0]

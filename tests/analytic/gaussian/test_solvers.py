@@ -1,5 +1,6 @@
 """Every solver on every kind of model, against N × N algebra."""
 
+import awkward
 import dense_problem
 import numpy as np
 import pytest
@@ -146,3 +147,15 @@ def test_every_kind_of_noise_gives_the_dense_gaussian(name):
         log_likelihood(problem, w[[0] * len(s)], theta[0] + s).value for s in (steps, -steps)
     )
     assert_allclose(found.by_theta[0], (up - down) / 2e-6, 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize("seed", [298, 440])
+def test_rounding_makes_no_peak_where_one_stratums_sigma_vanishes(seed):
+    """Other terms can fit that stratum, so the evidence levels off."""
+    posterior = awkward.problem(seed).model().exact(tolerance=0.1)
+    exact = posterior.internals.exact
+    theta = np.tile(exact.rule.typical, (60, 1))
+    theta[:, exact.problem.noise_scales.argmax()] -= np.linspace(6, 20, 60)
+    logs = exact.solver.log_evidence(theta)
+    assert np.isfinite(logs[0])
+    assert logs.max() < logs[0] + 1

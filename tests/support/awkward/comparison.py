@@ -49,16 +49,23 @@ def by_name(dataset):
 
 
 def oracle_for(problem, posterior, cache=None, max_nodes=MAX_NODES, multiples=MULTIPLES):
-    """An answer under the posterior's priors, which is fine enough to judge it if one can be."""
+    """An answer under the posterior's priors, which is fine enough to judge it if one can be.
+
+    The oracle's margins fail too now and then, so it convicts only with its finest answer.
+    """
 
     def enough(answer):
         comparison = compare(posterior, answer)
-        settled = all(comparison.within(multiple) is not None for multiple in multiples)
-        return settled or answer.nodes >= max_nodes
+        verdicts = [comparison.within(multiple) for multiple in multiples]
+        return all(verdicts) or answer.nodes >= max_nodes
 
     model = DenseModel(problem, borrowed(posterior.model, problem.table))
-    # A lattice in three dimensions is of no use with fewer nodes.
-    many_digits = posterior.error < BEYOND_SAMPLING and max_nodes >= MAX_NODES
+    many_digits = posterior.error < BEYOND_SAMPLING
+    if many_digits and max_nodes < MAX_NODES:  # a lattice in three dimensions takes that many
+        found = cached_answer(model, enough, cache)
+        if compare(posterior, found).within(1) is not False:
+            return found
+        max_nodes = MAX_NODES
     return cached_answer(model, enough, cache, many_digits)
 
 
