@@ -3,7 +3,7 @@
 The integrand of each coordinate is the integral over the later ones, on panels of its own. Its
 errors count as the outer panels' noise, so the outermost line's error is that of the whole.
 
-A moment can lie far beyond the mass. If the nodes do not serve one, the density is integrated
+A moment can lie far beyond the mass. If its own gap is too large, the density is integrated
 again, times 1 + each moment's integrand. The gap between the two masses then joins the error.
 """
 
@@ -16,7 +16,6 @@ from linbayes.analytic.quadrature.breaks import Nesting
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
 from linbayes.analytic.quadrature.panels import (
     DEPTH,
-    MAX_GAP,
     TOLERANCE,
     Highest,
     Integral,
@@ -39,6 +38,10 @@ BINS = np.arange(-200, 201)
 
 #: A share of an integral that is too small to count: a thousandth of the tolerance.
 NEGLIGIBLE = TOLERANCE / 1000
+
+#: A panel is accepted by its share of the mass, and may hold far more of a moment. So the moments'
+#: gaps count as error too, up to half the 1e-8 that is promised.
+MAX_MOMENT_ERROR = 5e-9
 
 #: A bin within this many nats of the panels' `DEPTH` has lost some of its nodes.
 NEARLY_DROPPED = 6.0
@@ -66,8 +69,8 @@ class Nested:
         counting = of_moments > heights[:, None] + math.log(NEGLIGIBLE)
         if not (counting & (of_mass < NEARLY_DROPPED - DEPTH)).any():
             sums = found.nodes.estimators @ np.exp(found.nodes.theta * powers - heights)
-            if relative_error(sums).max() < MAX_GAP / 10:  # a variance cancels about a digit
-                return found
+            if (error := float(relative_error(sums).max())) < MAX_MOMENT_ERROR:
+                return found._replace(error=max(found.error, error))
 
         def envelope(theta: Array) -> Array:
             return np.asarray(np.logaddexp.reduce(theta * powers - heights, axis=1, initial=0.0))

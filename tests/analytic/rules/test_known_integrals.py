@@ -72,3 +72,16 @@ def test_each_correlation_of_an_lkj_prior_is_beta(eta):
         "y ~ x + (0 + C(h)|g)", table(), group_sd=1.0, sigma=1.0, group_corr=lb.LKJ(eta)
     )
     check(sobol, model, False, 0.0, [stats.beta(eta + 0.5, eta + 0.5, -1, 2)] * 3)
+
+
+@pytest.mark.parametrize(("n", "rate"), [(6, 0.1), (6, 0.2), (7, 0.2), (9, 0.5)])
+def test_the_error_of_panels_covers_an_sd_that_comes_from_a_light_panel(n, rate):
+    y = 2 * np.sin(np.arange(n) ** 2)
+    model = lb.Regression.from_arrays(
+        np.ones((n, 1)), y, prior=lb.Flat(), sigma=lb.Exponential(rate)
+    )
+    density = RegressionDensity(solver_for(model.internals.model.problem))
+    rule, sigma = PanelRule(density, require_proper(density)), np.exp(np.arange(-5, 8, 0.02))
+    weights = sigma ** (2 - n) * np.exp(-n * y.var() / 2 / sigma**2 - rate * sigma)
+    assert rule.error < 1e-8
+    assert_allclose(rule.moments[1], np.cov(sigma, aweights=weights, ddof=0) ** 0.5, rule.error)
