@@ -134,7 +134,7 @@ def _exchanges(reading: "Reading", length: int, entry: int) -> Iterator[Array]:
         own = np.flatnonzero(owners == name)
         if len(own) < np.prod(shape):  # a simplex or a zero sum, whose last entry is implied
             factors[-1] = factors[-1][:-1, :-1] - factors[-1][:-1, -1:]
-        block = reduce(np.kron, factors)
+        block = reduce(np.kron, factors)  # type: ignore[arg-type]
         if len(block) == len(own):
             matrix = np.eye(len(owners))
             matrix[np.ix_(own, own)] = block
