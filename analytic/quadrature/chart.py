@@ -11,7 +11,7 @@ from linbayes.models.shear import Shear
 from linbayes.models.types import Array
 
 #: Panels over two hyperparameters share work. They are quicker than a grid that cannot, if that
-#: costs it this many more operations for each node (benchmarks/exact.py).
+#: costs it this many more operations for each node.
 MAX_UNSHARED = 1.7e5
 
 

@@ -1,7 +1,7 @@
 """The axes on which a grid is first tried; or None, unless the density has just one mode.
 
 Where the modes have been found, the axes are laid `about` them. A regression is `scanned` instead,
-which proves a single mode in a tenth of the time that the search for modes would take:
+which proves a single mode in a call or two of the solver, where the search for modes takes dozens:
 
 1. Evaluate a coarse mesh over the ranges in which any mode must lie.
 2. On each line along the last coordinate, fit the peak by the shape of a scale's evidence,
@@ -178,10 +178,9 @@ def _axis(points: Array, logs: Array, peaks: Peaks) -> Axis | None:
 def _span(peaks: Peaks, floor: float, centre: float) -> tuple[float, float]:
     """Where the shapes reach the floor: e^{−2x} − 1 + 2x = r, solved nearly.
 
-    They are rough, so they are taken a seventh deeper, and the scanned points speak for what lies
-    over 2 nats below the centre or 6 above it.
+    Farther than 2 nats below the centre or 6 above it, the scanned points are the better guide.
     """
-    r = 2.3 * (peaks.height - floor) / np.maximum(peaks.n, 1)
+    r = 2 * (peaks.height - floor) / np.maximum(peaks.n, 1)
     root = np.sqrt(2 * r)
     lows, highs = peaks.position - np.log1p(r + root) / 2, peaks.position + (r / 2 + root) / 2
     return max(np.fmin.reduce(lows), centre - 2), min(np.fmax.reduce(highs), centre + 6)

@@ -29,8 +29,7 @@ from linbayes.analytic.rules.failure import not_converged
 from linbayes.analytic.rules.rule import relative_error
 from linbayes.models.types import Array, Indices
 
-#: So many lines are integrated at once, which is about half a million nodes; an eighth of that if
-#: each is to keep its CDF.
+#: So many lines are integrated at once, about half a million nodes; an eighth to keep their CDFs.
 MAX_LINES = 2048
 
 #: The whole values of a coordinate, as far as the solvers resolve them.

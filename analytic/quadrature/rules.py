@@ -16,7 +16,7 @@ from linbayes.analytic.rules.rule import USUAL_RAREST, DensityRule, Need, Nodes
 from linbayes.analytic.rules.tails import Tails
 from linbayes.models.types import Array
 
-#: Gauss's rules of these orders serve fits of about a million rows, a thousand and a hundred.
+#: The orders of Gauss's rules. The more rows a fit has, the lower the order that serves it.
 GAUSS_ORDERS = (4, 12, 20)
 
 #: Short nodes cost about as much to make as this many (node, integrand) pairs.

@@ -27,7 +27,7 @@ from linbayes.models.types import Array
 #: Past this many nodes, by the number of hyperparameters, panels are the cheaper way.
 MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
 
-#: Grids that succeed in benchmarks/awkward_problems.py do so within this many tries.
+#: Most grids take one try or two. One that has not settled in this many is left to the panels.
 MAX_TRIES = 7
 
 #: What the mass beyond the axes' ends, about 1e-14, may add to a variance from a hundred sds away.
@@ -40,8 +40,8 @@ NEGLIGIBLE = 1e-17
 #: times as much as those (tests/api/user_model/test_modes.py).
 UNSEEN = 10.0
 
-#: In one try an axis gets at most so many times as fine, and grows by at most so many lengths.
-MAX_REFINEMENT, MAX_EXTENSION = 3.0, 4.0
+#: The slope at an axis's end says little of what lies more than so many of its lengths beyond.
+MAX_EXTENSION = 4.0
 
 
 def find_grid(
@@ -151,7 +151,7 @@ def _improved(axis: Axis, margin: Array, error: float) -> Axis | None:
         return Axis.spanning(low, axis.centre, high, axis.spacing)
     # The error's log goes as 1/spacing. A tenth is to spare.
     factor = 0.9 * math.log(min(error, 0.5)) / math.log(TOLERANCE)
-    return Axis.spanning(low, axis.centre, high, axis.spacing * max(factor, 1 / MAX_REFINEMENT))
+    return Axis.spanning(low, axis.centre, high, axis.spacing * factor)
 
 
 def _ends(points: Array, logs: Array) -> list[float]:

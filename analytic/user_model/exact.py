@@ -38,14 +38,14 @@ if TYPE_CHECKING:
 #: They keep an answer faster than sampling the model.
 PRODUCT_OPERATIONS = {1: 3.3e10, 2: 5e9, 3: 2.5e8}
 
-#: Smooth densities take under half as many nodes. Panels that get here are chasing kinks or steps.
+#: Panels that have taken this many nodes, 16 times their usual number, are chasing kinks or steps.
 MAX_PANEL_NODES = 1_000_000
 
 #: Beside a step or a kink, the panels' own estimate of their error can fall short of the truth.
 #: In benchmarks/random_pymc.py they miss by up to about this.
 MIN_PANEL_ERROR = 5e-9
 
-#: How many entries of each variable a rule watches to judge its shorter nodes: a printed dozen.
+#: How many entries of each variable a rule watches to judge its shorter nodes.
 WATCHED = 12
 
 #: An entry follows from earlier ones if they leave it less than this share of its sd. Whitening
