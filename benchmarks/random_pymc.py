@@ -17,7 +17,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import random_graphs
 import random_models
 
-OUTCOMES = "within .error", "within three times", "above", "refused", "raw traceback"
+OUTCOMES = "within .error", "within three times", "above", "refused", "raw traceback", "unsettled"
+
+#: A grid whose own error is above the default tolerance can judge nothing.
+MAX_DOUBT = 0.01
 
 
 def graphs(seeds: range) -> None:
@@ -37,6 +40,8 @@ def graphs(seeds: range) -> None:
 
 def classified(outcome: random_models.Outcome) -> str:
     """A refusal is a `ValueError` that linbayes itself raises."""
+    if outcome.doubt > MAX_DOUBT:
+        return OUTCOMES[5]
     if outcome.raised is None:
         return OUTCOMES[0 if outcome.ratio <= 1 else 1 if outcome.ratio <= 3 else 2]
     last = traceback.extract_tb(outcome.raised.__traceback__)[-1]
@@ -56,7 +61,8 @@ def models(seeds: range) -> None:
     print(f"| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
     for name, own in found.items():
         counts = Counter(map(classified, own))
-        worst = max((each.ratio * each.error for each in own if each.ratio > 1), default=0)
+        beyond = (each for each in own if classified(each) in OUTCOMES[1:3])
+        worst = max((each.ratio * each.error for each in beyond), default=0)
         quantile = np.nanmax([0, *(each.quantile_error for each in own)])
         cells = name, len(own), *(counts[k] for k in OUTCOMES), f"{worst:.1g}", f"{quantile:.1g}"
         print(f"| {' | '.join(map(str, cells))} |")
