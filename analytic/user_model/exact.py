@@ -42,7 +42,7 @@ PRODUCT_OPERATIONS = {1: 3.3e10, 2: 5e9, 3: 2.5e8}
 MAX_PANEL_NODES = 1_000_000
 
 #: Beside a step or a kink, the panels' own estimate of their error can fall short of the truth.
-#: In benchmarks/random_pymc.py about 3 in 100 such models miss by more than this.
+#: In benchmarks/random_pymc.py 3 of 140 such models miss by more than this, at most by 4e-8.
 MIN_PANEL_ERROR = 5e-9
 
 #: How many entries of each variable a rule watches to judge its shorter nodes.
