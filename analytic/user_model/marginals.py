@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from linbayes.analytic.gaussian.sweeps import SweptGaussians
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.rule import DensityRule, Need, Nodes, nodes_toward
 from linbayes.models.types import Array, Mask
@@ -45,22 +46,30 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
 
 
 def _averages(functions: Linear, nodes: Nodes) -> Array:
-    """Means, variances, typical distances from the mean, and the error of each variance.
+    """Means, variances, typical distances from the bulk, and the error of each variance.
 
     That is the square of its gap to the lesser rule's, plus its share on the nodes' edge.
+    The sums run as the nodes go by, since each block of functions would cost their factors anew.
     """
-    result = np.empty((4, len(functions)))
-    for rows, mixture in functions.mixtures(nodes):
-        # About one node's values, so that a constant has no variance at all.
-        typical = mixture.means[nodes.weights.argmax()]
-        with np.errstate(all="ignore"):
-            shift = nodes.weights @ (mixture.means - typical)
-            squares = mixture.variances + (mixture.means - typical - shift) ** 2
-            variance, lesser, edge = nodes.estimators @ squares
-            variance[constant := variance <= (ROUNDING * typical) ** 2] = 0.0
-            errors = np.where(constant, 0.0, (lesser / variance) ** 2 + edge / variance)
-            result[:, rows] = typical + shift, variance, nodes.weights @ np.sqrt(squares), errors
-    return result
+    gaussians = functions.rule.gaussians(nodes)
+    assert isinstance(gaussians, SweptGaussians)
+    # About one node's values, so that nothing cancels and a constant has no variance at all.
+    typical = functions.given(nodes.theta[[nodes.weights.argmax()]])[0][0]
+    (first, second), size = np.zeros((2, 3, len(functions))), np.zeros(len(functions))
+    with np.errstate(all="ignore"):
+        for start in range(0, len(functions), gaussians.most):
+            rows = slice(start, start + gaussians.most)
+            for own, means, variances in gaussians.projections(functions.functions.take(rows)):
+                gaps = means - typical[rows]
+                squares = variances + gaps**2
+                first[:, rows] += nodes.estimators[:, own] @ gaps
+                second[:, rows] += nodes.estimators[:, own] @ squares
+                size[rows] += nodes.weights[own] @ np.sqrt(squares)
+        shift, totals = first[0], nodes.estimators.sum(axis=1, keepdims=True)
+        variance, lesser, edge = second - 2 * shift * first + shift**2 * totals
+        variance[constant := variance <= (ROUNDING * typical) ** 2] = 0.0
+        errors = np.where(constant, 0.0, (lesser / variance) ** 2 + edge / variance)
+    return np.array([typical + shift, variance, size, errors])
 
 
 def quantiles_of_theta(
