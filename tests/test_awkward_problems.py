@@ -15,9 +15,10 @@ QUANTILE_ERRORS = {"weights": 0.02, "hyperparameters": 0.01}
 #: The oracle's effort: enough to judge that multiple of the default tolerance.
 MAX_NODES = 2**15
 
-#: A weight with a rare large variance; AR(1) errors that can stand in for a grouping; a correlation
-#: that rarely flips; a σ that can vanish into rounding, twice; a bounded τ; and a prior's ridge.
-HARD_SEEDS = 37, 54, 76, 298, 440, 306, 351
+#: A weight with a rare large variance; AR(1) errors that can stand in for a level, twice; a
+#: correlation that rarely flips; a σ that can vanish into rounding, twice; a bounded τ; and a
+#: prior's ridge.
+HARD_SEEDS = 37, 54, 760, 76, 298, 440, 306, 351
 
 
 def is_quick(case):

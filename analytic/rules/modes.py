@@ -131,7 +131,7 @@ def find_modes(
         raise NotConvergedError("The search for the posterior's modes did not settle on a peak.")
     light = [peak for peak in peaks if not _among(peak, modes)]
     omitted = float(np.exp(_log_shares(ascent, [modes[0], *light], weight)[1:]).sum())
-    return Modes(modes, _apart(_heavy(ascent, modes + shoulders, weight), modes), omitted)
+    return with_shoulders(Modes(modes, [], omitted), _heavy(ascent, modes + shoulders, weight))
 
 
 def moved_modes(ascent: Ascent, modes: Modes) -> Modes:
@@ -140,13 +140,13 @@ def moved_modes(ascent: Ascent, modes: Modes) -> Modes:
     return Modes(_heavy(ascent, _joined(ascent, [], found), _log_mass), modes.shoulders)
 
 
-def _apart(peaks: list[Peak], modes: list[Peak]) -> list[Peak]:
-    """Those that are far from every mode, and from each other."""
-    kept = list(modes)
+def with_shoulders(modes: Modes, peaks: list[Peak]) -> Modes:
+    """Those of some more `peaks` that are far from all the others."""
+    kept = modes.peaks + modes.shoulders
     for peak in peaks:
         if all((np.abs(peak.position - each.position) > FAR_SDS * each.sds).any() for each in kept):
             kept.append(peak)
-    return kept[len(modes) :]
+    return modes._replace(shoulders=kept[len(modes.peaks) :])
 
 
 def _heavy(ascent: Ascent, peaks: list[Peak], weight: Weight) -> list[Peak]:
@@ -244,7 +244,7 @@ def _look_out(ascent: Ascent, region: Region, mode: Peak) -> Array:
     """Starts beyond a valley: all that are nearly as high as the mode, and the best of the rest."""
     seen = [_bumps(ascent.objective, mode, region.lines(mode)), _images(ascent, region, mode)]
     points, heights = (np.concatenate(each) for each in zip(*seen, strict=True))
-    count = min((heights > mode.height - DEPTH).sum(), 2 * MAX_MODES) + HOPEFUL_STARTS
+    count = min(int((heights > mode.height - DEPTH).sum()), 2 * MAX_MODES) + HOPEFUL_STARTS
     return np.asarray(points[np.argsort(-heights)[:count]])
 
 
@@ -259,7 +259,7 @@ def _bumps(objective: Objective, mode: Peak, lines: list[Array]) -> tuple[Array,
             middles = (line[crowded] + line[crowded + 1]) / 2
             logs = np.insert(logs, crowded + 1, objective(_on_line(mode, k, middles)))
             line = np.insert(line, crowded + 1, middles)
-        tops = _local_maxima(logs)
+        tops = local_maxima(logs)
         tops = tops[line[tops] != mode.position[k]]
         points.append(_on_line(mode, k, line[tops]))
         heights.append(logs[tops])
@@ -274,7 +274,7 @@ def _uneven(line: Array) -> Array:
 
 def _crowded(logs: Array) -> Indices:
     """The intervals of a line about which its bumps have too few points each."""
-    tops, intervals = _local_maxima(logs), np.arange(len(logs) - 1)
+    tops, intervals = local_maxima(logs), np.arange(len(logs) - 1)
     reach = POINTS_PER_BUMP * COUNTED_BUMPS // 2
     nearby = tops.searchsorted(intervals + reach) - tops.searchsorted(intervals - reach)
     return np.flatnonzero(nearby > COUNTED_BUMPS)
@@ -286,7 +286,7 @@ def _on_line(mode: Peak, k: int, values: Array) -> Array:
     return nodes
 
 
-def _local_maxima(logs: Array) -> Indices:
+def local_maxima(logs: Array) -> Indices:
     """Their indices. An end counts, and so does the first point of a level top."""
     with np.errstate(invalid="ignore"):
         steps = np.nan_to_num(np.diff(logs, prepend=-np.inf, append=-np.inf))

@@ -12,7 +12,7 @@ import numpy as np
 
 from linbayes.analytic.rules.ascent import Ascent, Peak
 from linbayes.analytic.rules.density import RegressionDensity
-from linbayes.analytic.rules.modes import Modes, Region, find_modes
+from linbayes.analytic.rules.modes import Modes, Region, find_modes, local_maxima, with_shoulders
 from linbayes.models.types import Array
 
 #: Past this many nats above the scale at which it explains all that it can, a term is as good as
@@ -22,13 +22,21 @@ FIXED_EFFECT = 3.0
 #: A scale's evidence bends over about two nats, so lines with this step show each bump.
 LINE_STEP = 1.5
 
+#: The noise's ridge is scanned out to where ρ is ±1 in float64.
+RIDGE_POINTS = np.arange(-18.0, 19.0)
+
+#: A peak of σ² times the density that is so much lower adds under 1e-3 to the variance of a σ that
+#: is known to 3%.
+RIDGE_DEPTH = 14.0
+
 #: The hyperpriors' modes are tried in at most so many combinations. Few priors have more than one.
 MAX_PRIOR_STARTS = 16
 
 
 def modes_of(density: RegressionDensity) -> Modes:
     """Those of the density of v."""
-    return find_modes(Ascent(density.on_line, density.scales), region_of(density))
+    modes = find_modes(Ascent(density.on_line, density.scales), region_of(density))
+    return with_shoulders(modes, _on_ridge(density, modes.peaks[0]))
 
 
 def region_of(density: RegressionDensity) -> Region:
@@ -49,6 +57,26 @@ def central_start(density: RegressionDensity) -> Array:
     return np.asarray(
         density.solver.landscape.explains_all - scales * np.log(scales.sum() or 1) / 2
     )
+
+
+def _on_ridge(density: RegressionDensity, mode: Peak) -> list[Peak]:
+    """The peaks of σ² times the density along the noise's ridge, at which that matters.
+
+    As ρ nears ±1, σ can grow faster than the mass falls, until its prior stops it.
+    """
+    ridge = density.problem.ridge
+    if not ridge.moved.any():
+        return []
+
+    def second_moment(v: Array) -> Array:
+        return density.on_line(v) + 2 * ridge.shift(v[:, ridge.along])
+
+    line = np.tile(mode.position, (len(RIDGE_POINTS), 1))
+    line[:, ridge.along] = RIDGE_POINTS
+    logs, least = second_moment(line), second_moment(mode.position[None])[0] - RIDGE_DEPTH
+    tops = local_maxima(logs)
+    found = Ascent(second_moment, density.scales).peaks(line[tops[logs[tops] > least]])
+    return [each._replace(height=density.on_line(each.position[None])[0]) for each in found]
 
 
 def _starts(density: RegressionDensity) -> Array:

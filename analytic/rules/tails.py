@@ -29,6 +29,9 @@ MAX_COMBINED = 7
 #: straight to twelve digits. At the second it is so even if a column is only another's rounding.
 SETTLED, STRAIGHT = 14.0, 60.0
 
+#: This far past its range, its slope is near enough to be rounded to the right multiple of ½.
+JUST_PAST = 3.0
+
 #: A variance that has settled changes by 1e-12 over one more nat. One that grows by this factor,
 #: which is far above any solver's rounding, grows without bound.
 GROWTH = 1.001
@@ -153,7 +156,10 @@ def far_nodes(density: RegressionDensity, direction: Array, beyond: float) -> Ar
     direction = relative.inverse(direction)
     start, distance = high, float((high - low).max()) + landscape.known_spread + beyond
     if distance > landscape.reach:
-        start, distance = np.where(direction < 0, low, high), landscape.reach
+        # Where effects cancel, the range goes on past the reach, and is only just left behind.
+        fitting = np.maximum(high, density.ranges[:, 1] + JUST_PAST - landscape.reach)
+        start = np.where(direction < 0, low, np.where(direction > 0, fitting, high))
+        distance = landscape.reach
     return relative(start + (distance + steps) * direction)
 
 

@@ -31,7 +31,7 @@ from linbayes.analytic.sobol.profiles import Profiles
 from linbayes.analytic.sobol.sample import STANDARD_ERRORS, Sample
 from linbayes.analytic.sobol.transport import FittedTransport, LaplaceTransport
 from linbayes.models.data.progress import forecast
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
 #: The first sample's points for each coordinate, and a piece's least: enough to fit a transport.
 FIRST_POINTS, MIN_PIECE_POINTS = 128, 64
@@ -92,7 +92,8 @@ class Attempt(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample) -> "Attempt":
-        return cls(len(sample), sample.error, 1 / (sample.weights @ sample.weights) / len(sample))
+        effective = 1 / float(sample.weights @ sample.weights)
+        return cls(len(sample), sample.error, effective / len(sample))
 
 
 def converging(
@@ -171,7 +172,7 @@ def _truncated(weights: Array, least: int) -> Array:
     return np.asarray(weights.clip(max=np.sort(weights)[-count:][0]))
 
 
-def _thinned(weights: Array) -> tuple[Array, Array]:
+def _thinned(weights: Array) -> tuple[Mask, Array]:
     """Some points, and their weights. Chosen by the root of the weight, they keep the tails."""
     roots = np.sqrt(weights)
     chances = (FITTING_POINTS * roots / roots.sum()).clip(max=1)

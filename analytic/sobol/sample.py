@@ -126,7 +126,7 @@ class Sample:
             standardised(self.v, weights),
             self.scores,
             changes - weights @ changes,
-            only_means / (weights @ only_means) - 1,
+            (only_means - weights @ only_means) / (weights @ np.abs(only_means)),
         ]
         members = self.by_scramble()
         sums = [[members[:, own] @ each[own] for each in influences] for own in self.rows]

@@ -60,8 +60,9 @@ class SmoothForm(NamedTuple):
     def of_sample(cls, hyperparameter: Hyperparameter, v: Array, weights: Array) -> "SmoothForm":
         threshold = float(_quantile(v, 0.5, weights)) - PLATEAU_OFFSET
         values = hyperparameter.smooth(v, threshold)
-        mean = weights @ values
-        return cls(hyperparameter, threshold, mean, np.sqrt(weights @ (values - mean) ** 2) + 1e-12)
+        mean = float(weights @ values)
+        sd = float(np.sqrt(weights @ (values - mean) ** 2))
+        return cls(hyperparameter, threshold, mean, sd + 1e-12)
 
     def __call__(self, v: Array) -> Array:
         z = (self.hyperparameter.smooth(v, self.threshold) - self.mean) / self.sd
@@ -104,14 +105,14 @@ class Conditional(NamedTuple):
             residuals = x - mean @ earlier.of_mean
             sizes = np.abs(residuals) / spreads
             log_spread += _regression(earlier.of_spread, sizes / (weights @ sizes) - 1, weights)
-            fitted = np.exp(log_spread @ earlier.of_spread)
+            fitted = _exp(log_spread @ earlier.of_spread)
             least = float(_quantile(fitted, LEAST_SPREAD_QUANTILE, weights))
             spreads = _soft_maximum(fitted, least)
         return cls(mean, log_spread, least, Shape.of_sample(residuals / spreads, weights))
 
     def __call__(self, earlier: Predictors, z: Array) -> tuple[Array, Array]:
         """The coordinate, and its slope in z."""
-        spread = _soft_maximum(np.exp(self.log_spread @ earlier.of_spread), self.least_spread)
+        spread = _soft_maximum(_exp(self.log_spread @ earlier.of_spread), self.least_spread)
         value, slope = self.shape(z)
         return self.mean @ earlier.of_mean + spread * value, spread * slope
 
@@ -191,11 +192,16 @@ def _regression(rows: Array, y: Array, weights: Array) -> Array:
     gram, products = weighted @ rows.T, weighted @ y
     gram += np.diag(1e-9 * gram.diagonal() + 1e-300)  # a smooth form may be its coordinate
     first = np.linalg.solve(gram, products)
-    freedom = max(1 / (weights @ weights) - len(rows), 1)
+    freedom = max(1 / float(weights @ weights) - len(rows), 1.0)
     noise = weights @ (y - first @ rows) ** 2 / freedom
     ridge = SHRINKAGE**2 * noise / (first**2 + 1e-100)
     ridge[0] = 0.0
     return np.asarray(np.linalg.solve(gram + np.diag(ridge), products))
+
+
+def _exp(log_spread: Array) -> Array:
+    """Held to what `_soft_maximum` can take, since a fit to a poor sample can be wild."""
+    return np.asarray(np.exp(log_spread.clip(-100, 100)))
 
 
 def _soft_maximum(values: Array, least: float) -> Array:

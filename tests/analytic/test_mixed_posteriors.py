@@ -124,6 +124,17 @@ def test_each_of_two_heavy_tails_takes_a_fixed_weights_variance():
     assert np.isinf(posterior.sd.w[:2]).all()
 
 
+def test_effects_that_cancel_leave_a_half_cauchy_its_variance():
+    """Intercepts at year 0 undo the slopes, so the evidence only falls far above the size of y."""
+    rng, g = np.random.default_rng(0), np.arange(7).repeat(8)
+    year = np.tile(np.arange(2000.0, 2008), 7)
+    y = 10 + rng.normal(size=7)[g] * (year - 2003.5) + rng.normal(size=56)
+    data = {"y": y, "year": year, "g": g}
+    posterior = lb.Regression("y ~ (year|g)", data, sigma=1.0, group_sd=lb.HalfCauchy(0.1)).exact()
+    assert posterior.mean.tau[0] > 300
+    assert np.isfinite([*posterior.sd.tau.values, *posterior.sd.w.values]).all()
+
+
 def test_single_rows_of_a_crossed_slope_keep_the_evidence_finite():
     rng, n = np.random.default_rng(0), 500
     data = pd.DataFrame({"a": rng.integers(120, size=n), "b": rng.integers(50, size=n)})

@@ -22,7 +22,7 @@ from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, Spars
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.statistics.sparse import CrossProducts
-from linbayes.models.types import EPS, Array, Indices
+from linbayes.models.types import EPS, Array, Indices, Mask
 
 #: Each column is given rows of its own with this share of its squared norm. That is the size of
 #: the products' rounding, so G stays positive definite, and that can only lower the evidence.
@@ -31,6 +31,10 @@ JITTER = 16 * EPS
 #: The products of fixed columns can be off by a thousand times ε, since their matrices cancel. A
 #: squared pivot that is a smaller share of its diagonal could so raise the evidence by any amount.
 MIN_PIVOT = 1e3 * EPS
+
+#: A node has no evidence if its misfit may be off by more nats. At four times this, the border of
+#: an awkward problem was all but indefinite, which raised the evidence by 3 nats.
+MAX_MISFIT_ROUNDING = 0.03
 
 #: A smaller product of two columns, relative to the largest in their terms, is a rounded zero.
 MAX_ZERO = 64 * EPS
@@ -101,8 +105,10 @@ class SparseTerms:
     def factors(self, theta: Array, roots: Array, step: int) -> Iterator[tuple[Cholesky, Array]]:
         """Of G, and log|K|, for `step` nodes at a time."""
         problem, nodes = self.problem, len(theta)
-        relative, ones = roots * np.exp(-problem.log_sigma(theta)), np.ones((1, nodes))
-        weighted = (problem.precisions(theta).T[:, None] * relative).reshape(-1, nodes)
+        per_sigma, precisions = np.exp(-problem.log_sigma(theta)), problem.precisions(theta)
+        relative, ones = roots * per_sigma, np.ones((1, nodes))
+        weighted = (precisions.T[:, None] * relative).reshape(-1, nodes)
+        lost = self._of_residual * precisions.max(axis=1) * per_sigma**2 > MAX_MISFIT_ROUNDING
         priors, log_determinant = [ones], np.zeros(nodes)
         for term in self.terms:
             if (among := term.among_levels) is not None:
@@ -113,15 +119,14 @@ class SparseTerms:
         for own in (slice(start, start + step) for start in range(0, nodes, step)):
             values = np.zeros((self.pattern.entries, len(theta[own])))
             self._matrix.add(values, first[:, own], second[:, own])
-            yield self._factor(values), log_determinant[own]
+            yield self._factor(values, lost[own]), log_determinant[own]
 
-    def _factor(self, values: Array) -> Cholesky:
+    def _factor(self, values: Array, lost: Mask) -> Cholesky:
         """With an infinite determinant where rounding could raise the evidence by a nat or more."""
-        diagonal, border = np.split(values[self.pattern.start], [self.pattern.size])
+        diagonal = values[self.pattern.start[: self.pattern.size]] if self._matrices else None
         factor = Cholesky.of_matrix(self.pattern, values)
-        lost = self._of_residual * border.max(axis=0, initial=0.0) > 1
-        if self._matrices:
-            lost |= (factor.diagonal() ** 2 < MIN_PIVOT * diagonal).any(axis=0)
+        if diagonal is not None:
+            lost = lost | (factor.diagonal() ** 2 < MIN_PIVOT * diagonal).any(axis=0)
         factor.log_determinant[lost] = np.inf
         return factor
 
@@ -150,15 +155,17 @@ class SparseTerms:
         """A bound on its effect at one node, from E[weight²] for each column, and ‖v‖²/σ²."""
         problem = self.problem
         of_data = problem.precisions(theta)[0] @ self._jitter @ squares
-        of_residual = self._of_residual * problem.precisions(theta).max() / 4
-        total = (of_data + of_residual) * np.exp(-2 * problem.log_sigma(theta)[0]) + JITTER * border
+        per_variance = np.exp(-2 * problem.log_sigma(theta)[0])
+        total = of_data * per_variance + JITTER * border
         for term, own in zip(self.terms, self._places, strict=True):
             if (among := term.among_levels) is not None:
                 entries = among.entries(theta[:, problem.places[term]])[0]
                 diagonal = np.bincount(among.rows, entries * (among.rows == among.columns))
                 variances = problem.root(term, theta).variances[0].clip(1e-300)
                 total += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
-        return 4 * float(total)
+        of_misfit = self._of_residual * problem.precisions(theta).max() * per_variance
+        # The square shows a posterior that is pressed against the nodes that have no evidence.
+        return float(4 * total + of_misfit + (of_misfit / MAX_MISFIT_ROUNDING) ** 2)
 
     def _products(
         self, columns: Columns, others: Indices, to_basis: Array

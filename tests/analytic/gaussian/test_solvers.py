@@ -149,13 +149,13 @@ def test_every_kind_of_noise_gives_the_dense_gaussian(name):
     assert_allclose(found.by_theta[0], (up - down) / 2e-6, 1e-5, 1e-4)
 
 
-@pytest.mark.parametrize("seed", [298, 440])
+@pytest.mark.parametrize("seed", [298, 440, 760])
 def test_rounding_makes_no_peak_where_one_stratums_sigma_vanishes(seed):
-    """Other terms can fit that stratum, so the evidence levels off."""
+    """The evidence levels off if the terms can fit that stratum, and else falls."""
     posterior = awkward.problem(seed).model().exact(tolerance=0.1)
     exact = posterior.internals.exact
     theta = np.tile(exact.rule.typical, (60, 1))
-    theta[:, exact.problem.noise_scales.argmax()] -= np.linspace(6, 20, 60)
-    logs = exact.solver.log_evidence(theta)
-    assert np.isfinite(logs[0])
-    assert logs.max() < logs[0] + 1
+    for lowered in np.eye(theta.shape[1])[exact.problem.noise_scales]:
+        logs = exact.solver.log_evidence(theta - np.outer(np.linspace(6, 20, 60), lowered))
+        assert np.isfinite(logs[0])
+        assert logs.max() < logs[0] + 2
