@@ -64,7 +64,7 @@ def integrate(solver: Solver, tolerance: float = TOLERANCE, at: Array | None = N
         return found
     density = RegressionDensity(solver.for_scattered_nodes())
     tails, modes = require_proper(density), modes_of(density)
-    if (suited := density.suited_to(np.array([p.position for p in modes.peaks]))) is not density:
+    if (suited := density.suited_to(modes.peaks + modes.shoulders)) is not density:
         density, modes = suited, modes_of(suited)
     return sobol_rule(density, tails, modes, watched_weights(solver.problem), tolerance)
 

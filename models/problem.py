@@ -17,7 +17,7 @@ from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
 from linbayes.models.priors.hyperparameters import Hyperparameter, coordinates_of, values_of
 from linbayes.models.priors.noise import MAX_LOG, Noise
-from linbayes.models.priors.recentring import Recentring
+from linbayes.models.priors.recentring import Recentred
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.scatter import Scatter, UnseenEffects
 from linbayes.models.shear import Shear
@@ -86,16 +86,20 @@ class Problem:
         return Shear(self.noise_scales, self.noise_places.start, self.noise.log_sd_inflation)
 
     @cached_property
-    def recentrings(self) -> list[tuple[Indices, Recentring]]:
-        """Some places in θ, each with coordinates in which the evidence is plainer."""
-        every = np.arange(len(self.hyperparameters))
-        found = {term: (every[own], term.recentring) for term, own in self.places.items()}
-        if self.ends_with_sigma and len(self.statistics.parts) == 1:
-            totals = ((term, term.total_covariance(self.statistics)) for term in self.terms)
-            term, total = next((pair for pair in totals if pair[1]), (self.terms[0], None))
-            if total and self.hyperparameters[-1].is_unbounded:
-                found[term] = np.append(found[term][0], every[-1]), total
-        return [(own, recentring) for own, recentring in found.values() if recentring]
+    def recentrings(self) -> list[Recentred]:
+        """Some terms' places in θ, each with coordinates in which its evidence is plainer."""
+        every, places = np.arange(len(self.hyperparameters)), self.places.items()
+        return [(every[own], term.recentring) for term, own in places if term.recentring]
+
+    @cached_property
+    def total_covariance(self) -> Recentred | None:
+        """The same for a term and σ together, if the data cannot tell σ from it."""
+        if not (self.ends_with_sigma and self.hyperparameters[-1].is_unbounded):
+            return None
+        for term, own in self.places.items() if len(self.statistics.parts) == 1 else ():
+            if total := term.total_covariance(self.statistics):
+                return np.r_[own, len(self.hyperparameters) - 1], total
+        return None
 
     def root(self, term: Term, theta: Array) -> Root:
         return term.root_at(theta[:, self.places[term]], self.log_sigma(theta))

@@ -12,12 +12,13 @@ from typing import Any, Self
 import numpy as np
 
 from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO, AnySolver, Solver, Unknowns
+from linbayes.analytic.rules.ascent import Peak
 from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.priors.recentring import Recentring
+from linbayes.models.priors.recentring import Recentred
 from linbayes.models.priors.support import Support, constrained
 from linbayes.models.problem import Problem
 from linbayes.models.shear import Shear
-from linbayes.models.types import Array, Indices, Mask
+from linbayes.models.types import Array, Mask
 
 #: The log of an integrand, at nodes of θ.
 Tilt = Callable[[Array], Array]
@@ -30,6 +31,9 @@ MIN_IMPROVEMENT = 0.5
 
 #: A ratio to σ within this many nats of the solvers' limit may be past it in a column's own units.
 RATIO_MARGIN = 10.0
+
+#: A scale whose log has a smaller sd rests on a dozen effects or more, and is far from vanishing.
+MAX_FIRM_SD = 0.2
 
 
 class Density:
@@ -108,17 +112,22 @@ class RegressionDensity(Density):
     problem: Problem
 
     @cached_property
-    def recentrings(self) -> list[tuple[Indices, Recentring]]:
+    def recentrings(self) -> list[Recentred]:
         return self.problem.recentrings
 
-    def suited_to(self, v: Array) -> Self:
-        """Itself; or a copy without the recentrings that do harm at all of some modes."""
-        theta = self.squeeze(v)[0]
-        kept = [(own, each) for own, each in self.recentrings if each.helps(theta[:, own]).any()]
-        if len(kept) == len(self.recentrings):
+    def suited_to(self, peaks: list[Peak]) -> Self:
+        """Itself; or a copy in the coordinates that serve better at its `peaks`."""
+        theta = self.squeeze(np.array([peak.position for peak in peaks]))[0]
+        found = [(own, each) for own, each in self.recentrings if each.helps(theta[:, own]).any()]
+        if self.problem.total_covariance is not None:
+            own, total = self.problem.total_covariance
+            widest = max(peak.sds[own[: len(total.matrix)]].max() for peak in peaks)
+            if widest < MAX_FIRM_SD and total.helps(theta[:, own]).any():
+                found = [pair for pair in found if pair[0][0] != own[0]] + [(own, total)]
+        if [each for _, each in found] == [each for _, each in self.recentrings]:
             return self
         density = copy(self)
-        density.recentrings = kept
+        density.recentrings = found
         return density
 
     @cached_property
@@ -146,16 +155,18 @@ class RegressionDensity(Density):
 
     @cached_property
     def cancellation(self) -> float:
-        """How many nats above `explains_all` the terms' scales can still improve the fit.
-
-        As they all grow, with σ at its least, the log evidence is concave and falls but for that.
-        """
-        landscape, of_terms = self.solver.landscape, self.term_scales
-        if not of_terms.any():
-            return 0.0
+        """How many nats above `explains_all` the terms' scales together still improve the fit."""
+        landscape = self.solver.landscape
         start = np.where(self.problem.noise_scales, landscape.ranges[:, 0], landscape.explains_all)
+        return self.improving_rise(start, self.term_scales) if self.term_scales.any() else 0.0
+
+    def improving_rise(self, start: Array, rising: Mask) -> float:
+        """How far some scales can rise from a θ with σ at its least, and still improve the fit.
+
+        As they grow, the log evidence is concave and falls but for that.
+        """
         with np.errstate(all="ignore"):
-            logs = self.solver.log_evidence(start + CANCELLATIONS[:, None] * of_terms)
+            logs = self.solver.log_evidence(start + CANCELLATIONS[:, None] * rising)
             slopes = (logs[1:] - logs[:-1]) / CANCELLATIONS[1]
             improving = slopes > np.minimum.accumulate(slopes).clip(max=0) + MIN_IMPROVEMENT
         return float(CANCELLATIONS[1:][improving].max(initial=0.0))

@@ -51,8 +51,8 @@ HOPEFUL_STARTS = 4
 #: A dip of fewer nats than this is rounding.
 ROUNDING = 1e-6
 
-#: Two peaks are one mode unless the straight path between them dips by this many nats. An
-#: integral crosses a shallower dip unaided.
+#: Two peaks are one mode unless the straight path between them dips by this many nats. The
+#: lower one may still be a shoulder.
 MIN_VALLEY = 0.5
 
 #: The places on that path at which the density is taken.
@@ -117,7 +117,8 @@ def find_modes(
     peaks, starts = _joined(ascent, [], list(found)), region.starts
     looked_from, shoulders = list[Peak](), list[Peak]()
     while True:
-        peaks = _joined(ascent, peaks, ascent.peaks(starts, peaks))
+        peaks = _joined(ascent, peaks, climbed := ascent.peaks(starts, peaks))
+        shoulders += [peak for peak in climbed if peak.reached and not _among(peak, peaks)]
         modes = _heavy(ascent, peaks, weight)
         waiting = [mode for mode in modes if not _among(mode, looked_from)]
         if len(modes) > MAX_MODES and not (waiting and _among(waiting[0], modes[:MIN_LOOKS])):

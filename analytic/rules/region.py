@@ -12,7 +12,14 @@ import numpy as np
 
 from linbayes.analytic.rules.ascent import Ascent, Peak
 from linbayes.analytic.rules.density import RegressionDensity
-from linbayes.analytic.rules.modes import Modes, Region, find_modes, local_maxima, with_shoulders
+from linbayes.analytic.rules.modes import (
+    TIGHT_SD,
+    Modes,
+    Region,
+    find_modes,
+    local_maxima,
+    with_shoulders,
+)
 from linbayes.models.types import Array
 
 #: Past this many nats above the scale at which it explains all that it can, a term is as good as
@@ -41,7 +48,7 @@ def modes_of(density: RegressionDensity) -> Modes:
 
 def region_of(density: RegressionDensity) -> Region:
     """In the coordinates v."""
-    starts = density.starts_on_line(_starts(density))
+    starts = np.vstack([density.starts_on_line(_starts(density)), *_one_cancelling(density)])
 
     def lines(mode: Peak) -> list[Array]:
         ends = np.vstack([starts, mode.position])
@@ -81,10 +88,8 @@ def _on_ridge(density: RegressionDensity, mode: Peak) -> list[Peak]:
 
 def _starts(density: RegressionDensity) -> Array:
     """Values of θ: with every term on, and off; at the hyperpriors' modes; and trusting one σ."""
-    explains_all, (low, high) = (
-        density.solver.landscape.explains_all,
-        density.solver.landscape.ranges.T,
-    )
+    landscape = density.solver.landscape
+    explains_all, (low, high) = landscape.explains_all, landscape.ranges.T
     of_terms, sigmas = density.term_scales, density.scales & ~density.term_scales
     on = np.where(sigmas, low, explains_all + of_terms * (density.cancellation + FIXED_EFFECT))
     off = np.where(of_terms, density.relative(np.where(sigmas, high, low)), explains_all)
@@ -93,6 +98,21 @@ def _starts(density: RegressionDensity) -> Array:
         noisy = np.where(sigmas, high, central_start(density))
         found += [np.where(trusted, low, noisy) for trusted in np.diag(sigmas)[sigmas]]
     return np.array(found)
+
+
+def _one_cancelling(density: RegressionDensity) -> Iterator[Array]:
+    """Values of v at which one term's effects cancel, and the other scales have settled to that.
+
+    It shows only while they are off, since they may fit the same rows.
+    """
+    landscape, of_terms = density.solver.landscape, density.term_scales
+    off = np.where(density.scales, density.relative(landscape.ranges[:, 0]), landscape.explains_all)
+    ascent = Ascent(density.on_line, density.scales)
+    for own in np.diag(of_terms)[of_terms] if of_terms.sum() > 1 else ():
+        start = np.where(own, landscape.explains_all, off)
+        if (rise := density.improving_rise(start, own)) > FIXED_EFFECT:
+            held = density.stretch(np.where(own, start + rise + LINE_STEP, start)[None])
+            yield from (peak.position for peak in ascent.peaks(held, tethers=own / TIGHT_SD**2))
 
 
 def _prior_modes(density: RegressionDensity) -> Iterator[Array]:

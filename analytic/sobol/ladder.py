@@ -24,8 +24,8 @@ FIRST_POINTS, GROWTH = 64, 4
 #: the moments on the same nodes, and it is promised to a standard error of about one tolerance.
 ALLOWED = {Need.MOMENTS: 1.0, Need.QUANTILES: 4.0, Need.PROBABILITIES: 2.5}
 
-#: A rung whose error is within this factor of what it inherits is as good as any longer one.
-INHERITED_MARGIN = 1.2
+#: A rung that adds no more than this share of that is as good as any longer one.
+NEGLIGIBLE_SHARE = 0.5
 
 #: A CDF is judged at so many sds from the mean: the ends of an interval, and beside a spike at 0.
 WATCHED_SCORES = np.array([-1.6, -0.3, 0.3, 1.6])
@@ -71,15 +71,15 @@ class Ladder:
         return self._measured(self.shortest(Need.MOMENTS), Need.MOMENTS)[0]
 
     def _serves(self, rung: Rung, need: Need) -> bool:
-        error, inherited = self._measured(rung, need)
-        return error <= max(ALLOWED[need] * self._tolerance, INHERITED_MARGIN * inherited)
+        (error, added), allowed = self._measured(rung, need), ALLOWED[need] * self._tolerance
+        return error <= allowed or added <= NEGLIGIBLE_SHARE * allowed
 
     def _measured(self, rung: Rung, need: Need) -> tuple[float, float]:
-        """The error, and the part of it that is inherited."""
+        """The error, and the part of it that is added to the whole sample's."""
         nodes, subsample = rung
         if (nodes, need) not in self._errors:
             influences = _influences(need, nodes.weights, *self._watched(nodes))
-            sums = subsample.replicates @ influences, subsample.inherited @ influences
+            sums = subsample.replicates @ influences, subsample.added @ influences
             self._errors[nodes, need] = error_of(sums[0]), error_of(sums[1])
         return self._errors[nodes, need]
 

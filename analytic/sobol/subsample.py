@@ -40,13 +40,13 @@ class Subsample:
     weights: Array
     replicates: Array
     """A row for each scramble. Times an integrand with mean 0, it gives that scramble's error."""
-    inherited: Array
-    """The part of those rows that more points of the same sample would not lessen."""
+    added: Array
+    """The part of those rows that is for e, and that more points of the sample would lessen."""
 
     @classmethod
     def whole(cls, sample: Sample) -> "Subsample":
         replicates = sample.by_scramble()
-        return cls(np.arange(len(sample.weights)), sample.weights, replicates, replicates)
+        return cls(np.arange(len(sample.weights)), sample.weights, replicates, 0 * replicates)
 
     @classmethod
     def of(cls, sample: Sample, share: float) -> "Subsample":
@@ -99,14 +99,14 @@ def _calibrated(weights: Array, f: Array) -> Array | None:
 def _replicates(
     sample: Sample, rows: Indices, weights: Array, f: Array, of_scrambles: Array
 ) -> tuple[Array, Array]:
-    """All of each scramble's error, and the inherited part, as linear maps of the integrand."""
+    """All of each scramble's error, and the added part, as linear maps of the integrand."""
     whitening = _whitening(weights, f)
     f, of_scrambles = f @ whitening, of_scrambles @ whitening
     to_slopes, leverages = f.T * weights, weights * (1 + np.vecdot(f, f))
     members = sample.scramble[rows] == np.arange(SCRAMBLES)[:, None]
     left_out = SCRAMBLES * members * weights / (1 - leverages).clip(1e-9)
-    inherited = of_scrambles @ to_slopes
-    return left_out - left_out @ f @ to_slopes + inherited, inherited
+    added = left_out - left_out @ f @ to_slopes
+    return added + of_scrambles @ to_slopes, added
 
 
 def _whitening(weights: Array, f: Array) -> Array:

@@ -16,13 +16,16 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from linbayes.models.array_api import namespace
-from linbayes.models.types import Array, Mask
+from linbayes.models.types import Array, Indices, Mask
 
 #: Coordinates are held to this, so that no product of them leaves float64's range.
 MAX_COORDINATE = 80.0
 
+#: Past this arctanh of a correlation, the Jacobian comes from a root's rounding. It has no mass.
+MAX_ANGLE = 30.0
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Recentring:
     """With a column far from zero, the data pin down the intercept at the column's mean."""
 
@@ -51,14 +54,21 @@ class Recentring:
 
     def _written(self, root: Array, log_volume: Array) -> tuple[Array, Array]:
         t, own = _coordinates(np.linalg.inv(self.matrix) @ root)
-        return t, log_volume - own - (len(self.matrix) + 1) * np.linalg.slogdet(self.matrix)[1]
+        k = len(self.matrix)
+        log_jacobian = log_volume - own - (k + 1) * np.linalg.slogdet(self.matrix)[1]
+        return t, np.where(np.abs(t[:, k:]).max(axis=1) < MAX_ANGLE, log_jacobian, -np.inf)
+
+
+#: Some places in θ, and their other coordinates.
+type Recentred = tuple[Indices, Recentring]
 
 
 class TotalCovariance(Recentring):
     """With no more rows in a level than effects, the data determine only Σ′ + σ²I.
 
     That is for UᵀU = ZᵀZ of a level. Its coordinates come first. The last, which is log σ as
-    written, becomes log(σ/s), for the least singular value s of a root of Σ′.
+    written, becomes log(σ/s), for the least singular value s of a root of Σ′. The density has a
+    pole where an sd is 0, so they serve only if none can vanish.
     """
 
     def centred(self, t: Array) -> Array:

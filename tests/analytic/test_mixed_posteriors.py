@@ -175,18 +175,19 @@ def test_recentred_coordinates_keep_a_prior_as_it_is_written(terms, monkeypatch)
 
 
 def two_visits():
-    rng, g = np.random.default_rng(0), np.arange(20).repeat(2)
-    x = np.tile([1.0, 4.0], 20)
-    return pd.DataFrame({"g": g, "x": x, "y": rng.normal(size=20)[g] * x + rng.normal(size=40)})
+    rng, g = np.random.default_rng(0), np.arange(60).repeat(2)
+    x, (a, b) = np.tile([-1.0, 2.0], 60), rng.normal(0, 3, (2, 60))
+    return pd.DataFrame({"g": g, "x": x, "y": a[g] + (b[g] + 2 * a[g]) * x + rng.normal(size=120)})
 
 
 def test_the_coordinates_of_a_total_covariance_keep_a_prior_as_it_is_written(monkeypatch):
     monkeypatch.setattr(Recentring, "helps", lambda *_: np.True_)
+    monkeypatch.setattr("linbayes.analytic.rules.density.MAX_FIRM_SD", np.inf)
     priors = {"group_sd": lb.Gamma(8, 8), "group_corr": lb.LKJ(4), "sigma": lb.Gamma(8, 8)}
     problem = lb.Regression("y ~ x + (x|g)", two_visits(), **priors).internals.model.problem
-    ((places, _),) = problem.recentrings
-    assert len(places) == 4
     prior = Exact(problem, observed=False)
+    ((places, _),) = prior.rule.density.recentrings
+    assert len(places) == 4
     (mean, sd), error = prior.rule.moments, prior.error
     expected_sd = np.array([8**-0.5, 8**-0.5, 1 / 3, 8**-0.5])
     assert abs(prior.log_evidence) <= error

@@ -15,6 +15,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.gaussian.regression.columns import Columns
@@ -22,19 +23,11 @@ from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, Spars
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.statistics.sparse import CrossProducts
-from linbayes.models.types import EPS, Array, Indices, Mask
+from linbayes.models.types import EPS, Array, Indices
 
 #: Each column is given rows of its own with this share of its squared norm. That is the size of
 #: the products' rounding, so G stays positive definite, and that can only lower the evidence.
 JITTER = 16 * EPS
-
-#: The products of fixed columns can be off by a thousand times ε, since their matrices cancel. A
-#: squared pivot that is a smaller share of its diagonal could so raise the evidence by any amount.
-MIN_PIVOT = 1e3 * EPS
-
-#: A node has no evidence if its misfit may be off by more nats. At four times this, the border of
-#: an awkward problem was all but indefinite, which raised the evidence by 3 nats.
-MAX_MISFIT_ROUNDING = 0.03
 
 #: A smaller product of two columns, relative to the largest in their terms, is a rounded zero.
 MAX_ZERO = 64 * EPS
@@ -105,10 +98,8 @@ class SparseTerms:
     def factors(self, theta: Array, roots: Array, step: int) -> Iterator[tuple[Cholesky, Array]]:
         """Of G, and log|K|, for `step` nodes at a time."""
         problem, nodes = self.problem, len(theta)
-        per_sigma, precisions = np.exp(-problem.log_sigma(theta)), problem.precisions(theta)
-        relative, ones = roots * per_sigma, np.ones((1, nodes))
-        weighted = (precisions.T[:, None] * relative).reshape(-1, nodes)
-        lost = self._of_residual * precisions.max(axis=1) * per_sigma**2 > MAX_MISFIT_ROUNDING
+        relative, ones = roots * np.exp(-problem.log_sigma(theta)), np.ones((1, nodes))
+        weighted = (problem.precisions(theta).T[:, None] * relative).reshape(-1, nodes)
         priors, log_determinant = [ones], np.zeros(nodes)
         for term in self.terms:
             if (among := term.among_levels) is not None:
@@ -119,16 +110,7 @@ class SparseTerms:
         for own in (slice(start, start + step) for start in range(0, nodes, step)):
             values = np.zeros((self.pattern.entries, len(theta[own])))
             self._matrix.add(values, first[:, own], second[:, own])
-            yield self._factor(values, lost[own]), log_determinant[own]
-
-    def _factor(self, values: Array, lost: Mask) -> Cholesky:
-        """With an infinite determinant where rounding could raise the evidence by a nat or more."""
-        diagonal = values[self.pattern.start[: self.pattern.size]] if self._matrices else None
-        factor = Cholesky.of_matrix(self.pattern, values)
-        if diagonal is not None:
-            lost = lost | (factor.diagonal() ** 2 < MIN_PIVOT * diagonal).any(axis=0)
-        factor.log_determinant[lost] = np.inf
-        return factor
+            yield Cholesky.of_matrix(self.pattern, values), log_determinant[own]
 
     def rows(
         self, loadings: sparse.csr_array, into: Indices, scale: Indices, count: int
@@ -154,23 +136,22 @@ class SparseTerms:
     def rounding(self, theta: Array, squares: Array, border: float) -> float:
         """A bound on its effect at one node, from E[weight²] for each column, and ‖v‖²/σ²."""
         problem = self.problem
-        of_data = problem.precisions(theta)[0] @ self._jitter @ squares
-        per_variance = np.exp(-2 * problem.log_sigma(theta)[0])
-        total = of_data * per_variance + JITTER * border
+        precisions, (on_columns, on_border) = problem.precisions(theta)[0], self._jitter
+        of_data = precisions @ on_columns @ squares + self._of_residual * precisions.max() / 4
+        share = max(JITTER, precisions @ on_border / precisions.max())
+        total = of_data * np.exp(-2 * problem.log_sigma(theta)[0]) + share * border
         for term, own in zip(self.terms, self._places, strict=True):
             if (among := term.among_levels) is not None:
                 entries = among.entries(theta[:, problem.places[term]])[0]
                 diagonal = np.bincount(among.rows, entries * (among.rows == among.columns))
                 variances = problem.root(term, theta).variances[0].clip(1e-300)
                 total += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
-        of_misfit = self._of_residual * problem.precisions(theta).max() * per_variance
-        # The square shows a posterior that is pressed against the nodes that have no evidence.
-        return float(4 * total + of_misfit + (of_misfit / MAX_MISFIT_ROUNDING) ** 2)
+        return 4 * float(total)
 
     def _products(
         self, columns: Columns, others: Indices, to_basis: Array
-    ) -> tuple[list[sparse.csr_array], Array]:
-        """[Z Q]ᵀ[Z Q] of each part; and the jitter in Z's diagonal, shaped (part, column)."""
+    ) -> tuple[list[sparse.csr_array], tuple[Array, Array]]:
+        """[Z Q]ᵀ[Z Q] of each part; and each part's jitter in Z's diagonal, and its most in Q's."""
         statistics, widths = self.problem.statistics, [term.width for term in self._matrices]
         effects = self.index[sum(widths) :] - statistics.n_fixed
         products, jitters = [], []
@@ -180,20 +161,23 @@ class SparseTerms:
                 [_mixed(rows, self._matrices), rows[:, np.append(others, -1)] @ to_basis]
             )
 
+        norms = np.linalg.norm(arranged(columns.rows), axis=0).clip(1e-150)
         for part, rows in zip(statistics.parts, columns.parts, strict=True):
             whole, jitter = _gram(arranged(rows), [*widths, *[1] * to_basis.shape[1]])
             if len(effects):
                 own = CrossProducts.of(part)
                 among = own.among_groups * float(columns.observed)
-                edge = sparse.csr_array(
-                    arranged(columns.less_prior_mean(own.border(columns.origin)))
-                )
-                whole = sparse.block_array([[among, edge], [edge.T, whole]], format="csr")
+                edge = arranged(columns.less_prior_mean(own.border(columns.origin)))
+                if part.n_rows < np.count_nonzero(among.diagonal()) + len(jitter):
+                    jitter += _shortfall(among, edge, whole.toarray(), norms)
+                sides = sparse.csr_array(edge)
+                whole = sparse.block_array([[among, sides], [sides.T, whole]], format="csr")
                 order = np.insert(len(effects) + np.arange(edge.shape[1]), sum(widths), effects)
                 whole, jitter = whole[order][:, order], np.insert(jitter, sum(widths), 0 * effects)
             jitters.append(jitter + JITTER * whole.diagonal())
             products.append(sparse.csr_array(whole + sparse.diags_array(jitters[-1])))
-        return products, np.array(jitters)[:, : len(self.index)]
+        on_columns, on_border = np.hsplit(np.array(jitters), [len(self.index)])
+        return products, (on_columns, on_border.max(axis=1, initial=0.0))
 
     def _lay_out_roots(self) -> tuple[sparse.csr_array, Indices, Indices]:
         """[u; v] = matrix · (roots[which] · [ξ; v][unknown]). Returns matrix, unknown and which."""
@@ -265,6 +249,19 @@ def _mixed(X: Array, matrices: dict[Term, Array | None]) -> Array:
     """Z's columns of fixed weights, from those of X."""
     parts = (X[:, t.index] if M is None else X[:, t.index] @ M for t, M in matrices.items())
     return np.hstack([X[:, :0], *parts])
+
+
+def _shortfall(among: sparse.csr_array, edge: Array, gram: Array, norms: Array) -> Array:
+    """Twice the diagonal that `gram` lacks for [[among, edge], [edgeᵀ, gram]] to be semidefinite.
+
+    Columns that cancel in `edge` leave it far more rounding than the jitter. In a part with fewer
+    rows than columns, that would raise the evidence without bound as the part's σ vanishes.
+    """
+    diagonal = among.diagonal()
+    regular = among + sparse.diags_array(np.where(diagonal > 0, JITTER / 2 * diagonal, 1.0))
+    schur = gram - edge.T @ splu(regular.tocsc()).solve(edge)
+    least = np.linalg.eigvalsh(schur / np.outer(norms, norms)).min(initial=0.0)
+    return np.asarray(-2 * least * norms**2)
 
 
 def _gram(columns: Array, widths: list[int]) -> tuple[sparse.csr_array, Array]:

@@ -149,7 +149,7 @@ def test_every_kind_of_noise_gives_the_dense_gaussian(name):
     assert_allclose(found.by_theta[0], (up - down) / 2e-6, 1e-5, 1e-4)
 
 
-@pytest.mark.parametrize("seed", [298, 440, 760])
+@pytest.mark.parametrize("seed", [298, 440, 760, 898])
 def test_rounding_makes_no_peak_where_one_stratums_sigma_vanishes(seed):
     """The evidence levels off if the terms can fit that stratum, and else falls."""
     posterior = awkward.problem(seed).model().exact(tolerance=0.1)
