@@ -103,12 +103,15 @@ def _starts(density: RegressionDensity) -> Array:
 def _one_cancelling(density: RegressionDensity) -> Iterator[Array]:
     """Values of v at which one term's effects cancel, and the other scales have settled to that.
 
-    It shows only while they are off, since they may fit the same rows.
+    Where the weights can fit most rows, that shows only while the other terms are off and σ is low.
     """
     landscape, of_terms = density.solver.landscape, density.term_scales
-    off = np.where(density.scales, density.relative(landscape.ranges[:, 0]), landscape.explains_all)
-    ascent = Ascent(density.on_line, density.scales)
-    for own in np.diag(of_terms)[of_terms] if of_terms.sum() > 1 else ():
+    statistics, ascent = density.problem.statistics, Ascent(density.on_line, density.scales)
+    if of_terms.sum() < 2 or statistics.n_coef < statistics.n_rows / 2:
+        return
+    least = density.relative(landscape.ranges[:, 0]) - FIXED_EFFECT
+    off = np.where(density.scales, least, landscape.explains_all)
+    for own in np.diag(of_terms)[of_terms]:
         start = np.where(own, landscape.explains_all, off)
         if (rise := density.improving_rise(start, own)) > FIXED_EFFECT:
             held = density.stretch(np.where(own, start + rise + LINE_STEP, start)[None])
