@@ -34,7 +34,7 @@ from linbayes.models.priors.groups import means_and_spreads, tau_name
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.statistics.factor import Statistics
-from linbayes.models.types import Array
+from linbayes.models.types import EPS, Array
 
 #: A Gaussian or half-Cauchy default stays as it is until the data need this many times its scale.
 #: Up to there it costs the fit under 2 nats, and moves no weight by half an sd.
@@ -239,6 +239,8 @@ class _Pilot:
         problem, statistics, kinds = self.problem, self.statistics, self.statistics.kinds
         origin = problem.origin(statistics.n_fixed + 1)
         squares = np.array([part.squares(u, origin)[0] for part in statistics.parts]).clip(0)
+        if not squares.any():  # a perfect fit, of which a noise would guess σ = 1 in any units
+            squares = kinds.n * (EPS * math.exp(self.usual_log_sigma)) ** 2
         sums, n = (np.bincount(kinds.stratum, each) for each in (squares, kinds.n))
         # A noise holds its correlation to what its rows can show. Here they count as countless.
         rough = problem.noise.estimate(squares * MAX_RATIO, kinds._replace(n=kinds.n * MAX_RATIO))

@@ -198,7 +198,8 @@ class RegressionDensity(Density):
         found = [self.stretch(theta)]
         for own, recentring in self.recentrings:
             found.append(found[0].copy())
-            found[-1][:, own] = theta[:, own]
+            of_term = own[~self.problem.noise_scales[own]]  # log σ has units, and log(σ/s) none
+            found[-1][:, of_term] = theta[:, of_term]
             found[-1][:, own[: len(recentring.stretches)]] += recentring.stretches
         return np.vstack(found)
 

@@ -53,7 +53,7 @@ class SobolRule(DensityRule):
         self.tolerance, self._modes, self._watched_weights = tolerance, modes, watched
         self._marginals: dict[int, WeightedMarginal] = {}
         integrand, profiles, bias = _prepared(density, modes, tails.orders, tolerance)
-        allowed = math.sqrt(tolerance**2 - bias**2)
+        allowed = tolerance * math.sqrt(1 - (bias / tolerance) ** 2)
         for self._sample in converging(integrand, profiles, allowed):
             self._ladder = Ladder(self._sample, allowed, self._watched)
             # Where a weight's variance is infinite, no error can be measured in its sds.
@@ -98,7 +98,8 @@ class SobolRule(DensityRule):
         return self._marginals[k]
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
-        sample, negligible = self._sample, self.tolerance / 100
+        # However loose the tolerance, the draws must keep nearly all the mass.
+        sample, negligible = self._sample, min(self.tolerance, 1.0) / 100
         counts = rng.multinomial(
             n, [sample.weights[rows].sum() / (1 + 1e-12) for rows in sample.rows]
         )

@@ -18,8 +18,9 @@ from scipy.special import expit, log_expit
 from linbayes.models.array_api import namespace
 from linbayes.models.types import Array, Indices, Mask
 
-#: Coordinates are held to this, so that no product of them leaves float64's range.
-MAX_COORDINATE = 80.0
+#: A log sd and a correlation's arctanh are held to these, so that no product of them leaves
+#: float64's range. The first allows for a slope of a y of 1e60 on an x of 1e-60.
+MAX_LOG_SD, MAX_ARCTANH = 300.0, 80.0
 
 #: Past this arctanh of a correlation, the Jacobian comes from a root's rounding. It has no mass.
 MAX_ANGLE = 30.0
@@ -49,8 +50,9 @@ class Recentring:
         return np.asarray(angles[1] <= angles[0])
 
     def _root(self, t: Array) -> Array:
-        k, t = len(self.matrix), t.clip(-MAX_COORDINATE, MAX_COORDINATE)
-        return cholesky_factors(np.exp(t[:, :k].T), t[:, k:].T).transpose(2, 0, 1)
+        logs, angles = np.split(t.T, [len(self.matrix)])
+        sds = np.exp(logs.clip(-MAX_LOG_SD, MAX_LOG_SD))
+        return cholesky_factors(sds, angles.clip(-MAX_ARCTANH, MAX_ARCTANH)).transpose(2, 0, 1)
 
     def _written(self, root: Array, log_volume: Array) -> tuple[Array, Array]:
         t, own = _coordinates(np.linalg.inv(self.matrix) @ root)
@@ -73,7 +75,7 @@ class TotalCovariance(Recentring):
 
     def centred(self, t: Array) -> Array:
         root, log_sigma = self.matrix @ self._root(t[:, :-1]), t[:, -1]
-        noise = np.exp(log_sigma.clip(max=MAX_COORDINATE))[:, None, None] * np.eye(root.shape[1])
+        noise = np.exp(log_sigma.clip(max=MAX_LOG_SD))[:, None, None] * np.eye(root.shape[1])
         least = np.linalg.svdvals(root)[:, -1].clip(1e-150)
         total = _coordinates(np.concatenate([root, noise], axis=2))[0]
         return np.column_stack([total, log_sigma - np.log(least)])
@@ -112,7 +114,8 @@ def _coordinates(root: Array) -> tuple[Array, Array]:
 
 def _beyond(L: Array) -> Array:
     """The norm of each row from each column on."""
-    return np.asarray(np.sqrt((L[:, :, ::-1] ** 2).cumsum(axis=2))[:, :, ::-1].clip(1e-150))
+    squares = L[:, :, ::-1].clip(-1e150, 1e150) ** 2
+    return np.asarray(np.sqrt(squares.cumsum(axis=2))[:, :, ::-1].clip(1e-150))
 
 
 def _log_volume(L: Array) -> Array:

@@ -205,6 +205,68 @@ def test_an_unidentified_sigma_has_the_same_posterior_in_any_coordinates(monkeyp
         assert (abs(found.mean[name] - plain.mean[name]) <= error * plain.sd[name]).all()
 
 
+@pytest.mark.parametrize(("seed", "levels", "times"), [(0, 14, [0.0, 1.0]), (1, 40, [-1.0, 1.0])])
+def test_two_visits_with_no_effects_are_not_lost_at_a_pole(seed, levels, times, monkeypatch):
+    y = np.random.default_rng(seed).normal(size=2 * levels)
+    data = pd.DataFrame({"g": np.arange(levels).repeat(2), "x": np.tile(times, levels), "y": y})
+    model = lb.Regression("y ~ x + (x|g)", data)
+    prior = Exact(model.internals.model.problem, observed=False, tolerance=0.05)
+    assert abs(prior.log_evidence) <= prior.error
+    found = model.exact(tolerance=0.05)
+    monkeypatch.setattr(CorrelatedTerm, "total_covariance", lambda *_: None)
+    plain = lb.Regression("y ~ x + (x|g)", data).exact(tolerance=0.05)
+    error = found.error + plain.error
+    assert abs(found.log_evidence - plain.log_evidence) <= error
+    assert abs(found.mean.sigma - plain.mean.sigma) <= error * plain.sd.sigma
+
+
+@pytest.mark.parametrize("unit", [1e-50, 1e50])
+def test_a_recentred_mode_follows_the_units_of_y(unit):
+    rng, g, x = np.random.default_rng(0), np.arange(20).repeat(4), np.tile(range(4), 20)
+    y = rng.normal(size=20)[g] + rng.normal(size=20)[g] * x + rng.normal(size=len(g))
+
+    def mode(unit):
+        data = pd.DataFrame({"g": g, "x": x + 10.0, "y": y * unit})
+        model = lb.Regression("y ~ x + (x|g)", data, group_sd=lb.HalfNormal(10 * unit))
+        assert model.internals.model.problem.recentrings
+        found = model.map().mean
+        return np.append(found.tau, found.sigma) / unit
+
+    assert_allclose(mode(unit), mode(1.0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_total_covariance_follows_the_units_of_y(seed):
+    rng, g, x = np.random.default_rng(seed), np.arange(150).repeat(2), np.tile([1.0, 2.0], 150)
+    y = 10 * (rng.normal(size=150)[g] + rng.normal(size=150)[g] * x) + rng.normal(size=300)
+    tables = (pd.DataFrame({"g": g, "x": x, "y": y * unit}) for unit in (1.0, 1e45))
+    usual, large = (lb.Regression("y ~ x + (x|g)", each).exact(tolerance=0.05) for each in tables)
+    assert len(large.internals.exact.rule.density.recentrings) == 1
+    error = usual.error + large.error
+    assert abs(large.log_evidence + 300 * np.log(1e45) - usual.log_evidence) <= error
+    assert abs(large.mean.sigma / 1e45 - usual.mean.sigma) <= error * usual.sd.sigma
+
+
+@pytest.mark.parametrize("unit", [1e-50, 1e-3])
+def test_a_perfect_pilot_fit_leaves_sigmas_default_in_the_units_of_y(unit):
+    def prior_modes(seed, unit):
+        y = np.random.default_rng(seed).normal(size=40) * unit
+        data = pd.DataFrame({"g": np.arange(20).repeat(2), "x": np.tile([0.0, 1.0], 20), "y": y})
+        return lb.Regression("y ~ x + (x|g)", data).internals.model.problem.noise.sigma.modes[0][0]
+
+    for seed in range(8):  # rounding decides which of them leave a residual of exactly 0
+        assert prior_modes(seed, unit) - np.log(unit) == pytest.approx(prior_modes(seed, 1.0))
+
+
+@pytest.mark.parametrize("tolerance", [200, 1e200])
+def test_a_huge_tolerance_still_draws_from_the_posterior(tolerance):
+    posterior = lb.Regression("y ~ x + (x|g)", table()).exact(tolerance=tolerance)
+    sigma, sd = posterior.draw(1000, seed=0).posterior.sigma, posterior.sd.sigma.item()
+    allowed = (posterior.error + 4 / 1000**0.5) * sd
+    assert abs(sigma.mean() - posterior.mean.sigma) < allowed
+    assert abs(sigma.std() - sd) < allowed
+
+
 def test_a_slope_far_from_zero_is_the_same_or_refused():
     data = table()
     near, far = (
