@@ -1,8 +1,9 @@
 """Which rule integrates a problem: the most accurate one that is cheap.
 
 1. A grid, if the density is smooth and has one mode.
-2. Panels, for any other density of one or two hyperparameters.
-3. Sobol points, where neither of those product rules is affordable.
+2. Panels, for any other density of one or two hyperparameters; of three, under `SOBOL_LIMIT`.
+3. Sobol points, where neither of those product rules is affordable, or where a reported value
+   depends on several coordinates, since a product rule's marginals are of one each.
 
 A cost is counted in the solver's operations, so the choice is the same on every machine.
 """
@@ -25,8 +26,8 @@ from linbayes.analytic.rules.tails import Tails, require_proper
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 
-#: The most error that is accepted by default, in posterior sds and in the log evidence. It is that
-#: of a mean over 10,000 independent draws.
+#: The most error that is accepted by default, in posterior sds and in the log evidence. It is the
+#: standard error of a mean over 10,000 independent draws.
 TOLERANCE = 0.01
 
 #: A search for modes costs the square of this, and Sobol points lose their edge over random ones.
@@ -43,15 +44,15 @@ SOBOL_LIMIT = 1e-4
 #: Up to two, that is as long as a user would wait; for three, about what Sobol points take.
 PRODUCT_OPERATIONS = {1: 3.3e10, 2: 3.3e10, 3: 6.7e8}
 
-#: A grid's error is larger than 1e-8 only by the light modes that it leaves out. Past this, where
+#: A grid's error is about 1e-9, but for the light modes that it leaves out. Past this, where
 #: a mode is no longer light, panels are tried instead.
 MAX_GRID_ERROR = 1e-7
 
 #: Panels take about this many nodes for each hyperparameter: eight panels of 33.
 PANEL_NODES = 250
 
-#: Short nodes are judged on so many weights across each term; and on so many at either end of all,
-#: which a printed summary will ask for anyway.
+#: Sobol points measure the weights' error on so many across each term; and on so many at either end
+#: of all, which a printed summary will ask for anyway.
 WATCHED, PRINTED = 8, 30
 
 
@@ -99,6 +100,7 @@ def product_rule(
 
 
 def is_product(rule: DensityRule) -> bool:
+    """Whether it is a grid or panels."""
     return isinstance(rule, PanelRule)
 
 

@@ -93,7 +93,7 @@ class Exact(Integrated):
 
     @cached_property
     def rounding(self) -> float:
-        """With that of the rows."""
+        """With the solver's, at a typical θ: that of the rows, and of their products."""
         fixed = np.where(np.isfinite(mean := self.fixed_weights.mean), mean, 0.0)
         return self.solver.rounding(self.rule.typical, fixed) + super().rounding
 

@@ -30,7 +30,7 @@ CORE_MARGIN, CORE_PANEL = 2.0, 12.0
 NARROW = 0.2
 
 
-class Nesting:
+class NestedCoordinates:
     """The coordinates from the outermost integral inward, with number `outer` first."""
 
     def __init__(self, density: Density, outer: int | None) -> None:

@@ -16,12 +16,12 @@ MAX_GAP = 1e-8
 
 def gauss_nodes(grid: Grid, order: int) -> Nodes:
     """Gauss's rule for the posterior itself, for an integrand that barely varies."""
-    (theta, main), (others, lesser) = _nested(grid, order), _nested(grid, order * 3 // 4)
+    (theta, main), (others, lesser) = _by_axes(grid, order), _by_axes(grid, order * 3 // 4)
     weights, check = np.append(main, 0 * lesser), np.append(0 * main, lesser)
     return Nodes(np.vstack([theta, others]), weights, check, 0 * weights, MAX_GAP)
 
 
-def _nested(grid: Grid, order: int) -> tuple[Array, Array]:
+def _by_axes(grid: Grid, order: int) -> tuple[Array, Array]:
     """For each axis in turn, a rule for its distribution given each node of the earlier ones."""
     y, weights, logs = np.empty((1, 0)), np.ones(1), grid.logs.reshape(1, -1)
     for k, axis in enumerate(grid.axes):

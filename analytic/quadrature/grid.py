@@ -1,6 +1,6 @@
 """A log density on a product grid, and what is interpolated from it: marginals and draws.
 
-A grid's every other node already integrates to the tolerance, which leaves enough in hand to
+A grid's every other node already integrates to 1e-9, which leaves enough in hand to
 interpolate its logs by local polynomials (Berrut and Trefethen, "Barycentric Lagrange
 Interpolation", 2004).
 """

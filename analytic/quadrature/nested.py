@@ -12,11 +12,11 @@ import math
 import numpy as np
 from scipy.special import softmax
 
-from linbayes.analytic.quadrature.breaks import Nesting
+from linbayes.analytic.quadrature.breaks import NestedCoordinates
 from linbayes.analytic.quadrature.chebyshev_cdf import Marginals
 from linbayes.analytic.quadrature.panels import (
+    AGREEMENT,
     DEPTH,
-    TOLERANCE,
     Highest,
     Integral,
     Integrals,
@@ -35,8 +35,8 @@ MAX_LINES = 2048
 #: The whole values of a coordinate, as far as the solvers resolve them.
 BINS = np.arange(-200, 201)
 
-#: A share of an integral that is too small to count: a thousandth of the tolerance.
-NEGLIGIBLE = TOLERANCE / 1000
+#: A share of an integral that is too small to count: a thousandth of `AGREEMENT`.
+NEGLIGIBLE = AGREEMENT / 1000
 
 #: A panel is accepted by its share of the mass, and may hold far more of a moment. So the moments'
 #: gaps count as error too, up to half the 1e-8 that is promised.
@@ -45,7 +45,7 @@ MAX_MOMENT_ERROR = 5e-9
 #: A bin within this many nats of the panels' `DEPTH` has lost some of its nodes.
 NEARLY_DROPPED = 6.0
 
-#: Rounding alone can take the error past the tolerance. Past this it would decide the answer.
+#: Rounding alone can take the error past `AGREEMENT`. Past this it would decide the answer.
 MAX_ERROR = 1e-3
 
 
@@ -53,7 +53,7 @@ class Nested:
     """The integral of the density, with coordinate number `outer` outermost."""
 
     def __init__(self, density: Density, outer: int | None = None) -> None:
-        self.density, self.nesting = density, Nesting(density, outer)
+        self.density, self.coordinates = density, NestedCoordinates(density, outer)
         self.highest = [Highest() for _ in density.hyperparameters]
         #: For each coordinate, the highest log density that was seen in each of the `BINS`.
         self._profiles: Array | None = None
@@ -77,7 +77,7 @@ class Nested:
         wider = Nested(self.density.tilted(envelope)).integral()
         nodes, log_ratio = wider.nodes.times(-envelope(wider.nodes.theta))
         gap = abs(wider.log_mass + log_ratio - found.log_mass)
-        if gap > 10 * (wider.error + found.error + TOLERANCE):  # one of them has missed a mode
+        if gap > 10 * (wider.error + found.error + AGREEMENT):  # one of them has missed a mode
             raise not_converged()
         return Integral(nodes, wider.log_mass + log_ratio, wider.error + gap)
 
@@ -87,7 +87,7 @@ class Nested:
             raise not_converged()
         order = np.lexsort(nodes.x.T[::-1])  # so that neighbours share the solver's work
         _, x, log_density, logs, coarse = LineNodes._make(array[order] for array in nodes)
-        theta, weights = self.nesting.theta(x), softmax(logs)
+        theta, weights = self.coordinates.theta(x), softmax(logs)
         if weights[~self.density.resolves(theta)].sum() > NEGLIGIBLE:
             raise not_converged()
         found = checked_nodes(theta, weights, weights * coarse, log_density)
@@ -105,7 +105,7 @@ class Nested:
             given = (Marginals(self._lines(part)) for part in parts)
             drawn = [m.quantile(rng.random(len(m)), np.arange(len(m))) for m in given]
             x = np.column_stack([x, np.concatenate(drawn)])
-        return self.nesting.theta(x)
+        return self.coordinates.theta(x)
 
     def _whole(self, keep_nodes: bool = False, for_cdf: bool = False) -> Integrals:
         whole = self._lines(np.empty((1, 0)), keep_nodes, for_cdf)
@@ -128,7 +128,7 @@ class Nested:
 
         magnitude = 1 + np.abs(outer).max(initial=0.0) + np.abs(self.density.ranges[-1]).max()
         return Integrals(
-            integrand, self.nesting.breaks(outer), self.highest[level],
+            integrand, self.coordinates.breaks(outer), self.highest[level],
             magnitude=magnitude, keep_nodes=keep_nodes, for_cdf=for_cdf,
         )  # fmt: skip
 
@@ -141,8 +141,8 @@ class Nested:
             nodes += [piece._replace(owner=piece.owner + start) for piece in inner.nodes]
         return logs, errors, _joined(nodes) if keep_nodes else None
 
-    def _log_density(self, coordinates: Array) -> Array:
-        theta = self.nesting.theta(coordinates)
+    def _log_density(self, x: Array) -> Array:
+        theta = self.coordinates.theta(x)
         logs = self.density(theta)
         if self._profiles is not None:
             for profile, t in zip(self._profiles, theta.T, strict=True):

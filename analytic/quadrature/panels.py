@@ -7,7 +7,7 @@ long before its value registers. In each round:
    rule on all of them and that on every other one (Trefethen, "Is Gauss Quadrature Better than
    Clenshaw-Curtis?", 2008). Its noise is what rounding and the integrand's own errors leave.
 2. Find the points that may count. A panel is resolved if no peak can hide between them.
-3. Accept a resolved panel whose gap, times its share of the integral, is within the tolerance.
+3. Accept a resolved panel whose gap, times its share of the integral, is within `AGREEMENT`.
 4. Crop any other to the points that may count, and halve it.
 
 A line's error is the sum over its panels of share · (gap + noise). That is the coarse rule's, and
@@ -25,8 +25,9 @@ from linbayes.analytic.rules.failure import not_converged
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.models.types import EPS, Array, Indices, Mask
 
-#: What two rules must agree to: a tenth of the 1e-8 that is promised. About five panels share it.
-TOLERANCE, SHARING_PANELS = 1e-9, 5
+#: What a rule and its lesser one must agree to, whatever the user's tolerance: a tenth of the 1e-8
+#: that is promised. About five panels share it.
+AGREEMENT, SHARING_PANELS = 1e-9, 5
 
 #: For a CDF, each panel's relative error, and the share of the whole that rounding hides anyway.
 CDF_TOLERANCE, CDF_FLOOR = 1e-10, 1e-16
@@ -219,7 +220,7 @@ class Integrals:
         shares: Array = np.exp(logs - np.maximum(totals, highest.integral - MARGIN)[line])
         if self._for_cdf:
             return CDF_TOLERANCE + CDF_FLOOR / shares
-        return TOLERANCE / SHARING_PANELS / shares
+        return AGREEMENT / SHARING_PANELS / shares
 
 
 def possible_rise(logs: Array) -> Array:

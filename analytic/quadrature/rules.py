@@ -30,6 +30,8 @@ NEGLIGIBLE = 1e-14
 
 
 class PanelRule(DensityRule):
+    """By nested panels, or on the nodes of a given `integral`."""
+
     def __init__(self, density: Density, tails: Tails, integral: Integral | None = None) -> None:
         super().__init__(density, tails)
         found = integral or Nested(density).integral_for_moments(powers_for(density, tails.orders))
@@ -60,6 +62,8 @@ class PanelRule(DensityRule):
 
 
 class GridRule(PanelRule):
+    """By the trapezoid rule. Panels still serve the far tails, which a grid does not reach."""
+
     regular = True
 
     def __init__(self, density: Density, tails: Tails, grid: Grid, integral: Integral) -> None:

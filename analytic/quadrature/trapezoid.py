@@ -8,8 +8,9 @@ For such a density its error falls exponentially with the number of nodes (Trefe
    moment, all with mass 1, so that one test serves for them all.
 3. Compare the sum over all nodes with that over every other node: along each axis, and along all
    at once. The largest relative gap is the error of the coarser rule.
-4. If that is within `TOLERANCE`, and no axis has mass at its ends, it is reported as the error,
+4. If that is within `AGREEMENT`, and no axis has mass at its ends, it is reported as the error,
    though the whole grid's is about its square. Else lengthen or refine the axes, and go back to 2.
+5. Add `LEAST_ERROR` for the mass beyond the ends, and any modes that were too light to list.
 """
 
 import math
@@ -19,7 +20,7 @@ import numpy as np
 from linbayes.analytic.quadrature import first_axes
 from linbayes.analytic.quadrature.chart import Chart, charts_for
 from linbayes.analytic.quadrature.grid import DEPTH, Axis, Grid, mesh, volumes
-from linbayes.analytic.quadrature.panels import TOLERANCE, Integral, checked_nodes, possible_rise
+from linbayes.analytic.quadrature.panels import AGREEMENT, Integral, checked_nodes, possible_rise
 from linbayes.analytic.rules.density import Density, RegressionDensity
 from linbayes.analytic.rules.modes import Modes
 from linbayes.models.types import Array
@@ -87,7 +88,7 @@ def _refined(
             return None
         margins = [np.einsum(shares, range(len(axes)), [k]) for k in range(len(axes))]
         errors = _errors(shares, margins)
-        if max(errors) <= TOLERANCE and max(max(m[0], m[-1]) for m in margins) <= math.exp(-DEPTH):
+        if max(errors) <= AGREEMENT and max(max(m[0], m[-1]) for m in margins) <= math.exp(-DEPTH):
             return grid, _integral(grid, theta, masses, shares, max(errors))
         if len(axes := list(filter(None, map(_improved, axes, margins, errors)))) < len(shape):
             return None
@@ -108,7 +109,7 @@ def _errors(shares: Array, margins: list[Array]) -> list[float]:
     """For each axis. A ridge along a diagonal shows only when all are thinned at once."""
     errors = [_alternation(margin) for margin in margins]
     of_all = abs(float(shares[_every_other(shares)].sum()) * 2**shares.ndim - 1)
-    return errors if max(errors) > TOLERANCE else [max(error, of_all) for error in errors]
+    return errors if max(errors) > AGREEMENT else [max(error, of_all) for error in errors]
 
 
 def _every_other(values: Array) -> tuple[slice, ...]:
@@ -147,10 +148,10 @@ def _improved(axis: Axis, margin: Array, error: float) -> Axis | None:
     if high - low > first_axes.MAX_SPAN:
         return None
     # An axis that is cut short has a gap of about its last node's share, however fine it is.
-    if error <= TOLERANCE or max(margin[0], margin[-1]) > error / 10:
+    if error <= AGREEMENT or max(margin[0], margin[-1]) > error / 10:
         return Axis.spanning(low, axis.centre, high, axis.spacing)
     # The error's log goes as 1/spacing. A tenth is to spare.
-    factor = 0.9 * math.log(min(error, 0.5)) / math.log(TOLERANCE)
+    factor = 0.9 * math.log(min(error, 0.5)) / math.log(AGREEMENT)
     return Axis.spanning(low, axis.centre, high, axis.spacing * factor)
 
 

@@ -1,7 +1,8 @@
 """What a rule integrates: log p(y, θ) = log p(y | θ) + Σ log p(θₖ).
 
 A search or a sample works in coordinates v, in which each hyperprior's support is stretched over
-the whole line. A regression's v also straightens the ridges that its problem knows of.
+the whole line: `squeeze` gives θ, and `on_line` is the log density of v. A regression's v also
+straightens the ridges that its problem knows of.
 """
 
 from collections.abc import Callable

@@ -90,7 +90,7 @@ def _starts(density: RegressionDensity) -> Array:
     """Values of θ: with every term on, and off; at the hyperpriors' modes; and trusting one σ."""
     landscape = density.solver.landscape
     explains_all, (low, high) = landscape.explains_all, landscape.ranges.T
-    of_terms, sigmas = density.term_scales, density.scales & ~density.term_scales
+    of_terms, sigmas = density.term_scales, density.problem.noise_scales
     on = np.where(sigmas, low, explains_all + of_terms * (density.cancellation + FIXED_EFFECT))
     off = np.where(of_terms, density.relative(np.where(sigmas, high, low)), explains_all)
     found = [on, off, *islice(_prior_modes(density), MAX_PRIOR_STARTS)]

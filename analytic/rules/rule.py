@@ -2,9 +2,10 @@
 
     E[f(θ) | y] ≈ Σ weightᵢ · f(θᵢ),    p(y) = ∫ p(y | θ) · p(θ) dθ.
 
-A caller says what it needs, and gets the `nodes` for that. Nodes carry a lesser rule, by which any
-integral on them estimates its own error. So a caller with many integrands may try `shorter` nodes
-first, and one whose integrand lies where no nodes reach has the density `tilted` toward it.
+A caller says what it needs, and gets the `nodes` for that. Nodes carry a lesser, or coarse, rule,
+by which any integral on them estimates its own error. So a caller with many integrands may try
+`shorter` nodes first, and one whose integrand lies where no nodes reach has the density `tilted`
+toward it.
 """
 
 import math

@@ -36,8 +36,8 @@ from linbayes.models.types import Array, Mask
 #: The first sample's points for each coordinate, and a piece's least: enough to fit a transport.
 FIRST_POINTS, MIN_PIECE_POINTS = 128, 64
 
-#: No sample is believed with fewer points than this over the tolerance. With half as many, two of
-#: 100 awkward problems missed a far region, and quantiles were off by twice the tolerance.
+#: No sample is believed with fewer points than this divided by the tolerance. With half as many,
+#: two of 100 awkward problems missed a far region, and quantiles were off by twice the tolerance.
 MIN_POINTS = 75
 
 #: The first fit has only Laplace's sample to go by, which can be poor.

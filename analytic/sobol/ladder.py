@@ -24,7 +24,7 @@ FIRST_POINTS, GROWTH = 64, 4
 #: the moments on the same nodes, and it is promised to a standard error of about one tolerance.
 ALLOWED = {Need.MOMENTS: 1.0, Need.QUANTILES: 4.0, Need.PROBABILITIES: 2.5}
 
-#: A rung that adds no more than this share of that is as good as any longer one.
+#: A rung that adds no more than this share of that error is as good as any longer one.
 NEGLIGIBLE_SHARE = 0.5
 
 #: A CDF is judged at so many sds from the mean: the ends of an interval, and beside a spike at 0.

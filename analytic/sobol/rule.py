@@ -1,9 +1,10 @@
 """A weighted Sobol sample of θ behind the `Rule` seam.
 
-Its error is the largest of these two, each four standard errors over eight scrambles:
+Its error is the larger of these two, each four standard errors over eight scrambles:
 
 1. That of the evidence and of θ's means and sds, over the whole `sample`.
-2. That of the weights' means and sds, over the fewer nodes of a `ladder`.
+2. That of the weights' means and sds, over the fewer nodes of a `ladder`. It is left out under slow
+   tails, where a weight's variance may be infinite, and so no error can be measured in its sds.
 
 The sample grows until both are within the tolerance. If a polynomial stood in for a costly density,
 the error of that `surrogate` is independent of them, and adds as a square.
@@ -52,15 +53,14 @@ class SobolRule(DensityRule):
         super().__init__(density, tails)
         self.tolerance, self._modes, self._watched_weights = tolerance, modes, watched
         self._marginals: dict[int, WeightedMarginal] = {}
-        integrand, profiles, bias = _prepared(density, modes, tails.orders, tolerance)
-        allowed = tolerance * math.sqrt(1 - (bias / tolerance) ** 2)
+        integrand, profiles, of_surrogate = _prepared(density, modes, tails.orders, tolerance)
+        allowed = tolerance * math.sqrt(1 - (of_surrogate / tolerance) ** 2)
         for self._sample in converging(integrand, profiles, allowed):
             self._ladder = Ladder(self._sample, allowed, self._watched)
-            # Where a weight's variance is infinite, no error can be measured in its sds.
             error = max(self._sample.error, 0.0 if tails.slow_rays else self._ladder.error())
             if error <= allowed:
                 break
-        self.log_mass, self.error = self._sample.log_mass, math.hypot(error, bias)
+        self.log_mass, self.error = self._sample.log_mass, math.hypot(error, of_surrogate)
         self._points = Nodes.trusted(self._sample.theta, self._sample.weights)
 
     @property
@@ -72,7 +72,6 @@ class SobolRule(DensityRule):
             return self._points
         if need is Need.ANYTHING:
             return self._longest
-        # Where a weight's variance is infinite, no error can be measured in its sds.
         return (self._ladder.whole if self.tails.slow_rays else self._ladder.shortest(need)).nodes
 
     @cached_property

@@ -6,7 +6,8 @@ Their spread gives a standard error for each of these:
 
 - the log of the total mass;
 - the mean of each coordinate v, in its sds;
-- the mean and the sd of each reported value, in its sds, as far as they exist.
+- the mean and the sd of each reported value, in its sds, as far as they exist. A mean with no sd
+  counts in its own size, and no sd counts as less than its hyperparameter's `least_unit`.
 
 The sample's error is `STANDARD_ERRORS` times the largest of them.
 """
