@@ -61,11 +61,14 @@ def integrate(solver: Solver, tolerance: float = TOLERANCE, at: Array | None = N
     density = RegressionDensity(solver)
     if at is not None:
         return PointRule(density, at)
-    if found := product_rule(density, require_proper(density), tolerance, PRODUCT_OPERATIONS):
+    tails = require_proper(density)
+    if found := product_rule(density, tails, tolerance, PRODUCT_OPERATIONS):
         return found
-    density = RegressionDensity(solver.for_scattered_nodes())
-    tails, modes = require_proper(density), modes_of(density)
-    if (suited := density.suited_to(modes.peaks + modes.shoulders)) is not density:
+    if (scattered := solver.for_scattered_nodes()) is not solver:
+        tails = require_proper(density := RegressionDensity(scattered))
+    modes = modes_of(density)
+    suited = density.suited_to([*modes.peaks, *modes.shoulders, *modes.plateaus])
+    if suited is not density:
         density, modes = suited, modes_of(suited)
     return sobol_rule(density, tails, modes, watched_weights(solver.problem), tolerance)
 

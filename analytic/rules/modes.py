@@ -67,14 +67,14 @@ MAX_CHECKS = 8
 #: A scale whose log has a smaller sd rests on over 50 effects, and cannot vanish near its mode.
 MIN_VANISHING_SD = 0.1
 
-#: A scale is held this many nats below a mode to find a shoulder: first with the tight sd, so that
-#: it cannot slide back before the others have moved, and then with one that suits a plateau.
-VANISHING, TIGHT_SD, LOOSE_SD = 3.0, 0.1, 0.7
+#: A scale is held this many nats below a mode to find a shoulder, with so tight an sd that it
+#: cannot slide back before the others have moved. Its sd there is that of a plateau's edge.
+VANISHING, TIGHT_SD, PLATEAU_SD = 3.0, 0.1, 0.7
 
 #: A sample that is shaped by a mode hardly ever gets this many of its sds away, by two coordinates.
 FAR_SDS = 3.0
 
-#: Nor does it get this many away by one. A plateau out there is a shoulder if it is less than so
+#: Nor does it get this many away by one. A plateau out there is listed if it is less than so
 #: many nats down. That cut the points of a level, an AR and a season on 192 rows fivefold.
 PLATEAU_SDS, PLATEAU_DEPTH = 9.0, 12.0
 
@@ -86,6 +86,8 @@ class Modes(NamedTuple):
     """No valley parts these from a peak, but they lie where an integral might not look."""
     omitted: float = 0.0
     """What the peaks that are too light to list could add to a relative variance."""
+    plateaus: tuple[Peak, ...] = ()
+    """Far along one scale alone. An integral finds them unaided, but sooner if it is told."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def find_modes(
 ) -> Modes:
     """Those with any mass. `found` are any peaks that the caller has climbed already."""
     peaks, starts = _joined(ascent, [], list(found)), region.starts
-    looked_from, shoulders = list[Peak](), list[Peak]()
+    looked_from, shoulders, plateaus = list[Peak](), list[Peak](), list[Peak]()
     while True:
         peaks = _joined(ascent, peaks, climbed := ascent.peaks(starts, peaks))
         shoulders += [peak for peak in climbed if peak.reached and not _among(peak, peaks)]
@@ -126,28 +128,34 @@ def find_modes(
         if not waiting:
             break
         looked_from.append(mode := waiting[0])
-        shoulders += (own := _shoulders(ascent, mode))
+        own, level = _shoulders(ascent, mode)
+        shoulders, plateaus = shoulders + own, plateaus + level
         starts = np.vstack([_look_out(ascent, region, mode), *(each.position for each in own)])
     if not (modes and all(mode.reached for mode in modes)):
         raise NotConvergedError("The search for the posterior's modes did not settle on a peak.")
     light = [peak for peak in peaks if not _among(peak, modes)]
     omitted = float(np.exp(_log_shares(ascent, [modes[0], *light], weight)[1:]).sum())
-    return with_shoulders(Modes(modes, [], omitted), _heavy(ascent, modes + shoulders, weight))
+    found_modes = Modes(modes, [], omitted, tuple(_apart(plateaus, modes + shoulders)))
+    return with_shoulders(found_modes, _heavy(ascent, modes + shoulders, weight))
 
 
 def moved_modes(ascent: Ascent, modes: Modes) -> Modes:
     """Those of a density that differs from the one with these `modes` by a smooth factor."""
     found = ascent.peaks(np.array([peak.position for peak in modes.peaks]))
-    return Modes(_heavy(ascent, _joined(ascent, [], found), _log_mass), modes.shoulders)
+    return modes._replace(peaks=_heavy(ascent, _joined(ascent, [], found), _log_mass))
 
 
 def with_shoulders(modes: Modes, peaks: list[Peak]) -> Modes:
     """Those of some more `peaks` that are far from all the others."""
-    kept = modes.peaks + modes.shoulders
+    return modes._replace(shoulders=_apart(modes.shoulders + peaks, modes.peaks))
+
+
+def _apart(peaks: list[Peak], others: list[Peak]) -> list[Peak]:
+    kept = list(others)
     for peak in peaks:
         if all((np.abs(peak.position - each.position) > FAR_SDS * each.sds).any() for each in kept):
             kept.append(peak)
-    return modes._replace(shoulders=kept[len(modes.peaks) :])
+    return kept[len(others) :]
 
 
 def _heavy(ascent: Ascent, peaks: list[Peak], weight: Weight) -> list[Peak]:
@@ -171,21 +179,23 @@ def log_leverage(scales: Mask, peak: Peak, points: Array) -> Array:
     return np.asarray(np.log1p(((gaps / peak.sds) ** 2).max(axis=1) / 2))
 
 
-def _shoulders(ascent: Ascent, mode: Peak) -> list[Peak]:
-    """Where one scale has all but vanished and others have moved far, or it has itself.
+def _shoulders(ascent: Ascent, mode: Peak) -> tuple[list[Peak], list[Peak]]:
+    """Where one scale has all but vanished: those where others have moved far, and the plateaus.
 
     Each is the peak of a climb with that scale tethered low.
     """
     lowered = np.eye(len(mode.position))[ascent.scales & (mode.sds > MIN_VANISHING_SD)]
-    held = ascent.peaks(mode.position - VANISHING * lowered, tethers=lowered / TIGHT_SD**2)
-    found = []
-    for peak in held:
+    shoulders, plateaus = [], []
+    for peak in ascent.peaks(mode.position - VANISHING * lowered, tethers=lowered / TIGHT_SD**2):
         moves = peak.position - mode.position
         own = np.arange(len(moves)) == np.abs(moves + VANISHING).argmin()
-        scores, high = np.abs(moves) / mode.sds, peak.height > mode.height - PLATEAU_DEPTH
-        if (scores[~own] > FAR_SDS).any() or (high and scores[own] > PLATEAU_SDS):
-            found += ascent.peaks(peak.position[None], tethers=own / LOOSE_SD**2)
-    return found
+        root = np.linalg.qr(np.vstack([peak.root.T, PLATEAU_SD * own]), mode="r").T
+        scores = np.abs(moves) / mode.sds
+        if (scores[~own] > FAR_SDS).any():
+            shoulders.append(peak._replace(root=root))
+        elif scores[own] > PLATEAU_SDS and peak.height > mode.height - PLATEAU_DEPTH:
+            plateaus.append(peak._replace(root=root))
+    return shoulders, plateaus
 
 
 def _widths_checked(ascent: Ascent, peak: Peak) -> Peak:

@@ -35,8 +35,8 @@ POINT_OPERATIONS = 600
 #: A surrogate is tried where a node takes over so many, which is about what its own nodes take.
 COSTLY_NODE = 3e4
 
-#: It may take this share of the tolerance, which leaves as much for the sample.
-SURROGATE_SHARE = 0.7
+#: It may take this share of the tolerance, which leaves 0.6 of it for the sample.
+SURROGATE_SHARE = 0.8
 
 #: A polynomial that fits its points worse than this can have false peaks between them.
 MAX_MISFIT = 0.02
@@ -127,5 +127,6 @@ def _prepared(
         found = fit_surrogate(density, profiles[0], min(SURROGATE_SHARE * tolerance, MAX_MISFIT))
         if found is not None:
             return Integrand(density, found[0], COSTLY_NODE, orders), profiles, found[1]
+    profiles += [Profiles.of(density.on_line, peak) for peak in modes.plateaus]
     operations = density.solver.operations + POINT_OPERATIONS * len(orders)
     return Integrand(density, density.on_line, operations, orders), profiles, 0.0
