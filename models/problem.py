@@ -94,9 +94,9 @@ class Problem:
     @cached_property
     def total_covariance(self) -> Recentred | None:
         """The same for a term and σ together, if the data cannot tell σ from it."""
-        if not (self.ends_with_sigma and self.hyperparameters[-1].is_unbounded):
+        if not (self.ends_with_sigma and len(self.statistics.parts) == 1):
             return None
-        for term, own in self.places.items() if len(self.statistics.parts) == 1 else ():
+        for term, own in self.places.items():
             if total := term.total_covariance(self.statistics):
                 return np.r_[own, len(self.hyperparameters) - 1], total
         return None

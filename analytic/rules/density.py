@@ -16,7 +16,7 @@ from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO, AnySolver, Solver, 
 from linbayes.analytic.rules.ascent import Peak
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.recentring import Recentred
-from linbayes.models.priors.support import Support, constrained
+from linbayes.models.priors.support import WHOLE_LINE, Support, constrained
 from linbayes.models.problem import Problem
 from linbayes.models.shear import Shear
 from linbayes.models.types import Array, Mask
@@ -35,6 +35,9 @@ RATIO_MARGIN = 10.0
 
 #: A scale whose log has a smaller sd rests on a dozen effects or more, and is far from vanishing.
 MAX_FIRM_SD = 0.2
+
+#: No climb to a peak runs along a wall that is this many nats from it.
+MIN_CLEARANCE = 1.5
 
 
 class Density:
@@ -120,16 +123,26 @@ class RegressionDensity(Density):
         """Itself; or a copy in the coordinates that serve better at its `peaks`."""
         theta = self.squeeze(np.array([peak.position for peak in peaks]))[0]
         found = [(own, each) for own, each in self.recentrings if each.helps(theta[:, own]).any()]
-        if self.problem.total_covariance is not None:
-            own, total = self.problem.total_covariance
-            widest = max(peak.sds[own[: len(total.matrix)]].max() for peak in peaks)
-            if widest < MAX_FIRM_SD and total.helps(theta[:, own]).any():
-                found = [pair for pair in found if pair[0][0] != own[0]] + [(own, total)]
+        if (total := self.problem.total_covariance) and self._serves(total, peaks, theta):
+            found = [pair for pair in found if pair[0][0] != total[0][0]] + [total]
         if [each for _, each in found] == [each for _, each in self.recentrings]:
             return self
         density = copy(self)
-        density.recentrings = found
+        # Bounds cannot be said in such coordinates, and so become walls.
+        density.recentrings, walled = found, [k for own, _ in found for k in own]
+        density.supports = [
+            WHOLE_LINE if k in walled else each.support
+            for k, each in enumerate(self.hyperparameters)
+        ]
         return density
+
+    def _serves(self, total: Recentred, peaks: list[Peak], theta: Array) -> bool:
+        """Whether at the peaks, which lie at `theta`, no sd can vanish and no bound is near."""
+        own, coordinates = total
+        widest = max(peak.sds[own[: len(coordinates.matrix)]].max() for peak in peaks)
+        ends = np.array([self.supports[k].ends for k in own])
+        clear = np.abs(theta[:, own, None] - ends).min() > MIN_CLEARANCE
+        return bool(widest < MAX_FIRM_SD and clear and coordinates.helps(theta[:, own]).any())
 
     @cached_property
     def term_scales(self) -> Mask:

@@ -134,8 +134,8 @@ class CorrelatedTerm(Term):
 
     def total_covariance(self, statistics: Statistics) -> TotalCovariance | None:
         """By the level whose rows say the most, if those of all are no more than the effects."""
-        k, free = self.width, [isinstance(sd, Scale) and sd.is_unbounded for sd in self.sds]
-        if not (all(free) and 0 < statistics.n <= len(self.index)):
+        k = self.width
+        if not (len(self.unknown) == k and 0 < statistics.n <= len(self.index)):
             return None
         from linbayes.models.statistics.sparse import CrossProducts  # spares importing scipy.sparse
 

@@ -119,7 +119,7 @@ def means_and_spreads(statistics: Statistics) -> Array:
 
 def _recentring(sds: tuple[Scale | float, ...], means: Array, spreads: Array) -> Recentring | None:
     """Not where an sd is known or bounded, which the centred coordinates could not say."""
-    if not all(isinstance(sd, Scale) and sd.is_unbounded for sd in sds):
+    if not all(isinstance(sd, Scale) and sd.support.is_whole_line for sd in sds):
         return None
     if not (spreads > 0).all() or (np.abs(means) < MIN_OFFSET * spreads).all():
         return None

@@ -87,11 +87,6 @@ class Hyperparameter(ABC):
         return t
 
     @property
-    def is_unbounded(self) -> bool:
-        """Whether t can be any number."""
-        return bool(np.isinf(self.support.ends).all())
-
-    @property
     def least_unit(self) -> float:
         """The value's numerical error counts in its posterior sd, or in this if that is larger."""
         return 0.0

@@ -267,6 +267,19 @@ def test_a_huge_tolerance_still_draws_from_the_posterior(tolerance):
     assert abs(sigma.std() - sd) < allowed
 
 
+@pytest.mark.parametrize("upper", [100.0, 1.0])
+def test_a_bounded_sigma_takes_the_total_covariance_unless_the_bound_is_near(upper):
+    """Its evidence is a wide half-normal's below the bound, times their densities' ratio."""
+    bounded, wide = (
+        lb.Regression("y ~ x + (x|g)", two_visits(), sigma=sigma).exact()
+        for sigma in (lb.Uniform(0, upper), lb.HalfNormal(1e4))
+    )
+    assert len(bounded.internals.exact.rule.density.recentrings) == (upper > 1)
+    below = wide.internals.exact.rule.marginal(3).cdf(np.log([upper])).item()
+    expected = wide.log_evidence + np.log(below / upper * 1e4 * np.sqrt(np.pi / 2))
+    assert abs(bounded.log_evidence - expected) <= bounded.error + wide.error / below
+
+
 def test_a_slope_far_from_zero_is_the_same_or_refused():
     data = table()
     near, far = (

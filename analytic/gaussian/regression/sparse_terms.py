@@ -146,6 +146,7 @@ class SparseTerms:
                 diagonal = np.bincount(among.rows, entries * (among.rows == among.columns))
                 variances = problem.root(term, theta).variances[0].clip(1e-300)
                 total += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
+        # A quadratic form's sd is up to √2 times its mean, and the rounding may double the jitter.
         return 4 * float(total)
 
     def _products(
