@@ -10,6 +10,7 @@ divided by Λ, so an sd of 0 or a correlation of 1 does no harm. Q is the factor
 Source: Bates, Mächler, Bolker and Walker, "Fitting Linear Mixed-Effects Models Using lme4" (2015).
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 
@@ -169,12 +170,15 @@ class SparseTerms:
                 own = CrossProducts.of(part)
                 among = own.among_groups * float(columns.observed)
                 edge = arranged(columns.less_prior_mean(own.border(columns.origin)))
-                if part.n_rows < np.count_nonzero(among.diagonal()) + len(jitter):
-                    jitter += _shortfall(among, edge, whole.toarray(), norms)
+                few_rows = part.n_rows < np.count_nonzero(among.diagonal()) + len(jitter)
+                repair = _repair(among, edge, whole.toarray(), norms) if few_rows else 0.0
                 sides = sparse.csr_array(edge)
                 whole = sparse.block_array([[among, sides], [sides.T, whole]], format="csr")
                 order = np.insert(len(effects) + np.arange(edge.shape[1]), sum(widths), effects)
-                whole, jitter = whole[order][:, order], np.insert(jitter, sum(widths), 0 * effects)
+                whole = whole[order][:, order]
+                jitter = np.insert(
+                    jitter + repair * norms**2, sum(widths), repair * among.diagonal()
+                )
             jitters.append(jitter + JITTER * whole.diagonal())
             products.append(sparse.csr_array(whole + sparse.diags_array(jitters[-1])))
         on_columns, on_border = np.hsplit(np.array(jitters), [len(self.index)])
@@ -252,17 +256,22 @@ def _mixed(X: Array, matrices: dict[Term, Array | None]) -> Array:
     return np.hstack([X[:, :0], *parts])
 
 
-def _shortfall(among: sparse.csr_array, edge: Array, gram: Array, norms: Array) -> Array:
-    """Twice the diagonal that `gram` lacks for [[among, edge], [edgeᵀ, gram]] to be semidefinite.
+def _repair(among: sparse.csr_array, edge: Array, gram: Array, norms: Array) -> float:
+    """The share of the squared norms that makes [[among, edge], [edgeᵀ, gram]] semidefinite.
 
     Columns that cancel in `edge` leave it far more rounding than the jitter. In a part with fewer
     rows than columns, that would raise the evidence without bound as the part's σ vanishes.
     """
     diagonal = among.diagonal()
-    regular = among + sparse.diags_array(np.where(diagonal > 0, JITTER / 2 * diagonal, 1.0))
-    schur = gram - edge.T @ splu(regular.tocsc()).solve(edge)
-    least = np.linalg.eigvalsh(schur / np.outer(norms, norms)).min(initial=0.0)
-    return np.asarray(-2 * least * norms**2)
+
+    def lacking(share: float) -> float:
+        """What `gram` needs if `among` gets this share: at most in inverse proportion."""
+        regular = among + sparse.diags_array(np.where(diagonal > 0, share * diagonal, 1.0))
+        schur = gram - edge.T @ splu(regular.tocsc()).solve(edge)
+        return -float(np.linalg.eigvalsh(schur / np.outer(norms, norms)).min(initial=0.0))
+
+    balanced = max(JITTER / 2, math.sqrt(lacking(JITTER / 2) * JITTER / 2))
+    return 2 * max(balanced - JITTER / 2, lacking(balanced))
 
 
 def _gram(columns: Array, widths: list[int]) -> tuple[sparse.csr_array, Array]:
