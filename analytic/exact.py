@@ -49,7 +49,7 @@ class Integrated:
 
     @property
     def error(self) -> float:
-        return self.rounding + self.rule.error
+        return float(self.rounding + self.rule.error)
 
     def contrasts(self, matrix: Array) -> Linear:
         """The distribution of each row of `matrix` times the weights."""

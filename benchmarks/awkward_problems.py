@@ -125,6 +125,10 @@ def rates(lines):
         "Weights' quantiles, in sds": worst("quantile_least_of_weights"),
         "Others', in probability": worst("quantile_least_of_hyperparameters"),
         "Defaults yield": f"{checked.count([])} of {len(checked)}",
+        "Fits over 10 s": sum(line["fit_seconds"] > 10 for line in lines),
+        "Slow to use": sum(
+            line.get("use_seconds", 0) > max(3 * line["fit_seconds"], 1) for line in lines
+        ),
     }
 
 

@@ -17,9 +17,9 @@ MAX_NODES = 2**15
 
 #: A weight with a rare large variance; AR(1) errors that can stand in for a level, twice; a
 #: correlation that rarely flips; a σ that can vanish into rounding, twice; a bounded τ; a
-#: prior's ridge; a covariance that is all but singular; a far mode where only α is on; and
-#: parts of few rows beside nearly dependent columns.
-HARD_SEEDS = 37, 54, 760, 76, 298, 440, 306, 351, 860, 928, 117
+#: prior's ridge; a covariance that is all but singular; a far mode where only α is on;
+#: parts of few rows beside nearly dependent columns; and a surrogate with a false peak.
+HARD_SEEDS = 37, 54, 760, 76, 298, 440, 306, 351, 860, 928, 117, 948
 
 
 def is_quick(case):

@@ -48,6 +48,9 @@ MAX_DROP = 25.0
 #: only if it falls by this share of what the profiles do.
 TRUSTED_SHARE, PLAUSIBLE_DROP = 0.98, 0.7
 
+#: Nowhere is it believed this many nats above the profiles: it may have a peak between its points.
+MAX_EXCESS = 3.0
+
 
 class Evaluations(NamedTuple):
     """The log density at some points, less the peak's height."""
@@ -77,6 +80,7 @@ class Surrogate:
         # Far from its points a polynomial can rise again. There the density itself is asked.
         drops = self.profiles.drop(v)
         suspect = (drops > self.reach) & (logs > -np.minimum(PLAUSIBLE_DROP * drops, MAX_DROP))
+        suspect |= logs > np.maximum(MAX_EXCESS - drops, -MAX_DROP)
         if suspect.any():
             logs[suspect] = self.density.on_line(v[suspect]) - height
         return logs + height

@@ -91,19 +91,17 @@ class RegressionSolver:
         """The jitter, times the expected square of each column times its weight, over σ²."""
         if (terms := self.split.sparse) is None:
             return 0.0
-        size, columns = len(terms.index), self.split.columns
+        size, on_dense = len(terms.index), terms.in_basis[:, :-1]
         identity = sparse.eye_array(size, format="csr")
         rows = terms.rows(identity, np.arange(size), np.zeros(size, np.intp), size)
-        loadings = SplitLoadings(
-            np.zeros(size), np.zeros((size, len(self.split.dense_index))), rows
-        )
+        weights = SplitLoadings(np.zeros(size), np.zeros((size, on_dense.shape[1])), rows)
+        border = SplitLoadings(-terms.in_basis[:, -1], on_dense, None)
         with np.errstate(all="ignore"):
-            (means,), (variances,) = Factorisation(self.split, theta).project(loadings)
-        of_border = float(np.linalg.norm(terms.in_basis[:, -1]))
-        if len(self.split.dense_index) == self.problem.statistics.n_fixed:
-            of_border = columns.least_residual or of_border
-        border = of_border / self._least_sigma(theta)
-        return terms.rounding(theta, means**2 + variances, border**2)
+            factor = Factorisation(self.split, theta)
+            (of_weights,), (of_border,) = (
+                means**2 + variances for means, variances in map(factor.project, (weights, border))
+            )
+        return terms.rounding(theta, of_weights, float(of_border.sum()))
 
     def _least_sigma(self, theta: Array) -> float:
         """That of the most precise part, at one node."""

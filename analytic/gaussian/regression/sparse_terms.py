@@ -21,6 +21,7 @@ from scipy.sparse.linalg import splu
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.gaussian.regression.columns import Columns
 from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, SparseRows
+from linbayes.models.priors.groups import means_and_spreads
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.statistics.sparse import CrossProducts
@@ -135,12 +136,12 @@ class SparseTerms:
         return result
 
     def rounding(self, theta: Array, squares: Array, border: float) -> float:
-        """A bound on its effect at one node, from E[weight²] for each column, and ‖v‖²/σ²."""
+        """A bound on its effect at one node, from E[weight²] for each column, and E‖v‖²."""
         problem = self.problem
         precisions, (on_columns, on_border) = problem.precisions(theta)[0], self._jitter
-        of_data = precisions @ on_columns @ squares + self._of_residual * precisions.max() / 4
-        share = max(JITTER, precisions @ on_border / precisions.max())
-        total = of_data * np.exp(-2 * problem.log_sigma(theta)[0]) + share * border
+        of_data = precisions @ (on_columns @ squares + on_border * border)
+        of_data += self._of_residual * precisions.max() / 4
+        total = of_data * np.exp(-2 * problem.log_sigma(theta)[0])
         for term, own in zip(self.terms, self._places, strict=True):
             if (among := term.among_levels) is not None:
                 entries = among.entries(theta[:, problem.places[term]])[0]
@@ -164,21 +165,24 @@ class SparseTerms:
             )
 
         norms = np.linalg.norm(arranged(columns.rows), axis=0).clip(1e-150)
+        # Effects cancel where a slope's variable lies far from zero.
+        means, spreads = means_and_spreads(statistics).T
+        inflation = 1 + np.max((means[spreads > 0] / spreads[spreads > 0]) ** 2, initial=0.0)
         for part, rows in zip(statistics.parts, columns.parts, strict=True):
             whole, jitter = _gram(arranged(rows), [*widths, *[1] * to_basis.shape[1]])
             if len(effects):
                 own = CrossProducts.of(part)
                 among = own.among_groups * float(columns.observed)
                 edge = arranged(columns.less_prior_mean(own.border(columns.origin)))
-                few_rows = part.n_rows < np.count_nonzero(among.diagonal()) + len(jitter)
-                repair = _repair(among, edge, whole.toarray(), norms) if few_rows else 0.0
+                of_effects = of_others = 0.0
+                if part.n_rows < np.count_nonzero(among.diagonal()) + len(jitter):
+                    of_effects, of_others = _repair(among, edge, whole.toarray(), norms, inflation)
                 sides = sparse.csr_array(edge)
                 whole = sparse.block_array([[among, sides], [sides.T, whole]], format="csr")
                 order = np.insert(len(effects) + np.arange(edge.shape[1]), sum(widths), effects)
                 whole = whole[order][:, order]
-                jitter = np.insert(
-                    jitter + repair * norms**2, sum(widths), repair * among.diagonal()
-                )
+                jitter += of_others * norms**2
+                jitter = np.insert(jitter, sum(widths), of_effects * among.diagonal())
             jitters.append(jitter + JITTER * whole.diagonal())
             products.append(sparse.csr_array(whole + sparse.diags_array(jitters[-1])))
         on_columns, on_border = np.hsplit(np.array(jitters), [len(self.index)])
@@ -256,11 +260,14 @@ def _mixed(X: Array, matrices: dict[Term, Array | None]) -> Array:
     return np.hstack([X[:, :0], *parts])
 
 
-def _repair(among: sparse.csr_array, edge: Array, gram: Array, norms: Array) -> float:
-    """The share of the squared norms that makes [[among, edge], [edgeᵀ, gram]] semidefinite.
+def _repair(
+    among: sparse.csr_array, edge: Array, gram: Array, norms: Array, inflation: float
+) -> tuple[float, float]:
+    """Shares of the squared norms that make [[among, edge], [edgeᵀ, gram]] semidefinite.
 
     Columns that cancel in `edge` leave it far more rounding than the jitter. In a part with fewer
-    rows than columns, that would raise the evidence without bound as the part's σ vanishes.
+    rows than columns, that would raise the evidence without bound as the part's σ vanishes. The
+    first share is `among`'s, which does `inflation` times the harm of the second.
     """
     diagonal = among.diagonal()
 
@@ -270,8 +277,8 @@ def _repair(among: sparse.csr_array, edge: Array, gram: Array, norms: Array) -> 
         schur = gram - edge.T @ splu(regular.tocsc()).solve(edge)
         return -float(np.linalg.eigvalsh(schur / np.outer(norms, norms)).min(initial=0.0))
 
-    balanced = max(JITTER / 2, math.sqrt(lacking(JITTER / 2) * JITTER / 2))
-    return 2 * max(balanced - JITTER / 2, lacking(balanced))
+    balanced = max(JITTER / 2, math.sqrt(lacking(JITTER / 2) * JITTER / 2 / inflation))
+    return 2 * balanced - JITTER, 2 * lacking(balanced)
 
 
 def _gram(columns: Array, widths: list[int]) -> tuple[sparse.csr_array, Array]:

@@ -11,9 +11,11 @@ from awkward.oracle.priors import Correlation, Scale
 #: The matrices of one chunk of nodes have this many entries, and stay in the processor's cache.
 CHUNK_ENTRIES = 100_000
 
-#: Beyond these distances from its box a coordinate has no mass: the slowest tails fall like e^−t.
-#: Further above, a term's rounding would fit the data.
-BELOW, ABOVE = 32, 18
+#: Beyond this distance from its box a coordinate has no mass: the slowest tails fall like e^−t.
+REACH = 32
+
+#: A scale with no bound stops here, since further up its term's rounding would fit the data.
+UNBOUNDED_REACH = 18
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,9 @@ class DenseModel:
         self.names = [*(f"w[{name}]" for name in priors.weights), *self.hyperparameters]
         own = self.hyperparameters.values()
         self.box = np.reshape([each.box for each in own], (-1, 2)).T
+        grows = [np.diff(each.value(each.box[1] + np.array([20.0, 21.0])))[0] for each in own]
+        bounded = np.array(grows) < [1e-6 * abs(each.value(each.box[1])) for each in own]
+        self.highest = self.box[1] + np.where(bounded, REACH, UNBOUNDED_REACH)
         self.least_units = np.append(np.zeros(len(T)), [each.least_unit for each in own])
 
     @property
@@ -73,7 +78,7 @@ class DenseModel:
 
     def __call__(self, coordinates, rng=None):
         """With `rng`, every number that enters the algebra is moved by about its rounding."""
-        held = coordinates.clip(self.box[0] - BELOW, self.box[1] + ABOVE)
+        held = coordinates.clip(self.box[0] - REACH, self.highest)
         t = dict(zip(self.hyperparameters, held.T, strict=True))
         values = {name: each.value(t[name]) for name, each in self.hyperparameters.items()}
         rows = self.sides.shape[1]
@@ -111,7 +116,7 @@ class DenseModel:
             R = np.linalg.qr(sides[..., :n].mT, mode="r")
             lost = (R.diagonal(0, 1, 2)[:, :-1] == 0).any(axis=1)  # to rounding, far from any mass
             R[lost], log_determinant[lost] = np.eye(*R.shape[1:]), np.inf
-            root = np.linalg.solve(R[:, :-1, :-1].mT, sides[:, :-1, n:])
+            root = np.linalg.inv(R[:, :-1, :-1]).mT @ sides[:, :-1, n:]
             residuals = R[:, -1]
             means = means + np.vecmat(R[:, :-1, -1], root)
             variances += (root**2).sum(axis=1)
