@@ -9,7 +9,7 @@ from linbayes.analytic.choice import TOLERANCE
 #: About one problem in a hundred may pass `.error`, so a test holds each to a multiple of it.
 MULTIPLE = 3
 
-#: The bounds of docs/posterior.md at the default tolerance: in sds, and in probability.
+#: The bounds of docs/accuracy.md at the default tolerance: in sds, and in probability.
 QUANTILE_ERRORS = {"weights": 0.02, "hyperparameters": 0.01}
 
 #: The oracle's effort: enough to judge that multiple of the default tolerance.

@@ -35,8 +35,8 @@ POINT_OPERATIONS = 600
 #: A surrogate is tried where a node takes over so many, which is about what its own nodes take.
 COSTLY_NODE = 3e4
 
-#: It may take this share of the tolerance, which leaves 0.6 of it for the sample.
-SURROGATE_SHARE = 0.8
+#: It may take this share of the tolerance, which leaves as much for the sample.
+SURROGATE_SHARE = 0.7
 
 #: A polynomial that fits its points worse than this can have false peaks between them.
 MAX_MISFIT = 0.02

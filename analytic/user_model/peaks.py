@@ -31,7 +31,8 @@ def in_chart(chart: Coordinates, modes: Modes) -> Modes:
         slopes = np.exp(chart.log_slopes(theta)[0] * chart.unbounded)
         return Peak(theta[0], peak.height + np.log(slopes).sum(), peak.root / slopes[:, None])
 
-    return Modes([*map(moved, modes.peaks)], [*map(moved, modes.shoulders)], modes.omitted)
+    peaks, shoulders = [*map(moved, modes.peaks)], [*map(moved, modes.shoulders)]
+    return Modes(peaks, shoulders, modes.omitted, tuple(map(moved, modes.plateaus)))
 
 
 def hints_among(chart: Coordinates, values: Array, index: Indices) -> Array:
