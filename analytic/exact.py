@@ -122,8 +122,7 @@ def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:
             "The noise is no larger than the rounding error of the data, which would decide the "
             "answer: the fit is perfect to float64's precision, or group effects are a million "
             "times the noise. Subtract a constant from large columns, or give a larger sigma or a "
-            "hyperprior that keeps away from zero."
-            + problem.noise.perfect_fits
+            "hyperprior that keeps away from zero." + problem.noise.perfect_fits
         )
     require_accurate(exact, tolerance)
     return exact
