@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from threadpoolctl import threadpool_limits
 from timing import REFERENCE, reference_model
 
 import linbayes as lb
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 
 #: A fit, with its table at hand.
 type Fit = Callable[[], object]
@@ -37,22 +40,10 @@ def smooths_by_level(levels: int = 12, rows: int = 200) -> Fit:
     return regression("y ~ g + s(x, by=g)", pd.DataFrame({"y": y, "x": x, "g": pd.Categorical(g)}))
 
 
-def level_ar_and_season(n: int = 192) -> Fit:
-    import pymc as pm
+def level_ar_and_season() -> Fit:
+    import series_models  # and so PyMC, which the regressions do without
 
-    rng, month = np.random.default_rng(0), np.arange(n) % 12
-    cycle = np.zeros(n)
-    for t in range(1, n):
-        cycle[t] = 0.6 * cycle[t - 1] + rng.normal(0, 0.3)
-    y = rng.normal(0, 0.1, n).cumsum() + cycle + np.sin(month * np.pi / 6) + rng.normal(0, 0.2, n)
-    with pm.Model() as model:
-        start = pm.Normal.dist(0, 1)
-        drift, shock, sigma = (pm.HalfNormal(name, 0.5) for name in ("drift", "shock", "sigma"))
-        level = pm.GaussianRandomWalk("level", sigma=drift, init_dist=start, shape=n)
-        ar = pm.AR("ar", [pm.Uniform("rho", -1, 1)], sigma=shock, init_dist=start, shape=n)
-        season = pm.ZeroSumNormal("season", 1, shape=12)
-        pm.Normal("y", level + ar + season[month], sigma, observed=y)
-    return partial(lb.exact, model)
+    return partial(lb.exact, series_models.level_ar_and_season(192, 12)[0])
 
 
 def many_effects(levels: int = 100_000) -> Fit:
@@ -67,16 +58,10 @@ def many_effects(levels: int = 100_000) -> Fit:
     return partial(lb.exact, model)
 
 
-def long_walk(n: int = 100_000) -> Fit:
-    import pymc as pm
+def long_walk() -> Fit:
+    import series_models
 
-    rng = np.random.default_rng(0)
-    y = rng.normal(0, 0.1, n).cumsum() + rng.normal(size=n)
-    with pm.Model() as model:
-        tau, start = pm.HalfNormal("tau", 1), pm.Normal.dist(0, 5)
-        level = pm.GaussianRandomWalk("level", sigma=tau, init_dist=start, shape=n)
-        pm.Normal("y", level, pm.HalfNormal("sigma", 1), observed=y)
-    return partial(lb.exact, model)
+    return partial(lb.exact, series_models.walk(100_000)[0])
 
 
 MODELS: dict[str, Callable[[], Fit]] = {

@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import series_models
 from marks import long_for
 from scipy import linalg, special, stats
 
@@ -56,13 +57,7 @@ def assert_is_the_mixture(posterior, logs, conditionals):
 
 @pytest.mark.parametrize("n", long_for([2100, 100_000], 100_000))
 def test_a_long_walk_agrees_with_a_kalman_filter(n):
-    rng = np.random.default_rng(0)
-    y = rng.normal(0, 0.1, n).cumsum() + rng.normal(size=n)
-    with pm.Model() as model:
-        tau, start = pm.HalfNormal("tau", 1), pm.Normal.dist(0, 5)
-        level = pm.GaussianRandomWalk("level", sigma=tau, init_dist=start, shape=n)
-        pm.Normal("y", level, pm.HalfNormal("sigma", 1), observed=y)
-
+    model, y = series_models.walk(n)
     widths = np.array([[60.0], [8.0]]) / np.sqrt(n)  # of the logs: over ten sds either way
     logs_of_scales, logs = gauss_legendre(np.log([[0.1], [1]]) + widths * [-1, 1], (48, 48))
     tau, sigma = scales = np.exp(logs_of_scales)
@@ -80,19 +75,8 @@ def test_a_long_walk_agrees_with_a_kalman_filter(n):
 
 @pytest.mark.parametrize("n", long_for([24, 192], 192))
 def test_a_level_an_autoregression_and_a_season_agree_with_a_kalman_filter(n):
-    rng, period = np.random.default_rng(0), 4 if n < 100 else 12
-    month, cycle = np.arange(n) % period, np.zeros(n)
-    for t in range(1, n):
-        cycle[t] = 0.6 * cycle[t - 1] + rng.normal(0, 0.3)
-    y = rng.normal(0, 0.1, n).cumsum() + cycle + np.sin(month * np.pi / 6) + rng.normal(0, 0.2, n)
-    with pm.Model() as model:
-        start = pm.Normal.dist(0, 1)
-        drift, shock, sigma = (pm.HalfNormal(name, 0.5) for name in ("drift", "shock", "sigma"))
-        level = pm.GaussianRandomWalk("level", sigma=drift, init_dist=start, shape=n)
-        ar = pm.AR("ar", [pm.Uniform("rho", -1, 1)], sigma=shock, init_dist=start, shape=n)
-        season = pm.ZeroSumNormal("season", 1, shape=period)
-        pm.Normal("y", level + ar + season[month], sigma, observed=y)
-
+    period = 4 if n < 100 else 12
+    (model, y), month = series_models.level_ar_and_season(n, period), np.arange(n) % period
     top, count = (1.0, 18) if n < 100 else (0.5, 30)
     theta, logs = gauss_legendre([(0, top)] * 3 + [(-1, 1)], [count] * 4)
     logs += stats.halfnorm.logpdf(theta[:3], scale=0.5).sum(axis=0) - np.log(2)
