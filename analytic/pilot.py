@@ -138,7 +138,7 @@ class _Pilot:
         vague = _Vague(VAGUE, intercept=None if design.intercept is None else level)
         self.problem = problem = replace(usual, weights=vague).problem(design, statistics)
         self.solver = solver_for(problem)
-        self.is_scale = np.array([isinstance(h, Scale) for h in problem.hyperparameters], bool)
+        self.is_scale = np.array([h.is_scale for h in problem.hyperparameters], bool)
         self.is_tau = self.is_scale & ~problem.noise_scales
         self.moments = means_and_spreads(statistics)
         self.log_norms = np.log(self._norms())

@@ -262,17 +262,17 @@ def _look_out(ascent: Ascent, region: Region, mode: Peak) -> Array:
 def _bumps(objective: Objective, mode: Peak, lines: list[Array]) -> tuple[Array, Array]:
     """The other local maxima along each coordinate through a mode, and their heights."""
     lines = [np.union1d(_uneven(line), at) for line, at in zip(lines, mode.position, strict=True)]
-    nodes = [_nodes_along(mode, k, line) for k, line in enumerate(lines)]
+    nodes = [nodes_along(mode, k, line) for k, line in enumerate(lines)]
     first = np.split(objective(np.vstack(nodes)), np.cumsum([len(line) for line in lines])[:-1])
     points, heights = [], []
     for k, (line, logs) in enumerate(zip(lines, first, strict=True)):
         while len(line) < MAX_LINE_POINTS and len(crowded := _crowded(logs)):
             middles = (line[crowded] + line[crowded + 1]) / 2
-            logs = np.insert(logs, crowded + 1, objective(_nodes_along(mode, k, middles)))
+            logs = np.insert(logs, crowded + 1, objective(nodes_along(mode, k, middles)))
             line = np.insert(line, crowded + 1, middles)
         tops = local_maxima(logs)
         tops = tops[line[tops] != mode.position[k]]
-        points.append(_nodes_along(mode, k, line[tops]))
+        points.append(nodes_along(mode, k, line[tops]))
         heights.append(logs[tops])
     return np.vstack(points), np.concatenate(heights)
 
@@ -291,7 +291,7 @@ def _crowded(logs: Array) -> Indices:
     return np.flatnonzero(nearby > COUNTED_BUMPS)
 
 
-def _nodes_along(mode: Peak, k: int, values: Array) -> Array:
+def nodes_along(mode: Peak, k: int, values: Array) -> Array:
     nodes = np.tile(mode.position, (len(values), 1))
     nodes[:, k] = values
     return nodes

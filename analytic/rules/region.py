@@ -18,6 +18,7 @@ from linbayes.analytic.rules.modes import (
     Region,
     find_modes,
     local_maxima,
+    nodes_along,
     with_shoulders,
 )
 from linbayes.models.types import Array
@@ -78,8 +79,7 @@ def _on_ridge(density: RegressionDensity, mode: Peak) -> list[Peak]:
     def second_moment(v: Array) -> Array:
         return density.on_line(v) + 2 * ridge.shift(v[:, ridge.along])
 
-    line = np.tile(mode.position, (len(RIDGE_POINTS), 1))
-    line[:, ridge.along] = RIDGE_POINTS
+    line = nodes_along(mode, ridge.along, RIDGE_POINTS)
     logs, least = second_moment(line), second_moment(mode.position[None])[0] - RIDGE_DEPTH
     tops = local_maxima(logs)
     found = Ascent(second_moment, density.scales).peaks(line[tops[logs[tops] > least]])

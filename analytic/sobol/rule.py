@@ -84,8 +84,9 @@ class SobolRule(DensityRule):
 
     def shorter(self, longest: Nodes, count: int) -> Iterator[Nodes]:
         """From those that served the moments, whose Gaussians are at hand."""
-        least = len(self.nodes(Need.MOMENTS))
-        for nodes, _ in self._ladder.rungs(len(longest) / 2 * (least < len(longest))):
+        if (least := len(self.nodes(Need.MOMENTS))) >= len(longest):
+            return
+        for nodes, _ in self._ladder.rungs(len(longest) / 2):
             if len(nodes) >= least:
                 yield nodes
 

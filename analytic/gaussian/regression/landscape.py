@@ -1,4 +1,4 @@
-"""Where the evidence ranges, judged roughly from the norms of the columns."""
+"""Where the evidence is curved, judged roughly from the norms of the columns."""
 
 import math
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from linbayes.analytic.gaussian.regression.factorisation import Factorisation, SplitTerms
 from linbayes.analytic.gaussian.solver import Landscape
-from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.types import Array
@@ -38,7 +37,7 @@ def landscape(split: SplitTerms) -> Landscape:
     else:
         noise = (float(problem.log_sigma(np.zeros((1, count)))[0]),) * 2
 
-    scales = np.array([isinstance(each, Scale) for each in problem.hyperparameters], dtype=bool)
+    scales = np.array([each.is_scale for each in problem.hyperparameters], dtype=bool)
     explains_all, relative = scales * (noise[0] + NOISE_RANGE), np.zeros(count, dtype=bool)
     norms = np.empty(statistics.n_coef)
     if split.sparse is not None:

@@ -12,6 +12,7 @@ Source: Bates, Mächler, Bolker and Walker, "Fitting Linear Mixed-Effects Models
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -271,6 +272,7 @@ def _repair(
     """
     diagonal = among.diagonal()
 
+    @cache  # the balanced share is often the first one
     def lacking(share: float) -> float:
         """What `gram` needs if `among` gets this share: at most in inverse proportion."""
         regular = among + sparse.diags_array(np.where(diagonal > 0, share * diagonal, 1.0))
