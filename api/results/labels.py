@@ -102,7 +102,19 @@ class Labels(Variables):
         known |= {f"w[{name}]": own for name, own in known.items()}
         for j, name in enumerate(self.coef_names):
             known[name] = known[f"w[{name}]"] = [j]
-        return known
+        return self._by_columns() | known
+
+    def _by_columns(self) -> dict[str, Sequence[int]]:
+        """The weights of a source column's own terms, or if it has none, of its groupings."""
+        design, statistics = self._model.design, self._model.statistics
+        fixed: dict[str, list[int]] = {}
+        grouped: dict[str, list[int]] = {}
+        for term in design.terms:
+            fixed.setdefault(term.by_columns, []).extend(term.columns)
+        for i, grouping in enumerate(design.groupings):
+            own = statistics.group_positions(i).tolist()
+            grouped.setdefault(":".join(grouping.columns), []).extend(own)
+        return {name: own for name, own in (grouped | fixed).items() if name}
 
     @property
     def choices(self) -> list[str]:

@@ -39,6 +39,8 @@ class FixedTerm:
     columns: range
     factors: frozenset[str]
     """What it is the product of. The intercept has none."""
+    by_columns: str = field(default="", compare=False)
+    """Its name with each factor as its source column: ``a:x`` for ``C(a):log(x)``."""
 
 
 class Design(ABC):

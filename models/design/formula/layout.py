@@ -222,7 +222,8 @@ class Layout:
         self.width += sum(math.prod(len(coding) for _, coding in block) for block in blocks)
         if blocks:
             factors = frozenset(factor.text for factor in term)
-            self.terms.append(FixedTerm(name, range(start, self.width), factors))
+            bare = ":".join(f.columns[0] if len(set(f.columns)) == 1 else f.text for f in term)
+            self.terms.append(FixedTerm(name, range(start, self.width), factors, bare))
         return range(start, self.width)
 
     def _add_linear_parts(self, smooths: list[Node], plain: list[Product]) -> dict[Node, range]:

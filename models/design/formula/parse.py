@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from linbayes.models.design.formula.expressions import Node, Reader, column, misplaced_offset
+from linbayes.models.design.formula.response_terms import after_the_bar
 from linbayes.models.design.formula.smooth_terms import is_smooth, with_smooths_last
 
 #: A formula is refused before it is expanded beyond this many terms.
@@ -126,6 +127,8 @@ class _Parser:
         if words.count("~") != 1 or words[0] == "~" or words[-1] == "~":
             raise ValueError(f"The formula {self._text!r} must have the form 'response ~ terms'.")
         left, right = words[: words.index("~")], words[words.index("~") + 1 :]
+        if "|" in left:
+            raise ValueError(after_the_bar(self._text, left[left.index("|") + 1 :]))
         responses = [term for term in self._terms(left[:1]) if term] if len(left) == 1 else []
         if not responses:
             raise ValueError(

@@ -20,8 +20,10 @@ def smooth_notes(formula: Formula, state: State) -> Iterator[str]:
             )
         if by is not None and fixed_levels(by, state) is None:
             yield (
-                f"{by.text} is a number, so {name} is how its coefficient varies with {x}. For a "
-                f"curve at each of its values, write by=C({by.text})."
+                f"{by.text} is a number, so {name} is how its coefficient varies with {x}; "
+                "gp() and rw() take the same by=, for rougher changes. For a surface that bends in "
+                f"both, write te({x}, {by.text}). Only if {by.text} stands for a few groups, write "
+                f"by=C({by.text}) for a curve in each."
             )
         low, high = state[extent_key(smooth)]
         if not spline.reaches(low, high):  # a saved fit may have been updated so

@@ -52,6 +52,18 @@ def test_var_names_takes_every_name_that_is_printed():
         posterior.summary(var_names=["z"])
 
 
+def test_a_term_is_found_by_its_column():
+    data = grouped(6).assign(rel=[-1, 0, 1] * 6, z=np.arange(1.0, 19))
+    rel = "C(rel, contr.treatment(0))"
+    model = lb.Regression(f"y ~ {rel} * log(z) + x + I(x**2) + (1|g)", data, sigma=1, group_sd=1)
+    posterior = model.exact()
+    for column, term in {"rel": rel, "z": "log(z)", "rel:z": f"{rel}:log(z)", "g": "1|g"}.items():
+        assert posterior.summary(var_names=column).equals(posterior.summary(var_names=term))
+    assert list(posterior.summary(var_names="x").index) == ["w[x]"]
+    fit = lb.Regression(f"y ~ {rel} + x", data).ols()
+    assert fit.f_test("rel") == fit.f_test(rel)
+
+
 @pytest.mark.parametrize(
     ("row", "printed"),
     [
@@ -130,3 +142,9 @@ def test_only_the_rows_shown_are_worked_out(monkeypatch):
     assert "14999" in repr(posterior.predict(data))
     assert max(sizes) == MAX_ROWS + 1
     assert "parameters" not in vars(posterior.internals.labels)
+
+
+def test_a_smooth_by_a_number_offers_a_surface_before_a_category():
+    data = grouped(6).assign(z=np.arange(18.0))
+    text = repr(lb.Regression("y ~ s(x, k=4, by=z)", data))
+    assert "write te(x, z). Only if z stands for a few groups, write by=C(z)" in text
