@@ -44,7 +44,10 @@ SECTIONS, ROUNDS = 8, 10
 #: A number beyond this, or nearer zero than its inverse, is about to leave the range of float64.
 EXTREME = 1e300
 
-MISREAD = "This is a limit of linbayes. Write that part in another way, or use lb.calibrate(model)."
+MISREAD = (
+    "This is a limit of linbayes. Write that part in another way, or sample the model and use "
+    "lb.validate(draws, model)."
+)
 
 
 def density_mismatch(solver: QuadraticSolver, theta: Array, weights: Array) -> float:
@@ -56,7 +59,7 @@ def density_mismatch(solver: QuadraticSolver, theta: Array, weights: Array) -> f
     if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():
         raise ValueError(
             "Where the posterior lies, the model's own log density is not the Gaussian that "
-            f"its graph shows: they differ by {mismatch:.2g}, so rounding would decide the "
+            f"its formulas give: they differ by {mismatch:.2g}, so rounding would decide the "
             "answer. If the model fits the data perfectly, give the noise a prior that keeps "
             "away from zero. Otherwise centre and scale the data."
         )
@@ -84,7 +87,7 @@ def require_same_variables(
                 )
                 if not agree.all():
                     raise ValueError(
-                        f"linbayes computes {variable.name} otherwise than PyTensor does. {MISREAD}"
+                        f"linbayes computes {variable.name} otherwise than PyMC does. {MISREAD}"
                     )
 
 
@@ -198,6 +201,6 @@ def _missed(solver: QuadraticSolver, k: int, v: Array) -> ValueError:
     chart = solver.problem
     value = chart.report(chart.from_unconstrained(v[None]))[0, k]
     return ValueError(
-        f"Where {chart.hyperparameters[k]} is {value:.3g}, PyTensor finds mass in the model and "
+        f"Where {chart.hyperparameters[k]} is {value:.3g}, PyMC finds mass in the model and "
         f"linbayes finds none. {MISREAD}"
     )

@@ -56,7 +56,7 @@ MIN_OWN_SHARE = 1e-5
 #: a tenth of the default, and about the least that Sobol points reach quickly.
 SCATTERED_TOLERANCE = 1e-3
 
-WAY_OUT = "Without an exact posterior, lb.calibrate(model) can still check a sampler."
+WAY_OUT = "Sample the model, and check the draws with lb.validate(draws, model)."
 
 
 class ModelExact(Integrated):

@@ -70,10 +70,7 @@ def modes_of(reading: "Reading", log_density: Objective, hints: Array | None = N
     first = ascent.peaks(reading.start[None])
     first = first or ascent.peaks(np.vstack([hints, _scattered(log_density, priors.quantiles.T)]))
     if not first:
-        raise ValueError(
-            "The model's log density is not finite at its initial point, nor near it. "
-            "model.debug() shows why; an initval= may help."
-        )
+        raise reading.not_finite()
     starts = [hints, _scattered(log_density, lines(first[0])), _ends(first[0], priors, chart)]
     region = Region(reading.other_owners, np.vstack(starts), lines, list(_symmetries(reading)))
     return find_modes(ascent, region, first)

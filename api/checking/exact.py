@@ -1,11 +1,12 @@
 """The exact posterior of the model that the user already has."""
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 from linbayes.analytic.choice import MAX_HYPERPARAMETERS, TOLERANCE
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.regression import Regression
+from linbayes.results.posterior import Posterior
 from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior
 
 if TYPE_CHECKING:
@@ -13,22 +14,30 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
-def exact(model: "pm.Model | bambi.Model", *, tolerance: float = TOLERANCE) -> ModelPosterior:
+@overload
+def exact(model: Regression, *, tolerance: float = ...) -> Posterior: ...
+@overload
+def exact(model: "pm.Model | bambi.Model", *, tolerance: float = ...) -> ModelPosterior: ...
+def exact(
+    model: "pm.Model | bambi.Model | Regression", *, tolerance: float = TOLERANCE
+) -> ModelPosterior | Posterior:
     """The exact posterior of a PyMC or Bambi model, which is neither changed nor compiled.
 
     Parameters
     ----------
     model
         Any model that is Gaussian in most parameters, given up to 50 other continuous ones.
+        A `Regression` gives what its own `exact` does.
     tolerance
         The most error that is accepted in the integral over those others, in posterior sds and in
         the log evidence. Where 1e-9 comes cheaply, the answer has that.
     """
     tolerance = positive_number(tolerance, "tolerance")
+    if isinstance(model, Regression):
+        return model.exact(tolerance=tolerance)
     if (library := library_of(model)) is None:
-        way_out = " Use model.exact()." * isinstance(model, Regression)
         raise TypeError(
-            f"exact takes a PyMC or a Bambi model, not a {type(model).__name__}.{way_out}"
+            f"exact takes a PyMC or Bambi model, or a Regression, not a {type(model).__name__}."
         )
     from linbayes.analytic.user_model.exact import ModelExact
     from linbayes.models.pymc.reading.model import read

@@ -26,12 +26,6 @@ def degrees_in(block: Collection[Variable], outputs: Sequence[Variable]) -> Degr
     return degrees
 
 
-def first_obstacle(variable: Variable, output: Variable) -> str:
-    """The operation at which the output stops being known as a quadratic in the variable."""
-    degrees = degrees_in([variable], [output])
-    return next(kind(node) for node in toposort([output]) if degrees[node.outputs[0]] > 2)
-
-
 def _degree(node: Node, inputs: list[float]) -> float:
     name = kind(node)
     if any(is_ragged(each) or is_sparse(each) for each in (*node.inputs, *node.outputs)):

@@ -126,8 +126,8 @@ class Graph:
             found = perform(node, [self.value(each) for each in inputs])
         except (*REJECTIONS, NotImplementedError) as error:
             raise ValueError(
-                f"PyTensor cannot evaluate {name} in Python at the model's initial point: {error} "
-                "An initval= may help. Otherwise use lb.calibrate(model)."
+                f"The model cannot be evaluated at its initial point, where {name} fails: {error} "
+                "An initval= may help. Otherwise sample it, and use lb.validate(draws, model)."
             ) from error
         gives_shape = name in ("Shape", "Shape_i") and not is_ragged(inputs[0])
         if gives_shape or all(map(is_constant, inputs)):

@@ -1,6 +1,6 @@
 """A `Reading` of a PyMC model: its block, its other parameters, and its variables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -10,15 +10,14 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from linbayes.models.data.columns import listing
 from linbayes.models.labelled import Labelled
-from linbayes.models.pymc.reading import normalisation, source
+from linbayes.models.pymc.reading import normalisation, refusals, source
 from linbayes.models.pymc.reading.affine import Affine, AffineForms
 from linbayes.models.pymc.reading.bambi import Conventions, unwrap
 from linbayes.models.pymc.reading.batched import Program, Values
 from linbayes.models.pymc.reading.coordinates import Coordinate, Coordinates
 from linbayes.models.pymc.reading.covariances import Covariances
-from linbayes.models.pymc.reading.degrees import degrees_in, first_obstacle
+from linbayes.models.pymc.reading.degrees import degrees_in
 from linbayes.models.pymc.reading.discarded import made_harmless
 from linbayes.models.pymc.reading.graph import Graph, Variable, is_ragged
 from linbayes.models.pymc.reading.quadratic import Quadratic
@@ -46,7 +45,8 @@ class Reading:
 
     def __init__(self, model: pm.Model, conventions: Conventions, max_others: int) -> None:
         source.require_continuous(model)
-        model = source.with_plain_transforms(model)
+        self.model = model = source.as_it_stands(source.with_plain_transforms(model))
+        self.held = source.held_data(model)
         free = list(model.free_RVs)
         named = [*free, *(v for v in model.deterministics if not source.stay_random(model, [v]))]
         shown = [
@@ -77,7 +77,9 @@ class Reading:
         self.block_size, self.n_others = (
             sum(self._sizes[v] for v in own) for own in (self._block, self._others)
         )
-        self._require_solvable(logp, max_others)
+        if self.n_others > max_others:
+            sizes = {self._names[v]: self._sizes[v] for v in self._others}
+            raise refusals.too_many(model, sizes, max_others)
         others = {self._names[v]: at for v, at in self._others.items()}
         self.covariances = Covariances(
             {n: at for n, at in others.items() if source.is_root(model, n)}
@@ -103,6 +105,10 @@ class Reading:
         self.start = self.split(np.concatenate([x.ravel() for x in point])[None])[1][0]
         #: Why the density's integral is not the evidence, if it is not.
         self.unnormalised = normalisation.obstacle(model, point)
+
+    def not_finite(self) -> ValueError:
+        """The error if no point has any density."""
+        return refusals.not_finite(self.model)
 
     def program(self, outputs: Sequence[Variable]) -> Program:
         return Program(self._graph, outputs)
@@ -276,23 +282,3 @@ class Reading:
             if degrees[logp] <= 2 and degrees[shown[candidate]] <= 1:
                 block.append(candidate)
         return block
-
-    def _require_solvable(self, logp: Variable, max_others: int) -> None:
-        def sized(variables: Iterable[Variable]) -> list[str]:
-            ordered = sorted(variables, key=lambda v: -self._sizes[v])
-            return [f"{self._names[v]} ({self._sizes[v]:,})" for v in ordered]
-
-        if self.n_others > max_others:
-            largest = max(self._others, key=self._sizes.__getitem__)
-            why = (
-                "multiplies another variable, or sets its scale"
-                if degrees_in([largest], [logp])[logp] <= 2
-                else "enters the log density otherwise than as a quadratic, by PyTensor's "
-                + first_obstacle(largest, logp)
-            )
-            raise ValueError(
-                f"The model has {self.n_others:,} parameters that are not Gaussian given the rest, "
-                f"and an exact posterior takes at most {max_others}: "
-                f"{listing(sized(self._others), 5)}. {self._names[largest]} {why}. Check a smaller "
-                "version of the model, or use lb.calibrate(model)."
-            )

@@ -58,7 +58,7 @@ class Written:
                 return list(self._shown(*point))
             except REJECTIONS as error:
                 raise ValueError(
-                    "PyTensor cannot evaluate the model's deterministics where the posterior lies: "
+                    "The model's deterministics cannot be evaluated where the posterior lies: "
                     + str(error).partition("\n")[0]
                 ) from error
 
@@ -113,10 +113,16 @@ def require_continuous(model: pm.Model) -> None:
     if not model.free_RVs:
         raise ValueError("The model has no free variables, so it has no posterior.")
     for rv, value in zip(model.free_RVs, model.value_vars, strict=True):
+        if not value.dtype.startswith("float") and rv.name.endswith("_unobserved"):
+            raise ValueError(
+                f"{rv.name.removesuffix('_unobserved')} is discrete and has missing values, and an "
+                "exact posterior takes only continuous unknowns. Drop those rows."
+            )
         if not value.dtype.startswith("float"):
             raise ValueError(
                 f"{rv.name} is discrete, and an exact posterior takes only continuous variables. "
-                "Sum it out, as pm.Mixture does, or use lb.calibrate(model)."
+                "Sum it out, as pm.Mixture does for a label, or check its sampler with "
+                "lb.calibrate(model)."
             )
         if value.dtype != "float64":
             raise ValueError(
@@ -171,6 +177,22 @@ def like(rv: Variable, tensor: Variable) -> Variable:
     return as_xtensor(tensor, rv.dims) if _has_dims(rv) else tensor
 
 
+def as_it_stands(model: pm.Model) -> pm.Model:
+    """A shallow copy, which later variables do not reach."""
+    other = object.__new__(type(model))  # copy.copy would make new variables
+    for name, own in vars(model).items():
+        kinds = [plain for plain in (list, dict) if isinstance(own, plain)]
+        vars(other)[name] = kinds[0](own) if kinds else own
+    return other
+
+
+def held_data(model: pm.Model) -> dict[Variable, Variable]:
+    """Each `pm.Data`, and each length of a dimension, as a constant with its present value."""
+    variables = [*model.named_vars.values(), *model.rvs_to_values.values()]
+    shared = (v for v in ancestors(variables) if isinstance(v, SharedVariable))
+    return {v: _frozen(v) for v in shared if not isinstance(v.type, RandomType)}
+
+
 def with_plain_transforms(model: pm.Model) -> pm.Model:
     """A shallow copy, without the transforms that serve a sampler alone.
 
@@ -199,8 +221,7 @@ def with_plain_transforms(model: pm.Model) -> pm.Model:
                 swaps[rv] = None
     if not swaps:
         return model
-    other = object.__new__(type(model))  # copy.copy would make new variables
-    vars(other).update(vars(model))
+    other = as_it_stands(model)
     other.rvs_to_transforms = dict(model.rvs_to_transforms) | swaps
     other.rvs_to_values = dict(model.rvs_to_values) | {
         rv: rv.type(rv.name + "_interval__" * (new is not None)) for rv, new in swaps.items()

@@ -210,7 +210,7 @@ def test_a_deterministic_has_pytensors_values(name):
 
 def test_a_misread_deterministic_is_an_error(monkeypatch):
     monkeypatch.setitem(batched.ELEMENTWISE, "Tanh", np.arctan)
-    with pytest.raises(ValueError, match="computes d otherwise than PyTensor"):
+    with pytest.raises(ValueError, match="computes d otherwise than PyMC"):
         exact(lambda: pm.Deterministic("d", pt.tanh(pm.Normal("a"))))
 
 

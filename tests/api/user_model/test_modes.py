@@ -86,6 +86,6 @@ def test_effects_that_cancel():
 def test_the_advice_of_a_failure_fits_the_model():
     with pm.Model() as model:
         pm.Potential("ripples", 10 * pt.cos(30 * pm.Uniform("x", 0, 10)))
-    with pytest.raises(ValueError, match=r"modes, which differ in 'x'.*lb\.calibrate") as caught:
+    with pytest.raises(ValueError, match=r"modes, which differ in 'x'.*lb\.validate") as caught:
         lb.exact(model)
     assert "sample()" not in str(caught.value)

@@ -17,11 +17,26 @@ def observe(mean, sd=1.0, values=y):
 
 REFUSED = {
     "k is discrete": lambda: observe(pm.Bernoulli("k", 0.5) * pm.Normal("a")),
-    r"60 parameters .* 'u \(60\)'\. u enters the log density otherwise.* Abs": lambda: observe(
+    r"60 parameters .* 60 of them \('u'\), the prior is Laplace": lambda: observe(
         pm.Laplace("u", 0, 1, shape=60)[:N]
     ),
-    "s multiplies another variable": lambda: observe(
+    r"\('s'\), the cause is a product with another variable": lambda: observe(
         pm.Normal("s", shape=60).sum() * pm.Normal("z", shape=70)[:N]
+    ),
+    r"61 of them \('u', 'a'\), the likelihood is Poisson\. .*lb\.validate": lambda: pm.Poisson(
+        "y", pt.exp(pm.Normal("a") + pm.Normal("u", shape=60)[:N]), observed=group
+    ),
+    r"\('local'\), the spread of w depends on them\. Sample": lambda: observe(
+        pm.Normal("w", 0, pm.HalfCauchy("local", 1, shape=60))[:N], pm.HalfNormal("s")
+    ),
+    "the mean of y is not linear: it goes through exp": lambda: observe(
+        pt.exp(pm.Normal("u", shape=60)[:N])
+    ),
+    "the Potential 'p' is not quadratic": lambda: pm.Potential(
+        "p", -abs(pm.Normal("u", shape=60)).sum()
+    ),
+    "6 of the 36 observed values of y are impossible .* Poisson": lambda: pm.Poisson(
+        "y", pm.Exponential("rate"), observed=group - 1
     ),
     "over 25,000,000 entries.*GaussianRandomWalk": lambda: observe(
         pm.Normal("u", shape=8000).cumsum()[-N:]
@@ -73,13 +88,13 @@ def test_an_improper_prior_has_no_evidence():
 
 
 def test_only_a_model_is_taken():
-    with pytest.raises(TypeError, match=r"Use model\.exact\(\)"):
-        lb.exact(lb.Regression.from_arrays(x[:, None], y))
+    model = lb.Regression.from_arrays(x[:, None], y)
+    assert lb.exact(model).log_evidence == model.exact().log_evidence
     with pytest.raises(TypeError, match="not a str"):
         lb.exact("y ~ x")
 
 
 def test_a_misreading_of_the_graph_is_caught(monkeypatch):
     monkeypatch.setitem(batched.ELEMENTWISE, "Log", lambda values: 1.001 * np.log(values))
-    with pytest.raises(ValueError, match="not the Gaussian that its graph shows"):
+    with pytest.raises(ValueError, match="not the Gaussian that its formulas give"):
         lb.exact(user_models.centred()[0])
