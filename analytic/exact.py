@@ -88,6 +88,11 @@ class Exact(Integrated):
         return self.weights if n_fixed == len(self.weights) else self.weights.take(slice(n_fixed))
 
     @cached_property
+    def typical_weights(self) -> Array:
+        """Their mean at a typical θ, which takes one node."""
+        return np.asarray(self.weights.at(self.rule.typical[None]).means[0])
+
+    @cached_property
     def covariance(self) -> Array:
         return self.weights.covariance()
 

@@ -66,15 +66,22 @@ _KEYWORD = re.compile(
 )
 _NAMES = re.compile(r"names=\{'beta': 'w', 's2': 'sigma2'\}")
 _NAME = re.compile(rf"names=\{{({_TEXT}): ({_TEXT}|None)\}}")
+_ERRORS = re.compile(rf"errors=lb\.AR1\(({_TEXT}), by=({_TEXT})\)")
 
 
 def in_shell_terms(message: str) -> str:
     """A message with the library's keywords, such as ``skip=[2, 9]``, spelt as options."""
     message = _NAMES.sub("--name beta=w --name s2=sigma2", message)
     message = _NAME.sub(_as_name_option, message).replace("Give exact() a", "Give a")
+    message = _ERRORS.sub(_as_errors_options, message)
     message = message.replace("errors=AR1", "--ar1").replace("column by=", "column in --ar1-by")
     message = message.replace("groups=False", "--no-groups").replace("groups='new'", "--new-groups")
     return _KEYWORD.sub(_as_option, message)
+
+
+def _as_errors_options(found: re.Match[str]) -> str:
+    time, by = (shlex.quote(text[1:-1]) for text in found.groups())
+    return f"--ar1 {time} --ar1-by {by}"
 
 
 def _as_name_option(found: re.Match[str]) -> str:

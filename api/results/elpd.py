@@ -18,14 +18,22 @@ MAX_OBSERVATIONS = 50_000_000
 #: Leaving out a group costs one fit.
 MAX_GROUPS = 2000
 
+NO_FORECASTS = (
+    "This is no test of forecasts, since later rows help to predict those left out.\n"
+    "For one, fit the early rows and score the later ones by predict(later).logpdf(y)."
+)
+
 
 class ExactLoo(ELPDDataLOO):  # type: ignore[misc]
+    runs_in_time = False
+
     def __str__(self) -> str:
         """ArviZ's table, under a first line that counts no draws."""
         dim = self.elpd_i.dims[0]
         units = "observations" if dim == "obs" else f"groups of {dim}"
         table = super().__str__().partition("\n")[2]
-        return f"Computed exactly, with no draws, from {self.n_data_points} {units}.\n{table}"
+        text = f"Computed exactly, with no draws, from {self.n_data_points} {units}.\n{table}"
+        return f"{text}\n\n{NO_FORECASTS}" if self.runs_in_time else text
 
 
 def as_elpd_data(result: LeaveOneOut) -> ExactLoo:

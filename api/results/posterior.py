@@ -24,6 +24,7 @@ from linbayes.results.display import noted
 from linbayes.results.fit import Fit
 from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interval
+from linbayes.results.panels import panel_notes
 from linbayes.results.prediction import Predicted, Prediction
 from linbayes.results.questions.predictor import FIT_HABITS
 from linbayes.results.variables import as_tree
@@ -105,8 +106,11 @@ class Posterior(Fit, ExactResult):
         from linbayes.results.elpd import as_elpd_data, by_group
 
         if by is None:
-            return as_elpd_data(leave_one_out(self._exact, lambda: self._model.together("loo()")))
-        return by_group(self._exact, self._model, by)
+            found = as_elpd_data(leave_one_out(self._exact, lambda: self._model.together("loo()")))
+        else:
+            found = by_group(self._exact, self._model, by)
+        found.runs_in_time = self._model.problem.runs_in_time
+        return found
 
     def r2(self, ci_prob: float = CI_PROB, *, n: int = 4000, seed: Seed = 0) -> pd.DataFrame:
         """The Bayesian R², var(fit) / (var(fit) + var(residuals)), as a summary of one row.
@@ -173,9 +177,17 @@ class Posterior(Fit, ExactResult):
             "or use loo() or lb.compare."
         )
 
+    @cached_property
+    def _noise_notes(self) -> list[str]:
+        problem = self._model.problem
+        if not problem.noise.correlated:
+            return panel_notes(self._model, self._exact)
+        means, sds = (each[problem.noise_places] for each in self._exact.rule.moments)
+        return problem.noise.posterior_notes(means, sds)
+
     def _notes(self) -> list[str]:
         names = self._model.design.names
-        notes = super()._notes()
+        notes = super()._notes() + self._noise_notes
         led = prior_share(self._exact) > PRIOR_SHARE
         if self._model.priors.may_overrule and len(names) < self._model.statistics.n_rows:
             estimates, errors = without_prior(self._exact)

@@ -54,11 +54,21 @@ def like_neighbours(model: Model, exact: Exact) -> Mapping[str, float]:
         spline = spline_of(*as_written(model, smooth))
         # Ties are shuffled, since the order of the table may follow something else.
         own = residuals[np.lexsort([keys, x % spline.unit if spline.cyclic else x])]
-        products = own[1:] * own[:-1]
-        least = max(MIN_CORRELATION * float(own @ own), MIN_SCORE * math.sqrt(products @ products))
-        if products.sum() > least:
-            found[smooth.name] = float(products.sum() / (own @ own))
+        if correlation := likeness(own[1:] * own[:-1], float(own @ own)):
+            found[smooth.name] = correlation
     return found
+
+
+def likeness(products: Array, squares: float) -> float:
+    """The correlation of neighbours' residuals from their `products`; 0 unless they are alike."""
+    least = max(MIN_CORRELATION * squares, MIN_SCORE * math.sqrt(products @ products))
+    return float(products.sum() / squares) if products.sum() > least else 0.0
+
+
+def typical_residuals(exact: Exact, rows: Batch) -> Array:
+    """At a typical θ, and each times the root of its weight."""
+    left = rows.observed - rows.with_offset(Combinations.of_rows(rows).at(exact.typical_weights))
+    return left if rows.weights is None else left * np.sqrt(rows.weights)
 
 
 def _sampled_residuals(
@@ -68,15 +78,12 @@ def _sampled_residuals(
 
     One pass, in constant memory. None if the rows, or their x, are not to be had.
     """
-    weights = exact.weights.at(exact.rule.typical[None]).means[0]
     samples, rng = dict.fromkeys(smooths, np.empty((3, 0))), np.random.default_rng(0)
     try:
         for rows in model.batches("A note"):
             if rows.along is None:
                 return None
-            left = rows.observed - rows.with_offset(Combinations.of_rows(rows).at(weights))
-            left *= 1.0 if rows.weights is None else np.sqrt(rows.weights)
-            keys = rng.random(len(rows))
+            left, keys = typical_residuals(exact, rows), rng.random(len(rows))
             for smooth in smooths:
                 used, x = along(model, smooth, rows)
                 multiplier = 1.0 if smooth.multiplier is None else rows.X[used, smooth.multiplier]

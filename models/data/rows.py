@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from linbayes.models.data.batch import Batch
+from linbayes.models.data.tables import Table
 
 #: About how many entries of X a batch holds when X has to be built or converted.
 BATCH_ENTRIES = 2**20
@@ -35,6 +36,13 @@ class Rows(ABC):
 
     def column(self, name: str) -> pd.Series | None:
         """A column of the source, on the usable rows; None if only numbers are held."""
+        return None
+
+    def beginning(self, count: int) -> tuple[Table, Callable[[], Batch]] | None:
+        """Up to `count` of the first usable rows: their columns, and the way to their numbers.
+
+        None if only numbers are held, or if a pass cannot be cut short.
+        """
         return None
 
     def map_reduce[T](self, work: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data.columns import Column, listing
+from linbayes.models.types import Mask
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,10 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def take(self, rows: Mask) -> "Table":
+        labels = self.labels[rows]
+        return Table({name: c.take(rows, labels) for name, c in self.columns.items()}, labels)
 
 
 def library(data: object) -> str:

@@ -183,16 +183,24 @@ class Clock:
         usual = max(sorted(counts), key=counts.__getitem__)
         odd = [gap for gap in sorted(examples) if gap % usual] or sorted(examples)
         cases = "; ".join(f"{examples[gap]} are {self.span(gap)} apart" for gap in odd[:SHOWN])
-        local = (
-            " If they are regular on a local clock, drop their zone: "
-            ".dt.tz_convert(zone).dt.tz_localize(None)."
-        )
-        return ValueError(
+        message = (
             f"Times must be regular, but those of {self.column} are not: the commonest gap is "
-            f"{self.span(usual)}, while {cases}. Round them to a common step, as with "
-            ".dt.to_period('M') or .dt.round('h'), or give the number of each step."
-            + local
-            * (self.unit.startswith("instants") and self.zone is not None)
+            f"{self.span(usual)}, while {cases}. {self._way_out} If they only stray from a "
+            "schedule, give the number of each step."
+        )
+        if self.unit.startswith("instants") and self.zone is not None:
+            message += (
+                " If they are regular on a local clock, drop their zone: "
+                ".dt.tz_convert(zone).dt.tz_localize(None)."
+            )
+        return ValueError(message)
+
+    @property
+    def _way_out(self) -> str:
+        by = "" if self.by is None else f", by={self.by}"
+        return (
+            f"For serial correlation at irregular times, put gp({self.column}{by}, nu=0.5) in the "
+            "formula instead."
         )
 
     def _whole_numbers(self, column: Column) -> Indices:
@@ -202,7 +210,8 @@ class Clock:
             cells = ", ".join(column.cell(row) for row in odd.nonzero()[0][:SHOWN])
             raise ValueError(
                 f"Times must be regular, but {self.column} is not whole steps: it holds "
-                f"{cells}. Give the number of each step, or dates."
+                f"{cells}. {self._way_out} If they follow a schedule, give the number of each "
+                "step, or dates."
             )
         return np.asarray(column.typed if integers else values, dtype=np.intp)
 

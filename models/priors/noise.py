@@ -55,6 +55,9 @@ class Noise(ABC):
     #: Whether the errors of different rows can be correlated.
     correlated = False
 
+    #: As `Term.runs_in_time`.
+    runs_in_time = False
+
     # The next four are written for independent errors, and a correlated noise replaces them.
 
     @classmethod
@@ -127,6 +130,10 @@ class Noise(ABC):
     def innovations(self, batch: Batch, errors: Array, theta: Array) -> Array:
         """At one θ: errors of sd 1, less what earlier ones predict of them, and again of sd 1."""
         return errors
+
+    def posterior_notes(self, means: Array, sds: Array) -> list[str]:
+        """What a user should know of these moments of its hyperparameters."""
+        return []
 
     def prediction_notes(self, batch: Batch, fitted: Statistics) -> list[str]:
         """What a user should know of the `errors` of these rows."""

@@ -87,11 +87,7 @@ class Encoder:
         gaps = {name: column.missing for name, column in table.columns.items()}
         weights, counts = self._role(table, "weights"), self._role(table, "counts")
         usable = usable_rows(gaps, weights, counts, table.labels)
-        if usable.keep is None:
-            return usable, table
-        labels = table.labels[usable.keep]
-        columns = {name: c.take(usable.keep, labels) for name, c in table.columns.items()}
-        return usable, Table(columns, labels)
+        return usable, table if usable.keep is None else table.take(usable.keep)
 
     def batches(self, usable: Usable, rows: Table, layout: Layout, length: int) -> Iterator[Batch]:
         """Complete rows in batches of `length`. The first reports those that were dropped."""
@@ -254,6 +250,15 @@ class FormulaRows(Rows):
         # As a later file, so that text such as "5 mg" in a column outside the fit stays text.
         source = Source(as_read_by(self._source.data, self._encoder.inputs, self._encoder.state))
         return self._query.column(source, name).take(np.flatnonzero(np.concatenate(kept)))
+
+    def beginning(self, count: int) -> tuple[Table, Callable[[], Batch]] | None:
+        if self.is_stream:
+            return None
+        table = next(self._query.tables(self._source))
+        if len(table) > count:
+            table = table.take(np.arange(len(table)) < count)
+        usable, rows = self._encoder.complete(table)
+        return rows, lambda: next(self._encoder.batches(usable, rows, self._layout, count))
 
     def map_reduce[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         # The workers are sent no reference to the other partitions.

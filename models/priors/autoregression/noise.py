@@ -56,6 +56,10 @@ NEVER = -1
 #: A total of forecasts takes every two of its rows in a series: 5,000 steps of one.
 MAX_PAIRS = 25_000_000
 
+#: ρ is pressed against 1 if its mean is within so many sds of it, as for most random walks: the 5%
+#: point of Dickey and Fuller's t is −2.86. A ρ that is further off than the second is only vague.
+PRESSED_SDS, MAX_SHORTFALL = 2.86, 0.2
+
 
 @dataclass(frozen=True)
 class AR1(ErrorStructure):
@@ -129,7 +133,7 @@ class AutoregressiveNoise(Noise):
     clock: Clock
     step: int
     """In ticks."""
-    correlated = True
+    correlated = runs_in_time = True
     perfect_fits = (
         " Under AR1, residuals that are constant within each series, or alternate exactly, are a "
         "perfect fit too: keep one row of each series, and drop errors=."
@@ -235,6 +239,14 @@ class AutoregressiveNoise(Noise):
         previous, lags = self._previous(batch)
         (less,), (more,) = self.complements(theta, np.where(lags > 0, lags, NEVER))
         return np.asarray((errors - (more - less) / 2 * errors[previous]) / np.sqrt(less * more))
+
+    def posterior_notes(self, means: Array, sds: Array) -> list[str]:
+        note = (
+            "rho is pressed against 1: the errors may drift and never return to a mean. Then sigma "
+            "and the intercept rest on their priors, and far forecasts are too sure. For a level "
+            f"that drifts, put rw({self.clock.column}) in the formula; or model the changes."
+        )
+        return [note] if 1 - means[0] < min(MAX_SHORTFALL, PRESSED_SDS * sds[0]) else []
 
     def prediction_notes(self, batch: Batch, fitted: Statistics) -> list[str]:
         count = len(batch) - len(continued(fitted, self.clock.times(batch))[0])
