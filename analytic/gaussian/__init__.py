@@ -2,8 +2,8 @@
 
 `solver_for` gives a `Solver` for any `Problem`. `solver` holds the seam, and `functions` the linear
 functions of the weights that it projects. The kinds `spectral` and `regression` are private, and
-`quadratic` serves a user's PyMC model. The last two assemble a matrix for `sparse` to factor.
-`sweeps` and `stacks` hold what they share.
+`quadratic` serves a user's PyMC model. The last two assemble a matrix for `models.cholesky`
+to factor, and `sweeps` holds what they share.
 """
 
 from linbayes.analytic.gaussian import spectral

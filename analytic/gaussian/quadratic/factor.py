@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linbayes.analytic.gaussian.quadratic.matrix import BlockMatrix
-from linbayes.analytic.gaussian.sparse import Cholesky
 from linbayes.analytic.gaussian.sweeps import chunk_size
+from linbayes.models.cholesky import Cholesky
 from linbayes.models.pymc.reading.batched import Values
 from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from linbayes.analytic.gaussian.quadratic.reduction import sparse_triangles, triangle
-from linbayes.analytic.gaussian.sparse import (
+from linbayes.models.cholesky import (
     BLAS_SPEED,
     MOVE_OPERATIONS,
     Bilinear,

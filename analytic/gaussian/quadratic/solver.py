@@ -23,21 +23,21 @@ from linbayes.analytic.gaussian.quadratic.factor import (
     of_nodes,
 )
 from linbayes.analytic.gaussian.quadratic.matrix import ExpandedRows
-from linbayes.analytic.gaussian.sparse import (
+from linbayes.analytic.gaussian.sweeps import (
+    SweptGaussians,
+    chunk_size,
+    chunks,
+)
+from linbayes.models.cholesky import (
     BLAS_SPEED,
     CALL_OPERATIONS,
     MOVE_OPERATIONS,
     Cholesky,
     SparseRows,
 )
-from linbayes.analytic.gaussian.stacks import cholesky, solve_triangles, triangle_of_rows
-from linbayes.analytic.gaussian.sweeps import (
-    SweptGaussians,
-    chunk_size,
-    chunks,
-)
 from linbayes.models.pymc.reading.coordinates import Coordinates
 from linbayes.models.pymc.reading.expansion import Expansion
+from linbayes.models.stacks import cholesky, solve_triangles, triangle_of_rows
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from linbayes.analytic.gaussian.stacks import solve_triangles
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.problem import Problem
+from linbayes.models.stacks import solve_triangles
 from linbayes.models.types import Array
 
 

@@ -16,14 +16,14 @@ import numpy as np
 from linbayes.analytic.gaussian.functions import Combinations, Functions, VaryingCombinations
 from linbayes.analytic.gaussian.regression.columns import Columns
 from linbayes.analytic.gaussian.regression.dense_terms import DenseTerms
-from linbayes.analytic.gaussian.stacks import cholesky
 from linbayes.analytic.gaussian.sweeps import CACHE_ENTRIES, chunk_size
 from linbayes.models.priors.terms import Root, Term
+from linbayes.models.stacks import cholesky
 from linbayes.models.types import Array
 
 if TYPE_CHECKING:
     from linbayes.analytic.gaussian.regression.sparse_terms import SparseTerms
-    from linbayes.analytic.gaussian.sparse import SparseRows
+    from linbayes.models.cholesky import SparseRows
 
 #: Coordinates are held to this, so that no product of four scales leaves float64's range.
 MAX_COORDINATE = 160.0

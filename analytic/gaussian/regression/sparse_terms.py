@@ -21,7 +21,7 @@ from scipy.sparse.linalg import splu
 
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.gaussian.regression.columns import Columns
-from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, SparseRows
+from linbayes.models.cholesky import Bilinear, Cholesky, Pattern, SparseRows
 from linbayes.models.priors.groups import means_and_spreads
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.statistics.collinearity import orthonormal_basis

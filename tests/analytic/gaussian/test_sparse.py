@@ -16,8 +16,8 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for, sweeps
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.regression import RegressionSolver
-from linbayes.analytic.gaussian.sparse import Bilinear, Cholesky, Pattern, SparseRows
 from linbayes.inference.density import log_prior
+from linbayes.models.cholesky import Bilinear, Cholesky, Pattern, SparseRows
 from linbayes.models.priors.correlated import LKJ, CorrelatedTerm, Correlation
 from linbayes.models.priors.hyperparameters import Scale
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from linbayes.analytic.gaussian.sparse import kernels
-from linbayes.analytic.gaussian.sparse.pattern import Pattern
+from linbayes.models.cholesky import kernels
+from linbayes.models.cholesky.pattern import Pattern
 from linbayes.models.types import Array, Indices
 
 

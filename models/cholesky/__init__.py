@@ -5,9 +5,9 @@ A `Pattern` orders the unknowns once. A `Bilinear` gives the matrix's entries at
 `kernels`, so importing this package imports Numba.
 """
 
-from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, SparseRows
-from linbayes.analytic.gaussian.sparse.cholesky import Cholesky
-from linbayes.analytic.gaussian.sparse.pattern import (
+from linbayes.models.cholesky.bilinear import Bilinear, SparseRows
+from linbayes.models.cholesky.factor import Cholesky
+from linbayes.models.cholesky.pattern import (
     BLAS_SPEED,
     CALL_OPERATIONS,
     MOVE_OPERATIONS,

@@ -15,10 +15,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from linbayes.analytic.gaussian.sparse import kernels
-from linbayes.analytic.gaussian.sparse.bilinear import Bilinear, SparseRows
-from linbayes.analytic.gaussian.sparse.pattern import Pattern
-from linbayes.analytic.gaussian.stacks import triangle_of_rows
+from linbayes.models.cholesky import kernels
+from linbayes.models.cholesky.bilinear import Bilinear, SparseRows
+from linbayes.models.cholesky.pattern import Pattern
+from linbayes.models.stacks import triangle_of_rows
 from linbayes.models.types import Array, Indices
 
 #: In place of the border's diagonal, so that LAPACK's factor exists. It changes neither L nor W.

@@ -12,7 +12,7 @@ import numpy as np
 import pymetis
 from scipy import sparse
 
-from linbayes.analytic.gaussian.sparse import kernels
+from linbayes.models.cholesky import kernels
 from linbayes.models.factor_size import MAX_CHOLESKY_ENTRIES, require_room
 from linbayes.models.types import Array, Indices
 
