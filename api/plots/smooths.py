@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from linbayes.arguments import pick, require_flags
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.columns import DATES, ZONED_DATES, listing
-from linbayes.models.design.formula.expressions import Node
+from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.state import date_origin, extent_key, spline_of
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array

@@ -9,8 +9,8 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.models.data.batch import Batch
 from linbayes.models.design.formula.design import FormulaDesign
-from linbayes.models.design.formula.expressions import Node
-from linbayes.models.design.formula.smooth_terms import smooth_name
+from linbayes.models.design.formula.node import Node
+from linbayes.models.design.formula.smooths.terms import smooth_name
 from linbayes.models.design.formula.state import State, spline_of
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.model import Model

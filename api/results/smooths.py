@@ -9,7 +9,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.analytic.shrinkage import degrees_of_freedom
 from linbayes.models.design.base import Design
-from linbayes.models.design.formula.smooth_options import MAX_KNOTS
+from linbayes.models.design.formula.smooths.options import MAX_KNOTS
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.model import Model
 from linbayes.models.types import Indices

@@ -1,7 +1,7 @@
 """The design of a formula, which `design.FormulaDesign` offers.
 
-Text becomes a `Formula` (`parse`, `expressions`, `term_algebra`, `checks`). `passes` over the data
-gather `summaries` into a `state`. With that, `evaluation` and `transforms` give each factor's
-values, and `layout` and `groups` make columns of them. A smooth has `splines`, and the `smooth_`
-modules. `noise` reads the strata and the times.
+Text becomes a `Formula` of `node`s (`parse`, `expressions`, `term_algebra`, `checks`). `passes`
+over the data gather `summaries` into a `state`. With that, `evaluation` and `transforms` give each
+factor's values, and `layout` and `groups` make columns of them, with the splines of `smooths`.
+`noise` reads the strata and the times.
 """

@@ -1,7 +1,7 @@
 """The design of `from_formula`: learned in passes over the data, then applied to any table."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -25,7 +25,7 @@ from linbayes.models.design.formula.noise import levels_of, with_noise
 from linbayes.models.design.formula.parse import Formula, parse
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query, as_read_by
 from linbayes.models.design.formula.saved_state import check_state
-from linbayes.models.design.formula.smooth_notes import past_the_knots, smooth_notes
+from linbayes.models.design.formula.smooths.notes import past_the_knots, smooth_notes
 from linbayes.models.design.formula.state import (
     LIKE_NEIGHBOURS,
     NESTS,
@@ -33,6 +33,7 @@ from linbayes.models.design.formula.state import (
     date_origin,
     earlier_key,
     extent_key,
+    fixed_levels,
     kind_key,
     known_levels,
     origin_key,
@@ -248,7 +249,14 @@ class FormulaDesign(Design):
             if factor.op != "C" and (kind := state[kind_key(name)]) in TIMES
         )
         units = (f"{name} is counted in {unit}." for name, unit in units_of(state).items())
-        return (*dict.fromkeys(notes), *units, *smooth_notes(formula, state))
+        return (*dict.fromkeys(notes), *units, *self._smooth_notes())
+
+    def _smooth_notes(self) -> Iterator[str]:
+        state = self.encoder.state
+        for smooth in self.encoder.formula.smooths:
+            by, extent = smooth.value["by"], state[extent_key(smooth)]
+            by_level = by is not None and fixed_levels(by, state) is not None
+            yield from smooth_notes(smooth, spline_of(smooth, state), extent, by_level)
 
     def prepared[T](self, data: T) -> T:
         prepared: T = as_read_by(data, self.encoder.inputs, self.encoder.state)

@@ -26,8 +26,9 @@ from linbayes.models.data.columns import (
 from linbayes.models.data.tables import Table
 from linbayes.models.data.text_levels import refuse_respelling, respellings
 from linbayes.models.design.formula import transforms
-from linbayes.models.design.formula.expressions import FUNCTIONS, Node
+from linbayes.models.design.formula.expressions import FUNCTIONS
 from linbayes.models.design.formula.nesting import Nesting
+from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.state import (
     NESTS,

@@ -2,57 +2,20 @@
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from linbayes.models.design.formula import smooth_options
+from linbayes.models.design.formula.node import Node, column
+from linbayes.models.design.formula.smooths import options as smooth_options
 from linbayes.models.design.formula.transforms import BASES, SCALINGS, bind_options
 
 CONTRASTS = (
     *(f"contr.{name}" for name in ("treatment", "SAS", "sum", "helmert", "diff", "poly")),
     *("Treatment", "Sum", "Helmert", "Diff", "Poly"),
 )
-
-
-@dataclass(frozen=True)
-class Node:
-    """A checked expression. Two are equal if they are spelled alike."""
-
-    text: str
-    op: str = field(compare=False)
-    """``column``, ``number``, ``match``, ``C``, ``s``, a transform, or one of `FUNCTIONS`."""
-    args: tuple["Node", ...] = field(default=(), compare=False)
-    value: Any = field(default=None, compare=False)
-    """A column's name, a number, what to match, a transform's options or an operator's sign."""
-    unbracketed: bool = field(default=False, compare=False)
-    """Whether it is one side of a comparison, with no brackets of its own."""
-
-    def walk(self) -> Iterator["Node"]:
-        yield self
-        for arg in self.args:
-            yield from arg.walk()
-
-    @property
-    def columns(self) -> list[str]:
-        return [node.value for node in self.walk() if node.op == "column"]
-
-    @property
-    def is_comparison(self) -> bool:
-        """Of two numbers."""
-        return self.op.startswith(("less", "greater", "equal", "not_equal"))
-
-    @property
-    def is_logical(self) -> bool:
-        if self.op == "I":
-            return self.args[0].is_logical
-        return self.is_comparison or self.op.startswith(("match", "logical"))
-
-
-def column(name: str) -> Node:
-    return Node(name, "column", value=name)
 
 
 def misplaced_offset(node: Node) -> ValueError:

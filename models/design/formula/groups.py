@@ -9,8 +9,8 @@ import numpy as np
 
 from linbayes.models.data.batch import MAX_DENSE_ENTRIES, GroupColumn
 from linbayes.models.design.base import Grouping
-from linbayes.models.design.formula.expressions import Node
 from linbayes.models.design.formula.layout import Layout
+from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import GroupTerm, term_text
 from linbayes.models.design.formula.state import State, level_label
 from linbayes.models.types import Indices

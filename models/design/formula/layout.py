@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from linbayes.models.data.batch import ALONG, MAX_DENSE_ENTRIES
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import FixedTerm
-from linbayes.models.design.formula.expressions import Node
+from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import MAX_TERMS, Product, term_text
-from linbayes.models.design.formula.smooth_terms import is_smooth, same_values, smooth_name
-from linbayes.models.design.formula.splines import Spline
+from linbayes.models.design.formula.smooths.splines import Spline
+from linbayes.models.design.formula.smooths.terms import is_smooth, same_values, smooth_name
 from linbayes.models.design.formula.state import (
     State,
     extent_key,

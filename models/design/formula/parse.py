@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from linbayes.models.design.formula.expressions import Node, Reader, column, misplaced_offset
+from linbayes.models.design.formula.expressions import Reader, misplaced_offset
+from linbayes.models.design.formula.node import Node, column
 from linbayes.models.design.formula.response_terms import after_the_bar
-from linbayes.models.design.formula.smooth_terms import is_smooth, with_smooths_last
+from linbayes.models.design.formula.smooths.terms import is_smooth, with_smooths_last
 
 #: A formula is refused before it is expanded beyond this many terms.
 MAX_TERMS = 250_000

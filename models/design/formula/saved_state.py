@@ -8,7 +8,7 @@ from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_D
 from linbayes.models.data.times import UNITS
 from linbayes.models.design.formula.nesting import are_nests
 from linbayes.models.design.formula.parse import Formula
-from linbayes.models.design.formula.splines import Spline
+from linbayes.models.design.formula.smooths.splines import Spline
 from linbayes.models.design.formula.state import (
     CLOCK,
     CONVENTIONS,

@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from linbayes.models.data.expectations import Conventions, Expectations
-from linbayes.models.design.formula.expressions import Node
+from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import Formula
-from linbayes.models.design.formula.splines import TIE, Spline
+from linbayes.models.design.formula.smooths.splines import TIE, Spline
 
 State = dict[str, Any]
 """What a formula has learned, as plain values under keys such as ``levels:species``."""

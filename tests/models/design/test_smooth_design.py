@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 
 from linbayes.models.design import from_formula, from_json
-from linbayes.models.design.formula.splines import Spline
+from linbayes.models.design.formula.smooths.splines import Spline
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(RNG.normal(size=(60, 3)), columns=["y", "x", "z"]).assign(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from linbayes.models.design.formula.expressions import Node
+from linbayes.models.design.formula.node import Node
 
 type _Term = tuple[Node, ...]
 
