@@ -1,6 +1,7 @@
 from . import lecture as lecture
 from . import plots as plots
 from . import suite as suite
+from .checking.calibrate import Calibration as Calibration
 from .checking.calibrate import calibrate as calibrate
 from .checking.exact import exact as exact
 from .checking.report import Report as Report
@@ -32,8 +33,19 @@ from .models.priors.hyperpriors import LogNormal as LogNormal
 from .models.priors.hyperpriors import Uniform as Uniform
 from .regression import Regression as Regression
 from .regression import load as load
+from .results.approximations import EvidenceFit as EvidenceFit
+from .results.approximations import MapFit as MapFit
+from .results.approximations import MonteCarloFit as MonteCarloFit
+from .results.approximations import MonteCarloPrediction as MonteCarloPrediction
+from .results.average import ModelAverage as ModelAverage
+from .results.fit import Fit as Fit
+from .results.least_squares import FTest as FTest
+from .results.least_squares import LeastSquares as LeastSquares
 from .results.posterior import Posterior as Posterior
 from .results.prediction import Prediction as Prediction
+from .results.questions.means import Means as Means
+from .results.sampled.target import Target as Target
 from .results.user_model.posterior import ModelPosterior as ModelPosterior
+from .results.user_model.target import ModelTarget as ModelTarget
 
 __version__: str

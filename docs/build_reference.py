@@ -8,13 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import linbayes as lb
-from linbayes.checking.calibrate import Calibration
-from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
-from linbayes.results.average import ModelAverage
-from linbayes.results.least_squares import LeastSquares
-from linbayes.results.questions.means import Means
-from linbayes.results.sampled.target import Target
-from linbayes.results.user_model.target import ModelTarget
 
 SECTIONS = {
     "Models": "Regression AR1 read load BayesianRegressor",
@@ -23,12 +16,13 @@ SECTIONS = {
     "Uniform Jeffreys Hyperprior",
     "Answers": "Posterior Prediction compare exact ModelPosterior",
     "Checking samplers": "validate assert_matches Report calibrate",
+    "Other results": "Means Fit ModelAverage LeastSquares FTest MapFit EvidenceFit MonteCarloFit "
+    "MonteCarloPrediction Target ModelTarget Calibration",
 }
 MODULES = "suite", "lecture", "plots"
-RESULTS = (
-    Means, ModelAverage, LeastSquares, MapFit, EvidenceFit, MonteCarloFit, Target, ModelTarget,
-    Calibration,
-)  # fmt: skip
+
+#: Classes that users are given and never call.
+MADE_FOR_YOU = f"Posterior ModelPosterior Prediction Report Hyperprior {SECTIONS['Other results']}"
 
 #: Their members serve the numerics, not users.
 WITHOUT_MEMBERS = ("Priors", "Hyperpriors")
@@ -70,14 +64,7 @@ def members(cls: type) -> Iterator[str]:
 
 
 def entry(name: str, thing: Any, with_members: bool = True) -> Iterator[str]:
-    made_for_you = thing in (
-        *RESULTS,
-        lb.Posterior,
-        lb.ModelPosterior,
-        lb.Prediction,
-        lb.Report,
-        lb.Hyperprior,
-    )
+    made_for_you = name.removeprefix("lb.") in MADE_FOR_YOU.split()
     yield f"### `{name}{'' if made_for_you else signature(thing)}`"
     yield prose(thing)
     if inspect.isclass(thing) and with_members and (listed := list(members(thing))):
@@ -99,9 +86,6 @@ def reference() -> str:
         for member in module.__all__:
             if callable(thing := getattr(module, member)):
                 parts += entry(f"lb.{name}.{member}", thing)
-    parts.append("## Other results")
-    for result in RESULTS:
-        parts += entry(result.__name__, result)
     return "\n\n".join(parts) + "\n"
 
 

@@ -15,9 +15,7 @@ from linbayes.models.data.columns import NUMBERS
 from linbayes.models.data.progress import with_progress
 from linbayes.models.design.base import Design
 from linbayes.results.display import plain
-from linbayes.results.labels import interval
 from linbayes.results.posterior import Posterior
-from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import Groups, offering_no_groups, predicting
 
 #: A spreadsheet computes a cell that starts so, unless it is a number.
@@ -51,7 +49,7 @@ def write_predictions(
         found = posterior.predict(
             table, noise=noise, groups=groups, **{design.noise.argument: given}
         )
-        summary = _in_own_units(found, ci_prob) if original_units else found.summary(ci_prob)
+        summary = found.summary(ci_prob, original_units=original_units)
         if not n_rows:
             header = _header(list(text.columns), list(summary.columns))
             _write(stream, [_as_inert_text(pa.array(header))])
@@ -72,12 +70,6 @@ def _batches(
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     with offering_no_groups(design):
         yield from file.tables_with_text(list(kinds), kinds)
-
-
-def _in_own_units(prediction: Prediction, ci_prob: float) -> pd.DataFrame:
-    ends, names = interval(ci_prob)
-    found = prediction.quantile([0.5, *ends], original_units=True)
-    return pd.DataFrame(found.to_numpy().T, columns=["median", *names])
 
 
 def _header(own: list[str], added: list[str]) -> list[str]:

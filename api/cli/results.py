@@ -13,7 +13,6 @@ from linbayes.regression import Regression
 from linbayes.results.display import as_text
 from linbayes.results.posterior import Posterior
 from linbayes.results.prediction import Prediction
-from linbayes.results.smooths import plain_weights
 
 if TYPE_CHECKING:
     from linbayes.checking.report import Report
@@ -23,15 +22,13 @@ def of_fit(
     posterior: Posterior, var_names: Sequence[str] | None, ci_prob: float, as_json: bool
 ) -> str:
     model, lines = posterior.model, []
-    design, labels = model.internals.model.design, model.internals.labels
-    if var_names is None and design.groupings and not as_json:
-        fixed = (f"w[{design.names[j]}]" for j in plain_weights(design, design.width))
-        var_names = [*fixed, *labels.names[1:]] or None
+    design = model.internals.model.design
+    if folded := var_names is None and not as_json:
         lines = [
             f"({g.name}): {len(g.levels):,} effects, with --var-name {shlex.quote(g.name)}"
             for g in design.groupings
         ]
-    summary = posterior.summary(ci_prob, var_names=var_names)
+    summary = posterior.summary(ci_prob, var_names=var_names, groups=not folded)
     notes = summary.attrs["notes"]
     for text in notes:
         note(text)

@@ -62,9 +62,7 @@ class Result(Printable):
     ) -> pd.DataFrame:
         """The mean, the sd and an equal-tailed interval, a row for each parameter.
 
-        `var_names` picks variables such as "tau", single rows, or a regression's terms such as
-        "species" or "1|g". Unless its weights are picked, a smooth is the row of its sd, with its
-        `edf`.
+        `var_names` picks variables such as "tau", or single rows.
         """
         if var_names is None:
             return noted(self._table(self._summarised, ci_prob), self._notes())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from linbayes.models.types import Indices
+from linbayes.models.types import Array, Indices
 
 #: Longer tables are shown by their first and last rows.
 MAX_ROWS = 60
@@ -19,7 +19,7 @@ MAX_ROWS = 60
 #: The significant digits of an sd. The rest of its row is rounded to the same place.
 SD_DIGITS = 3
 
-_ESTIMATES = re.compile(r"(exact_)?(mean|sd)|se|coef|estimate|.*_[lu]b")
+_ESTIMATES = re.compile(r"(exact_)?(mean|sd)|median|se|coef|estimate|.*_[lu]b")
 _LOG_DENSITIES = re.compile(r"log_evidence|elpd")
 
 type Section = str | pd.DataFrame
@@ -95,13 +95,25 @@ class Printable(ABC):
 
 
 class NotedTable(pd.DataFrame):
-    """A data frame that prints the sentences in ``attrs["notes"]`` below itself."""
+    """A data frame that prints the sentences in ``attrs["notes"]`` below itself.
+
+    ``attrs["folded"]`` maps the start of some rows' labels to a line that prints in their place.
+    """
 
     def __repr__(self) -> str:
-        return as_text([self, *self.attrs.get("notes", ())])
+        return as_text(self._sections())
 
     def _repr_html_(self) -> str:
-        return as_html([self, *self.attrs.get("notes", ())])
+        return as_html(self._sections())
+
+    def _sections(self) -> list[Section]:
+        folded, table = self.attrs.get("folded", {}), pd.DataFrame(self)
+        lines = []
+        for start, line in folded.items():
+            if (hidden := table.index.astype(str).str.startswith(start)).any():
+                table = table.loc[~hidden]
+                lines.append(line)
+        return [table, *lines, *self.attrs.get("notes", ())]
 
 
 def noted(table: pd.DataFrame, notes: Iterable[str]) -> pd.DataFrame:
@@ -135,14 +147,22 @@ def _cells(table: pd.DataFrame, max_rows: int | None) -> pd.DataFrame:
         table["edf"] = ["" if math.isnan(edf) else f"{edf:.1f}" for edf in table["edf"]]
     floats = [str(name) for name, kind in table.dtypes.items() if kind.kind == "f"]
     estimates = [name for name in floats if _ESTIMATES.fullmatch(name)]
-    if len(estimates) < 2 or not (sds := [name for name in ("sd", "se") if name in floats]):
+    if len(estimates) < 2 or (spreads := _spreads(table[estimates])) is None:
         return table
-    spreads = table[sds[0]].to_numpy()
-    if len(ends := [name for name in estimates if name.endswith(("_lb", "_ub"))]) == 2:
-        # A heavy tail makes an sd far wider than the interval, or infinite.
-        widths = (table[ends[1]] - table[ends[0]]).to_numpy()
-        spreads = np.where((widths > 0) & (widths < spreads), widths, spreads)
     return table.assign(**{name: list(map(rounded, table[name], spreads)) for name in estimates})
+
+
+def _spreads(table: pd.DataFrame) -> Array | None:
+    """What sets the digits of each row of estimates."""
+    ends = [table[name].to_numpy() for name in table if str(name).endswith(("_lb", "_ub"))]
+    if not (sds := [table[name].to_numpy() for name in ("sd", "se") if name in table]):
+        # Back from a logarithm, the lower half of an interval is the narrower.
+        return table["median"].to_numpy() - ends[0] if ends and "median" in table else None
+    if len(ends) != 2:
+        return sds[0]
+    # A heavy tail makes an sd far wider than the interval, or infinite.
+    widths = ends[1] - ends[0]
+    return np.where((widths > 0) & (widths < sds[0]), widths, sds[0])
 
 
 def _formats(table: pd.DataFrame) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The base of every distribution over a regression's parameters, exact or approximate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,12 +9,13 @@ import pandas as pd
 
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.rule import Nodes
+from linbayes.arguments import require_flags
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.types import Array, Indices
 from linbayes.results.base import Result
-from linbayes.results.display import Section
+from linbayes.results.display import Section, noted
 from linbayes.results.internals import Internals
-from linbayes.results.labels import Labels
+from linbayes.results.labels import CI_PROB, Labels
 from linbayes.results.questions.predictor import Predictor
 from linbayes.results.smooth_rows import like_neighbours
 from linbayes.results.smooths import effective_degrees, plain_weights, smooth_notes, with_degrees
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Fit(Predictor, Result):
-    """It holds `w` along `coef`, and each unknown hyperparameter.
+    """Any Bayesian fit of a `Regression`, with `w` along `coef` and each unknown hyperparameter.
 
     Its moments and quantiles are NaN for a hyperparameter of which it knows nothing.
     """
@@ -51,6 +52,31 @@ class Fit(Predictor, Result):
 
         names = pd.Index([smooth.name for smooth in self._edf], dtype=object)
         return xr.DataArray(np.array([*self._edf.values()]), {"group": names}, "group", "edf")
+
+    def summary(
+        self,
+        ci_prob: float = CI_PROB,
+        *,
+        var_names: str | Sequence[str] | None = None,
+        groups: bool = True,
+    ) -> pd.DataFrame:
+        """The mean, the sd and an equal-tailed interval, a row for each parameter.
+
+        `var_names` picks variables such as "tau", single rows, terms such as "species" or "1|g",
+        or a column for its terms. Unless its weights are picked, a smooth is the row of its sd,
+        with its `edf`, and a grouping's effects print as one line. ``groups=False`` drops them.
+        """
+        require_flags(groups=groups)
+        if var_names is not None:
+            if not groups:
+                raise ValueError("var_names picks the rows itself, so pass no groups=False.")
+            return super().summary(ci_prob, var_names=var_names)
+        if not groups:
+            return noted(self._table(self._printed, ci_prob), self._notes())
+        table = super().summary(ci_prob)
+        if self._folded:
+            table.attrs["folded"] = self._folded
+        return table
 
     @property
     def _scales(self) -> tuple[Exact, Nodes] | None:
@@ -105,7 +131,14 @@ class Fit(Predictor, Result):
         return with_degrees(table if known.all() else table.loc[known], self._edf)
 
     def _body(self) -> list[Section]:
-        return super()._body() + [
-            f"({g.name}): {len(g.levels):,} effects, in summary(var_names={g.name!r})"
+        return [*super()._body(), *self._folded.values()]
+
+    @property
+    def _folded(self) -> dict[str, str]:
+        """For each grouping, how its rows' labels start, and the line that stands for them."""
+        return {
+            f"w[{g.name}[": (
+                f"({g.name}): {len(g.levels):,} effects, in summary(var_names={g.name!r})"
+            )
             for g in self._model.design.groupings
-        ]
+        }

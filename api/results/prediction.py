@@ -141,15 +141,9 @@ class Prediction(Printable):
         """
         require_flags(original_units=original_units)
         values, leading = probabilities(q)
-        found = self._distributions.quantile(values)
-        if original_units:
-            if self.internals.inverse is None:
-                raise ValueError(
-                    "original_units takes predictions or means of log, log2, log10, log1p or sqrt "
-                    "of a column, and no contrast or slope. Transform the result of draw()."
-                )
-            found = self.internals.inverse(found)
-        return self.internals.labelled("value", found if leading else found[0], leading)
+        rows, inverse = self._in_original_units() if original_units else (self.internals, np.array)
+        found = inverse(self._distributions.quantile(values))
+        return rows.labelled("value", found if leading else found[0], leading)
 
     def draw(self, n: int = 1000, *, seed: Seed = None) -> "xr.DataArray":
         """`n` independent draws of all the rows together, along `draw`."""
@@ -185,13 +179,31 @@ class Prediction(Printable):
         """The probability of a value above `y`."""
         return self._at("exceeds", lambda at: self._distributions.cdf(at, upper=True), y)
 
-    def summary(self, ci_prob: float = CI_PROB) -> pd.DataFrame:
-        """The mean, the sd and an equal-tailed interval, a row for each row."""
-        ends, names = interval(ci_prob)
-        own = self._distributions
-        rows = self.internals
-        values = rows.filled(np.vstack([own.mean, own.sd, own.quantile(ends)]))
-        return noted(pd.DataFrame(values.T, rows.index, ["mean", "sd", *names]), rows.notes)
+    def summary(self, ci_prob: float = CI_PROB, *, original_units: bool = False) -> pd.DataFrame:
+        """The mean, the sd and an equal-tailed interval, a row for each row.
+
+        With `original_units`, the median and the interval of y itself, as for `quantile`. A mean
+        and an sd do not carry over, and after a logarithm they seldom exist.
+        """
+        require_flags(original_units=original_units)
+        (ends, names), own = interval(ci_prob), self._distributions
+        if original_units:
+            rows, inverse = self._in_original_units()
+            values, names = inverse(own.quantile(np.append(0.5, ends))), ["median", *names]
+        else:
+            rows, names = self.internals, ["mean", "sd", *names]
+            values = np.vstack([own.mean, own.sd, own.quantile(ends)])
+        return noted(pd.DataFrame(rows.filled(values).T, rows.index, names), rows.notes)
+
+    def _in_original_units(self) -> tuple[Predicted, Callable[[Array], Array]]:
+        """The rows as they are labelled there, and the map to those units."""
+        if self.internals.inverse is None:
+            raise ValueError(
+                "original_units takes predictions or means of log, log2, log10, log1p or sqrt of a "
+                "column, and pairs of the first three's means, but no contrast or slope. Transform "
+                "the result of draw()."
+            )
+        return self.internals, self.internals.inverse
 
     def _sections(self) -> Sequence[Section]:
         rows = self.internals

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,16 @@ from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.types import Array, Indices
 from linbayes.results.prediction import CELL, Predicted, Prediction
+from linbayes.results.questions.axes import Axis, axis_of
 from linbayes.results.questions.differences import distance, ends_of_differences
 from linbayes.results.questions.grid import ReferenceGrid, group_numbers
-from linbayes.results.questions.rows import Groups, grouping_columns, named_groups, predicting
+from linbayes.results.questions.rows import (
+    Groups,
+    grouping_columns,
+    named_groups,
+    population,
+    predicting,
+)
 
 MAX_PAIRS = 100_000
 
@@ -73,60 +81,91 @@ class Means(Prediction):
     """Marginal means or slopes, a row for each combination of the columns that were named."""
 
     def __init__(
-        self,
-        predicted: Predicted,
-        estimability: Estimability,
-        compared: int,
-        title: str,
-        by_level: bool,
+        self, predicted: Predicted, estimability: Estimability, margins: "Margins"
     ) -> None:
         self._estimability, self._settings = estimability, predicted.notes
         notes = [*predicted.notes, *estimability.notes(predicted.index)]
         super().__init__(replace(predicted, notes=notes))
-        self._compared, self._title, self._by_level = compared, title, by_level
+        #: What was asked. Like `internals`, it is not for users.
+        self.margins = margins
 
     @property
     def title(self) -> str:
         """What the rows are, such as "mean of y"."""
-        return self._title
+        return self.margins.title
 
     @property
     def by_level(self) -> bool:
         """Whether the first column that was named is a category or a grouping."""
-        return self._by_level
+        return any(axis.by_level for axis in self.margins.axes[:1])
 
-    def pairs(self) -> Prediction:
-        """The difference of every two rows, named by `contrast`; for means, within each `by`."""
-        cells, count = self.internals.index.to_frame(index=False), self._compared
-        within = group_numbers(cells.iloc[:, count:])
-        sizes = np.bincount(within)
-        if not 0 < (sizes * (sizes - 1) // 2).sum() <= MAX_PAIRS:
-            raise ValueError(
-                f"pairs() takes from 1 to {MAX_PAIRS:,} pairs, and there are {sizes.max():,} rows "
-                "to compare. Name a category, as in means('arm') or slopes('x', by='arm'), or give "
-                "a number several values with at=."
-            )
-        rows = pd.DataFrame({"within": within, "row": np.arange(len(cells))})
-        both = rows.merge(rows, on="within")
-        higher, lower = both.loc[both.row_x < both.row_y, ["row_x", "row_y"]].to_numpy().T
-        compared = group_numbers(cells.iloc[:, :count])
-        order = np.lexsort([higher, compared[lower], compared[higher]])
+    def pairs(self, control: object = None) -> Prediction:
+        """The difference of every two rows, named by `contrast`; for means, within each `by`.
+
+        With `control`, a level or for several columns a tuple, each other level less that one.
+        After ``log(y)``, they are ratios under ``original_units=True``.
+        """
+        cells, count = self.internals.index.to_frame(index=False), self.margins.compared
+        compared, within = cells.iloc[:, :count], group_numbers(cells.iloc[:, count:])
+        names = [" ".join(map(_text, cell)) for cell in compared.to_numpy(object)]
+        if control is None or not count:
+            higher, lower = _every_pair(within)
+        else:
+            higher, lower = _against(control, compared, names, within)
+        numbers = group_numbers(compared)
+        order = np.lexsort([higher, numbers[lower], numbers[higher]])
         higher, lower = higher[order], lower[order]
-        names = [" ".join(map(_text, cell)) for cell in cells.iloc[:, :count].to_numpy(object)]
-        contrasts = [f"{names[i]} - {names[j]}" for i, j in zip(higher, lower, strict=True)]
-        labels = cells.iloc[:, count:].take(higher).reset_index(drop=True)
-        labels.insert(0, "contrast", contrasts, allow_duplicates=True)
+
+        def labels(sign: str) -> pd.Index:
+            table = cells.iloc[:, count:].take(higher).reset_index(drop=True)
+            texts = [f"{names[i]} {sign} {names[j]}" for i, j in zip(higher, lower, strict=True)]
+            table.insert(0, "contrast", texts, allow_duplicates=True)
+            return _index(table)
+
         matrix = _differences(higher, lower, len(cells))
-        dim = "contrast" if labels.shape[1] == 1 else CELL
-        found = self.internals.combine(matrix, _index(labels), dim)
+        dim = "contrast" if cells.shape[1] == count else CELL
+        found = self.internals.combine(matrix, labels("-"), dim)
         notes = [*self._settings, *self._estimability.combine(matrix).notes(found.index)]
-        return Prediction(replace(found, notes=notes))
+        found, inverse = replace(found, notes=notes), self.internals.inverse
+        # Of the inverses, only the exponentials take 0 to 1, and they take differences to ratios.
+        if inverse is not None and inverse(np.zeros(1)) == 1:
+            return LogRatios(replace(found, inverse=inverse), labels("/"))
+        return Prediction(replace(found, inverse=inverse if inverse is np.asarray else None))
+
+    def _in_original_units(self) -> tuple[Predicted, Callable[[Array], Array]]:
+        rows, inverse = super()._in_original_units()
+        note = f"Back from the {self.title}: a typical value, not an arithmetic mean."
+        return replace(rows, notes=[*rows.notes, *[note] * (inverse is not np.asarray)]), inverse
+
+
+class LogRatios(Prediction):
+    """Differences between means of a logarithm."""
+
+    def __init__(self, differences: Predicted, ratios: pd.Index) -> None:
+        super().__init__(differences)
+        self._ratios = ratios
+
+    def _in_original_units(self) -> tuple[Predicted, Callable[[Array], Array]]:
+        rows, inverse = super()._in_original_units()
+        notes = [*rows.notes, "Ratios of geometric means."]
+        return replace(rows, labels=self._ratios, notes=notes), inverse
 
 
 class Margins:
-    """The predictors' values, in every combination that exists. The named ones vary slowest."""
+    """Means, or slopes along a column, as linear in the mean at some `rows`.
 
-    def __init__(self, model: Model, of: Columns, by: Columns, at: Mapping[str, Any]) -> None:
+    The rows hold the predictors' values in every combination that exists; for slopes, twice, at
+    the two ends of a difference. The named columns vary slowest.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        of: Columns,
+        by: Columns,
+        at: Mapping[str, Any],
+        slope: str | None = None,
+    ) -> None:
         of, by, design = as_names(of), as_names(by), model.design
         if not isinstance(at, Mapping):
             raise TypeError(
@@ -144,10 +183,10 @@ class Margins:
             raise ValueError(f"A column is named twice in {listing(self._named)}.")
         nests, given = design.nests or (), {*of, *by, *at}
         of = [*_needed_to_name(nests, self._named, given), *of]
-        self._named, self._compared = [*of, *by], len(of)
-        self._groups = named_groups(design, {*of, *given})
-        self._design = predicting(design, False, self._groups)
-        self._kinds = self._design.predictors
+        self._named, self.compared = [*of, *by], len(of)
+        self.groups = named_groups(design, {*of, *given})
+        self.design = predicting(design, False, self.groups)
+        self._kinds, self.response = self.design.predictors, design.response
         if idle := [name for name in (*of, *by, *at) if name not in self._kinds]:
             raise ValueError(
                 f"{listing(idle)} acts only in a group term. Name all of that term's grouping "
@@ -158,67 +197,88 @@ class Margins:
             for name in dict.fromkeys([*self._named, *self._kinds])
         }
         self._grid = ReferenceGrid(self._values, self._named, nests, design.width)
+        self.rows, self.title = self._grid.rows, f"mean of {self.response}"
+        self._rises: Matrix | None = None
+        self._switched: str | None = None
+        runs = 1.0 if slope is None else self._take_differences(slope, slope in given)
+        cells = self._grid.cells
+        self.labels = _index(cells) if self._named else pd.Index(["overall"])
+        self._average = summing(self._grid.cell, len(self.labels), self._grid.weights / runs)
 
-    def means(self, mean_at: MeanAt) -> Means:
-        grid = self._grid.rows
-        on_grid, title = mean_at(grid, self._groups).internals, self._model.design.response
-        return self._averaged(on_grid, self._fixed_columns(grid), 1.0, f"mean of {title}")
+    @cached_property
+    def axes(self) -> list[Axis]:
+        """Of the named columns."""
+        return [axis_of(self._model, name, self._values[name]) for name in self._named]
 
-    def slopes(self, name: str, mean_at: MeanAt) -> Means:
-        design = self._design
+    @property
+    def cell(self) -> Indices:
+        """Each row's place among the `labels`."""
+        return np.resize(self._grid.cell, len(self.rows))
+
+    def of(self, values: Array) -> Array:
+        """The means or slopes of anything that has a value for each of the rows."""
+        # Subtracted before they are scaled, so that what does not change cancels exactly.
+        return np.asarray(self._average @ (values if self._rises is None else self._rises @ values))
+
+    def answer(self, mean_at: MeanAt) -> Means:
+        on_grid = mean_at(self.rows, self.groups).internals
+        if self._rises is not None:
+            on_grid = replace(on_grid.combine(self._rises, None, "rise"), source=None)
+        dim = self._named[0] if len(self._named) == 1 else CELL
+        found = on_grid.combine(self._average, self.labels, dim)
+        notes = [*self._notes(), *on_grid.notes]
+        # With no noise to share, the averages are a joint distribution in their own right.
+        found = replace(found, notes=notes, source=None, inverse=on_grid.inverse)
+        loadings = self.of(self.design.encode(self.rows)[0].X)
+        return Means(found, Estimability.of(self._model.statistics.fixed, loadings), self)
+
+    def _take_differences(self, name: str, given: bool) -> Array | float:
+        """Put each row's two ends along a column in its place; return how far apart they are."""
+        grid, design = self.rows, self.design
         numbers = [
             n
             for n, kind in self._kinds.items()
             if kind in (NUMBERS, *TIMES) and not design.levels(n)
         ]
-        if name not in numbers:
+        runs: Array | float = 1.0
+        # With only two levels, or 0 and 1, nothing lies between to have a slope at.
+        two = not given and len(self._values.get(name, ())) == 2
+        # A category's units cannot move to its other level: a site stays in its region.
+        nested = {n for inner, outer in self._grid.outer.items() for n in (inner, *outer)}
+        if two and (name in numbers or name not in nested):
+            (low, high), self._switched = self._values[name], name
+            self.title = f"change in {self.response} from {name} = {_text(low)} to {_text(high)}"
+        elif name in numbers:
+            low, high = ends_of_differences(design, grid, name, self._spread(name))
+            runs, self.title = distance(low, high), f"slope of {self.response} along {name}"
+            self.title += ", per day" * (self._kinds[name] in TIMES)
+        else:
             raise ValueError(
-                f"A slope is along a column of numbers or dates: {listing(numbers) or 'none'}."
+                f"A slope is along a column of numbers or dates: {listing(numbers) or 'none'}. To "
+                "compare the levels of a category, use means(...).pairs()."
             )
-        grid = self._grid.rows
-        low, high = ends_of_differences(design, grid, name, self._spread(name))
-        ends = pd.concat([grid.assign(**{name: end}) for end in (high, low)], ignore_index=True)
-        rows = np.arange(len(grid))
-        matrix = _differences(rows, rows + len(grid), len(ends))
-        rises = mean_at(ends, self._groups).internals.combine(matrix, None, "rise")
-        title = f"slope of {design.response} along {name}"
-        title += ", per day" * (self._kinds[name] in TIMES)
-        # Subtracted before they are scaled, so that what does not change cancels exactly.
-        loadings = matrix @ self._fixed_columns(ends)
-        return self._averaged(replace(rises, source=None), loadings, 1 / distance(low, high), title)
-
-    def _fixed_columns(self, rows: pd.DataFrame) -> Array:
-        return self._design.encode(rows)[0].X
-
-    def _averaged(self, on_grid: Predicted, loadings: Array, factors: Any, title: str) -> Means:
-        grid = self._grid
-        labels = _index(grid.cells) if self._named else pd.Index(["overall"])
-        dim = self._named[0] if len(self._named) == 1 else CELL
-        matrix = summing(grid.cell, len(labels), grid.weights * factors)
-        notes = [*self._notes(), *on_grid.notes]
-        found = on_grid.combine(matrix, labels, dim)
-        # With no noise to share, the averages are a joint distribution in their own right.
-        found = replace(found, notes=notes, source=None, inverse=on_grid.inverse)
-        estimability = Estimability.of(self._model.statistics.fixed, matrix @ loadings)
-        by_level = any(self._model.design.levels(name) for name in self._named[:1])
-        return Means(found, estimability, self._compared, title, by_level)
+        self.rows = pd.concat([grid.assign(**{name: e}) for e in (high, low)], ignore_index=True)
+        places = np.arange(len(grid))
+        self._rises = _differences(places, places + len(grid), len(self.rows))
+        return runs
 
     def _notes(self) -> list[str]:
-        others = {name: own for name, own in self._values.items() if name not in self._named}
+        others = [name for name in self._values if name not in (*self._named, self._switched)]
         rows, cell = self._grid.rows, self._grid.cell
         varies = [name for name in others if rows[name].groupby(cell).nunique().max() > 1]
         averaged = ", ".join(varies)
         held = [f"{n} = {_text(rows[n].iloc[0])}" for n in others if rows[n].nunique() == 1]
-        groupings = self._model.design.groupings
-        held += [f"({g.name}) = 0" for g in groupings if not set(g.columns) <= set(self._groups)]
-        parts = [f"Averaged over {averaged}."] * bool(averaged)
+        parts = [f"The {self.title}."] * (self._switched is not None)
+        parts += [f"Averaged over {averaged}."] * bool(averaged)
         parts += [f"At {', '.join(held)}."] * bool(held)
+        if over := population(self._model.design, self.groups):
+            parts.append(f"Population mean over {over}.")
         parts += [self._grid.nesting] * bool(self._grid.outer)
         notes = [" ".join(parts)] if parts else []
-        left_out = set(grouping_columns(self._model.design)) - set(self._groups)
-        if self._model.design.nests is None and self._groups and (varies or left_out):
+        left_out = set(grouping_columns(self._model.design)) - set(self.groups)
+        if self._model.design.nests is None and self.groups and (varies or left_out):
             notes.append(
-                f"This fit was saved with no record of nesting. If {listing(self._groups)} is "
+                f"This fit was saved with no record of nesting. If {listing(self.groups)} is "
                 "nested in another column, these numbers ignore that: fit the data again."
             )
         return notes
@@ -277,6 +337,42 @@ def _needed_to_name(nests: Sequence[Nest], named: Sequence[str], given: set[str]
         if cells.duplicated([name for name in (*nest.inner, *nest.within) if name in given]).any():
             needed += [name for name in nest.within if name not in given]
     return list(dict.fromkeys(needed))
+
+
+def _every_pair(within: Indices) -> tuple[Indices, Indices]:
+    """The earlier and the later of each two rows that are `within` one set."""
+    sizes = np.bincount(within)
+    if not 0 < (sizes * (sizes - 1) // 2).sum() <= MAX_PAIRS:
+        raise ValueError(
+            f"pairs() takes from 1 to {MAX_PAIRS:,} pairs, and there are {sizes.max():,} rows "
+            "to compare. Name a category, as in means('arm') or slopes('x', by='arm'), or give "
+            "a number several values with at=."
+        )
+    rows = pd.DataFrame({"within": within, "row": np.arange(len(within))})
+    both = rows.merge(rows, on="within").query("row_x < row_y")
+    return both["row_x"].to_numpy(), both["row_y"].to_numpy()
+
+
+def _against(
+    control: object, compared: pd.DataFrame, names: Sequence[str], within: Indices
+) -> tuple[Indices, Indices]:
+    """The other rows, and for each the control's row that is `within` the same set."""
+    wanted = tuple(control) if isinstance(control, tuple | list) else (control,)
+    levels = list(compared.itertuples(index=False, name=None))
+    found = np.array([wanted in (own, (name,)) for own, name in zip(levels, names, strict=True)])
+    if not found.any() or found.all():
+        choices = list(dict.fromkeys(own if len(own) > 1 else own[0] for own in levels))
+        raise ValueError(
+            f"control takes one of two or more levels, here {listing(choices)}, not {control!r}."
+        )
+    controls = np.full(within.max() + 1, -1)
+    controls[within[found]] = np.flatnonzero(found)
+    if (controls < 0).any():
+        raise ValueError(
+            f"{control!r} does not occur in every level of by. Drop by=, or hold it with at=."
+        )
+    others = np.flatnonzero(~found)
+    return others, controls[within[others]]
 
 
 def _differences(higher: Indices, lower: Indices, count: int) -> Matrix:

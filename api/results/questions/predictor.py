@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from linbayes.analytic.mixture.distributions import Multivariate
+from linbayes.arguments import require_kind
 from linbayes.models.data.batch import Batch, joined_labels
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.results.display import Printable
@@ -77,11 +78,15 @@ class Predictor(Printable):
         Other categories are weighted equally, and other numbers are at their means. `at` gives a
         column a value, or several. Group effects are 0 unless their columns are named.
         """
-        return Margins(self.internals.model, of, by, at or {}).means(self._mean_at)
+        return Margins(self.internals.model, of, by, at or {}).answer(self._mean_at)
 
     def slopes(self, of: str, *, by: Columns = (), at: Mapping[str, object] | None = None) -> Means:
-        """The mean's slope along the column `of`, at each level of `by`, held as in `means`."""
-        return Margins(self.internals.model, by, (), at or {}).slopes(of, self._mean_at)
+        """The mean's slope along the column `of`, at each level of `by`, held as in `means`.
+
+        For a column of two levels, or of 0 and 1, it is the change from the first to the second.
+        """
+        require_kind("slopes", of, str, "the name of one column")
+        return Margins(self.internals.model, by, (), at or {}, of).answer(self._mean_at)
 
     def _mean_at(self, rows: RowsLike, groups: Groups) -> Prediction:
         return self.predict(rows, noise=False, groups=groups)

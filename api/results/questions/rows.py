@@ -119,6 +119,12 @@ def named_groups(design: Design, names: Collection[str]) -> list[str]:
     return [name for name in columns if name in named | outer]
 
 
+def population(design: Design, kept: Collection[str]) -> str:
+    """The groupings that a mean has no effect of, when it has those of the `kept` columns."""
+    left_out = (g.columns for g in design.groupings if not set(g.columns) <= set(kept))
+    return ", ".join(dict.fromkeys(":".join(columns) for columns in left_out))
+
+
 def predicting(design: Design, noise: bool, groups: Groups) -> Design:
     """The design that reads no more of a table than a prediction needs."""
     columns, fresh = design.noise, _asks_for_new(design, groups)

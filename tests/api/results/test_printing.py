@@ -31,7 +31,28 @@ def test_a_grouping_prints_as_one_line_below_the_scales(method):
     firsts = [line[0] for line in words(repr(fit))[2:7]]
     assert firsts == ["w[Intercept]", "w[x]", "sigma", "tau[1|g]", "(1|g):"]
     assert "20 effects" in repr(fit)
-    assert len(fit.summary()) == 24
+    whole, tidy = fit.summary(0.95), fit.summary(0.95, groups=False)
+    assert len(whole) == 24
+    assert list(tidy.index) == firsts[:4]
+    assert np.allclose(tidy, whole.loc[tidy.index])
+    assert [line[0] for line in words(repr(whole))[1:6]] == firsts
+    assert "w[1|g[0]]" not in whole._repr_html_()
+    assert "w[1|g[0]]" in repr(fit.summary(var_names="1|g"))
+
+
+def test_the_classes_of_results_are_public():
+    model = lb.Regression("y ~ x", grouped(4))
+    posterior, ols = model.exact(), model.ols()
+    sampled = model.from_draws(posterior.draw(200, seed=0))
+    results = [posterior.means(), ols, ols.f_test(), model.map(), model.evidence_framework()]
+    for result in (*results, model.average(), posterior.target(), sampled, sampled.predict()):
+        assert getattr(lb, type(result).__name__) is type(result)
+    assert isinstance(sampled, lb.Fit)
+
+
+def test_ratios_print_with_the_digits_of_their_intervals():
+    table = pd.DataFrame({"median": [1.234567], "eti89_lb": [1.1], "eti89_ub": [1.4]}, ["a / b"])
+    assert words(as_text([table]))[1][-3:] == ["1.235", "1.100", "1.400"]
 
 
 def test_var_names_takes_every_name_that_is_printed():

@@ -259,8 +259,61 @@ def test_quantiles_in_the_responses_own_units():
     for prediction in (posterior.predict(), posterior.means("arm")):
         own = prediction.quantile([0.1, 0.9], original_units=True)
         assert_allclose(np.log(own), prediction.quantile([0.1, 0.9]))
+        table = prediction.summary(0.8, original_units=True)
+        assert list(table) == ["median", "eti80_lb", "eti80_ub"]
+        assert_allclose(np.log(table).T, prediction.quantile([0.5, 0.1, 0.9]))
     with pytest.raises(ValueError, match="no contrast"):
-        posterior.means("arm").pairs().quantile(0.5, original_units=True)
+        posterior.means("arm").contrast([1, -1, 0]).quantile(0.5, original_units=True)
+
+
+@pytest.mark.parametrize("function", ["log", "log2", "log10"])
+def test_pairs_of_a_logarithm_are_ratios_of_geometric_means(function):
+    pairs = lb.Regression(f"{function}(y) ~ arm", DATA).ols().means("arm").pairs(control="b")
+    table, typical = pairs.summary(original_units=True), DATA.groupby("arm").y.agg(stats.gmean)
+    assert list(table.index) == ["a / b", "c / b"]
+    assert_allclose(table["median"], typical[["a", "c"]] / typical["b"])
+    logged = lb.Regression("log(y) ~ C(arm, contr.treatment('b'))", DATA).ols().summary()
+    assert_allclose(table.iloc[:, 1:], np.exp(logged.iloc[1:, -2:]))
+    assert list(pairs.summary().index) == ["a - b", "c - b"]
+    assert "Ratios of geometric means." in repr(table)
+
+
+@pytest.mark.parametrize("response", ["sqrt(y)", "log1p(y)"])
+def test_other_pairs_and_slopes_have_no_original_units(response):
+    fit = lb.Regression(f"{response} ~ arm + x", DATA).ols()
+    for result in (fit.means("arm").pairs(), fit.slopes("x", by="arm").pairs(), fit.slopes("x")):
+        with pytest.raises(ValueError, match="original_units takes"):
+            result.summary(original_units=True)
+
+
+def test_pairs_with_a_control_have_the_coefficients_signs():
+    data = DATA.assign(treated=DATA.g > 2)
+    fit = lb.Regression("y ~ arm * sex + treated", data).ols()
+    found = fit.means("arm", by="sex").pairs(control="a").mean.sel(sex="f")
+    assert list(found.contrast) == ["b - a", "c - a"]
+    assert_allclose(found, fit.coef.sel(coef=["arm[T.b]", "arm[T.c]"]))
+    assert_allclose(fit.means("treated").pairs(control=False).mean, fit.coef.sel(coef=["treated"]))
+    cells = fit.means(["arm", "sex"]).pairs(control=("a", "f")).mean
+    assert_allclose(cells.sel(contrast="a m - a f"), fit.coef.sel(coef="sex[T.m]"))
+    with pytest.raises(ValueError, match="here 'a', 'b', 'c', not 'placebo'"):
+        fit.means("arm").pairs(control="placebo")
+    nested = lb.Regression("y ~ treated + C(g)", data).exact().means("g", by="treated")
+    with pytest.raises(ValueError, match="does not occur in every level"):
+        nested.pairs(control=0)
+
+
+@pytest.mark.parametrize("term", ["small", "log(1 + small)", "I(small > 0)", "C(small)"])
+def test_the_slope_of_a_column_with_two_levels_is_their_difference(term):
+    data = DATA.assign(small=DATA.g % 2)
+    slope = lb.Regression(f"y ~ {term}", data).ols().slopes("small")
+    assert_allclose(slope.mean, data.groupby("small").y.mean().diff()[1])
+    assert slope.summary().attrs["notes"] == ["The change in y from small = 0 to 1."]
+
+
+def test_notes_name_the_population(mixed):
+    assert mixed.means(at={"x": 2, "z": 0}).summary().attrs["notes"] == [
+        "At x = 2, z = 0. Population mean over g."
+    ]
 
 
 @pytest.mark.parametrize("by", ["g", "arm"])
