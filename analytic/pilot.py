@@ -241,7 +241,7 @@ class _Pilot:
         squares = np.array([part.squares(u, origin)[0] for part in statistics.parts]).clip(0)
         if not squares.any():  # a perfect fit, of which a noise would guess σ = 1 in any units
             squares = kinds.n * (EPS * math.exp(self.usual_log_sigma)) ** 2
-        sums, n = (np.bincount(kinds.stratum, each) for each in (squares, kinds.n))
+        sums, n = kinds.by_stratum(squares)
         # A noise holds its correlation to what its rows can show. Here they count as countless.
         rough = problem.noise.estimate(squares * MAX_RATIO, kinds._replace(n=kinds.n * MAX_RATIO))
         scales = self.is_scale[problem.noise_places]

@@ -63,6 +63,8 @@ class Batch:
     """Each row's time, as the design's `Clock` reads it."""
     along: NDArray[np.void] | None = None
     """`ALONG`, shaped (row, smooth term). Rows that were loaded from a saved fit lack it."""
+    neighbours: "Batch | None" = None
+    """For a prediction: fitted rows that tell of these rows' errors. `take` leaves them out."""
 
     def __len__(self) -> int:
         return len(self.X)

@@ -272,6 +272,21 @@ class Times:
         same = self.series[order[1:]] == self.series[order[:-1]]
         return order[:-1][same], order[1:][same]
 
+    def around(self, others: "Times") -> Indices:
+        """For each of the `others`, the rows next before and after it in its series, or −1.
+
+        Shaped (2, other). A row at the very time is on both sides.
+        """
+        series, ticks = np.append(self.series, others.series), np.append(self.ticks, others.ticks)
+        order = np.lexsort((ticks, series))  # stable, so ours come first at a tie
+        ours, passed = order < len(self.ticks), np.empty(len(order), dtype=np.intp)
+        passed[order] = ours.cumsum()
+        passed = passed[len(self.ticks) :]
+        sides = np.append(order[ours], -1)[[passed - 1, passed]]
+        sides[series[sides] != others.series] = -1
+        tied = (sides[0] >= 0) & (ticks[sides[0]] == others.ticks)
+        return np.where(tied, sides[0], sides)
+
     def gaps(self, earlier: Indices, later: Indices) -> tuple[dict[int, int], dict[int, str]]:
         """For each gap between some neighbours, how often it occurs and an example."""
         gaps, clock = self.ticks[later] - self.ticks[earlier], self.clock

@@ -96,6 +96,18 @@ class Correlation(Hyperparameter):
         return 2 * self.shape, 2 * self.shape
 
 
+@dataclass(frozen=True)
+class ErrorCorrelation(Correlation):
+    """Unlike a correlation of effects, it matters however close to ±1 it is."""
+
+    def smooth(self, t: Array, threshold: float) -> Array:
+        return t
+
+    @property
+    def least_unit(self) -> float:
+        return 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class CorrelatedTerm(Term):
     """Λ = U · diag(τ) · L. It reports the sds and the correlations of the effects as written."""

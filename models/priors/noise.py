@@ -4,7 +4,8 @@ The statistics come in parts, each the cross-products of some rows. At θ they c
 
     [Z X y]ᵀ Ω⁻¹ [Z X y] = Σ precisionsₚ(θ) · partₚ,
 
-and where the noise's coordinates are all 0, so does every part count once.
+and where the noise's coordinates are all 0, that is the whole. The sum is positive semidefinite,
+but a single precision may be negative.
 
 A kind of noise is a `Noise` and an `ErrorStructure`, by which users ask for it, with one line in
 `noise_priors.KINDS`. It states how rows become parts, their weights at θ, the errors of new rows,
@@ -13,7 +14,7 @@ what it prints, and its PyMC form.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -119,6 +120,12 @@ class Noise(ABC):
         """
         return None
 
+    def neighbours(
+        self, batch: Batch, fitted: Statistics, batches: Callable[[], Iterator[Batch]]
+    ) -> Batch | None:
+        """`Batch.neighbours` of new rows, from the fitted `batches`, if the statistics lack any."""
+        return None
+
     @abstractmethod
     def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
         """Those of new rows, given the `fitted` rows if there are any."""
@@ -169,18 +176,18 @@ class IndependentNoise(Noise):
 
     def estimate(self, squares: Array, kinds: PartKinds) -> Array:
         size = len(self.hyperparameters)
-        sums, n = (np.bincount(kinds.stratum, each, size) for each in (squares, kinds.n))
-        pooled = squares.sum() / kinds.n.sum() or 1.0
+        sums, n = kinds.by_stratum(squares, size)
+        pooled = sums.sum() / n.sum() or 1.0
         return np.asarray(np.log(np.where(sums > 0, sums / np.maximum(n, 1), pooled))[:size] / 2)
 
     def pymc_given_earlier(
         self, variables: Tensors, mu: Tensor, rows: Tensors
     ) -> tuple[Tensor, Tensor]:
-        sigma = _of_strata(variables["sigma"], rows.get("row_stratum"))
+        sigma = of_strata(variables["sigma"], rows.get("row_stratum"))
         return mu, sigma * rows["se"] if "se" in rows else sigma / rows.get("weights", 1.0) ** 0.5
 
     def pymc_log_likelihood(self, variables: Tensors, squares: Tensor, kinds: PartKinds) -> Tensor:
-        sigma = _of_strata(variables["sigma"], kinds.stratum)
+        sigma = of_strata(variables["sigma"], kinds.stratum)
         return -(squares / sigma**2 / 2 + kinds.n * sigma.log()).sum()
 
 
@@ -248,7 +255,7 @@ class StratifiedNoise(IndependentNoise):
         return t[:, kinds.stratum] - self.log_sigma(t)[:, None]
 
 
-def _of_strata(sigma: Tensor, strata: Tensor) -> Tensor:
+def of_strata(sigma: Tensor, strata: Tensor) -> Tensor:
     return sigma[strata] if sigma.ndim else sigma
 
 

@@ -75,6 +75,6 @@ def default_sigma(data: DataScales, statistics: Statistics, widening: float) -> 
         centred = data.design.intercept is not None or factor.spans_constant
         origin = statistics.fixed.mean * centred
         squares = [np.sum(part.fixed.rows_about(origin)[:, -1] ** 2) for part in statistics.parts]
-        sums, n = (np.bincount(statistics.kinds.stratum, a) for a in (squares, statistics.kinds.n))
+        sums, n = statistics.kinds.by_stratum(np.array(squares))
         mean = max(mean, math.sqrt(np.max(sums / np.maximum(n, 1))))
     return Scale("sigma", Exponential(1 / (mean * widening)))

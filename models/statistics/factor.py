@@ -36,6 +36,11 @@ class PartKinds(NamedTuple):
     def stratum(self) -> Indices:
         return self.keys[:, 0]
 
+    def by_stratum(self, squares: Array, size: int = 0) -> tuple[Array, Array]:
+        """Each stratum's sum of squares, from those of the parts; and its observations."""
+        counted = np.where(self.n > 0, squares, 0.0)
+        return np.bincount(self.stratum, counted, size), np.bincount(self.stratum, self.n, size)
+
 
 class Statistics(ABC):
     """The weighted cross-products of [Z 1 X y], for group indicators Z and fixed columns X."""
@@ -73,7 +78,7 @@ class Statistics(ABC):
 
     @property
     def parts(self) -> tuple["Statistics", ...]:
-        """The statistics that the noise combines. Their cross-products sum to those of `whole`."""
+        """The statistics that the noise combines; see `parts`."""
         return (self,)
 
     @cached_property

@@ -1,7 +1,8 @@
 """Statistics in parts, for a noise that weighs rows differently at each θ.
 
-The parts' cross-products sum to those of the whole. With independent errors a part is the rows of
-one stratum. A correlated noise makes its own, in a subclass.
+With independent errors a part is the rows of one stratum. A correlated noise makes its own, in a
+subclass. The parts that have a share of the observations sum to the whole. Any others are
+differences of those same rows, and carry the products of two rows that have different σ.
 """
 
 from collections.abc import Iterator, Mapping

@@ -53,19 +53,30 @@ def reduce_pairs(earlier: Batch, later: Batch) -> Iterator[Statistics]:
 
     Each counts as half of the pairs' observations.
     """
+    return _reduce_combined(earlier, later, (1, -1), len(later) / 2)
+
+
+def reduce_differences(earlier: Batch, later: Batch) -> Statistics:
+    """Of (later − earlier)/2 alone, as no observations: for rows that other parts count."""
+    return next(_reduce_combined(earlier, later, (-1,), 0.0))
+
+
+def _reduce_combined(
+    earlier: Batch, later: Batch, signs: tuple[int, ...], n: float
+) -> Iterator[Statistics]:
     shift, count = _centre(later)[0], len(later)
     first, second = _shifted_rows(earlier, shift), _shifted_rows(later, shift)
     indicators = [_weighted_indicators(each) for each in (earlier, later) if each.groups]
-    for sign in (1, -1):
+    for sign in signs:
         rows = (second + sign * first) / 2
         if not indicators:
-            yield QRFactor.of_root(_root(rows), shift, count / 2, count)
+            yield QRFactor.of_root(_root(rows), shift, n, count)
             continue
         from linbayes.models.statistics.sparse import CrossProducts
 
         Z = (indicators[1] + sign * indicators[0]) / 2
         sizes, border = tuple(group.size for group in later.groups), Z.T @ rows
-        factor = QRFactor.of_root(_root(rows), shift, count / 2, count)
+        factor = QRFactor.of_root(_root(rows), shift, n, count)
         yield CrossProducts(factor, sizes, np.zeros((len(sizes), 2)), (Z.T @ Z).tocsr(), border)
 
 

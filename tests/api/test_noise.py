@@ -82,10 +82,14 @@ def test_powers_of_rho_keep_their_digits_near_one(t, lag):
         assert_allclose(found, [[[float(1 - phi), 1]], [[float(1 + phi), 1]]], rtol=1e-9)
 
 
-def future(data):
-    """Forecasts, a row among the fitted times, and two unseen series."""
+#: Before a series, in gaps of one step, and three rows that share a longer gap.
+GAPS = [("a", -2), ("a", 0), ("a", 3), ("c", 8), ("b", 7), ("b", 5), ("b", 6)]
+
+
+def future(data, more=()):
+    """Forecasts, a row at a fitted time, and two unseen series."""
     rows = [("a", 14), ("c", 20), ("a", 17), ("a", 15), ("b", 3), ("e", 1), ("f", 1), ("e", 3)]
-    new = pd.DataFrame(rows, columns=["unit", "t"])
+    new = pd.DataFrame([*rows, *more], columns=["unit", "t"])
     arm = np.where(new.unit < "c", "quiet", "loud")
     return new.assign(x=np.cos(new.t), arm=arm, season=new.t % 3, w=1 + new.t / 9, y=0.0)
 
@@ -94,7 +98,8 @@ def dense_forecast(name, data, new, theta):
     """The new rows' mean and covariance, by conditioning the joint Gaussian of all rows."""
     problem, n = noisy(name, data)._model.problem, len(data)
     # The rows of a series at fitted times stand for another series.
-    apart = new.assign(unit=new.unit.where(new.t > 13, new.unit + "'"))
+    fitted = new.set_index(["unit", "t"]).index.isin(data.set_index(["unit", "t"]).index)
+    apart = new.assign(unit=new.unit.mask(fitted, new.unit + "'"))
     noise = covariance(name, pd.concat([data, apart]), problem, theta)
     X, y, _ = dense_problem.design_matrix(noisy(name, data)._model)
     mean, cov, _ = dense_problem.posterior(problem, theta, X, y, noise[:n, :n])
@@ -114,8 +119,8 @@ def dense_forecast(name, data, new, theta):
 
 @pytest.mark.parametrize("name", NOISY)
 def test_predictions_are_those_of_the_joint_gaussian(name):
-    data, rng = panel(), np.random.default_rng(2)
-    model, new = noisy(name, data)._model, future(data)
+    data, rng = panel().query("unit != 'b' or t != 6"), np.random.default_rng(2)
+    model, new = noisy(name, data)._model, future(data, GAPS)
     theta = rng.uniform(-1, 1, len(model.problem.hyperparameters))
     found = predict(model, new, True, None, Exact(model.problem, at=theta).predict)
     mean, cov = dense_forecast(name, data, new, theta)
@@ -127,6 +132,15 @@ def test_predictions_are_those_of_the_joint_gaussian(name):
     assert_allclose(totals.sd**2, np.diag(matrix @ cov @ matrix.T), rtol=1e-7)
     scores = (found.draw(4000, seed=0).values - mean) @ np.linalg.inv(np.linalg.cholesky(cov)).T
     assert_allclose(scores.T @ scores / 4000, np.eye(len(new)), atol=0.1)  # 4.5 sds
+
+
+def test_a_gap_is_filled_only_where_the_fitted_rows_are_at_hand(tmp_path):
+    posterior, gap = noisy("AR").exact(), future(panel(), GAPS)[-2:-1]
+    for rows in (True, False):
+        posterior.save(tmp_path / "fit.nc", rows=rows)
+        found = lb.load(tmp_path / "fit.nc").predict(gap)
+        assert ("save with rows=True" in str(found)) != rows
+        assert_allclose(found.sd, posterior.predict(gap, groups=rows).sd, rtol=1e-6)
 
 
 def on_a_grid(name, data):
@@ -360,7 +374,6 @@ def test_known_errors_are_never_rescaled():
         ({"sigma_by": "arm", "sigma": 2}, "sigma_by=.*no number"),
         ({"sigma_by": "arm", "prior": lb.GPrior(4)}, "GPrior.*sigma_by="),
         ({**IN_TIME, "counts": "t"}, "AR1.*counts="),
-        ({**IN_TIME, "sigma_by": "season"}, "each series keeps one sigma"),
         ({"errors": lb.AR1("t", by="x")}, "No series has two values"),
     ],
 )
@@ -534,7 +547,7 @@ def test_draws_by_pymc_pass_validation():
 
 
 @pytest.mark.parametrize(
-    "name", ["se", "weighted strata with groups", "AR with se", "AR with strata"]
+    "name", ["se", "weighted strata with groups", "AR with se", "AR with changing strata"]
 )
 def test_the_pymc_likelihood_is_the_dense_gaussian(name):
     data = panel()
@@ -550,7 +563,9 @@ def test_the_pymc_likelihood_is_the_dense_gaussian(name):
     assert found.eval(mode="FAST_COMPILE") == pytest.approx(expected, rel=1e-10)
 
 
-@pytest.mark.parametrize("name", ["weighted strata with groups", "AR within and across"])
+@pytest.mark.parametrize(
+    "name", ["weighted strata with groups", "AR within and across", "AR with changing strata"]
+)
 def test_the_pymc_likelihood_on_statistics_is_the_dense_one_but_for_a_constant(name):
     data, gaps = panel(), []
     model = noisy(name, data)

@@ -33,6 +33,8 @@ NOISY = {
     "AR under a g-prior": ("y ~ x + t", {**IN_TIME, "prior": lb.GPrior(4), "weights": "w"}),
     "AR with se": ("y ~ x", {**IN_TIME, "se": "w"}),
     "AR with strata": ("y ~ 0 + x + arm", {**IN_TIME, "sigma_by": "arm"}),
+    "AR with changing strata": ("y ~ x", {**IN_TIME, "sigma_by": "season", "weights": "w"}),
+    "AR in groups with changing strata": ("y ~ x + (1|unit)", {**IN_TIME, "sigma_by": "season"}),
     "AR within groups": ("y ~ x + (1|unit)", IN_TIME),
     "AR within slopes": ("y ~ x + (t|unit) + (1|arm)", {**IN_TIME, "weights": "w"}),
     "AR across groups": ("y ~ x + (1|season)", IN_TIME),

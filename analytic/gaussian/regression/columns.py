@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.models.problem import Problem
+from linbayes.models.stacks import cholesky
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.types import Array
 
@@ -25,9 +26,18 @@ class Columns:
         return np.column_stack([X, rows[:, -1] - X @ location[: X.shape[1]]]) * self.observed
 
     def weighted(self, precisions: Array) -> Array:
-        """Rows with the products [X y]ᵀΩ⁻¹[X y], from precisions shaped (node, part)."""
+        """Rows with the products [X y]ᵀΩ⁻¹[X y], from precisions shaped (node, part).
+
+        If some are negative, as the signs S say, then with Q·R the factor of the rows under their
+        absolute values the products are Rᵀ(QᵀSQ)R. No ratio of the precisions is squared.
+        """
         rows, part = self._fewest_rows
-        return np.asarray(rows * np.sqrt(precisions)[:, part, None])
+        roots = np.sqrt(np.abs(precisions))[:, part, None]
+        if not (precisions < 0).any():
+            return np.asarray(rows * roots)
+        to_basis, in_basis = self._basis  # dependent columns would make QᵀSQ indefinite
+        Q, R = np.linalg.qr(rows @ to_basis * roots)
+        return np.asarray(cholesky(Q.mT * np.sign(precisions)[:, None, part] @ Q).mT @ R @ in_basis)
 
     @cached_property
     def least_residual(self) -> float:
@@ -35,6 +45,10 @@ class Columns:
         if self.rows.shape[1] > len(self.rows):
             return 0.0
         return float(abs(np.linalg.qr(self.rows, mode="r")[-1, -1]))
+
+    @cached_property
+    def _basis(self) -> tuple[Array, Array]:
+        return orthonormal_basis(self.rows)
 
     @cached_property
     def _fewest_rows(self) -> tuple[Array, np.ndarray]:

@@ -82,7 +82,13 @@ class RegressionSolver:
         """That of y − Xw over σ, and that of the sparse factor's products."""
         fixed = self.problem.statistics.fixed
         of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])
-        return float(of_rows / self._least_sigma(theta[None]) + self._of_products(theta[None]))
+        of_rows /= self._least_sigma(theta[None])
+        # Parts are rounded apart, so what a negative precision cancels leaves its rounding behind.
+        cancelled = math.sqrt(-self.problem.precisions(theta[None]).min(initial=0.0))
+        residual = self.split.columns.least_residual / np.exp(
+            self.problem.log_sigma(theta[None])[0]
+        )
+        return float(of_rows * (1 + cancelled * residual) + self._of_products(theta[None]))
 
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
         return theta

@@ -139,7 +139,7 @@ class SparseTerms:
     def rounding(self, theta: Array, squares: Array, border: float) -> float:
         """A bound on its effect at one node, from E[weight²] for each column, and E‖v‖²."""
         problem = self.problem
-        precisions, (on_columns, on_border) = problem.precisions(theta)[0], self._jitter
+        precisions, (on_columns, on_border) = np.abs(problem.precisions(theta)[0]), self._jitter
         of_data = precisions @ (on_columns @ squares + on_border * border)
         of_data += self._of_residual * precisions.max() / 4
         total = of_data * np.exp(-2 * problem.log_sigma(theta)[0])

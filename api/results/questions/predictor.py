@@ -51,7 +51,7 @@ class Predictor(Printable):
         ``groups=False`` sets every effect to 0; a list of grouping columns keeps their effects
         alone. A grouping that is left out needs no column.
 
-        Under `AR1`, a new observation after its series' last is a forecast from its residual.
+        Under ``errors=``, a new observation is predicted given its series' fitted residuals.
         ``groups=False`` takes no account of the series.
         """
         model = self.internals.model

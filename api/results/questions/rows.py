@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,6 +75,10 @@ def predict(
     with np.errstate(over="ignore"):
         if X.ravel("K") @ X.ravel("K") > MAX_MAGNITUDE**2:
             raise ValueError(f"The new data holds a value beyond {MAX_MAGNITUDE:g}.")
+    if batch.series is not None and new is not None:
+        fitted_rows = partial(model.batches, "A prediction")
+        nearest = model.problem.noise.neighbours(batch, model.statistics, fitted_rows)
+        batch = replace(batch, neighbours=nearest)
     found = distributions(replace(batch, X=X, groups=columns), bool(noise))
     if batch.offset is not None:
         found = Shifted(found, batch.offset)

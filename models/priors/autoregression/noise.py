@@ -7,30 +7,28 @@ The chain is Markov, so its density needs only neighbours (a, b). In units of ea
     log |Ω| = Σ_pairs log(1 − φ²).
 
 This is the sum of squares of Prais and Winsten, "Trend Estimators and Serial Correlation" (1954),
-rearranged so that no term is negative.
+rearranged so that no term is negative. Where σ changes within a pair, its rows cannot be summed
+before θ is known. With s = φ/(1 − φ²), its term is then, in the units of y,
+
+    Σ_{a, b} [(1 − φ)/(1 + φ) + 2s·(1 − σ/σ_other)] · e²/2σ²  +  4s/(σ_a·σ_b) · ((b − a)/2)².
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 
 from linbayes.models.array_api import namespace
-from linbayes.models.data.batch import Batch
+from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.noise_columns import ErrorStructure
 from linbayes.models.data.times import Clock
 from linbayes.models.design.base import Design
-from linbayes.models.priors.autoregression.statistics import (
-    GAP,
-    SIGN,
-    SeriesStatistics,
-    changing_stratum,
-    continued,
-)
-from linbayes.models.priors.correlated import Correlation
+from linbayes.models.priors.autoregression.statistics import GAP, OTHER, SIGN, SeriesStatistics
+from linbayes.models.priors.correlated import ErrorCorrelation
+from linbayes.models.priors.correlated_errors import CorrelatedErrors, bare, distinct
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.priors.noise import (
     MAX_LOG,
@@ -39,22 +37,17 @@ from linbayes.models.priors.noise import (
     Tensor,
     Tensors,
     by_kind,
+    of_strata,
     relative_variances,
 )
 from linbayes.models.scatter import ConditionalMean, Errors, Scatter, summing
 from linbayes.models.statistics.factor import PartKinds, Statistics
 from linbayes.models.statistics.parts import Parts
 from linbayes.models.statistics.reduce import Reduce
-from linbayes.models.types import Array, Indices, Mask
-
-if TYPE_CHECKING:
-    from scipy import sparse
+from linbayes.models.types import Array, Indices
 
 #: The lag to a neighbour that does not exist: φ is 0.
 NEVER = -1
-
-#: A total of forecasts takes every two of its rows in a series: 5,000 steps of one.
-MAX_PAIRS = 25_000_000
 
 #: ρ is pressed against 1 if its mean is within so many sds of it, as for most random walks: the 5%
 #: point of Dickey and Fuller's t is −2.86. A ρ that is further off than the second is only vague.
@@ -90,20 +83,8 @@ class AR1(ErrorStructure):
             raise ValueError(f"AR1 needs one column for the time and another for by, not {self}.")
 
 
-@dataclass(frozen=True)
-class Autocorrelation(Correlation):
-    """ρ. Unlike a correlation of effects, it matters however close to ±1 it is."""
-
-    def smooth(self, t: Array, threshold: float) -> Array:
-        return t
-
-    @property
-    def least_unit(self) -> float:
-        return 0.0
-
-
 #: Uniform on (−1, 1).
-RHO = Autocorrelation("rho", 1.0)
+RHO = ErrorCorrelation("rho", 1.0)
 
 
 def complements(t: Array, lags: Indices) -> tuple[Array, Array]:
@@ -148,10 +129,13 @@ class AutoregressiveNoise(Noise):
     def restore(
         cls, design: Design, whole: Statistics, parts: Parts, kept: Batch | None
     ) -> Statistics:
+        # Earlier files have no `OTHER`, since each series kept one σ.
+        parts = {key + key[:1] * (len(key) == OTHER): part for key, part in parts.items()}
+        strata = range(len(design.strata) or 1)
         if (
             design.clock is None
             or kept is None
-            or any(len(key) != 3 or key[GAP] < 0 for key in parts)
+            or any(key[GAP] < 0 or key[OTHER] not in strata for key in parts)
         ):
             raise ValueError("its parts are not those of series in time")
         return SeriesStatistics(whole, parts, kept=kept, clock=design.clock)
@@ -178,8 +162,13 @@ class AutoregressiveNoise(Noise):
         return self.marginal.log_sigma(t[:, 1:])
 
     def precisions(self, t: Array, kinds: PartKinds) -> Array:
+        xp, sign, other = namespace(t), kinds.keys[:, SIGN], kinds.keys[:, OTHER]
         less, more = complements(t[:, 0], self.lags(kinds))
-        ratios: Array = namespace(t).where(kinds.keys[:, SIGN] > 0, less / more, more / less)
+        ratios: Array = xp.where(sign < 0, more / less, less / more)
+        if (changing := other != kinds.stratum).any():
+            logs, s = self.marginal.log_sigmas(t[:, 1:]), (1 / less - 1 / more) / 2
+            excess = xp.expm1(logs[:, kinds.stratum] - logs[:, other])
+            ratios = xp.where(changing & (sign < 0), 4 * s * (1 + excess), ratios - 2 * s * excess)
         return self.marginal.precisions(t[:, 1:], kinds) * ratios
 
     def log_determinant(self, t: Array, kinds: PartKinds) -> Array:
@@ -189,12 +178,13 @@ class AutoregressiveNoise(Noise):
 
     def lags(self, kinds: PartKinds) -> Indices:
         """In steps, for each part."""
-        return np.where(kinds.keys[:, SIGN] == 0, NEVER, kinds.keys[:, GAP] // self.step)
+        return np.where(kinds.keys[:, GAP] == 0, NEVER, kinds.keys[:, GAP] // self.step)
 
     def estimate(self, squares: Array, kinds: PartKinds) -> Array:
         """One step apart, sums have (1 + ρ)/(1 − ρ) = e²ᵗ times the variance of differences."""
-        signs = kinds.keys[:, SIGN] * (self.lags(kinds) == 1)
-        sums, differences = squares @ (signs > 0), squares @ (signs < 0)
+        adjacent = squares * (self.lags(kinds) == 1)
+        differences = adjacent @ (kinds.keys[:, SIGN] < 0)
+        sums = adjacent @ (kinds.n > 0) - differences
         t = np.log(sums / differences) / 2 if sums > 0 < differences else 0.0
         most = np.log(kinds.n.sum()) / 2
         return np.append(np.clip(t, -most, most), self.marginal.estimate(squares, kinds))
@@ -204,35 +194,39 @@ class AutoregressiveNoise(Noise):
         """The innovations' sd is σ·√(1 − ρ²)."""
         return _log_cosh
 
+    def neighbours(
+        self, batch: Batch, fitted: Statistics, batches: Callable[[], Iterator[Batch]]
+    ) -> Batch | None:
+        """The fitted rows on either side of each row. Forecasts alone need no pass."""
+        times, found = self.clock.times(batch), list[Batch]()
+        assert fitted.kept is not None
+        if (self.clock.times(fitted.kept).around(times)[1] < 0).all():
+            return None
+        with suppress(ValueError, OSError):  # `prediction_notes` says what then remains
+            for rows in batches():
+                rows = concatenate([*found, replace(rows, labels=None)])
+                nearest = np.unique(self.clock.times(rows).around(times))
+                found = [replace(rows.take(nearest[nearest >= 0]), labels=None)]
+            return found[0]
+        return None
+
     def errors(self, batch: Batch, fitted: Statistics | None) -> Errors:
-        """A row after its series' last has the mean φ·e_last. Any other is of a new series."""
+        """Given the fitted rows on either side. A row with neither is of a new series."""
         if batch.series is None:
             return self.marginal.errors(batch, fitted)
-        into, neighbours = continued(fitted, self.clock.times(batch))
-        horizons = np.full(len(batch), NEVER)
-        if neighbours is None:
-            return Errors(ForecastErrors.of(self, batch, horizons))
-        horizons[into] = self.steps(neighbours, _bare(batch, into))
-        lags = np.column_stack([horizons[into], np.full(len(into), NEVER)])
-        return Errors(
-            ForecastErrors.of(self, batch, horizons),
-            self._conditional_mean(batch, neighbours, into, lags),
-        )
+        known, sides = self._sides(batch, fitted)
+        lags, conditional_mean = self._given(batch, known, sides)
+        chain = distinct(batch.series, *sides)[1]
+        alone = self._between(batch, lags)
+        scatter = SeriesErrors(alone.loadings, alone.variances, bare(batch), chain, lags.T, self)
+        return Errors(scatter, conditional_mean)
 
     def errors_given_others(self, batch: Batch) -> Errors:
-        """Between neighbours at φ and χ, the variance is (1 − φ²)(1 − χ²)/(1 − φ²χ²)."""
         earlier, later = self.clock.times(batch).neighbours()
-        before, after = np.full((2, len(batch)), NEVER)
-        before[later] = after[earlier] = self.steps(_bare(batch, earlier), _bare(batch, later))
-        kinds, kind = _distinct(batch.stratum, before, after)
-        loadings = by_kind(batch, kind, len(kinds))
-        lags = np.column_stack(
-            [np.tile(before[later], 2), np.append(after[later], before[earlier])]
-        )
-        conditional_mean = self._conditional_mean(
-            batch, batch.take(np.append(earlier, later)), np.append(later, earlier), lags
-        )
-        return Errors(Scatter(loadings, partial(self._variances_between, kinds)), conditional_mean)
+        sides = np.full((2, len(batch)), -1)
+        sides[0, later], sides[1, earlier] = earlier, later
+        lags, conditional_mean = self._given(batch, batch, sides)
+        return Errors(self._between(batch, lags), conditional_mean)
 
     def innovations(self, batch: Batch, errors: Array, theta: Array) -> Array:
         """(e − φ·e_before) / √(1 − φ²)."""
@@ -249,12 +243,19 @@ class AutoregressiveNoise(Noise):
         return [note] if 1 - means[0] < min(MAX_SHORTFALL, PRESSED_SDS * sds[0]) else []
 
     def prediction_notes(self, batch: Batch, fitted: Statistics) -> list[str]:
-        count = len(batch) - len(continued(fitted, self.clock.times(batch))[0])
+        apart = (self._sides(batch, fitted)[1] < 0).all(axis=0)
+        if not apart.any():
+            return []
         note = (
-            f"{count:,} of the rows do not come after a fitted series' last, so they are predicted "
-            "as in a new series, with no regard to the fitted residuals."
+            f"{apart.sum():,} of the rows are predicted as in a new series, with no regard to the "
+            "fitted residuals"
         )
-        return [note] if count else []
+        if batch.neighbours is None and (self.clock.times(batch).series[apart] >= 0).any():
+            return [
+                f"{note}. To fill a gap takes the fitted rows, which are absent or have changed: "
+                "fit again, or save with rows=True."
+            ]
+        return [f"{note}, since their series is new or their time was fitted."]
 
     def pymc_columns(self, batch: Batch) -> dict[str, Array | Indices]:
         previous, lags = self._previous(batch)
@@ -271,7 +272,13 @@ class AutoregressiveNoise(Noise):
 
     def pymc_log_likelihood(self, variables: Tensors, squares: Tensor, kinds: PartKinds) -> Tensor:
         phi = _pymc_phi(variables["rho"], kinds.keys[:, GAP] // self.step)
-        weighted = squares * (-2 * kinds.keys[:, SIGN] * phi.arctanh()).exp()
+        sign, other = kinds.keys[:, SIGN], kinds.keys[:, OTHER]
+        ratio = of_strata(variables["sigma"], kinds.stratum) / of_strata(variables["sigma"], other)
+        # A pair's term is [(1 + φ²)(a² + b²)/2 − 2φ·ab]/(1 − φ²), in units of each row's σ. A part
+        # holds so many times 2ab: either of a² + b² − (b − a)² and ((a + b)² − (b − a)²)/2.
+        counted, changing = kinds.n > 0, abs(other - kinds.stratum) > 0
+        products = 2 * sign + changing * (2 * counted - 2 * (sign < 0))
+        weighted = squares * (counted * (1 + phi**2) - phi * ratio * products) / (1 - phi**2)
         log_determinant = (kinds.n * (-(phi**2)).log1p()).sum()
         return self.marginal.pymc_log_likelihood(variables, weighted, kinds) - log_determinant / 2
 
@@ -282,125 +289,119 @@ class AutoregressiveNoise(Noise):
         previous[later] = earlier
         return previous, (times.ticks - times.ticks[previous]) // self.step
 
-    def steps(self, earlier: Batch, later: Batch) -> Indices:
-        """Between rows of one series, or an error if they cannot be."""
-        first, second = self.clock.times(earlier), self.clock.times(later)
-
-        def shown(wrong: Indices | Mask) -> str:
-            at = int(wrong.argmax())
-            return self.clock.show(second.series[at], first.ticks[at], second.ticks[at])
-
-        steps, rest = np.divmod(second.ticks - first.ticks, self.step)
+    def steps(self, first: Batch, second: Batch) -> Indices:
+        """Between rows of one series, in either order; or an error if they are not whole."""
+        ours, theirs = self.clock.times(first), self.clock.times(second)
+        steps, rest = np.divmod(np.abs(theirs.ticks - ours.ticks), self.step)
         if rest.any():
+            at = int(rest.argmax())
+            shown = self.clock.show(theirs.series[at], ours.ticks[at], theirs.ticks[at])
             raise ValueError(
                 f"{self.clock.column} went in steps of {self.clock.span(self.step)} in the fit, "
-                f"but {shown(rest)} are not whole steps apart. Predict at those steps, or with "
+                f"but {shown} are not whole steps apart. Predict at those steps, or with "
                 "groups=False, which takes no account of time."
             )
-        if (changed := earlier.stratum != later.stratum).any():
-            raise changing_stratum(shown(changed))
         return np.asarray(steps)
 
     def complements(self, theta: Array, lags: Indices) -> tuple[Array, Array]:
         return complements(self.own(theta)[:, 0].clip(-MAX_LOG / 2, MAX_LOG / 2), lags)
 
     def variogram(self, kinds: Indices, theta: Array) -> Array:
-        """σ²·(1 − φ), for rows of a stratum and a lag."""
-        return (
-            self.marginal.variances(theta)[:, kinds[:, 0]] * self.complements(theta, kinds[:, 1])[0]
-        )
+        """σ·σ′·γ, for rows of two strata, a lag and a span; see `SeriesErrors`."""
+        first, second, lag, span = kinds.T
+        twice, sds = _added(span, span), np.sqrt(self.marginal.variances(theta))
+        rest = np.where(span == NEVER, NEVER, twice - lag)
+        own, of_rest, whole = (self.complements(theta, each)[0] for each in (lag, rest, twice))
+        return np.asarray(sds[:, first] * sds[:, second] * own * (of_rest / whole))
 
-    def _conditional_mean(
-        self, batch: Batch, neighbours: Batch, into: Indices, lags: Indices
-    ) -> ConditionalMean:
-        """`lags` holds those to the neighbour, and to the row's other neighbour."""
-        kinds, kind = _distinct(*lags.T)
-        scale = np.sqrt(relative_variances(batch)[into] / relative_variances(neighbours))
-        return ConditionalMean(neighbours, into, scale, kind, partial(self._multipliers, kinds))
+    def bridge(self, theta: Array, near: Indices, far: Indices) -> tuple[Array, Array]:
+        """For an error of sd 1 between neighbours at φ (`near`) and χ: the first one's share in
+        its mean, φ·(1 − χ²)/(1 − φ²χ²); and its variance, (1 − φ²)(1 − χ²)/(1 − φ²χ²).
+        """
+        less, more = self.complements(theta, near)
+        own, both = (self.complements(theta, lags) for lags in (far, _added(far, near)))
+        share = np.multiply(*own) / np.multiply(*both)
+        return (more - less) / 2 * share, less * more * share
+
+    def _sides(self, batch: Batch, fitted: Statistics | None) -> tuple[Batch, Indices]:
+        """Some fitted rows; and which of them come next before and after each row, or −1."""
+        if fitted is None or fitted.kept is None:
+            return batch, np.full((2, len(batch)), -1)
+        known = batch.neighbours or fitted.kept
+        before, after = sides = self.clock.times(known).around(self.clock.times(batch))
+        # Before its series' last row, a row may have nearer neighbours than those that were kept.
+        apart = (after >= 0) if batch.neighbours is None else (after == before)
+        return known, np.where(apart, -1, sides)
+
+    def _given(
+        self, batch: Batch, known: Batch, sides: Indices
+    ) -> tuple[Indices, ConditionalMean | None]:
+        """The steps to the `known` rows on either side of each row, and its mean given those."""
+        lags, (side, into) = np.full(sides.shape, NEVER), np.nonzero(sides >= 0)
+        if not len(into):
+            return lags, None
+        neighbours, rows = known.take(sides[side, into]), bare(batch).take(into)
+        lags[side, into] = self.steps(neighbours, rows)
+        kinds, kind = distinct(
+            rows.stratum, neighbours.stratum, lags[side, into], lags[1 - side, into]
+        )
+        scale = np.sqrt(relative_variances(rows) / relative_variances(neighbours))
+        multipliers = partial(self._multipliers, kinds)
+        return lags, ConditionalMean(neighbours, into, scale, kind, multipliers)
 
     def _multipliers(self, kinds: Indices, theta: Array, chosen: Indices) -> Array:
-        """φ·(1 − χ²)/(1 − φ²χ²), for the neighbour at φ."""
-        near, far = kinds[chosen].T
-        less, more = self.complements(theta, near)
-        return np.asarray((more - less) / 2 * self._share_left(theta, far, near))
+        own, other, near, far = kinds[chosen].T
+        sds = np.sqrt(self.marginal.variances(theta))
+        return np.asarray(sds[:, own] / sds[:, other] * self.bridge(theta, near, far)[0])
 
-    def _variances_between(self, kinds: Indices, theta: Array) -> Array:
+    def _between(self, batch: Batch, lags: Indices) -> Scatter:
+        """Each row's variance, given its neighbours at these `lags`."""
+        kinds, kind = distinct(batch.stratum, *lags)
+        return Scatter(by_kind(batch, kind, len(kinds)), partial(self._variances, kinds))
+
+    def _variances(self, kinds: Indices, theta: Array) -> Array:
         stratum, before, after = kinds.T
-        shares = np.multiply(*self.complements(theta, before)) * self._share_left(
-            theta, after, before
-        )
+        shares = self.bridge(theta, before, after)[1]
         return np.asarray(self.marginal.variances(theta)[:, stratum] * shares)
-
-    def _share_left(self, theta: Array, far: Indices, near: Indices) -> Array:
-        """(1 − χ²)/(1 − φ²χ²), with χ at the `far` lags."""
-        own, both = (self.complements(theta, lags) for lags in (far, _added(far, near)))
-        return np.asarray(np.multiply(*own) / np.multiply(*both))
 
 
 @dataclass(frozen=True, eq=False)
-class ForecastErrors(Scatter):
-    """New rows' errors, less their conditional mean. With the variogram γ(lag) = σ²·(1 − ρ^lag),
+class SeriesErrors(CorrelatedErrors):
+    """A chain lies between two fitted rows, T steps apart. `given` holds the steps to each.
 
-    Cov(eᵢ, eⱼ) = γ(hᵢ + hⱼ) − γ(|tᵢ − tⱼ|),    for horizons h, which are infinite in a new series.
+        Cov(eᵢ, eⱼ) = σᵢσⱼ·[γ(hᵢ + hⱼ) − γ(|tᵢ − tⱼ|)],    γ(l) = (1 − ρˡ)(1 − ρ²ᵀ⁻ˡ)/(1 − ρ²ᵀ),
+
+    for the steps h to either one. T is infinite if one is lacking, and h too if both are.
     """
 
     noise: AutoregressiveNoise
-    rows: Batch
-    """With no columns."""
-    horizons: Indices
 
-    @classmethod
-    def of(cls, noise: AutoregressiveNoise, batch: Batch, horizons: Indices) -> "ForecastErrors":
-        kinds, kind = _distinct(batch.stratum, _added(horizons, horizons))
-        loadings = by_kind(batch, kind, len(kinds))
-        rows = _bare(batch, np.arange(len(batch)))
-        return cls(loadings, partial(noise.variogram, kinds), noise, rows, horizons)
-
-    def take(self, rows: slice | Indices) -> Self:
-        return replace(super().take(rows), rows=self.rows.take(rows), horizons=self.horizons[rows])
-
-    def combine(self, matrix: "sparse.csr_array") -> Scatter:
-        entries = matrix.tocoo()
-        result, row = (each.astype(np.intp) for each in entries.coords)
-        i, j = _pairs(result, self._chain[row])
-        covariances = self._covariances(row[i], row[j])
-        total = summing(result[i], matrix.shape[0], entries.data[i] * entries.data[j])
-        loadings: Any = total @ covariances.loadings
-        return Scatter(loadings, covariances.variances)
-
-    def between(self, theta: Array, weights: Array) -> Array:
-        (i, j), cov = _pairs(self._chain), np.zeros((len(self.rows),) * 2)
-        covariances = self._covariances(i, j)
-        cov[i, j] = covariances.loadings @ (weights @ covariances.variances(theta))
-        return cov
-
-    def draw(self, theta: Array, rng: np.random.Generator) -> Array:
-        """e = φ·e_before + √(1 − φ²)·z, along each chain."""
-        earlier, later = replace(self.noise.clock.times(self.rows), series=self._chain).neighbours()
-        lags = self.horizons.copy()
-        lags[later] = self.noise.steps(self.rows.take(earlier), self.rows.take(later))
-        distinct, kind = np.unique(lags, return_inverse=True)
-        less, more = (each.T for each in self.noise.complements(theta, distinct))
-        errors = np.sqrt(less * more)[kind] * rng.standard_normal((len(lags), len(theta)))
-        phi = (more - less) / 2
-        for before, row in zip(earlier, later, strict=True):
-            errors[row] += phi[kind[row]] * errors[before]
-        variances = self.noise.marginal.errors(self.rows, None).scatter.at(theta)
-        return np.asarray(errors.T * np.sqrt(variances))
-
-    @property
-    def _chain(self) -> Indices:
-        """A series' forecasts are one chain, and its other rows another."""
-        return _distinct(self.noise.clock.times(self.rows).series, self.horizons == NEVER)[1]
-
-    def _covariances(self, i: Indices, j: Indices) -> Scatter:
-        """With a row for each two rows of one chain."""
-        lags = np.abs(self.noise.steps(self.rows.take(i), self.rows.take(j)))
-        both = np.append(_added(self.horizons[i], self.horizons[j]), lags)
-        kinds, kind = _distinct(np.tile(self.rows.stratum[i], 2), both)
+    def covariances(self, i: Indices, j: Indices) -> Scatter:
+        before, after = self.given.T
+        horizons, strata = np.where(before == NEVER, after, before), self.rows.stratum
+        lags = self.noise.steps(self.rows.take(i), self.rows.take(j))
+        kinds, kind = distinct(
+            np.tile(strata[i], 2),
+            np.tile(strata[j], 2),
+            np.append(_added(horizons[i], horizons[j]), lags),
+            np.tile(_added(before, after)[i], 2),
+        )
         sds = np.sqrt(relative_variances(self.rows))
         near, far = (summing(own, len(kinds), sds[i] * sds[j]).T for own in np.split(kind, 2))
         return Scatter((near - far).tocsr(), partial(self.noise.variogram, kinds))
+
+    def draw(self, theta: Array, rng: np.random.Generator) -> Array:
+        """Along each chain, each given the one before it and the fitted row after it."""
+        earlier, later = replace(self.noise.clock.times(self.rows), series=self.chain).neighbours()
+        before, after = self.given.T.copy()
+        before[later] = self.noise.steps(self.rows.take(earlier), self.rows.take(later))
+        kinds, kind = distinct(before, after)
+        shares, variances = (each.T for each in self.noise.bridge(theta, *kinds.T))
+        errors = np.sqrt(variances)[kind] * rng.standard_normal((len(kind), len(theta)))
+        for previous, row in zip(earlier, later, strict=True):
+            errors[row] += shares[kind[row]] * errors[previous]
+        marginal = self.noise.marginal.errors(self.rows, None).scatter.at(theta)
+        return np.asarray(errors.T * np.sqrt(marginal))
 
 
 def _pymc_phi(rho: Tensor, lags: Tensor) -> Tensor:
@@ -412,36 +413,5 @@ def _log_cosh(t: Array) -> Array:
     return np.asarray(np.logaddexp(t, -t) - np.log(2))
 
 
-def _bare(batch: Batch, rows: Indices) -> Batch:
-    """Only what the noise needs of some rows."""
-    own = {name: getattr(batch, name) for name in ("weights", "strata", "series", "ticks")}
-    return Batch(np.empty((len(batch), 0)), **own).take(rows)
-
-
 def _added(first: Indices, second: Indices) -> Indices:
     return np.where((first == NEVER) | (second == NEVER), NEVER, first + second)
-
-
-def _distinct(*columns: Indices | Mask) -> tuple[Indices, Indices]:
-    """The distinct rows of some columns, and which of them each row is."""
-    code = np.zeros(len(columns[0]), dtype=np.intp)
-    for column in columns:
-        own, values = pd.factorize(column)
-        code = pd.factorize(code * len(values) + own)[0]
-    first = np.empty(code.max(initial=-1) + 1, dtype=np.intp)
-    first[code] = np.arange(len(code))
-    return np.column_stack([column[first] for column in columns]), code
-
-
-def _pairs(*keys: Indices) -> tuple[Indices, Indices]:
-    """Every two places, in either order, that agree in all the keys; and each with itself."""
-    code = _distinct(*keys)[1]
-    sizes = np.bincount(code)
-    if sizes @ sizes > MAX_PAIRS:
-        raise ValueError(
-            f"These forecasts make {sizes @ sizes:,} correlated pairs, more than the limit of "
-            f"{MAX_PAIRS:,}. Use draw(), or fewer rows."
-        )
-    members = summing(code, len(sizes))
-    i, j = (members.T @ members).tocoo().coords
-    return i.astype(np.intp), j.astype(np.intp)

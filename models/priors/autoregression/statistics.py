@@ -5,8 +5,10 @@ series:
 
     Σ r²  =  Σ_ends r²/2  +  Σ_pairs ((a + b)/2)²  +  Σ_pairs ((b − a)/2)².
 
-A series has two ends, be they one row. A part's key is its stratum, its gap in ticks, and its sign:
-1 for the sums of pairs and −1 for their differences. The ends have a gap and a sign of 0.
+A series has two ends, be they one row. A part's key is its stratum, its gap in ticks, its sign, and
+the stratum of the pairs' other rows. The sign is 1 for sums, −1 for differences, and 0 for halves
+r²/2. The ends are halves with a gap of 0. A pair in two strata gives two halves, and a difference
+that has no share of the observations.
 """
 
 from collections import Counter
@@ -17,7 +19,8 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.models.data.batch import Batch, concatenate
-from linbayes.models.data.times import MAX_GAPS, Clock, Times
+from linbayes.models.data.times import MAX_GAPS, Clock
+from linbayes.models.priors.correlated_errors import distinct
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.parts import (
     OutOfOrderError,
@@ -27,11 +30,11 @@ from linbayes.models.statistics.parts import (
     by_value,
     summed,
 )
-from linbayes.models.statistics.reduce import merged, reduce_batch, reduce_pairs
+from linbayes.models.statistics.reduce import merged, reduce_batch, reduce_differences, reduce_pairs
 from linbayes.models.types import Indices
 
 #: Where a part's key holds these.
-GAP, SIGN = 1, 2
+GAP, SIGN, OTHER = 1, 2, 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,7 +61,7 @@ class SeriesStatistics(Partitioned):
         """In ticks; or an error if the times are irregular."""
         counts = Counter[int]()
         for key, part in self.reduced.items():
-            if key[SIGN] > 0:
+            if key[SIGN] < 0:
                 counts[key[GAP]] += part.n_rows
         return self.clock.step(counts, self.examples)
 
@@ -104,28 +107,10 @@ class SeriesStatistics(Partitioned):
         )
 
 
-def continued(fitted: Statistics | None, times: Times) -> tuple[Indices, Batch | None]:
-    """The rows that come after their series' last fitted one; and that one, for each."""
-    if fitted is None or fitted.kept is None:
-        return np.arange(0), None
-    last = times.clock.times(fitted.kept)
-    end = last.series.searchsorted(times.series).clip(max=len(last.series) - 1)
-    rows = np.flatnonzero((last.series[end] == times.series) & (last.ticks[end] < times.ticks))
-    return rows, fitted.kept.take(end[rows]) if len(rows) else None
-
-
-def changing_stratum(times: str) -> ValueError:
-    return ValueError(
-        f"errors=AR1 goes with sigma_by only if each series keeps one sigma, but it changes "
-        f"between {times}. Give AR1 a by= within which the column of sigma_by is constant."
-    )
-
-
 def _of_ends(rows: Batch | None) -> Parts:
     if not rows:
         return {}
-    halves = by_stratum(replace(rows, counts=np.full(len(rows), 0.5)))
-    return {(*stratum, 0, 0): part for stratum, part in halves.items()}
+    return {(k, 0, 0, k): part for (k,), part in by_stratum(_halved(rows)).items()}
 
 
 def _of_pairs(
@@ -134,15 +119,23 @@ def _of_pairs(
     """The parts of some neighbours, and an example of each gap."""
     times, strata, parts = clock.times(batch), batch.stratum, dict[tuple[int, ...], Statistics]()
     (counts, examples), gaps = times.gaps(earlier, later), times.ticks[later] - times.ticks[earlier]
-    if len(changed := np.flatnonzero(strata[earlier] != strata[later])):
-        raise changing_stratum(times.show(earlier[changed[0]], later[changed[0]]))
     if len(counts) > MAX_GAPS:  # other rows of a shuffled table may yet fill them
         raise OutOfOrderError(clock.irregular(counts, examples))
-    for k, own in by_value(strata[later]):
-        for gap, pairs in by_value(gaps[own]):
-            both = reduce_pairs(batch.take(earlier[own[pairs]]), batch.take(later[own[pairs]]))
-            parts[k, gap, 1], parts[k, gap, -1] = both
+    kinds, kind = distinct(strata[earlier], gaps, strata[later])
+    for code, pairs in by_value(kind):
+        k, gap, other = kinds[code].tolist()
+        first, second = batch.take(earlier[pairs]), batch.take(later[pairs])
+        if k == other:
+            parts[k, gap, 1, k], parts[k, gap, -1, k] = reduce_pairs(first, second)
+            continue
+        parts[k, gap, -1, other] = reduce_differences(first, second)
+        for key, rows in ((k, gap, 0, other), first), ((other, gap, 0, k), second):
+            parts[key] = merged(parts.get(key), reduce_batch(_halved(rows), None))
     return parts, examples
+
+
+def _halved(rows: Batch) -> Batch:
+    return replace(rows, counts=np.full(len(rows), 0.5))
 
 
 def _without(batch: Batch, rows: Indices) -> Batch:

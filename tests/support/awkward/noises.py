@@ -75,9 +75,9 @@ def _known_errors(noise, table, rng):
 
 
 def _sigma_by(noise, table, rng):
-    if noise.series is not None and not noise.series.any():
-        return None
-    codes = pd.factorize(table.f)[0] if noise.series is None else noise.series % 2
+    """Each of several series keeps its level, and a single one passes through them all."""
+    several = noise.series is not None and noise.series.any()
+    codes = noise.series % 2 if several else pd.factorize(table.f)[0]
     table["lab"] = named("lab", codes)
     errors = noise.errors * rng.lognormal(0, 1.5, 3)[codes]
     sigmas = np.array([f"sigma[{level}]" for level in table.lab])
