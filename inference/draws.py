@@ -23,6 +23,11 @@ class Draws:
     divergences: int | None = None
     """None if the sampler does not record them."""
 
+    @classmethod
+    def of_weights(cls, values: Array, divergences: int | None = None) -> "Draws":
+        """Of parameters that are not told apart, shaped (chain, draw, parameter)."""
+        return cls(values, np.arange(values.shape[2]), values[..., :0], np.arange(0), divergences)
+
     @cached_property
     def series(self) -> Array:
         """Shaped (parameter, chain, draw): the weights, then the scales."""

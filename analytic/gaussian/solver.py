@@ -18,6 +18,10 @@ from linbayes.models.types import Array, Mask
 MAX_LOG_RATIO = 200.0
 
 
+class ImproperError(ValueError):
+    """A user's model has no posterior, so no draws can be right."""
+
+
 class Moments(Protocol):
     """The mean and covariance of the weights over some weighted nodes."""
 

@@ -13,6 +13,7 @@ from itertools import combinations, product
 import numpy as np
 
 from linbayes.analytic.gaussian.quadratic import QuadraticSolver
+from linbayes.analytic.gaussian.solver import ImproperError
 from linbayes.analytic.rules.tails import Ray, Tails
 from linbayes.models.types import Array, Mask
 
@@ -127,7 +128,7 @@ def _improper(solver: QuadraticSolver, direction: Array) -> ValueError:
         for each, step in zip(solver.problem.hyperparameters, direction, strict=True)
         if step
     ]
-    return ValueError(
+    return ImproperError(
         f"The posterior is improper: its mass does not run out as {' and '.join(moves[:4])}. "
         "Give a proper prior, or one that falls faster there."
     )

@@ -1,6 +1,6 @@
 """What `validate` is asked: its options, checked, and the tests that they choose."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import NamedTuple
 
@@ -9,11 +9,12 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from linbayes.analytic.exact import Integrated
-from linbayes.analytic.gaussian.solver import Solver
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation.closeness import judge_closeness
 from linbayes.inference.validation.evidence import EvidenceCheck, check_evidence
 from linbayes.inference.validation.judgement import Judgement, judge
+from linbayes.inference.validation.moves.judgement import judge_by_move
+from linbayes.inference.validation.moves.movable import Movable
 from linbayes.inference.validation.weighting import Weighting
 from linbayes.models.priors.hyperpriors import positive_number
 from linbayes.models.types import Array
@@ -61,7 +62,14 @@ class Criteria:
     def needs_exact(self) -> bool:
         return self.tolerance is not None or self.estimates is not None
 
-    def apply(self, draws: Draws, truth: Integrated | Solver) -> Outcome:
+    def require_no_exact(self, why: str) -> None:
+        if self.needs_exact:
+            raise ValueError(
+                f"tolerance= and log_evidence= need an exact posterior, and {why}. Leave them out, "
+                "or try the method on a smaller model."
+            )
+
+    def apply(self, draws: Draws, truth: Integrated | Movable) -> Outcome:
         level, evidence, max_ess = self.level, None, np.inf
         if self.estimates is not None:
             assert isinstance(truth, Integrated)
@@ -69,14 +77,17 @@ class Criteria:
             evidence = check_evidence(
                 self.estimates, truth.log_evidence, truth.error, own, self.tolerance
             )
-        if self.weighting is not None:
-            draws, max_ess = self.weighting.resample(draws), self.weighting.cautious_size
+        if (weighting := self.weighting) is not None:
+            draws, max_ess = weighting.resample(draws), weighting.cautious_size
+            if isinstance(truth, Movable):
+                truth = replace(truth, w=weighting.resample(truth.w), x=weighting.resample(truth.x))
         if self.weighting is not None and not self.weighting.testable:
             judgement = Judgement()
+        elif isinstance(truth, Movable):
+            judgement = judge_by_move(draws, truth, level, max_ess)
         elif self.tolerance is None:
             judgement = judge(draws, truth, level, max_ess)
         else:
-            assert isinstance(truth, Integrated)
             judgement = judge_closeness(draws, truth, level, self.tolerance, max_ess)
         return Outcome(draws, judgement, evidence)
 

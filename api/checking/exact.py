@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import bambi
     import pymc as pm
 
+    from linbayes.models.pymc.reading.model import Reading
+
 
 @overload
 def exact(model: Regression, *, tolerance: float = ...) -> Posterior: ...
@@ -35,15 +37,21 @@ def exact(
     tolerance = positive_number(tolerance, "tolerance")
     if isinstance(model, Regression):
         return model.exact(tolerance=tolerance)
-    if (library := library_of(model)) is None:
+    if library_of(model) is None:
         raise TypeError(
             f"exact takes a PyMC or Bambi model, or a Regression, not a {type(model).__name__}."
         )
-    from linbayes.analytic.user_model.exact import ModelExact
     from linbayes.models.pymc.reading.model import read
 
-    reading = read(model, MAX_HYPERPARAMETERS)
-    title = f"a {library} model that is Gaussian in {reading.block_size:,} of its "
+    return integrated(model, read(model, MAX_HYPERPARAMETERS), tolerance)
+
+
+def integrated(
+    model: "pm.Model | bambi.Model", reading: "Reading", tolerance: float = TOLERANCE
+) -> ModelPosterior:
+    from linbayes.analytic.user_model.exact import ModelExact
+
+    title = f"a {library_of(model)} model that is Gaussian in {reading.block_size:,} of its "
     title += f"{reading.block_size + reading.n_others:,} parameters"
     return ModelPosterior(model, ModelInternals(ModelExact(reading, tolerance), title))
 

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from linbayes.analytic.exact import Integrated
-from linbayes.analytic.gaussian.solver import Solver
 from linbayes.checking.criteria import Criteria, Outcome
 from linbayes.checking.name_clash import name_clash
 from linbayes.checking.wording import Wording, of_evidence, of_weights, too_blunt
 from linbayes.inference.diagnostics import Diagnostics
 from linbayes.inference.validation.closeness import Closeness, ClosenessJudgement
+from linbayes.inference.validation.moves.judgement import MoveJudgement
+from linbayes.inference.validation.moves.movable import Movable
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array, Indices
 from linbayes.results.display import Printable, Section, shown_rows
@@ -29,7 +30,10 @@ MIN_ESS = 400
 #: Of more parameters than this, ArviZ is asked only about those that mix slowest in the tests.
 MAX_DIAGNOSED = 500
 
-Verdict = Literal["pass", "fail", "inconclusive"]
+#: Where tests are blunt, a move with less gain than this takes the blame, and not the draws.
+TIMID_GAIN = 0.3
+
+Verdict = Literal["pass", "consistent", "fail", "inconclusive"]
 
 
 class Report(Printable):
@@ -39,7 +43,7 @@ class Report(Printable):
         self,
         naming: Naming,
         title: str,
-        truth: Integrated | Solver,
+        truth: Integrated | Movable,
         criteria: Criteria,
         outcome: Outcome,
     ) -> None:
@@ -52,17 +56,20 @@ class Report(Printable):
 
     @property
     def verdict(self) -> Verdict:
-        """One of "pass", "fail" and "inconclusive".
+        """One of "pass", "consistent", "fail" and "inconclusive".
 
         It is "fail" if a test rejects, a chain is constant or a copy, or a draw is NaN or
         impossible. Else it is "inconclusive" if the least effective sample size is under 400, or if
-        the tests could miss a mean that is off by 0.6 sd. Else it is "pass". With a `tolerance`, it
-        is "fail" if an error is surely beyond that, and "pass" if all are surely within it.
+        the tests could miss a mean that is off by 0.6 sd. Else it is "pass" against an exact
+        posterior, and "consistent" where a move had to do. With a `tolerance`, it is "fail" if an
+        error is surely beyond that, and "pass" if all are surely within it.
         """
         if self.failed:
             return "fail"
         sharp = self._judgement.sharp and (self._evidence is None or self._evidence.sharp)
-        return "pass" if sharp and self.ess >= MIN_ESS else "inconclusive"
+        if not (sharp and self.ess >= MIN_ESS):
+            return "inconclusive"
+        return "consistent" if self._exact is None else "pass"
 
     @property
     def failed(self) -> bool:
@@ -122,21 +129,18 @@ class Report(Printable):
     def plot(self, parameters: Sequence[str] | None = None) -> "Figure":
         """The exact densities over the draws, their PIT ECDFs, and the scales' joint contours.
 
-        `parameters` are row labels of `table`. The default is the four that fit worst.
+        `parameters` are row labels of `table`. The default is the four that fit worst. With no
+        exact posterior, the moved draws take its place.
         """
-        if any(defect.kind in ("not finite", "outside") for defect in self._judgement.defects):
-            raise ValueError(f"These draws cannot be plotted. {self.reason}")
-        from linbayes.plots.checks import plot_draws
+        from linbayes.plots.checks import plot_draws, plot_moves
 
-        return plot_draws(
-            self._draws,
-            self._truth,
-            self._names,
-            self._sizes(self._diagnostics),
-            parameters,
-            self.verdict,
-            self._level,
-        )
+        found, sizes = self._judgement, self._sizes(self._diagnostics)
+        rest = self._names, sizes, parameters, self.verdict, self._level
+        if isinstance(found, MoveJudgement):
+            return plot_moves(found.before, found.after, *rest)
+        if self._exact is None or any(d.kind in ("not finite", "outside") for d in found.defects):
+            raise ValueError(f"These draws cannot be plotted. {self.reason}")
+        return plot_draws(self._draws, self._exact, *rest)
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -177,7 +181,8 @@ class Report(Printable):
 
     @cached_property
     def _wording(self) -> Wording:
-        return Wording(self._names, self._draws, self._exact)
+        block_names = self._truth.block_names if isinstance(self._truth, Movable) else None
+        return Wording(self._names, self._draws, self._exact, block_names)
 
     def _sizes(self, diagnostics: Diagnostics) -> Array:
         sizes = np.minimum(diagnostics.ess_bulk, diagnostics.ess_tail)
@@ -217,6 +222,8 @@ class Report(Printable):
             lines = [] if judgement.sharp else [f"The draws are too few to tell. {more}"]
         elif judgement.sharp:
             lines = wording.success(judgement, self._level)
+        elif isinstance(judgement, MoveJudgement) and judgement.timidest[1] < TIMID_GAIN:
+            lines = [too_blunt(judgement), wording.timid(judgement)]
         else:
             lines = [f"{too_blunt(judgement)} {more}"]
         if isinstance(judgement, ClosenessJudgement):

@@ -1,34 +1,45 @@
-"""Judging draws against the exact posterior."""
+"""Judging draws: against the exact posterior where that is affordable, and else by a move."""
 
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
-from linbayes.analytic.choice import has_exact_posterior
+from linbayes.analytic import choice
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.gaussian import solver_for
-from linbayes.analytic.gaussian.solver import Solver
-from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.analytic.rules.failure import NotConvergedError
-from linbayes.analytic.rules.tails import require_proper
 from linbayes.checking.criteria import Criteria
-from linbayes.checking.exact import exact, library_of
+from linbayes.checking.exact import exact, integrated, library_of
 from linbayes.checking.report import Report
-from linbayes.inference.validation.scale_conditionals import ScaleConditionals
+from linbayes.inference.validation.moves.function import LogpAndGrad, MovableFunction
+from linbayes.inference.validation.moves.regression import MovableRegression
+from linbayes.models.data.columns import listing
+from linbayes.models.data.progress import OverBudgetError, at_most
 from linbayes.regression import Regression
-from linbayes.results.internals import Internals
 from linbayes.results.posterior import Posterior
-from linbayes.results.sampled.draws import read_draws
+from linbayes.results.sampled.draws import read_draws, read_points
 from linbayes.results.sampled.opening import DrawsLike
 from linbayes.results.sampled.renaming import Names
-from linbayes.results.user_model.draws import read_variables, to_judge
+from linbayes.results.user_model.draws import Given, read_variables, to_judge
+from linbayes.results.user_model.points import Points
 from linbayes.results.user_model.posterior import ModelInternals, ModelPosterior
 
 if TYPE_CHECKING:
     import bambi
     import pymc as pm
 
-type Truth = Posterior | Regression | ModelPosterior | pm.Model | bambi.Model
+type Truth = Posterior | Regression | ModelPosterior | pm.Model | bambi.Model | LogpAndGrad
+
+#: An integral may take so many nodes for each draw, about three times the evaluations of NUTS.
+NODES_PER_DRAW = 64
+
+#: A shorter run is allowed as many nodes as one of this many draws, the usual number.
+USUAL_DRAWS = 4000
+
+NEEDS_ALL = "With no exact posterior the draws are moved, which takes every parameter."
 
 
 def validate(
@@ -41,7 +52,7 @@ def validate(
     log_evidence: ArrayLike | None = None,
     tolerance: float | None = None,
 ) -> Report:
-    """Test whether draws come from the exact posterior.
+    """Test whether draws come from a posterior.
 
     Parameters
     ----------
@@ -50,9 +61,10 @@ def validate(
         draw, ...), without warm-up and in the order in which they were drawn. Draws of only some
         parameters are judged on those, and may then hold no variable that goes unread.
     posterior
-        The exact posterior, or its model: a PyMC or Bambi model, or a `Regression`. A regression
-        with too many scales for `exact` has its weights tested given the scales, and each scale
-        given everything else.
+        The exact posterior; or its model, which is a PyMC or Bambi model or a `Regression`; or a
+        function that returns a log density and its gradient, for draws that are one array (chain,
+        draw, entry). Where there is no exact posterior, or it would cost far more than sampling
+        does, the draws are tested by a reversible move, and the best verdict is "consistent".
     level
         The most often that a correct sampler fails.
     names
@@ -71,40 +83,26 @@ def validate(
     """
     criteria = Criteria.read(level, tolerance, log_weights, log_evidence)
     if library_of(posterior):
+        if not criteria.needs_exact:
+            return _against_own_model(draws, posterior, criteria, names)
         posterior = exact(posterior)
     if isinstance(posterior, ModelPosterior):
         if log_evidence is not None:
             _require_evidence(posterior)
-        return _against_own_model(draws, posterior.internals, criteria, names)
-    if not isinstance(posterior, Posterior | Regression):
+        given = read_variables(draws, posterior.internals.exact.reading.variables, names)
+        return _against_own_posterior(given, posterior.internals, criteria)
+    if isinstance(posterior, Posterior | Regression):
+        return against_regression(draws, posterior, criteria, names)
+    if not callable(posterior):
         raise TypeError(
-            "validate takes the draws first, and then model.exact() or the model itself, not a "
-            f"{type(posterior).__name__}."
+            "validate takes the draws first, and then a model, its exact posterior, or a function "
+            f"that gives a log density and its gradient; not a {type(posterior).__name__}."
         )
-    internals = posterior.internals
-    problem, labels = internals.model.problem, internals.labels
-    read, naming = read_draws(draws, labels, names)
-    naming.require_all_read()
-    truth: Exact | Solver
-    if has_exact_posterior(problem) and (criteria.needs_exact or _can_integrate(internals)):
-        truth = internals.exact
-        if log_evidence is not None:
-            _require_evidence(posterior.exact() if isinstance(posterior, Regression) else posterior)
-    elif criteria.needs_exact:
-        raise ValueError(
-            "tolerance= and log_evidence= need an exact posterior, and this model has too many "
-            "scales for one. Leave them out, or try the method on a smaller model."
-        )
-    else:
-        truth = solver_for(problem)
-        # An improper posterior can have proper conditionals, which draws could match.
-        require_proper(RegressionDensity(truth))
-        naming.require_complete(
-            "This model has too many scales for an exact posterior, so each scale is tested "
-            "given everything else, and the weights given all the scales."
-        )
-    outcome = criteria.apply(read, truth)
-    return Report(naming, internals.title, truth, criteria, outcome)
+    criteria.require_no_exact("a function gives none")
+    read, naming = read_points(draws, names)
+    movable = MovableFunction.of(read.weights, posterior)
+    title = f"a log density of {len(naming.names):,} parameter{'s' * (len(naming.names) != 1)}"
+    return Report(naming, title, movable, criteria, criteria.apply(read, movable))
 
 
 def assert_matches(
@@ -117,7 +115,8 @@ def assert_matches(
     log_evidence: ArrayLike | None = None,
     tolerance: float | None = None,
 ) -> None:
-    """Raise an `AssertionError` that holds the report, unless `validate` says "pass"."""
+    """Raise an `AssertionError` that holds the report, unless the verdict is "pass" or
+    "consistent"."""
     __tracebackhide__ = True  # pytest then points at the caller's line
     report = validate(
         draws,
@@ -128,19 +127,47 @@ def assert_matches(
         log_evidence=log_evidence,
         tolerance=tolerance,
     )
-    if report.verdict != "pass":
+    if report.verdict not in ("pass", "consistent"):
         raise AssertionError(f"{report.reason}\n\n{report}")
 
 
-def _can_integrate(internals: Internals) -> bool:
-    """Where the integral fails, and the conditionals are no way out, that is an error."""
-    try:
-        _ = internals.exact
-    except NotConvergedError:
-        if not ScaleConditionals.accepts(internals.model.problem):
-            raise
-        return False
-    return True
+@contextmanager
+def if_affordable(count: int, draws: int = USUAL_DRAWS, limited: bool = False) -> Iterator[None]:
+    """Gives up an integral over `count` hyperparameters that fails, or takes too many nodes.
+
+    The product rules, for few, have budgets of their own. They need none here, unless `limited`.
+    """
+    limited = limited or count > choice.MAX_PRODUCT
+    nodes = NODES_PER_DRAW * max(draws, USUAL_DRAWS) if limited else math.inf
+    with suppress(NotConvergedError, OverBudgetError), at_most(nodes):
+        yield
+
+
+def against_regression(
+    draws: DrawsLike,
+    model: Posterior | Regression,
+    criteria: Criteria,
+    names: Names | None,
+    integrate: bool = True,
+) -> Report:
+    """Unless `integrate`, the integral has been given up already."""
+    internals, problem = model.internals, model.internals.model.problem
+    read, naming = read_draws(draws, internals.labels, names)
+    naming.require_all_read()
+    truth: Exact | MovableRegression | None = None
+    if not choice.has_exact_posterior(problem):
+        criteria.require_no_exact("this model has too many hyperparameters for one")
+    elif isinstance(model, Posterior) or criteria.needs_exact or (integrate and naming.unjudged):
+        truth = internals.exact
+    elif integrate:
+        with if_affordable(len(problem.hyperparameters), read.series[0].size):
+            truth = internals.exact
+    if criteria.estimates is not None:
+        _require_evidence(model.exact() if isinstance(model, Regression) else model)
+    if truth is None:
+        naming.require_complete(NEEDS_ALL)
+        truth = MovableRegression.of(read, problem)
+    return Report(naming, internals.title, truth, criteria, criteria.apply(read, truth))
 
 
 def _require_evidence(posterior: Posterior | ModelPosterior) -> None:
@@ -148,9 +175,32 @@ def _require_evidence(posterior: Posterior | ModelPosterior) -> None:
 
 
 def _against_own_model(
-    draws: DrawsLike, internals: ModelInternals, criteria: Criteria, names: Names | None
+    draws: DrawsLike, model: "pm.Model | bambi.Model", criteria: Criteria, names: Names | None
 ) -> Report:
-    given, title = read_variables(draws, internals.exact.reading.variables, names), internals.title
+    from linbayes.inference.validation.moves.pymc_model import unless_improper
+    from linbayes.models.pymc.reading.model import read
+
+    reading, posterior = read(model, sys.maxsize), None
+    given = read_variables(draws, reading.variables, names)
+    points = Points(given, reading)
+    if reading.n_others <= choice.MAX_HYPERPARAMETERS:
+        count, slow = math.prod(given.matched.values.shape[:2]), reading.density_program.calls > 0
+        if points.lacking:
+            posterior = integrated(model, reading)
+        else:
+            with unless_improper(), if_affordable(reading.n_others, count, slow):
+                posterior = integrated(model, reading)
+    if posterior is not None:
+        return _against_own_posterior(given, posterior.internals, criteria)
+    if points.lacking:
+        raise ValueError(f"{NEEDS_ALL} The draws lack {listing(points.lacking)}.")
+    found, movable, naming = points.movable()
+    title = f"a {library_of(model)} model of {reading.block_size + reading.n_others:,} parameters"
+    return Report(naming, title, movable, criteria, criteria.apply(found, movable))
+
+
+def _against_own_posterior(given: Given, internals: ModelInternals, criteria: Criteria) -> Report:
+    title = internals.title
     read, truth, naming = to_judge(given, internals.exact)
     outcome = criteria.apply(read, truth)
     # The sampler may have found a mode that the rule did not.

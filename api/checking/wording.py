@@ -11,6 +11,7 @@ from linbayes.inference.draws import Draws
 from linbayes.inference.validation.closeness import ClosenessJudgement
 from linbayes.inference.validation.evidence import EvidenceCheck
 from linbayes.inference.validation.judgement import MAX_MISSABLE, Defect, Finding, Judgement
+from linbayes.inference.validation.moves.judgement import MoveJudgement
 from linbayes.inference.validation.score_tests import TAIL, TAIL_MASS, correlation
 from linbayes.inference.validation.scores import MAX_JOINT, Subject, typical_correlation
 from linbayes.inference.validation.weighting import Weighting
@@ -24,6 +25,9 @@ MAX_SHIFT = 6.0
 #: Draws that recur are mentioned if they raise a mean's variance by this factor.
 NOTABLE_REPEATS = 1.1
 
+#: With no exact posterior, these are tested by what a move does to them.
+MOVED = ("marginal", "density")
+
 
 @dataclass(frozen=True)
 class Wording:
@@ -31,19 +35,25 @@ class Wording:
     """Along `Draws.series`."""
     draws: Draws
     exact: Integrated | None
+    block_names: list[str] | None = None
+    """Of what is whitened, where that is not the first of the `names`."""
 
     def subject(self, subject: Subject) -> str:
-        names = " and ".join(self.names[j] for j in subject.parameters)
-        given = f" given the {'scales' if len(self.draws.scale_index) else 'other weights'}"
+        names = self._names(subject)
+        scales = len(self.draws.scale_index) or self.block_names
+        given = f" given the {'scales' if scales else 'other weights'}"
         return {
             "marginal": names,
             "given": f"{names} (whitened{given})",
             "distance": f"the distance of {names or 'the weights'} from the mean",
             "pair": f"the narrow direction of {names}",
             "axis": f"the principal axis led by {names}",
-            "centred": f"{names} (given everything else)",
-            "non-centred": f"{names} (given everything else, non-centred)",
+            "density": "the log density",
         }[subject.view]
+
+    def _names(self, subject: Subject) -> str:
+        names = (subject.view == "given" and self.block_names) or self.names
+        return " and ".join(names[j] for j in subject.parameters)
 
     def success(self, judgement: Judgement, level: float) -> list[str]:
         tests = f"none of {judgement.n_tests:,} tests rejects at level {level:g}."
@@ -54,14 +64,22 @@ class Wording:
             ]
         else:
             lines = [
-                "The weights are right given the scales, and each scale given everything else: "
-                + tests,
-                could_have_missed(judgement, "marginal sd"),
-                "With no exact posterior, they cannot see a missed mode. lb.calibrate can.",
+                f"A move that keeps the posterior leaves the draws as they were: {tests}",
+                could_have_missed(judgement),
+                "With no exact posterior, they cannot see a missed mode, or wrong shares among "
+                "modes. lb.calibrate can.",
             ]
         if len(self.draws.weight_index) > MAX_JOINT:
             lines.append(f"Correlations were tested only within runs of {MAX_JOINT} weights.")
         return lines
+
+    def timid(self, judgement: MoveJudgement) -> str:
+        row, gain = judgement.timidest
+        return (
+            f"The move is too timid to show more: it takes {self.names[row]} only {gain:.1%} of "
+            "the way to an independent draw. Take more draws, or write the model with no funnel "
+            "and no hard bound."
+        )
 
     def closeness(self, found: ClosenessJudgement) -> list[str]:
         (estimate, lower, upper), worst = found.closeness, found.worst
@@ -91,14 +109,17 @@ class Wording:
             )
         return (
             f"No test rejects, but there are too few effective draws to tell: {math.floor(ess)} "
-            f"for {name}, and a pass needs {needed}. {way_out}"
+            f"for {name}, and {'a pass' if self.exact else 'a verdict'} needs {needed}. {way_out}"
         )
 
     def failure(self, judgement: Judgement) -> list[str]:
         if defects := judgement.defects:
             return [*map(self._defect, defects[:MAX_SENTENCES]), *more_like_this(len(defects))]
         findings = telling(judgement.findings)
-        return [*map(self._finding, findings[:MAX_SENTENCES]), *more_like_this(len(findings))]
+        lines = [*map(self._finding, findings[:MAX_SENTENCES]), *more_like_this(len(findings))]
+        if self.exact is None:
+            lines.append("With no exact posterior, a size is what a move showed, and may be more.")
+        return lines
 
     def _defect(self, defect: Defect) -> str:
         name, (chains, length) = self.names[defect.parameter], self.draws.series.shape[1:]
@@ -106,6 +127,7 @@ class Wording:
         return {
             "not finite": f"{name} is NaN or infinite in {share}.",
             "outside": f"{name} is outside its hyperprior's support in {share}.",
+            "impossible": f"The posterior has no density at {share}, as outside its support.",
             "constant": f"{name} is constant in {defect.number:,} of {chains:,} chains.",
             "copied": f"The chains are copies: in {defect.number:,} of {chains:,}, the draws of "
             f"{name} repeat an earlier chain's. Give each chain a seed of its own.",
@@ -122,6 +144,8 @@ class Wording:
             case "spread":
                 way = "wide" if size > 1 else "narrow"
                 text = f"The spread of {name} is {abs(size - 1):.0%} too {way}"
+            case "tails" if self.exact is None and finding.subjects[0].view in MOVED:
+                text = f"The tails of {name} are too {'heavy' if size > 0 else 'light'}"
             case "tails":
                 text = (
                     f"The tails of {name} are too {'heavy' if size > TAIL_MASS else 'light'}: "
@@ -130,6 +154,15 @@ class Wording:
             case "skew":
                 way = "right" if size > 0 else "left"
                 text = f"The draws of {name} lean to the {way}, with {size:.2g} of excess skewness"
+            case "low reach" | "high reach":
+                low = finding.kind == "low reach"
+                side, way = ("lower", "below") if low else ("upper", "above")
+                text = (
+                    f"The draws of {name} stop short of its {side} tail: a move takes a net "
+                    f"{-size:.1%} of them {way} all the others"
+                    if size < 0
+                    else f"Some draws of {name} lie too far {way} the others"
+                )
             case "outlier":
                 return (
                     f"A draw of {name} lies at least {size:.1f} sd out, farther than so many draws "
@@ -140,13 +173,15 @@ class Wording:
         return f"{text} ({finding.standard_errors:.1f} standard errors)."
 
     def _dependence(self, first: Subject, second: Subject, size: float) -> str:
+        if "density" in (first.view, second.view):
+            return f"The log density does not follow {self.subject(first)} as it should"
         if first.view != second.view:
             return (
                 f"The weights do not follow {self.subject(second)} as they should: it has a "
                 f"correlation of {size:.2g} with {self.subject(first)}, and should have none"
             )
         a, b = pair = [*first.parameters, *second.parameters]
-        text = f"The correlation of {self.names[a]} and {self.names[b]}"
+        text = f"The correlation of {self._names(first)} and {self._names(second)}"
         if first.view == "marginal":
             return f"{text} is too {'high' if size > 0 else 'low'} by {abs(size):.2g}"
         text += f" is wrong: {size:.2g} is left after whitening"
@@ -185,10 +220,10 @@ def of_evidence(check: EvidenceCheck) -> str:
     )
 
 
-def could_have_missed(judgement: Judgement, unit: str = "sd") -> str:
+def could_have_missed(judgement: Judgement) -> str:
     shift, spread = judgement.missable
     sd = "a wrong sd" if spread >= 0.99 else f"an sd off by less than {100 * spread:.2g}%"
-    return f"They could have missed a mean off by less than {shift:.2g} {unit}, or {sd}."
+    return f"They could have missed a mean off by less than {shift:.2g} sd, or {sd}."
 
 
 def too_blunt(judgement: Judgement) -> str:
@@ -218,8 +253,6 @@ def telling(findings: tuple[Finding, ...]) -> list[Finding]:
     def nearness(finding: Finding) -> int:
         if all(subject.view == "marginal" for subject in finding.subjects):
             return 2 if finding.kind == "product" else 3
-        if finding.subjects[0].view in ("centred", "non-centred"):
-            return 1
         return int(finding.kind == "product" or finding.subjects[0].view == "pair")
 
     nearest = max(map(nearness, findings))

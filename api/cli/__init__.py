@@ -1,5 +1,6 @@
 """The `linbayes` command. Each subcommand imports what it needs, so that --help is instant."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -21,7 +22,6 @@ from linbayes.storage.atomic import replacing
 
 if TYPE_CHECKING:
     from linbayes.files import File
-    from linbayes.results.posterior import Posterior
 
 
 @click.group("linbayes", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -252,14 +252,13 @@ def validate(
     as_json: bool,
     model: dict[str, Any],
 ) -> None:
-    """Sample, or read draws, and judge them by the exact posterior.
+    """Sample, or read draws, and judge them by the exact posterior, or else by a move.
 
-    The exit status is 0 for pass, 1 for fail, 2 for bad input and 3 for inconclusive.
+    The exit status is 0 for pass or consistent, 1 for fail, 2 for bad input and 3 for inconclusive.
     """
     from linbayes.analytic.choice import TOLERANCE, has_exact_posterior
-    from linbayes.analytic.rules.failure import NotConvergedError
     from linbayes.checking import validate as validation
-    from linbayes.checking.criteria import check_level
+    from linbayes.checking.criteria import Criteria
     from linbayes.cli import results as cli_results
     from linbayes.regression import Regression
 
@@ -269,20 +268,20 @@ def validate(
         raise ValueError("With --draws nothing is sampled. Drop --samples, --chains and --seed.")
     if names and not draws:
         raise ValueError("--name is for the variables of --draws, which was not given.")
-    check_level(level)
+    criteria = Criteria.read(level, None, None, None)
 
     regression = Regression(formula, file, **model)
     # Before the sampling, which a bad prior or tolerance would waste.
-    truth: Regression | Posterior = regression
-    if has_exact_posterior(regression.internals.model.problem):
-        try:
-            truth = regression.exact(tolerance=tolerance)
-        except NotConvergedError:  # `validate` then tests the conditionals, or says why not
-            if tolerance < TOLERANCE:
-                raise
+    problem, exact = regression.internals.model.problem, None
+    if has_exact_posterior(problem):
+        usual = validation.if_affordable(len(problem.hyperparameters))
+        with usual if tolerance >= TOLERANCE else nullcontext():
+            exact = regression.exact(tolerance=tolerance)
     if not draws:
         note("Sampling. The first run on a machine also compiles the sampler.")
     found = draws or regression.sample(**sampling)
-    report = validation.validate(found, truth, level=level, names=names or None)
+    report = validation.against_regression(
+        found, exact or regression, criteria, names or None, integrate=False
+    )
     click.echo(cli_results.of_report(report, regression, as_json))
     click.get_current_context().exit(VERDICT_STATUS[report.verdict])

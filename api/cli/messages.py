@@ -12,7 +12,7 @@ import click
 
 from linbayes.cli.options import flag
 
-VERDICT_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+VERDICT_STATUS = {"pass": 0, "consistent": 0, "fail": 1, "inconclusive": 3}
 BAD_INPUT = 2
 #: Python and click exit with 1 in these cases, which a script would take for the verdict "fail".
 CRASHED, INTERRUPTED, PIPE_CLOSED = 4, 130, 141

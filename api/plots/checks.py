@@ -11,11 +11,9 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Integrated
-from linbayes.analytic.gaussian.solver import Solver
 from linbayes.arguments import pick
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation import scores
-from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.models.types import Array
 from linbayes.results.display import plain
 
@@ -32,39 +30,59 @@ SHOWN = (0.002, 0.25, 0.75, 0.998)
 
 def plot_draws(
     draws: Draws,
-    truth: Integrated | Solver,
+    exact: Integrated,
     names: list[str],
     ess: Array,
     parameters: Sequence[str] | None,
     verdict: str,
     level: float,
 ) -> Figure:
-    """Without an exact posterior, conditional scores are shown, beside a standard normal."""
-    exact = truth if isinstance(truth, Integrated) else None
-    if isinstance(truth, Integrated):
-        values = scores.of_parameters(truth, draws).values
-    else:
-        conditionals = ScaleConditionals(truth.problem, draws)
-        values = (scores.whitened(truth, draws) + conditionals.scores()).values[: len(names)]
+    values = scores.of_parameters(exact, draws).values
     uniforms = ndtr(values.reshape(len(values), -1))
     chosen = _choose(uniforms, ess, names, parameters)
-    contours = exact is not None and len(draws.scale_index) > 1
+    contours = len(draws.scale_index) > 1
     rows = [[f"{kind} {j}" for j in chosen] + ["scales"] * contours for kind in ("pdf", "ecdf")]
     widths = [1.0] * len(chosen) + [1.6] * contours
     figure, axes = _figure(rows, widths, verdict)
     for j in chosen:
-        if exact is None:
-            x = np.linspace(-4, 4, 201)
-            _histogram(axes[f"pdf {j}"], values[j], x, stats.norm.pdf(x))
-        else:
-            _marginal(axes[f"pdf {j}"], exact, draws, j)
-        title = plain(names[j]) + ", whitened" * (exact is None)
-        axes[f"pdf {j}"].set_title(title, parse_math=False, fontsize="medium")
+        _marginal(axes[f"pdf {j}"], exact, draws, j)
         _ecdf(axes[f"ecdf {j}"], uniforms[j], ess[j], level / len(values))
+    if contours:
+        _scales(axes["scales"], exact, draws, names)
+    return _labelled(figure, axes, chosen, names)
+
+
+def plot_moves(
+    before: Array,
+    after: Array,
+    names: list[str],
+    ess: Array,
+    parameters: Sequence[str] | None,
+    verdict: str,
+    level: float,
+) -> Figure:
+    """The moved draws stand for the exact posterior. They are a sample too, which at the most
+    doubles the variance of the ECDF."""
+    before, after = (each.reshape(len(each), -1) for each in (before, after))
+    ranks = [np.searchsorted(np.sort(moved), own) for own, moved in zip(before, after, strict=True)]
+    uniforms, ess = np.array(ranks) / after.shape[1], np.minimum(ess, after.shape[1]) / 2
+    chosen = _choose(uniforms, ess, names, parameters)
+    rows = [[f"{kind} {j}" for j in chosen] for kind in ("pdf", "ecdf")]
+    figure, axes = _figure(rows, [1.0] * len(chosen), verdict)
+    for j in chosen:
+        ends = _span(before[j], np.quantile(after[j], SHOWN))
+        x, density = _heights(after[j], *ends)
+        _histogram(axes[f"pdf {j}"], before[j], x.repeat(2)[1:-1], density.repeat(2), "moved")
+        _ecdf(axes[f"ecdf {j}"], uniforms[j], ess[j], level / len(names))
+        axes[f"ecdf {j}"].set_xlabel("rank among the moved draws")
+    return _labelled(figure, axes, chosen, names)
+
+
+def _labelled(figure: Figure, axes: dict[Any, Any], chosen: list[int], names: list[str]) -> Figure:
+    for j in chosen:
+        axes[f"pdf {j}"].set_title(plain(names[j]), parse_math=False, fontsize="medium")
     axes[f"pdf {chosen[0]}"].set_ylabel("density")
     axes[f"ecdf {chosen[0]}"].set_ylabel("ECDF − uniform")
-    if exact is not None and contours:
-        _scales(axes["scales"], exact, draws, names)
     _legend(figure, axes[f"pdf {chosen[0]}"], axes[f"ecdf {chosen[0]}"])
     return figure
 
@@ -144,11 +162,16 @@ def _span(values: Array, exact: Array) -> tuple[float, float]:
     return np.maximum(first, lower - reach).min(), np.minimum(last, upper + reach).max()
 
 
-def _histogram(ax: Any, values: Array, x: Array, density: Array) -> None:
-    counts, edges = np.histogram(values, np.linspace(x[0], x[-1], 41))
-    heights = counts / values.size / np.diff(edges)
+def _heights(values: Array, low: float, high: float) -> tuple[Array, Array]:
+    """A histogram's edges, and its densities."""
+    counts, edges = np.histogram(values, np.linspace(low, high, 41))
+    return edges, counts / values.size / np.diff(edges)
+
+
+def _histogram(ax: Any, values: Array, x: Array, density: Array, label: str = "exact") -> None:
+    edges, heights = _heights(values, x[0], x[-1])
     ax.stairs(heights, edges, fill=True, color=SAMPLED, alpha=0.55, label="draws")
-    ax.plot(x, density, color=EXACT, linewidth=1.2, label="exact")
+    ax.plot(x, density, color=EXACT, linewidth=1.2, label=label)
     ax.set_yticks([])
     ax.locator_params(axis="x", nbins=4)
 

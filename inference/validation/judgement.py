@@ -1,25 +1,24 @@
 """Which tests a set of draws allows, and what they find."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from linbayes.analytic.exact import Integrated
-from linbayes.analytic.gaussian.solver import Solver, Unknowns
+from linbayes.analytic.gaussian.solver import Unknowns
 from linbayes.inference.arrangement import copied_chains, stuck_chains
 from linbayes.inference.draws import Draws
 from linbayes.inference.validation import scores
-from linbayes.inference.validation.scale_conditionals import ScaleConditionals
 from linbayes.inference.validation.score_tests import Family, Kind, one_at_a_time, products
 from linbayes.inference.validation.scores import MAX_JOINT, Scores, Subject
 from linbayes.models.types import Array
 
 #: How the level is split between the kinds of test (Bonferroni). A small shift of one mean is the
-#: hardest of the common errors to see, so it gets the most.
+#: hardest of the common errors to see, so it gets the most. Only a move tests the reach.
 SHARES: dict[Kind, float] = {
     "mean": 0.35, "spread": 0.2, "tails": 0.1, "skew": 0.05, "outlier": 0.05, "product": 0.25,
+    "low reach": 0.075, "high reach": 0.075,
 }  # fmt: skip
 
 #: A scale may be this far past a bound, relatively, which single precision can cause.
@@ -39,7 +38,7 @@ MAX_MISSABLE = 0.6
 class Defect(NamedTuple):
     """Something that no sample of the posterior holds."""
 
-    kind: Literal["not finite", "outside", "constant", "copied", "replayed"]
+    kind: Literal["not finite", "outside", "impossible", "constant", "copied", "replayed"]
     parameter: int
     """Its position in `Draws.series`."""
     number: int
@@ -78,20 +77,12 @@ class Judgement:
         return self.missable[0] <= MAX_MISSABLE
 
 
-def judge(
-    draws: Draws, truth: Integrated | Solver, level: float, max_ess: float = np.inf
-) -> Judgement:
-    """Against the exact posterior or, for complete draws, against the conditionals."""
-    if defects := find_defects(draws, truth.problem):
+def judge(draws: Draws, exact: Integrated, level: float, max_ess: float = np.inf) -> Judgement:
+    if defects := find_defects(draws, exact.problem):
         return Judgement(defects)
-    inflation = inflation_of(draws)
-    if isinstance(truth, Integrated):
-        plan = _exact_plan(draws, truth)
-        return decide(len(draws.series), *plan, level, inflation, truth.error, max_ess)
-    ranks, given = scores.of_ranks(draws), scores.whitened(truth, draws)
-    singles, pairs = _whitened_plan(given, ranks[len(given) :])
-    singles += ScaleConditionals(truth.problem, draws).scores()
-    return decide(ranks, singles, pairs, level, inflation, max_ess=max_ess)
+    singles, pairs = _plan(draws, exact)
+    families, inflation = [*one_at_a_time(singles), *pairs], inflation_of(draws)
+    return weigh(len(draws.series), singles, families, level, inflation, exact.error, max_ess)
 
 
 def inflation_of(draws: Draws) -> float:
@@ -99,26 +90,30 @@ def inflation_of(draws: Draws) -> float:
     return 1 + HIDDEN_TIME * (draws.repeats.design_effect - 1)
 
 
-def decide(
-    own: int | Scores,
+def decide(own: int, singles: Scores, pairs: list[Family], level: float) -> Judgement:
+    """Of scores that should be standard normal, with nothing else to allow for."""
+    return weigh(own, singles, [*one_at_a_time(singles), *pairs], level)
+
+
+def weigh(
+    own: int,
     singles: Scores,
-    pairs: list[Family],
+    families: list[Family],
     level: float,
     inflation: float = 1.0,
     reference_error: float = 0.0,
     max_ess: float = np.inf,
 ) -> Judgement:
-    """Test each score, and hold all tests to one level.
+    """Hold all tests to one level.
 
-    `own` is how many leading scores are the parameters' marginal ones or, where none is, the
-    parameters' ranks. `inflation` multiplies the variance of every statistic.
+    The first three families test the mean, spread and tails of the `singles`, of which the first
+    `own` are the parameters themselves. `inflation` multiplies the variance of every statistic.
     `reference_error` is that of the exact posterior, in sds. No statistic counts for more than
     `max_ess` independent draws.
     """
-    families = [family.inflated(inflation) for family in (*one_at_a_time(singles), *pairs)]
+    families = [family.inflated(inflation) for family in families]
     families = [family.inflated(np.maximum(family.ess / max_ess, 1.0)) for family in families]
-    slowest = int(families[0].ess.argmin())
-    least = float(families[0].ess[slowest])
+    slowest, least = families[0].ess.argmin(keepdims=True), float(families[0].ess.min())
     # Whatever mixes slowest may leak into any other statistic, too faintly to show in its own ESS.
     families = [family.no_surer_than(least) for family in families]
     # The reference is itself like a sample, of 1/variance independent draws.
@@ -134,45 +129,15 @@ def decide(
         for i in f.rejected(share)
     ]
     shifts, squares = (families[k].detectable(levels[k]) for k in (0, 1))
-    sizes = None
-    if isinstance(own, int):
-        sizes = np.array([family.ess[:own] for family in families[:3]]).min(axis=0)
-        shift, square = float(shifts[:own].max()), float(squares[:own].max())
-    else:
-        shift, square = _in_marginal_sds(own, singles, shifts, squares, families[0].ess)
+    sizes = np.array([family.ess[:own] for family in families[:3]]).min(axis=0)
+    shift, square = float(shifts[:own].max()), float(squares[:own].max())
     # An sd too large by a factor r has the error r² − 1, and r² times the standard error.
     spread = (1 - square) ** -0.5 - 1 if square < 1 else np.inf
     n_tests = sum(len(f.subjects) if f.kind == "outlier" else f.count for f in families)
-    return Judgement((), tuple(findings), n_tests, singles.single(slowest), (shift, spread), sizes)
+    return Judgement((), tuple(findings), n_tests, singles.take(slowest), (shift, spread), sizes)
 
 
-def _in_marginal_sds(
-    ranks: Scores, singles: Scores, shifts: Array, squares: Array, ess: Array
-) -> tuple[float, float]:
-    """The largest errors in any parameter's own mean and mean square that no score would show.
-
-    Let one parameter's marginal be wrong, and the others follow it as they should. A score that has
-    the correlation ρ with it then shows ρ of the error in its mean, and ρ² of that in its square.
-    """
-    z = singles.values.reshape(len(singles), -1)
-    # Among the scores of other parameters, the greatest correlation is this large by chance.
-    chance = np.sqrt(2 * math.log(2 * len(z)) / ess)
-    subjects = np.array(
-        [each.parameters[0] if each.parameters else -1 for each in singles.subjects]
-    )
-    shift = square = 0.0
-    for start in range(0, len(ranks), MAX_JOINT):
-        x = ranks.values[start : start + MAX_JOINT].reshape(-1, z.shape[1])
-        rho = np.abs(x @ z.T / z.shape[1]).clip(max=1)
-        foreign = subjects != start + np.arange(len(x))[:, None]
-        rho = (rho - foreign * chance * (1 - rho**2)).clip(0)
-        with np.errstate(divide="ignore"):
-            shift = max(shift, float((shifts / rho).min(axis=1).max()))
-            square = max(square, float((squares / rho**2).min(axis=1).max()))
-    return shift, square
-
-
-def _exact_plan(draws: Draws, exact: Integrated) -> tuple[Scores, list[Family]]:
+def _plan(draws: Draws, exact: Integrated) -> tuple[Scores, list[Family]]:
     """All scores, led by one for each parameter; and the tests of products."""
     n_weights, n_scales = len(draws.weight_index), len(draws.scale_index)
     all_scales = n_scales == len(exact.problem.hyperparameters)
@@ -181,7 +146,7 @@ def _exact_plan(draws: Draws, exact: Integrated) -> tuple[Scores, list[Family]]:
     if n_scales > 1:
         pairs.append(products(scales, None, scores.scale_products(exact, draws.scale_index)))
     if all_scales and n_weights == len(exact.weights) > 0:
-        given, more = _whitened_plan(scores.whitened(exact.solver, draws), scales)
+        given, more = whitened_plan(scores.whitened(exact.solver, draws), scales)
         return singles + given, pairs + more
     if min(n_weights, exact.n_independent) > 1:
         singles += scores.of_contrasts(exact, draws)
@@ -193,7 +158,7 @@ def _exact_plan(draws: Draws, exact: Integrated) -> tuple[Scores, list[Family]]:
     return singles, pairs
 
 
-def _whitened_plan(given: Scores, scales: Scores) -> tuple[Scores, list[Family]]:
+def whitened_plan(given: Scores, scales: Scores) -> tuple[Scores, list[Family]]:
     """Whitened weights are standard normal, and independent of each other and of the scales."""
     distance = scores.distance(given)
     starts = range(0, len(given) - 1, MAX_JOINT)
@@ -203,10 +168,11 @@ def _whitened_plan(given: Scores, scales: Scores) -> tuple[Scores, list[Family]]
     return given + distance, pairs
 
 
-def find_defects(draws: Draws, problem: Unknowns) -> tuple[Defect, ...]:
+def find_defects(draws: Draws, problem: Unknowns | None) -> tuple[Defect, ...]:
     series, start = draws.series, len(draws.weight_index)
     outside = np.zeros(len(series), dtype=np.intp)
     for row, k in enumerate(draws.scale_index.tolist(), start):
+        assert problem is not None
         (low, high), values = problem.hyperparameters[k].bounds, series[row]
         low, high = low - abs(low) * BOUND_SLACK, high + abs(high) * BOUND_SLACK
         outside[row] = np.count_nonzero((values <= low) | (values > high))

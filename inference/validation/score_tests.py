@@ -18,7 +18,7 @@ from linbayes.inference.validation.scores import Scores, Subject
 from linbayes.inference.validation.standard_errors import Averages, average
 from linbayes.models.types import Array, Indices
 
-Kind = Literal["mean", "spread", "tails", "skew", "outlier", "product"]
+Kind = Literal["mean", "spread", "tails", "skew", "outlier", "product", "low reach", "high reach"]
 
 #: A score beyond this, on either side, is in the tails.
 TAIL = 2.5
@@ -30,10 +30,12 @@ MAX_PRODUCTS = 64
 #: Statistics are formed for about this many draws at a time, which stay in the processor's cache.
 BLOCK_ENTRIES = 2**16
 
-# clip(z, -1, 1), less its regression on z, responds to skew much as z³ does, but has light tails.
 _SLOPE = 2 * float(ndtr(1)) - 1
 _DENSITY_AT_1 = math.exp(-0.5) / math.sqrt(2 * math.pi)
 _SKEW_VARIANCE = 1 - 2 * _DENSITY_AT_1 - _SLOPE**2
+
+#: The skewness, for each unit in the mean of `skew`.
+SKEWNESS = 3 / _DENSITY_AT_1
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,10 @@ def one_at_a_time(scores: Scores) -> list[Family]:
     def family(kind: Kind, found: Averages, mean: float, variance: float, size: Array) -> Family:
         return _family(kind, subjects, count, size, found, mean, variance, n)
 
-    means = _in_blocks(count, n, lambda rows: z[rows])
-    squares = _in_blocks(count, n, lambda rows: z[rows] ** 2)
-    tails = _in_blocks(count, n, lambda rows: (np.abs(z[rows]) > TAIL).astype(float))
-    skews = _in_blocks(count, n, lambda rows: _SLOPE * z[rows] - z[rows].clip(-1, 1))
+    means = in_blocks(count, n, lambda rows: z[rows])
+    squares = in_blocks(count, n, lambda rows: z[rows] ** 2)
+    tails = in_blocks(count, n, lambda rows: (np.abs(z[rows]) > TAIL).astype(float))
+    skews = in_blocks(count, n, lambda rows: skew(z[rows]))
     # A chain that missed its long stays in the tails would also underrate how long they last.
     tails, skews = (
         found._replace(
@@ -106,7 +108,7 @@ def one_at_a_time(scores: Scores) -> list[Family]:
         family("mean", means, 0.0, 1.0, means.mean),
         family("spread", squares, 1.0, 2.0, np.sqrt(means.variance)),
         family("tails", tails, TAIL_MASS, TAIL_MASS * (1 - TAIL_MASS), tails.mean),
-        family("skew", skews, 0.0, _SKEW_VARIANCE, 3 * skews.mean / _DENSITY_AT_1),
+        family("skew", skews, 0.0, _SKEW_VARIANCE, SKEWNESS * skews.mean),
         Family("outlier", subjects, count * n, farthest, farthest, ones, n * ones, np.inf * ones),
     ]
 
@@ -121,7 +123,7 @@ def products(left: Scores, right: Scores | None = None, expected: Array | None =
     i, j = np.triu_indices(len(a), 1) if right is None else np.indices(errors.shape).reshape(2, -1)
     count, farthest = len(i), np.argsort(-np.abs(errors[i, j]))[:MAX_PRODUCTS]
     i, j = i[farthest], j[farthest]
-    found = _in_blocks(len(i), n, lambda rows: a[i[rows]] * b[j[rows]])
+    found = in_blocks(len(i), n, lambda rows: a[i[rows]] * b[j[rows]])
     subjects: list[tuple[Subject, ...]] = [
         (left.subjects[p], other.subjects[q]) for p, q in zip(i, j, strict=True)
     ]
@@ -129,12 +131,17 @@ def products(left: Scores, right: Scores | None = None, expected: Array | None =
     return _family("product", subjects, count, sizes, found, exact[i, j], 1 + exact[i, j] ** 2, n)
 
 
+def skew(z: Array) -> Array:
+    """clip(z, -1, 1), less its regression on z, responds much as z³ does, but has light tails."""
+    return np.asarray(_SLOPE * z - z.clip(-1, 1))
+
+
 def correlation(a: Array, b: Array) -> float:
     a, b = a.ravel() - a.mean(), b.ravel() - b.mean()
     return float(a @ b / max(math.sqrt((a @ a) * (b @ b)), 1e-300))
 
 
-def _in_blocks(count: int, n: int, statistic: Callable[[slice], Array]) -> Averages:
+def in_blocks(count: int, n: int, statistic: Callable[[slice], Array]) -> Averages:
     step = max(BLOCK_ENTRIES // n, 1)
     blocks = [average(statistic(slice(at, at + step))) for at in range(0, count, step)]
     return Averages._make(np.concatenate(part) for part in zip(*blocks, strict=True))

@@ -24,7 +24,7 @@ MAX_JOINT = 512
 #: A marginal CDF is first evaluated at this many draws, evenly spaced in their scores.
 FIRST_KNOTS = 17
 
-View = Literal["marginal", "given", "distance", "pair", "axis", "centred", "non-centred"]
+View = Literal["marginal", "given", "distance", "pair", "axis", "density"]
 
 
 class Subject(NamedTuple):
@@ -32,8 +32,8 @@ class Subject(NamedTuple):
 
     A parameter's own distribution ("marginal"); a weight given the scales ("given"); how far one
     weight or all are from their mean given the scales ("distance"); the narrow direction of two
-    weights ("pair"); a principal axis, named by the weights that load most on it ("axis"); or a
-    scale given everything else ("centred"), with its weights in units of it ("non-centred").
+    weights ("pair"); a principal axis, named by the weights that load most on it ("axis"); or the
+    log density ("density").
     """
 
     view: View
@@ -58,9 +58,9 @@ class Scores:
     def __getitem__(self, rows: slice) -> "Scores":
         return Scores(self.subjects[rows], self.values[rows])
 
-    def single(self, row: int) -> "Scores":
+    def take(self, rows: Indices) -> "Scores":
         """A copy, which does not keep the other rows alive."""
-        return Scores([self.subjects[row]], self.values[[row]])
+        return Scores([self.subjects[row] for row in rows], self.values[rows])
 
     def __add__(self, other: "Scores") -> "Scores":
         return Scores(self.subjects + other.subjects, np.concatenate([self.values, other.values]))
@@ -75,15 +75,6 @@ def of_parameters(exact: Integrated, draws: Draws) -> Scores:
         t = exact.problem.hyperparameters[k].coordinate(row)
         row[:] = exact.rule.marginal(k).score(t.ravel()).reshape(row.shape)
     return Scores.of_each("marginal", values)
-
-
-def of_ranks(draws: Draws) -> Scores:
-    """Each parameter by its draws' ranks: no test of it, but something to test others by."""
-    values = draws.series
-    order = values.reshape(len(values), -1).argsort(axis=1)
-    scores = np.empty(order.shape)
-    np.put_along_axis(scores, order, ndtri((np.arange(order.shape[1]) + 0.5) / order.shape[1]), 1)
-    return Scores.of_each("marginal", scores.reshape(values.shape))
 
 
 def scale_products(exact: Integrated, index: Indices) -> Array:

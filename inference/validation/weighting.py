@@ -67,9 +67,12 @@ class Weighting:
                 return np.nan
         return k if np.isfinite(k) else np.nan
 
-    def resample(self, draws: Draws) -> Draws:
-        """As one chain of as many draws."""
-        if (shape := draws.weights.shape[:2]) != self.logs.shape:
+    def resample[D: (Draws, Array)](self, values: D) -> D:
+        """Draws, or an array shaped (chain, draw, ...), as one chain of as many."""
+        if isinstance(values, Draws):
+            weights, scales = self.resample(values.weights), self.resample(values.scales)
+            return replace(values, weights=weights, scales=scales)
+        if (shape := values.shape[:2]) != self.logs.shape:
             raise ValueError(
                 f"log_weights must be shaped (chain, draw) like the draws, {shape}, not "
                 f"{self.logs.shape}."
@@ -77,5 +80,4 @@ class Weighting:
         n = self.shares.size
         ends = self.shares.cumsum()
         chosen = np.searchsorted(ends, (np.arange(n) + 0.5) / n * ends[-1])
-        at = tuple(index[None] for index in np.unravel_index(chosen, shape))
-        return replace(draws, weights=draws.weights[at], scales=draws.scales[at])
+        return np.asarray(values[np.unravel_index(chosen, shape)][None])

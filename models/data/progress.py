@@ -71,7 +71,27 @@ def announced(doing: str, wanted: bool) -> Iterator[None]:
         timer.cancel()
 
 
+class OverBudgetError(Exception):
+    """See `at_most`."""
+
+
+_NODES_LEFT: ContextVar[float] = ContextVar("nodes left", default=math.inf)
+
+
+@contextmanager
+def at_most(nodes: float) -> Iterator[None]:
+    """Within it, `tick` raises `OverBudgetError` once it has counted more nodes than this."""
+    token = _NODES_LEFT.set(nodes)
+    try:
+        yield
+    finally:
+        _NODES_LEFT.reset(token)
+
+
 def tick(nodes: int) -> None:
+    _NODES_LEFT.set(left := _NODES_LEFT.get() - nodes)
+    if left < 0:
+        raise OverBudgetError
     if (counter := _CURRENT.get()) is not None:
         counter.add(nodes)
 

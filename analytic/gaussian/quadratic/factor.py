@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linbayes.analytic.gaussian.quadratic.matrix import BlockMatrix
+from linbayes.analytic.gaussian.solver import ImproperError
 from linbayes.analytic.gaussian.sweeps import chunk_size
 from linbayes.models.cholesky import Cholesky
 from linbayes.models.pymc.reading.batched import Values
@@ -125,7 +126,7 @@ class Factoriser:
             factor = Cholesky.of_rows(self.pattern, *self.matrix.rows.at(values, 1))
             least = ZERO_PIVOT_OF_ROWS
         if (free := ~(factor.diagonal() ** 2 > least * diagonal[:-1])).any():
-            raise ValueError(
+            raise ImproperError(
                 "The posterior is improper: neither its prior nor the data determine "
                 f"{self._first_owner(free)}. Give it a proper prior."
             )
@@ -156,7 +157,7 @@ class Factoriser:
             return
         failed = ~(self._factor(some, len(nodes), MAX_ROUNDING)[0].diagonal() > 0)
         if failed.any():
-            raise ValueError(
+            raise ImproperError(
                 "The posterior is improper: the log density can grow without bound in "
                 f"{self._first_owner(failed)}. Check the sign of each Potential."
             )

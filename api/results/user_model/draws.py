@@ -108,7 +108,9 @@ def _naming(
             unjudged += each.labels
     place = {label: k for k, label in enumerate(every)}
     order = sorted(names, key=lambda name: place.get(name, len(place)))
-    follows = _recomputed(given, reading)
+    free = {v.name: x.reshape(-1, *v.shape) for v, x in given.values.items() if v.free}
+    deterministics = [v for v in given.values if not v.free and not v.hidden]
+    follows = recomputed(given, reading, free, deterministics)
     nonlinear = (v for v in given.values if v.depends == "otherwise" and not v.hidden)
     passed_over = tuple(v.name for v in nonlinear if v not in follows)
     contradicted = tuple(v.name for v, agrees in follows.items() if not agrees)
@@ -116,19 +118,21 @@ def _naming(
     return Naming(names, order, unjudged, unused, conflicts, passed_over, contradicted)
 
 
-def _recomputed(given: Given, reading: "Reading") -> "dict[Named, bool]":
-    """Whether each deterministic follows from the free variables, if all of those are given."""
-    flat = {v: x.reshape(-1, *v.shape) for v, x in given.values.items()}
-    some = {v: x[:: max(len(x) // RECOMPUTED, 1)] for v, x in flat.items()}
-    deterministics = [v for v in some if not v.free and not v.hidden]
-    free = {v.name: x for v, x in some.items() if v.free}
-    if not deterministics or (points := reading.points(free)) is None:
+def recomputed(
+    given: Given, reading: "Reading", free: dict[str, Array], chosen: "list[Named]"
+) -> "dict[Named, bool]":
+    """Whether each chosen variable follows from the `free` ones' draws, if those are all there."""
+
+    def some(rows: Array) -> Array:
+        return rows[:: max(len(rows) // RECOMPUTED, 1)]
+
+    if not chosen or (points := reading.points({k: some(x) for k, x in free.items()})) is None:
         return {}
     follows = {}
     with np.errstate(all="ignore"):
-        computed = reading.values(points)
-        for each in deterministics:
-            ours, theirs = 1.0 * computed[each], some[each]
+        computed = reading.values(points, chosen)
+        for each in chosen:
+            ours, theirs = 1.0 * computed[each], some(given.values[each].reshape(-1, *each.shape))
             usable = np.isfinite(ours)
             spread = np.ma.filled(np.ma.masked_invalid(ours).std(axis=0), 0.0)
             slack = MAX_ROUNDED_SDS * spread + MAX_ROUNDED_SHARE * np.abs(ours).max(

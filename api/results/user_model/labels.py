@@ -31,7 +31,9 @@ class ModelVariables(Variables):
 def tree(reading: "Reading", points: Array) -> xr.DataTree:
     """Unconstrained points shaped (chain, draw, entry), laid out as `pm.sample` would."""
 
-    def copied(arrays: Mapping[Labelled, Array], leading: Leading | None = None) -> xr.Dataset:
+    def copied[V: Labelled](
+        arrays: Mapping[V, Array], leading: Leading | None = None
+    ) -> xr.Dataset:
         return as_dataset({each: np.array(own) for each, own in arrays.items()}, leading)
 
     chains, length, size = points.shape

@@ -10,7 +10,6 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from linbayes.models.labelled import Labelled
 from linbayes.models.pymc.reading import normalisation, refusals, source
 from linbayes.models.pymc.reading.affine import Affine, AffineForms
 from linbayes.models.pymc.reading.bambi import Conventions, unwrap
@@ -137,9 +136,10 @@ class Reading:
         x[:, self._in_block], x[:, ~self._in_block] = w, self.covariances.packed(v)[0]
         return x
 
-    def values(self, x: Array) -> dict[Labelled, Array]:
-        """The variables that results show, at joined points."""
-        shown, (w, v) = [each for each in self.variables if not each.hidden], self.split(x)
+    def values(self, x: Array, chosen: Sequence[Named] | None = None) -> dict[Named, Array]:
+        """Some variables at joined points; by default, those that results show."""
+        shown = [each for each in self.variables if not each.hidden] if chosen is None else chosen
+        w, v = self.split(x)
         program = self.program([each.copy for each in shown])
         types = [np.asarray(self._graph.value(each.copy)).dtype for each in shown]
         found = [np.empty((len(x), *v.shape), own) for v, own in zip(shown, types, strict=True)]
@@ -181,6 +181,10 @@ class Reading:
     def unconstrained_labels(self) -> list[str]:
         """Of a joined point's entries, under PyMC's names such as sigma_log__."""
         return [label for each in self._inputs for label in self._labels(each)]
+
+    @cached_property
+    def block_labels(self) -> list[str]:
+        return [label for each in self._block for label in self._labels(each)]
 
     @cached_property
     def block_owners(self) -> list[str]:

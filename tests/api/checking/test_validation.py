@@ -282,14 +282,15 @@ def test_many_scales_are_judged_beside_the_weights_given_them(beyond_quadrature)
     model, draws = ard_draws()
     report = lb.validate(draws, model)
     assert report.verdict == "fail"
-    assert "(given everything else)" in report.reason
+    assert "The mean of alpha[x1] is too low" in report.reason
+    assert "would fit as" not in report.reason
 
     def of_weights(report):
         return [f for f in report._judgement.findings if f.subjects[0].view == "given"]
 
     assert not of_weights(report)
     assert of_weights(lb.validate(ard_draws(shrink=1.2)[1], model))
-    with pytest.raises(ValueError, match=r"given all the scales. The draws lack 'sigma'"):
+    with pytest.raises(ValueError, match=r"takes every parameter. The draws lack 'sigma'"):
         lb.validate({"w": draws["w"], "alpha": draws["alpha"]}, model)
 
 
@@ -348,4 +349,6 @@ def test_plots_of_odd_input(pyplot, beyond_quadrature):
     with pytest.raises(ValueError, match=r"cannot be plotted. sigma is NaN"):
         lb.validate({"sigma": draws["sigma"] * np.nan}, posterior).plot()
     model, draws = ard_draws()
-    assert lb.validate(draws, model).plot().axes[0].get_title().endswith("whitened")
+    figure = lb.validate(draws, model).plot()
+    assert figure.axes[0].get_title().startswith("alpha")
+    assert "moved" in figure.axes[0].get_legend_handles_labels()[1]

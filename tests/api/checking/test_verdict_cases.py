@@ -184,24 +184,24 @@ def test_a_small_bias_suggests_no_clash():
 
 
 @pytest.mark.parametrize("name", long_except(MANY_SCALES, "ARD", "ARD and a grouping"))
-def test_our_draws_of_many_scales_pass_and_say_what_was_not_seen(name, request):
+def test_our_draws_of_many_scales_are_consistent_and_say_what_was_not_seen(name, request):
     model = MANY_SCALES[name]()
     draws = model.sample(seed=1)
     lb.assert_matches(draws, model.exact(), level=0.001)
     request.getfixturevalue("beyond_quadrature")
     report = lb.validate(draws, model, level=0.001)
-    assert report.verdict == "pass", report
-    assert re.search(r"less than [\d.]+ marginal sd.*cannot see a missed mode", report.reason)
+    assert report.verdict == "consistent", report
+    assert re.search(r"less than [\d.]+ sd.*cannot see a missed mode", report.reason)
 
 
-def test_an_integral_that_fails_leaves_the_sampler_and_the_conditionals(monkeypatch):
+def test_an_integral_that_fails_leaves_the_sampler_and_the_move(monkeypatch):
     monkeypatch.setattr("linbayes.analytic.sobol.convergence.MAX_OPERATIONS", 1)
     monkeypatch.setattr("linbayes.analytic.choice.MAX_PRODUCT", 2)
     model = MANY_SCALES["ARD and a grouping"]()
     with pytest.raises(ValueError, match=r"reached an error of .* larger tolerance=.*model.sample"):
         model.exact()
     report = lb.validate(model.sample(seed=1), model, level=0.001)
-    assert report.verdict == "pass"
+    assert report.verdict == "consistent"
     assert "cannot see a missed mode" in report.reason
 
 
@@ -215,7 +215,7 @@ def test_weights_that_are_right_for_absurd_scales_fail(beyond_quadrature):
         ard(absurd, absurd).sample(seed=0), ard(lb.HalfCauchy(1), lb.HalfNormal(2))
     )
     assert report.verdict == "fail"
-    assert "The mean of sigma (given everything else) is too high" in report.reason
+    assert "The mean of sigma is too high" in report.reason
 
 
 def test_a_precision_among_many_scales_is_suggested(beyond_quadrature):
@@ -226,7 +226,7 @@ def test_a_precision_among_many_scales_is_suggested(beyond_quadrature):
 
 
 @pytest.mark.long
-def test_a_marginal_error_of_the_size_that_a_pass_names_is_caught(beyond_quadrature):
+def test_a_marginal_error_of_the_size_that_the_report_names_is_caught(beyond_quadrature):
     """Given 200 effects τ is all but fixed, although the data hardly knows it."""
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"a": np.arange(200), "b": np.arange(200) % 3, "c": np.arange(200) % 4})
@@ -241,16 +241,13 @@ def test_a_marginal_error_of_the_size_that_a_pass_names_is_caught(beyond_quadrat
 
     right = model(-3).sample(seed=0)
     report = lb.validate(right, model(-3))
-    assert report.verdict == "pass"
-    shift = float(re.search(r"less than ([\d.]+) marginal sd", report.reason)[1])
+    assert report.verdict == "consistent"
+    shift = float(re.search(r"less than ([\d.]+) sd", report.reason)[1])
     assert shift < 0.3
     sd = float(np.log(right["posterior"]["tau"][..., 0]).std())
     # Moving a Gaussian prior's centre by d moves the posterior's by d · its variance / the prior's.
     wrong = model(-3 + 1.2 * shift * 0.5**2 / sd).sample(seed=1)
-    assert (
-        "tau[1|a] (given everything else, non-centred) is too high"
-        in lb.validate(wrong, model(-3)).reason
-    )
+    assert "tau[1|a] is too high" in lb.validate(wrong, model(-3)).reason
 
 
 def test_draws_of_an_improper_posterior_are_refused():

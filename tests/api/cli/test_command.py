@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import linbayes as lb
+from linbayes.analytic import choice
+from linbayes.analytic.rules.failure import not_converged
 from linbayes.cli import main
 from linbayes.cli.priors import parse_prior
 from linbayes.files import text as file_text
@@ -258,6 +261,19 @@ def test_each_verdict_has_its_own_status(n, shift, verdict, status):
     result = run_json(f"{line} --name beta=w", status)
     assert result["verdict"] == verdict
     assert result["parameters"]["x"]["exact_mean"] == pytest.approx(2.021582, abs=1e-6)
+
+
+@pytest.mark.parametrize(("failure", "verdict"), [(None, "pass"), (not_converged(), "consistent")])
+def test_validate_integrates_once(failure, verdict):
+    model = lb.Regression("y ~ x", "six.csv", prior=lb.Isotropic(2), sigma=lb.HalfNormal(1))
+    draws = model.exact().draw(1000, chains=4, seed=0)
+    draws.posterior.to_dataset().to_netcdf("draws.nc", group="posterior")
+    line = "validate six.csv 'y ~ x' --prior 'Isotropic(2)' --sigma 'HalfNormal(1)'"
+    with patch.object(
+        choice, "product_rule", wraps=choice.product_rule, side_effect=failure
+    ) as rule:
+        assert run_json(f"{line} --draws draws.nc --tolerance 0.02")["verdict"] == verdict
+    assert rule.call_count == 1
 
 
 def test_validate_refuses_what_it_would_ignore():
