@@ -76,7 +76,7 @@ def require_same_variables(
         inputs = reading.inputs(v, w)
         entries = solver.entries.at(w, solver.program(inputs))
         for variable, theirs in reading.values_as_written(reading.join(w, v)).items():
-            steps = reading.program([variable.copy])(inputs)
+            steps = reading.program([variable.copy]).every_value(inputs)
             arrays = (x for x in steps.values() if isinstance(x, np.ndarray))
             slack = MAX_DIFFERENCE * _largest(theirs) + MAX_CANCELLED * max(map(_largest, arrays))
             drawn = variable.stacked(steps[variable.copy])
@@ -161,7 +161,7 @@ def _is_rounded(solver: QuadraticSolver, k: int, v: Array) -> bool:
     value = chart.report(chart.from_unconstrained(v))[1, k]
     if np.isclose(value, chart.hyperparameters[k].bounds, 4 * EPS, 0.0).any():
         return True
-    for x in solver.reading.density_program(solver.reading.inputs(v)).values():
+    for x in solver.reading.density_program.every_value(solver.reading.inputs(v)).values():
         if isinstance(x, np.ndarray) and len(x) == 2 and x.dtype.kind == "f":
             before, after = np.abs(x)
             overflows = (before > EXTREME) & np.isfinite(before) & np.isinf(after)

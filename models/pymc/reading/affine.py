@@ -20,7 +20,7 @@ from scipy import sparse
 
 from linbayes.models.factor_size import MAX_CHOLESKY_ENTRIES, require_room
 from linbayes.models.pymc.reading import linear_maps
-from linbayes.models.pymc.reading.batched import Values, sparse_times
+from linbayes.models.pymc.reading.batched import Program, Values, sparse_times
 from linbayes.models.pymc.reading.degrees import Degrees
 from linbayes.models.pymc.reading.expansion import Expansion, Multipliers
 from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
@@ -32,6 +32,10 @@ MAX_SPARSE_SHARE = 0.1
 #: A product may have this many times the terms of its factors, or of its dense form. That is about
 #: what it costs to move an entry of a dense matrix, in multiply-adds.
 MAX_GROWTH = 8
+
+#: Beside a coefficient times this, 1e60, any constant is lost in rounding, so that their difference
+#: loses no digits. A power of 2 rounds nothing itself.
+MAGNIFICATION = 2.0**200
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +175,8 @@ class AffineForms:
         if linear_maps.rearranged(node):
             maps = linear_maps.matrices(graph, node, output)
             return Affine.sum(size, map(Affine.mapped, map(self.of, inputs), maps))
+        if name == "Recursion":
+            return self._recursion(node, output)
         if name in ("Add", "Sub", "Neg"):
             terms = [self.of(each, shape) for each in inputs]
             if name != "Add":
@@ -188,6 +194,41 @@ class AffineForms:
         if name == "Mul":
             return self._times(x, factor, shape)
         return self._matrix_product(node, factor, x, on_left)
+
+    def _recursion(self, node: Node, output: int) -> Affine:
+        """It is an affine function f of its inputs x + Σ xⱼ·wⱼ. So it is run for each column j:
+
+        constant = f(x),    coefficientⱼ = (f(x + c·xⱼ) − f(x)) / c,    c = `MAGNIFICATION`.
+        """
+        graph, size = self._graph, math.prod(self._graph.shape(node.outputs[output]))
+        varying = list(dict.fromkeys(v for v in node.inputs if self._degrees[v]))
+        fixed = [v for v in node.inputs if not self._degrees[v] and not is_constant(v)]
+        # With the constant last, whether or not the inputs have one.
+        inner = Affine.stack([*map(self.of, varying), Affine.of(self._one)])
+        program, width = Program(graph, node.outputs, [*varying, *fixed]), len(inner.support)
+        ends = np.cumsum([math.prod(graph.shape(v)) for v in varying])
+        scales = np.append(np.full(width - 1, MAGNIFICATION), 0.0)
+
+        def rows(values: Values) -> Array:
+            # Shaped (entry, node, column), so that what a step reads lies together.
+            own = inner.rows(values).swapaxes(0, 1)
+            count = max([own.shape[1], *(len(values[v]) for v in fixed)])
+            x = np.multiply(own, scales, out=np.empty((inner.size, count, width)))
+            x += own[..., -1:]
+            parts = zip(varying, np.split(x.reshape(inner.size, -1), ends), strict=False)
+            given = {v: part.T.reshape(count * width, *graph.shape(v)) for v, part in parts}
+            for v in fixed:
+                given[v] = values[v].repeat(width if len(values[v]) > 1 else 1, axis=0)
+            f = program(given)[node.outputs[output]]
+            f = np.broadcast_to(f.reshape(len(f), size), (count * width, size))
+            f = f.reshape(count, width, size).mT
+            found = np.subtract(f, f[..., -1:], order="C")
+            found /= MAGNIFICATION
+            found[..., -1] = f[..., -1]
+            return found
+
+        require_room(max(size, inner.size) * width)
+        return Affine.of(Expansion.dense(size, inner.support, rows, inner.needs | {*fixed}))
 
     def _times(self, x: Variable, factor: Variable, shape: tuple[int, ...]) -> Affine:
         inner, factor = self.of(x, shape), self._graph.copy(factor)

@@ -7,6 +7,7 @@ Ragged and sparse values come in lists, and PyTensor itself computes with them, 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -34,25 +35,49 @@ from linbayes.models.types import Array
 type Values = Mapping[Variable, Array]
 type Step = Callable[..., list[Any]]
 
-#: The functions of entries for which PyTensor names none in NumPy or SciPy, or one of two inputs.
+#: NumPy loops innermost over the last axis. If that is shorter than this, the loop is mostly
+#: overhead, and so the points are laid innermost instead.
+SHORT_AXIS = 16
+
+
+def _switch(condition: Any, a: Any, b: Any) -> Any:
+    """Most are checks, which hold everywhere. A branch is passed on only if it has the whole shape,
+    so that what is a broadcast view does not depend on the values."""
+    if a.dtype == b.dtype:
+        shape = np.broadcast(condition, a, b).shape
+        if a.shape == shape and condition.all():
+            return a
+        if b.shape == shape and not condition.any():
+            return b
+    return np.where(condition, a, b)
+
+
+#: The functions of entries for which PyTensor names none in NumPy or SciPy, one of two inputs, or
+#: one that is several times slower.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: reduce(np.add, terms),
-    "Clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    "Clip": lambda x, low, high: _switch(x < low, low, _switch(x > high, high, x)),
     "Log1mexp": lambda x: np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
-    "Softplus": partial(np.logaddexp, 0.0),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
+    "Switch": _switch,
 }
 
 
 class Program:
-    """Computes some copies in a graph from its inputs."""
+    """Computes some copies in a graph from its inputs, or from copies that are `given`."""
 
-    def __init__(self, graph: Graph, outputs: Sequence[Variable]) -> None:
-        nodes = list(toposort(outputs))
+    def __init__(
+        self, graph: Graph, outputs: Sequence[Variable], given: Sequence[Variable] = ()
+    ) -> None:
+        nodes = list(toposort(outputs, blockers=given))
         self._steps = [(node, _typed(graph, node)) for node in nodes]
+        last_uses = {v: node for node in nodes for v in node.inputs if v not in outputs}
+        self._spent = [{v for v in node.inputs if last_uses.get(v) is node} for node in nodes]
         used = {*outputs, *(each for node in nodes for each in node.inputs)}
         self._constants = {v: _as_batch(v.data) for v in used if is_constant(v)}
-        self.inputs = {v for v in used if v.owner is None and not is_constant(v)}
-        values = self({v: graph.value(v)[None] for v in self.inputs})
+        self.inputs = {v for v in used if v.owner is None and not is_constant(v)} | {*given}
+        values = self.every_value({v: graph.value(v)[None] for v in self.inputs})
         #: About how many numbers it holds, and how many products it forms, for each point.
         self.entries = sum(
             np.size(values[v][0]) if _is_listed(v) else compact(values[v]).size
@@ -69,12 +94,20 @@ class Program:
 
     def __call__(self, inputs: Values) -> Values:
         """The values of the outputs, among others. They are NaN where a factorisation fails."""
+        return self._run(inputs, self._spent)
+
+    def every_value(self, inputs: Values) -> Values:
+        """Those on the way as well."""
+        return self._run(inputs, [set() for _ in self._steps])
+
+    @np.errstate(all="ignore")
+    def _run(self, inputs: Values, dropped: list[set[Variable]]) -> Values:
+        """Memory that is given back is used again while it is still in the processor's cache."""
         values = {**self._constants, **inputs}
-        with np.errstate(all="ignore"):
-            for node, step in self._steps:
-                values.update(
-                    zip(node.outputs, step(*(values[v] for v in node.inputs)), strict=True)
-                )
+        for (node, step), spent in zip(self._steps, dropped, strict=True):
+            values.update(zip(node.outputs, step(*[values[v] for v in node.inputs]), strict=True))
+            for each in spent:
+                del values[each]
         return values
 
 
@@ -100,7 +133,7 @@ def _as_batch(data: Any) -> Any:
     array = np.asarray(data, dtype=float if data.dtype.kind == "f" else None)
     if array.size > 1 and np.all(array == array.flat[0]):
         array = np.broadcast_to(array.flat[0], array.shape)
-    return array[None]
+    return array.reshape(1, *array.shape)
 
 
 def _typed(graph: Graph, node: Node) -> Step:
@@ -117,8 +150,9 @@ def _step(graph: Graph, node: Node) -> Step:
     if any(map(_is_listed, (*node.inputs, *node.outputs))):
         return partial(_one_by_one, graph, node)
     if isinstance(op, pt.elemwise.Elemwise) and len(node.outputs) == 1:
-        function = _elementwise(node)
-        return lambda *inputs: [_spread(function(*map(compact, inputs)), shape)]
+        return _elementwise(node, shape)
+    if name == "Recursion":
+        return partial(op.run, Program(graph, op.results))
     if name == "DimShuffle":
         order = [0, *(k + 1 for k in (*op.shuffle, *op.drop))]
         return lambda x: [x.transpose(order).reshape(len(x), *shape)]
@@ -136,6 +170,10 @@ def _step(graph: Graph, node: Node) -> Step:
     if linear_maps.rearranged(node):
         maps = [linear_maps.matrices(graph, node, k) for k in range(len(node.outputs))]
         return partial(_rearrange, maps, [graph.shape(each) for each in node.outputs])
+    if name in ("Subtensor", "AdvancedSubtensor") and not hasattr(op, "core_op"):
+        return partial(_select, graph, node)
+    if name == "Join" and not hasattr(op, "core_op"):
+        return partial(_join, op.axis + 1)
     if step := _factorisation(node):
         return partial(_where_possible, step, graph, node)
     return partial(_one_by_one, graph, node)
@@ -149,16 +187,27 @@ def _spread(values: Any, shape: tuple[int, ...]) -> Any:
     return values if values.shape[1:] == shape else np.broadcast_to(values, (len(values), *shape))
 
 
-def _elementwise(node: Node) -> Callable[..., Any]:
-    op, dtype = node.op.scalar_op, node.outputs[0].dtype
+def _elementwise(node: Node, shape: tuple[int, ...]) -> Step:
+    op, name, dtype = node.op.scalar_op, kind(node), node.outputs[0].dtype
     dtype = "float64" if dtype.startswith("float") else dtype
-    if kind(node) == "Cast":
-        return lambda x: x.astype(dtype)
-    function = ELEMENTWISE.get(kind(node)) or _ufunc(op, len(node.inputs))
+    function = _ufunc(op, len(node.inputs))
+    if name == "Cast":
+        function = partial(np.asarray, dtype=dtype)
+    elif name in ELEMENTWISE and (name != "Add" or function is None):
+        function = ELEMENTWISE[name]
     function = function or np.vectorize(op.impl, [dtype])
-    if dtype != "float64":
-        return function
-    return lambda *inputs: function(*(x.astype(dtype, copy=False) for x in inputs))
+    if isinstance(function, np.ufunc) and shape and shape[-1] < SHORT_AXIS:
+        function = partial(function, order="F")
+    # A switch's condition stays as it is.
+    real = range(name == "Switch", len(node.inputs)) if dtype == "float64" else range(0)
+
+    def step(*inputs: Any) -> list[Any]:
+        own = list(map(compact, inputs))
+        for k in real:
+            own[k] = np.asarray(own[k], float)
+        return [_spread(function(*own), shape)]
+
+    return step
 
 
 def _ufunc(op: Any, arity: int) -> Any:
@@ -185,6 +234,20 @@ def _rearrange(
     flat = [np.reshape(x, (len(x), -1)) for x in inputs[: len(maps[0])]]
     sums = (reduce(np.add, map(sparse_times, own, flat)) for own in maps)
     return [total.reshape(len(total), *shape) for total, shape in zip(sums, shapes, strict=True)]
+
+
+def _select(graph: Graph, node: Node, x: Any, *indices: Any) -> list[Any]:
+    """Quickly if all points have the same indices, as they do in a step of a recursion."""
+    if all(len(each) == 1 for each in indices):
+        with suppress(*REJECTIONS):
+            own = [linear_maps.positions(x.shape[1:]), *(_one(each, 0) for each in indices)]
+            return [x.reshape(len(x), -1)[:, perform(node, own)[0]]]
+    return _one_by_one(graph, node, x, *indices)
+
+
+def _join(axis: int, *parts: Any) -> list[Any]:
+    count = max(map(len, parts))
+    return [np.concatenate([np.broadcast_to(x, (count, *x.shape[1:])) for x in parts], axis)]
 
 
 def _factorisation(node: Node) -> Step | None:

@@ -53,7 +53,8 @@ def made_harmless(graph: Graph, output: Variable, degrees: Degrees) -> Variable:
 def _of_inputs(graph: Graph, node: Node, outputs: list[Used], degrees: Degrees) -> dict[int, Used]:
     """By their places. Conditions, indices and shapes are left out."""
     name, count = kind(node), linear_maps.rearranged(node)
-    if name not in (*SELECTIONS, "Switch") and all(used is None for used in outputs):
+    uses_all = name not in (*SELECTIONS, "Switch") and all(used is None for used in outputs)
+    if uses_all or name == "Recursion":  # whose step is run as it is written
         return dict.fromkeys(range(count or len(node.inputs)))
     masks = [
         pt.as_tensor(np.ones(graph.shape(each), bool)) if used is None else used

@@ -6,7 +6,7 @@ another, as that of `y[x < c]` does.
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import ScalarType
+
+from linbayes.models.pymc.reading.recursion import Recursion, of_scan
 
 #: PyTensor's variables and the nodes that compute them. It has no types to check.
 type Variable = Any
@@ -57,6 +59,9 @@ def kind(node: Node) -> str:
 
 def perform(node: Node, inputs: Sequence[Any]) -> list[Any]:
     """One node's outputs, by PyTensor's own code."""
+    if isinstance(node.op, Recursion):
+        step = partial(_perform_step, list(toposort(node.op.results)), node.op.results)
+        return [x[0] for x in node.op.run(step, *(np.asarray(x)[None] for x in inputs))]
     if isinstance(node.op, HasInnerGraph) or kind(node) == "IfElse":
         if not hasattr(node.tag, "function"):
             slots = [each.type() for each in node.inputs]
@@ -68,6 +73,17 @@ def perform(node: Node, inputs: Sequence[Any]) -> list[Any]:
     node.op.prepare_node(node, None, None, "py")  # or 1/2 would be taken in integers
     node.op.perform(node, list(inputs), storage)
     return [cell[0] for cell in storage]
+
+
+def _perform_step(
+    nodes: list[Node], results: list[Variable], inputs: Mapping[Variable, Any]
+) -> dict[Variable, Any]:
+    """A recursion's, at a single point."""
+    values = {v: np.array(x[0]) for v, x in inputs.items()}
+    for node in nodes:
+        own = [v.data if is_constant(v) else values[v] for v in node.inputs]
+        values.update(zip(node.outputs, perform(node, own), strict=True))
+    return {v: np.asarray(v.data if is_constant(v) else values[v])[None] for v in results}
 
 
 def is_constant(variable: Variable) -> bool:
@@ -95,11 +111,22 @@ class Graph:
         self._zero_sums_hold = zero_sums_hold
         self._copies = {v: pt.TensorType("float64", np.shape(x))(v.name) for v, x in point.items()}
         self._values = {self._copies[v]: np.asarray(x, dtype=float) for v, x in point.items()}
+        self._applied: dict[tuple[Any, ...], list[Variable]] = {}
 
     def copy(self, variable: Variable) -> Variable:
         """Of an original variable, or of any expression in copies."""
         with interpreting():
             return self._copy([variable], self._copies)[0]
+
+    def new_input(self, value: Any) -> Variable:
+        """A copy of nothing, which has this value at the point."""
+        value = np.array(value, dtype=float if value.dtype.kind == "f" else None)
+        self._values[variable := pt.tensor(dtype=value.dtype.name, shape=value.shape)] = value
+        return variable
+
+    def inlined(self, op: Any, inputs: list[Variable]) -> list[Variable]:
+        """The outputs of an operation's inner graph, from these copies."""
+        return self._copy(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
 
     def value(self, copy: Variable) -> Any:
         """At the point."""
@@ -111,13 +138,18 @@ class Graph:
     def _copy(self, outputs: Sequence[Variable], copies: dict[Variable, Variable]) -> list[Any]:
         for node in toposort(outputs, blockers=[*copies, *self._values]):
             inputs = [copies.get(each, each) for each in node.inputs]
-            copies.update(zip(node.outputs, self._apply(node, inputs), strict=True))
+            # PyMC states a variable's transform anew in each term that uses it.
+            if (key := (node.op, *map(_identity, inputs))) not in self._applied:
+                self._applied[key] = self._apply(node, inputs)
+            copies.update(zip(node.outputs, self._applied[key], strict=True))
         return [copies.get(each, each) for each in outputs]
 
     def _apply(self, node: Node, inputs: list[Variable]) -> list[Variable]:
         op, name = node.op, kind(node)
         if isinstance(op, OpFromGraph):
-            return self._copy(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
+            return self.inlined(op, inputs)
+        if name == "Scan" and (unfolded := of_scan(self, node, inputs)):
+            return self._copy(unfolded, {})
         if name == "IfElse" and (switches := _as_switches(inputs)):
             return self._copy(switches, {})
         if (simpler := self._simplified(node, inputs)) is not None:
@@ -188,6 +220,13 @@ class Graph:
         if op.set_instead_of_inc:
             return pt.concatenate([x.ravel(), y.ravel()])[places]
         return x + pt.concatenate([np.zeros(own.size), y.ravel()])[places]
+
+
+def _identity(variable: Variable) -> Any:
+    """Equal numbers are the same input."""
+    if is_constant(variable) and isinstance(data := variable.data, np.ndarray) and data.size == 1:
+        return variable.type, data.tobytes()
+    return variable
 
 
 def _as_switches(inputs: list[Variable]) -> list[Variable]:

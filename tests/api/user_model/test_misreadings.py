@@ -85,7 +85,7 @@ def test_mass_that_the_reading_misses_is_an_error(monkeypatch):
         c, b = pm.Uniform("c", 0, 1.5), pm.Normal("b")
         pm.Normal("y", pt.switch(c < 1, b * pt.sqrt(1 - c), b), observed=1.0)
 
-    with pytest.raises(ValueError, match=r"Where c is 1.*, PyTensor finds mass"):
+    with pytest.raises(ValueError, match=r"Where c is 1.*, PyMC finds mass"):
         exact(build)
 
 
