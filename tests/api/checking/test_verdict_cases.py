@@ -243,7 +243,7 @@ def test_a_marginal_error_of_the_size_that_the_report_names_is_caught(beyond_qua
     report = lb.validate(right, model(-3))
     assert report.verdict == "consistent"
     shift = float(re.search(r"less than ([\d.]+) sd", report.reason)[1])
-    assert shift < 0.3
+    assert shift < 0.3 * 2**0.5  # a move adds as much noise as the draws have
     sd = float(np.log(right["posterior"]["tau"][..., 0]).std())
     # Moving a Gaussian prior's centre by d moves the posterior's by d · its variance / the prior's.
     wrong = model(-3 + 1.2 * shift * 0.5**2 / sd).sample(seed=1)
