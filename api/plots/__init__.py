@@ -12,11 +12,15 @@ from matplotlib.figure import Figure
 
 from linbayes.comparison import compare
 from linbayes.plots.canvas import MAX_PANELS, TEXT, category_ticks, choose, label, panels
-from linbayes.plots.intervals import coefficients, inclusion, means
+from linbayes.plots.forecasts import forecast
+from linbayes.plots.forests import forest
+from linbayes.plots.intervals import coefficients, inclusion
 from linbayes.plots.marginals import prior_posterior
+from linbayes.plots.margins import means
 from linbayes.plots.remainders import residuals
 from linbayes.plots.response import fit
 from linbayes.plots.smooths import smooth
+from linbayes.plots.surfaces import surface
 from linbayes.regression import Regression
 from linbayes.results.posterior import Posterior
 
@@ -24,12 +28,15 @@ __all__ = [
     "coefficients",
     "evidence",
     "fit",
+    "forecast",
+    "forest",
     "inclusion",
     "means",
     "prior_posterior",
     "residuals",
     "sensitivity",
     "smooth",
+    "surface",
 ]
 
 

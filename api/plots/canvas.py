@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
@@ -88,14 +89,31 @@ def legend(ax: Axes, title: str = "", **options: Any) -> None:
         text.set(**TEXT)
 
 
-def category_ticks(ax: Axes, levels: Sequence[object]) -> None:
-    """Along x, slanted if they are crowded."""
+def category_ticks(ax: Axes, levels: Sequence[object], at: Array | None = None) -> None:
+    """Along x, one apart unless `at` says where, and slanted if they are crowded."""
     labels = [label(level) for level in levels]
+    at = np.arange(len(labels), dtype=float) if at is None else at
+    gap = np.diff(at).min() if len(at) > 1 else 1.0
     slant: dict[str, Any] = {}
-    if len(labels) * (max(map(len, labels)) + 1) > 48:
+    if (np.ptp(at) / gap + 1) * (max(map(len, labels)) + 1) > 48:
         slant = {"rotation": 90} if len(labels) > 12 else {"rotation": 30, "ha": "right"}
-    ax.set_xticks(range(len(labels)), labels, **slant, **TEXT)
-    ax.set_xlim(-0.5, len(labels) - 0.5)
+    ax.set_xticks(at, labels, **slant, **TEXT)
+    ax.set_xlim(at[0] - gap / 2, at[-1] + gap / 2)
+
+
+def time_axis(ax: Axes, values: pd.Series, most: int = 8) -> np.ndarray:
+    """Numbers or times as Matplotlib takes them, with ticks to suit. Durations are in days."""
+    index = pd.Index(values.to_list() if values.dtype.kind == "O" else values)
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    if isinstance(index, pd.DatetimeIndex):
+        date_ticks(ax, most)
+        return np.asarray(index.tz_localize(None))
+    if isinstance(index, pd.TimedeltaIndex):
+        index = index / pd.Timedelta(days=1)
+    found = index.to_numpy(float)
+    ax.locator_params(axis="x", integer=not (found % 1).any(), nbins=most)
+    return found
 
 
 def date_ticks(ax: Axes, most: int) -> None:
@@ -105,6 +123,6 @@ def date_ticks(ax: Axes, most: int) -> None:
     ax.xaxis.set(major_locator=locator, major_formatter=formatter)
 
 
-def dodge(i: int, count: int) -> float:
+def dodge(i: int, count: int, most: float = 0.22) -> float:
     """How far series `i` is moved, so that those at one tick stand side by side."""
-    return (i - (count - 1) / 2) * min(0.22, 0.7 / count)
+    return (i - (count - 1) / 2) * min(most, 0.7 / count)

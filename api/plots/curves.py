@@ -9,20 +9,20 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from linbayes.analytic.mixture.distributions import Multivariate
-from linbayes.files import as_data
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
 from linbayes.models.data.inputs import RowsLike
-from linbayes.models.data.source import Source
 from linbayes.models.design.base import Design
 from linbayes.models.design.formula.design import FormulaDesign
 from linbayes.models.types import Array, Mask
 from linbayes.plots.canvas import POINTS
+from linbayes.plots.followers import followers, is_series
+from linbayes.plots.tables import usable_rows
 from linbayes.results.approximations import UnknownNoise
 from linbayes.results.fit import Fit
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.prediction import Prediction
-from linbayes.results.questions.rows import grouping_columns, named_groups, predict
+from linbayes.results.questions.rows import grouping_columns, named_groups, population, predict
 
 #: A straight piece stands for a curve that it misses by less than this share of the band's range.
 UNSEEN = 1e-3
@@ -33,8 +33,10 @@ class Curve(NamedTuple):
 
     name: str
     held: dict[str, object]
-    averaged: list[str]
-    """The group terms that are 0 in the mean, and of an unseen group in a new observation."""
+    following: list[str]
+    """The predictors that are not held, since they go with this one, as a season does."""
+    population: str
+    """The groupings that have no effect in the mean, and an unseen group in a new observation."""
     noise: str
     """What sets a new observation's, such as " of weight 2"."""
     grid: pd.Series
@@ -46,7 +48,7 @@ class Curve(NamedTuple):
     """The same for a new observation; None if its noise is not known."""
     x: pd.Series
     y: Array
-    """The curve at each row's x, plus the row's residual and its effects among `averaged`."""
+    """The curve at each row's x, plus the row's residual and its effects of the `population`."""
 
 
 def fitted_curves(
@@ -62,7 +64,7 @@ def fitted_curves(
 ) -> dict[Any, Curve]:
     """One for each level of `by`, on that level's rows; with no `by`, one under the key None."""
     design = fit.internals.model.design
-    table, response = _usable_rows(design, data, y)
+    table, response = usable_rows(design, data, y)
     if by is None:
         return {None: _curve(fit, table, response, table, x, at, weight, band)}
     if by not in design.predictors or by == x or by in at:
@@ -115,7 +117,12 @@ def _curve(
     kept = named_groups(design, {x, *held})
     averaged = [g.name for g in design.groupings if not set(g.columns) <= set(kept)]
     decided = _decided_by_units(design, {x, *at}, {*held, *kept})
-    held = {name: value for name, value in held.items() if name not in decided}
+    column = table[x]
+    by_level = bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x) or column.dtype.kind == "b")
+    unnamed = [name for name in held if name not in {*at, *decided, *in_groups}]
+    following = [] if by_level else followers(table, x, unnamed)
+    at_each_x = table.drop_duplicates(x).sort_values(x)
+    held = {name: value for name, value in held.items() if name not in {*decided, *following}}
     if weight is None and model.weighted:
         weight = float(np.exp(model.statistics.log_precision / model.statistics.n))
 
@@ -134,14 +141,17 @@ def _curve(
         rows = pd.DataFrame({x: values}).assign(**filled, **({ones: 1.0} if ones else {}))
         for name, unit in decided.items():
             rows[name] = _of_units(whole, rows[unit], name, filled[name])
+        for name in following:
+            rows[name] = at_each_x[name].array.take(pd.Index(at_each_x[x]).get_indexer(values))
         if noise:
             return predict(timeless, rows, True, given, in_new_groups)
         return predict(timeless, rows, False, given, fit._predict, kept)  # noqa: SLF001
 
-    column = table[x]
-    by_level = bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x) or column.dtype.kind == "b")
     if by_level:
         grid = pd.Series(_levels(whole[x]))
+    elif following or (len(at_each_x) > POINTS and is_series(column)):
+        # An even grid would have no season between the rows, or too few points for a short one.
+        grid = at_each_x[x].reset_index(drop=True)
     else:
         column = column.astype(float) if kinds[x] == NUMBERS else column
         grid = column.min() + pd.Series(np.linspace(0, 1, POINTS)) * (column.max() - column.min())
@@ -157,7 +167,8 @@ def _curve(
         response = response + along(column, False).quantile(0.5).to_numpy() - fitted
     of = "" if given is None else f" of {design.noise.argument.removesuffix('s')} {given:.3g}"
     of += " in a new group" * bool(averaged)
-    return Curve(x, held, averaged, of, grid, by_level, mean, new, column, response)
+    over = population(design, kept)
+    return Curve(x, held, following, over, of, grid, by_level, mean, new, column, response)
 
 
 def _decided_by_units(design: Design, given: set[str], held: set[str]) -> dict[str, list[str]]:
@@ -218,23 +229,6 @@ def _axis(x: str | None, kinds: Mapping[str, str], preferred: set[str]) -> str:
 
 def _levels(column: pd.Series) -> list[Any]:
     return list(column.drop_duplicates().sort_values())
-
-
-def _usable_rows(design: Design, data: RowsLike, y: ArrayLike | None) -> tuple[pd.DataFrame, Array]:
-    """The complete rows of `data` as a data frame, and their responses."""
-    if isinstance(data, np.ndarray) and data.dtype.names is None and design.formula is None:
-        design.encode(data)  # for its message about a wrong shape
-        data = pd.DataFrame(data.reshape(len(data), -1), columns=list(design.names))
-    parts = Source(design.prepared(as_data(data))).tables(design.columns, design.inputs)
-    frames = (pd.DataFrame({name: c.series for name, c in part.columns.items()}) for part in parts)
-    table = pd.concat(frames, ignore_index=True)
-    # Without its curves, a design takes rows that are past their knots.
-    _, rows = design.unpenalised.extend(table, None if y is None else np.asarray(y))
-    batches = list(rows.batches())
-    if not sum(map(len, batches)):
-        raise ValueError("Every row of the data has a missing value.")
-    usable = np.concatenate([batch.labels for batch in batches if len(batch)])
-    return table.loc[usable], np.concatenate([batch.observed for batch in batches])
 
 
 def _typical(column: pd.Series, kind: str) -> Any:

@@ -1,10 +1,9 @@
-"""Estimates with their intervals: coefficients, marginal means, and inclusion probabilities."""
+"""Estimates with their intervals: coefficients, and inclusion probabilities."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -12,34 +11,25 @@ from linbayes.arguments import as_names, require_kind
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
 from linbayes.models.types import Array
+from linbayes.plots import sideways
 from linbayes.plots.canvas import (
     BESIDE,
     MAX_COLOURS,
     MAX_ROWS,
     TEXT,
     band_probabilities,
-    caption,
-    category_ticks,
-    date_ticks,
-    dodge,
     label,
     legend,
     require_fit,
     single,
 )
 from linbayes.results.average import ModelAverage
-from linbayes.results.display import rounded
 from linbayes.results.fit import Fit
 from linbayes.results.labels import CI_PROB
-from linbayes.results.prediction import Prediction
-from linbayes.results.questions.means import Means
 from linbayes.results.smooths import plain_weights
 
 #: Beyond this ratio of their sizes, a common axis would shrink some weights to a dot at zero.
 MAX_RATIO = 20.0
-
-#: More means than this along a number are drawn as a line with a band.
-MAX_TICKS = 8
 
 #: For each row's name, the interval's lower end, the median and the upper end.
 type Intervals = dict[str, Array]
@@ -77,59 +67,12 @@ def coefficients[Name: Hashable](
     else:
         figure, axes = single(ax, (0, 0))[0], [ax]
     for own, block in zip(axes, blocks, strict=True):
-        _forest(own, block, series)
+        _draw(own, block, series)
     axes[-1].set_xlabel(f"median and {100 * ci_prob:g}% interval")
     if len(rows) < len(terms):
         axes[0].set_title(f"{len(rows)} of {len(terms):,}; pick others with names=", size="small")
     if len(fits) > 1:
         legend(axes[0], **BESIDE)
-    return figure
-
-
-def means(result: Prediction, *, ci_prob: float = CI_PROB, ax: Axes | None = None) -> Figure:
-    """The result of a fit's `means` or `slopes`, with a colour for each level of `by`.
-
-    It also draws their `pairs`, and any contrasts, against zero.
-    """
-    require_kind("means", result, Prediction, "a result such as fit.means('g')")
-    index, what = result.internals.index, f"{100 * ci_prob:g}% interval"
-    ends = result.quantile(band_probabilities(ci_prob)).to_numpy()
-    if not isinstance(result, Means):
-        rows = [_joined(each) for each in index]
-        if len(set(rows)) < len(rows) or len(rows) > 2 * MAX_ROWS:
-            raise ValueError(f"means draws at most {2 * MAX_ROWS} rows, with distinct labels.")
-        figure, ax = single(ax, (7.5, 1.0 + 0.3 * len(rows)))
-        _forest(ax, rows, {"": dict(zip(rows, ends.T, strict=True))})
-        ax.set_xlabel(f"median and {what}")
-        ax.set_title(caption(" ".join(result.internals.notes)), size="small", **TEXT)
-        return figure
-    x = index.get_level_values(0)
-    others = index.droplevel(0) if isinstance(index, pd.MultiIndex) else pd.Index([""] * len(x))
-    (places, ticks), (colours, kinds) = x.factorize(), others.factorize()
-    if len(kinds) > MAX_COLOURS:
-        raise ValueError(f"by has {len(kinds):,} levels, for {MAX_COLOURS} colours. Pick with at=.")
-    figure, ax = single(ax, (5.5, 3.6))
-    is_curve = len(ticks) > MAX_TICKS and x.dtype.kind in "iufM" and not result.by_level
-    for i, kind in enumerate(kinds):
-        own, colour, name = np.flatnonzero(colours == i), f"C{i}", label(_joined(kind))
-        own = own[x[own].argsort()] if is_curve else own
-        low, middle, high = ends[:, own]
-        if is_curve:
-            ax.fill_between(x[own], low, high, color=colour, alpha=0.25, lw=0)
-            ax.plot(x[own], middle, color=colour, label=name)
-        else:
-            at = places[own] + dodge(i, len(kinds))
-            ax.vlines(at, low, high, color=colour, linewidth=2)
-            ax.plot(at, middle, "o", color=colour, label=name)
-    if not is_curve:
-        category_ticks(ax, list(ticks))
-    elif x.dtype.kind == "M":
-        date_ticks(ax, 8)
-    ax.set_xlabel(label(x.name or ""), **TEXT)
-    ax.set_ylabel(caption(f"{result.title}, {what}", 36), **TEXT)
-    ax.set_title(caption(" ".join(result.internals.notes)), size="small", **TEXT)
-    if index.nlevels > 1:
-        legend(ax, label(_joined(tuple(others.names))), **BESIDE)
     return figure
 
 
@@ -206,24 +149,13 @@ def _blocks(
     return blocks
 
 
-def _forest(ax: Axes, rows: list[str], series: Mapping[Hashable, Intervals]) -> None:
+def _draw(ax: Axes, rows: list[str], series: Mapping[Hashable, Intervals]) -> None:
+    absent = np.full(3, np.nan)
+    ends = {
+        name: np.column_stack([own.get(row, absent) for row in rows])
+        for name, own in series.items()
+    }
     ax.axvline(0, color="0.6", linewidth=0.8)
-    for i, (name, own) in enumerate(series.items()):
-        at = np.array([j for j, row in enumerate(rows) if row in own]) + dodge(i, len(series))
-        low, middle, high = np.reshape([own[row] for row in rows if row in own], (-1, 3)).T
-        ax.hlines(at, low, high, color=f"C{i}", linewidth=2)
-        ax.plot(middle, at, "o", color=f"C{i}", markersize=5, label=label(name))
-    ax.set_yticks(range(len(rows)), [label(row) for row in rows], **TEXT)
-    ax.set_ylim(len(rows) - 0.5, -0.5)
-    if len(series) == 1:
-        # Two digits of the sd, which is about a third of the interval, are enough for a figure.
-        texts = ([rounded(v, 3 * np.ptp(own[row])) for v in own[row]] for row in rows)
-        numbers = ax.secondary_yaxis("right")
-        numbers.set_yticks(
-            range(len(rows)), [f"{m}  [{a}, {b}]" for a, m, b in texts], size="small"
-        )
-        numbers.tick_params(length=0)
-
-
-def _joined(key: object) -> str:
-    return ", ".join(map(label, key)) if isinstance(key, tuple) else label(key)
+    sideways.draw_rows(ax, rows, ends)
+    if len(ends) == 1:
+        sideways.write_numbers(ax, next(iter(ends.values())))

@@ -55,7 +55,8 @@ def fit(
     category. Each level of `by` gets a colour and the mean's band, or with `panels` a small panel.
     Other predictors are held at the values in `at`, or else at their median or commonest level, and
     each point is moved to those values by the fit, so that its distance from the line is its
-    residual. The line is the population's, with no group's effect, unless a group is named.
+    residual. A season or an intervention's step goes with time, and is held only by `at`.
+    The line is the population's, with no group's effect, unless a group is named.
     The points then keep their groups' effects, and the new observation is in a new group.
     `weight` is the new observation's; by default, the geometric mean of the fit's weights.
     """
@@ -66,9 +67,11 @@ def fit(
     curves = fitted_curves(posterior, data, x, y, at or {}, weight, band, by, most)
     first, percent = next(iter(curves.values())), f"{100 * ci_prob:g}%"
     held = ", ".join(f"{name} = {label(value)}" for name, value in first.held.items() if name != by)
-    adjusted = [f"data adjusted to {held}" if by else f"at {held}"] * bool(held)
-    if first.averaged:
-        adjusted.append(f"the mean has {', '.join(f'({term}) = 0' for term in first.averaged)}")
+    adjusted = [f"data adjusted to {held}"] * bool(held)
+    if following := dict.fromkeys(name for own in curves.values() for name in own.following):
+        adjusted.append(f"{', '.join(following)} as in the data")
+    if first.population:
+        adjusted.append(f"population mean over {first.population}")
     response = label(posterior.internals.model.design.response)
     bands = f"{percent} intervals for the mean"
     if panels:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from linbayes.models.data.columns import CATEGORIES, NUMBERS, TIMES
+from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, TIMES
 from linbayes.models.data.times import CODED_YEARS
 from linbayes.models.model import Model
 
@@ -31,8 +31,11 @@ def axis_of(model: Model, name: str, values: Sequence[Any]) -> Axis:
     if not levels:
         is_flag = kind == NUMBERS and set(values) == {0, 1}
         return Axis(False, places if kind in (NUMBERS, *TIMES) and not is_flag else None)
-    if name == design.noise.time or kind in TIMES or _is_ordered_category(model, name):
-        return Axis(True, places if places and kind != CATEGORIES else ranks)
+    if kind in (TEXT, CATEGORIES) and _is_ordered_category(model, name):
+        rising = places and pd.Series(places).reindex(list(ranks)).dropna().is_monotonic_increasing
+        return Axis(True, places if rising else ranks)
+    if name == design.noise.time or kind in TIMES:
+        return Axis(True, places or ranks)
     if places is None:
         return Axis(True, None)
     years = all(CODED_YEARS[0] <= place <= CODED_YEARS[1] for place in places.values())
@@ -57,7 +60,6 @@ def _places(kind: str, values: Sequence[Any]) -> dict[Any, float] | None:
 
 
 def _is_ordered_category(model: Model, name: str) -> bool:
-    if model.design.predictors[name] == CATEGORIES:
-        with suppress(ValueError):  # a saved fit has no columns
-            return bool(getattr(model.column(name, "This").dtype, "ordered", False))
+    with suppress(ValueError):  # a saved fit has no columns
+        return bool(getattr(model.column(name, "This").dtype, "ordered", False))
     return False

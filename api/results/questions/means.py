@@ -296,7 +296,8 @@ class Margins:
             with suppress(NoColumn):
                 if len(values := self._column(name).unique()) == 2:
                     return sorted(values)
-        return [0, 1] if indicator else [mean]
+        centred = varies and abs(mean) < 1e-9 * sd  # what is left of its mean is rounding
+        return [0, 1] if indicator else [0.0 if centred else mean]
 
     def _spread(self, name: str) -> float:
         """A column's sd; or if that is not known, the size of its values in `at`."""

@@ -1,18 +1,11 @@
 """The pictures of models whose noise is known, stratified or autocorrelated."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from noisy_models import noisy, panel
 from numpy.testing import assert_allclose
 
 import linbayes as lb
-
-
-@pytest.fixture(autouse=True)
-def closed():
-    yield
-    plt.close("all")
 
 
 def drawn(ax, name):

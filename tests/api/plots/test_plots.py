@@ -17,12 +17,6 @@ DATA = pd.DataFrame({"x": RNG.uniform(0, 3, 30), "g": list("aab") * 10}, index=[
 DATA["y"] = 1 + 2 * DATA.x + 3 * (DATA.g == "b") + RNG.normal(size=30)
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def test_coefficients():
     posterior = lb.Regression("y ~ x + g", DATA).exact()
     ax = lb.plots.coefficients(posterior, ["x", "Intercept"], ci_prob=0.5).axes[0]
@@ -125,6 +119,8 @@ def test_names_are_never_read_as_mathematics():
         lb.plots.fit(model.exact(), data, by="g"),
         lb.plots.fit(model.exact(), data, by="g", panels=True),
         lb.plots.means(model.exact().means("g")),
+        lb.plots.forecast(model.exact(), data.iloc[:3], by="g"),
+        lb.plots.forest(lb.Regression("`$y^^$` ~ (1|g)", data, sigma=1).exact()),
         lb.plots.inclusion(model.average()),
         lb.plots.prior_posterior(model.exact(), broken),
         lb.plots.evidence({broken: model}),
@@ -149,7 +145,7 @@ def test_fit_draws_the_population_unless_a_group_is_named():
     edge, height = ax.collections[1].get_paths()[0].vertices.T
     assert_allclose(abs(population(edge).cdf(height) - 0.5), 0.445, rtol=1e-5)
     assert_allclose(points, data.y)
-    assert ax.get_title() == "the mean has (1|site) = 0, (x|g) = 0"
+    assert ax.get_title() == "population mean over site, g"
     at = {"site": 2, "g": "b"}
     x, own = lb.plots.fit(posterior, data, at=at).axes[0].lines[0].get_data()
     assert_allclose(own, posterior.predict({"x": np.array(x), **at}, noise=False).quantile(0.5))
@@ -208,7 +204,7 @@ def test_means_and_inclusion():
     model = lb.Regression("y ~ x * g", DATA)
     means = model.exact().means("g", by="x", at={"x": [1, 2]})
     ax = lb.plots.means(means).axes[0]
-    assert_allclose(ax.lines[1].get_ydata(), means.quantile(0.5)[1::2])
+    assert_allclose(ax.lines[1].get_ydata(), means.quantile(0.5).sel(g="b"))
     ax = lb.plots.means(means.pairs()).axes[0]
     assert [label.get_text() for label in ax.get_yticklabels()] == ["a - b, 1", "a - b, 2"]
     assert_allclose(ax.lines[1].get_xdata(), means.pairs().quantile(0.5))
@@ -229,7 +225,8 @@ def test_long_captions_and_many_levels_stay_legible():
     held = {f"a_rather_long_name_{j}": RNG.normal(size=30) for j in range(3)}
     data = DATA.assign(**held, id=300 + np.arange(30) % 18, flag=DATA.g == "b")
     posterior = lb.Regression(f"y ~ flag + {' + '.join(held)} + (1|id)", data).exact()
-    for figure in (lb.plots.fit(posterior, data, "id"), lb.plots.means(posterior.means("id"))):
+    some = posterior.means("id", at={"id": range(300, 312)})
+    for figure in (lb.plots.fit(posterior, data, "id"), lb.plots.means(some)):
         figure.draw_without_rendering()
         ax = figure.axes[0]
         assert all(name in ax.get_title() for name in held)
