@@ -31,8 +31,10 @@ def ends_of_differences(
     for step in sd * STEPS:
         sides = np.array([-step, step])
         slopes = np.array([_slopes(design, own, middle, name, side) for side in sides])
-        # At a turning point the slopes vanish, so those of the widest step set their size.
-        widest = np.where(np.isnan(widest), np.abs(slopes), widest)
+        # Near a turning point the slopes vanish, and would agree only over steps that rounding
+        # spoils. So their size is at least their change over about an sd, by the widest step.
+        change = np.abs(slopes[1] - slopes[0]) / STEPS[0]
+        widest = np.where(np.isnan(widest), np.fmax(np.abs(slopes), change), widest)
         both = np.concatenate([slopes, last])
         size = np.fmax.reduce(np.concatenate([np.abs(both), widest]))
         straight = np.fmax.reduce(both) - np.fmin.reduce(both) <= STRAIGHT * size
