@@ -184,7 +184,8 @@ class _Pilot:
             tau = math.exp(log_taus.get(name := tau_name(grouping.name), -math.inf))
             needs[name] = tau * (spread or abs(mean)) / data.unexplained_spread
         for smooth in design.smooths:  # its heavy tail already allows a τ far above its height
-            needs[tau_name(smooth.name)] = height(smooth.penalised) / data.unexplained_spread
+            need = height(smooth.penalised) / data.unexplained_spread
+            needs |= dict.fromkeys(map(tau_name, smooth.taus), need)
         needs["sigma"] = math.exp(step.log_sigmas.max(initial=-np.inf) - self.usual_log_sigma)
         return needs
 
@@ -205,7 +206,7 @@ class _Pilot:
         return held
 
     def _unknown_columns(self, term: Term) -> list[int]:
-        """Those whose sd is a hyperparameter. A smooth counts as one column."""
+        """Those whose sd is a hyperparameter. A smooth is one column, so its τ move as one."""
         taus = {each.label for each in term.hyperparameters if isinstance(each, Scale)}
         if not term.groupings:
             return [0] * len(taus)
@@ -227,7 +228,7 @@ class _Pilot:
         """Σ E[ξ]² and γ, for each of its columns."""
         statistics, (sds, matrix) = self.statistics, self.problem.root(term, theta[None])
         functions: Functions = Coefficients(term.index, statistics.n_fixed, statistics.n_coef)
-        unit = sds[0, 0]
+        unit = sds[0]
         if matrix is not None:
             functions, unit = whitened(self.problem, term, Root(sds[0], matrix[0])), 1.0
         shape = len(term.groupings) or 1, -1

@@ -60,7 +60,9 @@ def from_record(saved: dict[str, Any], design: Design) -> PriorSet:
     prior = _SAVED[saved["prior"]["family"]](**arguments)
     sigma, sigma2 = (_read_scale(saved.get(name)) for name in ("sigma", "sigma2"))
     sigma = None if design.noise.known else sigma
-    terms = {each.name for each in design.groupings} | {each.name for each in design.smooths}
+    terms = {each.name for each in design.groupings} | {
+        tau for each in design.smooths for tau in each.taus
+    }
     if unknown := saved["group_sd"].keys() - terms:
         raise ValueError(f"it has a prior for {min(unknown)}, which is no term")
     sds = {term: _read_tau(term, scale) for term, scale in saved["group_sd"].items()}

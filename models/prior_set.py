@@ -66,7 +66,9 @@ class PriorSet:
 
     def defaults(self, design: Design) -> list[str]:
         """The names of the widths that are left to a default."""
-        terms = [each.name for each in design.groupings] + [each.name for each in design.smooths]
+        terms = [each.name for each in design.groupings] + [
+            tau for each in design.smooths for tau in each.taus
+        ]
         taus = [tau_name(term) for term in terms if term not in self.groups.sds]
         return self.on_weights.defaults(design) + taus + ["sigma"] * (self.sigma is None)
 
@@ -81,8 +83,10 @@ class PriorSet:
         if isinstance(weights, Prior):
             weights = weights.with_defaults(data, widening)
         groups = self.groups.with_defaults(data, statistics, widening)
-        left = (smooth for smooth in design.smooths if smooth.name not in groups.sds)
-        if sds := {smooth.name: default_smooth_sd(smooth, data, widening) for smooth in left}:
+        left = (
+            (each, tau) for each in design.smooths for tau in each.taus if tau not in groups.sds
+        )
+        if sds := {tau: default_smooth_sd(smooth, tau, data, widening) for smooth, tau in left}:
             groups = replace(groups, sds={**groups.sds, **sds})
         if sigma is None:
             sigma = default_sigma(data, statistics, widening.get("sigma", 1.0))

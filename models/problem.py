@@ -206,15 +206,18 @@ class Problem:
             return
         from linbayes.models.bends import NewBends  # spares importing scipy.sparse
 
-        for along, side in product(batch.along.T, (-1, 1)):
-            distances = side * along["overhang"] * (along["multiplier"] != 0)
-            for curve in np.unique(along["curve"][distances > 0]):
-                term, own = self.penalties[curve], distances * (along["curve"] == curve)
-                yield term, NewBends.of(own, along["multiplier"], partial(self._variance, term))
+        curves = batch.along["curve"]
+        for curve in np.unique(curves[batch.along["overhang"] != 0]):
+            term, along = self.penalties[curve], batch.along[:, (curves == curve).any(axis=0)]
+            along["multiplier"] *= along["curve"] == curve
+            for (overhangs, multipliers, weight), side in product(term.bends(along), (-1, 1)):
+                if ((distances := side * overhangs * (multipliers != 0)) > 0).any():
+                    variance = partial(self._variance, term, weight)
+                    yield term, NewBends.of(distances, multipliers, variance)
 
-    def _variance(self, term: Term, theta: Array) -> Array:
-        """Of a term whose weights share one, shaped (node, 1)."""
-        return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).variances[:, :1]
+    def _variance(self, term: Term, weight: int, theta: Array) -> Array:
+        """Of one of a term's weights, shaped (node, 1)."""
+        return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).variances[:, [weight]]
 
     def _dense_root(self, term: Term, theta: Array) -> Array:
         return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).dense

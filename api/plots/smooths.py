@@ -57,7 +57,8 @@ def smooth(
 
     `names` picks smooths, such as "s(x)" or "s(x):arm[b]". The points are the curve plus each
     row's residual; without `residuals`, ticks show where the rows lie. A varying coefficient is
-    drawn whole, with its constant part. For the response itself along x, use `fit`.
+    drawn whole, with its constant part. For the response itself along x, use `fit`; and for
+    a `te`, which is left out here, `surface`.
     """
     require_fit(posterior, Posterior)
     require_flags(residuals=residuals)
@@ -86,7 +87,11 @@ def _chosen(smooths: Sequence[Smooth], names: str | Sequence[str] | None) -> lis
         raise ValueError("The model has no smooth, such as s(x). Draw it with plots.fit.")
     covered = {each.term: [own for own in smooths if own.term == each.term] for each in smooths}
     covered |= {each.name: [each] for each in smooths}
-    return list(smooths) if names is None else pick("names", names, covered)
+    curves = [each for each in smooths if not each.margins]
+    chosen = (curves or list(smooths)) if names is None else pick("names", names, covered)
+    for surface in (each for each in chosen if each.margins):
+        raise ValueError(f"{surface.name} is a surface. Draw it with plots.surface.")
+    return chosen
 
 
 def _axes(count: int, ax: Axes | None) -> tuple[Figure, list[Axes]]:
@@ -104,7 +109,7 @@ def _panel(
     spline, (start, end) = spline_of(node, state), state[extent_key(node)]
     x, partial, centre = np.empty(0), None, np.zeros(len(smooth.columns))
     if rows is not None and rows.along is not None:
-        used, x = along(model, smooth, rows)
+        used, (x,) = along(model, smooth, rows)
         start, end = (x.min(), x.max()) if len(x) and np.ptp(x) else (start, end)
         if smooth.multiplier is None and len(used):
             # A level's curve is centred on its own rows, or the band would be that of its mean.

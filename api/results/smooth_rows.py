@@ -31,11 +31,11 @@ def as_written(model: Model, smooth: Smooth) -> tuple[Node, State]:
 
 
 def along(model: Model, smooth: Smooth, rows: Batch) -> tuple[Indices, Array]:
-    """Which of some rows the smooth acts on, and their x."""
+    """Which of some rows the smooth acts on, and their x, shaped (margin, row)."""
     assert rows.along is not None
     own = rows.along["curve"] == model.design.smooths.index(smooth)
-    used, term = np.nonzero(own & (rows.along["multiplier"] != 0))
-    return used, rows.along["x"][used, term]
+    acts = own & (rows.along["multiplier"] != 0)
+    return np.flatnonzero(acts.any(axis=1)), rows.along["x"][acts].reshape(-1, len(smooth.taus)).T
 
 
 def like_neighbours(model: Model, exact: Exact) -> Mapping[str, float]:
@@ -50,10 +50,11 @@ def like_neighbours(model: Model, exact: Exact) -> Mapping[str, float]:
     if (samples := _sampled_residuals(model, exact, smooths)) is None:
         return model.design.like_neighbours
     found = {}
-    for smooth, (keys, x, residuals) in samples.items():
-        spline = spline_of(*as_written(model, smooth))
+    for smooth, (keys, x, *others, residuals) in samples.items():
+        if not smooth.margins and (spline := spline_of(*as_written(model, smooth))).cyclic:
+            x = x % spline.unit
         # Ties are shuffled, since the order of the table may follow something else.
-        own = residuals[np.lexsort([keys, x % spline.unit if spline.cyclic else x])]
+        own = residuals[np.lexsort([keys, x, *map(_strips, others)])]
         if correlation := likeness(own[1:] * own[:-1], float(own @ own)):
             found[smooth.name] = correlation
     return found
@@ -71,6 +72,11 @@ def typical_residuals(exact: Exact, rows: Batch) -> Array:
     return left if rows.weights is None else left * np.sqrt(rows.weights)
 
 
+def _strips(z: Array) -> Indices:
+    """Cut a surface into √N strips, so that neighbours within one are as near in z as in x."""
+    return np.sort(z).searchsorted(z) // max(math.isqrt(len(z)), 1)
+
+
 def _sampled_residuals(
     model: Model, exact: Exact, smooths: list[Smooth]
 ) -> dict[Smooth, Array] | None:
@@ -78,7 +84,8 @@ def _sampled_residuals(
 
     One pass, in constant memory. None if the rows, or their x, are not to be had.
     """
-    samples, rng = dict.fromkeys(smooths, np.empty((3, 0))), np.random.default_rng(0)
+    samples = {smooth: np.empty((2 + len(smooth.taus), 0)) for smooth in smooths}
+    rng = np.random.default_rng(0)
     try:
         for rows in model.batches("A note"):
             if rows.along is None:
@@ -87,7 +94,7 @@ def _sampled_residuals(
             for smooth in smooths:
                 used, x = along(model, smooth, rows)
                 multiplier = 1.0 if smooth.multiplier is None else rows.X[used, smooth.multiplier]
-                sample = np.hstack([samples[smooth], [keys[used], x, left[used] * multiplier]])
+                sample = np.hstack([samples[smooth], [keys[used], *x, left[used] * multiplier]])
                 if sample.shape[1] > SAMPLED_ROWS:
                     sample = sample[:, sample[0].argpartition(SAMPLED_ROWS)[:SAMPLED_ROWS]]
                 samples[smooth] = sample

@@ -26,7 +26,7 @@ def effective_degrees(model: Model, exact: Exact, nodes: Nodes) -> dict[Smooth, 
 
 def with_degrees(table: pd.DataFrame, edf: Mapping[Smooth, float]) -> pd.DataFrame:
     """With the column `edf`, if the table has a smooth's row."""
-    by_row = {f"tau[{smooth.name}]": value for smooth, value in edf.items()}
+    by_row = {f"tau[{tau}]": value for smooth, value in edf.items() for tau in smooth.taus}
     column = np.array([by_row.get(row, np.nan) for row in table.index])
     return table if np.isnan(column).all() else table.assign(edf=column)
 
@@ -38,26 +38,30 @@ def smooth_notes(
     notes = []
     for smooth, value in edf.items():
         name, knots = smooth.name, smooth.knots or 0
-        if isinstance(tau := model.priors.groups.sds.get(name), float):
-            notes.append(f"{name} has {value:.1f} effective degrees of freedom, at tau = {tau:g}.")
+        taus = [model.priors.groups.sds.get(tau) for tau in smooth.taus]
+        if all(isinstance(tau, float) for tau in taus):
+            at = " and ".join(f"{tau:g}" for tau in taus)
+            notes.append(f"{name} has {value:.1f} effective degrees of freedom, at tau = {at}.")
         if name in correlations:
             notes.append(
                 f"Neighbours along {name} have like residuals (correlation "
-                f"{correlations[name]:.2f}), so k may be too small. {_advice(3 * knots)} If they "
+                f"{correlations[name]:.2f}), so k may be too small. {_advice(smooth, 3)} If they "
                 "are neighbours in time, consider errors=lb.AR1(time)."
             )
         elif knots and value - len(smooth.linear) > CROWDED_SHARE * len(smooth.penalised):
             notes.append(
                 f"{name} uses {value:.1f} of its {len(smooth.columns)} degrees of freedom, so k "
-                f"may be too small. {_advice(2 * knots)}"
+                f"may be too small. {_advice(smooth, 2)}"
             )
     return notes
 
 
-def _advice(knots: int) -> str:
+def _advice(smooth: Smooth, factor: int) -> str:
+    """To multiply its weights by about `factor`."""
+    knots = round((smooth.knots or 0) * factor ** (1 / len(smooth.taus)))
     if knots > MAX_KNOTS:
         return f"It can be up to {MAX_KNOTS}; or transform x, or add a cyclic smooth."
-    return f"See whether k={knots} changes the curve."
+    return f"See whether k={knots} changes the {'surface' if smooth.margins else 'curve'}."
 
 
 def plain_weights(design: Design, count: int) -> Indices:

@@ -17,9 +17,16 @@ if TYPE_CHECKING:
 #: The largest triangular factor, min(rows, columns) × columns: 2 GB of float64.
 MAX_DENSE_ENTRIES = 250_000_000
 
-#: Where a row lies along a smooth term: its x; which of the design's smooths is its curve; what
-#: that curve is multiplied by; and how far x is past the fitted range, as `Spline.overhang`.
-ALONG = np.dtype([("x", float), ("curve", np.intp), ("multiplier", float), ("overhang", float)])
+#: Where a row lies along one margin of a smooth term, of which a surface has two.
+ALONG = np.dtype(
+    [
+        ("x", float),
+        ("curve", np.intp),  # which of the design's smooths acts on the row
+        ("multiplier", float),  # of that smooth
+        ("overhang", float),  # how far x is past the fitted range, as `Spline.overhang`
+        ("slack", float),  # the overhang up to which a line may stand for the curve
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Batch:
     ticks: Indices | None = None
     """Each row's time, as the design's `Clock` reads it."""
     along: NDArray[np.void] | None = None
-    """`ALONG`, shaped (row, smooth term). Rows that were loaded from a saved fit lack it."""
+    """`ALONG`, shaped (row, margin). Rows that were loaded from a saved fit lack it."""
     neighbours: "Batch | None" = None
     """For a prediction: fitted rows that tell of these rows' errors. `take` leaves them out."""
 

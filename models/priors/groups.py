@@ -171,9 +171,11 @@ def _read_sds(
 
 def _named(key: object, names: list[str], smooths: Sequence[Smooth]) -> list[str]:
     """What a key stands for: ``g``, ``x|g``, ``(1 + x|g)``, a category's term or a smooth."""
-    if own := [smooth.name for smooth in smooths if key in (smooth.name, smooth.term)]:
-        return own
     text, spelled = str(key).replace(" ", ""), [name.replace(" ", "") for name in names]
+    taus = [(tau, (tau, smooth.term)) for smooth in smooths for tau in smooth.taus]
+    own = [tau for tau, keys in taus if key in keys]
+    if own := own or [tau for tau, keys in taus if text in (k.replace(" ", "") for k in keys)]:
+        return own
     inner = text[1:-1] if text.startswith("(") and text.endswith(")") else text
     for form in (text, f"1|{text}", inner):
         if form in spelled:

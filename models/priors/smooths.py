@@ -1,4 +1,4 @@
-"""The priors of the smooths' penalised weights: independent, with one sd τ for each curve."""
+"""The priors of the smooths' penalised weights: independent, with one sd τ for each margin."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,33 +11,39 @@ from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.groups import as_tau, tau_name
 from linbayes.models.priors.hyperparameters import Scale, describe_scale
 from linbayes.models.priors.hyperpriors import HalfCauchy
-from linbayes.models.priors.terms import ScaledTerm
+from linbayes.models.priors.tensor import TensorTerm
+from linbayes.models.priors.terms import ScaledTerm, Term
 
 
-def smooth_terms(design: Design, sds: Mapping[str, Scale | float]) -> list[ScaledTerm]:
-    terms = []
+def smooth_terms(design: Design, sds: Mapping[str, Scale | float]) -> list[Term]:
+    terms: list[Term] = []
     for smooth in design.smooths:
         index = np.array(smooth.penalised, dtype=np.intp)
-        term = ScaledTerm.of(index, np.ones(len(index)), sds[smooth.name])
-        terms.append(replace(term, penalty=True))
+        taus = tuple(sds[name] for name in smooth.taus)
+        if smooth.margins:
+            terms.append(TensorTerm(index, smooth.margins, taus, penalty=True))
+        else:
+            terms.append(replace(ScaledTerm.of(index, np.ones(len(index)), taus[0]), penalty=True))
     return terms
 
 
 def describe_smooths(design: Design, sds: Mapping[str, Scale | float]) -> list[str]:
     lines = []
     for smooth in design.smooths:
-        tau = tau_name(smooth.name)
+        sd = "an sd between its two tau" if smooth.margins else tau_name(smooth.name)
         lines.append(
-            f"{len(smooth.penalised)} penalised weights of {smooth.name} ~ Normal(0, {tau})"
+            f"{len(smooth.penalised)} penalised weights of {smooth.name} ~ Normal(0, {sd})"
         )
-        lines.append(describe_scale(tau, sds[smooth.name]))
+        lines += (describe_scale(tau_name(name), sds[name]) for name in smooth.taus)
     return lines
 
 
-def default_smooth_sd(smooth: Smooth, data: DataScales, widening: Mapping[str, float]) -> Scale:
-    """Its tail is heavy: a curve with many waves needs a τ of many times its height."""
+def default_smooth_sd(
+    smooth: Smooth, name: str, data: DataScales, widening: Mapping[str, float]
+) -> Scale:
+    """For one of its `taus`. The tail is heavy: many waves need a τ of many times their height."""
     size, j = 1.0, smooth.multiplier
     if j is not None and not (size := float(np.hypot(data.factor.sd[j], data.factor.mean[j]))):
         raise ValueError(f"The multiplier in {smooth.name} is zero throughout. Drop the term.")
-    room = data.unexplained_spread * widening.get(tau_name(smooth.name), 1.0)
-    return as_tau(smooth.name, Scale("tau", HalfCauchy(room / size)))
+    room = data.unexplained_spread * widening.get(tau_name(name), 1.0)
+    return as_tau(name, Scale("tau", HalfCauchy(room / size)))

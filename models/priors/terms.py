@@ -8,11 +8,13 @@ k columns of ξ is N(0, K⁻¹), and the effects have the covariance ΛΛᵀ ⊗
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linbayes.models.array_api import namespace
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, coordinates_of, values_of
@@ -93,6 +95,15 @@ class LogPrior(NamedTuple):
     by_log_sigma: Array
 
 
+class Bend(NamedTuple):
+    """Each row adds its multiplier times a path of `models.bends`, at its overhang."""
+
+    overhangs: Array
+    multipliers: Array
+    weight: int
+    """Which of the term's weights has the variance that the path has for τ²."""
+
+
 @dataclass(frozen=True, eq=False)
 class Term(ABC):
     """In every method, t is shaped (node, own hyperparameter) and log σ (node,)."""
@@ -132,6 +143,10 @@ class Term(ABC):
     def among_levels(self) -> LevelPrecision | None:
         """K, for a group term whose levels are not independent."""
         return None
+
+    def bends(self, along: NDArray[np.void]) -> Iterator[Bend]:
+        """What a `penalty` adds past the fitted range. `along` is `Batch.along` for its margins."""
+        yield Bend(along["overhang"][:, 0], along["multiplier"][:, 0], 0)
 
     def total_covariance(self, statistics: Statistics) -> Recentring | None:
         """Coordinates for its hyperparameters and σ, if the data cannot tell σ from them."""

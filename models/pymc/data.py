@@ -62,8 +62,7 @@ def new_columns(
 def _require_no_new_bends(design: Design, batch: Batch, labels: RowLabels) -> None:
     if (along := batch.along) is None:
         return
-    slack = np.array([smooth.slack for smooth in design.smooths])[along["curve"]]
-    if (far := (abs(along["overhang"]) > slack) & (along["multiplier"] != 0)).any():
+    if (far := (abs(along["overhang"]) > along["slack"]) & (along["multiplier"] != 0)).any():
         row, term = np.argwhere(far)[0]
         raise ValueError(
             "The PyMC model has no weights that could bend "

@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.correlated import CorrelatedTerm
+from linbayes.models.priors.tensor import TensorTerm
 from linbayes.models.priors.terms import FlatTerm, ScaledTerm, Term
 
 
@@ -135,6 +136,14 @@ class _SymbolicCorrelated(SymbolicTerm[CorrelatedTerm]):
         return _stacked(rows)
 
 
+class _SymbolicTensor(SymbolicTerm[TensorTerm]):
+    def root(self, values: Tensor, sigma: Tensor) -> SymbolicRoot:
+        unknown = (values[k] for k in range(len(self.term.hyperparameters)))
+        taus = (sd if isinstance(sd, float) else next(unknown) for sd in self.term.sds)
+        parts = (own.shares / tau**2 for own, tau in zip(self.term.margins, taus, strict=True))
+        return SymbolicRoot(pt.as_tensor(sum(parts)) ** -0.5)
+
+
 def _stacked(entries: np.ndarray[Any, Any]) -> Tensor:
     return pt.stack([pt.as_tensor(each, dtype="float64") for each in entries.flat]).reshape(
         entries.shape
@@ -145,6 +154,7 @@ KINDS: dict[type[Term], type[SymbolicTerm[Any]]] = {
     ScaledTerm: _SymbolicScaled,
     FlatTerm: _SymbolicScaled,
     CorrelatedTerm: _SymbolicCorrelated,
+    TensorTerm: _SymbolicTensor,
 }
 
 

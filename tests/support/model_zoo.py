@@ -80,6 +80,8 @@ MIXED = {
     "known sds": _model("x + (x|g)", group_sd=0.8, prior=lb.Conjugate(0, 4.0)),
     "categories": _model("x + (0 + C(h)|g)", prior=lb.Flat()),
     "independent": _model("x + (x + C(h)||g)"),
+    "surface": _model("te(x, v, k=[3, 4])", weights="precision"),
+    "surface with a known sd": _model("te(x, v, k=3) + (1|h)", group_sd={"te(x, v)[x]": 0.7}),
     "correlated and crossed": _model("0 + (x|h) + (1|g) + (v|k)"),
     "nested": _large("x + (x|pupil) + (1|form) + (x|h)"),
     "same levels": _large("x + (1|pupil) + (0 + x|pupil) + (1|form)", weights="precision"),

@@ -36,7 +36,7 @@ def refuse_misreadings(formula: Formula, tables: Iterable[Table]) -> None:
 def _refuse_response_as_input(formula: Formula) -> None:
     response = formula.response
     keys = {key for group in formula.groups for key in group.keys}
-    for factor in formula.inputs:
+    for factor in (*formula.inputs, *formula.margins):
         # I(after - before) ~ before is a fair model, so sharing a column is not enough.
         one_column = len({*response.columns}) == 1 and {*factor.columns} == {*response.columns}
         if factor == response or (one_column and (response.op == "column" or factor in keys)):

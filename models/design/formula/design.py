@@ -253,7 +253,7 @@ class FormulaDesign(Design):
 
     def _smooth_notes(self) -> Iterator[str]:
         state = self.encoder.state
-        for smooth in self.encoder.formula.smooths:
+        for smooth in self.encoder.formula.margins:
             by, extent = smooth.value["by"], state[extent_key(smooth)]
             by_level = by is not None and fixed_levels(by, state) is not None
             yield from smooth_notes(smooth, spline_of(smooth, state), extent, by_level)
@@ -324,7 +324,7 @@ def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary], penalised:
     If the design is `penalised`, its curves have to follow those rows.
     """
     state, groups = known.state, {term.state_key for term in known.inputs.groups}
-    extents = set(map(extent_key, known.formula.smooths))
+    extents = set(map(extent_key, known.formula.margins))
     # With these set aside, a pass finds those of the new rows.
     aside = groups | {NESTS} if state.get(NESTS) else groups
     rest = {earlier_key(k) if k in aside else k: v for k, v in state.items() if k not in extents}
@@ -332,7 +332,7 @@ def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary], penalised:
     if not summary.n_rows:
         return state
     found = summary.result()
-    for smooth in known.formula.smooths if penalised else ():
+    for smooth in known.formula.margins if penalised else ():
         spline, ends = spline_of(smooth, state), found[extent_key(smooth)]
         if not spline.reaches(*ends):
             raise ValueError(past_the_knots(smooth, spline, *ends))

@@ -30,6 +30,8 @@ from linbayes.models.design.formula.expressions import FUNCTIONS
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import Formula, GroupTerm
+from linbayes.models.design.formula.smooths.surfaces import SurfaceInput
+from linbayes.models.design.formula.smooths.terms import is_surface, margins_of
 from linbayes.models.design.formula.state import (
     NESTS,
     State,
@@ -84,10 +86,10 @@ class Evaluation:
     def factor(self, factor: Node) -> Array | Indices | None:
         """A category's codes; otherwise numbers, with shape (rows,) or (columns, rows).
 
-        A smooth gives its x, and the layout makes its columns a batch at a time.
+        A smooth gives its x, or a surface its two, and the layout makes columns a batch at a time.
         """
         if factor.op == "s":
-            return self._smooth(factor)
+            return self._surface(factor) if is_surface(factor) else self._smooth(factor, factor)
         if not self._is_category(factor):
             return self._finite(factor, factor)
         found = self._categories(factor)
@@ -152,14 +154,32 @@ class Evaluation:
 
         self.parts[NESTS] = Nesting.of(formula, self._table, kinds, spelt)
 
-    def _smooth(self, smooth: Node) -> Array | None:
+    def _surface(self, smooth: Node) -> Array | None:
+        margins, by = margins_of(smooth), smooth.value["by"]
+        if by is not None and self._is_category(by):
+            raise ValueError(
+                f"In {smooth.text}, by= takes a number, but {by.text} is a category. For a level's "
+                "departure from a common surface, write te(x, z) + te(x, z, by=(g == 'b'))."
+            )
+        x, z = (self._smooth(margin, smooth) for margin in margins)
+        if x is None or z is None:
+            return None
+        points, key = np.array([x, z]), transform_key(smooth, smooth)
+        if any(transform_key(margin, margin) not in self._state for margin in margins):
+            self.unfinished = True
+        elif key not in self._state:
+            splines = [spline_of(margin, self._state) for margin in margins]
+            self.parts[key] = SurfaceInput.of(smooth.text, splines, points, self._counts)
+        return points
+
+    def _smooth(self, smooth: Node, factor: Node) -> Array | None:
         (node,), key = smooth.args, transform_key(smooth, smooth)
         if key not in self._state and self._is_category(node):
             raise ValueError(
                 f"{smooth.text} needs numbers or dates, but {node.text} holds "
                 f"{self._kind(node.value)}. Convert it, or write (1|{node.text})."
             )
-        if (x := self._input(node, smooth)) is None:
+        if (x := self._input(node, factor)) is None:
             return None
         if key not in self._state:
             dated = any(self._kind(name) in TIMES for name in node.columns)

@@ -69,7 +69,7 @@ _LOGICAL_SIGNS: dict[type, str] = {ast.BitAnd: "&", ast.BitOr: "|", ast.Invert: 
 _CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 _ALLOWED = (
     "A term may hold columns, numbers, arithmetic, comparisons, NumPy's elementwise functions, "
-    f"and {', '.join(['I', 'C', 's', 'offset', *SCALINGS, *BASES])}."
+    f"and {', '.join(['I', 'C', 's', 'te', 'offset', *SCALINGS, *BASES])}."
 )
 _STATISTICS = ("mean", "std", "var", "median", "min", "max", "sum", "nanmean", "nanstd", "average")
 
@@ -160,6 +160,8 @@ class Reader:
             return self._category(tree)
         if name == "s":
             return self._smooth(tree)
+        if name == "te":
+            return self._surface(tree)
         if name in smooth_options.OTHER_SMOOTHS:
             raise self._refuse(tree, smooth_options.OTHER_SMOOTHS[name])
         if (name in SCALINGS or name in BASES) and tree.args:
@@ -197,25 +199,52 @@ class Reader:
         others = [(key, value) for key, value in given.items() if key not in ("k", "by", "cyclic")]
         for key, value in [*others, *((None, arg) for arg in tree.args[1:])]:
             raise self._refuse(tree, smooth_options.pointer(key, getattr(value, "value", None)))
-        x, by = self._node(tree.args[0]), None
+        x, by = self._node(tree.args[0]), self._by(tree, given.get("by"))
         k = self._literal(given["k"]) if "k" in given else smooth_options.DEFAULT_KNOTS
         cyclic = self._constant(given["cyclic"]) if "cyclic" in given else False
         try:
             smooth_options.check_options(k, cyclic)
         except ValueError as error:
             raise self._refuse(tree, str(error)) from None
-        match given.get("by"):
-            case ast.Constant(value=str(name)):
-                by = column(name)
-            case ast.expr() as written:
-                by = self._factor(written)
-                by = column(by.value) if isinstance(written, ast.Name | ast.Attribute) else by
-        if by is not None and by.op in ("s", "offset", *BASES):
-            raise self._refuse(tree, "by takes one category, or one column of numbers.")
         # Results name it without k, but two smooths of one column may differ in their period.
         period = f", cyclic={self._text(given['cyclic'])}" if cyclic else ""
         options = {"k": k, "cyclic": cyclic, "by": by, "name": f"s({x.text}{period})"}
         return Node(self._text(tree), "s", (x,), options)
+
+    def _surface(self, tree: ast.Call) -> Node:
+        """A smooth with two arguments. Each of its `margins` learns a spline as ``s()`` does."""
+        given = {keyword.arg: keyword.value for keyword in tree.keywords}
+        for key in (key for key in given if key not in ("k", "by")):
+            value = getattr(given[key], "value", None)
+            raise self._refuse(tree, smooth_options.surface_pointer(key, value))
+        args = tuple(map(self._node, tree.args))
+        if len(args) != 2 or not all(arg.columns for arg in args):
+            raise self._refuse(tree, smooth_options.TWO_COLUMNS)
+        k = self._literal(given["k"]) if "k" in given else smooth_options.DEFAULT_MARGIN_KNOTS
+        if len(knots := k if isinstance(k, list) else [k, k]) != 2:
+            raise self._refuse(tree, smooth_options.SURFACE_USAGE)
+        text, name, margins = self._text(tree), f"te({args[0].text}, {args[1].text})", []
+        for x, own in zip(args, knots, strict=True):
+            try:
+                smooth_options.check_options(own, False)
+            except ValueError as error:
+                raise self._refuse(tree, str(error)) from None
+            options = {"k": own, "cyclic": False, "by": None, "in_surface": True}
+            options["name"] = f"{x.text} in {name}"
+            margins.append(Node(f"{x.text} in {text}", "s", (x,), options))
+        by = self._by(tree, given.get("by"))
+        return Node(text, "s", args, {"cyclic": False, "by": by, "name": name, "margins": margins})
+
+    def _by(self, tree: ast.Call, written: ast.expr | None) -> Node | None:
+        match written:
+            case None:
+                return None
+            case ast.Constant(value=str(name)):
+                return column(name)
+        by = self._factor(written)
+        if by.op in ("s", "offset", *BASES):
+            raise self._refuse(tree, "by takes one category, or one column of numbers.")
+        return column(by.value) if isinstance(written, ast.Name | ast.Attribute) else by
 
     def _constant(self, tree: ast.expr) -> Any:
         """A literal, or arithmetic on numbers, such as ``2 * np.pi``."""

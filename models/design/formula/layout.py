@@ -17,16 +17,24 @@ from linbayes.models.design.base import FixedTerm
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import MAX_TERMS, Product, term_text
 from linbayes.models.design.formula.smooths.splines import Spline
-from linbayes.models.design.formula.smooths.terms import is_smooth, same_values, smooth_name
+from linbayes.models.design.formula.smooths.surfaces import PLANE, Surface
+from linbayes.models.design.formula.smooths.terms import (
+    is_smooth,
+    is_surface,
+    margins_of,
+    same_values,
+    smooth_name,
+)
 from linbayes.models.design.formula.state import (
     State,
     extent_key,
     fixed_levels,
     spline_of,
+    surface_of,
     transform_key,
 )
 from linbayes.models.design.formula.transforms import BASES
-from linbayes.models.design.smooth import Smooth
+from linbayes.models.design.smooth import Margin, Smooth
 from linbayes.models.types import Array, Indices
 
 #: A smooth's columns are dense. Past this many, reducing the rows takes minutes, and sampling their
@@ -109,7 +117,27 @@ class _Curves:
         return self.spline.curves(x) if self.penalised else self.spline.line(x)
 
 
-type _Block = list[tuple[Node, Coding | _Numbers | _Curves]]
+@dataclass(frozen=True)
+class _Products:
+    """A surface's penalised columns; or the product of some margins' `lines`, in its plane."""
+
+    smooth: Node
+    surface: Surface
+    lines: tuple[int, ...] = ()
+
+    def __len__(self) -> int:
+        return 1 if self.lines else self.surface.width
+
+    def names(self) -> list[str]:
+        product = ":".join(self.smooth.args[m].text for m in self.lines)
+        fields = [f"linear {product}"] if self.lines else range(1, len(self) + 1)
+        return [f"{self.smooth.value['name']}[{field}]" for field in fields]
+
+    def columns(self, points: Array) -> Array:
+        return self.surface.line(self.lines, points) if self.lines else self.surface.curves(points)
+
+
+type _Block = list[tuple[Node, Coding | _Numbers | _Curves | _Products]]
 
 
 class Layout:
@@ -124,8 +152,8 @@ class Layout:
         #: A smooth is two of these, under one name.
         self.terms: list[FixedTerm] = []
         self.smooths: list[Smooth] = []
-        #: For each smooth term, its spline and the place of its first curve among `smooths`.
-        self._splines: dict[Node, tuple[Spline, int]] = {}
+        #: For each margin of each smooth term, its spline and the term's first place in `smooths`.
+        self._splines: dict[tuple[Node, int], tuple[Spline, int]] = {}
         spanned: set[frozenset[tuple[Node, bool]]] = set()
         plain = [term for term in terms if not is_smooth(term)]
         for term in plain:
@@ -206,10 +234,15 @@ class Layout:
         if not self._splines:
             return None
         along = np.empty((stop - start, len(self._splines)), ALONG)
-        for j, (smooth, (spline, first)) in enumerate(self._splines.items() if stop else ()):
-            own, x, by = along[:, j], values[smooth][start:stop], smooth.value["by"]
+        for j, ((smooth, m), (spline, first)) in enumerate(self._splines.items() if stop else ()):
+            own, x, by = (
+                along[:, j],
+                np.atleast_2d(values[smooth])[m, start:stop],
+                smooth.value["by"],
+            )
             own["x"], own["curve"], own["multiplier"] = x, first, 1.0
-            own["overhang"] = spline.overhang(x, *self._state[extent_key(smooth)])
+            own["overhang"] = spline.overhang(x, *self._state[extent_key(margins_of(smooth)[m])])
+            own["slack"] = spline.slack / spline.bend_length
             if by is not None and fixed_levels(by, self._state):
                 own["curve"] += values[by][start:stop]
             elif by is not None:
@@ -235,46 +268,61 @@ class Layout:
             return any(
                 term[0].op != "C" and all(map(same_values, term, wanted))
                 for own in alike
-                for term in (own, own[::-1])
+                for term in itertools.permutations(own)
             )
 
-        for smooth in sorted(smooths, key=lambda smooth: smooth.value["by"] is not None):
-            (x,), by = smooth.args, smooth.value["by"]
-            own = (x,) if by is None else (x, by)
-            categories = (f for term in plain for f in term if fixed_levels(f, self._state))
-            absent = spans(*own) or (by is None and any(spans(x, each) for each in categories))
-            blocks = []
-            if not (smooth.value["cyclic"] or absent):
-                blocks = [self._smooth_block(smooth, False, reduced=spans(x))]
-                known.append(own)
+        categories = [f for term in plain for f in term if fixed_levels(f, self._state)]
+        for smooth in sorted(smooths, key=lambda s: (s.value["by"] is not None, is_surface(s))):
+            by, blocks = smooth.value["by"], []
+            for lines in PLANE if is_surface(smooth) else [(0,)]:
+                x = tuple(smooth.args[m] for m in lines)
+                own = x if by is None else (*x, by)
+                absent = spans(*own) or (by is None and any(spans(*x, f) for f in categories))
+                if not (smooth.value["cyclic"] or absent):
+                    blocks.append(self._smooth_block(smooth, lines, reduced=spans(*x)))
+                    known.append(own)
             found[smooth] = self._add(smooth_name(smooth), (smooth,), blocks)
         return found
 
     def _add_penalised_part(self, smooth: Node, linear: range) -> None:
-        name, by, block = smooth_name(smooth), smooth.value["by"], self._smooth_block(smooth, True)
+        name, by, block = smooth_name(smooth), smooth.value["by"], self._smooth_block(smooth)
         columns, width = self._add(name, (smooth,), [block]), len(block[0][1])
         levels = None if by is None else fixed_levels(by, self._state)
-        count, spline, multiplier = len(levels or [None]), spline_of(smooth, self._state), None
+        count, multiplier, margins = len(levels or [None]), None, tuple[Margin, ...]()
         if by is not None and levels is None:
             multiplier = next(t.columns[0] for t in self.terms if t.factors == {by.text})
-        self._splines[smooth] = spline, len(self.smooths)
+        if is_surface(smooth):
+            margins = surface_of(smooth, self._state).margins(
+                [f"{name}[{x.text}]" for x in smooth.args]
+            )
+        splines = [spline_of(margin, self._state) for margin in margins_of(smooth)]
+        self._splines |= {(smooth, m): (own, len(self.smooths)) for m, own in enumerate(splines)}
+        knots = [len(own.knots) - own.cyclic for own in splines if not own.saturated]
         for i, level in enumerate(levels or [None]):
             place = i - count + len(linear)  # it is the first level that may lack a linear part
+            own = linear[place : place + 1] if place >= 0 else range(0)
             self.smooths.append(
                 Smooth(
                     name if levels is None else f"{name}[{level}]",
                     name,
-                    linear[place : place + 1] if place >= 0 else range(0),
+                    linear if levels is None else own,
                     columns[i * width : (i + 1) * width],
                     multiplier,
-                    None if spline.saturated else len(spline.knots) - spline.cyclic,
-                    spline.slack / spline.bend_length,
+                    max(knots, default=None),
+                    margins,
                 )
             )
 
-    def _smooth_block(self, smooth: Node, penalised: bool, reduced: bool = False) -> _Block:
-        spline = spline_of(smooth, self._state)
-        block: _Block = [(smooth, _Curves(smooth.value["name"], spline, penalised))]
+    def _smooth_block(
+        self, smooth: Node, lines: tuple[int, ...] = (), reduced: bool = False
+    ) -> _Block:
+        """The product of some margins' `lines`; with none, the penalised columns."""
+        block: _Block
+        if is_surface(smooth):
+            block = [(smooth, _Products(smooth, surface_of(smooth, self._state), lines))]
+        else:
+            spline = spline_of(smooth, self._state)
+            block = [(smooth, _Curves(smooth.value["name"], spline, penalised=not lines))]
         if (by := smooth.value["by"]) is None:
             return block
         levels = fixed_levels(by, self._state)

@@ -10,7 +10,7 @@ from typing import Any
 from linbayes.models.design.formula.expressions import Reader, misplaced_offset
 from linbayes.models.design.formula.node import Node, column
 from linbayes.models.design.formula.response_terms import after_the_bar
-from linbayes.models.design.formula.smooths.terms import is_smooth, with_smooths_last
+from linbayes.models.design.formula.smooths.terms import is_smooth, margins_of, with_smooths_last
 
 #: A formula is refused before it is expanded beyond this many terms.
 MAX_TERMS = 250_000
@@ -65,6 +65,11 @@ class Formula:
     def smooths(self) -> tuple[Node, ...]:
         """They are the last of the `terms`, each with no other factor."""
         return tuple(term[0] for term in self.terms if is_smooth(term))
+
+    @cached_property
+    def margins(self) -> tuple[Node, ...]:
+        """The smooths along one column, and the margins of the surfaces: each has a spline."""
+        return tuple(margin for smooth in self.smooths for margin in margins_of(smooth))
 
     @cached_property
     def inputs(self) -> tuple[Node, ...]:

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_DATES
 from linbayes.models.data.times import UNITS
 from linbayes.models.design.formula.nesting import are_nests
+from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.smooths.splines import Spline
+from linbayes.models.design.formula.smooths.terms import is_surface
 from linbayes.models.design.formula.state import (
     CLOCK,
     CONVENTIONS,
@@ -19,6 +22,7 @@ from linbayes.models.design.formula.state import (
     kind_key,
     levels_key,
     origin_key,
+    surface_of,
     transform_key,
 )
 from linbayes.models.design.formula.transforms import BASES, SCALINGS
@@ -41,7 +45,9 @@ def check_state(formula: Formula, state: State, timed: bool) -> None:
                     rules[origin_key(node.value)] = lambda day: type(day) is int
             elif node.op in (*SCALINGS, *BASES):
                 rules[transform_key(factor, node)] = _is_basis if node.op in BASES else _is_scaling
-    for smooth in formula.smooths:
+    for smooth in filter(is_surface, formula.smooths):
+        rules[transform_key(smooth, smooth)] = partial(_is_surface, smooth, state)
+    for smooth in formula.margins:
         rules[transform_key(smooth, smooth)] = _is_spline
         rules[extent_key(smooth)] = lambda ends: len(ends) == 2 and _are_numbers(ends)
     for factor in formula.factors:
@@ -82,6 +88,14 @@ def _is_spline(value: Any) -> bool:
         return False
     _, sd = spline.moments
     return size > 2 and bool(min(spline.unit, sd, *(spline.knots[1:] - spline.knots[:-1])) > 0)
+
+
+def _is_surface(smooth: Node, state: State, value: Any) -> bool:
+    if not all(map(_are_numbers, value.values())):
+        return False
+    surface = surface_of(smooth, state)
+    knots = [len(spline.knots) for spline in surface.splines]
+    return surface.projections.shape == (*knots, 4) and surface.scale > 0
 
 
 def _levels_of(n_keys: int) -> Callable[[Any], bool]:

@@ -7,6 +7,8 @@ from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.smooths.splines import TIE, Spline
+from linbayes.models.design.formula.smooths.surfaces import Surface
+from linbayes.models.design.formula.smooths.terms import margins_of
 
 State = dict[str, Any]
 """What a formula has learned, as plain values under keys such as ``levels:species``."""
@@ -53,7 +55,7 @@ def off_knots_key(smooth: Node) -> str:
 
 def unsaturated(formula: Formula, state: State, found: State) -> State:
     """The splines that had a knot at every value, until later rows brought others."""
-    keys = {transform_key(each, each): off_knots_key(each) for each in formula.smooths}
+    keys = {transform_key(each, each): off_knots_key(each) for each in formula.margins}
     return {
         key: state[key] | {"saturated": False}
         for key, distances in keys.items()
@@ -80,6 +82,11 @@ def fixed_levels(factor: Node, state: State) -> list[Any] | None:
 
 def spline_of(smooth: Node, state: State) -> Spline:
     return Spline.from_record(state[transform_key(smooth, smooth)])
+
+
+def surface_of(smooth: Node, state: State) -> Surface:
+    splines = [spline_of(margin, state) for margin in margins_of(smooth)]
+    return Surface.from_record(splines, state[transform_key(smooth, smooth)])
 
 
 def key_levels(levels: Sequence[Any], i: int, n_keys: int) -> Sequence[Any]:

@@ -281,7 +281,8 @@ class SmoothInput:
         options = self.node.value
         try:
             period = period_of(options["cyclic"], self.x, self.dated)
-            return Spline.learn(self.x, self.counts, options["k"], period).record()
+            over_knots = options.get("in_surface", False)
+            return Spline.learn(self.x, self.counts, options["k"], period, over_knots).record()
         except ValueError as error:
             raise ValueError(f"{self.node.text} {error}.") from None
 

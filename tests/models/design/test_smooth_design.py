@@ -143,7 +143,7 @@ def test_a_calendar_shows_its_period(first, period):
         ("y ~ s(g, bs='re')", r"\(1\|g\)"),
         ("y ~ s(x, bs='tp')", "leave bs= out"),
         ("y ~ s(x, z)", r"s\(x\) \+ s\(z\)"),
-        ("y ~ te(x, z)", r"s\(x\) \+ s\(z\)"),
+        ("y ~ ti(x, z)", r"Write te\(x, z\)"),
         ("y ~ s(x, 5)", "k=20"),
         ("y ~ s(x, k=2)", "from 3 to 200"),
         ("y ~ s(x, cyclic=-1)", "takes the period"),

@@ -1,14 +1,15 @@
 """All that the oracle takes from the library: the numbers of the priors, and the smooths' columns.
 
 Rebuilding those columns would copy the library's rules for knots, which are a choice and not a
-result. tests/models/design/test_smooth_design.py checks them.
+result. tests/models/design/test_smooth_design.py and test_surface_design.py check them.
 """
 
 import numpy as np
 
-from awkward.oracle import CorrelatedPrior, Priors, ScaledPrior
+from awkward.oracle import CorrelatedPrior, Priors, ScaledPrior, TensorPrior
 from linbayes.models.priors.correlated import CorrelatedTerm
 from linbayes.models.priors.hyperparameters import Scale
+from linbayes.models.priors.tensor import TensorTerm
 
 
 def borrowed(model, table):
@@ -32,4 +33,7 @@ def _prior(term, weights):
     if isinstance(term, CorrelatedTerm):
         centre = 0.0 if term.centre is None else term.centre[1]
         return CorrelatedPrior(weights, *labels, term.prior.eta, centre)
+    if isinstance(term, TensorTerm):
+        shares = (margin.shares for margin in term.margins)
+        return TensorPrior(weights, dict(zip(labels, shares, strict=True)))
     return ScaledPrior(weights, None if term.flat else term.root.dense, *labels)

@@ -193,12 +193,23 @@ def _cyclic_smooth(table, rng):
     return Part((f"s(hour, cyclic=24, k={rng.integers(7, 11)})",), wave)
 
 
+def _surface(table, rng):
+    """It may be straight along one margin, and other terms may span some of its plane."""
+    first = "x" if table.x.nunique() >= 5 else "depth"
+    table["depth"] = rng.gamma(2, 5, len(table))
+    x, z = (standardised(table[name].rank()) for name in (first, "z"))
+    across = np.cos(rng.uniform(1, 2) * z) if rng.random() < 0.5 else standardised(table.z)
+    wave = np.sin(rng.uniform(1, 3) * x + rng.uniform(0, 2 * np.pi)) * across
+    return Part((f"te({first}, z, k={rng.integers(3, 6, 2).tolist()})",), wave)
+
+
 SMOOTHS = {
     "none": (9, nothing),
     "s(x)": (2, _smooth),
     "by a category": (0.8, _smooth_by_category),
     "by a number": (0.6, _smooth_by_number),
     "cyclic": (0.8, _cyclic_smooth),
+    "te(x, z)": (0.8, _surface),
 }
 
 #: A formula takes one of each.

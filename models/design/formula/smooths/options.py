@@ -1,4 +1,4 @@
-"""The options of ``s(x, k=, by=, cyclic=)``, and what to tell those who write mgcv's."""
+"""The options of ``s(x, k=, by=, cyclic=)`` and ``te(x, z, k=, by=)``, and pointers from mgcv's."""
 
 import math
 
@@ -9,6 +9,9 @@ from linbayes.models.types import Array
 #: Knots by default: a curve with up to about four full waves needs no more.
 DEFAULT_KNOTS = 20
 
+#: For each margin of a surface: 45 penalised weights, which follow a wave and a half each way.
+DEFAULT_MARGIN_KNOTS = 7
+
 MAX_KNOTS = 200
 
 #: The periods that ``cyclic=True`` recognises in whole numbers from 0 or from 1.
@@ -16,14 +19,22 @@ CALENDARS = (4, 7, 12, 24, 365, 366)
 
 USAGE = "Write s(x, k=20, by=g, cyclic=period), with any of these options."
 
+SURFACE_USAGE = "Write te(x, z), with k=7 or k=[10, 5] for the knots, and by= a number, if need be."
+
 _ONE_COLUMN = (
-    "A smooth is along one column. Write s(x) + s(z) for a sum, s(x, by=z) for a coefficient of z "
-    "that varies with x, or cr(x, df=4):cr(z, df=4) for a surface with no penalty."
+    "s() is along one column. Write te(x, z) for a surface, s(x) + s(z) for a sum, or s(x, by=z) "
+    "for a coefficient of z that varies with x."
+)
+TWO_COLUMNS = (
+    "te() is along two columns, as in te(x, z, k=7). Write s(x) for one. For three, add terms, as "
+    "in te(x, z) + s(w), or write gp(x, z, w) if they have one unit."
 )
 _AS_GROUP = "For a group effect write (1|g), and for a curve in each level s(x, by=g)."
 
 #: For mgcv's other functions.
-OTHER_SMOOTHS = dict.fromkeys(("te", "ti", "t2"), _ONE_COLUMN)
+OTHER_SMOOTHS = dict.fromkeys(
+    ("ti", "t2"), "Write te(x, z), which holds the curves in x and z too."
+)
 
 
 def pointer(keyword: str | None, value: object) -> str:
@@ -42,6 +53,15 @@ def pointer(keyword: str | None, value: object) -> str:
         "sp": "To fix the smoothness, give the smooth's sd: group_sd={'s(x)': 2.0}.",
         "period": "Give the period as cyclic=, as in s(month, cyclic=12).",
     }.get(keyword, USAGE)
+
+
+def surface_pointer(keyword: str | None, value: object) -> str:
+    """The same for te()."""
+    if keyword in ("cyclic", "period") or (keyword == "bs" and value in ("cc", "cp")):
+        return "A surface has no cyclic margin. Add a curve that repeats, as in s(x, cyclic=12)."
+    if keyword == "sp":
+        return "To fix the smoothness, give the surface's sd: group_sd={'te(x, z)': 2.0}."
+    return SURFACE_USAGE
 
 
 def check_options(k: object, cyclic: object) -> None:

@@ -53,8 +53,13 @@ class Spline:
     """Whether every distinct value is a knot."""
 
     @classmethod
-    def learn(cls, x: Array, counts: Array, k: int, period: float | None) -> "Spline":
-        """From distinct values in order, with the rows that each has. At most `k` knots."""
+    def learn(
+        cls, x: Array, counts: Array, k: int, period: float | None, over_knots: bool = False
+    ) -> "Spline":
+        """From distinct values in order, with the rows that each has. At most `k` knots.
+
+        With `over_knots`, the columns are orthogonal over the knots in place of the rows.
+        """
         origin, cyclic = float(x[0]), period is not None
         unit = period or float(x[-1] - x[0]) or 1.0
         u = (x - origin) / unit
@@ -67,7 +72,7 @@ class Spline:
             raise ValueError(f"needs at least 3 distinct values{where}, or else a plain term")
         knots = _knots(distinct, min(k + cyclic, len(distinct)))
         cardinal = cls(0.0, 1.0, knots, cyclic, np.eye(len(knots) - cyclic))
-        rows = cardinal._gram_root(u, counts / counts.sum())
+        rows = cardinal.values if over_knots else cardinal._gram_root(u, counts / counts.sum())
         free = np.vander(knots[: len(knots) - cyclic], 2 - cyclic, increasing=True)
         # In this basis, which is orthonormal over the rows, the constant and x come first.
         basis = np.linalg.qr(free, mode="complete")[0]

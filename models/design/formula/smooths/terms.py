@@ -13,6 +13,15 @@ def is_smooth(term: _Term) -> bool:
     return any(factor.op == "s" for factor in term)
 
 
+def is_surface(smooth: Node) -> bool:
+    return "margins" in smooth.value
+
+
+def margins_of(smooth: Node) -> Sequence[Node]:
+    """A smooth along each of its columns. A curve is its own."""
+    return smooth.value["margins"] if is_surface(smooth) else [smooth]
+
+
 def smooth_name(smooth: Node) -> str:
     """As results show it: ``s(x)``, or ``s(x):arm``."""
     by = smooth.value["by"]
@@ -30,7 +39,8 @@ def with_smooths_last(terms: Sequence[_Term], groupings: Sequence[_Term]) -> tup
         if others:
             raise ValueError(
                 f"{smooth.text} cannot be crossed with {others[0].text}. Write s(x, by=g) for a "
-                "curve in each level of g, or for a coefficient of g that varies with x."
+                "curve in each level of g, and s(x, by=w) or te(x, z, by=w) for a coefficient of w "
+                "that varies."
             )
         if (by := smooth.value["by"]) is not None:
             # A column and its C() are one term, and if either is written as a category, both are.

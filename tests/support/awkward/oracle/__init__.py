@@ -2,7 +2,7 @@
 
 from awkward.oracle.answer import PROBABILITIES, Answer, answer, cached_answer, wider_for
 from awkward.oracle.model import DenseModel
-from awkward.oracle.priors import CorrelatedPrior, Priors, ScaledPrior
+from awkward.oracle.priors import CorrelatedPrior, Priors, ScaledPrior, TensorPrior
 
 __all__ = [
     "PROBABILITIES",
@@ -11,6 +11,7 @@ __all__ = [
     "DenseModel",
     "Priors",
     "ScaledPrior",
+    "TensorPrior",
     "answer",
     "cached_answer",
     "wider_for",

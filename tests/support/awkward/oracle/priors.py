@@ -88,6 +88,29 @@ class ScaledPrior:
 
 
 @dataclass(frozen=True)
+class TensorPrior:
+    """Independent weights, whose precision is the sum of each scale's shares over its square."""
+
+    weights: list
+    shares: dict
+    """By the scale's name."""
+
+    @property
+    def root(self):
+        return np.eye(len(self.weights))
+
+    def hyperparameters(self, hyperpriors, sizes):
+        return {name: Scale(hyperpriors[name], np.sum(sizes**-2.0) ** -0.5) for name in self.shares}
+
+    def loadings(self, unit, t, values):
+        precisions = sum(own / values[name][:, None] ** 2 for name, own in self.shares.items())
+        return precisions[:, :, None] ** -0.5 * unit
+
+    def reported(self, t, values):
+        return {}
+
+
+@dataclass(frozen=True)
 class CorrelatedPrior:
     """Each level's intercept at x = `centre`, and its slope. The intercepts come first."""
 
