@@ -65,21 +65,34 @@ def fitted_curves(
     """One for each level of `by`, on that level's rows; with no `by`, one under the key None."""
     design = fit.internals.model.design
     table, response = usable_rows(design, data, y)
-    if by is None:
-        return {None: _curve(fit, table, response, table, x, at, weight, band)}
-    if by not in design.predictors or by == x or by in at:
+    if by is not None and (by not in design.predictors or by == x or by in at):
         others = [name for name in design.predictors if name != x and name not in at]
         raise ValueError(f"by must name another predictor: {listing(others) or 'none'}.")
-    if len(levels := _levels(table[by])) > most:
-        raise ValueError(
-            f"{by} has {len(levels):,} values, and this figure takes {most}. Use panels=True, or "
-            "pass the rows of fewer."
-        )
-    masks = {level: (table[by] == level).to_numpy() for level in levels}
-    return {
-        level: _curve(fit, table[own], response[own], table, x, {**at, by: level}, weight, band)
-        for level, own in masks.items()
+    masks = {None: np.ones(len(table), dtype=bool)}
+    if by is not None:
+        if len(levels := _levels(table[by])) > most:
+            raise ValueError(
+                f"{by} has {len(levels):,} values, and this figure takes {most}. Use panels=True, "
+                "or pass the rows of fewer."
+            )
+        masks = {level: (table[by] == level).to_numpy() for level in levels}
+    in_groups, (in_terms, in_offsets) = grouping_columns(design), _term_and_offset_columns(design)
+    free = {
+        name: kind
+        for name, kind in design.predictors.items()
+        if name in in_terms | in_offsets and name not in {*at, by, _ones(design)}
     }
+    x = x if x is not None and x in in_groups else _axis(x, free, in_terms)
+    tables = {level: table[own] for level, own in masks.items()}
+    unnamed = [name for name in free if name not in {x, *in_groups}]
+    following = [] if _by_level(design, table[x]) else followers([*tables.values()], x, unnamed)
+    return {
+        level: _curve(
+            fit, tables[level], response[own], table, x, following,
+            at if by is None else {**at, by: level}, weight, band,
+        )
+        for level, own in masks.items()
+    }  # fmt: skip
 
 
 def _curve(
@@ -87,21 +100,17 @@ def _curve(
     table: pd.DataFrame,
     response: Array,
     whole: pd.DataFrame,
-    x: str | None,
+    x: str,
+    following: list[str],
     at: Mapping[str, Any],
     weight: float | None,
     band: Array,
 ) -> Curve:
     model = fit.internals.model
     design = model.design
-    ones = None if design.formula or design.intercept is None else design.names[design.intercept]
+    ones = _ones(design)
     kinds = {name: kind for name, kind in design.predictors.items() if name != ones}
     in_terms, in_offsets = _term_and_offset_columns(design)
-    in_groups = grouping_columns(design)
-    if x not in in_groups:
-        free = {n: k for n, k in kinds.items() if n in in_terms | in_offsets and n not in at}
-        x = _axis(x, free, in_terms)
-    assert x is not None
     others = [name for name in kinds if name != x]
     if strangers := [name for name in at if name not in others]:
         raise ValueError(
@@ -117,10 +126,7 @@ def _curve(
     kept = named_groups(design, {x, *held})
     averaged = [g.name for g in design.groupings if not set(g.columns) <= set(kept)]
     decided = _decided_by_units(design, {x, *at}, {*held, *kept})
-    column = table[x]
-    by_level = bool(kinds[x] in (TEXT, CATEGORIES) or design.levels(x) or column.dtype.kind == "b")
-    unnamed = [name for name in held if name not in {*at, *decided, *in_groups}]
-    following = [] if by_level else followers(table, x, unnamed)
+    column, by_level = table[x], _by_level(design, table[x])
     at_each_x = table.drop_duplicates(x).sort_values(x)
     held = {name: value for name, value in held.items() if name not in {*decided, *following}}
     if weight is None and model.weighted:
@@ -169,6 +175,17 @@ def _curve(
     of += " in a new group" * bool(averaged)
     over = population(design, kept)
     return Curve(x, held, following, over, of, grid, by_level, mean, new, column, response)
+
+
+def _ones(design: Design) -> str | None:
+    """The column of an intercept among arrays."""
+    return None if design.formula or design.intercept is None else design.names[design.intercept]
+
+
+def _by_level(design: Design, column: pd.Series) -> bool:
+    name = str(column.name)
+    is_category = design.predictors[name] in (TEXT, CATEGORIES) or column.dtype.kind == "b"
+    return is_category or bool(design.levels(name))
 
 
 def _decided_by_units(design: Design, given: set[str], held: set[str]) -> dict[str, list[str]]:

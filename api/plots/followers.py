@@ -22,17 +22,23 @@ def is_series(x: pd.Series) -> bool:
     return len(values) > 2 and not (values % 1).any() and np.median(np.diff(values)) == 1
 
 
-def followers(table: pd.DataFrame, x: str, names: Sequence[str]) -> list[str]:
-    """Of the columns that x decides: all along a series, and else those that step or recur."""
-    first = table.drop_duplicates(x).sort_values(x)
-    decided = [
+def followers(tables: Sequence[pd.DataFrame], x: str, names: Sequence[str]) -> list[str]:
+    """The columns that x decides in every table, and that move with it in some."""
+    firsts = [table.drop_duplicates(x).sort_values(x) for table in tables]
+    count = sum(map(len, firsts))
+    return [
         name
         for name in names
-        if first[name].nunique() > 1 and len(table.drop_duplicates([x, name])) == len(first)
+        if sum(len(table.drop_duplicates([x, name])) for table in tables) == count
+        and any(_moves(first[name], first[x]) for first in firsts)
     ]
-    if is_series(first[x]):
-        return decided
-    return [name for name in decided if _steps(first[name]) or _recurs(first[name].factorize()[0])]
+
+
+def _moves(column: pd.Series, x: pd.Series) -> bool:
+    """Along a series, any change counts. Elsewhere, x may decide it only for never repeating."""
+    if is_series(x):
+        return column.nunique() > 1
+    return _steps(column) or (column.nunique() > 1 and _recurs(column.factorize()[0]))
 
 
 def _steps(column: pd.Series) -> bool:

@@ -90,7 +90,8 @@ def forest(
     sideways.write_numbers(ax, numbers, ticks)
 
     slope = _slope(grouping)
-    what = f"slope of {design.response} along {slope}" if slope else design.response
+    what = f"coefficient of {slope}" if slope in design.names else f"effect of ({grouping.name})"
+    what = what if slope else design.response
     ax.set_xlabel(f"{label(what, 60)}, {100 * ci_prob:g}% interval", **TEXT)
     ax.set_ylabel(label(unit if named else f"{unit}: {count:,} levels, in order"), **TEXT)
     notes = "" if slope else caption(_notes(design))

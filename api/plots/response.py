@@ -68,8 +68,8 @@ def fit(
     first, percent = next(iter(curves.values())), f"{100 * ci_prob:g}%"
     held = ", ".join(f"{name} = {label(value)}" for name, value in first.held.items() if name != by)
     adjusted = [f"data adjusted to {held}"] * bool(held)
-    if following := dict.fromkeys(name for own in curves.values() for name in own.following):
-        adjusted.append(f"{', '.join(following)} as in the data")
+    if first.following:
+        adjusted.append(f"{', '.join(first.following)} as in the data")
     if first.population:
         adjusted.append(f"population mean over {first.population}")
     response = label(posterior.internals.model.design.response)

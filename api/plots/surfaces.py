@@ -23,7 +23,7 @@ from linbayes.results.prediction import Prediction
 CELLS = 50
 
 #: A cell is left blank if no site is within this share of the sides. The sd out there would
-#: take all the colours. With few sites, the usual distance between two neighbours serves.
+#: take all the colours. With few sites, twice the usual distance to a neighbour serves.
 TOO_FAR = 0.1
 
 #: Of more sites than this, an even selection is drawn.
@@ -104,7 +104,7 @@ def _near(points: Array, sites: Array) -> Mask:
     spans = np.ptp(sites, axis=0)
     tree = KDTree(sites / spans)
     spacing = np.median(tree.query(sites / spans, k=2)[0][:, 1])
-    return np.asarray(tree.query(points / spans)[0] <= max(TOO_FAR, spacing))
+    return np.asarray(tree.query(points / spans)[0] <= max(TOO_FAR, 2 * spacing))
 
 
 def _paint(ax: Axes, points: Array, values: Array, colours: str) -> Any:

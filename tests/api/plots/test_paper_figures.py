@@ -87,6 +87,15 @@ def test_fit_keeps_a_season_and_a_step_unless_they_are_held(times):
     assert_allclose(ax.lines[0].get_ydata(), fit.predict(data.assign(month=3)).mean)
 
 
+def test_a_step_in_one_arm_is_not_given_to_the_other():
+    arms = [SERIES.assign(arm="a", post=False), SERIES.assign(arm="b", post=ROW > 5)]
+    data = pd.concat([*arms, arms[1]])
+    fit = lb.Regression("y ~ t + arm + post", data).ols()
+    lines = lb.plots.fit(fit, data, "t", by="arm").axes[0].lines
+    for drawn, arm in zip(lines[::2], arms, strict=True):
+        assert_allclose(drawn.get_ydata(), fit.predict(arm).mean)
+
+
 def test_fit_still_holds_a_column_that_only_happens_to_have_one_value_at_each_x():
     data = SERIES.assign(t=ROW / 7)
     ax = lb.plots.fit(lb.Regression("y ~ t + z", data).ols(), data, "t").axes[0]
