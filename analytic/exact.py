@@ -114,9 +114,10 @@ class Exact(Integrated):
 
 def _way_out(problem: Problem) -> str:
     slopes = any(len(term.groupings) > 1 for term in problem.terms)
-    return "It may help to centre the variables of group slopes. " * slopes + (
-        "model.sample() needs no integral."
-    )
+    advice = "It may help to centre the variables of group slopes. " * slopes
+    advice += "model.sample() needs no integral."
+    # A singular correlation matrix lies along no ray that `require_proper` follows.
+    return advice + problem.noise.perfect_fits if problem.noise_correlations else advice
 
 
 def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:

@@ -64,7 +64,7 @@ CONFIDENCE = 0.8
 #: then keep six digits, though the groups span the intercept.
 MAX_RATIO = 1e5
 
-#: Where the noise has a correlation, it starts at tanh of this, 0.99999: only changes then count.
+#: A correlation that can stand in for a level starts at tanh of this: only changes then count.
 FAR_CORRELATION = 6.0
 
 
@@ -149,7 +149,8 @@ class _Pilot:
 
     def start(self) -> Array:
         theta, noise = np.where(self.is_tau, np.inf, 0.0), self.problem.noise_places
-        theta[noise] = np.where(self.is_scale[noise], self.usual_log_sigma, FAR_CORRELATION)
+        correlation = FAR_CORRELATION if self.problem.ridge.moved.any() else 0.0
+        theta[noise] = np.where(self.is_scale[noise], self.usual_log_sigma, correlation)
         return theta
 
     def step(self, theta: Array) -> _Step:

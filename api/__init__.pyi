@@ -31,6 +31,7 @@ from .models.priors.hyperpriors import InverseGamma as InverseGamma
 from .models.priors.hyperpriors import Jeffreys as Jeffreys
 from .models.priors.hyperpriors import LogNormal as LogNormal
 from .models.priors.hyperpriors import Uniform as Uniform
+from .models.priors.unstructured.noise import Unstructured as Unstructured
 from .regression import Regression as Regression
 from .regression import load as load
 from .results.approximations import EvidenceFit as EvidenceFit

@@ -75,7 +75,8 @@ class Regression(Printable):
     sigma_by
         A column whose levels each have a σ of their own, under the hyperprior `sigma`.
     errors
-        ``lb.AR1(time, by=)``, for errors that are correlated in time.
+        ``lb.AR1(time, by=)``, for errors that are correlated in time; or
+        ``lb.Unstructured(visit, by=)``, for any covariance among a subject's visits.
     """
 
     _habits: ClassVar[Mapping[str, str]] = {

@@ -101,6 +101,12 @@ class Problem:
                 return np.r_[own, len(self.hyperparameters) - 1], total
         return None
 
+    def noise_recentring(self, theta: Array) -> Recentred | None:
+        """The same for the noise, about one θ."""
+        own, scales = np.arange(len(theta))[self.noise_places], self.noise_scales[self.noise_places]
+        found = self.noise.recentring(theta[own])
+        return None if found is None else (np.r_[own[scales], own[~scales]], found)
+
     def root(self, term: Term, theta: Array) -> Root:
         return term.root_at(theta[:, self.places[term]], self.log_sigma(theta))
 
@@ -108,25 +114,35 @@ class Problem:
         """The values that results show, such as sds and correlations, in the order of θ."""
         with np.errstate(over="ignore"):
             values = values_of(self.hyperparameters, theta)
-            for term, own in self._joint_reports:
+            for term, own in self.joint_reports:
                 values[:, own] = term.report(theta[:, own])
         return values
 
     def coordinates(self, values: Array) -> Array:
         """The inverse of `report`."""
         theta = coordinates_of(self.hyperparameters, values)
-        for term, own in self._joint_reports:
+        for term, own in self.joint_reports:
             theta[:, own] = term.coordinates(values[:, own])
         return theta
 
     @property
     def reports_separately(self) -> bool:
         """Whether each reported value depends on its own coordinate alone."""
-        return not self._joint_reports
+        return not self.joint_reports
 
     @cached_property
-    def _joint_reports(self) -> list[tuple[Term, slice]]:
-        return [(term, own) for term, own in self.places.items() if not term.reports_separately]
+    def joint_reports(self) -> list[tuple[Term, slice]]:
+        """The terms whose reported values each depend on several coordinates, and their places."""
+        places = self.places | self.noise_correlations
+        return [(term, own) for term, own in places.items() if not term.reports_separately]
+
+    @cached_property
+    def noise_correlations(self) -> dict[Term, slice]:
+        """As `places`, for `Noise.correlations`."""
+        if (term := self.noise.correlations) is None:
+            return {}
+        start = self.noise_places.start
+        return {term: slice(start, start + len(term.hyperparameters))}
 
     @cached_property
     def flat_index(self) -> Indices:

@@ -12,6 +12,7 @@ from awkward.comparison import compare, oracle_for
 from awkward.oracle import CorrelatedPrior, DenseModel, answer, cached_answer
 from awkward.oracle.integrals import Integrand, moments
 from awkward.oracle.model import Nodes
+from awkward.oracle.visits import NAMES
 
 import linbayes as lb
 
@@ -60,6 +61,10 @@ def textbook(model, t):
         correlation = int(i == j)
         if noise.times is not None and noise.series[i] == noise.series[j]:
             correlation = mp.tanh(t["rho"]) ** int(abs(noise.times[i] - noise.times[j]))
+        if noise.visits is not None and noise.series[i] == noise.series[j] and i != j:
+            a, b, c = (mp.tanh(t.get(name, 0)) for name in NAMES)
+            of_pairs = a, b, a * b + c * mp.sqrt((1 - a * a) * (1 - b * b))
+            correlation = of_pairs[noise.visits[i] + noise.visits[j] - 1]
         V[i, j] += correlation * mp.mpf(noise.sds[i]) * noise.sds[j] * sigmas[i] * sigmas[j]
     inverse, residuals, between = V**-1, mp.matrix(model.y) - X * location, root * (X * root).T
     log_density = -(mp.log(mp.det(2 * mp.pi * V)) + (residuals.T * inverse * residuals)[0]) / 2
@@ -74,6 +79,7 @@ def textbook(model, t):
     [
         {"groups": "(x||g)", "memory": "independent", "variance": "weights"},
         {"groups": "(x|g)", "memory": "AR1, series, gaps", "variance": "sigma_by"},
+        {"groups": "(1|g)", "memory": "Unstructured", "variance": "weights"},
         {"groups": "nested", "memory": "AR1, gaps", "variance": "se", "prior": "flat weights"},
         {"groups": "none", "memory": "AR1", "fixed": "number * number", "z": "uncentred"},
     ],

@@ -21,19 +21,21 @@ MAX_NODES = 2**15
 #: parts of few rows beside nearly dependent columns; and a surrogate with a false peak.
 HARD_SEEDS = 37, 54, 760, 76, 298, 440, 306, 351, 860, 928, 117, 948
 
+#: What made a seed hard, where another option wins it.
+PINNED = {760: {"memory": "AR1, series"}}
+
 
 def is_quick(case):
     """With no term that has a scale, at most σ and ρ are unknown."""
-    return (
-        not case.effects and case.kinds["smooth"] == "none" and case.kinds["variance"] != "sigma_by"
-    )
+    strata = case.kinds["variance"] == "sigma_by" or case.noise.visits is not None
+    return not case.effects and case.kinds["smooth"] == "none" and not strata
 
 
 @pytest.mark.parametrize(
     "case",
     [
         pytest.param(case, id=str(case.seed), marks=() if is_quick(case) else pytest.mark.long)
-        for case in map(problem, [*range(24), *HARD_SEEDS])
+        for case in (problem(seed, **PINNED.get(seed, {})) for seed in [*range(24), *HARD_SEEDS])
     ],
 )
 def test_the_answer_its_error_and_the_defaults(case):

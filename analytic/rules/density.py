@@ -123,8 +123,9 @@ class RegressionDensity(Density):
         """Itself; or a copy in the coordinates that serve better at its `peaks`."""
         theta = self.squeeze(np.array([peak.position for peak in peaks]))[0]
         found = [(own, each) for own, each in self.recentrings if each.helps(theta[:, own]).any()]
-        if (total := self.problem.total_covariance) and self._serves(total, peaks, theta):
-            found = [pair for pair in found if pair[0][0] != total[0][0]] + [total]
+        for firm in (self.problem.total_covariance, self.problem.noise_recentring(theta[0])):
+            if firm and self._serves(firm, peaks, theta):
+                found = [pair for pair in found if pair[0][0] != firm[0][0]] + [firm]
         if [each for _, each in found] == [each for _, each in self.recentrings]:
             return self
         density = copy(self)

@@ -9,13 +9,16 @@ pieces' integrals sum to the whole.
    than random draws would, first start a new piece at its heaviest point.
 3. Otherwise double the pieces that make the most error for their size.
 
+With many coordinates, the noise of a fitted transport can outweigh a density's departure from the
+normal. So there Laplace's approximation is tried first, as it is.
+
 The transports aim at the density times √(1 + mean z⁴), with z the values' scores. Half the square
 of z is an sd's influence function, so that spreads the points as the least variance asks.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -26,7 +29,7 @@ from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.analytic.rules.modes import log_leverage
 from linbayes.analytic.sobol.partition import Partition
-from linbayes.analytic.sobol.pieces import Piece
+from linbayes.analytic.sobol.pieces import Piece, nearly_normal_scores
 from linbayes.analytic.sobol.profiles import Profiles
 from linbayes.analytic.sobol.sample import STANDARD_ERRORS, Sample
 from linbayes.analytic.sobol.transport import FittedTransport, LaplaceTransport
@@ -42,6 +45,10 @@ MIN_POINTS = 75
 
 #: The first fit has only Laplace's sample to go by, which can be poor.
 MIN_FITS = 2
+
+#: From this many coordinates on, Laplace's approximation is kept while this share of its points
+#: is effective. Fitted transports then keep hardly more, since their tails waste so many.
+MANY, MIN_NORMAL_EFFICIENCY = 15, 0.6
 
 #: A fit that multiplies the effective share of the points by less has shown what its form can do.
 MIN_GAIN = 2.0
@@ -100,6 +107,8 @@ def converging(
     integrand: Integrand, profiles: list[Profiles], tolerance: float
 ) -> Iterator[Sample]:
     """Ever larger samples that are within the tolerance, from the `profiles` at each peak."""
+    if len(profiles) == 1 and len(integrand.orders) >= MANY and profiles[0].nearly_normal:
+        yield from _while_normal(integrand, profiles[0], tolerance)
     partition = Partition.at_peaks([each.peak for each in profiles])
     sample, discarded = _first_sample(integrand, partition, profiles), list[Attempt]()
     while True:
@@ -115,6 +124,22 @@ def converging(
         else:
             pieces = _extended(sample)
         sample = Sample(integrand.density, pieces, integrand.orders)
+
+
+def _while_normal(integrand: Integrand, profiles: Profiles, tolerance: float) -> Iterator[Sample]:
+    """As `converging`, from Laplace's approximation, until that proves poor."""
+    size = len(integrand.orders)
+    piece = Piece.empty(profiles.normal, integrand.log_density, 0, size)
+    piece = replace(piece, scores=nearly_normal_scores)
+    pieces = [piece.extended(_power_of_two(FIRST_POINTS * size))]
+    while True:
+        sample = Sample(integrand.density, pieces, integrand.orders)
+        if (attempt := Attempt.of(sample)).efficiency < MIN_NORMAL_EFFICIENCY:
+            return
+        if max(sample.error, MIN_POINTS / len(sample)) <= tolerance:
+            yield sample
+        _require_hope(integrand, [attempt], tolerance)
+        pieces = _extended(sample)
 
 
 def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Profiles]) -> Sample:

@@ -12,11 +12,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
+from scipy.special import ndtri
 from scipy.stats import qmc
 
 from linbayes.analytic.rules.ascent import Objective
 from linbayes.models.data.progress import tick
-from linbayes.models.types import Array
+from linbayes.models.types import LOG_2PI, Array
 
 #: Independent copies of the sequence, whose spread gives the error. More would each be shorter,
 #: and so converge more slowly.
@@ -29,6 +30,10 @@ TUKEY = 0.06, 0.62
 #: Such tails waste a twentieth of the points in each dimension, too much for more than a `FEW`.
 FEW, LIGHTER_TUKEY = 6, (0.01, 0.6)
 
+#: For a density that is all but normal, z = a·x·(1 + b·x²) of the normal's own scores x. On the
+#: covariance of eight visits, 90% of the points are then effective, and no weight is over 2.5.
+WIDENING, CUBIC = 1.03, 0.003
+
 #: Points go through a transport this many at a time, so that they stay in the processor's cache.
 BLOCK = 4096
 
@@ -37,6 +42,21 @@ _ENGINES = threading.Lock()
 
 #: From rows of normal scores to v, and the log Jacobian.
 Transport = Callable[[Array], tuple[Array, Array]]
+
+
+def tukey_scores(cube: Array) -> tuple[Array, Array]:
+    """Q(u), and log |Q′(u)| for each point."""
+    shape, scale = TUKEY if cube.shape[1] <= FEW else LIGHTER_TUKEY
+    low, high = cube**-shape, (1 - cube) ** -shape
+    log_slopes = np.log(scale * (low / cube + high / (1 - cube))).sum(axis=1)
+    return scale / shape * (high - low), log_slopes
+
+
+def nearly_normal_scores(cube: Array) -> tuple[Array, Array]:
+    """The same with the lightest tails. In 36 dimensions, even Tukey's lighter ones waste 60%."""
+    squares = (x := ndtri(cube)) ** 2
+    logs = np.log(WIDENING * (1 + 3 * CUBIC * squares)) + (squares + LOG_2PI) / 2
+    return WIDENING * x * (1 + CUBIC * squares), logs.sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,7 @@ class Piece:
     seed: int
     v: Array
     log_weights: Array
+    scores: Transport = tukey_scores
 
     @classmethod
     def empty(cls, transport: Transport, log_density: Objective, seed: int, size: int) -> "Piece":
@@ -67,10 +88,7 @@ class Piece:
 
     def weigh(self, cube: Array) -> tuple[Array, Array]:
         """v and the log weight, for each point of the unit cube."""
-        shape, scale = TUKEY if cube.shape[1] <= FEW else LIGHTER_TUKEY
-        low, high = cube**-shape, (1 - cube) ** -shape
-        z = scale / shape * (high - low)
-        log_slopes = np.log(scale * (low / cube + high / (1 - cube))).sum(axis=1)
+        z, log_slopes = self.scores(cube)
         tick(0)
         with np.errstate(all="ignore"):
             v, log_jacobian = self.transport(z)

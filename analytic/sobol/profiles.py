@@ -11,6 +11,10 @@ from linbayes.models.types import Array, Indices
 #: falls by only a nat for each sd has ended.
 PROBES = np.array([-14, -6, -3.2, -1.5, 1.5, 3.2, 6, 14])
 
+#: A profile that falls by this share of a normal's drop, out to this probe, has under 1e-5 of its
+#: mass further out.
+MIN_DROP, FAR_PROBE = 0.6, 6
+
 
 class Profiles(NamedTuple):
     peak: Peak
@@ -31,6 +35,16 @@ class Profiles(NamedTuple):
         logs = log_density(np.vstack([peak.position, points.reshape(-1, size)]))
         drops = np.nan_to_num(logs[0] - logs[1:], nan=np.inf).reshape(size, -1)
         return cls(peak._replace(height=logs[0]), order, root, points, drops.clip(max=1e6))
+
+    @property
+    def nearly_normal(self) -> bool:
+        """Whether no axis has a tail that a sample from Laplace's approximation would miss."""
+        return bool((self.drops > MIN_DROP * np.abs(PROBES).clip(max=FAR_PROBE) ** 2 / 2).all())
+
+    def normal(self, z: Array) -> tuple[Array, Array]:
+        """Laplace's approximation, as a transport."""
+        v = self.peak.position + z @ self.root[np.argsort(self.order)].T
+        return v, np.full(len(z), np.log(self.root.diagonal()).sum())
 
     def drop(self, v: Array) -> Array:
         """The sum of the axes' drops, each continued beyond its last probe in proportion."""

@@ -175,11 +175,10 @@ class LaplaceTransport:
         return cls(profiles, shapes)
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
-        peak, order, root = self.profiles[:3]
         pairs = zip(self.shapes, z.T, strict=True)
         distances, slopes = np.stack([shape(scores) for shape, scores in pairs], axis=1)
-        v = peak.position + distances.T @ root[np.argsort(order)].T
-        return v, np.log(slopes).sum(axis=0) + np.log(root.diagonal()).sum()
+        v, log_jacobian = self.profiles.normal(distances.T)
+        return v, np.log(slopes).sum(axis=0) + log_jacobian
 
 
 def _regression(rows: Array, y: Array, weights: Array) -> Array:

@@ -38,6 +38,7 @@ def main() -> None:
 @click.argument("file", type=INPUT)
 @click.argument("formula")
 @click.option("--save", type=OUTPUT, help="Write the fit here, for predict or lb.load.")
+@click.option("--save-rows", is_flag=True, help="With --save: keep the rows too, to fill gaps.")
 @click.option("--plot", type=OUTPUT, help="Draw the coefficients here, as .png, .pdf or .svg.")
 @click.option(
     "--var-name", "var_names", metavar="NAME", multiple=True,
@@ -52,6 +53,7 @@ def fit(
     file: "File",
     formula: str,
     save: Path | None,
+    save_rows: bool,
     plot: Path | None,
     var_names: tuple[str, ...],
     ci_prob: float,
@@ -63,11 +65,13 @@ def fit(
     from linbayes.cli import results as cli_results
     from linbayes.regression import Regression
 
+    if save_rows and not save:
+        raise click.UsageError("--save-rows needs --save, the file to write.")
     check_outputs(file.path, plot, save)
     posterior = Regression(formula, file, **model).exact(tolerance=tolerance)
     result = cli_results.of_fit(posterior, var_names or None, ci_prob, as_json)
     if save:
-        posterior.save(save)
+        posterior.save(save, rows=save_rows)
     if plot:
         save_figure(plot, "coefficients", posterior, var_names or None, ci_prob=ci_prob)
     click.echo(result)

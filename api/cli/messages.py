@@ -66,6 +66,7 @@ _KEYWORD = re.compile(
 )
 _NAMES = re.compile(r"names=\{'beta': 'w', 's2': 'sigma2'\}")
 _NAME = re.compile(rf"names=\{{({_TEXT}): ({_TEXT}|None)\}}")
+_STRUCTURE = re.compile(r"errors=(?:lb\.)?(AR1|Unstructured)(?!\()")
 _ERRORS = re.compile(rf"errors=lb\.AR1\(({_TEXT}), by=({_TEXT})\)")
 
 
@@ -74,8 +75,10 @@ def in_shell_terms(message: str) -> str:
     message = _NAMES.sub("--name beta=w --name s2=sigma2", message)
     message = _NAME.sub(_as_name_option, message).replace("Give exact() a", "Give a")
     message = _ERRORS.sub(_as_errors_options, message)
-    message = message.replace("errors=AR1", "--ar1").replace("column by=", "column in --ar1-by")
+    message = _STRUCTURE.sub(lambda found: flag(found[1].lower()), message)
+    message = message.replace("column by=", "column in --ar1-by")
     message = message.replace("groups=False", "--no-groups").replace("groups='new'", "--new-groups")
+    message = message.replace("with rows=True", "with --save-rows")
     return _KEYWORD.sub(_as_option, message)
 
 

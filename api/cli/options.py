@@ -58,8 +58,12 @@ _COLUMNS = {
     "counts": "How many times each row is repeated.",
     "se": "Each row's noise sd, where that is known.",
     "sigma_by": "Give each of its levels a noise sd of its own.",
+}
+_ERRORS = {
     "ar1": "The time, for errors that follow an AR(1).",
     "ar1_by": "With --ar1: what tells the series apart.",
+    "unstructured": "The visit, for errors with any covariance among visits.",
+    "unstructured_by": "With --unstructured: what tells the subjects apart.",
 }
 _FILE: dict[str, dict[str, Any]] = {
     "sep": {"metavar": "CHARACTER", "help": "The separator between cells."},
@@ -97,18 +101,27 @@ def model_options(command: Command) -> Command:
             n: parse_prior(text, flag(n)) for n, text in texts.items() if text is not None
         }
         model |= {name: options.pop(name) for name in _COLUMNS}
-        time, by = model.pop("ar1"), model.pop("ar1_by")
-        if time is not None:
-            from linbayes.models.priors.autoregression.noise import AR1
-
-            model["errors"] = AR1(time, by)
-        elif by is not None:
-            raise click.UsageError("--ar1-by needs --ar1, the column of times.")
+        model["errors"] = _errors(**{name: options.pop(name) for name in _ERRORS})
         command(model=model, **options)
 
-    for name, text in reversed((_PRIORS | _COLUMNS).items()):
+    for name, text in reversed((_PRIORS | _COLUMNS | _ERRORS).items()):
         click.option(flag(name), metavar="PRIOR" if name in _PRIORS else "COLUMN", help=text)(run)
     return run
+
+
+def _errors(
+    ar1: str | None, ar1_by: str | None, unstructured: str | None, unstructured_by: str | None
+) -> object:
+    from linbayes.models.priors.autoregression.noise import AR1
+    from linbayes.models.priors.unstructured.noise import Unstructured
+
+    if ar1 is None and ar1_by is not None:
+        raise click.UsageError("--ar1-by needs --ar1, the column of times.")
+    if unstructured is None and unstructured_by is None:
+        return None if ar1 is None else AR1(ar1, ar1_by)
+    if unstructured is None or unstructured_by is None or ar1 is not None:
+        raise click.UsageError("--unstructured and --unstructured-by go together, without --ar1.")
+    return Unstructured(unstructured, unstructured_by)
 
 
 def file_options(command: Command) -> Command:

@@ -92,8 +92,7 @@ def _hyperprior(problem: Problem, prior: Exact | None, k: int, posterior: Array)
     else:
         values = _widened(posterior, *hyperparameter.bounds)[1:-1]  # a bound has no coordinate
     t = hyperparameter.coordinate(values)
-    joint = (own for term, own in problem.places.items() if not term.reports_separately)
-    if any(own.start <= k < own.stop for own in joint):  # the value mixes several coordinates
+    if any(own.start <= k < own.stop for _, own in problem.joint_reports):
         return None if prior is None else _reported(hyperparameter, prior.rule.marginal(k), t)
     return values, np.exp(hyperparameter.log_density(t) - hyperparameter.log_slope(t))
 

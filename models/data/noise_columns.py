@@ -51,6 +51,11 @@ class NoiseColumns:
         if counts is not None:
             raise ValueError(f"errors={name} cannot go with counts=, which would repeat a time.")
         columns = {role: getattr(errors, own) for role, own in errors.roles.items()}
+        if "strata" in columns and (se is not None or sigma_by not in (None, columns["strata"])):
+            raise ValueError(
+                f"errors={name} estimates a sigma for each level of {columns['strata']}, so it "
+                f"cannot go with {'sigma_by' if se is None else 'se'}=."
+            )
         return replace(cls(se is not None, sigma_by, errors=name), **columns)
 
     @property
@@ -66,6 +71,11 @@ class NoiseColumns:
     def argument(self) -> str:
         """The argument that gives the rows' precisions."""
         return "se" if self.known else "weights"
+
+    @property
+    def strata_argument(self) -> str:
+        """The argument that gave the strata. Errors with no time have them as their visits."""
+        return f"errors={self.errors}" if self.errors and self.time is None else "sigma_by="
 
     def either(self, weights: ColumnLike | None, se: ColumnLike | None) -> ColumnLike | None:
         """The value of `argument`. The other one is an error."""

@@ -23,7 +23,9 @@ import numpy as np
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
 from linbayes.models.design.base import Design
+from linbayes.models.priors.correlated import CorrelatedTerm
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, describe_scale
+from linbayes.models.priors.recentring import Recentring
 from linbayes.models.scatter import Errors, Scatter, summing
 from linbayes.models.statistics.factor import PartKinds, Statistics
 from linbayes.models.statistics.parts import Partitioned, Parts, reduce_independent
@@ -87,6 +89,11 @@ class Noise(ABC):
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         """Its scales last."""
 
+    @property
+    def correlations(self) -> CorrelatedTerm | None:
+        """If t starts with partial correlations, a term with sds of 1 that reports them."""
+        return None
+
     def own(self, theta: Array) -> Array:
         """t from θ."""
         return theta[:, theta.shape[1] - len(self.hyperparameters) :]
@@ -118,6 +125,10 @@ class Noise(ABC):
         The data fix the innovations' sd, so the posterior has a ridge along this function. Far out
         on either side, it must rise with a slope of 1.
         """
+        return None
+
+    def recentring(self, t: Array) -> Recentring | None:
+        """Coordinates for its σs and then its `correlations`, in which a peak at t is plainer."""
         return None
 
     def neighbours(

@@ -13,12 +13,14 @@ from linbayes.models.priors.hyperparameters import Scale, ScaleLike, read_scale
 from linbayes.models.priors.hyperpriors import Exponential
 from linbayes.models.priors.noise import ConstantNoise, IndependentNoise, Noise, StratifiedNoise
 from linbayes.models.priors.terms import Term
+from linbayes.models.priors.unstructured.noise import UnstructuredNoise
 from linbayes.models.statistics.factor import Statistics
 
 #: By the name of the `ErrorStructure` that asks for each.
 KINDS: dict[str | None, type[Noise]] = {
     None: ConstantNoise,
     "AR1": AutoregressiveNoise,
+    "Unstructured": UnstructuredNoise,
 }
 
 
@@ -39,8 +41,8 @@ def read_sigma(design: Design | None, sigma: ScaleLike, sigma2: ScaleLike) -> Sc
     given = read_scale("sigma", sigma, sigma2)
     if design is not None and design.noise.strata is not None and isinstance(given, float):
         raise ValueError(
-            "sigma_by= estimates a sigma for each level, so sigma takes the hyperprior of each, "
-            "and no number. For noise that is known, give se=."
+            f"{design.noise.strata_argument} estimates a sigma for each level, so sigma takes the "
+            "hyperprior of each, and no number. For noise that is known, give se=."
         )
     return given
 
@@ -48,8 +50,8 @@ def read_sigma(design: Design | None, sigma: ScaleLike, sigma2: ScaleLike) -> Sc
 def require_one_sigma(design: Design, prior: object, terms: Sequence[Term]) -> None:
     if design.noise.strata is not None and any(term.relative_to_sigma for term in terms):
         raise ValueError(
-            f"{type(prior).__name__} is in units of the one sigma, so it cannot go with sigma_by=. "
-            "Use the default prior, or one in the data's units."
+            f"{type(prior).__name__} is in units of the one sigma, so it cannot go with "
+            f"{design.noise.strata_argument}. Use the default prior, or one in the data's units."
         )
 
 

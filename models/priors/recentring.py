@@ -91,6 +91,52 @@ class TotalCovariance(Recentring):
         return np.column_stack([t, (np.log(least[:, 0]) + log_expit(log_odds)) / 2]), log_jacobian
 
 
+class PrecisionFactor(Recentring):
+    """For a covariance that the data determine: the Cholesky factor of Σ′⁻¹ = BᵀB, with B lower.
+
+    The coordinates are −log Bᵢᵢ and then the entries below the diagonal. U makes Σ′ nearly I, where
+    under a Wishart likelihood they are independent, and the latter are normal (Bartlett's
+    decomposition). With L = B⁻¹, their |∂Σ′/∂v| ∝ Πᵢ Lᵢᵢ^(2k − i).
+    """
+
+    @classmethod
+    def about(cls, root: Array) -> "PrecisionFactor":
+        """From the Cholesky factor of a typical Σ."""
+        return cls(np.linalg.inv(root), np.zeros(len(root)))
+
+    def centred(self, t: Array) -> Array:
+        L, (j, i) = (self.matrix @ self._root(t)).T, np.triu_indices(len(self.matrix), 1)
+        return np.hstack([np.log(L.diagonal()), _inverse_of_lower(L.swapaxes(0, 1))[i, j].T])
+
+    def written(self, centred: Array) -> tuple[Array, Array]:
+        """Every factor is triangular, so this takes no QR, and has the nodes as its last axis."""
+        k, (j, i) = len(self.matrix), np.triu_indices(len(self.matrix), 1)
+        logs = centred.T[:k].clip(-MAX_LOG_SD / k, MAX_LOG_SD / k)
+        B = np.zeros((k, k, len(centred)))
+        B[range(k), range(k)], B[i, j] = np.exp(-logs), centred.T[k:]
+        L = np.tensordot(np.linalg.inv(self.matrix), _inverse_of_lower(B), 1)
+        beyond = L * L
+        for column in reversed(range(k - 1)):
+            beyond[:, column] += beyond[:, column + 1]
+        rest, log_sds = np.sqrt(beyond[i, j + 1]), np.log(beyond[:, 0]) / 2
+        # Lᵢᵢ is that of B⁻¹ over that of U, so most of the two volumes cancels.
+        log_jacobian = k * logs.sum(axis=0) - log_sds.sum(axis=0) - np.log(rest).sum(axis=0)
+        log_jacobian -= np.arange(1, k + 1) @ np.log(self.matrix.diagonal())
+        return np.vstack([log_sds, np.arcsinh(L[i, j] / rest)]).T, log_jacobian
+
+    def helps(self, t: Array) -> Mask:
+        return np.ones(len(t), dtype=bool)
+
+
+def _inverse_of_lower(L: Array) -> Array:
+    """Shaped (row, column, node). Forward substitution takes any sizes on the diagonal."""
+    inverse = np.zeros(L.shape)
+    for i in range(len(L)):
+        inverse[i, i] = 1 / L[i, i]
+        inverse[i, :i] = -np.einsum("mn,mjn->jn", L[i, :i], inverse[:i, :i]) * inverse[i, i]
+    return inverse
+
+
 def cholesky_factors(sds: Sequence[Array] | Array, angles: Array) -> Array:
     """diag(τ)·L, shaped (row, column, node), from a row for each sd and each pair."""
     xp, k, left = namespace(angles), len(sds), list(sds)

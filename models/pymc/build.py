@@ -169,6 +169,7 @@ def _with_replacements(problem: Problem, replacements: Mapping[str, Any]) -> Pro
     terms = _kept_terms(problem, replacements)
     scales = [each for term in terms for each in term.hyperparameters if each.is_scale]
     names = {"w", "sigma", *(each.name for each in problem.noise.hyperparameters)}
+    names -= {"corr"}  # its entries must form a correlation matrix
     names |= {scale.name for scale in scales}
     names |= {f"{name}2" for name in names & {"sigma", "alpha"}}
     for name in replacements:

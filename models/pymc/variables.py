@@ -47,10 +47,11 @@ class HyperparameterVariables:
 
         # In the order of results: the noise, the fixed weights, and the groupings as written.
         terms = sorted((term for term in terms if term.hyperparameters), key=lambda t: t.groupings)
-        places = {term: range(len(self._all))[problem.places[term]] for term in terms}
+        owned = problem.noise_correlations | {term: problem.places[term] for term in terms}
+        places = {term: range(len(self._all))[own] for term, own in owned.items()}
         of_noise = range(len(self._all))[problem.noise_places]
         self._prefixes = dict.fromkeys(of_noise, "")
-        for term in terms:
+        for term in places:
             self._prefixes |= zip(places[term], symbolic(term).prefixes, strict=True)
         by_name: dict[str, list[int]] = {"sigma": []}  # even a known σ can be replaced
         for k in self._prefixes:
@@ -59,9 +60,9 @@ class HyperparameterVariables:
             self._add(name, own, replacements)
 
         #: Each term's hyperparameters, as their priors see them.
-        self.of_term = {term: self._vector(places[term]) for term in terms}
+        self.of_term = {term: self._vector(own) for term, own in places.items()}
         reported = dict(self._values)
-        for term in terms:
+        for term in places:
             shown = symbolic(term).report(self.of_term[term])
             reported |= {k: shown[i] for i, k in enumerate(places[term]) if self._prefixes[k]}
         for name, own in by_name.items():

@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from noisy_models import IN_TIME, NOISY, covariance, noisy, panel
+from noisy_models import IN_TIME, NOISY, covariance, noisy, panel, persons
 from numpy.testing import assert_allclose
 from pytensor.graph.replace import graph_replace
 from reference import r_case
@@ -91,6 +91,7 @@ def future(data, more=()):
     rows = [("a", 14), ("c", 20), ("a", 17), ("a", 15), ("b", 3), ("e", 1), ("f", 1), ("e", 3)]
     new = pd.DataFrame([*rows, *more], columns=["unit", "t"])
     arm = np.where(new.unit < "c", "quiet", "loud")
+    new["person"] = persons(new)
     return new.assign(x=np.cos(new.t), arm=arm, season=new.t % 3, w=1 + new.t / 9, y=0.0)
 
 
@@ -229,6 +230,8 @@ def test_streams_updates_and_saved_fits_give_the_fit_of_one_table(name, tmp_path
     assert_allclose(at_one_theta(noisy(name, pieces), new), expected, rtol=1e-9)
     early = noisy(name, pieces[0])
     assert_allclose(at_one_theta(early.update(pieces[1:]), new), expected, rtol=1e-9)
+    if "visits" in name:  # a saved fit takes only new subjects
+        return
     for rows in (False, True):
         save(early._model, 0.01, tmp_path / "fit.nc", rows)
         loaded = regression_of(read(tmp_path / "fit.nc")[0]).update(pieces[1]).update(pieces[2])
@@ -547,7 +550,14 @@ def test_draws_by_pymc_pass_validation():
 
 
 @pytest.mark.parametrize(
-    "name", ["se", "weighted strata with groups", "AR with se", "AR with changing strata"]
+    "name",
+    [
+        "se",
+        "weighted strata with groups",
+        "AR with se",
+        "AR with changing strata",
+        "weighted visits with slopes",
+    ],
 )
 def test_the_pymc_likelihood_is_the_dense_gaussian(name):
     data = panel()
@@ -564,7 +574,13 @@ def test_the_pymc_likelihood_is_the_dense_gaussian(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["weighted strata with groups", "AR within and across", "AR with changing strata"]
+    "name",
+    [
+        "weighted strata with groups",
+        "AR within and across",
+        "AR with changing strata",
+        "weighted visits with slopes",
+    ],
 )
 def test_the_pymc_likelihood_on_statistics_is_the_dense_one_but_for_a_constant(name):
     data, gaps = panel(), []

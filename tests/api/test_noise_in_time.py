@@ -26,7 +26,7 @@ def test_the_group_that_is_power_scaled_sums_to_the_likelihood(name):
         for own, t in zip(w, theta, strict=True)
     ]
     assert_allclose(sum(group.sum("obs").values())[0], expected, rtol=1e-10)
-    assert ("dependence" in group) == name.startswith("AR")
+    assert ("dependence" in group) == ("errors" in NOISY[name][1])
 
 
 @pytest.mark.long

@@ -1,5 +1,7 @@
 """Models with each kind of noise, and their errors' covariance written out from the table."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 
@@ -16,13 +18,20 @@ def panel(seed=0, length=14):
         x=rng.normal(size=n),
         arm=np.where(data.unit < "c", "quiet", "loud"),
         season=data.t % 3,
+        person=persons(data),
         w=rng.uniform(0.5, 3, n),
     )
     errors = rng.multivariate_normal(np.zeros(n), correlations(data, 0.6))
     return data.assign(y=1 + data.x + errors * np.where(data.arm == "loud", 2, 0.5))
 
 
+def persons(data):
+    """Each round of a unit's seasons, as the visits of one subject."""
+    return data.unit + (data.t // 3).astype(str)
+
+
 IN_TIME = {"errors": lb.AR1("t", by="unit")}
+IN_VISITS = {"errors": lb.Unstructured("season", by="person")}
 
 NOISY = {
     "se": ("y ~ x + (1|unit)", {"se": "w"}),
@@ -39,6 +48,8 @@ NOISY = {
     "AR within slopes": ("y ~ x + (t|unit) + (1|arm)", {**IN_TIME, "weights": "w"}),
     "AR across groups": ("y ~ x + (1|season)", IN_TIME),
     "AR within and across": ("y ~ x + (1|unit) + (x|season)", {**IN_TIME, "sigma_by": "arm"}),
+    "visits": ("y ~ x + C(season) + offset(w)", IN_VISITS),
+    "weighted visits with slopes": ("y ~ x + (x|unit)", {**IN_VISITS, "weights": "w"}),
 }
 
 
@@ -54,18 +65,24 @@ def correlations(data, rho):
 
 def covariance(name, data, problem, theta):
     """Of the errors of the rows of `data`."""
-    options = NOISY[name][1]
+    options, visits = NOISY[name][1], "visits" in name
     values = dict(
         zip(map(str, problem.hyperparameters), problem.report(theta[None])[0], strict=True)
     )
     if "se" in options:
         sds = data.w.to_numpy()
-    elif "sigma_by" in options:
-        sds = np.array([values[f"sigma[{level}]"] for level in data[options["sigma_by"]]])
+    elif strata := "season" if visits else options.get("sigma_by"):
+        sds = np.array([values[f"sigma[{level}]"] for level in data[strata]])
     else:
         sds = np.full(len(data), values["sigma"])
     if "weights" in options:
         sds = sds / np.sqrt(data.w.to_numpy())
+    if visits:
+        R, person = np.eye(3), persons(data).to_numpy()
+        for j, k in combinations(range(3), 2):
+            R[j, k] = R[k, j] = values[f"corr[{j}, {k}]"]
+        within = R[np.ix_(data.season, data.season)]
+        return np.outer(sds, sds) * within * (person[:, None] == person)
     return np.outer(sds, sds) * (
         correlations(data, values["rho"]) if "rho" in values else np.eye(len(data))
     )

@@ -76,7 +76,7 @@ def predict(
         if X.ravel("K") @ X.ravel("K") > MAX_MAGNITUDE**2:
             raise ValueError(f"The new data holds a value beyond {MAX_MAGNITUDE:g}.")
     if batch.series is not None and new is not None:
-        fitted_rows = partial(model.batches, "A prediction")
+        fitted_rows = partial(model.batches, "A prediction for a fitted subject")
         nearest = model.problem.noise.neighbours(batch, model.statistics, fitted_rows)
         batch = replace(batch, neighbours=nearest)
     found = distributions(replace(batch, X=X, groups=columns), bool(noise))

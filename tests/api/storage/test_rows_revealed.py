@@ -25,7 +25,7 @@ def test_only_the_last_rows_are_held_as_they_are(name, units, tmp_path):
     if units == "a":
         data = data.assign(arm=np.where(data.t < 20, "quiet", "loud"))
     formula, options = NOISY[name]
-    if "errors" in options:  # a series in each arm
+    if name.startswith("AR"):  # a series in each arm
         options = options | {"errors": lb.AR1("t", by="arm" if units == "a" else "unit")}
     model = lb.Regression(formula, data, **options)._model
     for variable, values in saved_numbers(model, tmp_path / "fit.nc").items():

@@ -25,6 +25,8 @@ class Noise:
     series: np.ndarray | None = None
     times: np.ndarray | None = None
     """In steps, and rising within each series, whose rows are adjacent."""
+    visits: np.ndarray | None = None
+    """Under `Unstructured`, from 0; they rise within each series."""
     arguments: dict = field(default_factory=dict)
 
 
@@ -51,12 +53,32 @@ def _autoregressive(noise, table, rng, *, gaps, by):
     return replace(noise, errors=errors, series=series, times=times, arguments=arguments)
 
 
+def _unstructured(noise, table, rng):
+    """Of two or three visits, any of which a subject may miss."""
+    count = rng.integers(2, 4)
+    cells = np.flatnonzero(rng.random(20 * len(table)) < rng.uniform(0.6, 1))[: len(table)]
+    subjects, visits = np.divmod(cells, count)
+    table["subject"], table["visit"] = subjects, named("v", visits)
+    shared = rng.choice([-0.7, 0.0, 0.5, 0.9, 0.99], count)[visits]
+    errors = shared * rng.normal(size=subjects[-1] + 1)[subjects]
+    errors += np.sqrt(1 - shared**2) * noise.errors
+    return replace(
+        noise,
+        errors=errors * rng.lognormal(0, 1, count)[visits],
+        sigmas=np.array([f"sigma[{level}]" for level in table.visit]),
+        series=subjects,
+        visits=visits,
+        arguments=noise.arguments | {"errors": lb.Unstructured("visit", by="subject")},
+    )
+
+
 MEMORIES = {
     "independent": (9, _unchanged),
     "AR1": (1, partial(_autoregressive, gaps=False, by=None)),
     "AR1, gaps": (0.7, partial(_autoregressive, gaps=True, by=None)),
     "AR1, series": (1, partial(_autoregressive, gaps=False, by="g")),
     "AR1, series, gaps": (0.7, partial(_autoregressive, gaps=True, by="g")),
+    "Unstructured": (1, _unstructured),
 }
 
 
@@ -69,6 +91,8 @@ def _weights(noise, table, rng):
 
 
 def _known_errors(noise, table, rng):
+    if noise.visits is not None:
+        return None
     table["se"] = sds = rng.lognormal(0, rng.uniform(0.2, 1.5), len(table))
     arguments = noise.arguments | {"se": "se"}
     return replace(noise, errors=noise.errors * sds, sds=sds, sigmas=None, arguments=arguments)
@@ -76,6 +100,8 @@ def _known_errors(noise, table, rng):
 
 def _sigma_by(noise, table, rng):
     """Each of several series keeps its level, and a single one passes through them all."""
+    if noise.visits is not None:
+        return None
     several = noise.series is not None and noise.series.any()
     codes = noise.series % 2 if several else pd.factorize(table.f)[0]
     table["lab"] = named("lab", codes)

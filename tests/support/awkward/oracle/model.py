@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass, fields
 
 import numpy as np
 
+from awkward.oracle import visits
 from awkward.oracle.algebra import condition
 from awkward.oracle.priors import Correlation, Scale
 
@@ -92,6 +93,8 @@ class DenseModel:
         shown = values.copy()
         for term, _ in self.terms:
             shown |= term.reported(t, values)
+        if self.noise.visits is not None:
+            shown |= visits.reported(t)
         return Nodes(
             np.where(inside, given.log_density + log_prior, -np.inf),
             np.column_stack([given.means, *shown.values()]),
@@ -133,6 +136,8 @@ class DenseModel:
         for each in arrays:
             each *= 1 / sds[:, None]
         log_determinant = np.log(sds).sum(axis=1)
+        if self.noise.visits is not None:
+            return log_determinant + visits.whiten(arrays, t, self.noise)
         if self.noise.times is None:
             return log_determinant
         # The innovations are (eᵢ − φ·eᵢ₋₁) / √(1 − φ²), with φ = ρ^lag, or 0 where a series starts.
@@ -157,6 +162,8 @@ class DenseModel:
             found |= {str(s): Scale(hyperpriors[s], size) for s in np.unique(self.noise.sigmas)}
         if self.noise.times is not None:
             found["rho"] = Correlation(1.0, least_unit=0.0)
+        if self.noise.visits is not None:
+            found |= visits.correlations(self.noise.visits.max() + 1)
         return found
 
 
