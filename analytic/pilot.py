@@ -30,7 +30,7 @@ from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.fixed.overrides import Normal
 from linbayes.models.priors.fixed.scaled import ScaledPrior
-from linbayes.models.priors.groups import means_and_spreads, tau_name
+from linbayes.models.priors.groups import level_shares, means_and_spreads, tau_name, variable_size
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.statistics.factor import Statistics
@@ -79,7 +79,10 @@ def widening(
         pilot = _Pilot(usual, design, statistics)
     except TooLargeError:  # to_pymc() is then the way out, and must not need a factor
         return {}
-    exponential = {"sigma", *(tau_name(grouping.name) for grouping in design.groupings)}
+    exponential = {
+        "sigma",
+        *(tau_name(grouping.name) for grouping in design.groupings if not grouping.relate),
+    }
 
     def factor(name: str, need: float) -> float:
         tolerated = TOLERATED_BY_EXPONENTIAL if name in exponential else TOLERATED
@@ -151,6 +154,9 @@ class _Pilot:
         theta, noise = np.where(self.is_tau, np.inf, 0.0), self.problem.noise_places
         correlation = FAR_CORRELATION if self.problem.ridge.moved.any() else 0.0
         theta[noise] = np.where(self.is_scale[noise], self.usual_log_sigma, correlation)
+        for k, each in enumerate(self.problem.hyperparameters):
+            if each.curved_range:
+                theta[k] = np.mean(each.curved_range)
         return theta
 
     def step(self, theta: Array) -> _Step:
@@ -181,9 +187,14 @@ class _Pilot:
         if design.intercept is not None:
             needs["intercept"] = abs(float(u[design.intercept])) / data.response_spread
         log_taus = dict(zip(map(str, self.problem.hyperparameters), step.theta, strict=True))
-        for grouping, (mean, spread) in zip(design.groupings, self.moments, strict=True):
-            tau = math.exp(log_taus.get(name := tau_name(grouping.name), -math.inf))
-            needs[name] = tau * (spread or abs(mean)) / data.unexplained_spread
+        for i, grouping in enumerate(design.groupings):
+            size = math.exp(log_taus.get(name := tau_name(grouping.name), -math.inf))
+            if grouping.among is not None:  # its height, as for a smooth
+                effects = u[self.statistics.group_positions(i)]
+                size = math.sqrt(level_shares(self.statistics, i) @ effects**2)
+            needs[name] = (
+                size * variable_size(grouping, self.statistics, i) / data.unexplained_spread
+            )
         for smooth in design.smooths:  # its heavy tail already allows a τ far above its height
             need = height(smooth.penalised) / data.unexplained_spread
             needs |= dict.fromkeys(map(tau_name, smooth.taus), need)
@@ -230,11 +241,14 @@ class _Pilot:
         statistics, (sds, matrix) = self.statistics, self.problem.root(term, theta[None])
         functions: Functions = Coefficients(term.index, statistics.n_fixed, statistics.n_coef)
         unit = sds[0]
-        if matrix is not None:
-            functions, unit = whitened(self.problem, term, Root(sds[0], matrix[0])), 1.0
+        if matrix is not None or term.among_levels is not None:
+            root = Root(sds[0], None if matrix is None else matrix[0])
+            functions, unit = whitened(self.problem, term, root, theta), np.ones(1)
         shape = len(term.groupings) or 1, -1
         means, variances = (each.reshape(shape) for each in gaussians.project(functions))
-        return ((means / unit) ** 2).sum(axis=1), (1 - variances / unit**2).sum(axis=1).clip(0)
+        redundant = means.shape[1] - term.free_levels if term.groupings else 0
+        determined = (1 - variances / unit**2).sum(axis=1) - redundant
+        return ((means / unit) ** 2).sum(axis=1), determined.clip(0)
 
     def _noise(self, u: Array, spare: float) -> tuple[Array, Array]:
         """Its coordinates as the residuals have them, and with σ at its upper limit."""

@@ -7,6 +7,7 @@ import numpy as np
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.mixture.linear import Linear
+from linbayes.models.priors.structured import StructuredTerm
 from linbayes.models.priors.terms import Root, ScaledTerm, Term
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
@@ -47,29 +48,29 @@ def effective_parameters(exact: Exact) -> float:
     problem, total = exact.problem, float(len(exact.problem.flat_index))
     for term in (term for term in problem.terms if not term.flat):
         sds, matrix = problem.root(term, exact.rule.typical[None])
-        present = np.repeat(sds[0] > 0, len(term.index) // term.width)
         root = Root(
             np.where(sds[0] > 0, sds[0], 1.0),
             None if matrix is None else matrix.reshape(term.width, -1),
         )
-        if matrix is None and (problem.centre is None or problem.intercept not in term.index):
-            spreads = exact.weights.take(term.index).sd / np.repeat(
-                root.sds, len(present) // term.width
-            )
+        centred = problem.centre is not None and problem.intercept in term.index
+        if matrix is None and term.among_levels is None and not centred:
+            spreads = exact.weights.take(term.index).sd.reshape(term.width, -1) / root.sds[:, None]
         else:
-            spreads = Linear(exact.rule, whitened(problem, term, root)).sd
-        total += float((1 - spreads**2) @ present)
+            spreads = Linear(exact.rule, whitened(problem, term, root, exact.rule.typical)).sd
+        left = (spreads.reshape(term.width, -1) ** 2).sum(axis=1)
+        total += float((term.free_levels - left) @ (sds[0] > 0))
     return total
 
 
-def whitened(problem: Problem, term: Term, root: Root) -> Combinations:
-    """A term's ξ = Λ⁻¹u, as functions of w."""
+def whitened(problem: Problem, term: Term, root: Root, theta: Array) -> Combinations:
+    """A term's ξ = Λ⁻¹u, as functions of w. Related levels are whitened too, at `theta`."""
     from scipy import sparse
 
     n_fixed, n_coef = problem.statistics.n_fixed, problem.statistics.n_coef
-    inverse = sparse.kron(
-        root.whiten(np.eye(term.width)).T, sparse.eye_array(len(term.index) // term.width)
-    )
+    among = sparse.eye_array(len(term.index) // term.width, format="csr")
+    if isinstance(term, StructuredTerm):
+        among = term.among.whitening(term.log_length(theta[None, problem.places[term]])[0])
+    inverse = sparse.kron(root.whiten(np.eye(term.width)).T, among)
     rows = sparse.csr_array(inverse) @ sparse.eye_array(n_coef, format="csr")[term.index]
     fixed = rows[:, :n_fixed].toarray()
     if problem.centre is not None:

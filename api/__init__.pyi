@@ -32,6 +32,8 @@ from .models.priors.hyperpriors import Jeffreys as Jeffreys
 from .models.priors.hyperpriors import LogNormal as LogNormal
 from .models.priors.hyperpriors import Uniform as Uniform
 from .models.priors.unstructured.noise import Unstructured as Unstructured
+from .models.related.neighbours import Neighbours as Neighbours
+from .models.related.pedigree import Pedigree as Pedigree
 from .regression import Regression as Regression
 from .regression import load as load
 from .results.approximations import EvidenceFit as EvidenceFit

@@ -36,10 +36,12 @@ from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import encode, predict
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pymc as pm
     import xarray as xr
     from pytensor.tensor import TensorVariable
 
+    from linbayes.models.related.relations import Relations
     from linbayes.results.approximations import EvidenceFit, MapFit, MonteCarloFit
     from linbayes.results.average import ModelAverage
     from linbayes.results.least_squares import LeastSquares
@@ -68,6 +70,12 @@ class Regression(Printable):
         term.
     group_corr
         The prior of the correlations in a term such as ``(x|g)``; ``lb.LKJ(1)`` by default.
+    group_cov
+        By a grouping's column, how its levels are related: a square data frame of their
+        covariance, labelled by level; ``lb.Neighbours(pairs)``; or ``lb.Pedigree(table)``.
+    length
+        The length of a ``gp()``, given as `group_sd` is. By default it is log-normal, from about
+        the distance between neighbouring sites to their span.
     weights, counts
         Precisions (row i has variance σ² / weight) and repeats, each an array or a column name.
     se
@@ -97,6 +105,8 @@ class Regression(Printable):
         sigma2: ScaleLike = None,
         group_sd: ScaleLike = None,
         group_corr: LKJ | None = None,
+        group_cov: "Mapping[str, pd.DataFrame | Relations] | None" = None,
+        length: ScaleLike = None,
         weights: ColumnLike | None = None,
         counts: ColumnLike | None = None,
         se: ColumnLike | None = None,
@@ -110,9 +120,14 @@ class Regression(Printable):
             )
         noise = NoiseColumns.read(se, sigma_by, errors, weights, counts)
         design, rows = from_formula(
-            formula, as_data(data), weights=noise.either(weights, se), counts=counts, noise=noise
+            formula,
+            as_data(data),
+            weights=noise.either(weights, se),
+            counts=counts,
+            noise=noise,
+            group_cov=group_cov,
         )
-        priors = PriorSet.read(design, prior, sigma, sigma2, group_sd, group_corr)
+        priors = PriorSet.read(design, prior, sigma, sigma2, group_sd, group_corr, length)
         self.internals = Internals(_fit(design, rows, priors))
 
     @classmethod

@@ -50,9 +50,13 @@ def column_notes(design: Design, factor: QRFactor) -> list[str]:
 def grouping_notes(
     design: Design, statistics: Statistics, known: set[str], sigma_known: bool
 ) -> list[str]:
-    """`known` holds the group terms whose sd is given."""
+    """`known` holds the group terms whose sd is given. Related levels are told apart by that."""
     names = [f"tau[{grouping.name}]" for grouping in design.groupings]
-    estimated = [i for i, grouping in enumerate(design.groupings) if grouping.name not in known]
+    estimated = [
+        i
+        for i, grouping in enumerate(design.groupings)
+        if grouping.name not in known and grouping.relate is None
+    ]
     notes = []
     for i in estimated:
         size, has_slope = statistics.group_sizes[i], statistics.slope_moments[i, 1] > 0

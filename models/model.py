@@ -184,7 +184,7 @@ def describe_missing(n_dropped: int, missing: Mapping[str, int]) -> str:
 def absorbed_grouping(design: Design) -> int | None:
     """The grouping that a factor would keep by level; None if the statistics need none."""
     sizes = [len(grouping.levels) for grouping in design.groupings]
-    correlated = any(grouping.correlated_in is not None for grouping in design.groupings)
+    correlated = any(g.correlated_in is not None or g.relate for g in design.groupings)
     if not sizes or correlated or sum(sizes) - max(sizes) > MAX_DENSE_EFFECTS:
         return None
     return sizes.index(max(sizes))

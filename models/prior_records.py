@@ -15,6 +15,7 @@ from linbayes.models.priors.fixed.weights import ARD, Conjugate, Gaussian, GPrio
 from linbayes.models.priors.groups import GroupPriors, as_tau
 from linbayes.models.priors.hyperparameters import Scale, read_scale
 from linbayes.models.priors.hyperpriors import BuiltIn, Hyperprior
+from linbayes.models.priors.structured import read_lengths
 
 PRIORS: dict[str, Any] = {
     family.__name__: family
@@ -49,6 +50,7 @@ def record(given: PriorSet) -> dict[str, Any]:
         "group_corr": correlations and correlations.eta,
         "at_means": sorted(given.groups.at_means),
         "widened": given.widened,
+        "length": {term: _scale(scale) for term, scale in given.groups.lengths.items()},
     }
 
 
@@ -67,7 +69,11 @@ def from_record(saved: dict[str, Any], design: Design) -> PriorSet:
         raise ValueError(f"it has a prior for {min(unknown)}, which is no term")
     sds = {term: _read_tau(term, scale) for term, scale in saved["group_sd"].items()}
     eta = saved["group_corr"]
-    groups = GroupPriors(sds, None if eta is None else LKJ(eta), frozenset(saved["at_means"]))
+    given = {term: _read_scale(scale) for term, scale in saved.get("length", {}).items()}
+    lengths = read_lengths(design.groupings, given or None)
+    groups = GroupPriors(
+        sds, None if eta is None else LKJ(eta), frozenset(saved["at_means"]), lengths
+    )
     priors = PriorSet.read(design, prior, sigma, sigma2)
     return replace(priors, groups=groups, widened=tuple(map(str, saved["widened"])))
 

@@ -44,6 +44,7 @@ class PriorSet:
         sigma2: ScaleLike,
         group_sd: object = None,
         group_corr: object = None,
+        length: object = None,
     ) -> "PriorSet":
         """Check the arguments of `Regression`, and against the design if there is one yet."""
         if prior is None or isinstance(prior, Mapping):
@@ -56,7 +57,7 @@ class PriorSet:
             )
         if design is not None and isinstance(prior, Prior):
             prior.check(design.unpenalised)
-        groups = GroupPriors.read(design, group_sd, group_corr)
+        groups = GroupPriors.read(design, group_sd, group_corr, length)
         return cls(prior, read_sigma(design, sigma, sigma2), groups)
 
     @property
@@ -137,6 +138,9 @@ class PriorSet:
         priors = dict(zip(plain.names, self.on_weights.by_weight(plain), strict=True))
         for term, sd in groups.sds.items():
             priors[tau_name(term)] = describe_scale("at the means" * (term in groups.at_means), sd)
+        priors |= {
+            f"length[{name}]": describe_scale("", own) for name, own in groups.lengths.items()
+        }
         if any(grouping.correlated_in is not None for grouping in design.groupings):
             priors["corr"] = repr(groups.correlations)
         return priors | {"sigma": describe_scale("sigma", self.sigma)}

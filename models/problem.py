@@ -18,8 +18,10 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.priors.hyperparameters import Hyperparameter, coordinates_of, values_of
 from linbayes.models.priors.noise import MAX_LOG, Noise
 from linbayes.models.priors.recentring import Recentred
+from linbayes.models.priors.structured import StructuredTerm
 from linbayes.models.priors.terms import Root, Term
-from linbayes.models.scatter import Scatter, UnseenEffects
+from linbayes.models.related.among import Elsewhere
+from linbayes.models.scatter import Scatter, UnseenEffects, summing
 from linbayes.models.shear import Shear
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array, Indices, Mask
@@ -204,6 +206,19 @@ class Problem:
             found.setdefault(term, []).append(scatter)
         return found
 
+    def elsewhere(self, batch: Batch) -> dict[StructuredTerm, Elsewhere]:
+        """The same for each process of which some rows are at new sites."""
+        found = {}
+        for term in (term for term in self.terms if isinstance(term, StructuredTerm)):
+            group = batch.groups[term.groupings[0]]
+            if group.sites is not None and len(new := np.flatnonzero(group.codes < 0)):
+                sites, which = np.unique(group.sites[new], return_inverse=True)
+                values = None if group.values is None else group.values[new]
+                rows = summing(new, len(batch), values) @ summing(which, len(sites)).T
+                sd, log_length = partial(self._sd, term), partial(self._log_length, term)
+                found[term] = term.among.elsewhere(sites, rows, sd, log_length)
+        return found
+
     @cached_property
     def penalties(self) -> list[Term]:
         """The smooths' terms, in the order of the design's smooths."""
@@ -212,8 +227,10 @@ class Problem:
     def _new_levels(self, batch: Batch) -> Iterator[tuple[Term, Scatter]]:
         for term in self.terms:
             groups = [batch.groups[i] for i in term.groupings]
-            if groups and (new := groups[0].codes < 0).any():
+            if groups and groups[0].sites is None and (new := groups[0].codes < 0).any():
                 z = np.column_stack([new * (1.0 if g.values is None else g.values) for g in groups])
+                if term.among_levels is not None:
+                    z = z * np.sqrt(term.among_levels.unrelated_variance)
                 roots = partial(self._dense_root, term)
                 yield term, UnseenEffects.of(np.asarray(z, float), groups[0].codes, roots)
 
@@ -237,3 +254,9 @@ class Problem:
 
     def _dense_root(self, term: Term, theta: Array) -> Array:
         return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).dense
+
+    def _sd(self, term: Term, theta: Array) -> Array:
+        return self._dense_root(term, theta)[:, 0, 0]
+
+    def _log_length(self, term: StructuredTerm, theta: Array) -> Array:
+        return term.log_length(theta[:, self.places[term]].clip(-MAX_LOG, MAX_LOG))

@@ -31,9 +31,21 @@ class Scatter:
     variances: OfTheta
     """Shaped (node, source)."""
 
+    #: Whether a node takes about as long as it takes a solver, so that few should be asked for.
+    costly = False
+
     def at(self, theta: Array) -> Array:
         """Each row's variance, shaped (node, row)."""
         return np.asarray(self.variances(theta) @ self.loadings.T)
+
+    def by_rows(self, theta: Array) -> Callable[[slice], Array]:
+        """`at`, for one block of the rows after another."""
+        sources = self.variances(theta)
+        return lambda rows: np.asarray(sources @ self.loadings[rows].T)
+
+    def averaged(self, theta: Array, weights: Array) -> Array:
+        """Each row's variance, over weighted nodes."""
+        return np.asarray(self.loadings @ (weights @ self.variances(theta)))
 
     def take(self, rows: slice | Indices) -> Self:
         return replace(self, loadings=self.loadings[rows])

@@ -1,17 +1,21 @@
 """Linear functions of the weights: the weights themselves, contrasts, and rows' mean responses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from linbayes.models.data.batch import Batch
-from linbayes.models.scatter import ConditionalMean, summing
+from linbayes.models.scatter import ConditionalMean, Scatter, summing
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
     from scipy import sparse
+
+    from linbayes.models.priors.structured import StructuredTerm
+    from linbayes.models.related.among import Elsewhere
+    from linbayes.models.related.kriging import NewSites
 
 Selection = slice | Indices
 
@@ -106,15 +110,12 @@ class VaryingCombinations:
     of_kinds: Callable[[Array, Indices], Array]
 
     @classmethod
-    def of_rows(cls, batch: Batch, conditional_mean: ConditionalMean) -> "VaryingCombinations":
-        """x·w, plus a share of each neighbour's residual."""
+    def of_rows(cls, own: Combinations, conditional_mean: ConditionalMean) -> "VaryingCombinations":
+        """Their `own` x·w, plus a share of each neighbour's residual."""
         from scipy import sparse
 
-        own, others = Combinations.of_rows(batch), Combinations.of_rows(conditional_mean.neighbours)
-        others, n = (
-            others.combine(sparse.diags_array(-conditional_mean.scale, format="csr")),
-            len(batch),
-        )
+        others, n = Combinations.of_rows(conditional_mean.neighbours), len(own)
+        others = others.combine(sparse.diags_array(-conditional_mean.scale, format="csr"))
         both = [each.effects for each in (own, others) if each.effects is not None]
         assert conditional_mean.neighbours.y is not None
         return cls(
@@ -174,15 +175,57 @@ class VaryingCombinations:
         raise TypeError("Functions that depend on θ have no fixed loadings.")
 
 
-Functions = Combinations | Coefficients | VaryingCombinations
+class Kriged(NamedTuple):
+    term: "StructuredTerm"
+    sites: "NewSites"
+
+
+@dataclass(frozen=True, eq=False)
+class WithNewSites:
+    """Functions, plus the means of Gaussian processes at new sites, which depend on θ."""
+
+    others: Combinations | VaryingCombinations
+    kriged: tuple[Kriged, ...]
+
+    def __len__(self) -> int:
+        return len(self.others)
+
+    @property
+    def n_coef(self) -> int:
+        return self.others.n_coef
+
+    def take(self, rows: Selection) -> "WithNewSites":
+        kriged = (Kriged(term, sites.take(rows)) for term, sites in self.kriged)
+        return WithNewSites(self.others.take(rows), tuple(kriged))
+
+    def combine(self, matrix: "sparse.csr_array") -> "WithNewSites":
+        kriged = (Kriged(term, sites.combine(matrix)) for term, sites in self.kriged)
+        return WithNewSites(self.others.combine(matrix), tuple(kriged))
+
+    def at(self, weights: Array, theta: Array) -> Array:
+        means = (sites.mean(weights[:, term.index], theta) for term, sites in self.kriged)
+        return sum(means, self.others.at(weights, theta))
+
+    def combinations(self) -> Combinations:
+        raise TypeError("Functions that depend on θ have no fixed loadings.")
+
+
+Functions = Combinations | Coefficients | VaryingCombinations | WithNewSites
 
 
 def of_rows(
-    batch: Batch, conditional_mean: ConditionalMean | None = None
-) -> Combinations | VaryingCombinations:
-    """Each row's mean response, given any neighbours."""
-    return (
-        Combinations.of_rows(batch)
-        if conditional_mean is None
-        else VaryingCombinations.of_rows(batch, conditional_mean)
-    )
+    batch: Batch,
+    conditional_mean: ConditionalMean | None = None,
+    elsewhere: "Mapping[StructuredTerm, Elsewhere] | None" = None,
+) -> Combinations | VaryingCombinations | WithNewSites:
+    """Each row's mean response, given any neighbours, and with its effects at any new sites."""
+    own, kriged = Combinations.of_rows(batch), []
+    for term, (_, mean) in (elsewhere or {}).items():
+        if isinstance(mean, Scatter):
+            kriged.append(Kriged(term, mean))
+        else:
+            assert own.effects is not None
+            among_effects = summing(term.index - batch.X.shape[1], own.effects.shape[1])
+            own = Combinations(own.fixed, own.effects + mean @ among_effects.T)
+    found = own if conditional_mean is None else VaryingCombinations.of_rows(own, conditional_mean)
+    return WithNewSites(found, tuple(kriged)) if kriged else found

@@ -65,7 +65,7 @@ class Landscape:
     ranges: Array
     """Shaped (hyperparameter, 2): where the log evidence is curved. Outside, it nears a line."""
     explains_all: Array
-    """For each scale, the θ at which it alone would account for y; 0 for any other kind."""
+    """For each scale, the θ at which it alone would account for y; for any other kind, a middle."""
     may_fit_exactly: bool
     """Unless so, a residual that no weights explain keeps σ from zero."""
     may_cancel: bool = True

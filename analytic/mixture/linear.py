@@ -50,13 +50,15 @@ class Linear:
         cls, rule: Rule, problem: Problem, batch: Batch, noise: bool, observed: bool = True
     ) -> "Linear":
         """Each row's response, or its mean. Unless `observed`, no fitted row is known."""
-        unseen = tuple(chain.from_iterable(problem.unseen_effects(batch).values()))
-        if not noise:
-            return cls(rule, of_rows(batch), unseen)
-        scatter, conditional_mean = problem.noise.errors(
-            batch, problem.statistics if observed else None
-        )
-        return cls(rule, of_rows(batch, conditional_mean), (scatter, *unseen))
+        unseen, elsewhere = problem.unseen_effects(batch), problem.elsewhere(batch)
+        added = [*chain.from_iterable(unseen.values()), *(e.residual for e in elsewhere.values())]
+        conditional_mean = None
+        if noise:
+            scatter, conditional_mean = problem.noise.errors(
+                batch, problem.statistics if observed else None
+            )
+            added.insert(0, scatter)
+        return cls(rule, of_rows(batch, conditional_mean, elsewhere), tuple(added))
 
     def __len__(self) -> int:
         return len(self.functions)
@@ -73,7 +75,7 @@ class Linear:
         with working("Averaging"):
             cov = self.rule.covariance_of(self.functions)
         for each in self.added:
-            nodes = self.rule.nodes(Need.THETA)
+            nodes = self._nodes_for(each)
             cov += each.between(nodes.theta, nodes.weights)
         heavy = np.isinf(self.sd)
         cov[np.ix_(heavy, heavy)] = np.inf
@@ -99,20 +101,23 @@ class Linear:
         with working("Averaging"):
             mean, variance = self.rule.moments_of(self.functions)
         for each in self.added:
-            nodes = self.rule.nodes(Need.THETA)
-            variance += each.loadings @ (nodes.weights @ each.variances(nodes.theta))
+            nodes = self._nodes_for(each)
+            variance += each.averaged(nodes.theta, nodes.weights)
         self.rule.tails.mark_missing(self.given, mean, variance)
         return mean, np.sqrt(variance)
+
+    def _nodes_for(self, scatter: Scatter) -> Nodes:
+        return self.rule.nodes(Need.MOMENTS if scatter.costly else Need.THETA)
 
     def mixtures(self, nodes: Nodes) -> Iterator[tuple[slice, Mixture]]:
         """Blocks of the functions, each as its mixtures over the nodes."""
         gaussians = self.rule.gaussians(nodes)
-        added = [(each.variances(nodes.theta), each.loadings) for each in self.added]
+        added = [each.by_rows(nodes.theta) for each in self.added]
         for start in range(0, len(self), gaussians.block):
             rows = slice(start, min(start + gaussians.block, len(self)))
             means, variances = gaussians.project(self.functions.take(rows))
-            for sources, loadings in added:
-                variances += sources @ loadings[rows].T
+            for variances_of in added:
+                variances += variances_of(rows)
             yield rows, Mixture(nodes.weights, means, variances)
 
     def at(self, theta: Array) -> Mixture:

@@ -94,6 +94,10 @@ def _starts(density: RegressionDensity) -> Array:
     on = np.where(sigmas, low, explains_all + of_terms * (density.cancellation + FIXED_EFFECT))
     off = np.where(of_terms, density.relative(np.where(sigmas, high, low)), explains_all)
     found = [on, off, *islice(_prior_modes(density), MAX_PRIOR_STARTS)]
+    # A short length stands in for the noise, and a long one for a trend.
+    lengths = np.array([each.curved_range is not None for each in density.hyperparameters])
+    if lengths.any():
+        found += [np.where(lengths, end, central_start(density)) for end in (low, high)]
     if sigmas.sum() > 1:  # where strata disagree, any one may be right and the others noisy
         noisy = np.where(sigmas, high, central_start(density))
         found += [np.where(trusted, low, noisy) for trusted in np.diag(sigmas)[sigmas]]

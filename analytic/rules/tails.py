@@ -12,7 +12,7 @@ user's, and `require_proper` those of a regression:
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -97,7 +97,20 @@ def require_proper(density: RegressionDensity) -> Tails:
         if rate <= 2 and growing:
             far = far_nodes(density, direction, SETTLED)
             slow_rays.append(Ray(rate, direction * density.scales, far))
-    return Tails.of(count, slow_rays)
+    return Tails.of(count, [*slow_rays, *_of_lengths(density)])
+
+
+def _of_lengths(density: RegressionDensity) -> Iterator[Ray]:
+    """The evidence levels off as a length vanishes or grows, so its tails are its prior's."""
+    same = np.array([density.solver.landscape.explains_all] * 2)
+    for own, each in zip(np.eye(same.shape[1]), density.hyperparameters, strict=True):
+        if each.curved_range and min(each.decay) <= 0:
+            raise ValueError(
+                f"The posterior is improper: no data can rule out that {each} is 0 or infinite. "
+                "Give a proper hyperprior, such as length=lb.LogNormal(mu, sigma)."
+            )
+        if each.curved_range and each.decay[1] <= 2:
+            yield Ray(each.decay[1], own, same)
 
 
 def _directions(density: RegressionDensity, decay: Array, may_vanish: Mask) -> Array:

@@ -25,7 +25,7 @@ def of_fit(
     design = model.internals.model.design
     if folded := var_names is None and not as_json:
         lines = [
-            f"({g.name}): {len(g.levels):,} effects, with --var-name {shlex.quote(g.name)}"
+            f"{g.written}: {len(g.levels):,} effects, with --var-name {shlex.quote(g.name)}"
             for g in design.groupings
         ]
     summary = posterior.summary(ci_prob, var_names=var_names, groups=not folded)

@@ -67,7 +67,8 @@ class Approximation(Fit):
     def _mixture(self, draws: Array, batch: Batch, noise: bool) -> Linear:
         """The prediction from parameters shaped (draw, parameter)."""
         problem, (weights, values) = self._model.problem, np.split(draws, [self._n_coef], axis=1)
-        unseen = (each for term in problem.unseen_effects(batch) for each in term.hyperparameters)
+        terms = *problem.unseen_effects(batch), *problem.elsewhere(batch)
+        unseen = (each for term in terms for each in term.hyperparameters)
         for needed in (*(problem.noise.hyperparameters if noise else ()), *unseen):
             if np.isnan(values[0, problem.hyperparameters.index(needed)]):
                 raise ValueError(

@@ -138,7 +138,7 @@ class Fit(Predictor, Result):
         """For each grouping, how its rows' labels start, and the line that stands for them."""
         return {
             f"w[{g.name}[": (
-                f"({g.name}): {len(g.levels):,} effects, in summary(var_names={g.name!r})"
+                f"{g.written}: {len(g.levels):,} effects, in summary(var_names={g.name!r})"
             )
             for g in self._model.design.groupings
         }

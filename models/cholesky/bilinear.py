@@ -1,5 +1,6 @@
 """Many numbers that are each a constant combination of products of a few functions of θ."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,14 +35,23 @@ class SparseRows:
     `terms.into` holds each term's row, and `unknowns` its unknown or its column of the border.
     """
 
-    def __init__(self, pattern: Pattern, count: int, unknowns: Indices, terms: Bilinear) -> None:
-        keys = terms.into.astype(np.intp) * pattern.total + pattern.place[unknowns]
-        keys, entry = np.unique(keys, return_inverse=True)
-        self.count, self._terms = count, terms._replace(into=entry)
-        rows, self.columns = np.divmod(keys, max(pattern.total, 1))
+    def __init__(
+        self,
+        pattern: Pattern,
+        count: int,
+        unknowns: Indices,
+        terms: Bilinear,
+        filled: Sequence[tuple[Indices, Indices]] = (),
+    ) -> None:
+        """`filled` has rows and unknowns, which broadcast, of further entries. Those start as 0."""
+        self._pattern = pattern
+        keys = [self._key(*each).ravel() for each in ((terms.into, unknowns), *filled)]
+        self._keys, entry = np.unique(np.concatenate(keys), return_inverse=True)
+        self.count, self._terms = count, terms._replace(into=entry[: len(unknowns)])
+        rows, self.columns = np.divmod(self._keys, max(pattern.total, 1))
         self.indptr = rows.searchsorted(np.arange(count + 1))
-        self._product = Bilinear(rows, np.ones(len(keys)), np.arange(len(keys)), self.columns)
-        self._pattern, none = pattern, sparse.csr_array((0, pattern.head))
+        self._product = Bilinear(rows, np.ones(len(rows)), np.arange(len(rows)), self.columns)
+        none = sparse.csr_array((0, pattern.head))
         self._paths: tuple[Indices, sparse.csr_array] = np.arange(0), none
         first = np.append(self.columns, pattern.size)[self.indptr[:-1]]
         solved = (np.diff(self.indptr) > 0) & (first < pattern.size)
@@ -49,6 +59,10 @@ class SparseRows:
         self.solve_operations = np.append(pattern.solve_operations, 0)[first] * solved
         #: A bound on the numbers that each solve holds.
         self.solve_entries = self.solve_operations.clip(max=pattern.size)
+
+    def position(self, rows: Indices, unknowns: Indices) -> Indices:
+        """Among the entries."""
+        return np.asarray(self._keys.searchsorted(self._key(rows, unknowns)))
 
     def values(self, A: Array, B: Array, nodes: int) -> Array:
         """The entries, shaped (entry, node)."""
@@ -72,6 +86,9 @@ class SparseRows:
             marks = np.ones(len(visited)), visited, ends
             self._paths = chosen, sparse.csr_array(marks, (len(chosen), p.head)).sorted_indices()
         return self._paths[1]
+
+    def _key(self, rows: Indices, unknowns: Indices) -> Indices:
+        return rows.astype(np.intp) * self._pattern.total + self._pattern.place[unknowns]
 
 
 def _at_every_node(values: Array, nodes: int) -> Array:

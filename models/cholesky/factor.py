@@ -118,6 +118,10 @@ class Cholesky:
         vector = np.ascontiguousarray(np.hstack([scores, border]).T[p.order])
         return np.asarray(self._backward(vector[None])[0, p.place[: p.size]].T)
 
+    def solve_transposed(self, vectors: Array) -> Array:
+        """L⁻ᵀ times rows that run along L's columns, as `root`'s do. For one node and no border."""
+        return self._backward(np.array(vectors[:, :, None], order="C"))[:, self.pattern.place, 0]
+
     def whiten(self, x: Array, border: Array) -> Array:
         """The inverse of `colour`."""
         p, entries = self.pattern, np.arange(self.pattern.end)

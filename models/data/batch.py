@@ -28,6 +28,9 @@ ALONG = np.dtype(
     ]
 )
 
+#: Where a row lies in a process: in which copy, and at up to three coordinates. A time is in steps.
+SITE = np.dtype([("copy", np.intp), ("at", float, 3)])
+
 
 @dataclass(frozen=True)
 class GroupColumn:
@@ -39,6 +42,8 @@ class GroupColumn:
     """The slope's variable in ``(0 + x|g)``; None for an intercept."""
     size: int
     """The number of levels."""
+    sites: NDArray[np.void] | None = None
+    """`SITE`, for rows to be predicted by a process. Without it, unseen levels are unrelated."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +128,9 @@ class Batch:
         def pick(values: Any) -> Any:
             return None if values is None else values[rows]
 
-        groups = tuple(GroupColumn(g.codes[rows], pick(g.values), g.size) for g in self.groups)
+        groups = tuple(
+            GroupColumn(g.codes[rows], pick(g.values), g.size, pick(g.sites)) for g in self.groups
+        )
         y, weights, counts, labels = map(pick, (self.y, self.weights, self.counts, self.labels))
         return Batch(
             self.X[rows], y, weights, counts, groups, labels, offset=pick(self.offset),
@@ -149,6 +156,7 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
             np.concatenate([part.codes for part in parts]),
             joined([part.values for part in parts]),
             max(part.size for part in parts),
+            None if any(p.sites is None for p in parts) else joined([p.sites for p in parts]),
         )
         for parts in zip(*(batch.groups for batch in batches), strict=True)
     )

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import DURATIONS, NUMBERS, TIMES, ZONED_DATES, Categories, Column
@@ -121,6 +122,8 @@ class Clock:
     by: str | None
     levels: Sequence[Any] = field(compare=False)
     """Of `by`."""
+    advice: str | None = None
+    """What to do about irregular times, if they are not those of the errors."""
 
     def ticks(self, column: Column) -> Indices:
         """Of a column of the fit's kind, with nothing missing."""
@@ -155,8 +158,17 @@ class Clock:
             else f"{times} in {self.by} {self.levels[series]!r}"
         )
 
-    def span(self, ticks: int) -> str:
+    def labels(self, ticks: NDArray[Any]) -> list[Any]:
+        """Numbers stay numbers."""
+        if self.unit == "numbers":
+            return list(map(_whole_as_int, ticks.tolist()))
+        if self.unit in ("months", "days"):
+            return list(ticks.astype(f"M8[{UNITS[self.unit]}]").astype(str).tolist())
+        return list(map(self._time, ticks.tolist()))
+
+    def span(self, ticks: float) -> str:
         """Such as ``3 months``."""
+        ticks = _whole_as_int(float(f"{ticks:.6g}") if ticks % 1 else ticks)
         if self.unit in ("months", "days"):
             return f"{ticks} {self.unit[: -1 if ticks == 1 else None]}"
         if UNITS[self.unit] == "ns":
@@ -170,14 +182,15 @@ class Clock:
                 f"No series has two values of {self.column}, so the data have no step in time. "
                 + ("Give more times." if self.by is None else f"Should by={self.by!r} be dropped?")
             )
+        if not self.is_regular(counts):
+            raise self.irregular(counts, examples)
+        return gcd(*counts)
+
+    def is_regular(self, counts: Mapping[int, float]) -> bool:
         step, total = gcd(*counts), sum(counts.values())
         if self.unit == "numbers":
-            regular = 2 * sum(n for gap, n in counts.items() if gap <= SPARSEST * step) >= total
-        else:
-            regular = SPARSEST * counts.get(step, 0) >= total
-        if not regular:
-            raise self.irregular(counts, examples)
-        return step
+            return 2 * sum(n for gap, n in counts.items() if gap <= SPARSEST * step) >= total
+        return SPARSEST * counts.get(step, 0) >= total
 
     def irregular(self, counts: Mapping[int, float], examples: Mapping[int, str]) -> ValueError:
         usual = max(sorted(counts), key=counts.__getitem__)
@@ -198,7 +211,7 @@ class Clock:
     @property
     def _way_out(self) -> str:
         by = "" if self.by is None else f", by={self.by}"
-        return (
+        return self.advice or (
             f"For serial correlation at irregular times, put gp({self.column}{by}, nu=0.5) in the "
             "formula instead."
         )
@@ -228,7 +241,12 @@ class Clock:
             return
         raise ValueError(
             f"In the fit, {self.column} went by whole {self.unit}, {fault}. Give times like the "
-            "fit's; or predict with groups=False, which takes no account of time."
+            "fit's"
+            + (
+                "."
+                if self.advice
+                else "; or predict with groups=False, which takes no account of time."
+            )
         )
 
     def _time(self, tick: int) -> str:
@@ -313,6 +331,10 @@ class Times:
     def show(self, *rows: int) -> str:
         """The times of some rows of one series."""
         return self.clock.show(self.series[rows[0]], *dict.fromkeys(self.ticks[list(rows)]))
+
+
+def _whole_as_int(value: float) -> float:
+    return int(value) if value % 1 == 0 else value
 
 
 def _has_nanoseconds(times: Any) -> bool:

@@ -21,12 +21,13 @@ def from_formula(
     weights: ColumnLike | None = None,
     counts: ColumnLike | None = None,
     noise: NoiseColumns | None = None,
+    group_cov: object = None,
 ) -> tuple[Design, Rows]:
     """Learn a formula's levels and transforms from a table, a stream of tables or a file.
 
     `weights` (precisions) and `counts` (repeats) each take an array or a column name.
     """
-    return FormulaDesign.learn(formula, data, weights, counts, noise or NoiseColumns())
+    return FormulaDesign.learn(formula, data, weights, counts, noise or NoiseColumns(), group_cov)
 
 
 def from_arrays(

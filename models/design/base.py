@@ -4,6 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ from linbayes.models.data.rows import Rows
 from linbayes.models.data.times import Clock
 from linbayes.models.design.nest import Nest
 from linbayes.models.design.smooth import Smooth
+from linbayes.models.related.among import Among
 from linbayes.models.types import Array, Mask
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """A column of a group term, such as ``1|g`` or ``x|g``, with one effect for each level."""
+    """A column of a group term, such as ``x|g``, or a process: one effect for each level."""
 
     name: str
     levels: tuple[Any, ...]
@@ -29,6 +31,19 @@ class Grouping:
     """The source columns that decide a row's level."""
     correlated_in: int | None = None
     """Groupings with the same number are the columns of one term, whose effects are correlated."""
+    along: tuple[str, ...] = ()
+    """For a process, the source columns of its times or sites. Its `columns` decide the copy."""
+    relate: Callable[[], Among] | None = field(default=None, compare=False)
+    """Unless the levels are independent."""
+
+    @cached_property
+    def among(self) -> Among | None:
+        return None if self.relate is None else self.relate()
+
+    @property
+    def written(self) -> str:
+        """As in a formula."""
+        return self.name if self.along else f"({self.name})"
 
 
 @dataclass(frozen=True)
@@ -190,6 +205,10 @@ class Design(ABC):
     def require_fixed(self, purpose: str, way_out: str) -> None:
         """Raise unless all terms are fixed, and the errors independent with one σ."""
         self.noise.require_plain(purpose, way_out)
+        if processes := [grouping.name for grouping in self.groupings if grouping.along]:
+            raise ValueError(
+                f"{purpose} takes no {processes[0]}, which is defined by its prior. {way_out}"
+            )
         if self.groupings:
             raise ValueError(
                 f"{purpose} takes no group term ({self.groupings[0].name}), whose effects are "

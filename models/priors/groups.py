@@ -1,20 +1,22 @@
 """The priors of the group effects, as the user gave them, and the defaults for the rest."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 import numpy as np
 
 from linbayes.models.data.columns import listing
-from linbayes.models.design.base import Design
+from linbayes.models.design.base import Design, Grouping
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.priors.correlated import LKJ, CorrelatedTerm
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.hyperparameters import Scale, describe_scale, read_scale
-from linbayes.models.priors.hyperpriors import Exponential
+from linbayes.models.priors.hyperpriors import Exponential, HalfCauchy, Hyperprior
 from linbayes.models.priors.recentring import Recentring
+from linbayes.models.priors.structured import Length, StructuredTerm, read_lengths
 from linbayes.models.priors.terms import ScaledTerm, Term
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array
@@ -33,9 +35,13 @@ class GroupPriors:
     correlations: LKJ | None
     at_means: frozenset[str] = frozenset()
     """The intercepts of correlated terms whose sd is that at the means of the other columns."""
+    lengths: Mapping[str, Length | float] = field(default_factory=dict)
+    """By the name of the process. One that is absent takes its default."""
 
     @classmethod
-    def read(cls, design: Design | None, group_sd: object, group_corr: object) -> "GroupPriors":
+    def read(
+        cls, design: Design | None, group_sd: object, group_corr: object, length: object = None
+    ) -> "GroupPriors":
         groupings, smooths = ((), ()) if design is None else (design.groupings, design.smooths)
         if not isinstance(group_corr, LKJ | None):
             raise TypeError(f"group_corr takes lb.LKJ(eta), not {group_corr!r}.")
@@ -43,7 +49,8 @@ class GroupPriors:
             raise ValueError(
                 "group_corr was given, but the model has no correlated effects such as (x|g)."
             )
-        return cls(_read_sds([each.name for each in groupings], smooths, group_sd), group_corr)
+        sds = _read_sds([each.name for each in groupings], smooths, group_sd)
+        return cls(sds, group_corr, lengths=read_lengths(groupings, length))
 
     def with_defaults(
         self, data: DataScales, statistics: Statistics, widening: Mapping[str, float]
@@ -51,19 +58,26 @@ class GroupPriors:
         """See `PriorSet.with_defaults`."""
         if not (groupings := data.design.groupings):
             return self
-        sds, at_means = dict(self.sds), set(self.at_means)
-        for grouping, (mean, spread) in zip(groupings, means_and_spreads(statistics), strict=True):
-            if (name := grouping.name) in sds:
+        sds, at_means, lengths = dict(self.sds), set(self.at_means), dict(self.lengths)
+        for i, grouping in enumerate(groupings):
+            name, among = grouping.name, grouping.among
+            if among is not None and among.distances:
+                lengths.setdefault(name, Length.of(name, among))
+            if name in sds:
                 continue
-            if not (size := spread or abs(mean)):
+            if not (size := variable_size(grouping, statistics, i)):
                 raise ValueError(
-                    f"The slope's variable in ({name}) is zero throughout. Drop the term."
+                    f"The slope's variable in {grouping.written} is zero throughout. Drop the term."
                 )
             room = data.unexplained_spread * widening.get(tau_name(name), 1.0)
-            sds[name] = as_tau(name, Scale("tau", Exponential(size / room)))
+            hyperprior: Hyperprior = Exponential(size / room)
+            if among is not None:  # as a smooth's, on the root mean square over the rows
+                size *= math.sqrt(level_shares(statistics, i) @ among.variances)
+                hyperprior = HalfCauchy(room / size)
+            sds[name] = as_tau(name, Scale("tau", hyperprior))
             if grouping.correlated_in is not None and name.startswith("1|"):
                 at_means.add(name)  # so that no origin changes the fit
-        return GroupPriors(sds, self.correlations or LKJ(), frozenset(at_means))
+        return GroupPriors(sds, self.correlations or LKJ(), frozenset(at_means), lengths)
 
     def terms(self, data: DataScales, statistics: Statistics) -> list[Term]:
         """In the formula's order."""
@@ -74,7 +88,8 @@ class GroupPriors:
             return -1 - i if number is None else number
 
         members = groupby(range(len(groupings)), term_of)
-        return [self._term(data, statistics, tuple(own)) for _, own in members]
+        terms = [self._term(data, statistics, tuple(own)) for _, own in members]
+        return [self._related(term, groupings[term.groupings[0]]) for term in terms]
 
     def describe(self, data: DataScales, statistics: Statistics) -> list[str]:
         lines = []
@@ -82,16 +97,29 @@ class GroupPriors:
             names = [data.design.groupings[i].name for i in term.groupings]
             count, taus = len(term.index) // term.width, [tau_name(name) for name in names]
             own = [describe_scale(tau_name(name), self.sds[name]) for name in names]
-            if not isinstance(term, CorrelatedTerm):
-                lines += [f"{count:,} effects of ({names[0]}) ~ Normal(0, {taus[0]})", *own]
+            first, among = data.design.groupings[term.groupings[0]], term.among_levels
+            within = term.within if isinstance(term, StructuredTerm) else term
+            if not isinstance(within, CorrelatedTerm):
+                prior = f"Normal(0, {taus[0]})"
+                if among is not None:
+                    prior = among.description.format(tau=taus[0], length=f"length[{first.name}]")
+                if first.name in self.lengths:
+                    own.append(describe_scale(f"length[{first.name}]", self.lengths[first.name]))
+                lines += [f"{count:,} effects of {first.written} ~ {prior}", *own]
                 continue
-            if term.centre is not None:
+            if within.centre is not None:
                 own[0] = own[0].replace(" ~ ", " (at the column means) ~ ", 1)
-            lines.append(
-                f"{count:,} effects of each of ({'), ('.join(names)}) ~ Normal(0, tau, corr)"
-            )
-            lines += [*own, f"corr ~ {term.prior!r}"]
+            prior = "Normal(0, tau, corr)"
+            if among is not None:
+                prior = f"{among.description.format(tau='tau')}, with corr"
+            lines.append(f"{count:,} effects of each of ({'), ('.join(names)}) ~ {prior}")
+            lines += [*own, f"corr ~ {within.prior!r}"]
         return lines
+
+    def _related(self, term: Term, first: Grouping) -> Term:
+        if first.among is None:
+            return term
+        return StructuredTerm.of(term, first.among, self.lengths.get(first.name))
 
     def _term(self, data: DataScales, statistics: Statistics, own: tuple[int, ...]) -> Term:
         """Of the groupings that are its columns."""
@@ -115,6 +143,21 @@ def means_and_spreads(statistics: Statistics) -> Array:
     """Of each grouping's variable, shaped (grouping, 2)."""
     means, squares = statistics.slope_moments.T
     return np.column_stack([means, np.sqrt(squares / statistics.fixed.total_weight)])
+
+
+def variable_size(grouping: Grouping, statistics: Statistics, i: int) -> float:
+    """Of what grouping number `i` multiplies. A slope's mean is taken up by an intercept."""
+    mean, spread = means_and_spreads(statistics)[i]
+    return float(math.hypot(mean, spread) if grouping.along else spread or abs(mean))
+
+
+def level_shares(statistics: Statistics, i: int) -> Array:
+    """Of each level of grouping number `i`, in the sum of its variable's squares over the rows."""
+    from linbayes.models.statistics.sparse import CrossProducts
+
+    own = statistics.group_positions(i) - statistics.n_fixed
+    squares = CrossProducts.of(statistics).among_groups.diagonal()[own]
+    return np.asarray(squares / max(squares.sum(), 1e-300))
 
 
 def _recentring(sds: tuple[Scale | float, ...], means: Array, spreads: Array) -> Recentring | None:

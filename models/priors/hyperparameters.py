@@ -87,6 +87,11 @@ class Hyperparameter(ABC):
         return t
 
     @property
+    def curved_range(self) -> tuple[float, float] | None:
+        """If it is no scale and has units: the t between which the evidence changes most."""
+        return None
+
+    @property
     def least_unit(self) -> float:
         """The value's numerical error counts in its posterior sd, or in this if that is larger."""
         return 0.0

@@ -3,15 +3,15 @@
     u[index] = location[index] + Λ(θ) · ξ,    ξ ~ N(0, I).
 
 The effects of a group term repeat one k × k root for each level. Any other term is one level.
-Levels are independent, unless the term gives a sparse precision K(θ) among them. Then each of the
-k columns of ξ is N(0, K⁻¹), and the effects have the covariance ΛΛᵀ ⊗ K⁻¹.
+Levels are independent, unless the term gives a covariance A among them. Then each of the k columns
+of ξ is N(0, A), and the effects have the covariance ΛΛᵀ ⊗ A.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from linbayes.models.array_api import namespace
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, coordinates_of, values_of
 from linbayes.models.priors.recentring import Recentring
+from linbayes.models.related.among import Among
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import LOG_2PI, Array, Indices
 
@@ -65,25 +66,6 @@ class Root(NamedTuple):
         if self.matrix is None:
             return self.sds**2
         return np.asarray(np.vecdot(self.matrix**2, self.sds[..., None, :] ** 2))
-
-
-class LevelPrecision(Protocol):
-    """K(θ), which is positive definite: pin as many levels as a null space would have dimensions.
-
-    Its methods take the term's t, keep to the array API, and may give one row for all the nodes.
-    """
-
-    @property
-    def rows(self) -> Indices:
-        """Of its entries on and below the diagonal, each listed once."""
-
-    @property
-    def columns(self) -> Indices: ...
-
-    def entries(self, t: Array) -> Array:
-        """Shaped (node, entry)."""
-
-    def log_determinant(self, t: Array) -> Array: ...
 
 
 class LogPrior(NamedTuple):
@@ -140,13 +122,18 @@ class Term(ABC):
     def root_at(self, t: Array, log_sigma: Array) -> Root: ...
 
     @property
-    def among_levels(self) -> LevelPrecision | None:
-        """K, for a group term whose levels are not independent."""
+    def among_levels(self) -> Among | None:
+        """A, for a group term whose levels are not independent."""
         return None
 
     def bends(self, along: NDArray[np.void]) -> Iterator[Bend]:
         """What a `penalty` adds past the fitted range. `along` is `Batch.along` for its margins."""
         yield Bend(along["overhang"][:, 0], along["multiplier"][:, 0], 0)
+
+    @property
+    def free_levels(self) -> int:
+        """Their number, less that of any constraints on them."""
+        return len(self.index) // self.width
 
     def total_covariance(self, statistics: Statistics) -> Recentring | None:
         """Coordinates for its hyperparameters and σ, if the data cannot tell σ from them."""
@@ -182,51 +169,39 @@ class Term(ABC):
         return self._whitened(u, t, log_sigma)[0]
 
     def log_prior(self, u: Array, t: Array, log_sigma: Array) -> LogPrior:
-        """At u − location, shaped (point, weight). With ξ = Λ⁻¹u for each of L levels,
+        """At u − location, shaped (point, weight). With ξ = Λ⁻¹u for each of L free levels,
 
-        log p = −L · log|Λ| + ½·k·log|K| − ½ tr(ξKξᵀ) + constant,
+        log p = −L · log|Λ| − ½·k·log|A| − ½ tr(ξA⁻¹ξᵀ) + constant,
 
-        and a change in Λ changes that by tr(Λ⁻¹ dΛ (ξKξᵀ − L · I)).
+        and a change in Λ changes that by tr(Λ⁻¹ dΛ (ξA⁻¹ξᵀ − L · I)).
         """
         k, arguments = self.width, np.column_stack([t, log_sigma])
-        levels, (value, inverse, xi) = len(self.index) // k, self._whitened(u, t, log_sigma)
-        pulled = self._times_precision(xi, t)
-        by_root = inverse.mT @ (pulled @ xi.mT - levels * np.eye(k))
+        value, inverse, xi = self._whitened(u, t, log_sigma)
+        by_xi, by_t = self._kernel_slopes(xi, t)
+        by_root = -inverse.mT @ (by_xi @ xi.mT + self.free_levels * np.eye(k))
         slopes = np.empty(arguments.shape)
         for i, step in enumerate(1j * COMPLEX_STEP * np.eye(arguments.shape[1])):
             moved = arguments + step
             change = self.root_at(moved[:, :-1], moved[:, -1]).dense.imag / COMPLEX_STEP
             slopes[:, i] = (by_root * change).sum(axis=(1, 2))
-            if self.among_levels is not None:
-                slopes[:, i] += self._log_kernel(xi, moved[:, :-1]).imag / COMPLEX_STEP
-        by_weights = -(inverse.mT @ pulled).reshape(u.shape)
-        return LogPrior(value, by_weights, slopes[:, :-1], slopes[:, -1])
+        by_weights = (inverse.mT @ by_xi).reshape(u.shape)
+        return LogPrior(value, by_weights, slopes[:, :-1] + by_t, slopes[:, -1])
 
     def _log_kernel(self, xi: Array, t: Array) -> Array:
-        """½·k·log|K| − ½ tr(ξKξᵀ), for ξ shaped (point, k, level)."""
-        if (among := self.among_levels) is None:
-            return -(xi**2).sum((1, 2)) / 2
-        pairs = (xi[:, :, among.rows] * xi[:, :, among.columns]).sum(1)
-        squares = (pairs * among.entries(t)) @ np.where(among.rows == among.columns, 1.0, 2.0)
-        return (self.width * among.log_determinant(t) - squares) / 2
+        """−½·k·log|A| − ½ tr(ξA⁻¹ξᵀ), for ξ shaped (point, k, level)."""
+        return -(xi**2).sum((1, 2)) / 2
 
-    def _times_precision(self, xi: Array, t: Array) -> Array:
-        """ξK."""
-        if (among := self.among_levels) is None:
-            return xi
-        rows, columns, product = among.rows, among.columns, np.zeros(xi.shape)
-        entries = among.entries(t)[:, None]
-        np.add.at(product.T, rows, (entries * xi[..., columns]).T)
-        np.add.at(product.T, columns, (entries * (rows != columns) * xi[..., rows]).T)
-        return product
+    def _kernel_slopes(self, xi: Array, t: Array) -> tuple[Array, Array]:
+        """Of that, by ξ and by t."""
+        return -xi, np.zeros(t.shape)
 
     def _whitened(self, u: Array, t: Array, log_sigma: Array) -> tuple[Array, Array, Array]:
         """log p, Λ⁻¹ and ξ. Where rounding makes Λ singular, log p is −∞."""
         xp, k, root = namespace(u), self.width, self.root_at(t, log_sigma).dense
-        levels, log_volume = len(self.index) // k, xp.linalg.slogdet(root)[1]
+        levels, log_volume = self.free_levels, xp.linalg.slogdet(root)[1]
         regular = xp.isfinite(log_volume)
         inverse = xp.linalg.inv(xp.where(regular[:, None, None], root, np.eye(k)))
-        xi = inverse @ u.reshape(len(u), k, levels)
+        xi = inverse @ u.reshape(len(u), k, len(self.index) // k)
         value = -levels * (log_volume + k * LOG_2PI / 2) + self._log_kernel(xi, t)
         return xp.where(regular, value, -np.inf), inverse, xi
 

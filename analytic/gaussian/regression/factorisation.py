@@ -13,7 +13,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from linbayes.analytic.gaussian.functions import Combinations, Functions, VaryingCombinations
+from linbayes.analytic.gaussian.functions import (
+    Combinations,
+    Functions,
+    VaryingCombinations,
+    WithNewSites,
+)
 from linbayes.analytic.gaussian.regression.columns import Columns
 from linbayes.analytic.gaussian.regression.dense_terms import DenseTerms
 from linbayes.analytic.gaussian.sweeps import CACHE_ENTRIES, chunk_size
@@ -22,8 +27,8 @@ from linbayes.models.stacks import cholesky
 from linbayes.models.types import Array
 
 if TYPE_CHECKING:
+    from linbayes.analytic.gaussian.regression.sparse_loadings import SparseLoadings
     from linbayes.analytic.gaussian.regression.sparse_terms import SparseTerms
-    from linbayes.models.cholesky import SparseRows
 
 #: Coordinates are held to this, so that no product of four scales leaves float64's range.
 MAX_COORDINATE = 160.0
@@ -34,13 +39,13 @@ class SplitLoadings(NamedTuple):
 
     constants: Array
     on_dense: Array
-    on_sparse: "SparseRows | None"
+    on_sparse: "SparseLoadings | None"
     varying: VaryingCombinations | None = None
 
     @property
     def entries(self) -> int:
         """About how many numbers they take at a node."""
-        stored = 0 if self.on_sparse is None else 2 * len(self.on_sparse.columns)
+        stored = 0 if self.on_sparse is None else self.on_sparse.size
         return stored + 2 * (self.on_dense.size + len(self.constants))
 
 
@@ -60,16 +65,16 @@ class SplitTerms:
 
             self.sparse = sparse_terms.SparseTerms(columns, inside, self.dense_index)
             height = len(self.sparse.in_basis)
-            self.factor_entries, self.entries = (
-                self.sparse.pattern.entries,
-                self.sparse.coefficients,
-            )
+            self.factor_entries, self.entries = self.sparse.entries, self.sparse.coefficients
             self.operations = self.sparse.operations
         self.entries += height * width + min(height, width) ** 2
         if width > 1:  # the calls of LAPACK, the passes over the rows, and their QR factor
             self.operations += 5000 + 30 * height * width + height * min(height, width) ** 2 / 2
 
     def loadings(self, given: Functions) -> SplitLoadings:
+        given, kriged = (
+            (given.others, given.kriged) if isinstance(given, WithNewSites) else (given, ())
+        )
         varying = given if isinstance(given, VaryingCombinations) else None
         functions = given.combinations() if varying is None else varying.pieces
         centred, count = self.problem.centred(functions.fixed), len(functions)
@@ -78,8 +83,11 @@ class SplitTerms:
         if varying is not None:
             into, scale, constants = varying.into, np.arange(count), constants + varying.constants
         if self.sparse is not None:
+            from linbayes.analytic.gaussian.regression.sparse_loadings import SparseLoadings
+
             own = self.sparse.on_columns(Combinations(centred, functions.effects))
-            rows = self.sparse.rows(own, into, scale, len(given)) if own.nnz else None
+            if own.nnz or kriged:
+                rows = SparseLoadings(self.sparse, own, into, scale, len(given), kriged)
         return SplitLoadings(constants, centred[:, self.dense_index], rows, varying)
 
 
@@ -99,10 +107,10 @@ class Factorisation:
             self._roots = split.sparse.roots(theta)
             step = len(theta) if kept else chunk_size(split.factor_entries, CACHE_ENTRIES)
             corners, volumes = [], []
-            for factor, of_prior in split.sparse.factors(theta, self._roots, step):
+            for factor, dense_roots in split.sparse.factors(theta, self._roots, step):
                 corners.append(factor.corner)
-                volumes.append(of_prior / 2 - factor.log_determinant)
-                self._factor = factor
+                volumes.append(split.sparse.log_determinant / 2 - factor.log_determinant)
+                self._factor, self._dense_roots = factor, dense_roots
             logs += np.concatenate(volumes)
             rows = np.tensordot(cholesky(np.vstack(corners).mT), split.sparse.in_basis, (1, 0))
         self.dense = DenseTerms(problem, split.dense_terms, theta, rows)
@@ -113,7 +121,7 @@ class Factorisation:
         means, root, entries = self._through_border(loadings)
         variances = np.einsum("nsf,nsf->nf", root, root)
         if loadings.on_sparse is not None:
-            variances += self._factor.variances(loadings.on_sparse, entries).T
+            variances += self._factor.variances(loadings.on_sparse.rows, entries).T
         return means, variances
 
     def within(self, loadings: SplitLoadings, weights: Array) -> tuple[Array, Array]:
@@ -122,14 +130,16 @@ class Factorisation:
         root = np.concatenate(root * np.sqrt(weights)[:, None, None])
         if loadings.on_sparse is None:
             return means, root.T @ root
-        return means, root.T @ root + self._factor.covariance(loadings.on_sparse, entries, weights)
+        given_border = self._factor.covariance(loadings.on_sparse.rows, entries, weights)
+        return means, root.T @ root + given_border
 
     def colour(self, scores: Array) -> Array:
         """u − location from the scores, a row for each node."""
         u, dense = np.empty(scores.shape), self.split.dense_index
         u[:, dense] = self.dense.colour(scores[:, dense])
         if (terms := self.split.sparse) is not None:
-            xi = self._factor.colour(scores[:, terms.index], _border(terms, u[:, dense]))
+            z = self._factor.colour(scores[:, terms.index], _border(terms, u[:, dense]))
+            xi = terms.dense_roots.by_roots(z, self._dense_roots)
             u[:, terms.index] = terms.by_roots(Root.colour, self.theta, xi)
         return u
 
@@ -139,7 +149,8 @@ class Factorisation:
         scores[:, dense] = self.dense.whiten(u[:, dense])
         if (terms := self.split.sparse) is not None:
             xi = terms.by_roots(Root.whiten, self.theta, u[:, terms.index])
-            scores[:, terms.index] = self._factor.whiten(xi, _border(terms, u[:, dense]))
+            z = terms.dense_roots.by_roots(xi, self._dense_roots, inverse=True)
+            scores[:, terms.index] = self._factor.whiten(z, _border(terms, u[:, dense]))
         return scores
 
     def _through_border(self, loadings: SplitLoadings) -> tuple[Array, Array, Array]:
@@ -155,8 +166,8 @@ class Factorisation:
             )
             own = sums.swapaxes(0, 1)
         if rows is not None and self.split.sparse is not None:
-            entries = rows.values(self._roots, multipliers, len(self.theta))
-            slopes = self._factor.slopes(rows, entries).T
+            entries = rows.values(self.theta, self._roots, self._dense_roots, multipliers)
+            slopes = self._factor.slopes(rows.rows, entries).T
             own = own + np.tensordot(slopes, self.split.sparse.in_basis, 1)
         means, root = self.dense.project(own[:, :, :-1])
         return means - own[:, :, -1], root, entries

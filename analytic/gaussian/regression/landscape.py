@@ -55,6 +55,9 @@ def landscape(split: SplitTerms) -> Landscape:
             relative[k] = problem.ends_with_sigma and not term.relative_to_sigma
             of_terms.append((k, sizes, exponent, most, relative[k] or term.relative_to_sigma))
     ranges = np.where(scales[:, None], noise, (-1.0, 1.0))
+    for k, each in enumerate(problem.hyperparameters):
+        if each.curved_range:
+            ranges[k], explains_all[k] = each.curved_range, np.mean(each.curved_range)
     if len(statistics.parts) > 1:  # each stratum has its own range, and ρ one that grows with N
         own = problem.noise_places
         rough, largest = _noise_estimates(problem)

@@ -97,9 +97,11 @@ class RegressionSolver:
         """The jitter, times the expected square of each column times its weight, over σ²."""
         if (terms := self.split.sparse) is None:
             return 0.0
+        from linbayes.analytic.gaussian.regression.sparse_loadings import SparseLoadings
+
         size, on_dense = len(terms.index), terms.in_basis[:, :-1]
         identity = sparse.eye_array(size, format="csr")
-        rows = terms.rows(identity, np.arange(size), np.zeros(size, np.intp), size)
+        rows = SparseLoadings(terms, identity, np.arange(size), np.zeros(size, np.intp), size)
         weights = SplitLoadings(np.zeros(size), np.zeros((size, on_dense.shape[1])), rows)
         border = SplitLoadings(-terms.in_basis[:, -1], on_dense, None)
         with np.errstate(all="ignore"):
@@ -135,7 +137,7 @@ class RegressionGaussians(SweptGaussians):
         loadings, size = self._solver.split.loadings(functions), len(functions)
         means, cov = np.empty((self.count, size)), np.zeros((size, size))
         rows = loadings.on_sparse
-        solves = 0 if rows is None else int(rows.solve_entries.sum())
+        solves = 0 if rows is None else int(rows.rows.solve_entries.sum())
         for nodes, factor in self._solver.factorisations(self._theta, loadings.entries + solves):
             means[nodes], own = factor.within(loadings, weights[nodes])
             cov += own

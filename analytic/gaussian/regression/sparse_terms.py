@@ -5,7 +5,8 @@ With their weights as Λξ, their columns as Z, and an orthonormal basis Q of th
     G = [ZΛ Q]ᵀ · Ω⁻¹ · [ZΛ Q] / σ² + diag(K, 0),
 
 where K is the prior precision of ξ: that among the levels, or I, or 0 for a flat weight. Nothing is
-divided by Λ, so an sd of 0 or a correlation of 1 does no harm. Q is the factor's border.
+divided by Λ, so an sd of 0 or a correlation of 1 does no harm. Q is the factor's border. Levels
+with no sparse precision go through `dense_roots`, and those with an intrinsic one `constraints`.
 
 Source: Bates, Mächler, Bolker and Walker, "Fitting Linear Mixed-Effects Models Using lme4" (2015).
 """
@@ -21,9 +22,14 @@ from scipy.sparse.linalg import splu
 
 from linbayes.analytic.gaussian.functions import Combinations
 from linbayes.analytic.gaussian.regression.columns import Columns
-from linbayes.models.cholesky import Bilinear, Cholesky, Pattern, SparseRows
+from linbayes.analytic.gaussian.regression.constraints import Constrained
+from linbayes.analytic.gaussian.regression.dense_roots import DenseRoots, Roots
+from linbayes.models.cholesky import Bilinear, Cholesky
 from linbayes.models.priors.groups import means_and_spreads
+from linbayes.models.priors.structured import StructuredTerm
 from linbayes.models.priors.terms import Root, Term
+from linbayes.models.related.kernel import Kernel
+from linbayes.models.related.markov import Markov
 from linbayes.models.statistics.collinearity import orthonormal_basis
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import EPS, Array, Indices
@@ -68,13 +74,29 @@ class SparseTerms:
             root.dense.any(axis=0).nonzero() if term.groupings else np.diag_indices(term.width)
             for term, root in zip(terms, roots, strict=True)
         ]
-        self._root, self._unknown, self._which = self._lay_out_roots()
+        self.root, self.unknown, self.which = self._lay_out_roots()
+        pairs = list(zip(terms, self._places, strict=True))
+        self._markov = [
+            (t, t.among_levels, own) for t, own in pairs if isinstance(t.among_levels, Markov)
+        ]
+        self._kernels = [
+            (t, t.among, own)
+            for t, own in pairs
+            if isinstance(t, StructuredTerm) and isinstance(t.among, Kernel)
+        ]
+        self._constraints, self._pins = self._lay_out_constraints()
+        border = len(self.in_basis) + 2 * len(self._pins)
+        self.dense_roots = DenseRoots(self.problem, self._kernels, len(self.index) + border)
+        #: log|K|.
+        self.log_determinant = sum(t.width * among.log_determinant for t, among, _ in self._markov)
         i, j, entries = self._lay_out_matrix(products)
-        self.pattern = Pattern(i, j, len(self.index), len(self.in_basis))
+        self.pattern = self.dense_roots.pattern(i, j, len(self.index), border)
         self._matrix = entries._replace(into=self.pattern.position(i, j))
         #: How many functions of θ the matrix is made from.
         self.coefficients = int(entries.first.max(initial=0) + entries.second.max(initial=0))
-        self.operations = self.pattern.operations + len(i)
+        self.operations = self.pattern.operations + len(i) + self.dense_roots.operations
+        #: How many numbers a node holds.
+        self.entries = self.pattern.entries + 3 * self.dense_roots.entries
 
     def roots(self, theta: Array) -> Array:
         """The distinct entries of Λ, and then 1 for the border; shaped (entry, node)."""
@@ -98,33 +120,23 @@ class SparseTerms:
         shape = len(functions), len(self.index)
         return sparse.csr_array((found.data, found.indices, found.indptr), shape)
 
-    def factors(self, theta: Array, roots: Array, step: int) -> Iterator[tuple[Cholesky, Array]]:
-        """Of G, and log|K|, for `step` nodes at a time."""
+    def factors(
+        self, theta: Array, roots: Array, step: int
+    ) -> Iterator[tuple[Cholesky | Constrained, Roots]]:
+        """Of G, with the dense roots that it took, for `step` nodes at a time."""
         problem, nodes = self.problem, len(theta)
         relative, ones = roots * np.exp(-problem.log_sigma(theta)), np.ones((1, nodes))
         weighted = (problem.precisions(theta).T[:, None] * relative).reshape(-1, nodes)
-        priors, log_determinant = [ones], np.zeros(nodes)
-        for term in self.terms:
-            if (among := term.among_levels) is not None:
-                t = theta[:, problem.places[term]]
-                priors.append(among.entries(t).T * ones)
-                log_determinant += term.width * among.log_determinant(t)
-        first, second = np.vstack([weighted, *priors]), np.vstack([relative, ones])
+        first, second = np.vstack([weighted, ones]), np.vstack([relative, ones])
         for own in (slice(start, start + step) for start in range(0, nodes, step)):
             values = np.zeros((self.pattern.entries, len(theta[own])))
             self._matrix.add(values, first[:, own], second[:, own])
-            yield Cholesky.of_matrix(self.pattern, values), log_determinant[own]
-
-    def rows(
-        self, loadings: sparse.csr_array, into: Indices, scale: Indices, count: int
-    ) -> SparseRows:
-        """Loadings `on_columns` as `count` functions of ξ, from `roots` and some multipliers.
-
-        Each row of `loadings` is added to the function `into`, times the multiplier `scale`.
-        """
-        found = (loadings @ self._root[: len(self.index)]).tocoo()
-        terms = Bilinear(into[found.row], found.data, self._which[found.col], scale[found.row])
-        return SparseRows(self.pattern, count, self._unknown[found.col], terms)
+            self.dense_roots.transform(values, dense := self.dense_roots.at(theta[own]))
+            factor = Cholesky.of_matrix(self.pattern, values)
+            if len(self._pins):
+                yield Constrained(factor, self._constraints, self._pins), dense
+            else:
+                yield factor, dense
 
     def by_roots(self, apply: Callable[[Root, Array], Array], theta: Array, rows: Array) -> Array:
         """A method of `Root`, level by level, on a row of these weights for each node."""
@@ -143,12 +155,14 @@ class SparseTerms:
         of_data = precisions @ (on_columns @ squares + on_border * border)
         of_data += self._of_residual * precisions.max() / 4
         total = of_data * np.exp(-2 * problem.log_sigma(theta)[0])
-        for term, own in zip(self.terms, self._places, strict=True):
-            if (among := term.among_levels) is not None:
-                entries = among.entries(theta[:, problem.places[term]])[0]
-                diagonal = np.bincount(among.rows, entries * (among.rows == among.columns))
-                variances = problem.root(term, theta).variances[0].clip(1e-300)
-                total += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
+        for term, markov, own in self._markov:
+            diagonal = markov.pinned_precision.diagonal()
+            variances = problem.root(term, theta).variances[0].clip(1e-300)
+            total += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
+        for term, kernel, own in self._kernels:
+            added = np.outer(problem.root(term, theta).variances[0], kernel.nugget).ravel()
+            noise = np.exp(2 * problem.log_sigma(theta)[0]) / precisions.max()
+            total += added @ self.squares[own] / noise / 4
         # A quadratic form's sd is up to √2 times its mean, and the rounding may double the jitter.
         return 4 * float(total)
 
@@ -212,30 +226,43 @@ class SparseTerms:
     ) -> tuple[Indices, Indices, Bilinear]:
         """The terms of G's lower triangle, of the two arrays that `factors` stacks."""
         count = sum(len(a) for a, _ in self._root_entries) + 1
-        places, data, root = [], [], self._root
+        places, data, root = [], [], self.root
         for p, part in enumerate(products):
             cross = (root.T @ part @ root).tocoo()
-            lower = self._unknown[cross.row] >= self._unknown[cross.col]
+            lower = self.unknown[cross.row] >= self.unknown[cross.col]
             pairs = np.array([cross.row[lower], cross.col[lower]])
-            places.append(
-                np.vstack([self._unknown[pairs], self._which[pairs] + [[p * count], [0]]])
-            )
+            places.append(np.vstack([self.unknown[pairs], self.which[pairs] + [[p * count], [0]]]))
             data.append(cross.data[lower])
-        one = taken = len(products) * count
-        for term, own in zip(self.terms, self._places, strict=True):
-            if term.flat:
-                continue
-            i = j = np.arange(own.start, own.stop)
-            entry = np.full(len(i), one)
-            if (among := term.among_levels) is not None:
-                at = i.reshape(term.width, -1)
-                i, j = at[:, among.rows].ravel(), at[:, among.columns].ravel()
-                entry = np.tile(taken + 1 + np.arange(len(among.rows)), term.width)
-                taken += len(among.rows)
-            places.append(np.array([i, j, entry, np.full(len(i), count)]))
-            data.append(np.ones(len(i)))
-        i, j, first, second = np.hstack(places)
-        return i, j, Bilinear(i, np.concatenate(data), first, second)
+        prior = self._lay_out_prior().tocoo()
+        constant = np.full((2, prior.nnz), [[len(products) * count], [count]])
+        i, j, first, second = np.hstack([*places, np.vstack([prior.coords, constant])])
+        return i, j, Bilinear(i, np.concatenate([*data, prior.data]), first, second)
+
+    def _lay_out_prior(self) -> sparse.coo_array:
+        """The lower triangle of what does not depend on θ: K, and the rows of λ and μ."""
+        blocks = []
+        for term in self.terms:
+            if isinstance(among := term.among_levels, Markov):
+                blocks += [sparse.tril(among.pinned_precision)] * term.width
+            else:
+                unit = not term.flat and among is None
+                blocks.append(sparse.eye_array(len(term.index)) * float(unit))
+        count, before = len(self._pins), len(self.index) + len(self.in_basis)
+        blocks += [sparse.coo_array((len(self.in_basis) + count,) * 2), sparse.eye_array(count)]
+        on_unknowns = sparse.eye_array(len(self.index), before + 2 * count, format="csr")
+        above = sparse.csr_array((before, on_unknowns.shape[1]))
+        border = sparse.vstack([above, self._constraints @ on_unknowns, on_unknowns[self._pins]])
+        return sparse.coo_array(sparse.block_diag(blocks) + border)
+
+    def _lay_out_constraints(self) -> tuple[sparse.csr_array, Indices]:
+        """B and the pins, for each column of each intrinsic term."""
+        levels = sparse.eye_array(len(self.index), format="csr")
+        rows, pins = [levels[:0]], [np.arange(0)]
+        for _, among, own in self._markov:
+            for start in range(own.start, own.stop, among.size):
+                rows.append(among.null.constraints @ levels[start : start + among.size])
+                pins.append(start + among.null.pins)
+        return sparse.csr_array(sparse.vstack(rows)), np.concatenate(pins)
 
 
 def _constant_matrix(columns: Columns, term: Term, root: Root) -> Array | None:

@@ -33,10 +33,7 @@ MAX_LOG_SIGMA = 340.0
 
 def accepts(problem: Problem) -> bool:
     """Whether one ratio for each term is all that θ does to the rows of a factor."""
-    simple = all(
-        isinstance(t, ScaledTerm) and len(t.scales) <= 1 and t.among_levels is None
-        for t in problem.terms
-    )
+    simple = all(isinstance(t, ScaledTerm) and len(t.scales) <= 1 for t in problem.terms)
     return simple and isinstance(problem.statistics, QRFactor) and problem.noise.one_variance
 
 

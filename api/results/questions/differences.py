@@ -18,6 +18,9 @@ STEPS = 10.0 ** -np.arange(2, 32)
 #: a central one is about its square.
 STRAIGHT = 1e-5
 
+#: In distances between neighbouring sites. The step is then under a thousandth of one of those.
+WAVELENGTH = 100.0
+
 DAY = np.timedelta64(1, "D")
 
 
@@ -25,6 +28,12 @@ def ends_of_differences(
     design: Design, rows: pd.DataFrame, name: str, sd: float
 ) -> tuple[pd.Series, pd.Series]:
     """For each row, a lower and a higher value of the column `name`."""
+    for grouping in design.groupings:
+        if name in grouping.along and not (grouping.among and grouping.among.differentiable):
+            raise ValueError(
+                f"{grouping.name} is rough, and has no slope along {name}. Compare two values "
+                f"with means({name!r}, at={{{name!r}: [a, b]}}).pairs()."
+            )
     x, own, middle = rows[name], rows, _numbers(design, rows)
     offsets, pending = np.zeros((2, len(rows))), np.arange(len(rows))
     last = widest = np.full((2, *middle.shape), np.nan)
@@ -89,9 +98,19 @@ def _numbers(design: Design, rows: pd.DataFrame) -> Array:
     """All that the mean is linear in: the fixed columns, the offset and the groups' variables.
 
     Past a smooth's range its columns are straight and its new bends are not, so the square of the
-    overhang stands for those.
+    overhang stands for those. A wave stands for a Gaussian process.
     """
     batch = design.encode(rows)[0]
     bends = None if batch.along is None else batch.along["overhang"] ** 2
-    parts = batch.X, batch.offset, bends, *(group.values for group in batch.groups)
+    parts: tuple[Array | None, ...] = (
+        batch.X,
+        batch.offset,
+        bends,
+        *(group.values for group in batch.groups),
+    )
+    waves = []
+    for grouping, group in zip(design.groupings, batch.groups, strict=True):
+        if group.sites is not None and grouping.among and grouping.among.distances:
+            waves.append(group.sites["at"] / (WAVELENGTH * grouping.among.distances[0]))
+    parts = *parts, *map(np.sin, waves), *map(np.cos, waves)
     return np.column_stack([part for part in parts if part is not None])

@@ -286,7 +286,11 @@ class Margins:
     def _usual(self, name: str) -> list[Any]:
         if levels := self._model.design.levels(name):
             return list(levels)
-        if self._kinds[name] in (TEXT, CATEGORIES):  # used only in comparisons
+        # Text that is used only in comparisons; and times, since a season has no mean time.
+        stepped = (
+            g.along for g in self._model.design.groupings if g.among and g.among.runs_in_time
+        )
+        if self._kinds[name] in (TEXT, CATEGORIES) or any(name in along for along in stepped):
             return sorted(self._column(name).unique())
         mean, sd = self._moments(name)
         # Among whole numbers, only 0 and 1 are their own squares. Booleans are read as those.

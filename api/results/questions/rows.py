@@ -58,7 +58,9 @@ def predict(
             batch, complete, labels = encode(design, new, weights, noise and model.weighted)
     if fresh := _asks_for_new(model.design, groups):
         apart = -1 - np.arange(len(batch))
-        batch = replace(batch, groups=tuple(replace(g, codes=apart) for g in batch.groups))
+        pairs = zip(encoded.groupings, batch.groups, strict=True)
+        groups_apart = (replace(g, codes=apart) if each.columns else g for each, g in pairs)
+        batch = replace(batch, groups=tuple(groups_apart))
     # Quantiles are computed later, by when the caller may have changed the data.
     kept = {grouping.name for grouping in design.groupings}
     own = {
@@ -85,7 +87,7 @@ def predict(
     notes = [
         f"{count:,} of the rows are in groups of ({name}) that the fit has not seen."
         for name, group in own.items()
-        if not fresh and (count := int((group.codes < 0).sum()))
+        if not fresh and group.sites is None and (count := int((group.codes < 0).sum()))
     ]
     if past := _smooths_passed(model.design, batch):
         notes.append(

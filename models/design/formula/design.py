@@ -19,17 +19,21 @@ from linbayes.models.data.tables import require_columns
 from linbayes.models.data.times import Clock
 from linbayes.models.design.base import Design, FixedTerm, Grouping
 from linbayes.models.design.formula.checks import refuse_misreadings
+from linbayes.models.design.formula.groups import process_grouping
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.noise import levels_of, with_noise
-from linbayes.models.design.formula.parse import Formula, parse
+from linbayes.models.design.formula.parse import Formula, GroupTerm, parse
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query, as_read_by
+from linbayes.models.design.formula.process_inputs import with_copies
+from linbayes.models.design.formula.related_levels import as_related, read_relations, with_relations
 from linbayes.models.design.formula.saved_state import check_state
 from linbayes.models.design.formula.smooths.notes import past_the_knots, smooth_notes
 from linbayes.models.design.formula.state import (
     LIKE_NEIGHBOURS,
     NESTS,
     State,
+    copies_of,
     date_origin,
     earlier_key,
     extent_key,
@@ -37,7 +41,9 @@ from linbayes.models.design.formula.state import (
     kind_key,
     known_levels,
     origin_key,
+    process_levels,
     remember,
+    sites_key,
     spline_of,
     units_of,
     unsaturated,
@@ -45,6 +51,7 @@ from linbayes.models.design.formula.state import (
 from linbayes.models.design.formula.summaries import Extent, Summary
 from linbayes.models.design.nest import Nest
 from linbayes.models.design.smooth import Smooth
+from linbayes.models.related.relations import Relations
 from linbayes.models.types import Array, Mask
 
 #: Increasing transforms of a response, each with its inverse.
@@ -72,6 +79,7 @@ class FormulaDesign(Design):
         weights: ColumnLike | None,
         counts: ColumnLike | None,
         noise: NoiseColumns,
+        group_cov: object = None,
     ) -> tuple[Design, Rows]:
         formula = parse(text)
         source = Source(as_read_by(data, with_noise(formula, noise), {}))
@@ -83,12 +91,15 @@ class FormulaDesign(Design):
             names = source.names([*formula.mentioned, *taken, *noise.names])
             require_columns(formula.mentioned, names)
             formula = parse(text, [name for name in names if name not in taken])
+        relations = read_relations(formula, group_cov)
         encoder = Encoder(formula, {}, roles, noise=noise)
         query = Query(source.data, encoder, given)
         refuse_misreadings(formula, query.tables(source))
         design = cls.from_passes(encoder, partial(query.summarise, source))
         if conventions := source.conventions(query.columns):
             design = cls(replace(encoder, state=remember(design.encoder.state, conventions)))
+        if relations:
+            design = design._with_relations(relations)
         return design, FormulaRows(design.encoder, design.layout, query, source)
 
     @classmethod
@@ -109,12 +120,24 @@ class FormulaDesign(Design):
             raise ValueError(f"The formula {design.formula!r} gives no coefficients on this data.")
         return design
 
+    def _with_relations(self, relations: Mapping[GroupTerm, Relations]) -> "FormulaDesign":
+        state = with_relations(self.encoder.state, relations)
+        encoder = replace(
+            self.encoder, formula=as_related(self.encoder.formula, state), state=state
+        )
+        replaced = {term.state_key for term in relations}
+        replaced -= {term.state_key for term in encoder.inputs.groups}
+        encoder = replace(encoder, state={k: v for k, v in state.items() if k not in replaced})
+        encoder.group_layout.check_size(self.width)
+        return FormulaDesign(encoder)
+
     def __repr__(self) -> str:
         return f"FormulaDesign({self.formula!r})"
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.encoder.formula.terms, self.encoder.state, self.penalised)
+        formula = self.encoder.formula
+        return Layout(formula.terms, self.encoder.state, self.penalised, formula.processes)
 
     @property
     def formula(self) -> str:
@@ -142,7 +165,10 @@ class FormulaDesign(Design):
 
     @cached_property
     def groupings(self) -> tuple[Grouping, ...]:
-        return self.encoder.group_layout.groupings()
+        processes = (
+            process_grouping(p, self.encoder.state) for p in self.encoder.formula.processes
+        )
+        return (*self.encoder.group_layout.groupings(), *processes)
 
     @cached_property
     def terms(self) -> tuple[FixedTerm, ...]:
@@ -166,13 +192,15 @@ class FormulaDesign(Design):
         return replace(self, encoder=replace(self.encoder, state=state))
 
     def with_groups(self, columns: Collection[str]) -> Design:
-        formula = self.encoder.formula
-        kept = tuple(
-            term
-            for term in formula.groups
-            if all(name in columns for key in term.keys for name in key.columns)
-        )
-        return FormulaDesign(replace(self.encoder, formula=replace(formula, groups=kept)))
+        formula, state = self.encoder.formula, self.encoder.state
+
+        def named(term: GroupTerm | None) -> bool:
+            return not term or all(name in columns for key in term.keys for name in key.columns)
+
+        groups = tuple(filter(named, formula.groups))
+        processes = tuple(each for each in formula.processes if named(copies_of(each, state)))
+        formula = replace(formula, groups=groups, processes=processes)
+        return FormulaDesign(replace(self.encoder, formula=formula))
 
     def with_new_groups(self) -> Design:
         return FormulaDesign(replace(self.encoder, new_groups=True))
@@ -197,7 +225,7 @@ class FormulaDesign(Design):
         return self.encoder.clock
 
     def levels(self, column: str) -> Sequence[Any] | None:
-        formula = self.encoder.formula
+        formula = with_copies(self.encoder.formula, self.encoder.state)
         for factor, own in known_levels(formula, formula.factors, self.encoder.state):
             node = factor.args[0] if factor.op == "C" else factor
             if own and node.op == "column" and node.value == column:
@@ -242,14 +270,16 @@ class FormulaDesign(Design):
     @property
     def notes(self) -> tuple[str, ...]:
         formula, state = self.encoder.formula, self.encoder.state
+        sites = (arg for each in formula.processes if each.op == "gp" for arg in each.args)
         notes = (
             unit_note(name, kind, date_origin(factor, state) or 0)
-            for factor in (formula.response, *formula.factors, *formula.offsets)
+            for factor in (formula.response, *formula.factors, *formula.offsets, *sites)
             for name in factor.columns
             if factor.op != "C" and (kind := state[kind_key(name)]) in TIMES
         )
         units = (f"{name} is counted in {unit}." for name, unit in units_of(state).items())
-        return (*dict.fromkeys(notes), *units, *self._smooth_notes())
+        of_processes = filter(None, (process_levels(p, state).note for p in formula.processes))
+        return (*dict.fromkeys(notes), *units, *self._smooth_notes(), *of_processes)
 
     def _smooth_notes(self) -> Iterator[str]:
         state = self.encoder.state
@@ -291,8 +321,10 @@ class FormulaDesign(Design):
         source = Source(self.prepared(data))
         query = Query(source.data, known, given)
         state = known.state
-        if known.inputs.groups or known.formula.smooths or self.nests:
-            state = _extended(known, partial(query.summarise, source), self.penalised)
+        one_pass = partial(query.summarise, source)
+        if known.inputs.groups or known.formula.smooths or known.formula.processes or self.nests:
+            state = _extended(known, one_pass, self.penalised)
+            state = _with_later_sites(replace(known, state=state), one_pass)
         elif is_file(data):
             next(query.tables(source), None)  # its first rows show its conventions
         state = remember(state, source.conventions(query.columns))
@@ -312,7 +344,7 @@ class FormulaDesign(Design):
         names = (*dot, *roles.values(), *noise.names)
         if set(roles) - {"weights", "counts"} or not all(type(name) is str for name in names):
             raise ValueError("its columns are not named by text")
-        formula = parse(record["formula"], dot, most_terms=math.inf)
+        formula = as_related(parse(record["formula"], dot, most_terms=math.inf), state)
         encoder = Encoder(formula, state, roles, noise=noise)
         check_state(encoder.inputs, state, timed=noise.time is not None)
         return cls(encoder)
@@ -323,12 +355,14 @@ def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary], penalised:
 
     If the design is `penalised`, its curves have to follow those rows.
     """
-    state, groups = known.state, {term.state_key for term in known.inputs.groups}
+    state = known.state
+    groups = {term.state_key for term in known.inputs.groups if not term.related}
     extents = set(map(extent_key, known.formula.margins))
     # With these set aside, a pass finds those of the new rows.
     aside = groups | {NESTS} if state.get(NESTS) else groups
     rest = {earlier_key(k) if k in aside else k: v for k, v in state.items() if k not in extents}
-    summary = one_pass(replace(known, state=rest))
+    formula = replace(with_copies(known.formula, state), processes=())
+    summary = one_pass(replace(known, formula=formula, state=rest))
     if not summary.n_rows:
         return state
     found = summary.result()
@@ -343,6 +377,15 @@ def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary], penalised:
         assert isinstance(later, Nesting)
         state[NESTS] = Nesting.of_state(state[NESTS]).merge(later).result()
     return state | unsaturated(known.formula, state, found)
+
+
+def _with_later_sites(known: Encoder, one_pass: Callable[[Encoder], Summary]) -> State:
+    """The state, with the times and the sites of later rows."""
+    if not (keys := set(map(sites_key, known.formula.processes))):
+        return known.state
+    rest = {earlier_key(k) if k in keys else k: v for k, v in known.state.items()}
+    summary = one_pass(replace(known, state=rest))
+    return known.state | summary.result() if summary.n_rows else known.state
 
 
 def _offset_origins(formula: Formula, state: State) -> State:

@@ -30,6 +30,7 @@ from linbayes.models.design.formula.expressions import FUNCTIONS
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import Formula, GroupTerm
+from linbayes.models.design.formula.processes.terms import PROCESSES
 from linbayes.models.design.formula.smooths.surfaces import SurfaceInput
 from linbayes.models.design.formula.smooths.terms import is_surface, margins_of
 from linbayes.models.design.formula.state import (
@@ -90,7 +91,7 @@ class Evaluation:
         """
         if factor.op == "s":
             return self._surface(factor) if is_surface(factor) else self._smooth(factor, factor)
-        if not self._is_category(factor):
+        if not self.is_category(factor):
             return self._finite(factor, factor)
         found = self._categories(factor)
         levels = fixed_levels(factor, self._state)
@@ -113,9 +114,18 @@ class Evaluation:
 
     def number(self, factor: Node, role: str) -> Array | None:
         """A factor that has to be one column of numbers, as the response does."""
-        if factor.op in ("C", "s", *transforms.BASES):
+        if factor.op in ("C", "s", *transforms.BASES, *PROCESSES):
             raise ValueError(f"{role} must be one column of numbers, which {factor.text} is not.")
         return self._finite(factor, factor)
+
+    def coordinate(self, node: Node, process: Node) -> Array | None:
+        if self.is_category(node):
+            raise ValueError(
+                f"{process.text} needs numbers or dates, but {node.text} is a category. Convert "
+                f"it, or write (1|{node.text})."
+            )
+        self._matched.add(node)
+        return self._input(node, node)
 
     def group_codes(self, term: GroupTerm) -> Indices | None:
         """Each row's position among the term's levels. An unseen one has its own negative code."""
@@ -135,6 +145,13 @@ class Evaluation:
             keys = self._fitted_keys(term, keys, levels)
             found = functools.reduce(Categories.cross, keys)
             codes = _recode(found, crossed)
+            if term.related and codes.min() < 0:
+                row = int(codes.argmin())
+                raise ValueError(
+                    f"{term.keys[0].text} is {found.levels[found.codes[row]]!r} in "
+                    f"{row_name(self._table.labels, row)}, which group_cov lacks. Add it there and "
+                    "fit again; or predict with groups='new', for a level that is related to none."
+                )
             codes = np.where(codes < 0, _unseen_codes(found), codes)
         return codes
 
@@ -156,7 +173,7 @@ class Evaluation:
 
     def _surface(self, smooth: Node) -> Array | None:
         margins, by = margins_of(smooth), smooth.value["by"]
-        if by is not None and self._is_category(by):
+        if by is not None and self.is_category(by):
             raise ValueError(
                 f"In {smooth.text}, by= takes a number, but {by.text} is a category. For a level's "
                 "departure from a common surface, write te(x, z) + te(x, z, by=(g == 'b'))."
@@ -174,7 +191,7 @@ class Evaluation:
 
     def _smooth(self, smooth: Node, factor: Node) -> Array | None:
         (node,), key = smooth.args, transform_key(smooth, smooth)
-        if key not in self._state and self._is_category(node):
+        if key not in self._state and self.is_category(node):
             raise ValueError(
                 f"{smooth.text} needs numbers or dates, but {node.text} holds "
                 f"{self._kind(node.value)}. Convert it, or write (1|{node.text})."
@@ -204,7 +221,7 @@ class Evaluation:
                 self.parts[origin_key(name)] = Earliest(column.first_day())
         return kind
 
-    def _is_category(self, factor: Node) -> bool:
+    def is_category(self, factor: Node) -> bool:
         if factor.op == "column":
             return self._kind(factor.value) in (TEXT, CATEGORIES)
         return factor.op == "C"

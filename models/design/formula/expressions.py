@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from linbayes.models.design.formula.node import Node, column
+from linbayes.models.design.formula.processes import terms as process_terms
+from linbayes.models.design.formula.processes.terms import PROCESSES
 from linbayes.models.design.formula.smooths import options as smooth_options
 from linbayes.models.design.formula.transforms import BASES, SCALINGS, bind_options
 
@@ -69,7 +71,7 @@ _LOGICAL_SIGNS: dict[type, str] = {ast.BitAnd: "&", ast.BitOr: "|", ast.Invert: 
 _CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 _ALLOWED = (
     "A term may hold columns, numbers, arithmetic, comparisons, NumPy's elementwise functions, "
-    f"and {', '.join(['I', 'C', 's', 'te', 'offset', *SCALINGS, *BASES])}."
+    f"and {', '.join(['I', 'C', 's', 'te', *PROCESSES, 'offset', *SCALINGS, *BASES])}."
 )
 _STATISTICS = ("mean", "std", "var", "median", "min", "max", "sum", "nanmean", "nanstd", "average")
 
@@ -90,7 +92,7 @@ class Reader:
     def _factor(self, tree: ast.expr) -> Node:
         node = self._node(tree)
         for inner in node.walk():
-            if inner is not node and inner.op in ("C", "s", *BASES):
+            if inner is not node and inner.op in ("C", "s", *BASES, *PROCESSES):
                 raise ValueError(f"{inner.text} makes several columns, so it must stand alone.")
             if inner is not node and inner.op == "offset":
                 raise misplaced_offset(inner)
@@ -160,6 +162,8 @@ class Reader:
             return self._category(tree)
         if name == "s":
             return self._smooth(tree)
+        if name in PROCESSES:
+            return self._process(tree, name)
         if name == "te":
             return self._surface(tree)
         if name in smooth_options.OTHER_SMOOTHS:
@@ -235,6 +239,20 @@ class Reader:
         by = self._by(tree, given.get("by"))
         return Node(text, "s", args, {"cyclic": False, "by": by, "name": name, "margins": margins})
 
+    def _process(self, tree: ast.Call, name: str) -> Node:
+        given = {str(keyword.arg): keyword.value for keyword in tree.keywords}
+        by, args = self._by(tree, given.pop("by", None)), tree.args
+        if name == "season" and len(args) == 2 and "period" not in given:
+            args, given["period"] = args[:1], args[1]
+        options = {key: self._constant(value) for key, value in given.items()}
+        nodes = tuple(map(self._node, args))
+        try:
+            count = len(nodes) if all(node.columns for node in nodes) else 0
+            options = process_terms.bind_options(name, count, options)
+        except ValueError as error:
+            raise self._refuse(tree, str(error)) from None
+        return Node(self._text(tree), name, nodes, options | {"by": by})
+
     def _by(self, tree: ast.Call, written: ast.expr | None) -> Node | None:
         match written:
             case None:
@@ -242,7 +260,7 @@ class Reader:
             case ast.Constant(value=str(name)):
                 return column(name)
         by = self._factor(written)
-        if by.op in ("s", "offset", *BASES):
+        if by.op in ("s", "offset", *BASES, *PROCESSES):
             raise self._refuse(tree, "by takes one category, or one column of numbers.")
         return column(by.value) if isinstance(written, ast.Name | ast.Attribute) else by
 

@@ -1,7 +1,8 @@
 """Which columns a formula's group terms give. Each is a grouping, with an effect for each level."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,7 +13,15 @@ from linbayes.models.design.base import Grouping
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import GroupTerm, term_text
-from linbayes.models.design.formula.state import State, level_label
+from linbayes.models.design.formula.related_levels import among_of
+from linbayes.models.design.formula.state import (
+    State,
+    copies_of,
+    level_label,
+    process_levels,
+    relations_key,
+)
+from linbayes.models.related.among import Among
 from linbayes.models.types import Indices
 
 #: Correlations grow as the square of a term's columns: this many have 435.
@@ -35,6 +44,7 @@ class _EffectColumn(NamedTuple):
 
 class GroupLayout:
     def __init__(self, terms: tuple[GroupTerm, ...], state: State) -> None:
+        self._state = state
         self._terms, self._levels = terms, [state[term.state_key] for term in terms]
         self._layouts = [Layout(term.terms, state) for term in terms]
         self._columns: dict[str, _EffectColumn] = {}
@@ -84,6 +94,7 @@ class GroupLayout:
                 labels[i],
                 tuple(column for key in self._terms[i].keys for column in key.columns),
                 correlated_in=i if correlated else None,
+                relate=self._relate(i),
             )
             for name, (i, _, correlated) in self._columns.items()
         )
@@ -103,6 +114,11 @@ class GroupLayout:
             for i, j, _ in self._columns.values()
         )
 
+    def _relate(self, i: int) -> Callable[[], Among] | None:
+        if not (term := self._terms[i]).related:
+            return None
+        return partial(among_of, self._state[relations_key(term)], len(self._levels[i]))
+
     def _add(self, name: str, column: _EffectColumn) -> None:
         """An independent column that is written twice counts once."""
         first = self._columns.setdefault(name, column)
@@ -111,3 +127,14 @@ class GroupLayout:
                 f"The effects of ({name}) stand in two group terms. A term such as (x|g) has an "
                 "intercept unless it is written (0 + x|g), so drop one of them."
             )
+
+
+def process_grouping(process: Node, state: State) -> Grouping:
+    levels, copies = process_levels(process, state), copies_of(process, state)
+    return Grouping(
+        process.text,
+        tuple(levels.labels),
+        tuple(copies.keys[0].columns) if copies else (),
+        along=tuple(process.columns),
+        relate=levels.among,
+    )

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from linbayes.models.data.columns import listing
 from linbayes.models.design.base import FixedTerm
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import MAX_TERMS, Product, term_text
+from linbayes.models.design.formula.processes.open_columns import OpenColumns
 from linbayes.models.design.formula.smooths.splines import Spline
 from linbayes.models.design.formula.smooths.surfaces import PLANE, Surface
 from linbayes.models.design.formula.smooths.terms import (
@@ -26,6 +27,7 @@ from linbayes.models.design.formula.smooths.terms import (
     smooth_name,
 )
 from linbayes.models.design.formula.state import (
+    OPEN_COLUMNS,
     State,
     extent_key,
     fixed_levels,
@@ -137,16 +139,23 @@ class _Products:
         return self.surface.line(self.lines, points) if self.lines else self.surface.curves(points)
 
 
-type _Block = list[tuple[Node, Coding | _Numbers | _Curves | _Products]]
+type _Block = list[tuple[Node, Coding | _Numbers | _Curves | _Products | OpenColumns]]
 
 
 class Layout:
     """X as a row of blocks, each the row-wise product of its factors' columns.
 
-    The smooths come last: their linear parts, and then, if `penalised`, all their other columns.
+    After the plain terms come the smooths' linear parts, the processes' open columns, and then,
+    if `penalised`, all the smooths' other columns.
     """
 
-    def __init__(self, terms: tuple[Product, ...], state: State, penalised: bool = True) -> None:
+    def __init__(
+        self,
+        terms: tuple[Product, ...],
+        state: State,
+        penalised: bool = True,
+        processes: Sequence[Node] = (),
+    ) -> None:
         self._state, self.width = state, 0
         self._blocks: list[_Block] = []
         #: A smooth is two of these, under one name.
@@ -171,6 +180,9 @@ class Layout:
                     f"{smooth.text} averages zero over the rows, so the formula needs an intercept."
                 )
         linear = self._add_linear_parts(smooths, plain)
+        for process in (process for process in processes if process.op != "gp"):
+            if own := OpenColumns(process, **state[OPEN_COLUMNS][process.text]):
+                self._add(process.text, (process,), [[(process, own)]])
         for smooth in smooths if penalised else ():
             self._add_penalised_part(smooth, linear[smooth])
 

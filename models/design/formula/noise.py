@@ -41,7 +41,7 @@ def learn(noise: NoiseColumns, state: State, rows: Table, evaluation: Evaluation
     for name in (name for name in (noise.strata, noise.series) if name is not None):
         evaluation.group_codes(_key(name))
     if noise.time is not None and CLOCK not in state:
-        evaluation.parts[CLOCK] = Calendar.of(_time_column(noise.time, rows, evaluation))
+        evaluation.parts[CLOCK] = Calendar.of(time_column(noise.time, rows, evaluation))
 
 
 def strata_of(
@@ -68,11 +68,11 @@ def ticks_of(clock: Clock | None, rows: Table, evaluation: Evaluation) -> Indice
         return None
     if not len(rows):
         return np.empty(0, dtype=np.intp)
-    return clock.ticks(_time_column(clock.column, rows, evaluation))
+    return clock.ticks(time_column(clock.column, rows, evaluation))
 
 
 def _key(name: str) -> GroupTerm:
-    return GroupTerm((), (column(name),), False)
+    return GroupTerm.of_levels(column(name))
 
 
 def _codes(name: str | None, rows: Table, evaluation: Evaluation) -> Indices:
@@ -80,7 +80,7 @@ def _codes(name: str | None, rows: Table, evaluation: Evaluation) -> Indices:
     return np.zeros(len(rows), dtype=np.intp) if codes is None else codes
 
 
-def _time_column(name: str, rows: Table, evaluation: Evaluation) -> Column:
+def time_column(name: str, rows: Table, evaluation: Evaluation) -> Column:
     """Of the kind that the fit read."""
     found = rows.columns[name]
     if found.kind == CATEGORIES:

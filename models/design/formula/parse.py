@@ -9,6 +9,7 @@ from typing import Any
 
 from linbayes.models.design.formula.expressions import Reader, misplaced_offset
 from linbayes.models.design.formula.node import Node, column
+from linbayes.models.design.formula.processes.terms import PROCESSES, is_process, split_processes
 from linbayes.models.design.formula.response_terms import after_the_bar
 from linbayes.models.design.formula.smooths.terms import is_smooth, margins_of, with_smooths_last
 
@@ -30,6 +31,14 @@ class GroupTerm:
     terms: tuple[Product, ...]
     keys: Product
     correlated: bool
+    related: bool = False
+    """Whether its levels are those of `group_cov`."""
+
+    @classmethod
+    def of_levels(cls, category: Node) -> "GroupTerm":
+        """With no effects: it only learns the levels, and codes the rows."""
+        bare = category.op == "C" and category.args[0].op == "column"
+        return cls((), (category.args[0] if bare else category,), False)
 
     @property
     def factors(self) -> tuple[Node, ...]:
@@ -38,7 +47,7 @@ class GroupTerm:
     @property
     def state_key(self) -> str:
         """Where the levels are kept. Terms with the same keys share them."""
-        return f"groups:{term_text(self.keys)}"
+        return f"{'related groups' if self.related else 'groups'}:{term_text(self.keys)}"
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ class Formula:
     """Every column that the text names, those that it subtracts included."""
     dot: tuple[str, ...] | None
     """The columns that ``.`` stands for; None if the text has no ``.``."""
+    processes: tuple[Node, ...] = ()
 
     @cached_property
     def factors(self) -> tuple[Node, ...]:
@@ -75,7 +85,8 @@ class Formula:
     def inputs(self) -> tuple[Node, ...]:
         """Everything on the right of ``~``."""
         grouped = (factor for group in self.groups for factor in group.keys)
-        return (*self.factors, *grouped, *self.offsets)
+        of_processes = (n for each in self.processes for n in (*each.args, each.value["by"]) if n)
+        return (*self.factors, *grouped, *of_processes, *self.offsets)
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
@@ -145,19 +156,26 @@ class _Parser:
         fixed, groups, offsets = self._split(right)
         dot = None
         if "." in fixed:
-            others = (response, *offsets, *(key for group in groups for key in group.keys))
-            taken = {name for factor in others for name in factor.columns}
+            used = (response, *offsets, *(key for group in groups for key in group.keys))
+            taken = {name for factor in used for name in factor.columns}
             dot = tuple(name for name in available if name not in taken)
         keys = [group.keys for group in groups if () in group.terms]
-        terms = with_smooths_last(self._terms(fixed, dot or ()), keys)
-        if not terms and not groups and dot != ():
+        others, processes = split_processes(self._terms(fixed, dot or ()), [g.keys for g in groups])
+        terms = with_smooths_last(others, keys)
+        if not (terms or groups or processes) and dot != ():
             raise ValueError(f"The formula {self._text!r} has no terms.")
         if (response,) in terms:
             raise ValueError(f"{response.text} is the response, so it cannot be a term as well.")
         factors = [self._factor(word) for word in words if _is_factor(word)]
-        factors += [by for factor in factors if factor.op == "s" and (by := factor.value["by"])]
+        factors += [
+            by
+            for factor in factors
+            if factor.op in ("s", *PROCESSES) and (by := factor.value["by"])
+        ]
         mentioned = dict.fromkeys(name for factor in factors for name in factor.columns)
-        return Formula(self._text, response, terms, groups, offsets, tuple(mentioned), dot)
+        return Formula(
+            self._text, response, terms, groups, offsets, tuple(mentioned), dot, processes
+        )
 
     def restore(self, text: str) -> str:
         def spelling(match: re.Match[str]) -> str:
@@ -274,6 +292,11 @@ class _Parser:
             raise ValueError(
                 f"{factor.text} cannot stand in a group term. Write s(x, by=g) for a curve in each "
                 "level, or s(x) + (x|g) for one curve and a line for each level."
+            )
+        if process := next((term for term in (*slopes, *keys) if is_process(term)), None):
+            raise ValueError(
+                f"{term_text(process)} cannot stand in a group term. For a copy in each level of "
+                "g, write gp(t, by=g)."
             )
         return [GroupTerm(slopes, key, correlated=words[bar] == "|") for key in keys]
 

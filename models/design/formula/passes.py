@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linbayes.models.data.batch import MAX_DENSE_ENTRIES, Batch
+from linbayes.models.data.batch import MAX_DENSE_ENTRIES, Batch, GroupColumn
 from linbayes.models.data.columns import CATEGORIES, Column
 from linbayes.models.data.dask import is_dask
 from linbayes.models.data.inputs import ColumnLike
@@ -26,7 +26,14 @@ from linbayes.models.design.formula.groups import GroupLayout
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.parse import Formula
-from linbayes.models.design.formula.state import State, expectations, kind_key
+from linbayes.models.design.formula.process_inputs import learn_open_columns, locate, with_copies
+from linbayes.models.design.formula.state import (
+    State,
+    copies_of,
+    expectations,
+    kind_key,
+    process_levels,
+)
 from linbayes.models.design.formula.summaries import ColumnKind, Summary
 from linbayes.models.types import Array
 
@@ -52,8 +59,10 @@ class Encoder:
         """All that is read of a table, as a formula."""
         formula = self.formula
         if self.new_groups:
-            formula = replace(formula, groups=tuple(replace(g, keys=()) for g in formula.groups))
-        return noise.with_noise(formula, self.noise)
+            groups = tuple(replace(g, keys=()) for g in formula.groups)
+            processes = tuple(p for p in formula.processes if not copies_of(p, self.state))
+            formula = replace(formula, groups=groups, processes=processes)
+        return noise.with_noise(with_copies(formula, self.state), self.noise)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -76,9 +85,11 @@ class Encoder:
         parts, unfinished = {}, False
         if len(rows):
             evaluation = Evaluation(rows, self.state, self._role(rows, "counts"), in_memory)
-            self._evaluate(evaluation)
+            values = self._evaluate(evaluation)[2]
+            self._locate(rows, evaluation, values)
             evaluation.learn_nesting(self.formula)
             noise.learn(self.noise, self.state, rows, evaluation)
+            learn_open_columns(self.formula, self.state, values, evaluation)
             parts, unfinished = evaluation.parts, evaluation.unfinished
         return Summary(parts, len(rows), len(table), Counter(usable.missing), unfinished)
 
@@ -96,7 +107,10 @@ class Encoder:
         y, offsets, values, codes = self._evaluate(evaluation) if len(rows) else self._nothing()
         if self.new_groups:
             codes = (np.full(len(rows), -1),) * len(self.formula.groups)
-        groups = self.group_layout.columns(codes, values)
+        groups = (
+            *self.group_layout.columns(codes, values),
+            *self._locate(rows, evaluation, values),
+        )
         offset: Array | None = sum(offsets, np.zeros(len(rows))) if self.formula.offsets else None
         if y is not None and offset is not None:
             y = y - offset
@@ -127,6 +141,20 @@ class Encoder:
         offsets = [evaluation.number(offset, "An offset") for offset in formula.offsets]
         groups = () if self.new_groups else formula.groups
         return y, offsets, values, tuple(map(evaluation.group_codes, groups))
+
+    def _locate(
+        self, rows: Table, evaluation: Evaluation, values: dict[Any, Any]
+    ) -> list[GroupColumn]:
+        """The processes' columns, as far as they are known. Their steps join the `values`."""
+        columns = []
+        for process in self.formula.processes:
+            if not len(rows) or process not in self.inputs.processes:
+                size = process_levels(process, self.state).size
+                columns.append(GroupColumn(np.full(len(rows), -1), None, size))
+            elif found := locate(process, self.state, rows, evaluation):
+                column, values[process] = found
+                columns.append(replace(column, sites=None) if self.with_response else column)
+        return columns
 
     def _nothing(self) -> _Evaluated:
         """What `_evaluate` stands for when there are no rows, and so no types to check."""
@@ -234,7 +262,9 @@ class FormulaRows(Rows):
             for batch in encoder.batches(usable, rows, layout, length):
                 series = [] if batch.series is None else [batch.series]
                 if any((codes < 0).any() for codes in [*series, *(g.codes for g in batch.groups)]):
-                    raise ValueError("The rows have changed since the fit: a group is new.")
+                    raise ValueError(
+                        "The rows have changed since the fit: a group or a site is new."
+                    )
                 yield batch
         if empty:
             raise ValueError(

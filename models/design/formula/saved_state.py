@@ -1,7 +1,7 @@
 """The checks of a formula's state as a saved file gives it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,8 @@ from linbayes.models.data.times import UNITS
 from linbayes.models.design.formula.nesting import are_nests
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.parse import Formula
+from linbayes.models.design.formula.processes.open_columns import OpenColumns
+from linbayes.models.design.formula.related_levels import among_of
 from linbayes.models.design.formula.smooths.splines import Spline
 from linbayes.models.design.formula.smooths.terms import is_surface
 from linbayes.models.design.formula.state import (
@@ -17,11 +19,16 @@ from linbayes.models.design.formula.state import (
     CONVENTIONS,
     LIKE_NEIGHBOURS,
     NESTS,
+    OPEN_COLUMNS,
     State,
+    clock_key,
     extent_key,
     kind_key,
     levels_key,
     origin_key,
+    process_levels,
+    relations_key,
+    sites_key,
     surface_of,
     transform_key,
 )
@@ -56,6 +63,13 @@ def check_state(formula: Formula, state: State, timed: bool) -> None:
             rules[levels_key(factor)] = _levels_of(1)
     for term in formula.groups:
         rules[term.state_key] = _levels_of(len(term.keys))
+        if term.related:
+            rules[relations_key(term)] = partial(_are_relations, state.get(term.state_key, ()))
+    for process in formula.processes:
+        rules[sites_key(process)] = partial(_are_sites, process, state)
+        if process.op != "gp":
+            rules[clock_key(process)] = _is_clock
+            rules[OPEN_COLUMNS] = partial(_are_open_columns, formula.processes)
     for key in rules.keys() | state.keys():
         if not (key in rules and key in state and rules[key](state[key])):
             raise ValueError(f"its entry {key!r} is missing, unknown or of the wrong form")
@@ -124,3 +138,23 @@ def _are_conventions(value: Any) -> bool:
 def _is_clock(value: Any) -> bool:
     unit, zone, of_day = value
     return unit in UNITS and isinstance(zone, str | None) and type(of_day) is int
+
+
+def _are_relations(levels: Sequence[Any], value: Any) -> bool:
+    return among_of(value, len(levels)).size == len(levels)
+
+
+def _are_sites(process: Node, state: State, value: Any) -> bool:
+    if not all(map(_are_numbers, value.values())):
+        return False
+    levels = process_levels(process, state)
+    return levels.among().size == len(set(levels.labels)) == levels.size
+
+
+def _are_open_columns(processes: Sequence[Node], value: Any) -> bool:
+    return all(
+        _are_numbers(value[each.text]["centre"])
+        and set(value[each.text]["fields"]) <= set(OpenColumns.all_of(each, 0.0).fields)
+        for each in processes
+        if each.op != "gp"
+    )

@@ -3,9 +3,12 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from linbayes.models.data.columns import CATEGORIES, TEXT
 from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.parse import Formula
+from linbayes.models.design.formula.parse import Formula, GroupTerm, term_text
+from linbayes.models.design.formula.processes.sites import SiteLevels
+from linbayes.models.design.formula.processes.times import TimeLevels, clock_of
 from linbayes.models.design.formula.smooths.splines import TIE, Spline
 from linbayes.models.design.formula.smooths.surfaces import Surface
 from linbayes.models.design.formula.smooths.terms import margins_of
@@ -25,6 +28,9 @@ NESTS = "nests"
 
 #: The entry that holds `Design.like_neighbours`, if there are any.
 LIKE_NEIGHBOURS = "like neighbours"
+
+#: The entry that holds the `OpenColumns` of the walks and the seasons, if there are any.
+OPEN_COLUMNS = "open columns"
 
 
 def kind_key(column: str) -> str:
@@ -46,6 +52,18 @@ def transform_key(factor: Node, node: Node) -> str:
 def extent_key(smooth: Node) -> str:
     """Where the range of x over all the rows is kept. Later rows can pass the knots."""
     return f"extent:{smooth.text}"
+
+
+def clock_key(process: Node) -> str:
+    return f"clock:{process.text}"
+
+
+def sites_key(process: Node) -> str:
+    return f"sites:{process.text}"
+
+
+def relations_key(term: GroupTerm) -> str:
+    return f"relations:{term_text(term.keys)}"
 
 
 def off_knots_key(smooth: Node) -> str:
@@ -87,6 +105,22 @@ def spline_of(smooth: Node, state: State) -> Spline:
 def surface_of(smooth: Node, state: State) -> Surface:
     splines = [spline_of(margin, state) for margin in margins_of(smooth)]
     return Surface.from_record(splines, state[transform_key(smooth, smooth)])
+
+
+def copies_of(process: Node, state: State) -> GroupTerm | None:
+    """If its `by` is a category."""
+    if (by := process.value["by"]) is None:
+        return None
+    is_text = by.op == "column" and state.get(kind_key(by.value)) in (TEXT, CATEGORIES)
+    return GroupTerm.of_levels(by) if is_text or by.op == "C" else None
+
+
+def process_levels(process: Node, state: State) -> TimeLevels | SiteLevels:
+    record = state[sites_key(process)]
+    if process.op != "gp":
+        return TimeLevels(process, clock_of(process, state[clock_key(process)]), record)
+    copies = copies_of(process, state)
+    return SiteLevels(process, state[copies.state_key] if copies else (), record)
 
 
 def key_levels(levels: Sequence[Any], i: int, n_keys: int) -> Sequence[Any]:

@@ -1,7 +1,5 @@
 """The sparse factor on random patterns, and terms with a precision among levels, against dense."""
 
-from dataclasses import dataclass, replace
-
 import dense_problem
 import mpmath
 import numpy as np
@@ -12,14 +10,10 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
 import linbayes as lb
-from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for, sweeps
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.regression import RegressionSolver
-from linbayes.inference.density import log_prior
 from linbayes.models.cholesky import Bilinear, Cholesky, Pattern, SparseRows
-from linbayes.models.priors.correlated import LKJ, CorrelatedTerm, Correlation
-from linbayes.models.priors.hyperparameters import Scale
 
 #: The unknowns, the border, the entries of a row, and how many unknowns every row has besides.
 SHAPES = {
@@ -109,65 +103,6 @@ def test_the_steps_of_a_stiff_walk_keep_their_variances():
     assert_allclose(factor.variances(*as_rows(factor.pattern, steps[None])), 1e-20, rtol=1e-8)
 
 
-@dataclass(frozen=True)
-class Chain:
-    """The precision of a stationary AR(1) among the levels, whose ρ is the last coordinate."""
-
-    count: int
-
-    @property
-    def rows(self):
-        return np.append(np.arange(self.count), np.arange(1, self.count))
-
-    @property
-    def columns(self):
-        return np.append(np.arange(self.count), np.arange(self.count - 1))
-
-    def entries(self, t):
-        rho, inner = np.tanh(t[:, -1:]), np.isin(np.arange(self.count), [0, self.count - 1]) == 0
-        return np.hstack([1 + inner * rho**2, -rho * np.ones(self.count - 1)]) / (1 - rho**2)
-
-    def log_determinant(self, t):
-        return -(self.count - 1) * np.log(1 - np.tanh(t[:, -1]) ** 2)
-
-
-@dataclass(frozen=True, eq=False)
-class Drifting(CorrelatedTerm):
-    @property
-    def hyperparameters(self):
-        return *CorrelatedTerm.hyperparameters.func(self), Correlation("rho", 1.0)
-
-    @property
-    def among_levels(self):
-        return Chain(len(self.index) // self.width)
-
-    @property
-    def reports_separately(self):
-        return True
-
-    def root_at(self, t, log_sigma):
-        return super().root_at(t[:, :-1], log_sigma)
-
-
-def drifting(term):
-    """A problem whose first group term drifts along its levels; and that term."""
-    model = lb.Regression(f"y ~ x + {term} + (1|h)", table(), prior=lb.Isotropic(2))._model
-    terms = list(model.problem.terms)
-    at, old = next((k, term) for k, term in enumerate(terms) if term.groupings)
-    sds = tuple(Scale(f"tau{k}", lb.HalfNormal(1)) for k in range(old.width))
-    terms[at] = Drifting(old.index, sds, LKJ(), ("a", "b"), groupings=old.groupings)
-    return model, replace(model.problem, terms=tuple(terms)), terms[at]
-
-
-def prior_covariance(problem, term, theta):
-    cov, levels = dense_problem.prior(problem, theta)[1], np.arange(len(term.index) // term.width)
-    root, rho = problem.root(term, theta[None]).dense[0], np.tanh(theta[problem.places[term]][-1])
-    cov[np.ix_(term.index, term.index)] = np.kron(
-        root @ root.T, rho ** abs(levels[:, None] - levels)
-    )
-    return cov
-
-
 def assert_dense_gaussian(solver, model, theta, priors):
     (X, y, _), problem = dense_problem.design_matrix(model), solver.problem
     rows = Combinations.of_matrix(np.vstack([X, np.eye(X.shape[1])]), problem.statistics.n_fixed)
@@ -179,33 +114,6 @@ def assert_dense_gaussian(solver, model, theta, priors):
         assert log + solver.offset == pytest.approx(expected, abs=1e-9)
         assert_allclose(means, F @ gain @ y, atol=1e-10)
         assert_allclose(variances, np.vecdot(F @ (prior - gain @ X @ prior), F), atol=1e-10)
-
-
-@pytest.mark.parametrize("precise", [False, True])
-@pytest.mark.parametrize("formula", ["(1|g)", "(x|g)"])
-def test_a_precision_among_levels_gives_the_dense_gaussian(formula, precise):
-    model, problem, term = drifting(formula)
-    theta = np.random.default_rng(0).uniform(-1, 1, (3, len(problem.hyperparameters)))
-    theta[-1, problem.places[term].start] = -np.inf  # τ = 0
-    priors = [prior_covariance(problem, term, t) for t in theta]
-    assert_dense_gaussian(solver_for(problem, precise=precise), model, theta, priors)
-
-    w, steps = (
-        np.random.default_rng(1).normal(size=(1, len(priors[0]))),
-        1e-6 * np.eye(len(theta.T)),
-    )
-    found = log_prior(problem, w, theta[:1])
-    assert found.value[0] == pytest.approx(stats.multivariate_normal(cov=priors[0]).logpdf(w[0]))
-    assert_allclose(found.by_weights[0], -np.linalg.solve(priors[0], w[0]), atol=1e-9)
-    up, down = (log_prior(problem, w[[0] * len(s)], theta[0] + s).value for s in (steps, -steps))
-    assert_allclose(found.by_theta[0], (up - down) / 2e-6, 1e-5, 1e-5)
-
-
-@pytest.mark.long
-def test_a_precision_among_levels_is_integrated_over():
-    prior = Exact(drifting("(1|g)")[1], observed=False)
-    assert abs(prior.log_evidence) <= prior.error < 0.01
-    assert Exact(drifting("(1|g)")[1]).error < 0.01
 
 
 @pytest.mark.parametrize("precise", [False, True])

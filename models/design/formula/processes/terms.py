@@ -1,0 +1,69 @@
+"""The options of a process, and where it stands among a formula's terms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from linbayes.models.design.formula.node import Node
+
+type _Term = tuple[Node, ...]
+
+USAGE = {
+    "rw": "Write rw(t, order=1, by=x), with an order of 1 or 2.",
+    "season": "Write season(t, period, by=x), with a whole period of 2 or more steps.",
+    "gp": "Write gp(x, y, nu=1.5, by=g), with one to three columns, and nu 0.5, 1.5 or 2.5.",
+}
+
+PROCESSES = tuple(USAGE)
+
+
+def bind_options(name: str, columns: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Its one option, from literals; or a `ValueError` with the usage."""
+    key, usual = {"rw": ("order", 1), "season": ("period", 0), "gp": ("nu", 1.5)}[name]
+    value = given.get(key, usual)
+    if name == "gp":
+        valid = 1 <= columns <= 3 and value in (0.5, 1.5, 2.5)
+    else:
+        valid = (
+            columns == 1 and type(value) is int and (value in (1, 2) if name == "rw" else value > 1)
+        )
+    if valid and given.keys() <= {key}:
+        return {key: value}
+    hints = {
+        "length": " The length is learned; to set it or its prior, pass length= to Regression.",
+        "k": " It has no knots.",
+    }
+    hint = "".join(hints.get(each, "") for each in given)
+    if type(value) is float and name == "season":
+        hint = f" For any other period, write s(t, cyclic={value})."
+    raise ValueError(USAGE[name] + hint)
+
+
+def is_process(term: _Term) -> bool:
+    return any(factor.op in PROCESSES for factor in term)
+
+
+def split_processes(
+    terms: Sequence[_Term], keys: Sequence[_Term]
+) -> tuple[list[_Term], tuple[Node, ...]]:
+    """The other terms, and the processes. `keys` are those of the group terms.
+
+    A walk is centred, so a coefficient that walks gets its level as an ordinary term.
+    """
+    plain, processes = [term for term in terms if not is_process(term)], []
+    for term in filter(is_process, terms):
+        process, *others = sorted(term, key=lambda factor: factor.op not in PROCESSES)
+        if others:
+            raise ValueError(
+                f"{process.text} cannot be crossed with {others[0].text}. For a coefficient that "
+                "varies, give it as by=; and for a copy in each level of g, write gp(t, by=g)."
+            )
+        by = process.value["by"]
+        if by is not None and by.op == "column":
+            as_category = Node(f"C({by.text})", "C", (by,), {"contrasts": None, "levels": None})
+            if (as_category,) in plain or any({by, as_category} & set(each) for each in keys):
+                process = replace(process, value=process.value | {"by": (by := as_category)})
+        if process.op == "rw" and by is not None and by.op != "C" and (by,) not in plain:
+            plain.append((by,))
+        processes.append(process)
+    return plain, tuple(processes)
