@@ -1,7 +1,7 @@
 """The whole posterior of an additive model beside mgcv's REML fit, in CPU time on one thread.
 
-Both have 20 knots for each smooth. On many rows mgcv is credited with the fastest of `gam`, `bam`
-and `bam(discrete=TRUE)`. It needs R with mgcv, and gives no rows without it.
+Both have 20 knots for each smooth, and 7 by 7 for a surface. On many rows mgcv is credited with the
+faster of `bam` and `bam(discrete=TRUE)`. It needs R with mgcv, and gives no rows without it.
 """
 
 import shutil
@@ -17,6 +17,12 @@ from timing import Row
 
 #: By rows: we may take this multiple of mgcv's time, or these seconds if that is more.
 ALLOWED = {400: (5, 0.3), 100_000: (0.5, 0)}
+
+FORMULAS = {
+    f"{count} smooth{'s' * (count > 1)}": "y ~ "
+    + " + ".join(f"s({x}, k=20)" for x in "abcd"[:count])
+    for count in range(1, 5)
+} | {"A surface": "y ~ te(a, b, k=7)"}
 
 MGCV = """
 suppressMessages(library(mgcv)); given <- commandArgs(TRUE); data <- read.csv(given[1])
@@ -43,14 +49,13 @@ def rows() -> Iterator[Row]:
         data = table(n)
         with tempfile.TemporaryDirectory() as folder:
             data.to_csv(path := Path(folder) / "data.csv", index=False)
-            for count in range(1, 5):
-                formula = "y ~ " + " + ".join(f"s({x}, k=20)" for x in "abcd"[:count])
+            for name, formula in FORMULAS.items():
                 theirs = r_seconds(MGCV, path, formula, 3) if shutil.which("Rscript") else None
                 if theirs is None:
                     print("Smooths are left out: R or mgcv is absent.", file=sys.stderr)
                     return
                 ours = min(our_seconds(formula, data) for _ in range(3))
-                job = f"{count} smooth{'s' * (count > 1)} on {n:,} rows, printed ({ours:.2g} s)"
+                job = f"{name} on {n:,} rows, printed ({ours:.2g} s)"
                 yield (
                     job,
                     "mgcv's REML fit",

@@ -54,7 +54,8 @@ class TensorTerm(Term):
     def log_density(self, u: Array, t: Array, log_sigma: Array) -> Array:
         log_sds = self._log_sds(t)
         xi = u * namespace(u).exp(-log_sds)
-        return -(log_sds + (xi**2 + LOG_2PI) / 2).sum(axis=1)
+        value: Array = -(log_sds + (xi**2 + LOG_2PI) / 2).sum(axis=1)
+        return value
 
     def log_prior(self, u: Array, t: Array, log_sigma: Array) -> LogPrior:
         """A weight's log sd moves with log τₘ by that margin's share of its precision."""

@@ -217,7 +217,6 @@ def test_the_default_priors_do_not_overrule_the_data(truth):
     assert np.mean(((found.mean - reml.predict(noise=False).mean) / found.sd) ** 2) < 0.5**2
 
 
-@pytest.mark.long
 def test_intervals_cover_on_data_from_the_model():
     data, formula, rng = table(n=40), "y ~ te(x, z, k=4)", np.random.default_rng(0)
     priors = {"prior": lb.Isotropic(1), "sigma": 0.5, "group_sd": {X_SD: lb.HalfCauchy(1), Z_SD: 2}}
@@ -229,3 +228,9 @@ def test_intervals_cover_on_data_from_the_model():
         found = lb.Regression(formula, new, **priors).exact()
         ranks.append(float(found.predict(new[row : row + 1], noise=False).cdf(mean[row])[0]))
     assert stats.kstest(ranks, "uniform").pvalue > 0.001
+
+
+@pytest.mark.long
+def test_nuts_agrees_with_the_exact_posterior():
+    model = lb.Regression("y ~ te(x, z, k=4)", table())
+    assert lb.validate(model.sample(seed=0), model).verdict == "pass"

@@ -35,7 +35,7 @@ def test_jax_differentiates_every_problem(name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["categories", "large crossed"])
+@pytest.mark.parametrize("name", ["categories", "large crossed", "surface"])
 def test_jax_differentiates_other_terms_and_sparse_statistics(name):
     problem = MIXED[name]().internals.model.problem
     count = len(problem.hyperparameters)

@@ -200,7 +200,7 @@ def _surface(table, rng):
     x, z = (standardised(table[name].rank()) for name in (first, "z"))
     across = np.cos(rng.uniform(1, 2) * z) if rng.random() < 0.5 else standardised(table.z)
     wave = np.sin(rng.uniform(1, 3) * x + rng.uniform(0, 2 * np.pi)) * across
-    return Part((f"te({first}, z, k={rng.integers(3, 6, 2).tolist()})",), wave)
+    return Part((f"te({first}, z, k={rng.integers(4, 7, 2).tolist()})",), wave)
 
 
 SMOOTHS = {

@@ -89,15 +89,17 @@ class Surface:
         penalised = self.factors > 0
         shares = self.roughness[:, penalised] / self.roughness[:, penalised].sum(axis=0)
         places = (penalised.cumsum() - 1).reshape(penalised.shape)
+        smoothest = places[_FIRST_CURVE], places[:, _FIRST_CURVE]
         return tuple(
-            Margin(name, shares[m], places.take(_FIRST_CURVE, axis=m), partial(self._profiles, m))
+            Margin(name, shares[m], smoothest[m], partial(self._profiles, m))
             for m, name in enumerate(names)
         )
 
     def _profiles(self, margin: int, points: Array) -> Array:
         """What multiplies that spline's first column, in each of the columns that hold it."""
         factors = self.factors.take(_FIRST_CURVE, axis=margin) / _sizes(self.splines[margin])[0]
-        return factors[:, None] * _functions(self.splines[1 - margin], points[1 - margin])
+        across = _functions(self.splines[1 - margin], points[1 - margin])
+        return np.asarray(factors[:, None] * across)
 
 
 @dataclass(frozen=True)
