@@ -19,10 +19,12 @@ from timing import Row
 ALLOWED = {400: (5, 0.3), 100_000: (0.5, 0)}
 
 FORMULAS = {
-    f"{count} smooth{'s' * (count > 1)}": "y ~ "
-    + " + ".join(f"s({x}, k=20)" for x in "abcd"[:count])
-    for count in range(1, 5)
-} | {"A surface": "y ~ te(a, b, k=7)"}
+    "1 smooth": "y ~ s(a, k=20)",
+    "2 smooths": "y ~ s(a, k=20) + s(b, k=20)",
+    "3 smooths": "y ~ s(a, k=20) + s(b, k=20) + s(c, k=20)",
+    "4 smooths": "y ~ s(a, k=20) + s(b, k=20) + s(c, k=20) + s(d, k=20)",
+    "A surface": "y ~ te(a, b, k=7)",
+}
 
 MGCV = """
 suppressMessages(library(mgcv)); given <- commandArgs(TRUE); data <- read.csv(given[1])

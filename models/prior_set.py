@@ -67,9 +67,8 @@ class PriorSet:
 
     def defaults(self, design: Design) -> list[str]:
         """The names of the widths that are left to a default."""
-        terms = [each.name for each in design.groupings] + [
-            tau for each in design.smooths for tau in each.taus
-        ]
+        terms = [each.name for each in design.groupings]
+        terms += (tau for each in design.smooths for tau in each.taus)
         taus = [tau_name(term) for term in terms if term not in self.groups.sds]
         return self.on_weights.defaults(design) + taus + ["sigma"] * (self.sigma is None)
 

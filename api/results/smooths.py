@@ -9,7 +9,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.analytic.shrinkage import degrees_of_freedom
 from linbayes.models.design.base import Design
-from linbayes.models.design.formula.smooths.options import MAX_KNOTS
+from linbayes.models.design.formula.smooths.options import MAX_KNOTS, MAX_SURFACE_KNOTS
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.model import Model
 from linbayes.models.types import Indices
@@ -59,6 +59,8 @@ def smooth_notes(
 def _advice(smooth: Smooth, factor: int) -> str:
     """To multiply its weights by about `factor`."""
     knots = round((smooth.knots or 0) * factor ** (1 / len(smooth.taus)))
+    if smooth.margins and knots**2 > MAX_SURFACE_KNOTS:
+        return f"Its two k can multiply to {MAX_SURFACE_KNOTS}; or add a curve s() along a margin."
     if knots > MAX_KNOTS:
         return f"It can be up to {MAX_KNOTS}; or transform x, or add a cyclic smooth."
     return f"See whether k={knots} changes the {'surface' if smooth.margins else 'curve'}."

@@ -225,14 +225,12 @@ class Reader:
         if len(args) != 2 or not all(arg.columns for arg in args):
             raise self._refuse(tree, smooth_options.TWO_COLUMNS)
         k = self._literal(given["k"]) if "k" in given else smooth_options.DEFAULT_MARGIN_KNOTS
-        if len(knots := k if isinstance(k, list) else [k, k]) != 2:
-            raise self._refuse(tree, smooth_options.SURFACE_USAGE)
+        try:
+            knots = smooth_options.margin_knots(k)
+        except ValueError as error:
+            raise self._refuse(tree, str(error)) from None
         text, name, margins = self._text(tree), f"te({args[0].text}, {args[1].text})", []
         for x, own in zip(args, knots, strict=True):
-            try:
-                smooth_options.check_options(own, False)
-            except ValueError as error:
-                raise self._refuse(tree, str(error)) from None
             options = {"k": own, "cyclic": False, "by": None, "in_surface": True}
             options["name"] = f"{x.text} in {name}"
             margins.append(Node(f"{x.text} in {text}", "s", (x,), options))

@@ -247,11 +247,8 @@ class Layout:
             return None
         along = np.empty((stop - start, len(self._splines)), ALONG)
         for j, ((smooth, m), (spline, first)) in enumerate(self._splines.items() if stop else ()):
-            own, x, by = (
-                along[:, j],
-                np.atleast_2d(values[smooth])[m, start:stop],
-                smooth.value["by"],
-            )
+            own, by = along[:, j], smooth.value["by"]
+            x = np.atleast_2d(values[smooth])[m, start:stop]
             own["x"], own["curve"], own["multiplier"] = x, first, 1.0
             own["overhang"] = spline.overhang(x, *self._state[extent_key(margins_of(smooth)[m])])
             own["slack"] = spline.slack / spline.bend_length
@@ -304,9 +301,8 @@ class Layout:
         if by is not None and levels is None:
             multiplier = next(t.columns[0] for t in self.terms if t.factors == {by.text})
         if is_surface(smooth):
-            margins = surface_of(smooth, self._state).margins(
-                [f"{name}[{x.text}]" for x in smooth.args]
-            )
+            taus = [f"{name}[{x.text}]" for x in smooth.args]
+            margins = surface_of(smooth, self._state).margins(taus)
         splines = [spline_of(margin, self._state) for margin in margins_of(smooth)]
         self._splines |= {(smooth, m): (own, len(self.smooths)) for m, own in enumerate(splines)}
         knots = [len(own.knots) - own.cyclic for own in splines if not own.saturated]

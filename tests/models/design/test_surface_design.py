@@ -121,7 +121,7 @@ def test_rows_in_a_cross_leave_the_columns_finite():
         ("y ~ te(x, z, by=c) + (1|c)", "is a category"),
         ("y ~ te(x, z, k=[5, 2])", "from 3 to 200"),
         ("y ~ te(x, z, k=[5, 5, 5])", r"k=\[10, 5\]"),
-        ("y ~ te(x, z, k=70)", "Lower k="),
+        ("y ~ te(x, z, k=[31, 30])", "multiply to 900"),
         ("y ~ te(x, z, cyclic=12)", "no cyclic margin"),
         ("y ~ te(x, z, bs='cr')", r"Write te\(x, z\), with"),
         ("y ~ te(x, z) + te(x, z, k=4)", "twice"),

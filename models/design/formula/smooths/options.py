@@ -1,6 +1,7 @@
 """The options of ``s(x, k=, by=, cyclic=)`` and ``te(x, z, k=, by=)``, and pointers from mgcv's."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,10 @@ DEFAULT_KNOTS = 20
 DEFAULT_MARGIN_KNOTS = 7
 
 MAX_KNOTS = 200
+
+#: The most that a surface's two k may multiply to. Each node of the integral factors that many
+#: dense columns: 400 take about 20 s in all, and the time grows as their cube.
+MAX_SURFACE_KNOTS = 900
 
 #: The periods that ``cyclic=True`` recognises in whole numbers from 0 or from 1.
 CALENDARS = (4, 7, 12, 24, 365, 366)
@@ -71,6 +76,21 @@ def check_options(k: object, cyclic: object) -> None:
         isinstance(cyclic, bool) or (isinstance(cyclic, int | float) and 0 < cyclic < math.inf)
     ):
         raise ValueError("cyclic takes the period, as in s(hour, cyclic=24).")
+
+
+def margin_knots(k: object) -> list[int]:
+    """From one number for both margins of a surface, or a list of two."""
+    knots: list[Any] = k if isinstance(k, list) else [k, k]
+    if len(knots) != 2:
+        raise ValueError(SURFACE_USAGE)
+    for own in knots:
+        check_options(own, cyclic=False)
+    if math.prod(knots) > MAX_SURFACE_KNOTS:
+        raise ValueError(
+            f"The knots of its two margins may multiply to {MAX_SURFACE_KNOTS}. Lower k=, and add "
+            "detail along one column with s(x, k=40)."
+        )
+    return knots
 
 
 def period_of(cyclic: bool | float, x: Array, dated: bool) -> float | None:
