@@ -24,6 +24,13 @@ HARD_SEEDS = 37, 54, 760, 76, 298, 440, 306, 351, 860, 928, 117, 948
 #: What made a seed hard, where another option wins it.
 PINNED = {760: {"memory": "AR1, series"}}
 
+#: Surfaces with few other hyperparameters, so that the oracle can judge them.
+SURFACES = {
+    seed: {"smooth": "te(x, z)", "groups": "none", "variance": "se"} for seed in range(1000, 1003)
+}
+
+CASES = {seed: {} for seed in [*range(24), *HARD_SEEDS]} | PINNED | SURFACES
+
 
 def is_quick(case):
     """With no term that has a scale, at most σ and ρ are unknown."""
@@ -35,7 +42,7 @@ def is_quick(case):
     "case",
     [
         pytest.param(case, id=str(case.seed), marks=() if is_quick(case) else pytest.mark.long)
-        for case in (problem(seed, **PINNED.get(seed, {})) for seed in [*range(24), *HARD_SEEDS])
+        for case in (problem(seed, **pinned) for seed, pinned in CASES.items())
     ],
 )
 def test_the_answer_its_error_and_the_defaults(case):

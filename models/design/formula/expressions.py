@@ -231,8 +231,8 @@ class Reader:
             raise self._refuse(tree, str(error)) from None
         text, name, margins = self._text(tree), f"te({args[0].text}, {args[1].text})", []
         for x, own in zip(args, knots, strict=True):
-            options = {"k": own, "cyclic": False, "by": None, "in_surface": True}
-            options["name"] = f"{x.text} in {name}"
+            shown = f"{x.text} in {name}"
+            options = {"k": own, "cyclic": False, "by": None, "name": shown, "in_surface": True}
             margins.append(Node(f"{x.text} in {text}", "s", (x,), options))
         by = self._by(tree, given.get("by"))
         return Node(text, "s", args, {"cyclic": False, "by": by, "name": name, "margins": margins})
