@@ -44,6 +44,8 @@ class LeaveOneOut(NamedTuple):
     included: Array
     """log p(yᵢ | y)."""
     counts: Array
+    errors: Array | None = None
+    """Of `left_out`, if they are not simply the posterior's."""
 
 
 def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> LeaveOneOut:
@@ -99,16 +101,24 @@ def _held_nodes(exact: Exact) -> Nodes:
     return nodes if held is nodes.theta else replace(nodes, theta=held)
 
 
+def rank_one(residuals: Array, explained: Array, noise: Array) -> tuple[Array, Array, Array]:
+    """A row's score and −log(√2π · density) under the other rows, and 1/(1 − h).
+
+    `explained` is the variance of its mean in the full fit, which is h times that of its `noise`.
+    """
+    rest = np.maximum(noise - explained, 1e-13 * noise)  # σ²·(1 − h)
+    scores = residuals / np.sqrt(rest)
+    return scores, (scores**2 - np.log(rest)) / 2 + np.log(noise), noise / rest
+
+
 def _left_out_at(
     nodes: Nodes, y: Array, mixture: Mixture, own: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Each row's score and −log(√2π · density) at each node; the log mean of the exp; its error."""
-    rest = np.maximum(own - mixture.variances, 1e-13 * own)  # σ²·(1 − h)
-    scores = (y - mixture.means) / np.sqrt(rest)
-    logs = (scores**2 - np.log(rest)) / 2 + np.log(own)
+    scores, logs, inflation = rank_one(y - mixture.means, mixture.variances, own)
     log_mean, errors = log_expectation(nodes, logs)
     # Where h is nearly 1, or the row dwarfs the others, the formula has cancelled.
-    errors[~(_rounding(nodes, logs, log_mean, own / rest) < MAX_ROUNDING)] = np.inf
+    errors[~(_rounding(nodes, logs, log_mean, inflation) < MAX_ROUNDING)] = np.inf
     return scores, logs, log_mean, errors
 
 

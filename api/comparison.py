@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from linbayes.analytic.choice import TOLERANCE
-from linbayes.analytic.leave_one_out import leave_one_out
+from linbayes.analytic.leave_one_out import LeaveOneOut, leave_one_out
 from linbayes.arguments import require_flags
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
@@ -22,17 +22,22 @@ from linbayes.models.types import EPS, Array, Indices
 from linbayes.regression import Regression
 from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior
+from linbayes.results.user_model import rows as own_rows
+from linbayes.results.user_model.posterior import ModelPosterior
+
+if TYPE_CHECKING:
+    from linbayes.analytic.user_model.exact import ModelExact
+
+type Comparable = Regression | Posterior | ModelPosterior
 
 
-def compare[Name: Hashable](
-    models: Mapping[Name, Regression | Posterior], *, loo: bool = True
-) -> pd.DataFrame:
+def compare[Name: Hashable](models: Mapping[Name, Comparable], *, loo: bool = True) -> pd.DataFrame:
     """Compare models of the same rows by their evidence and by exact leave-one-out.
 
     Parameters
     ----------
     models
-        Models or posteriors by name, such as ``{"line": line, "curve": curve}``.
+        Regressions or exact posteriors by name, such as ``{"line": line, "mine": lb.exact(mine)}``.
     loo
         Whether to add the leave-one-out columns, whose cost grows with the number of rows.
 
@@ -53,11 +58,16 @@ def compare[Name: Hashable](
     """
     require_flags(loo=loo)
     posteriors = posteriors_of(models)
-    fitted = {name: posterior.internals.model for name, posterior in posteriors.items()}
+    fitted = {n: p.internals.model for n, p in posteriors.items() if isinstance(p, Posterior)}
+    own = {n: p.internals.exact for n, p in posteriors.items() if isinstance(p, ModelPosterior)}
     rows = {name: _Observed.of(model) for name, model in fitted.items() if model.sources}
-    notes = _require_same_rows(fitted, rows)
+    notes = _require_same_rows(fitted, rows) if fitted else []
+    for name, exact in own.items():
+        with _blaming(name):
+            rows[name] = _Observed.of_own(exact)
+    notes += _require_own_rows(own, fitted, rows)
     columns: dict[str, Array] = {}
-    if (odd := _unshared_improper_part(fitted, rows)) is None:
+    if (obstacle := _no_bayes_factors(fitted, own, rows)) is None:
         logs = np.array(
             [posterior.internals.exact.log_evidence for posterior in posteriors.values()]
         )
@@ -70,12 +80,15 @@ def compare[Name: Hashable](
         columns["probability"] = softmax(logs)
         notes += _unlike_priors(fitted)
     else:
-        notes.append(
-            f"No Bayes factors: the improper priors of {odd[0]!r} and {odd[1]!r} are not known to "
-            "be the same, so their constants do not cancel. Give proper priors."
-        )
-    if loo and len(rows) == len(fitted):
-        columns |= _elpd_columns(posteriors)
+        notes.append(f"No Bayes factors: {obstacle}")
+    if loo and len(rows) == len(posteriors):
+        results = {name: _leave_one_out(name, each) for name, each in posteriors.items()}
+        columns |= _elpd_columns(list(results.values()))
+        notes += [
+            f"{name!r}: {note}"
+            for name, exact in own.items()
+            for note in own_rows.notes(exact, results[name])
+        ]
     elif loo:
         absent = next(name for name in fitted if name not in rows)
         notes.append(f"No leave-one-out: {absent!r} was saved without its rows.")
@@ -94,8 +107,8 @@ def _blaming(name: object) -> Iterator[None]:
 
 
 def posteriors_of[Name](
-    models: Mapping[Name, Regression | Posterior], tolerance: float = TOLERANCE
-) -> dict[Name, Posterior]:
+    models: Mapping[Name, Comparable], tolerance: float = TOLERANCE
+) -> dict[Name, Posterior | ModelPosterior]:
     """Each model's posterior. An error names the model at fault."""
     if not isinstance(models, Mapping):
         raise TypeError(
@@ -106,9 +119,10 @@ def posteriors_of[Name](
         raise ValueError("There are no models to compare.")
     posteriors = {}
     for name, model in models.items():
-        if not isinstance(model, Regression | Posterior):
+        if not isinstance(model, Regression | Posterior | ModelPosterior):
             raise TypeError(
-                f"Model {name!r} must be a Regression or a Posterior, not {type(model).__name__}."
+                f"Model {name!r} must be a Regression or a Posterior, not {type(model).__name__}. "
+                "For a PyMC or Bambi model, give lb.exact(model)."
             )
         with _blaming(name):
             solved = model.exact(tolerance=tolerance) if isinstance(model, Regression) else model
@@ -116,12 +130,15 @@ def posteriors_of[Name](
     return posteriors
 
 
-def _elpd_columns[Name](posteriors: Mapping[Name, Posterior]) -> dict[str, Array]:
-    results = []
-    for name, posterior in posteriors.items():
-        with _blaming(name):
-            batches = partial(posterior.internals.model.together, "Leave-one-out")
-            results.append(leave_one_out(posterior.internals.exact, batches))
+def _leave_one_out(name: object, posterior: Posterior | ModelPosterior) -> LeaveOneOut:
+    with _blaming(name):
+        if isinstance(posterior, ModelPosterior):
+            return own_rows.leave_one_out(posterior.internals.exact)
+        batches = partial(posterior.internals.model.together, "Leave-one-out")
+        return leave_one_out(posterior.internals.exact, batches)
+
+
+def _elpd_columns(results: list[LeaveOneOut]) -> dict[str, Array]:
     counts, pointwise = results[0].counts, np.array([result.left_out for result in results])
 
     def standard_error(terms: Array) -> Array:
@@ -149,6 +166,13 @@ class _Observed(NamedTuple):
     """None if no row was dropped: the tables may then be the same but for their index."""
     columns: dict[int, bytes]
     """A digest of each fixed column that an improper prior concerns."""
+    measures: frozenset[str] = frozenset(["continuous"])
+
+    @classmethod
+    def of_own(cls, exact: "ModelExact") -> "_Observed":
+        parts = own_rows.observations(exact)
+        y, measures = np.concatenate([v.values for v in parts]), frozenset(v.measure for v in parts)
+        return cls(y, np.zeros(len(y)), np.ones(len(y)), None, {}, measures)
 
     @classmethod
     def of(cls, model: Model) -> "_Observed":
@@ -200,15 +224,45 @@ def _require_same_rows[Name](
                 f"{f.n_rows:,} rows" + f", {f.n:,.0f} with repeats" * (f.n != f.n_rows)
                 for f in (a, b)
             ]
-            raise ValueError(
-                f"{first!r} ({sizes[0]}) and {name!r} ({sizes[1]}) were fitted to {fault}, so they "
-                "cannot be compared. Fit every model to the same response on the same rows, in "
-                "the same order; drop the rows with a missing value first."
-            )
+            raise _not_comparable(f"{first!r} ({sizes[0]})", f"{name!r} ({sizes[1]})", fault)
     return notes
 
 
+def _require_own_rows[Name](
+    own: Mapping[Name, "ModelExact"], fitted: Mapping[Name, Model], rows: Mapping[Name, _Observed]
+) -> list[str]:
+    """As `_require_same_rows`, for users' own models."""
+    notes = []
+    for name in own:
+        first, theirs = next(iter(rows.items()))
+        ours = rows[name]
+        if fault := _difference(theirs, ours):
+            a, b = (f"{key!r} ({len(rows[key].y):,} rows)" for key in (first, name))
+            raise _not_comparable(a, b, fault)
+        for other in (key for key in fitted if key not in rows):
+            if fitted[other].statistics.n != len(ours.y):
+                raise _not_comparable(repr(other), repr(name), "different rows")
+            notes.append(f"{other!r} was saved without its rows, so only their number is checked.")
+        if ours.measures != theirs.measures:
+            a, b = (" and ".join(sorted(each.measures)) for each in (theirs, ours))
+            notes.append(
+                f"{first!r} takes the response as {a} and {name!r} as {b}. A probability beside a "
+                "density depends on the units of y, so this comparison may mean nothing."
+            )
+    return list(dict.fromkeys(notes))
+
+
+def _not_comparable(first: str, second: str, fault: str) -> ValueError:
+    return ValueError(
+        f"{first} and {second} were fitted to {fault}, so they cannot be compared. Fit every model "
+        "to the same response on the same rows, in the same order; drop the rows with a missing "
+        "value first."
+    )
+
+
 def _difference(a: _Observed, b: _Observed) -> str:
+    if len(a.y) != len(b.y):
+        return "different rows"
     ours, theirs = a.labels, b.labels
     if ours is not None and theirs is not None and not pd.Index(ours).equals(pd.Index(theirs)):
         return "different rows"
@@ -236,6 +290,24 @@ def _unlike_priors[Name](models: Mapping[Name, Model]) -> list[str]:
 def _improper(hyperparameters: tuple[Hyperparameter, ...]) -> list[Hyperparameter]:
     """With no `dim`, which says nothing of the prior."""
     return [replace(each, dim=None) for each in hyperparameters if not each.proper]
+
+
+def _no_bayes_factors[Name](
+    fitted: Mapping[Name, Model], own: Mapping[Name, "ModelExact"], rows: Mapping[Name, _Observed]
+) -> str | None:
+    """Why there are none. An improper prior of a user's own model is never known to be shared."""
+    for name, exact in own.items():
+        if exact.reading.unnormalised:
+            return f"the evidence of {name!r} is not defined {exact.reading.unnormalised}"
+    if own:
+        improper = [name for name, model in fitted.items() if not model.problem.proper]
+        return f"{improper[0]!r} has an improper prior. Give proper priors." if improper else None
+    if (odd := _unshared_improper_part(fitted, rows)) is None:
+        return None
+    return (
+        f"the improper priors of {odd[0]!r} and {odd[1]!r} are not known to be the same, so their "
+        "constants do not cancel. Give proper priors."
+    )
 
 
 def _unshared_improper_part[Name](

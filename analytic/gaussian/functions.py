@@ -47,6 +47,14 @@ class Combinations:
     def n_coef(self) -> int:
         return int(self.fixed.shape[1] + (0 if self.effects is None else self.effects.shape[1]))
 
+    @property
+    def matrix(self) -> "sparse.csr_array":
+        """Shaped (function, weight)."""
+        from scipy import sparse
+
+        fixed = sparse.csr_array(self.fixed)
+        return fixed if self.effects is None else sparse.hstack([fixed, self.effects], "csr")
+
     def take(self, rows: Selection) -> "Combinations":
         return Combinations(self.fixed[rows], None if self.effects is None else self.effects[rows])
 

@@ -27,6 +27,7 @@ from linbayes.analytic.rules.failure import NotConvergedError, advising
 from linbayes.analytic.rules.modes import Modes
 from linbayes.analytic.rules.rule import DensityRule, Need
 from linbayes.analytic.user_model import confirmation, marginals, peaks, rays
+from linbayes.analytic.user_model.drawing import Drawing
 from linbayes.analytic.user_model.region import modes_of
 from linbayes.models.data.progress import working
 from linbayes.models.types import Array, Indices, Mask
@@ -62,6 +63,8 @@ WAY_OUT = "Sample the model, and check the draws with lb.validate(draws, model).
 class ModelExact(Integrated):
     """Its weights are the entries of each variable that is Gaussian, or constant, given θ."""
 
+    solver: QuadraticSolver
+
     def __init__(self, reading: "Reading", tolerance: float, modes: Modes | None = None) -> None:
         """`modes` are those of the unconstrained v, if they are known."""
         self.reading, self.tolerance = reading, tolerance
@@ -96,13 +99,14 @@ class ModelExact(Integrated):
         return max(super().error, MIN_PANEL_ERROR if rough else 0.0)
 
     def moments(self, index: Indices) -> tuple[Array, Array]:
-        """Some entries' means and sds."""
+        """Some entries' means and sds. NaN where the nodes do not serve a deterministic of θ."""
         result, varies = np.empty((2, len(index))), self.varies[index]
+        deterministic = np.repeat([not v.free for v in self.places], [v.size for v in self.places])
+        judged = deterministic[index] & (~varies | choice.is_product(self.rule))
         with working("Averaging"):
             for rows, need in ((varies, Need.MOMENTS), (~varies, Need.THETA)):
-                result[:, rows] = marginals.moments(
-                    self.rule, self.weights.take(index[rows]), self.rule.nodes(need)
-                )
+                functions, nodes = self.weights.take(index[rows]), self.rule.nodes(need)
+                result[:, rows] = marginals.moments(self.rule, functions, nodes, judged[rows])
         return result[0], result[1]
 
     def quantile(self, index: Indices, q: Array) -> Array:
@@ -120,6 +124,10 @@ class ModelExact(Integrated):
         with working("Drawing"):
             theta = self.rule.draw(n, rng)
             return self._points(theta, rng.standard_normal((n, self.reading.block_size)))
+
+    @cached_property
+    def drawing(self) -> Drawing:
+        return Drawing(self)
 
     @property
     def centre(self) -> Array:

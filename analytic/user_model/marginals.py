@@ -1,17 +1,31 @@
 """Moments of any entries of a model, and quantiles of those that depend on θ alone."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
+from linbayes.analytic import choice
+from linbayes.analytic.gaussian.quadratic import OutOfNodesError, QuadraticSolver
 from linbayes.analytic.gaussian.sweeps import SweptGaussians
 from linbayes.analytic.mixture.linear import Linear
-from linbayes.analytic.rules.rule import DensityRule, Need, Nodes, nodes_toward
+from linbayes.analytic.rules.density import Tilt
+from linbayes.analytic.rules.rule import DensityRule, Need, Nodes
 from linbayes.models.types import Array, Mask
 
 #: A variance is integrated anew if its error may be larger than this, and the rule's own is not.
 #: That is ten times what a product rule promises, since the estimate is a cautious one.
 MAX_ERROR = 1e-7
+
+#: Integrating anew may take this many times the rule's own nodes, or enough for panels over two
+#: hyperparameters. More would be chasing a step, as an indicator's, which draws serve sooner.
+NODES_ALLOWED, MIN_NODES_ALLOWED = 4, 500_000
+
+#: Past this, some 200 Sobol points in effect decide an average. Even ones do far better than so
+#: many draws, but only until the rarest points take over, as under a heavy tail.
+MAX_SCATTER = 0.07
 
 #: Values that differ by no larger a share than this, some 50 roundings, are the same.
 ROUNDING = 1e-14
@@ -20,14 +34,29 @@ ROUNDING = 1e-14
 JUDGING_NODES = 1000
 
 
-def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, Array]:
-    """Means and sds; inf where they do not exist.
+class Averages(NamedTuple):
+    """Each has an entry for each function."""
+
+    mean: Array
+    variance: Array
+    size: Array
+    """The typical distance from the bulk."""
+    error: Array
+    """The squared gaps of the variance and the mean to the lesser rule's, and the edge's share."""
+    scatter: Array
+    """Two rows: the relative standard errors of the size and the variance, were the nodes draws."""
+
+
+def moments(
+    rule: DensityRule, functions: Linear, nodes: Nodes, judged: Mask | bool = False
+) -> tuple[Array, Array]:
+    """Means and sds; inf where they do not exist, and of `judged` ones NaN where no nodes serve.
 
     A rule's nodes reach as far as its hyperparameters' own moments need. A variable can grow the
     other way, as an sd does when a precision shrinks, and may then need other nodes.
     """
-    mean, variance, size, errors = _averages(functions, nodes)
-    rule.tails.mark_missing(functions.given, mean, variance)
+    mean, variance, size, errors, scatter = _averages(functions, nodes)
+    functions.rule.tails.mark_missing(functions.given, mean, variance)
     # Across a kink a rule has few more digits than the lesser one, and not twice as many.
     inaccurate = errors > (MAX_ERROR if rule.regular else MAX_ERROR**2)
     if len(rows := np.flatnonzero(np.isfinite(mean) & inaccurate)) and rule.error < MAX_ERROR:
@@ -39,37 +68,55 @@ def moments(rule: DensityRule, functions: Linear, nodes: Nodes) -> tuple[Array, 
             sizes = np.hypot(np.sqrt(variances), means - mean[rows]) / size[rows]
             return np.asarray(np.log1p(np.nan_to_num((sizes ** (1 + finite)).mean(axis=1))))
 
-        with np.errstate(all="ignore"):
-            mean[rows], better, *_ = _averages(heavy, nodes_toward(rule, tilt))
-        variance[rows] = np.where(finite, better, np.inf)
+        if farther := _toward(rule, tilt, max(MIN_NODES_ALLOWED, NODES_ALLOWED * len(nodes))):
+            better = _averages(heavy, farther)
+            mean[rows], errors[rows] = better.mean, better.error
+            variance[rows] = np.where(finite, better.variance, np.inf)
+    if choice.is_product(rule) or len(nodes) == 1:
+        unsure = np.tile(~(errors <= MAX_ERROR) & ~np.isinf(variance), (2, 1))
+    else:
+        unsure = ~(scatter <= MAX_SCATTER) & ~np.isinf([mean, variance])
+    mean[unsure[0] & judged], variance[unsure[1] & judged] = np.nan, np.nan
     return mean, np.sqrt(variance)
 
 
-def _averages(functions: Linear, nodes: Nodes) -> Array:
-    """Means, variances, typical distances from the bulk, and the error of each variance.
+def _toward(rule: DensityRule, tilt: Tilt, most: int) -> Nodes | None:
+    """As `nodes_toward`. None past `most` nodes, or if a divergent tilt draws them all away."""
+    assert isinstance(rule.solver, QuadraticSolver)
+    limit = rule.solver.factoriser.limited(most)
+    with suppress(ValueError, OutOfNodesError), limit, np.errstate(all="ignore"):
+        tilted, there = rule.tilted(tilt)
+        nodes, back = tilted.times(-tilt(tilted.theta))
+        if abs(there + back) < math.sqrt(MAX_ERROR):
+            return nodes
+    return None
 
-    That is the square of its gap to the lesser rule's, plus its share on the nodes' edge.
-    The sums run as the nodes go by, since each block of functions would cost their factors anew.
-    """
+
+def _averages(functions: Linear, nodes: Nodes) -> Averages:
+    """The sums run as the nodes go by, or each block of functions would cost their factors anew."""
     gaussians = functions.rule.gaussians(nodes)
     assert isinstance(gaussians, SweptGaussians)
     # About one node's values, so that nothing cancels and a constant has no variance at all.
     typical = functions.given(nodes.theta[[nodes.weights.argmax()]])[0][0]
     (first, second), size = np.zeros((2, 3, len(functions))), np.zeros(len(functions))
+    scatter = np.zeros((2, len(functions)))
     with np.errstate(all="ignore"):
         for start in range(0, len(functions), gaussians.most):
             rows = slice(start, start + gaussians.most)
             for own, means, variances in gaussians.projections(functions.functions.take(rows)):
-                gaps = means - typical[rows]
+                gaps, weights = means - typical[rows], nodes.weights[own]
                 squares = variances + gaps**2
                 first[:, rows] += nodes.estimators[:, own] @ gaps
                 second[:, rows] += nodes.estimators[:, own] @ squares
-                size[rows] += nodes.weights[own] @ np.sqrt(squares)
+                size[rows] += weights @ np.sqrt(squares)
+                scatter[:, rows] += weights**2 @ squares, weights**2 @ squares**2
         shift, totals = first[0], nodes.estimators.sum(axis=1, keepdims=True)
         variance, lesser, edge = second - 2 * shift * first + shift**2 * totals
         variance[constant := variance <= (ROUNDING * typical) ** 2] = 0.0
-        errors = np.where(constant, 0.0, (lesser / variance) ** 2 + edge / variance)
-    return np.array([typical + shift, variance, size, errors])
+        errors = (lesser / variance) ** 2 + (first[1] ** 2 + edge) / variance
+        scatter = np.sqrt(scatter) / [size, second[0]]
+    errors[constant], scatter[:, constant] = 0.0, 0.0
+    return Averages(typical + shift, variance, size, errors, scatter)
 
 
 def quantiles_of_theta(

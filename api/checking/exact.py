@@ -53,7 +53,7 @@ def integrated(
 
     title = f"a {library_of(model)} model that is Gaussian in {reading.block_size:,} of its "
     title += f"{reading.block_size + reading.n_others:,} parameters"
-    return ModelPosterior(model, ModelInternals(ModelExact(reading, tolerance), title))
+    return ModelPosterior(model, ModelInternals.of(ModelExact(reading, tolerance), title))
 
 
 def library_of(model: object) -> str | None:

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from linbayes.arguments import as_names, require_kind
 from linbayes.models.data.columns import listing
-from linbayes.models.model import Model
 from linbayes.models.types import Array
 from linbayes.plots import sideways
 from linbayes.plots.canvas import (
@@ -27,6 +26,7 @@ from linbayes.results.average import ModelAverage
 from linbayes.results.fit import Fit
 from linbayes.results.labels import CI_PROB
 from linbayes.results.smooths import plain_weights
+from linbayes.results.user_model.posterior import ModelPosterior
 
 #: Beyond this ratio of their sizes, a common axis would shrink some weights to a dot at zero.
 MAX_RATIO = 20.0
@@ -34,9 +34,11 @@ MAX_RATIO = 20.0
 #: For each row's name, the interval's lower end, the median and the upper end.
 type Intervals = dict[str, Array]
 
+type AnyFit = Fit | ModelPosterior
+
 
 def coefficients[Name: Hashable](
-    posterior: Fit | Mapping[Name, Fit],
+    posterior: AnyFit | Mapping[Name, AnyFit],
     names: str | Sequence[str] | None = None,
     *,
     ci_prob: float = CI_PROB,
@@ -44,7 +46,8 @@ def coefficients[Name: Hashable](
 ) -> Figure:
     """The weights' medians and equal-tailed intervals, for one fit or a dict of several.
 
-    `names` picks weights, terms, groupings or scales; by default, the fixed weights. Terms of very
+    `names` picks weights, terms, groupings or scales; by default, the fixed weights. Of a PyMC
+    model it picks variables; by default, all but those with an entry for each row. Terms of very
     different sizes get a panel and an axis each, unless `ax` is given.
     """
     fits = dict(posterior) if isinstance(posterior, Mapping) else {"": posterior}
@@ -91,12 +94,12 @@ def inclusion(average: ModelAverage, *, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def _places(fits: Sequence[Fit], names: str | Sequence[str] | None) -> list[list[int]]:
+def _places(fits: Sequence[AnyFit], names: str | Sequence[str] | None) -> list[list[int]]:
     """Each fit's rows. A name need only be known to one fit."""
     for fit in fits:
-        require_fit(fit, Fit)
+        require_fit(fit, Fit | ModelPosterior)
     if names is None:
-        return [_usual_places(fit.internals.model) for fit in fits]
+        return [_usual_places(fit) for fit in fits]
     wanted = as_names(names)
     known = [fit.internals.labels.covered for fit in fits]
     if not wanted or not all(any(name in own for own in known) for name in wanted):
@@ -104,14 +107,22 @@ def _places(fits: Sequence[Fit], names: str | Sequence[str] | None) -> list[list
     return [list(dict.fromkeys(j for n in wanted for j in own.get(n, ()))) for own in known]
 
 
-def _usual_places(model: Model) -> list[int]:
+def _usual_places(fit: AnyFit) -> list[int]:
     """The fixed weights but the smooths'; with a lone intercept, the group effects too."""
+    if isinstance(fit, ModelPosterior):
+        return fit.internals.entries.parameters()
+    model = fit.internals.model
     sizes = model.statistics
     count = sizes.n_fixed if sizes.n_fixed > 1 else sizes.n_coef
     return [int(j) for j in plain_weights(model.design, count)]
 
 
-def _intervals(fit: Fit, places: list[int], ci_prob: float) -> Intervals:
+def _intervals(fit: AnyFit, places: list[int], ci_prob: float) -> Intervals:
+    if isinstance(fit, ModelPosterior):
+        entries, chosen = fit.internals.entries, np.array(places, dtype=np.intp)
+        ends = entries.quantile(chosen, band_probabilities(ci_prob))
+        rows = [_row(label) for label in entries.labels.rows(chosen)]
+        return dict(zip(rows, ends.T, strict=True))
     labels, found = fit.internals.labels, fit.quantile(band_probabilities(ci_prob))
     every, ends = (
         [*labels.coef_names, *labels.hyperparameters],
@@ -125,12 +136,22 @@ def _intervals(fit: Fit, places: list[int], ci_prob: float) -> Intervals:
     return {str(every[j]): ends[:, j] for j in places}
 
 
-def _terms(fit: Fit) -> np.ndarray:
+def _terms(fit: AnyFit) -> np.ndarray:
     """Each parameter's term."""
+    if isinstance(fit, ModelPosterior):
+        places = fit.internals.labels.places
+        return np.array(
+            [_row(label) if v.name == "w" else v.name for v in places for label in v.labels]
+        )
     design = fit.internals.model.design
     fixed = [term.name for term in design.terms for _ in term.columns]
     effects = [grouping.name for grouping in design.groupings for _ in grouping.levels]
     return np.array([*fixed, *effects, *map(str, fit.internals.labels.hyperparameters)])
+
+
+def _row(label: str) -> str:
+    """The weights of `to_pymc()` share their rows with the regression's own."""
+    return label[2:-1] if label.startswith("w[") and not label[2].isdigit() else label
 
 
 def _blocks(

@@ -1,6 +1,7 @@
 """Three approximations to the posterior's integrals: MAP, the evidence framework, Monte Carlo."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from linbayes.analytic.choice import has_exact_posterior, require_few
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.mixture.distributions import Multivariate, Shifted
+from linbayes.analytic.mixture.drawn import Drawn
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.prior_influence import effective_parameters
 from linbayes.analytic.rules.draws import DrawsRule
@@ -25,7 +27,7 @@ from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.types import Array
 from linbayes.results.display import Section
 from linbayes.results.fit import Fit
-from linbayes.results.labels import CI_PROB
+from linbayes.results.labels import CI_PROB, Contrasts
 from linbayes.results.prediction import Prediction
 from linbayes.results.questions.rows import Groups
 from linbayes.results.sampled.draw_noise import sign_of_other_noise
@@ -179,6 +181,8 @@ class MonteCarloPrediction(Prediction):
     def mcse(self) -> "xr.DataArray":
         """The Monte Carlo standard error of `mean`, which allows for autocorrelation."""
         mixture = self._distributions
+        if isinstance(mixture, Drawn):
+            return self.internals.labelled("mcse", mixture.mcse)
         if isinstance(mixture, Shifted):
             mixture = mixture.base
         assert isinstance(mixture, Linear)
@@ -186,6 +190,11 @@ class MonteCarloPrediction(Prediction):
         for rows, part in mixture.mixtures(mixture.rule.nodes()):
             errors[rows] = _diagnose(part.means, self._chains).mcse_mean
         return self.internals.labelled("mcse", errors)
+
+    def contrast(self, coefficients: Contrasts) -> "MonteCarloPrediction":
+        """As `Prediction.contrast`, from the same draws."""
+        combined = replace(super().contrast(coefficients).internals, notes=self.internals.notes)
+        return MonteCarloPrediction(Prediction(combined), self._chains)
 
 
 class MonteCarloFit(Approximation):

@@ -1,6 +1,7 @@
 """Leave-one-out results in ArviZ's form."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ NO_FORECASTS = (
 
 
 class ExactLoo(ELPDDataLOO):  # type: ignore[misc]
-    runs_in_time = False
+    notes: Sequence[str] = ()
 
     def __str__(self) -> str:
         """ArviZ's table, under a first line that counts no draws."""
@@ -33,7 +34,7 @@ class ExactLoo(ELPDDataLOO):  # type: ignore[misc]
         units = "observations" if dim == "obs" else f"groups of {dim}"
         table = super().__str__().partition("\n")[2]
         text = f"Computed exactly, with no draws, from {self.n_data_points} {units}.\n{table}"
-        return f"{text}\n\n{NO_FORECASTS}" if self.runs_in_time else text
+        return "\n\n".join([text, *self.notes])
 
 
 def as_elpd_data(result: LeaveOneOut) -> ExactLoo:

@@ -103,13 +103,13 @@ class Posterior(Fit, ExactResult):
         full-data values. A row with a count stands for that many observations, left out one by one.
         With `by`, a column of the data, the rows that share its value are left out together.
         """
-        from linbayes.results.elpd import as_elpd_data, by_group
+        from linbayes.results.elpd import NO_FORECASTS, as_elpd_data, by_group
 
         if by is None:
             found = as_elpd_data(leave_one_out(self._exact, lambda: self._model.together("loo()")))
         else:
             found = by_group(self._exact, self._model, by)
-        found.runs_in_time = self._model.problem.runs_in_time
+        found.notes = [NO_FORECASTS] * self._model.problem.runs_in_time
         return found
 
     def r2(self, ci_prob: float = CI_PROB, *, n: int = 4000, seed: Seed = 0) -> pd.DataFrame:

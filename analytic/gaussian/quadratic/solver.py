@@ -77,6 +77,11 @@ class QuadraticSolver:
         """With only some entries as its weights."""
         return replace(self, entries=self.entries.take(index), independent=independent)
 
+    def of_variables(self, reading: "Reading") -> "QuadraticSolver":
+        """With the variables of another reading of the same density as its weights."""
+        entries = reading.affine(reading.variables)
+        return replace(self, reading=reading, entries=entries, independent=0)
+
     @cached_property
     def operations(self) -> float:
         """Of a node."""
@@ -198,7 +203,7 @@ class QuadraticGaussians(SweptGaussians):
     def _affine(self, functions: Functions) -> "Affine":
         if isinstance(functions, Coefficients):
             return self._solver.entries.take(functions.index)
-        return self._solver.entries.mapped(sparse.csr_array(functions.combinations().fixed))
+        return self._solver.entries.mapped(functions.combinations().matrix)
 
     def _rows(
         self, functions: "Affine", solved: bool = False, extra: int = 0

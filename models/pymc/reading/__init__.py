@@ -7,4 +7,6 @@ expressions, whose dependence on θ is an `expansion`. `batched` evaluates the f
 NumPy. `coordinates` and `covariances` lay out θ.
 `bambi` follows Bambi's conventions for what results show. `source` holds what is asked of the PyMC
 model itself, and `variables` its names.
+`likelihood` takes an observed variable apart, for `observations` to leave out and for `new_data` to
+predict. `poles` finds the deterministics that divide by zero.
 """

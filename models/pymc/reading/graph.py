@@ -128,6 +128,13 @@ class Graph:
         """The outputs of an operation's inner graph, from these copies."""
         return self._copy(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
 
+    def branch(self) -> "Graph":
+        """With the same copies so far. What is copied later is freed with the branch."""
+        other = object.__new__(Graph)
+        for name, own in vars(self).items():
+            vars(other)[name] = dict(own) if isinstance(own, dict) else own
+        return other
+
     def value(self, copy: Variable) -> Any:
         """At the point."""
         return copy.data if is_constant(copy) else self._values[copy]

@@ -1,12 +1,15 @@
 """A `Reading` of a PyMC model: its block, its other parameters, and its variables."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy as shallow_copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
@@ -16,7 +19,7 @@ from linbayes.models.pymc.reading.bambi import Conventions, unwrap
 from linbayes.models.pymc.reading.batched import Program, Values
 from linbayes.models.pymc.reading.coordinates import Coordinate, Coordinates
 from linbayes.models.pymc.reading.covariances import Covariances
-from linbayes.models.pymc.reading.degrees import degrees_in
+from linbayes.models.pymc.reading.degrees import Degrees, degrees_in
 from linbayes.models.pymc.reading.discarded import made_harmless
 from linbayes.models.pymc.reading.graph import Graph, Variable, is_ragged
 from linbayes.models.pymc.reading.quadratic import Quadratic
@@ -37,6 +40,10 @@ def read(model: Any, max_others: int) -> "Reading":
     if isinstance(model, pm.Model):
         return Reading(model, Conventions(), max_others)
     return Reading(*unwrap(model), max_others)
+
+
+def _dependence(copy: Variable, degrees: Degrees) -> Dependence:
+    return "otherwise" if is_ragged(copy) else DEPENDENCE.get(degrees[copy], "otherwise")
 
 
 class Reading:
@@ -93,8 +100,7 @@ class Reading:
         self.variables = [
             Named(
                 v.name, graph.shape(copy), coords_of(model, v.name, graph.shape(copy)), copy,
-                "otherwise" if is_ragged(copy) else DEPENDENCE.get(degrees[copy], "otherwise"),
-                v in free, v.name in conventions.hidden,
+                _dependence(copy, degrees), v in free, v.name in conventions.hidden,
             )
             for v, copy in zip(named, shown, strict=True)
         ]  # fmt: skip
@@ -108,6 +114,52 @@ class Reading:
     def not_finite(self) -> ValueError:
         """The error if no point has any density."""
         return refusals.not_finite(self.model)
+
+    def showing(
+        self, expressions: Sequence[Variable], data: Mapping[Variable, Variable] = {}
+    ) -> "Reading":
+        """The same density, with other `variables`: expressions in the model's value variables.
+
+        In those alone, some `pm.Data` may take other constants.
+        """
+        graph = self._graph.branch()
+        shown = [graph.copy(each) for each in self._as_read(expressions, data)]
+        degrees = degrees_in(self._block, shown)
+        shown = [made_harmless(graph, each, degrees) for each in shown]
+        degrees = degrees_in(self._block, shown)
+        variables = [
+            Named(str(v.name), graph.shape(own), {}, own, _dependence(own, degrees), False, False)
+            for v, own in zip(expressions, shown, strict=True)
+        ]
+        forms = AffineForms(graph, self._block, degrees)
+        return self._replaced(_graph=graph, _forms=forms, variables=variables)
+
+    def with_density(self, logp: Variable) -> "Reading":
+        """The same variables under a log density with fewer terms, so that the block stays one."""
+        graph, (written,) = self._graph.branch(), self._as_read([logp], {})
+        logp = graph.copy(written)
+        logp = made_harmless(graph, logp, degrees_in(self._block, [logp]))
+        quadratic = Quadratic.of(graph, logp, self._block)
+        return self._replaced(
+            _graph=graph,
+            _written=replace(self._written, density=written),
+            logp=written,
+            quadratic=quadratic,
+            density_program=Program(graph, list(quadratic.needs)),
+        )
+
+    def _replaced(self, **attributes: object) -> "Reading":
+        other = shallow_copy(self)
+        vars(other).update(attributes)
+        return other
+
+    def _as_read(
+        self, expressions: Sequence[Variable], data: Mapping[Variable, Variable]
+    ) -> list[Variable]:
+        """In the `value_variables`, with the data that the model held when it was read."""
+        outputs, inputs = source.plain([*expressions], self.model.value_vars, {**self.held, **data})
+        swaps = {a: b for a, b in zip(inputs, self.value_variables, strict=True) if a is not b}
+        return list(clone_replace(outputs, swaps)) if swaps else outputs
 
     def program(self, outputs: Sequence[Variable]) -> Program:
         return Program(self._graph, outputs)

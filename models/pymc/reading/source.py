@@ -1,5 +1,6 @@
 """What is taken from a PyMC model itself, which is left as it is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,6 +34,7 @@ from linbayes.models.pymc.reading.graph import (
     Variable,
     interpreting,
     is_constant,
+    kind,
 )
 from linbayes.models.types import Array
 
@@ -142,6 +144,14 @@ def stay_random(model: pm.Model, variables: list[Variable]) -> bool:
     return any(isinstance(v.type, RandomType) for v in ancestors(variables, model.basic_RVs))
 
 
+def used_by_value(expressions: list[Variable], blockers: list[Variable]) -> set[Variable]:
+    """Their ancestors, less those that give only a shape."""
+    shapes = (
+        v for v in ancestors(expressions) if v.owner and kind(v.owner) in ("Shape", "Shape_i")
+    )
+    return set(ancestors(expressions, [*blockers, *shapes]))
+
+
 def is_root(model: pm.Model, name: str) -> bool:
     rv = model[name]
     return isinstance(model.rvs_to_transforms[rv], CholeskyCovPacked) and rv.ndim == 1
@@ -155,11 +165,13 @@ def sums_hold(model: pm.Model) -> bool:
     )
 
 
-def plain(outputs: list[Variable], inputs: list[Variable]) -> tuple[list[Variable], list[Variable]]:
+def plain(
+    outputs: list[Variable], inputs: list[Variable], held: Mapping[Variable, Variable] = {}
+) -> tuple[list[Variable], list[Variable]]:
     """Both as tensors with no named dims. The present data become constants, so that
-    `pm.set_data` cannot change an answer."""
+    `pm.set_data` cannot change an answer; but some may be `held` at other constants."""
     shared = (v for v in ancestors(outputs) if isinstance(v, SharedVariable))
-    swaps = {v: _frozen(v) for v in shared if not isinstance(v.type, RandomType)}
+    swaps = {v: held.get(v, _frozen(v)) for v in shared if not isinstance(v.type, RandomType)}
     tensors = {v: pt.tensor(v.name, shape=v.type.shape) for v in inputs if _has_dims(v)}
     swaps |= {v: as_xtensor(tensor, v.dims) for v, tensor in tensors.items()}
     outputs = clone_replace(
@@ -170,6 +182,13 @@ def plain(outputs: list[Variable], inputs: list[Variable]) -> tuple[list[Variabl
         skipping = dfs_rewriter(node_rewriter([pt.elemwise.CAReduce])(_skip_reducing_a_number))
         outputs = rewrite_graph(outputs, steps, skipping)
     return list(outputs), [tensors.get(v, v) for v in inputs]
+
+
+def lowered(variable: Variable) -> Variable:
+    """As a tensor with no named dims, whose data can still be replaced."""
+    if not _has_dims(variable):
+        return variable
+    return rewrite_graph(variable.values, ["lower_xtensor"], clone=True)
 
 
 def like(rv: Variable, tensor: Variable) -> Variable:

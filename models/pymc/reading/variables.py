@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.backends.arviz import find_constants, find_observations
 
 from linbayes.models.labelled import Labelled
-from linbayes.models.pymc.reading.graph import Variable, interpreting
+from linbayes.models.pymc.reading.graph import Variable, interpreting, is_ragged
 from linbayes.models.types import Array
 
 #: On θ alone, or on the block as well.
@@ -25,6 +26,14 @@ class Named(Labelled):
     depends: Dependence
     free: bool
     hidden: bool
+
+    @property
+    def ragged(self) -> bool:
+        return is_ragged(self.copy)
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Variable:
+        """As an expression in copies."""
+        return pt.broadcast_to(pt.cast(self.copy, "float64"), shape)
 
     def stacked(self, values: Sequence[Array] | Array) -> Array:
         """Its values at some points, as one array."""

@@ -206,8 +206,9 @@ def test_quantiles_of_every_kind_of_variable():
     ratio = stats.betaprime(3, (N - 1) / 2, scale=rss / 2)
     assert found["ratio"].values == pytest.approx(ratio.ppf(q), abs=0.01 * ratio.std())
     assert posterior.sd["ratio"] == pytest.approx(ratio.std())
-    assert "growth" not in found
-    assert "only in draw(): 'growth'" in str(posterior)
+    assert np.log(found["growth"].values) == pytest.approx(
+        found["a"].values, abs=0.1 * stats.sem(y)
+    )
     draws = posterior.draw(5, seed=0)["posterior"]
     assert draws["growth"].values == pytest.approx(np.exp(draws["a"].values))
 
