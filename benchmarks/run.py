@@ -13,6 +13,7 @@ PARTS = (
     "against_bambi",
     "mixed_models",
     "noise",
+    "visits",
     "smooths",
     "questions",
     "own_model",

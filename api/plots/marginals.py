@@ -92,7 +92,10 @@ def _hyperprior(problem: Problem, prior: Exact | None, k: int, posterior: Array)
     else:
         values = _widened(posterior, *hyperparameter.bounds)[1:-1]  # a bound has no coordinate
     t = hyperparameter.coordinate(values)
-    if any(own.start <= k < own.stop for _, own in problem.joint_reports):
+    if k >= problem.noise_places.start and not hyperparameter.is_scale:
+        # Under LKJ each correlation has the law of the first, which is its own coordinate.
+        hyperparameter = problem.noise.hyperparameters[0]
+    elif any(own.start <= k < own.stop for _, own in problem.joint_reports):
         return None if prior is None else _reported(hyperparameter, prior.rule.marginal(k), t)
     return values, np.exp(hyperparameter.log_density(t) - hyperparameter.log_slope(t))
 

@@ -119,6 +119,18 @@ def test_results_name_the_visits_and_answer_questions():
     assert seen.sd < 0.7 * unseen.sd
     assert "new subject" not in str(seen)
     assert "as in a new subject" in str(posterior.predict(DATA[:1]))
+    assert posterior.predict(DATA[:2].assign(arm=None)).sd.isnull().all()
+    assert posterior.predict(DATA[:2]).contrast([0, 0]).sd == 0
+
+
+def test_each_correlation_is_drawn_beside_its_marginal_prior():
+    import matplotlib.pyplot as plt
+
+    figure = lb.plots.prior_posterior(model_of().exact(), ["corr"])
+    for ax in figure.axes[:3]:
+        r, density = ax.lines[1].get_data()
+        assert_allclose(density, stats.semicircular.pdf(r))
+    plt.close(figure)
 
 
 def test_a_subject_may_span_batches_and_an_update_may_bring_a_visit():

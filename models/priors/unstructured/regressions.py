@@ -33,6 +33,7 @@ class Regressions:
         wanted = list(zip(given.tolist(), visits.tolist(), strict=True))
         # Each builds on the regressions of its given visits on the ones before them.
         needed = {*wanted, *(step for pattern in set(given.tolist()) for step in _steps(pattern))}
+        needed.add((0, 0))  # so that there is a layer even if none is wanted
         by_depth: dict[int, list[tuple[int, int]]] = {}
         for pattern, visit in sorted(needed):
             by_depth.setdefault(pattern.bit_count(), []).append((pattern, visit))
@@ -47,7 +48,7 @@ class Regressions:
             for layer in layers
         ]
         starts = np.cumsum([0, *map(len, layers)])
-        self._wanted = np.array([starts[p.bit_count()] + places[p, k] for p, k in wanted])
+        self._wanted = np.array([starts[p.bit_count()] + places[p, k] for p, k in wanted], np.intp)
         #: How many regressions a node takes.
         self.count = len(needed)
 
