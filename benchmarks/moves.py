@@ -150,7 +150,8 @@ def rates(arguments):
         cells, start = [], time.process_time()
         for kind, (source, runs) in SOURCES.items():
             rng, runs = generator(name + kind), math.ceil(runs * arguments.effort)
-            found = Counter(judge(source(pool, rng).reshape(*SHAPE, -1)).verdict for _ in range(runs))
+            samples = (source(pool, rng).reshape(*SHAPE, -1) for _ in range(runs))
+            found = Counter(judge(x).verdict for x in samples)
             unsure = f" ({found['inconclusive']})" if found["inconclusive"] else ""
             cells.append(f"{found['fail']}/{runs}{unsure}")
         print(f"{name}: {time.process_time() - start:.0f} s", file=sys.stderr)

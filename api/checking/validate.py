@@ -2,22 +2,19 @@
 
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
 from linbayes.analytic import choice
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.rules.failure import NotConvergedError
+from linbayes.checking import budget
 from linbayes.checking.criteria import Criteria
 from linbayes.checking.exact import exact, integrated, library_of
 from linbayes.checking.report import Report
 from linbayes.inference.validation.moves.function import LogpAndGrad, MovableFunction
 from linbayes.inference.validation.moves.regression import MovableRegression
 from linbayes.models.data.columns import listing
-from linbayes.models.data.progress import OverBudgetError, at_most
 from linbayes.regression import Regression
 from linbayes.results.posterior import Posterior
 from linbayes.results.sampled.draws import read_draws, read_points
@@ -32,12 +29,6 @@ if TYPE_CHECKING:
     import pymc as pm
 
 type Truth = Posterior | Regression | ModelPosterior | pm.Model | bambi.Model | LogpAndGrad
-
-#: An integral may take so many nodes for each draw, about three times the evaluations of NUTS.
-NODES_PER_DRAW = 64
-
-#: A shorter run is allowed as many nodes as one of this many draws, the usual number.
-USUAL_DRAWS = 4000
 
 NEEDS_ALL = "With no exact posterior the draws are moved, which takes every parameter."
 
@@ -131,18 +122,6 @@ def assert_matches(
         raise AssertionError(f"{report.reason}\n\n{report}")
 
 
-@contextmanager
-def if_affordable(count: int, draws: int = USUAL_DRAWS, limited: bool = False) -> Iterator[None]:
-    """Gives up an integral over `count` hyperparameters that fails, or takes too many nodes.
-
-    The product rules, for few, have budgets of their own. They need none here, unless `limited`.
-    """
-    limited = limited or count > choice.MAX_PRODUCT
-    nodes = NODES_PER_DRAW * max(draws, USUAL_DRAWS) if limited else math.inf
-    with suppress(NotConvergedError, OverBudgetError), at_most(nodes):
-        yield
-
-
 def against_regression(
     draws: DrawsLike,
     model: Posterior | Regression,
@@ -160,7 +139,7 @@ def against_regression(
     elif isinstance(model, Posterior) or criteria.needs_exact or (integrate and naming.unjudged):
         truth = internals.exact
     elif integrate:
-        with if_affordable(len(problem.hyperparameters), read.series[0].size):
+        with budget.within(budget.regression_nodes(problem, read.series[0].size)):
             truth = internals.exact
     if criteria.estimates is not None:
         _require_evidence(model.exact() if isinstance(model, Regression) else model)
@@ -177,24 +156,26 @@ def _require_evidence(posterior: Posterior | ModelPosterior) -> None:
 def _against_own_model(
     draws: DrawsLike, model: "pm.Model | bambi.Model", criteria: Criteria, names: Names | None
 ) -> Report:
-    from linbayes.inference.validation.moves.pymc_model import unless_improper
+    from linbayes.inference.validation.moves import pymc_model
     from linbayes.models.pymc.reading.model import read
 
     reading, posterior = read(model, sys.maxsize), None
     given = read_variables(draws, reading.variables, names)
-    points = Points(given, reading)
-    if reading.n_others <= choice.MAX_HYPERPARAMETERS:
-        count, slow = math.prod(given.matched.values.shape[:2]), reading.density_program.calls > 0
-        if points.lacking:
+    points, solver = Points(given, reading), pymc_model.block_solver(reading)
+    few = reading.n_others <= choice.MAX_HYPERPARAMETERS
+    if few and points.lacking:  # no move could take these draws
+        posterior = integrated(model, reading)
+    elif few and solver is not None:
+        costs = solver.operations, pymc_model.gradient_operations(solver)
+        count = math.prod(given.matched.values.shape[:2])
+        nodes = budget.own_model_nodes(reading.n_others, *costs, count)
+        with pymc_model.unless_improper(), budget.within(nodes):
             posterior = integrated(model, reading)
-        else:
-            with unless_improper(), if_affordable(reading.n_others, count, slow):
-                posterior = integrated(model, reading)
     if posterior is not None:
         return _against_own_posterior(given, posterior.internals, criteria)
     if points.lacking:
         raise ValueError(f"{NEEDS_ALL} The draws lack {listing(points.lacking)}.")
-    found, movable, naming = points.movable()
+    found, movable, naming = points.movable(solver)
     title = f"a {library_of(model)} model of {reading.block_size + reading.n_others:,} parameters"
     return Report(naming, title, movable, criteria, criteria.apply(found, movable))
 

@@ -230,7 +230,7 @@ def too_blunt(judgement: Judgement) -> str:
     shift = judgement.missable[0]
     error = f"a mean off by {shift:.2g} sd" if shift < MAX_SHIFT else "any error in a mean"
     return (
-        f"No test rejects, but the tests could have missed {error}, and a pass allows "
+        f"No test rejects, but the tests could have missed {error}, and a verdict allows "
         f"{MAX_MISSABLE:g} sd."
     )
 

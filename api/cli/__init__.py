@@ -261,6 +261,7 @@ def validate(
     The exit status is 0 for pass or consistent, 1 for fail, 2 for bad input and 3 for inconclusive.
     """
     from linbayes.analytic.choice import TOLERANCE, has_exact_posterior
+    from linbayes.checking import budget
     from linbayes.checking import validate as validation
     from linbayes.checking.criteria import Criteria
     from linbayes.cli import results as cli_results
@@ -278,7 +279,7 @@ def validate(
     # Before the sampling, which a bad prior or tolerance would waste.
     problem, exact = regression.internals.model.problem, None
     if has_exact_posterior(problem):
-        usual = validation.if_affordable(len(problem.hyperparameters))
+        usual = budget.within(budget.regression_nodes(problem))
         with usual if tolerance >= TOLERANCE else nullcontext():
             exact = regression.exact(tolerance=tolerance)
     if not draws:

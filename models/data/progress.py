@@ -75,12 +75,16 @@ class OverBudgetError(Exception):
     """See `at_most`."""
 
 
+#: An early forecast of the nodes that an integral needs can be several times too high.
+FORECAST_SLACK = 10
+
 _NODES_LEFT: ContextVar[float] = ContextVar("nodes left", default=math.inf)
 
 
 @contextmanager
 def at_most(nodes: float) -> Iterator[None]:
-    """Within it, `tick` raises `OverBudgetError` once it has counted more nodes than this."""
+    """Within it, `tick` raises `OverBudgetError` once it has counted more nodes than this, and
+    `forecast` once it foresees far more."""
     token = _NODES_LEFT.set(nodes)
     try:
         yield
@@ -98,6 +102,8 @@ def tick(nodes: int) -> None:
 
 def forecast(error: float, nodes_left: float) -> None:
     """Show the error so far, and the time that so many more nodes will take."""
+    if nodes_left > FORECAST_SLACK * _NODES_LEFT.get():
+        raise OverBudgetError
     if (counter := _CURRENT.get()) is not None and math.isfinite(nodes_left):
         counter.forecast(f"error {error:.2g}", nodes_left)
 

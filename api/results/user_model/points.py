@@ -13,6 +13,7 @@ from linbayes.results.sampled.matching import Naming, check_axes
 from linbayes.results.user_model.draws import Given, recomputed
 
 if TYPE_CHECKING:
+    from linbayes.analytic.gaussian.quadratic import QuadraticSolver
     from linbayes.models.pymc.reading.model import Reading
     from linbayes.models.pymc.reading.variables import Named
 
@@ -41,7 +42,7 @@ class Points:
             if each.size:
                 self._solve(each, flat)
 
-    def movable(self) -> tuple[Draws, Movable, Naming]:
+    def movable(self, solver: "QuadraticSolver | None") -> tuple[Draws, Movable, Naming]:
         from linbayes.inference.validation.moves.pymc_model import movable_model
 
         given, reading, judged = self._given, self._reading, self._varying()
@@ -58,7 +59,8 @@ class Points:
         unused, conflicts = given.matched.unused, given.matched.conflicts
         naming = Naming(names, names, [], unused, conflicts, (), contradicted)
         naming.require_all_read()
-        return draws, movable_model(reading, points.reshape(*self._shape, -1), judged), naming
+        by_chain = points.reshape(*self._shape, -1)
+        return draws, movable_model(reading, solver, by_chain, judged), naming
 
     def _points(self, free: dict[str, Array]) -> Array:
         points = self._reading.points(free)

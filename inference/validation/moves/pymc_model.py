@@ -1,7 +1,7 @@
 """A PyMC model's draws. What is judged is some entries of its own variables.
 
 A block that holds much of the model is integrated out, which removes its funnels. That leaves no
-gradient, so beside a small block, or very many other parameters, all of them move together.
+gradient, so beside a small or costly block, or very many other parameters, all move together.
 """
 
 from collections.abc import Iterator, Mapping
@@ -25,6 +25,13 @@ MIN_BLOCK_SHARE = 0.5
 
 #: With more other parameters than this, a move with no gradient is too timid.
 MAX_COLLAPSED = 200
+
+#: A move of all the parameters takes about this many gradients for each node of one without the
+#: block. And nodes of the second number of operations take a few seconds in all.
+MAX_NODE_COST, CHEAP_NODE = 10, 3e5
+
+#: Besides the density, a step takes about so many operations for each parameter.
+STEP_OPERATIONS = 100
 
 #: Our reading of the density is held against PyTensor's own at this many draws.
 CONFIRMED = 4
@@ -66,17 +73,39 @@ class CollapsedModel(MovableModel):
         return np.flatnonzero(np.repeat(of_theta, list(map(len, self.judged.values()))))
 
 
-def movable_model(reading: Reading, points: Array, judged: Mapping[Named, Indices]) -> MovableModel:
+def block_solver(reading: Reading) -> QuadraticSolver | None:
+    """None where neither an integral nor a move could use one."""
+    if reading.n_others <= MAX_COLLAPSED:
+        with unless_improper():
+            return QuadraticSolver.of(reading, reading.affine([]))
+    return None
+
+
+def gradient_operations(solver: QuadraticSolver) -> float:
+    """About the cost of a sampler's step: all that a node takes but its factorisation."""
+    density = solver.operations - solver.factoriser.pattern.operations
+    return density + STEP_OPERATIONS * (solver.reading.block_size + solver.reading.n_others)
+
+
+def movable_model(
+    reading: Reading, solver: QuadraticSolver | None, points: Array, judged: Mapping[Named, Indices]
+) -> MovableModel:
     """`points` are joined, and shaped (chain, draw, entry). `judged` lists entries."""
     rows = points.reshape(-1, points.shape[2])
     trial = np.nan_to_num(rows[:: -max(len(rows) // CONFIRMED, 1)])
-    few = reading.n_others <= min(MAX_COLLAPSED, reading.block_size / MIN_BLOCK_SHARE)
-    if few and not reading.density_program.calls:
+    if solver is not None and _worth_collapsing(solver):
         with unless_improper():
-            return _collapsed(reading, points, judged, trial)
+            return _collapsed(solver, points, judged, trial)
     whole = Differentiated(reading)
     density = whole.batched(trial) or whole.compiled
     return MovableModel(points[..., :0], points, reading, judged, density)
+
+
+def _worth_collapsing(solver: QuadraticSolver) -> bool:
+    reading = solver.reading
+    large = reading.block_size >= MIN_BLOCK_SHARE * reading.n_others
+    cheap = solver.operations <= max(CHEAP_NODE, MAX_NODE_COST * gradient_operations(solver))
+    return large and cheap and not reading.density_program.calls
 
 
 @contextmanager
@@ -92,10 +121,9 @@ def unless_improper() -> Iterator[None]:
 
 
 def _collapsed(
-    reading: Reading, points: Array, judged: Mapping[Named, Indices], trial: Array
+    solver: QuadraticSolver, points: Array, judged: Mapping[Named, Indices], trial: Array
 ) -> CollapsedModel:
-    affine = reading.affine([v for v in judged if v.depends == "affinely"])
-    solver = QuadraticSolver.of(reading, affine)
+    reading = solver.reading
     theta = solver.problem.from_unconstrained(reading.split(trial)[1])
     if np.isfinite(solver.log_evidence(theta)).all():
         density_mismatch(solver, theta, np.full(len(theta), 1 / len(theta)))

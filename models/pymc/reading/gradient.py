@@ -21,7 +21,7 @@ from linbayes.models.pymc.reading.model import Reading
 from linbayes.models.types import Array
 
 #: Points are evaluated so many at a time that all the steps hold about this many numbers.
-CHUNK_ENTRIES = 2**21
+CHUNK_ENTRIES = 2**22
 
 #: NumPy's density is used if it is PyTensor's own to this much, which no test could show.
 MAX_MISMATCH = 1e-4

@@ -9,9 +9,12 @@ import pytest
 from marks import long_except
 from model_zoo import MIXED
 from noisy_models import NOISY, noisy
+from numpy.testing import assert_allclose
 from scipy import signal, special, stats
 
 import linbayes as lb
+from linbayes.models.pymc.reading.gradient import Differentiated
+from linbayes.models.pymc.reading.model import read
 
 SHAPE = (4, 1000)
 
@@ -169,6 +172,31 @@ def test_a_pymc_models_block_is_tested_given_the_rest(beyond_quadrature):
     assert lb.validate({"tau": tau, "u": u}, model).verdict == "consistent"
     assert lb.validate({"tau": tau, "u": u[::-1]}, model).failed
     assert "(whitened given" in lb.validate({"tau": tau, "u": 1.1 * u}, model).reason
+
+
+def test_an_integral_that_costs_too_much_gives_way_to_a_move(monkeypatch):
+    with pm.Model() as model:
+        pm.Gamma("rate", 3, 1, shape=4)
+    draws = {"rate": np.random.default_rng(0).gamma(3, size=(*SHAPE, 4))}
+    assert lb.validate(draws, model).verdict == "pass"
+    monkeypatch.setattr("linbayes.checking.budget.COMPILING", 0)
+    monkeypatch.setattr("linbayes.checking.budget.GRADIENTS_PER_DRAW", 1)
+    assert lb.validate(draws, model).verdict == "consistent"
+    assert lb.validate(draws, model, tolerance=0.2).verdict == "pass"
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_pymc_models_gradient_is_its_densitys(compiled):
+    with pm.Model() as model:
+        shares, s = pm.Dirichlet("shares", np.ones(3)), pm.HalfNormal("s")
+        pm.Poisson("y", 5 * shares * pm.math.exp(s * pm.Normal("z", shape=3)), observed=[0, 2, 7])
+    reading, x = read(model, 50), normals(6)[0, :4]
+    whole = Differentiated(reading)
+    values, gradients = (whole.compiled if compiled else whole.batched(x))(x)
+    assert_allclose(values, reading.as_written(x))
+    steps = 1e-6 * np.eye(6)
+    rises = [reading.as_written(each + steps) - reading.as_written(each - steps) for each in x]
+    assert_allclose(gradients, np.divide(rises, 2e-6), atol=1e-5)
 
 
 def test_an_improper_pymc_model_is_refused():
