@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,9 @@ MIN_DRAWS, MAX_DRAWS = 1000, 40_000
 
 #: Between those, there are as many as take about the time of a quick fit, and as fill 128 MB.
 MAX_OPERATIONS, MAX_ENTRIES = 1e9, 2**24
+
+#: PyTensor draws categories one by one, each in the time of about so many other values.
+CATEGORY_COST = 100
 
 #: Values are found for so many draws at once that they hold about this many numbers.
 CHUNK_ENTRIES = 2**21
@@ -55,7 +59,8 @@ class Drawing:
         def simulate(x: Array, _: np.random.Generator) -> Array:
             return 1.0 * reading.values(x, [variable])[variable].reshape(len(x), -1)
 
-        return self._drawn(simulate, variable.size, poles=self.poles(reading, variable))
+        drawn = self._drawn(simulate, variable.size, self.count_for(variable.size))
+        return replace(drawn, poles=self.poles(reading, variable))
 
     def of_target(self, target: "Target") -> Drawn:
         reading, likelihood = target.reading, target.likelihood
@@ -74,20 +79,14 @@ class Drawing:
                 ) from error
 
         size = math.prod(target.shape)
-        return self._drawn(simulate, size, partial(self._log_densities, target))
+        count = self.count_for(size * (CATEGORY_COST if likelihood.has_categories else 1))
+        drawn = self._drawn(simulate, size, count)
+        return replace(drawn, log_densities=partial(self._log_densities, target))
 
     def poles(self, reading: "Reading", variable: "Named") -> Mask:
         return with_poles(reading, variable, lambda: self._probes)
 
-    def _drawn(
-        self,
-        simulate: Simulation,
-        size: int,
-        log_densities: Callable[[Array], Array] | None = None,
-        poles: Mask | None = None,
-    ) -> Drawn:
-        count = self.count_for(size)
-
+    def _drawn(self, simulate: Simulation, size: int, count: int) -> Drawn:
         def at(x: Array, rng: np.random.Generator) -> Iterator[Array]:
             return (simulate(x[own], rng) for own in chunks(len(x), _step(size)))
 
@@ -96,8 +95,6 @@ class Drawing:
             fresh=lambda n, rng: at(self._exact.draw(n, rng), rng),
             count=count,
             rows=sparse.eye_array(size, format="csr"),
-            log_densities=log_densities,
-            poles=poles,
         )
 
     def _log_densities(self, target: "Target", y: Array) -> Array:
@@ -112,6 +109,7 @@ class Drawing:
         return np.where(few, np.nan, sums[0] - math.log(len(x)))
 
     def count_for(self, size: int) -> int:
+        """The draws of something with so many entries."""
         return _within_limits(min(self._count, MAX_ENTRIES / max(size, 1)))
 
     def _points(self) -> Array:

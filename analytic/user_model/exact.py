@@ -63,8 +63,6 @@ WAY_OUT = "Sample the model, and check the draws with lb.validate(draws, model).
 class ModelExact(Integrated):
     """Its weights are the entries of each variable that is Gaussian, or constant, given θ."""
 
-    solver: QuadraticSolver
-
     def __init__(self, reading: "Reading", tolerance: float, modes: Modes | None = None) -> None:
         """`modes` are those of the unconstrained v, if they are known."""
         self.reading, self.tolerance = reading, tolerance
@@ -124,6 +122,10 @@ class ModelExact(Integrated):
         with working("Drawing"):
             theta = self.rule.draw(n, rng)
             return self._points(theta, rng.standard_normal((n, self.reading.block_size)))
+
+    def solver_of(self, shown: "Reading") -> QuadraticSolver:
+        """With all its digits, and the variables of a `Reading.showing` as its weights."""
+        return replace(self._solver, reading=shown, entries=shown.affine(shown.variables))
 
     @cached_property
     def drawing(self) -> Drawing:

@@ -61,11 +61,11 @@ def leave_one_out(exact: ModelExact, observations: "Observations") -> LeaveOneOu
     found, pending = np.full((3, size), np.nan), np.arange(size)
     left_out, included, errors = found
     if shown := observations.gaussian or observations.of_theta:
-        reading, log_jacobians = shown if isinstance(shown, tuple) else (shown, 0.0)
+        reading, log_jacobians = shown
         with working("Leaving out"):
-            pending = _reweight(exact, exact.solver.of_variables(reading), found)
+            pending = _reweight(exact, exact.solver_of(reading), found)
         found[:2] += log_jacobians
-    if len(pending) > MAX_REFITS:
+    if len(pending) > MAX_REFITS:  # then a larger error will do, where it is known
         pending = pending[~(errors[pending] < MAX_KNOWN_ERROR)]
     if len(pending) > MAX_REFITS:
         raise ValueError(
@@ -125,9 +125,8 @@ def _averages(
     The posterior's `error` is in sds, here the ratio's. The sums run as the nodes go by, in units
     of the largest ratio so far.
     """
-    sums, (top, included) = np.zeros((5, count)), np.full((2, count), -1e300)
-    squares = np.zeros((2, count))
-    rounded = np.zeros(count)
+    top, included = np.full((2, count), -1e300)
+    sums, squares, rounded = np.zeros((5, count)), np.zeros((2, count)), np.zeros(count)
     for own, logs, rounding, log_densities in parts:
         weights, usable = nodes.weights[own], rounding < 1
         logs = np.where(usable, logs, -np.inf)

@@ -70,8 +70,8 @@ class NoisyRows(Rule):
 
     def __init__(self, exact: "ModelExact", mean: "Reading", noise: "Reading") -> None:
         """Each reading shows one variable: the rows' means, and the variances of their noise."""
-        self._exact, self._rule, self._noise = exact, exact.rule, noise
-        self._solver = exact.solver.of_variables(mean)
+        self._rule, self._noise = exact.rule, noise
+        self._solver = exact.solver_of(mean)
         every = Coefficients(np.arange(size := self._solver.entries.size), 0, size)
         with np.errstate(all="ignore"):
             tails = rays.measure(self._solver, lambda theta: self._at(theta).project(every))

@@ -47,7 +47,7 @@ def coefficients[Name: Hashable](
     """The weights' medians and equal-tailed intervals, for one fit or a dict of several.
 
     `names` picks weights, terms, groupings or scales; by default, the fixed weights. Of a PyMC
-    model it picks variables; by default, all but those with an entry for each row. Terms of very
+    model it picks variables; by default, all but deterministics of each row. Terms of very
     different sizes get a panel and an axis each, unless `ax` is given.
     """
     fits = dict(posterior) if isinstance(posterior, Mapping) else {"": posterior}

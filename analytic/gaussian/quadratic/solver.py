@@ -77,11 +77,6 @@ class QuadraticSolver:
         """With only some entries as its weights."""
         return replace(self, entries=self.entries.take(index), independent=independent)
 
-    def of_variables(self, reading: "Reading") -> "QuadraticSolver":
-        """With the variables of another reading of the same density as its weights."""
-        entries = reading.affine(reading.variables)
-        return replace(self, reading=reading, entries=entries, independent=0)
-
     @cached_property
     def operations(self) -> float:
         """Of a node."""

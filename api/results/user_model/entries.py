@@ -31,10 +31,11 @@ class Entries:
         self._known, self._by_draws = np.zeros(len(self._index), dtype=bool), self._index < 0
 
     def parameters(self) -> list[int]:
-        """The places of all but the variables with an entry for each row, unless no others do."""
+        """The places of all but the deterministics with an entry for each row."""
         rows = {v.shape for v in self._exact.reading.data["observed_data"] if v.size > 1}
-        places = [at for v, at in self.labels.places.items() if v.shape not in rows]
-        return list(np.concatenate(places or [self.labels.order]).tolist())
+        free = [each for each in self._variables if each.free]
+        places = [at for v, at in self.labels.places.items() if v in free or v.shape not in rows]
+        return list(np.concatenate(places).tolist())
 
     def are_drawn(self, places: Indices) -> Mask:
         """Of entries whose `moments` have been asked for."""

@@ -65,6 +65,12 @@ class Likelihood:
             return inner.location
         return self.parameters[LOCATIONS[self.family]] if self.family in LOCATIONS else None
 
+    @property
+    def has_categories(self) -> bool:
+        """Whether a draw of it picks one, as a mixture's does."""
+        inner = (each.has_categories for each in self.parameters if isinstance(each, Likelihood))
+        return self.family in ("Categorical", "a Mixture", "a hurdle mixture") or any(inner)
+
     def shape(self, leaves: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         """The least that has room for leaves of these shapes."""
         pairs = zip(leaves, self.own_axes(), strict=True)

@@ -81,11 +81,11 @@ class Observations:
         return (shown, log_jacobians) if readable else None
 
     @property
-    def of_theta(self) -> Reading | None:
-        """One that shows each entry's log density, if that depends on θ alone and is never −∞."""
+    def of_theta(self) -> tuple[Reading, Array] | None:
+        """Likewise, showing each entry's log density, if that is of θ alone and never −∞."""
         (shown,) = self._log_densities.variables
         usable = shown.depends == "on theta" and not any(_bounds(shown.copy))
-        return self._log_densities if usable else None
+        return (self._log_densities, np.zeros(self._y.size)) if usable else None
 
     def without(self, entry: int) -> Reading:
         model, kept = self._reading.model, np.arange(self._y.size) != entry

@@ -50,6 +50,41 @@ def test_the_same_model_as_a_regression(mine, meant, noise):
     assert_allclose(draws.std("draw"), found.sd, rtol=0.05)
 
 
+@pytest.mark.long
+def test_correlated_slopes_by_sobol_points():
+    model = lb.Regression("y ~ x + (x|g)", DATA)
+    ours, own = model.exact(), lb.exact(model.to_pymc())
+    for noise in (True, False):
+        expected, found = (
+            ours.predict(NEW, noise=noise),
+            own.predict(model.pymc_data(NEW), noise=noise),
+        )
+        gaps = (found.summary().values - expected.summary().values) / expected.sd.values[:, None]
+        assert np.abs(gaps).max() < 2 * (ours.error + own.error)
+        assert "Numerical error below" in str(found)
+
+
+def test_a_mediation():
+    """With known noise the paths are independent Gaussians, whose product has known moments."""
+    mediator = 0.5 * x + np.sin(np.arange(N))
+    with pm.Model() as model:
+        a, b = pm.Normal("a"), pm.Normal("b")
+        m = pm.Normal("m", a * pm.Data("x", x), 1, observed=pm.Data("mediator", mediator))
+        pm.Normal("y", b * m, 1, observed=y)
+        pm.Deterministic("indirect", a * b)
+    posterior = lb.exact(model)
+    variances = 1 / (1 + np.array([x @ x, mediator @ mediator]))
+    means = variances * [x @ mediator, mediator @ y]
+    found = posterior.summary(var_names="indirect").iloc[0]
+    assert abs(found["mean"] - means.prod()) < 4 * found["mcse"]
+    variance = (means**2 + variances).prod() - means.prod() ** 2
+    assert found["sd"] == pytest.approx(np.sqrt(variance), rel=0.02)
+    given = posterior.predict({"mediator": [2.0]}, var_name="y")
+    assert given.mean.item() == pytest.approx(2 * means[1])
+    with pytest.raises(ValueError, match="y depends on m, whose own distribution"):
+        posterior.predict({"x": -x}, var_name="y")
+
+
 def test_fitted_rows_and_deterministics(mine, meant):
     assert_allclose(mine.predict().sd, meant.predict().sd)
     assert_allclose(mine.predict(NEW, var_name="mu").sd, meant.predict(NEW, noise=False).sd)
