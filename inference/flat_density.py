@@ -2,8 +2,8 @@
 
     log p(y, x) = log p(y | w, θ) + log p(w | θ) + Σₖ log p(vₖ),    θₖ = tₖ(vₖ).
 
-Each tₖ and log p(vₖ) is read from a table of polynomials, so any library can differentiate any
-hyperprior, a PyMC distribution included.
+x holds only the weights that no constraint fixes. Each tₖ and log p(vₖ) is read from a table of
+polynomials, so any library can differentiate any hyperprior, a PyMC distribution included.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from linbayes.inference import density
 from linbayes.inference.sampling.native.tables import ORDER, ScaleTable
 from linbayes.models.array_api import namespace
+from linbayes.models.free_weights import FreeWeights
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array, Indices
 
@@ -24,7 +25,7 @@ class FlatJoint:
     """`order` gives the place in θ of each entry of v."""
 
     def __init__(self, problem: Problem, order: Indices) -> None:
-        self._problem, self._order, self._n_coef = problem, order, problem.statistics.n_coef
+        self._problem, self._order, self.free = problem, order, FreeWeights(problem)
         self._panels = [
             _PiecewisePolynomials(ScaleTable.of(problem.hyperparameters[k])) for k in order
         ]
@@ -32,19 +33,20 @@ class FlatJoint:
     def value(self, x: Array) -> Array:
         """In the library of x."""
         w, theta, hyperpriors, _ = self._split(x)
-        return density.log_joint(self._problem, w, theta) + hyperpriors
+        return density.log_joint(self._problem, w, theta) + hyperpriors + self.free.log_volume
 
     def value_and_gradient(self, x: Array) -> tuple[Array, Array]:
         w, theta, hyperpriors, (slopes, prior_slopes) = self._split(x)
         data = density.log_likelihood(self._problem, w, theta)
         prior = density.log_prior(self._problem, w, theta)
         by_v = (data.by_theta + prior.by_theta)[:, self._order] * slopes + prior_slopes
-        gradient = np.hstack([data.by_weights + prior.by_weights, by_v])
-        return data.value + prior.value + hyperpriors, gradient
+        gradient = np.hstack([self.free.slopes(data.by_weights + prior.by_weights), by_v])
+        return data.value + prior.value + hyperpriors + self.free.log_volume, gradient
 
     def _split(self, x: Array) -> tuple[Array, Array, Array | float, tuple[Array, Array]]:
         """w, θ and Σ log p(v); and the derivatives of t and of log p by each entry of v."""
-        w, v = x[:, : self._n_coef], x[:, self._n_coef :]
+        count = len(self.free.index)
+        w, v = self.free.complete(x[:, :count]), x[:, count:]
         if not self._panels:
             return w, v, 0.0, (v, v)
         found = namespace(x).stack([own.at(v[:, k]) for k, own in enumerate(self._panels)], axis=2)

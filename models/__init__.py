@@ -2,5 +2,6 @@
 
 A `design` turns `data` into rows of numbers, and one pass reduces those to `statistics`. A `model`
 holds these with its `prior_set`, which turns the `priors` into a `problem`, and which
-`prior_records` saves. `pymc` states the model in PyMC.
+`prior_records` saves. `free_weights` are those that no constraint fixes. `pymc` states the model in
+PyMC.
 """

@@ -127,6 +127,9 @@ class Wording:
         return {
             "not finite": f"{name} is NaN or infinite in {share}.",
             "outside": f"{name} is outside its hyperprior's support in {share}.",
+            "unconstrained": f"The effects of the term of {name} break its constraint in {share}. "
+            "They must sum to zero, in each connected set of areas or over the fitted times, and "
+            "hold no line under order=2 and no fixed pattern in a season.",
             "impossible": f"The posterior has no density at {share}, as outside its support.",
             "constant": f"{name} is constant in {defect.number:,} of {chains:,} chains.",
             "copied": f"The chains are copies: in {defect.number:,} of {chains:,}, the draws of "

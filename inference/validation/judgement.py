@@ -9,7 +9,7 @@ from linbayes.analytic.exact import Integrated
 from linbayes.analytic.gaussian.solver import Unknowns
 from linbayes.inference.arrangement import copied_chains, stuck_chains
 from linbayes.inference.draws import Draws
-from linbayes.inference.validation import scores
+from linbayes.inference.validation import degenerate, scores
 from linbayes.inference.validation.score_tests import Family, Kind, one_at_a_time, products
 from linbayes.inference.validation.scores import MAX_JOINT, Scores, Subject
 from linbayes.models.types import Array
@@ -38,7 +38,9 @@ MAX_MISSABLE = 0.6
 class Defect(NamedTuple):
     """Something that no sample of the posterior holds."""
 
-    kind: Literal["not finite", "outside", "impossible", "constant", "copied", "replayed"]
+    kind: Literal[
+        "not finite", "outside", "unconstrained", "impossible", "constant", "copied", "replayed"
+    ]
     parameter: int
     """Its position in `Draws.series`."""
     number: int
@@ -78,7 +80,7 @@ class Judgement:
 
 
 def judge(draws: Draws, exact: Integrated, level: float, max_ess: float = np.inf) -> Judgement:
-    if defects := find_defects(draws, exact.problem):
+    if defects := find_defects(draws, exact.problem) or unconstrained(draws, exact.problem):
         return Judgement(defects)
     singles, pairs = _plan(draws, exact)
     families, inflation = [*one_at_a_time(singles), *pairs], inflation_of(draws)
@@ -146,10 +148,11 @@ def _plan(draws: Draws, exact: Integrated) -> tuple[Scores, list[Family]]:
     if n_scales > 1:
         pairs.append(products(scales, None, scores.scale_products(exact, draws.scale_index)))
     if all_scales and n_weights == len(exact.weights) > 0:
-        given, more = whitened_plan(scores.whitened(exact.solver, draws), scales)
+        resolved = np.flatnonzero(degenerate.resolved(draws, exact.problem))
+        given, more = whitened_plan(scores.whitened(exact.solver, draws).take(resolved), scales)
         return singles + given, pairs + more
-    if min(n_weights, exact.n_independent) > 1:
-        singles += scores.of_contrasts(exact, draws)
+    if len(places := degenerate.independent(draws, exact.problem)[: exact.n_independent]) > 1:
+        singles += scores.of_contrasts(exact, draws, places[:MAX_JOINT])
     if all_scales and n_weights and n_scales:
         given = scores.given_scales(exact, draws)
         distances = scores.distance_of_each(given)
@@ -166,6 +169,12 @@ def whitened_plan(given: Scores, scales: Scores) -> tuple[Scores, list[Family]]:
     if len(scales):
         pairs += [products(given, scales), products(distance, scales)]
     return given + distance, pairs
+
+
+def unconstrained(draws: Draws, problem: Unknowns | None) -> tuple[Defect, ...]:
+    """An approximate method may have these defects, unlike those of `find_defects`."""
+    broken = degenerate.broken_constraints(draws, problem)
+    return tuple(Defect("unconstrained", *each) for each in broken)
 
 
 def find_defects(draws: Draws, problem: Unknowns | None) -> tuple[Defect, ...]:

@@ -119,9 +119,12 @@ def given_scales(exact: Integrated, draws: Draws) -> Scores:
     return Scores.of_each("given", _as_series(scores, draws))
 
 
-def of_contrasts(exact: Integrated, draws: Draws) -> Scores:
-    """The directions in which wrong correlations show most, each by its marginal CDF."""
-    index = draws.weight_index[: min(MAX_JOINT, exact.n_independent)]
+def of_contrasts(exact: Integrated, draws: Draws, places: Indices) -> Scores:
+    """The directions in which wrong correlations show most, each by its marginal CDF.
+
+    They are among the weights at some `places` in the draws.
+    """
+    index = draws.weight_index[places]
     sds, correlation = typical_correlation(exact, index)
     first, second = np.triu_indices(len(index), 1)
     strongest = np.argsort(-np.abs(correlation[first, second]), kind="stable")[:MAX_CONTRASTS]
@@ -129,12 +132,12 @@ def of_contrasts(exact: Integrated, draws: Draws) -> Scores:
     pairs = units[first] - np.copysign(1, correlation[first, second])[:, None] * units[second]
     axes = np.linalg.eigh(correlation)[1].T
     axes = np.delete(axes, np.s_[MAX_CONTRASTS // 2 : -MAX_CONTRASTS // 2], axis=0)
-    subjects = [Subject("pair", pair) for pair in zip(first.tolist(), second.tolist(), strict=True)]
-    subjects += [Subject("axis", tuple(np.argsort(-np.abs(a))[:2].tolist())) for a in axes]
+    subjects = [Subject("pair", tuple(ends.tolist())) for ends in places[np.c_[first, second]]]
+    subjects += [Subject("axis", tuple(places[np.argsort(-np.abs(a))[:2]].tolist())) for a in axes]
 
     matrix = np.zeros((len(subjects), len(exact.weights)))
     matrix[:, index] = np.vstack([pairs, axes]) / sds
-    values = np.tensordot(matrix[:, index], draws.series[: len(index)], 1)
+    values = np.tensordot(matrix[:, index], draws.series[places], 1)
     return Scores(subjects, _by_cdf(exact.contrasts(matrix), values))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linbayes.models.scatter import OfTheta, Scatter
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Mask
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -60,6 +60,15 @@ class Among(ABC):
     @abstractmethod
     def least_sd(self) -> float:
         """Roughly, that of a level given all the others."""
+
+    @property
+    def constraints(self) -> "sparse.csr_array":
+        """B, where Bξ = 0. Only for a kind whose `rank` is less than its `size`."""
+        raise TypeError("These levels are not constrained.")
+
+    def nearly_fixed(self, log_length: float, share: float) -> Mask:
+        """The levels that the earlier ones fix to within this share of their sd."""
+        return np.zeros(self.size, bool)
 
     @abstractmethod
     def whitening(self, log_length: float) -> "sparse.csr_array":

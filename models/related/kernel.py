@@ -14,7 +14,7 @@ from scipy import sparse
 
 from linbayes.models.array_api import namespace
 from linbayes.models.related.among import Among, Slopes
-from linbayes.models.types import EPS, Array, Indices
+from linbayes.models.types import EPS, Array, Indices, Mask
 
 #: Times a block's size, a share of the diagonal that outweighs all that rounding takes from it.
 NUGGET = 4 * EPS
@@ -79,6 +79,11 @@ class Kernel(Among):
     @property
     def least_sd(self) -> float:
         return LEAST_SD * float(np.sqrt(self.variances.mean()))
+
+    def nearly_fixed(self, log_length: float, share: float) -> Mask:
+        """Those whose scores an error of that share in every level would move by over 1."""
+        D = self.whitening(log_length)
+        return np.asarray(D**2 @ self.variances > share**-2)
 
     def whitening(self, log_length: float) -> sparse.csr_array:
         parts = []

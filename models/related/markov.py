@@ -84,6 +84,10 @@ class Markov(Among):
     def least_sd(self) -> float:
         return 1 / math.sqrt(abs(self.pinned_precision).sum(axis=1).max())
 
+    @property
+    def constraints(self) -> sparse.csr_array:
+        return self.null.constraints
+
     def whitening(self, log_length: float) -> sparse.csr_array:
         return self.differences
 

@@ -102,19 +102,22 @@ class Target(FlatDensity["Regression"]):
     x holds the weights in the data's units, and then the log of each unknown scale, stretched over
     the whole line where its hyperprior has bounds, and the atanh of each partial correlation.
     Nothing is whitened, so the problem is as hard as it comes. All constants and Jacobians are
-    included: exp(logp) integrates to the evidence.
+    included: exp(logp) integrates to the evidence. Where effects are constrained, as a walk's are
+    to sum to zero, x lacks one of them for each constraint, and `to_draws` fills those in.
     """
 
     def __init__(self, regression: "Regression", labels: Labels, exact: Exact) -> None:
-        super().__init__(regression, labels.parameters)
-        self._labels, self._exact = labels, exact
-        self._problem, self._n_coef = exact.problem, exact.problem.statistics.n_coef
+        self._labels, self._exact, self._problem = labels, exact, exact.problem
         self._order = self._labels.scale_order
         self._supports = [labels.hyperparameters[k].support for k in self._order]
         self._joint = FlatJoint(self._problem, self._order)
+        self._free = self._joint.free
+        self._n_free = len(self._free.index)
+        places = np.append(self._free.index, self._problem.statistics.n_coef + self._order)
+        super().__init__(regression, labels.rows(places))
 
     def __repr__(self) -> str:
-        return f"Target of dimension {self.dim}: {self._n_coef} weights, then the unknown scales"
+        return f"Target of dimension {self.dim}: {self._n_free} weights, then the unknown scales"
 
     @property
     def start(self) -> Array:
@@ -123,11 +126,11 @@ class Target(FlatDensity["Regression"]):
         t = self._problem.coordinates(exact.rule.quantile(np.array([0.5])))[0]
         if not np.isfinite(t).all():  # the medians of many correlations need not fit together
             t = exact.rule.typical
-        w = exact.solver.at(t[None]).colour(np.zeros((1, self._n_coef)))
+        w = exact.solver.at(t[None]).colour(np.zeros((1, self._problem.statistics.n_coef)))
         v = (
             support.to_line(t[[k]]) for support, k in zip(self._supports, self._order, strict=True)
         )
-        return np.concatenate([w[0], *v])
+        return np.concatenate([w[0, self._free.index], *v])
 
     def _values(self, x: Any) -> Any:
         return self._joint.value(x)
@@ -138,6 +141,7 @@ class Target(FlatDensity["Regression"]):
     def _tree(self, x: Array) -> xr.DataTree:
         theta = np.empty((x.shape[0] * x.shape[1], len(self._order)))
         for position, (support, k) in enumerate(zip(self._supports, self._order, strict=True)):
-            theta[:, k] = support.to_coordinate(x[..., self._n_coef + position].ravel())[0]
-        weights, scales = x[..., : self._n_coef].copy(), self._problem.report(theta)
+            theta[:, k] = support.to_coordinate(x[..., self._n_free + position].ravel())[0]
+        weights = self._free.complete(x[..., : self._n_free].reshape(len(theta), -1).copy())
+        scales = self._problem.report(theta)
         return as_tree({"posterior": self._labels.draws(weights, scales, *x.shape[:2])})

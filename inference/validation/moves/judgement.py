@@ -13,11 +13,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from linbayes.inference.draws import Draws
+from linbayes.inference.validation.degenerate import resolved
 from linbayes.inference.validation.judgement import (
     Defect,
     Judgement,
     find_defects,
     inflation_of,
+    unconstrained,
     weigh,
     whitened_plan,
 )
@@ -54,7 +56,7 @@ def judge_by_move(
     draws: Draws, movable: Movable, level: float, max_ess: float = np.inf
 ) -> Judgement:
     """`max_ess` is the most that the draws can count for."""
-    if defects := find_defects(draws, movable.unknowns):
+    if defects := find_defects(draws, movable.unknowns) or unconstrained(draws, movable.unknowns):
         return Judgement(defects)
     stride = _stride(draws.series)
     shape = movable.x[:, ::stride].shape[:2]
@@ -83,6 +85,8 @@ def judge_by_move(
     families = changes(scores, moved)
     if whitened is not None:
         given = Scores.of_each("given", np.nan_to_num(whitened, nan=np.inf))
+        if movable.unknowns is not None:
+            given = given.take(np.flatnonzero(resolved(draws, movable.unknowns)))
         singles, pairs = whitened_plan(given, scores.take(movable.hyperparameters))
         families += [*one_at_a_time(singles), *pairs]
     found = weigh(count, scores, families, level, inflation_of(draws), max_ess=max_ess)
