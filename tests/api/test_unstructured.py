@@ -2,6 +2,7 @@
 
 import io
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +58,23 @@ def test_regressions_are_those_of_the_covariance(seed):
         expected[own] = last / np.sqrt(last[-1])
         assert_allclose(found.coefficients[i, :, 0], expected, rtol=1e-7, atol=1e-10)
         assert found.sds[i, 0] == pytest.approx(last[-1] ** -0.5)
+
+
+@pytest.mark.parametrize("errors", [VISITS, lb.AR1("visit", by="id")], ids=["visits", "AR1"])
+@pytest.mark.parametrize(("closeness", "ratio"), [(1, 1e4), (1e-3, 1), (1e-3, 30), (1e-5, 2)])
+def test_the_error_covers_what_negative_precisions_cancel(errors, closeness, ratio):
+    rng, angle, sds = np.random.default_rng(0), np.arccosh(1 / closeness), [1, ratio]
+    first, own = rng.normal(size=(2, 8))
+    y = np.column_stack([first, np.tanh(angle) * first + closeness * own]) * sds
+    data = {"y": y.ravel(), "visit": [0, 1] * 8, "id": np.arange(16) // 2}
+    model = lb.Regression("y ~ 1", data, errors=errors, sigma_by="visit", prior=lb.Isotropic(1))
+    exact = Exact(model.internals.model.problem, at=np.append(angle, np.log(sds)))
+    with mpmath.workdps(50):
+        between = ratio * mpmath.tanh(angle)
+        V = mpmath.matrix(np.kron(np.eye(8, dtype=int), [[1, between], [between, ratio**2]]) + 1)
+        misfit = (y.reshape(1, -1) @ mpmath.lu_solve(V, y.ravel()).tolist()).item()
+        expected = float(-(mpmath.log(mpmath.det(2 * mpmath.pi * V)) + misfit) / 2)
+    assert abs(exact.log_evidence - expected) <= exact.error < 0.05
 
 
 @pytest.mark.parametrize("k", [2, 5])

@@ -83,11 +83,12 @@ class RegressionSolver:
         fixed = self.problem.statistics.fixed
         of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])
         of_rows /= self._least_sigma(theta[None])
-        # Parts are rounded apart, so what a negative precision cancels leaves its rounding behind.
-        cancelled = math.sqrt(-self.problem.precisions(theta[None]).min(initial=0.0))
-        residual = self.split.columns.least_residual / np.exp(
-            self.problem.log_sigma(theta[None])[0]
-        )
+        # Parts and precisions are rounded apart, so what cancels among them leaves its rounding:
+        # a negative precision, or that of differences which only carry products of other rows.
+        precisions, n = self.problem.precisions(theta[None])[0], self.problem.statistics.kinds.n
+        cancelled = math.sqrt(np.abs(precisions[(precisions < 0) | (n == 0)]).max(initial=0.0))
+        sigma = math.exp(self.problem.log_sigma(theta[None])[0])
+        residual = self.split.columns.least_residual / sigma
         return float(of_rows * (1 + cancelled * residual) + self._of_products(theta[None]))
 
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
