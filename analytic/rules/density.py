@@ -88,6 +88,12 @@ class Density:
         """The nodes at which the solver's evidence is the true one."""
         return np.ones(len(theta), dtype=bool)
 
+    # What a sample is told.
+
+    def derived(self, theta: Array) -> Array:
+        """A column for each value with a variance that results show, and no coordinate reports."""
+        return np.empty((len(theta), 0))
+
     # The coordinates v.
 
     @cached_property

@@ -2,7 +2,8 @@
 
 Its error is the larger of these two, each four standard errors over eight scrambles:
 
-1. That of the evidence and of θ's means and sds, over the whole `sample`.
+1. That of the evidence, and of the means and sds of θ and of what the density derives from it, over
+   the whole `sample`.
 2. That of the weights' means and sds, over the fewer nodes of a `ladder`. It is left out under slow
    tails, where a weight's variance may be infinite, and so no error can be measured in its sds.
 
@@ -57,7 +58,9 @@ class SobolRule(DensityRule):
         allowed = tolerance * math.sqrt(1 - (of_surrogate / tolerance) ** 2)
         for self._sample in converging(integrand, profiles, allowed):
             self._ladder = Ladder(self._sample, allowed, self._watched)
-            error = max(self._sample.error, 0.0 if tails.slow_rays else self._ladder.error())
+            of_derived = self._sample.error_of_moments(density.derived(self._sample.theta))
+            of_weights = 0.0 if tails.slow_rays else self._ladder.error()
+            error = max(self._sample.error, of_derived, of_weights)
             if error <= allowed:
                 break
         self.log_mass, self.error = self._sample.log_mass, math.hypot(error, of_surrogate)

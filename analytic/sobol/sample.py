@@ -112,6 +112,11 @@ class Sample:
     def error(self) -> float:
         return error_of(self._replicates.sum(axis=0))
 
+    def error_of_moments(self, values: Array) -> float:
+        """Of the means and the sds of some more functions of θ, with a column for each."""
+        scores = standardised(values, self.weights)
+        return error_of(self.by_scramble() @ np.hstack([scores, (scores**2 - 1) / 2]))
+
     @property
     def piece_variances(self) -> Array:
         """What each piece adds to the variance of the average that it harms the most."""

@@ -194,6 +194,7 @@ def _mass_as_written(solver: QuadraticSolver, v: Array, near: Array) -> Array:
     scores = np.random.default_rng(0).standard_normal((1, reading.block_size))
     w, log_gaussian = _block(solver, near[None], scores)
     logs = reading.as_written(reading.join(w.repeat(len(v), axis=0), v)) - log_gaussian
+    logs += reading.packed(v)[1]
     return np.where(np.isfinite(logs), logs, -np.inf)
 
 

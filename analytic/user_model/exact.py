@@ -1,6 +1,7 @@
 """The exact posterior of a `Reading`, as arrays.
 
-1. Find the modes of the hyperparameters (`region`), and lay coordinates θ about them (`peaks`).
+1. Remove any funnel among the hyperparameters (`recentring`). Find their modes (`region`), and lay
+   coordinates θ about them (`peaks`).
 2. Measure the tails (`rays`), and the mass past where the model can be evaluated (`confirmation`).
 3. Integrate by a product rule if one proves cheap, and else by Sobol points.
 4. Hold the density and every variable against PyTensor's own, where the posterior lies.
@@ -27,7 +28,9 @@ from linbayes.analytic.rules.failure import NotConvergedError, advising
 from linbayes.analytic.rules.modes import Modes
 from linbayes.analytic.rules.rule import DensityRule, Need
 from linbayes.analytic.user_model import confirmation, marginals, peaks, rays
+from linbayes.analytic.user_model.density import ModelDensity
 from linbayes.analytic.user_model.drawing import Drawing
+from linbayes.analytic.user_model.recentring import without_funnels
 from linbayes.analytic.user_model.region import modes_of
 from linbayes.models.data.progress import working
 from linbayes.models.types import Array, Indices, Mask
@@ -65,13 +68,14 @@ class ModelExact(Integrated):
 
     def __init__(self, reading: "Reading", tolerance: float, modes: Modes | None = None) -> None:
         """`modes` are those of the unconstrained v, if they are known."""
-        self.reading, self.tolerance = reading, tolerance
+        self.tolerance = tolerance
         variables = [each for each in reading.variables if each.depends != "otherwise"]
         ends = pairwise(accumulate((each.size for each in variables), initial=0))
         self.places = {v: np.arange(*pair) for v, pair in zip(variables, ends, strict=True)}
         entries = reading.affine(variables)
         every = Coefficients(np.arange(entries.size), entries.size, entries.size)
         with working("Integrating"), advising(lambda: WAY_OUT), np.errstate(all="ignore"):
+            self.reading = reading = reading if modes else without_funnels(reading)
             solver = QuadraticSolver.of(reading, entries)
             self._modes = modes or modes_of(reading, solver.log_density)
             chart = peaks.chart_about(solver.problem, self._modes.peaks)
@@ -80,6 +84,7 @@ class ModelExact(Integrated):
             self._tails = rays.measure(solver, lambda theta: solver.at(theta).project(every))
             confirmation.density_mismatch(solver, solver.problem.peaks[:1], np.ones(1))
             self._lost = confirmation.lost_mass(solver, tolerance)
+            self._effects = every.take(np.concatenate([np.arange(0), *self._recentred_entries()]))
             self._watched = every.take(np.concatenate([np.arange(0), *self._spread_entries()]))
             super().__init__(self._product_rule() or self._sobol_rule(tolerance), every)
         require_accurate(self, tolerance)
@@ -185,7 +190,7 @@ class ModelExact(Integrated):
         return None
 
     def _sobol_rule(self, tolerance: float) -> DensityRule:
-        density = Density(self._solver.for_scattered_nodes())
+        density = ModelDensity(self._solver.for_scattered_nodes(), self._tails, self._effects)
         return choice.sobol_rule(density, self._tails, self._charted, self._watched, tolerance)
 
     @cached_property
@@ -197,6 +202,10 @@ class ModelExact(Integrated):
         v = self._solver.problem.unconstrained(theta)[0]
         w = [factor.colour(scores[nodes]) for nodes, factor in self._solver.factors(v)]
         return self.reading.join(np.vstack(w), v)
+
+    def _recentred_entries(self) -> Iterator[Indices]:
+        names = {self.reading.other_owners[k] for k in self.reading.recentred_entries}
+        return (index for variable, index in self.places.items() if variable.name in names)
 
     def _spread_entries(self) -> Iterator[Indices]:
         for variable, index in self.places.items():

@@ -6,14 +6,15 @@
 3. The mass is infinite if it is straight and level, or rises.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import batched, combinations, product
 
 import numpy as np
 
 from linbayes.analytic.gaussian.quadratic import QuadraticSolver
 from linbayes.analytic.gaussian.solver import ImproperError
+from linbayes.analytic.gaussian.sweeps import chunk_size
 from linbayes.analytic.rules.tails import Ray, Tails
 from linbayes.models.types import Array, Mask
 
@@ -70,8 +71,18 @@ def measure(solver: QuadraticSolver, given: Callable[[Array], tuple[Array, Array
         for rate, own, far in zip(rates, growths, points, strict=True)
         if rate < np.inf
     ]
-    slow = [ray for ray in rays if (ray.orders(ray.growth(*given(ray.far))) < 2).any()]
-    return Tails(slow, Tails.of(len(peak), rays).orders)
+    return Tails(list(_slow(rays, given, solver.entries.size)), Tails.of(len(peak), rays).orders)
+
+
+def _slow(
+    rays: list[MeasuredRay], given: Callable[[Array], tuple[Array, Array]], size: int
+) -> Iterator[MeasuredRay]:
+    """Those that deny a moment to any of the `size` entries. Many share a call of `given`."""
+    for some in batched(rays, chunk_size(len(DISTANCES) * size)):
+        found = np.array(given(np.vstack([ray.far for ray in some])))
+        for ray, own in zip(some, np.split(found, len(some), axis=1), strict=True):
+            if (ray.orders(ray.growth(*own)) < 2).any():
+                yield ray
 
 
 def _far_points(solver: QuadraticSolver, directions: Array, are_logs: Mask) -> tuple[Array, Array]:

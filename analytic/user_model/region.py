@@ -65,8 +65,7 @@ def modes_of(reading: "Reading", log_density: Objective, hints: Array | None = N
         return Modes([Peak(np.empty(0), 0.0, np.empty((0, 0)))], [])
     hints = np.empty((0, reading.n_others)) if hints is None else hints
     chart, priors = Coordinates(tuple(reading.coordinates)), Priors.of(reading)
-    ascent = Ascent(log_density, chart.grows, np.where(chart.unbounded, priors.spreads, 1.0))
-    lines = _lines(priors, chart)
+    ascent, lines = ascent_in(reading, log_density, priors), _lines(priors, chart)
     first = ascent.peaks(reading.start[None])
     first = first or ascent.peaks(np.vstack([hints, _scattered(log_density, priors.quantiles.T)]))
     if not first:
@@ -74,6 +73,11 @@ def modes_of(reading: "Reading", log_density: Objective, hints: Array | None = N
     starts = [hints, _scattered(log_density, lines(first[0])), _ends(first[0], priors, chart)]
     region = Region(reading.other_owners, np.vstack(starts), lines, list(_symmetries(reading)))
     return find_modes(ascent, region, first)
+
+
+def ascent_in(reading: "Reading", log_density: Objective, priors: Priors) -> Ascent:
+    chart = Coordinates(tuple(reading.coordinates))
+    return Ascent(log_density, chart.grows, np.where(chart.unbounded, priors.spreads, 1.0))
 
 
 def _lines(priors: Priors, chart: Coordinates) -> Callable[[Peak], list[Array]]:

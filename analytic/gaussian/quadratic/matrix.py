@@ -165,7 +165,10 @@ class DenseProduct:
         kept, share = _symmetrised(i.ravel(), j.ravel(), product.is_square)
 
         def entries(values: Values) -> Array:
-            left = self._left.rows(values)
+            left = np.ascontiguousarray(self._left.rows(values))  # as BLAS needs each node's
+            if self._reducible:  # whose symmetric product takes half the operations
+                cross = (left.mT @ left).reshape(len(left), i.size).take(kept, axis=1)
+                return np.asarray(cross * _precisions(product, self._shape, 1.0)[0].at(values))
             right = left if product.is_square else product.right.rows(values)
             cross = self._weighted(left, values, 1.0).mT @ right
             return cross.reshape(len(cross), i.size).take(kept, axis=1)

@@ -83,6 +83,7 @@ class QuadraticSolver:
         program, factoriser = self.reading.density_program, self.factoriser
         own = MOVE_OPERATIONS * program.entries + program.products / BLAS_SPEED
         own += CALL_OPERATIONS * program.calls
+        own += MOVE_OPERATIONS * len(self.reading.recentred_entries) ** 2
         return own + factoriser.matrix.operations + factoriser.pattern.operations
 
     def log_evidence(self, theta: Array) -> Array:
@@ -93,7 +94,7 @@ class QuadraticSolver:
         """log p(y, v)."""
         logs = np.concatenate([np.empty(0), *(each.log_mass for _, each in self.factors(v))])
         with np.errstate(all="ignore"):
-            return np.fmax(logs + self.reading.covariances.packed(v)[1], -np.inf)
+            return np.fmax(logs + self.reading.packed(v)[1], -np.inf)
 
     def at(self, theta: Array) -> "QuadraticGaussians":
         return QuadraticGaussians(self, self.problem.unconstrained(theta)[0])

@@ -54,7 +54,7 @@ def _switch(condition: Any, a: Any, b: Any) -> Any:
 
 #: The functions of entries for which PyTensor names none in NumPy or SciPy, one of two inputs, or
 #: one that is several times slower.
-ELEMENTWISE: dict[str, Callable[..., Any]] = {
+ELEMENTWISE: dict[str, Any] = {
     "Add": lambda *terms: reduce(np.add, terms),
     "Clip": lambda x, low, high: _switch(x < low, low, _switch(x > high, high, x)),
     "Log1mexp": lambda x: np.where(x < -math.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),

@@ -1,6 +1,6 @@
 """A `Reading` of a PyMC model: its block, its other parameters, and its variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy as shallow_copy
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +13,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from linbayes.models.pymc.reading import normalisation, refusals, source
+from linbayes.models.pymc.reading import hierarchy, normalisation, refusals, source
 from linbayes.models.pymc.reading.affine import Affine, AffineForms
 from linbayes.models.pymc.reading.bambi import Conventions, unwrap
 from linbayes.models.pymc.reading.batched import Program, Values
@@ -22,9 +22,10 @@ from linbayes.models.pymc.reading.covariances import Covariances
 from linbayes.models.pymc.reading.degrees import Degrees, degrees_in
 from linbayes.models.pymc.reading.discarded import made_harmless
 from linbayes.models.pymc.reading.graph import Graph, Variable, is_ragged
+from linbayes.models.pymc.reading.hierarchy import Level, Recentring
 from linbayes.models.pymc.reading.quadratic import Quadratic
 from linbayes.models.pymc.reading.variables import Dependence, Named, coords_of, data_of
-from linbayes.models.types import Array, Mask
+from linbayes.models.types import Array, Indices, Mask
 
 #: Points are evaluated so many at a time that they hold about this many numbers.
 CHUNK_ENTRIES = 2**22
@@ -46,6 +47,10 @@ def _dependence(copy: Variable, degrees: Degrees) -> Dependence:
     return "otherwise" if is_ragged(copy) else DEPENDENCE.get(degrees[copy], "otherwise")
 
 
+def _regrouped(flat: list[Variable], groups: list[list[Variable]]) -> list[list[Variable]]:
+    return [flat[a:b] for a, b in pairwise(accumulate(map(len, groups), initial=0))]
+
+
 class Reading:
     """A point is w and v: the block, and the other free variables, both flat and unconstrained."""
 
@@ -58,18 +63,24 @@ class Reading:
         shown = [
             v - conventions.shifts[v.name] if v.name in conventions.shifts else v for v in named
         ]
-        outputs = [*source.log_densities(model), *model.replace_rvs_by_values(shown)]
-        (self.logp, *rest), values = source.plain(outputs, model.value_vars)
-        priors, shown = rest[: len(free)], rest[len(free) :]
+        terms, centred = model.logp(sum=False), hierarchy.centred_priors(model)
+        groups = [
+            source.log_densities(model, terms)[:1],
+            source.log_densities(model, hierarchy.without_cancellation(model, terms, centred)),
+            model.replace_rvs_by_values(shown),
+            *centred.values(),
+        ]
+        outputs, values = source.plain([v for group in groups for v in group], model.value_vars)
+        (self.logp,), (logp, *priors), shown, *of_centred = _regrouped(outputs, groups)
         if any(isinstance(v.type, RandomType) for v in ancestors([self.logp])):
             raise ValueError(
                 "The model's log density is itself random, as under pm.Minibatch or pm.Simulator, "
                 "so it has no exact posterior. Give it all the data."
             )
-        self._written = source.Written(values, self.logp, shown)
+        self._written = source.Written(values, logp, shown)
         self.value_variables, point = values, source.initial_point(model)
         self._graph = graph = Graph(dict(zip(values, point, strict=True)), source.sums_hold(model))
-        logp, shown = graph.copy(self.logp), [graph.copy(each) for each in shown]
+        logp, shown = graph.copy(logp), [graph.copy(each) for each in shown]
         if not np.isfinite(graph.value(logp)):
             source.require_numbers(model, point)
         self._inputs = inputs = [graph.copy(each) for each in values]
@@ -78,6 +89,12 @@ class Reading:
         self._names = {copy: rv.name for copy, rv in zip(inputs, free, strict=True)}
 
         block = self._find_block(logp, dict(zip(inputs, shown, strict=False)))
+        centred = {
+            inputs[free.index(rv)]: [graph.copy(each) for each in prior]
+            for rv, prior in zip(centred, of_centred, strict=True)
+        }
+        levels = hierarchy.in_levels(centred, self._sizes, block)
+        block = [v for v in block if v not in hierarchy.parents(levels)]
         self._block = self._places([v for v in inputs if v in block])
         self._others = self._places([v for v in inputs if v not in block])
         self.block_size, self.n_others = (
@@ -90,6 +107,9 @@ class Reading:
         self.covariances = Covariances(
             {n: at for n, at in others.items() if source.is_root(model, n)}
         )
+        #: Of the centred effects among the others, the lowest first.
+        self.levels = [self._level(each) for each in levels]
+        self.recentrings: Sequence[Recentring] = ()
         degrees = degrees_in(block, [logp, *shown])
         logp, *shown = (made_harmless(graph, each, degrees) for each in (logp, *shown))
         self.quadratic = Quadratic.of(graph, logp, self._block)
@@ -168,9 +188,31 @@ class Reading:
         """All their entries, in order."""
         return Affine.stack([self._forms.of(each.copy) for each in variables])
 
+    def recentred(self, recentrings: Sequence[Recentring], start: Array) -> "Reading":
+        """The same model, with other coordinates in v for the effects of its `levels`."""
+        return self._replaced(recentrings=recentrings, start=start)
+
+    @property
+    def recentred_entries(self) -> list[int]:
+        """Of v."""
+        return [k for each in self.recentrings for k in each.level.effects.tolist()]
+
+    def packed(self, v: Array) -> tuple[Array, Array]:
+        """PyMC's own unconstrained coordinates, and the log Jacobian."""
+        v, of_effects = hierarchy.centred(self.recentrings, v)
+        packed, of_covariances = self.covariances.packed(v)
+        return packed, of_effects + of_covariances
+
+    def unpacked(self, packed: Array) -> Array:
+        """The inverse of `packed`."""
+        v = self.covariances.unpacked(packed)
+        for recentring in self.recentrings:
+            v = recentring.recentred(v)
+        return v
+
     def inputs(self, v: Array, w: Array | None = None) -> Values:
         """For a `Program`, from points shaped (point, entry)."""
-        v = self.covariances.packed(v)[0]
+        v = self.packed(v)[0]
         parts = [(v, self._others)] if w is None else [(v, self._others), (w, self._block)]
         return {
             each: x[:, at].reshape(len(x), *self._graph.shape(each))
@@ -180,12 +222,12 @@ class Reading:
 
     def split(self, x: Array) -> tuple[Array, Array]:
         """w and v, from points with all the free variables in the model's order."""
-        return x[:, self._in_block], self.covariances.unpacked(x[:, ~self._in_block])
+        return x[:, self._in_block], self.unpacked(x[:, ~self._in_block])
 
     def join(self, w: Array, v: Array) -> Array:
         """The inverse of `split`."""
         x = np.empty((len(w), len(self._in_block)))
-        x[:, self._in_block], x[:, ~self._in_block] = w, self.covariances.packed(v)[0]
+        x[:, self._in_block], x[:, ~self._in_block] = w, self.packed(v)[0]
         return x
 
     def values(self, x: Array, chosen: Sequence[Named] | None = None) -> dict[Named, Array]:
@@ -210,7 +252,7 @@ class Reading:
         inputs = {each: self._graph.value(each)[None] for each in self._block} | dict(
             self.inputs(v)
         )
-        return np.asarray(self.program([prior])(inputs)[prior] + self.covariances.packed(v)[1])
+        return np.asarray(self.program([prior])(inputs)[prior] + self.packed(v)[1])
 
     def as_written(self, x: Array) -> Array:
         """PyTensor's own log density at joined points, which owes nothing to this reading."""
@@ -252,13 +294,18 @@ class Reading:
         """Of the variables behind v, as the user wrote them."""
         return {name: self._shown(name).shape for name in self.other_owners}
 
-    @cached_property
+    @property
     def coordinates(self) -> list[Coordinate]:
-        """One for each entry of v.
+        """One for each entry of v."""
+        found = list(self._plain_coordinates)
+        for k in self.recentred_entries:
+            found[k] = Coordinate(f"recentred {found[k]}")
+        return found
 
-        It is named as an entry of its variable if that is one of `Coordinate`'s functions of it
-        alone. Otherwise, as in a simplex, it keeps PyMC's name for the unconstrained entry.
-        """
+    @cached_property
+    def _plain_coordinates(self) -> list[Coordinate]:
+        """Each is named as an entry of its variable if that is one of `Coordinate`'s functions of
+        it alone. Otherwise, as in a simplex, it keeps PyMC's name for the unconstrained entry."""
         found, by_name = [], {each.name: each for each in self.variables}
         probes = np.random.default_rng(0).normal(size=(8, self.n_others))
         for variable, at in self._others.items():
@@ -288,9 +335,12 @@ class Reading:
             if (found := self._unconstrained(variable, draws)) is not None:
                 packed[:, at] = found
                 known += range(at.start, at.stop)
+        for level in (each.level for each in self.recentrings):
+            if not {*level.effects, *level.parents} <= {*known}:
+                known = [k for k in known if k not in level.effects]
         chart = Coordinates(tuple(self.coordinates))
         with np.errstate(all="ignore"):
-            values = chart.report(chart.from_unconstrained(self.covariances.unpacked(packed)))
+            values = chart.report(chart.from_unconstrained(self.unpacked(packed)))
         return {k: values[:, k] for k in known}
 
     def points(self, draws: Mapping[str, Array]) -> Array | None:
@@ -329,6 +379,18 @@ class Reading:
     def _places(self, variables: list[Variable]) -> dict[Variable, slice]:
         ends = pairwise(accumulate((self._sizes[v] for v in variables), initial=0))
         return {v: slice(*pair) for v, pair in zip(variables, ends, strict=True)}
+
+    def _level(self, priors: hierarchy.Priors) -> Level:
+        def entries(variables: Iterable[Variable]) -> Indices:
+            return np.asarray(np.r_[*(self._others[v] for v in variables)])
+
+        stacked = self._graph.copy(hierarchy.stacked(priors))
+        program = self.program([stacked])
+        return Level(
+            entries(priors),
+            entries(hierarchy.parents([priors])),
+            lambda v: program(self.inputs(v))[stacked].swapaxes(0, 1),
+        )
 
     def _find_block(self, logp: Variable, shown: dict[Variable, Variable]) -> list[Variable]:
         """The largest first, so that of two variables that multiply, the smaller goes to θ."""

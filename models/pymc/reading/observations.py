@@ -10,6 +10,7 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from linbayes.models.pymc.reading import source
 from linbayes.models.pymc.reading.graph import Node, Variable, is_constant, kind
+from linbayes.models.pymc.reading.hierarchy import centred_priors, without_cancellation
 from linbayes.models.pymc.reading.likelihood import Likelihood
 from linbayes.models.pymc.reading.model import Reading
 from linbayes.models.pymc.reading.refusals import family
@@ -97,7 +98,8 @@ class Observations:
         else:
             own = pt.switch(kept.reshape(self._y.shape), self._term, 0.0)
         others = [v for v in (*model.basic_RVs, *model.potentials) if v is not self._observed]
-        return self._reading.with_density(own.sum() + source.lowered(model.logp(others)))
+        terms = without_cancellation(model, model.logp(others, sum=False), centred_priors(model))
+        return self._reading.with_density(sum(source.lowered(t).sum() for t in (own, *terms)))
 
     @cached_property
     def _likelihood(self) -> Likelihood | None:

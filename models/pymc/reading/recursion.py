@@ -26,7 +26,7 @@ STACKABLE = ("Cholesky", "CholeskySolve", "Dot", "Solve", "SolveTriangular")
 
 
 @dataclass(eq=False)
-class Recursion(Op):
+class Recursion(Op):  # type: ignore[misc]
     """Its inputs are the sequences, the parameters, and each state's first values. Its outputs are
     the `results` of every step, of which the first are the states."""
 

@@ -133,9 +133,9 @@ def require_continuous(model: pm.Model) -> None:
             )
 
 
-def log_densities(model: pm.Model) -> list[Variable]:
-    """The whole model's, and then each free variable's own."""
-    terms = [(term.values if _has_dims(term) else term).sum() for term in model.logp(sum=False)]
+def log_densities(model: pm.Model, terms: list[Variable]) -> list[Variable]:
+    """The whole model's, and then each free variable's own, from those of all its entries."""
+    terms = [(term.values if _has_dims(term) else term).sum() for term in terms]
     return [variadic_add(*terms), *terms[: len(model.free_RVs)]]
 
 
