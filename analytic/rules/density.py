@@ -49,6 +49,9 @@ class Density:
         self.hyperparameters: tuple[Hyperparameter, ...] = self.problem.hyperparameters
         #: The coordinates that are logs of scales.
         self.scales: Mask = np.array([each.is_scale for each in self.hyperparameters], dtype=bool)
+        #: Those of lengths, whose moments also rest on a long tail.
+        self.lengths: Mask = np.array([bool(h.curved_range) for h in self.hyperparameters], bool)
+        self.logs: Mask = self.scales | self.lengths
 
     def __call__(self, theta: Array) -> Array:
         total = self.solver.log_evidence(theta) + self.log_prior(theta)

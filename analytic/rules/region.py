@@ -43,8 +43,9 @@ MAX_PRIOR_STARTS = 16
 
 def modes_of(density: RegressionDensity) -> Modes:
     """Those of the density of v."""
-    modes = find_modes(Ascent(density.on_line, density.scales), region_of(density))
-    return with_shoulders(modes, _on_ridge(density, modes.peaks[0]))
+    modes = find_modes(Ascent(density.on_line, density.logs), region_of(density))
+    mode = modes.peaks[0]
+    return with_shoulders(modes, [*_on_ridge(density, mode), *_at_long_lengths(density, mode)])
 
 
 def region_of(density: RegressionDensity) -> Region:
@@ -86,6 +87,22 @@ def _on_ridge(density: RegressionDensity, mode: Peak) -> list[Peak]:
     return [each._replace(height=density.on_line(each.position[None])[0]) for each in found]
 
 
+def _at_long_lengths(density: RegressionDensity, mode: Peak) -> Iterator[Peak]:
+    """The peaks of a length² times the density. Far out, the data fix only τ / length^ν."""
+    for k in np.flatnonzero(density.lengths):
+
+        def second_moment(v: Array, k: int = int(k)) -> Array:
+            return density.on_line(v) + POWER * v[:, k]
+
+        if density.hyperparameters[k].decay[1] > POWER:
+            for each in Ascent(second_moment, density.logs).peaks(mode.position[None]):
+                yield each._replace(height=density.on_line(each.position[None])[0])
+
+
+import os
+POWER = float(os.environ.get("POWER", 2))
+
+
 def _starts(density: RegressionDensity) -> Array:
     """Values of θ: with every term on, and off; at the hyperpriors' modes; and trusting one σ."""
     landscape = density.solver.landscape
@@ -95,9 +112,8 @@ def _starts(density: RegressionDensity) -> Array:
     off = np.where(of_terms, density.relative(np.where(sigmas, high, low)), explains_all)
     found = [on, off, *islice(_prior_modes(density), MAX_PRIOR_STARTS)]
     # A short length stands in for the noise, and a long one for a trend.
-    lengths = np.array([each.curved_range is not None for each in density.hyperparameters])
-    if lengths.any():
-        found += [np.where(lengths, end, central_start(density)) for end in (low, high)]
+    if density.lengths.any():
+        found += [np.where(density.lengths, end, central_start(density)) for end in (low, high)]
     if sigmas.sum() > 1:  # where strata disagree, any one may be right and the others noisy
         noisy = np.where(sigmas, high, central_start(density))
         found += [np.where(trusted, low, noisy) for trusted in np.diag(sigmas)[sigmas]]

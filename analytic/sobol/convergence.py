@@ -144,7 +144,7 @@ def _while_normal(integrand: Integrand, profiles: Profiles, tolerance: float) ->
 
 def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Profiles]) -> Sample:
     density, pieces = integrand.density, []
-    size, has_variance = len(integrand.orders), density.scales & np.equal(integrand.orders, 2)
+    size, has_variance = len(integrand.orders), density.logs & np.equal(integrand.orders, 2)
     for m, (peak, _, _, points, drops) in enumerate(profiles):
         flat = points.reshape(-1, size)
         log_shares = partition.log_shares(np.vstack([peak.position, flat]))[m]

@@ -112,7 +112,7 @@ class SobolRule(DensityRule):
 
     def tilted(self, tilt: Tilt) -> tuple[Nodes, float]:
         tilted = self.density.tilted(tilt)
-        modes = moved_modes(Ascent(tilted.on_line, tilted.scales), self._modes)
+        modes = moved_modes(Ascent(tilted.on_line, tilted.logs), self._modes)
         orders = [0] * len(tilted.hyperparameters)
         integrand, profiles, _ = _prepared(tilted, modes, orders, self.tolerance)
         sample = next(converging(integrand, profiles, self.tolerance))

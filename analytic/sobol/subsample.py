@@ -68,7 +68,7 @@ def _polynomials(sample: Sample, rows: Indices, most: float) -> tuple[Array, Arr
     degree = max(d for d in range(MAX_DEGREE + 1) if not d or count_of_degree(size, d) <= most)
     terms = of_degree(size, degree)
     # A variance can grow like the square of a scale, which outgrows any polynomial in its log.
-    squares = sample.values[:, sample.density.scales & (sample.orders == 2)].T ** 2
+    squares = sample.values[:, sample.density.logs & (sample.orders == 2)].T ** 2
 
     def at(rows: slice | Indices) -> Array:
         powers = monomials(sample.smooth[rows], terms)[1:]
