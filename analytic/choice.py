@@ -15,10 +15,11 @@ import numpy as np
 
 from linbayes.analytic.gaussian.functions import Coefficients
 from linbayes.analytic.gaussian.solver import Solver
+from linbayes.analytic.quadrature.nested import Nested
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
-from linbayes.analytic.quadrature.trapezoid import find_grid
+from linbayes.analytic.quadrature.trapezoid import find_grid, powers_for
 from linbayes.analytic.rules.density import Density, RegressionDensity
-from linbayes.analytic.rules.failure import NotConvergedError
+from linbayes.analytic.rules.failure import NotConvergedError, not_converged
 from linbayes.analytic.rules.modes import Modes
 from linbayes.analytic.rules.region import modes_of
 from linbayes.analytic.rules.rule import DensityRule, PointRule
@@ -42,7 +43,7 @@ SOBOL_LIMIT = 1e-4
 
 #: By the number of hyperparameters, the operations for which a product rule is worth its accuracy.
 #: Up to two, that is as long as a user would wait; for three, about what Sobol points take.
-PRODUCT_OPERATIONS = {1: 3.3e10, 2: 3.3e10, 3: 6.7e8}
+PRODUCT_OPERATIONS = {1: 3.3e10, 2: 1e10, 3: 6.7e8}
 
 #: A grid's error is about 1e-9, but for the light modes that it leaves out. Past this, where
 #: a mode is no longer light, panels are tried instead.
@@ -95,11 +96,27 @@ def product_rule(
         return GridRule(density, tails, *found)
     if panels:
         try:
-            return PanelRule(density, tails)
+            # Rounding above their nine digits keeps them halving, so they get twice the budget.
+            limited = density if count == 1 else _limited(density, 2 * operations)
+            integral = Nested(limited).integral_for_moments(powers_for(density, tails.orders))
+            return PanelRule(density, tails, integral)
         except NotConvergedError:  # rounding in a far corner can deny them their nine digits
             if needed or count == 1:
                 raise
     return None
+
+
+def _limited(density: Density, operations: float) -> Density:
+    """The same, until it has taken so many."""
+    left = operations / density.grid_operations
+
+    def counted(theta: Array) -> Array:
+        nonlocal left
+        if (left := left - len(theta)) < 0:
+            raise not_converged()
+        return np.zeros(len(theta)) if density.tilt is None else density.tilt(theta)
+
+    return density.tilted(counted)
 
 
 def is_product(rule: DensityRule) -> bool:

@@ -15,7 +15,7 @@ from linbayes.analytic.gaussian.functions import Coefficients, Combinations
 from linbayes.analytic.gaussian.solver import Solver
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.failure import advising
-from linbayes.analytic.rules.rule import DensityRule
+from linbayes.analytic.rules.rule import DensityRule, Need
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
 from linbayes.models.problem import Problem
@@ -100,7 +100,9 @@ class Exact(Integrated):
     def rounding(self) -> float:
         """With the solver's, at a typical θ: that of the rows, and of their products."""
         fixed = np.where(np.isfinite(mean := self.fixed_weights.mean), mean, 0.0)
-        return self.solver.rounding(self.rule.typical, fixed) + super().rounding
+        nodes = self.rule.nodes(Need.THETA)
+        own = self.solver.rounding(self.rule.typical, fixed, nodes.theta, nodes.weights)
+        return own + super().rounding
 
     def predict(self, batch: Batch, noise: bool) -> Linear:
         """The distribution of each row's response, or of its mean. The batch is not copied."""

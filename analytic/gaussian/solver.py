@@ -123,8 +123,11 @@ class Solver(AnySolver[Problem], Protocol):
 
     def for_scattered_nodes(self) -> "Solver": ...
 
-    def rounding(self, theta: Array, weights: Array) -> float:
-        """What rounding can do at a typical θ and fixed weights, in sds and in the evidence."""
+    def rounding(self, theta: Array, weights: Array, nodes: Array, masses: Array) -> float:
+        """What rounding can do, in sds and in the evidence.
+
+        From a typical θ, the fixed weights, and some nodes of θ with their masses.
+        """
 
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
         """The nodes, with σ raised to no less than `depth` nats below every other spread.

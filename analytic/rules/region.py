@@ -92,15 +92,11 @@ def _at_long_lengths(density: RegressionDensity, mode: Peak) -> Iterator[Peak]:
     for k in np.flatnonzero(density.lengths):
 
         def second_moment(v: Array, k: int = int(k)) -> Array:
-            return density.on_line(v) + POWER * v[:, k]
+            return density.on_line(v) + 2 * v[:, k]
 
-        if density.hyperparameters[k].decay[1] > POWER:
+        if density.hyperparameters[k].decay[1] > 2:
             for each in Ascent(second_moment, density.logs).peaks(mode.position[None]):
                 yield each._replace(height=density.on_line(each.position[None])[0])
-
-
-import os
-POWER = float(os.environ.get("POWER", 2))
 
 
 def _starts(density: RegressionDensity) -> Array:

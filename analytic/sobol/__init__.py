@@ -6,6 +6,7 @@
 - `partition` cuts the density into `pieces`, each with a `transport` that shapes its points. A
   transport starts from `profiles`, and has a `shape` for each coordinate.
 - `sample` pools the pieces and finds their error. `marginal` gives one hyperparameter's law.
-- `surrogate` stands in for a costly solver. `ladder` finds few nodes for the weights, each
-  a `subsample`. Both use `polynomials`.
+- For a costly solver, a `surrogate` of `polynomials` stands in where the density is nearly normal,
+  and elsewhere an `emulator`, by `interpolation`.
+- `ladder` finds few nodes for the weights, each a `subsample`.
 """

@@ -116,7 +116,7 @@ def converging(
             yield sample
         _require_hope(integrand, [*discarded, Attempt.of(sample)], tolerance)
         if len(discarded) < MIN_FITS or sample.error > FAR * tolerance:
-            emphasised = _emphasised(sample)
+            emphasised = emphasised_weights(sample)
             if _has_stalled(sample, discarded) and len(sample.pieces) < len(profiles) + MAX_SPLITS:
                 partition = partition.split_at(sample.v[emphasised.argmax()], sample.v, emphasised)
             discarded.append(Attempt.of(sample))
@@ -148,7 +148,7 @@ def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Pro
     for m, (peak, _, _, points, drops) in enumerate(profiles):
         flat = points.reshape(-1, size)
         log_shares = partition.log_shares(np.vstack([peak.position, flat]))[m]
-        # As in `_emphasised`, where one coordinate's score counts the less the more there are.
+        # As in `emphasised_weights`: one coordinate's score counts the less the more there are.
         emphasis = np.log1p(np.expm1(log_leverage(has_variance, peak, flat)) / math.sqrt(size))
         rises = log_shares[1:] - log_shares[0] + emphasis
         own = profiles[m]._replace(drops=drops - rises.reshape(drops.shape))
@@ -157,7 +157,7 @@ def _first_sample(integrand: Integrand, partition: Partition, profiles: list[Pro
     return Sample(density, pieces, integrand.orders)
 
 
-def _emphasised(sample: Sample) -> Array:
+def emphasised_weights(sample: Sample) -> Array:
     """The weights for the density that the transports aim at."""
     squares = 2 * sample.sd_influences.clip(max=1e8)
     weights = sample.weights * np.sqrt(1 + np.vecdot(squares, squares) / sample.v.shape[1])

@@ -7,8 +7,8 @@ Its error is the larger of these two, each four standard errors over eight scram
 2. That of the weights' means and sds, over the fewer nodes of a `ladder`. It is left out under slow
    tails, where a weight's variance may be infinite, and so no error can be measured in its sds.
 
-The sample grows until both are within the tolerance. If a polynomial stood in for a costly density,
-the error of that `surrogate` is independent of them, and adds as a square.
+The sample grows until both are within the tolerance. If a `surrogate` or an `emulator` stood in for
+a costly density, its error is independent of them, and adds as a square.
 """
 
 import math
@@ -18,12 +18,13 @@ from functools import cached_property
 import numpy as np
 
 from linbayes.analytic.gaussian.functions import Functions
-from linbayes.analytic.rules.ascent import Ascent
+from linbayes.analytic.rules.ascent import Ascent, Objective
 from linbayes.analytic.rules.density import Density, Tilt
 from linbayes.analytic.rules.modes import Modes, moved_modes
 from linbayes.analytic.rules.rule import USUAL_RAREST, DensityRule, Need, Nodes
 from linbayes.analytic.rules.tails import Tails
-from linbayes.analytic.sobol.convergence import Integrand, converging
+from linbayes.analytic.sobol.convergence import Integrand, converging, emphasised_weights
+from linbayes.analytic.sobol.emulator import fit_emulator
 from linbayes.analytic.sobol.ladder import Ladder
 from linbayes.analytic.sobol.marginal import WeightedMarginal
 from linbayes.analytic.sobol.profiles import Profiles
@@ -35,6 +36,13 @@ POINT_OPERATIONS = 600
 
 #: A surrogate is tried where a node takes over so many, which is about what its own nodes take.
 COSTLY_NODE = 3e4
+
+#: An emulator takes about the first number of operations for a point, and integrates twice. So it
+#: is tried where a node takes over the second, for up to as many hyperparameters as it can cover.
+EMULATOR_OPERATIONS, EMULATED_NODE, MAX_EMULATED = 7e4, 3e5, 5
+
+#: It learns from an integral with this many times its own error, which reaches as far as any.
+ROUGH = 3.0
 
 #: It may take this share of the tolerance, which leaves as much for the sample.
 SURROGATE_SHARE = 0.7
@@ -127,10 +135,23 @@ def _prepared(
 ) -> tuple[Integrand, list[Profiles], float]:
     """For the mass and the moments of these `orders`. The last is a surrogate's error, or 0."""
     profiles = [Profiles.of(density.on_line, peak) for peak in modes.peaks + modes.shoulders]
-    if len(profiles) == 1 and density.solver.operations > COSTLY_NODE:
-        found = fit_surrogate(density, profiles[0], min(SURROGATE_SHARE * tolerance, MAX_MISFIT))
-        if found is not None:
-            return Integrand(density, found[0], COSTLY_NODE, orders), profiles, found[1]
+    allowed, operations = min(SURROGATE_SHARE * tolerance, MAX_MISFIT), density.solver.operations
+    emulable = operations > EMULATED_NODE and len(orders) <= MAX_EMULATED
+    plain = len(profiles) == 1 and (profiles[0].nearly_normal or not emulable)
+    if (
+        plain
+        and operations > COSTLY_NODE
+        and (found := fit_surrogate(density, profiles[0], allowed))
+    ):
+        return Integrand(density, found[0], COSTLY_NODE, orders), profiles, found[1]
     profiles += [Profiles.of(density.on_line, peak) for peak in modes.plateaus]
-    operations = density.solver.operations + POINT_OPERATIONS * len(orders)
+
+    def sample_of(emulator: Objective) -> tuple[Array, Array]:
+        integrand = Integrand(density, emulator, EMULATOR_OPERATIONS, orders)
+        sample = next(converging(integrand, profiles, ROUGH * allowed))
+        return sample.v, emphasised_weights(sample)
+
+    if emulable and (emulated := fit_emulator(density, profiles, allowed, sample_of)):
+        return Integrand(density, emulated[0], EMULATOR_OPERATIONS, orders), profiles, emulated[1]
+    operations += POINT_OPERATIONS * len(orders)
     return Integrand(density, density.on_line, operations, orders), profiles, 0.0

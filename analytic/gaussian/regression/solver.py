@@ -10,6 +10,7 @@ from scipy import sparse
 from linbayes.analytic.gaussian.functions import Functions
 from linbayes.analytic.gaussian.regression.columns import Columns
 from linbayes.analytic.gaussian.regression.factorisation import (
+    MAX_COORDINATE,
     Factorisation,
     SplitLoadings,
     SplitTerms,
@@ -42,7 +43,7 @@ class RegressionSolver:
             )
             found = landscape(self.split)
             least = np.where(problem.noise_scales, found.ranges[:, 0], found.explains_all)
-            if self._of_products(least[None]) <= MAX_ROUNDING:
+            if self._of_products(least[None]).sum() <= MAX_ROUNDING:
                 self.landscape = found
                 return
         self.split = SplitTerms(columns)
@@ -78,7 +79,7 @@ class RegressionSolver:
     def for_scattered_nodes(self) -> "RegressionSolver":
         return self
 
-    def rounding(self, theta: Array, weights: Array) -> float:
+    def rounding(self, theta: Array, weights: Array, nodes: Array, masses: Array) -> float:
         """That of y − Xw over σ, and that of the sparse factor's products."""
         fixed = self.problem.statistics.fixed
         of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])
@@ -89,15 +90,19 @@ class RegressionSolver:
         cancelled = math.sqrt(np.abs(precisions[(precisions < 0) | (n == 0)]).max(initial=0.0))
         sigma = math.exp(self.problem.log_sigma(theta[None])[0])
         residual = self.split.columns.least_residual / sigma
-        return float(of_rows * (1 + cancelled * residual) + self._of_products(theta[None]))
+        of_data, of_priors = self._of_products(theta[None])
+        # Where σ may vanish, the products lose the far end of its plateau.
+        falls = self.problem.log_sigma(theta[None]) - self.problem.log_sigma(nodes)
+        over_nodes = masses @ np.minimum(of_data * np.exp(2 * falls.clip(max=MAX_COORDINATE)), 1.0)
+        return float(of_rows * (1 + cancelled * residual) + max(of_data, over_nodes) + of_priors)
 
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
         return theta
 
-    def _of_products(self, theta: Array) -> float:
+    def _of_products(self, theta: Array) -> Array:
         """The jitter, times the expected square of each column times its weight, over σ²."""
         if (terms := self.split.sparse) is None:
-            return 0.0
+            return np.zeros(2)
         from linbayes.analytic.gaussian.regression.sparse_loadings import SparseLoadings
 
         size, on_dense = len(terms.index), terms.in_basis[:, :-1]

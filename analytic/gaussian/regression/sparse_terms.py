@@ -148,23 +148,26 @@ class SparseTerms:
             result[:, own] = done.mT.reshape(len(rows), -1)
         return result
 
-    def rounding(self, theta: Array, squares: Array, border: float) -> float:
-        """A bound on its effect at one node, from E[weight²] for each column, and E‖v‖²."""
+    def rounding(self, theta: Array, squares: Array, border: float) -> Array:
+        """Bounds on its effect at one node: in the data's products, and in the priors' precisions.
+
+        From E[weight²] for each column, and E‖v‖².
+        """
         problem = self.problem
         precisions, (on_columns, on_border) = np.abs(problem.precisions(theta)[0]), self._jitter
         of_data = precisions @ (on_columns @ squares + on_border * border)
         of_data += self._of_residual * precisions.max() / 4
-        total = of_data * np.exp(-2 * problem.log_sigma(theta)[0])
+        of_priors, total = 0.0, of_data * np.exp(-2 * problem.log_sigma(theta)[0])
         for term, markov, own in self._markov:
             diagonal = markov.pinned_precision.diagonal()
             variances = problem.root(term, theta).variances[0].clip(1e-300)
-            total += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
+            of_priors += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
         for term, kernel, own in self._kernels:
             added = np.outer(problem.root(term, theta).variances[0], kernel.nugget).ravel()
             noise = np.exp(2 * problem.log_sigma(theta)[0]) / precisions.max()
             total += added @ self.squares[own] / noise / 4
         # A quadratic form's sd is up to √2 times its mean, and the rounding may double the jitter.
-        return 4 * float(total)
+        return 4 * np.array([total, of_priors])
 
     def _products(
         self, columns: Columns, others: Indices, to_basis: Array

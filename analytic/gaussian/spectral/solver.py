@@ -56,7 +56,7 @@ class SpectralSolver:
 
         return RegressionSolver(self.problem, self.chain.observed)
 
-    def rounding(self, theta: Array, weights: Array) -> float:
+    def rounding(self, theta: Array, weights: Array, nodes: Array, masses: Array) -> float:
         """The rounding of y − Xw, over σ."""
         factor = self.chain.factor
         of_columns = weights * factor.rounding[: len(weights)]
