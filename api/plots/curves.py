@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from linbayes.analytic.mixture.distributions import Multivariate
-from linbayes.models.data.batch import Batch
+from linbayes.models.data.batch import Batch, GroupColumn
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, listing
 from linbayes.models.data.inputs import RowsLike
 from linbayes.models.design.base import Design
@@ -22,7 +22,13 @@ from linbayes.results.approximations import UnknownNoise
 from linbayes.results.fit import Fit
 from linbayes.results.least_squares import LeastSquares
 from linbayes.results.prediction import Prediction
-from linbayes.results.questions.rows import grouping_columns, named_groups, population, predict
+from linbayes.results.questions.rows import (
+    grouping_columns,
+    named_groups,
+    population,
+    predict,
+    stepped_columns,
+)
 
 #: A straight piece stands for a curve that it misses by less than this share of the band's range.
 UNSEEN = 1e-3
@@ -138,7 +144,7 @@ def _curve(
 
     def in_new_groups(batch: Batch, noise: bool) -> Multivariate:
         groups = tuple(
-            replace(own, codes=-1 - np.arange(len(batch))) if grouping.name in averaged else own
+            _in_new_groups(own) if grouping.name in averaged else own
             for grouping, own in zip(design.groupings, batch.groups, strict=True)
         )
         return fit._predict(replace(batch, groups=groups), noise)  # noqa: SLF001
@@ -155,7 +161,9 @@ def _curve(
 
     if by_level:
         grid = pd.Series(_levels(whole[x]))
-    elif following or (len(at_each_x) > POINTS and is_series(column)):
+    elif (
+        following or x in stepped_columns(design) or (len(at_each_x) > POINTS and is_series(column))
+    ):
         # An even grid would have no season between the rows, or too few points for a short one.
         grid = at_each_x[x].reset_index(drop=True)
     else:
@@ -175,6 +183,16 @@ def _curve(
     of += " in a new group" * bool(averaged)
     over = population(design, kept)
     return Curve(x, held, following, over, of, grid, by_level, mean, new, column, response)
+
+
+def _in_new_groups(column: GroupColumn) -> GroupColumn:
+    """Each row in one of its own, and in its own copy of a process."""
+    codes = -1 - np.arange(len(column.codes))
+    if column.sites is None:
+        return replace(column, codes=codes)
+    sites = column.sites.copy()
+    sites["copy"] = codes
+    return replace(column, codes=codes, sites=sites)
 
 
 def _ones(design: Design) -> str | None:
@@ -225,13 +243,16 @@ def _corners(curve: Prediction) -> Mask:
 
 
 def _term_and_offset_columns(design: Design) -> tuple[set[str], set[str]]:
-    """The columns under the fixed terms and the slopes, and those under the offsets."""
+    """The columns under the terms, the slopes and the processes; and those under the offsets."""
     if not isinstance(design, FormulaDesign):
         return set(design.predictors), set()
     formula = design.encoder.formula
-    factors = formula.factors
+    factors = (*formula.factors, *formula.processes)
     in_offsets = {name for offset in formula.offsets for name in offset.columns}
-    return {name for factor in factors for name in factor.columns}, in_offsets
+    multipliers = [each.value["by"] for each in formula.processes if each.value["by"]]
+    in_terms = {name for factor in (*factors, *multipliers) for name in factor.columns}
+    copies = {name for g in design.groupings if g.along for name in g.columns}
+    return in_terms - copies, in_offsets
 
 
 def _axis(x: str | None, kinds: Mapping[str, str], preferred: set[str]) -> str:

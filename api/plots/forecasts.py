@@ -12,6 +12,7 @@ from linbayes.arguments import require_counts, require_flags
 from linbayes.models.data.columns import CATEGORIES, TEXT, listing
 from linbayes.models.data.inputs import RowsLike
 from linbayes.models.data.tables import MissingColumnError
+from linbayes.models.design.formula.design import FormulaDesign
 from linbayes.models.model import Model
 from linbayes.plots import canvas
 from linbayes.plots.canvas import (
@@ -28,6 +29,7 @@ from linbayes.plots.tables import read_table, responses
 from linbayes.results.fit import Fit
 from linbayes.results.labels import CI_PROB
 from linbayes.results.least_squares import LeastSquares
+from linbayes.results.questions.rows import stepped_columns
 
 #: By default the past is this many times as long as the forecast, or `MIN_HISTORY` times.
 HISTORY_RATIO, MIN_HISTORY = 8, 150
@@ -53,16 +55,18 @@ def forecast(
 
     If `future` has the response, that is drawn too. So a fit to the rows before an intervention
     shows the counterfactual beside what happened. `time` names the column along the axis, if the
-    model does not tell. Each level of `by` in `future` gets a panel; by default, each of `AR1`'s
-    series. `history` is how many past times to show: by default 150, or 8 for each future one.
+    model does not tell. Each level of `by` in `future` gets a panel; by default, each series of
+    the model. `history` is how many past times to show: by default 150, or 8 for each future one.
     """
     require_fit(posterior, Fit | LeastSquares)
     require_flags(original_units=original_units)
     if history is not None:
         require_counts(history=history)
     model = posterior.internals.model
-    design, by = model.design, by or model.design.noise.series
-    if design.formula is None:
+    design = model.design
+    copies = (name for g in design.groupings if g.along for name in g.columns)
+    by = by or design.noise.series or next(copies, None)
+    if not isinstance(design, FormulaDesign):
         raise ValueError(f"{PURPOSE} needs a formula and its data. For arrays, use plots.fit.")
     time = time or _time_column(model, future)
     keys = {"time": time} | ({"by": by} if by else {})
@@ -76,7 +80,8 @@ def forecast(
     ahead[ENDS] = posterior.predict(future).quantile(q, original_units=original_units).to_numpy().T
     ahead["observed"] = np.nan
     with suppress(MissingColumnError):
-        ahead["observed"] = responses(design, read_table(design, future, design.columns))
+        alone = design.response_alone
+        ahead["observed"] = responses(alone, read_table(design, future, alone.columns))
     response = design.response
     if original_units:
         assert design.response_inverse is not None
@@ -111,11 +116,12 @@ def forecast(
 
 
 def _time_column(model: Model, future: RowsLike) -> str:
-    """The noise's; or else the one predictor whose every future value is new, and later."""
+    """That of the noise or of a walk; or else the one predictor whose future values are later."""
     design = model.design
     if design.noise.time is not None:
         return design.noise.time
     names = [name for name, kind in design.predictors.items() if kind not in (TEXT, CATEGORIES)]
+    names = stepped_columns(design) or names
     if len(names) > 1:
         table = read_table(design, future, names)
         names = [

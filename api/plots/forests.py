@@ -63,8 +63,8 @@ def forest(
     design = posterior.internals.model.design
     chosen = _chosen(design, term)
     grouping, found = design.groupings[chosen], _estimates(posterior, chosen, ci_prob)
-    order, unit = sideways.ranked(found.shrunken[1]), ":".join(grouping.columns)
-    order = order[~np.isnan(found.shrunken[1, order])]
+    (fitted,), unit = np.nonzero(~np.isnan(found.shrunken[1])), ":".join(grouping.columns)
+    order = fitted[sideways.ranked(found.shrunken[1, fitted])]
     count, named = len(order), len(order) <= sideways.MAX_NAMED
     figure, ax = single(ax, (7.0, sideways.height(count, 2) + 1.0))
 
@@ -104,18 +104,18 @@ def _notes(design: Design) -> str:
     notes = []
     if others := [name for name in design.predictors if name not in grouping_columns(design)]:
         notes.append(f"The last two rows are averaged over the groups' {', '.join(others)}.")
-    if len({grouping.columns for grouping in design.groupings}) > 1:
+    if len({grouping.columns for grouping in design.groupings if not grouping.along}) > 1:
         notes.append(f"The last is new in each of {population(design, ())}.")
     return " ".join(notes)
 
 
 def _chosen(design: Design, term: str | None) -> int:
-    if not design.groupings:
+    every = [grouping.name for grouping in design.groupings]
+    if not (names := [grouping.name for grouping in design.groupings if not grouping.along]):
         raise ValueError("The model has no group term, such as (1|study). Use plots.means.")
-    names = [grouping.name for grouping in design.groupings]
     for name in names[:1] if term is None else (term, f"1|{term}"):
         if name in names:
-            return names.index(name)
+            return every.index(name)
     raise ValueError(f"term takes one of {listing(names)}, not {term!r}.")
 
 
@@ -139,7 +139,9 @@ def _estimates(posterior: Posterior, chosen: int, ci_prob: float) -> _Estimates:
         others = [
             np.ones(len(rows)) if own.values is None else own.values
             for i, own in enumerate(rows.groups)
-            if i != chosen and groupings[i].columns == groupings[chosen].columns
+            if i != chosen
+            and not groupings[i].along
+            and groupings[i].columns == groupings[chosen].columns
         ]
         least_squares = _own_map(column, column.values, others, 1 / variances)
         each = _unit_rises(model.design, rows, chosen)
@@ -151,7 +153,9 @@ def _estimates(posterior: Posterior, chosen: int, ci_prob: float) -> _Estimates:
     own = estimate + np.outer(ndtri(q), sd)
     own[::2] = np.nan if noise.correlated else own[::2]
     own[:, sd == 0] = np.nan
-    return _Estimates(own, shrunken.quantile(q), _overall(posterior, typical, q))
+    has_rows = np.bincount(column.codes, minlength=column.size) > 0  # some of `group_cov` have none
+    shrunken_ends = np.where(has_rows, shrunken.quantile(q), np.nan)
+    return _Estimates(own, shrunken_ends, _overall(posterior, typical, q))
 
 
 def _own_map(column: GroupColumn, values: Array, others: list[Array], weights: Array) -> Matrix:
@@ -195,8 +199,13 @@ def _unit_rises(design: Design, rows: Batch, chosen: int) -> Batch:
 
 
 def _overall(posterior: Posterior, row: Batch, q: Array) -> Array:
+    groupings = posterior.internals.model.design.groupings
     population = tuple(replace(own, values=np.zeros(1)) for own in row.groups)
-    unseen = tuple(replace(own, codes=np.full(1, -1)) for own in row.groups)
+    # A process is at its average, which is 0, and not at one new time or site.
+    unseen = tuple(
+        zero if grouping.along else replace(own, codes=np.full(1, -1))
+        for grouping, own, zero in zip(groupings, row.groups, population, strict=True)
+    )
     found = [
         posterior._predict(replace(row, groups=groups), False).quantile(q)  # noqa: SLF001
         for groups in (population, unseen)

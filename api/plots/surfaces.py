@@ -68,7 +68,7 @@ def surface(
         shown = ~np.isnan(points).any(axis=1)
 
     spans = np.ptp(np.vstack([points[shown], sites]), axis=0)
-    to_scale = False
+    to_scale = any({x, y} <= set(grouping.along) for grouping in design.groupings)
     shape = float(np.clip(spans[1] / spans[0], 0.4, 1.6)) if to_scale else 0.9
     figure, axes = plt.subplots(
         1, 2, sharex=True, sharey=True, figsize=(9.0, 1.2 + 3.2 * shape), layout="constrained"

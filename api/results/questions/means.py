@@ -32,6 +32,7 @@ from linbayes.results.questions.rows import (
     named_groups,
     population,
     predicting,
+    stepped_columns,
 )
 
 MAX_PAIRS = 100_000
@@ -287,10 +288,7 @@ class Margins:
         if levels := self._model.design.levels(name):
             return list(levels)
         # Text that is used only in comparisons; and times, since a season has no mean time.
-        stepped = (
-            g.along for g in self._model.design.groupings if g.among and g.among.runs_in_time
-        )
-        if self._kinds[name] in (TEXT, CATEGORIES) or any(name in along for along in stepped):
+        if self._kinds[name] in (TEXT, CATEGORIES) or name in stepped_columns(self._model.design):
             return sorted(self._column(name).unique())
         mean, sd = self._moments(name)
         # Among whole numbers, only 0 and 1 are their own squares. Booleans are read as those.

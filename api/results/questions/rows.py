@@ -118,6 +118,12 @@ def grouping_columns(design: Design) -> list[str]:
     return list(dict.fromkeys(name for g in design.groupings for name in g.columns))
 
 
+def stepped_columns(design: Design) -> list[str]:
+    """The times of the walks and the seasons."""
+    walks = (g for g in design.groupings if g.along and g.among and g.among.runs_in_time)
+    return list(dict.fromkeys(name for grouping in walks for name in grouping.along))
+
+
 def named_groups(design: Design, names: Collection[str]) -> list[str]:
     """The grouping columns among `names`, and those that they lie in: a class has its school."""
     columns = grouping_columns(design)

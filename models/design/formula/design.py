@@ -202,6 +202,13 @@ class FormulaDesign(Design):
         formula = replace(formula, groups=groups, processes=processes)
         return FormulaDesign(replace(self.encoder, formula=formula))
 
+    @property
+    def response_alone(self) -> Design:
+        """The design that reads the response of any later rows, and nothing else of them."""
+        formula = replace(self.encoder.formula, terms=((),), groups=(), offsets=(), processes=())
+        state = {key: own for key, own in self.encoder.state.items() if key != NESTS}
+        return FormulaDesign(Encoder(formula, state, {}))
+
     def with_new_groups(self) -> Design:
         return FormulaDesign(replace(self.encoder, new_groups=True))
 
