@@ -219,7 +219,7 @@ class _Pilot:
 
     def _unknown_columns(self, term: Term) -> list[int]:
         """Those whose sd is a hyperparameter. A smooth is one column, so its τ move as one."""
-        taus = {each.label for each in term.hyperparameters if isinstance(each, Scale)}
+        taus = {each.label for each in term.hyperparameters if each.is_scale}
         if not term.groupings:
             return [0] * len(taus)
         return [k for k, i in enumerate(term.groupings) if self.design.groupings[i].name in taus]

@@ -97,7 +97,8 @@ class Printable(ABC):
 class NotedTable(pd.DataFrame):
     """A data frame that prints the sentences in ``attrs["notes"]`` below itself.
 
-    ``attrs["folded"]`` maps the start of some rows' labels to a line that prints in their place.
+    ``attrs["folded"]`` maps the start of some rows' labels to a line that prints in their place;
+    but not in that of the rows in ``attrs["shown"]``.
     """
 
     def __repr__(self) -> str:
@@ -110,7 +111,8 @@ class NotedTable(pd.DataFrame):
         folded, table = self.attrs.get("folded", {}), pd.DataFrame(self)
         lines = []
         for start, line in folded.items():
-            if (hidden := table.index.astype(str).str.startswith(start)).any():
+            shown = table.index.isin(self.attrs.get("shown", ()))
+            if (hidden := table.index.astype(str).str.startswith(start) & ~shown).any():
                 table = table.loc[~hidden]
                 lines.append(line)
         return [table, *lines, *self.attrs.get("notes", ())]

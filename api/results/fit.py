@@ -76,6 +76,9 @@ class Fit(Predictor, Result):
         table = super().summary(ci_prob)
         if self._folded:
             table.attrs["folded"] = self._folded
+            # Those of a season's fixed pattern start as its effects' do.
+            names = (f"w[{name}]" for name in self._model.design.names)
+            table.attrs["shown"] = [name for name in names if name.startswith(tuple(self._folded))]
         return table
 
     @property

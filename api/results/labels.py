@@ -97,7 +97,8 @@ class Labels(Variables):
                 j for s in design.smooths if s.term == smooth.term for j in s.columns
             ]
         for i, grouping in enumerate(design.groupings):
-            own = statistics.group_positions(i).tolist()
+            # A walk or a season has ordinary weights too, for what its prior leaves open.
+            own = [*known.get(grouping.name, ()), *statistics.group_positions(i).tolist()]
             known[grouping.name] = known[f"({grouping.name})"] = own
         known |= {f"w[{name}]": own for name, own in known.items()}
         for j, name in enumerate(self.coef_names):
@@ -119,8 +120,8 @@ class Labels(Variables):
     @property
     def choices(self) -> list[str]:
         design = self._model.design
-        terms = dict.fromkeys(term.name for term in design.terms)
-        return [*terms, *(grouping.name for grouping in design.groupings), *self.names]
+        names = [term.name for term in design.terms] + [each.name for each in design.groupings]
+        return [*dict.fromkeys(names), *self.names]
 
     @property
     def example(self) -> dict[str, str]:

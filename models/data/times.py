@@ -124,12 +124,19 @@ class Clock:
     """Of `by`."""
     advice: str | None = None
     """What to do about irregular times, if they are not those of the errors."""
+    day_of_month: int = 1
+    """That of every date, if they go by months."""
+
+    @property
+    def on_calendar(self) -> bool:
+        """Whether its ticks can differ in length."""
+        return self.unit in ("months", "days")
 
     def ticks(self, column: Column) -> Indices:
         """Of a column of the fit's kind, with nothing missing."""
         if self.unit == "numbers":
             return self._whole_numbers(column)
-        if self.unit in ("months", "days"):
+        if self.on_calendar:
             self._require_whole_ticks(column)
             dates = _on_the_wall(column, self.zone)
             return np.asarray(dates.astype(f"M8[{UNITS[self.unit]}]").astype(np.intp))
@@ -142,6 +149,20 @@ class Clock:
                 ".dt.floor('us'), or fit all the rows as one table."
             )
         return np.asarray(ticks.astype(np.intp))
+
+    def values(self, ticks: NDArray[Any]) -> list[Any]:
+        """The inverse of `ticks`."""
+        if self.unit == "numbers":
+            return list(ticks.tolist())
+        if self.unit.startswith("durations"):
+            return list(pd.to_timedelta(ticks.astype(f"m8[{UNITS[self.unit]}]")))
+        dates = pd.DatetimeIndex(ticks.astype(f"M8[{UNITS[self.unit]}]"))
+        if not self.on_calendar:
+            return list(dates.tz_localize("UTC").tz_convert(self.zone))
+        if self.unit == "months":
+            dates += pd.to_timedelta(np.minimum(dates.days_in_month, self.day_of_month) - 1, "D")
+        dates += pd.Timedelta(self.time_of_day, "us")
+        return list(dates.tz_localize(self.zone, ambiguous=np.ones(len(dates), bool)))
 
     def times(self, batch: Batch) -> "Times":
         """Of rows that it has read."""
@@ -162,14 +183,14 @@ class Clock:
         """Numbers stay numbers."""
         if self.unit == "numbers":
             return list(map(_whole_as_int, ticks.tolist()))
-        if self.unit in ("months", "days"):
+        if self.on_calendar:
             return list(ticks.astype(f"M8[{UNITS[self.unit]}]").astype(str).tolist())
         return list(map(self._time, ticks.tolist()))
 
     def span(self, ticks: float) -> str:
         """Such as ``3 months``."""
         ticks = _whole_as_int(float(f"{ticks:.6g}") if ticks % 1 else ticks)
-        if self.unit in ("months", "days"):
+        if self.on_calendar:
             return f"{ticks} {self.unit[: -1 if ticks == 1 else None]}"
         if UNITS[self.unit] == "ns":
             return f"{ticks} ns"

@@ -49,5 +49,12 @@ def from_json(text: str) -> Design:
     try:
         record = json.loads(text)
         return (FormulaDesign if "formula" in record else ArrayDesign).from_record(record)
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise ValueError(f"The saved design is damaged: {error}") from error

@@ -125,6 +125,10 @@ class Design(ABC):
         """The design with only the group terms whose levels these source columns decide."""
         return self
 
+    def fitted_times(self, column: str) -> Sequence[Any] | None:
+        """The column's distinct values in order, if a walk or a season has kept them."""
+        return None
+
     def with_new_groups(self) -> "Design":
         """The design that encodes each row as in groups that the fit has not seen."""
         return self

@@ -1,5 +1,10 @@
-"""The labels of a table of relations, matched to a grouping's levels whatever their type."""
+"""The labels of a table of relations, matched to a grouping's levels whatever their type.
 
+One reader keeps an ID as the text "007", another makes it 7, and a column with gaps holds 7.0.
+"""
+
+import re
+import reprlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,18 +12,49 @@ import pandas as pd
 
 from linbayes.models.data.columns import as_level
 
+_WHOLE = re.compile(r"0*(\d+)(?:\.0+)?", re.ASCII)
+
+#: How programs for maps and for breeding write that there is no neighbour or no known parent.
+_NOBODY = re.compile(r"0|-\d+(\.0+)?|[<#]?n/?a>?|nan|none|null|unk|unknown|[-*.?]+", re.IGNORECASE)
+
 
 def spelling(label: object) -> str:
-    """A header's "7", an index's 7 and the 7.0 of a column with gaps are one label."""
+    """As text; "" if it is missing."""
+    if pd.isna(label):
+        return ""
     level = as_level(label)
-    if isinstance(level, float) and level.is_integer():
-        level = int(level)
-    return str(level).strip()
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level).strip()
 
 
-def spellings(labels: Iterable[Any]) -> list[str]:
-    """With "" for a missing one."""
-    return ["" if pd.isna(label) else spelling(label) for label in labels]
+def key(label: object) -> str:
+    """What is the same for every way to write a label."""
+    text = spelling(label)
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def keys(labels: Iterable[Any], where: str) -> list[str]:
+    """Of one column, in which two spellings could be two levels."""
+    found, first = [], dict[str, str]()
+    for text in map(spelling, labels):
+        found.append(own := key(text))
+        if (twin := first.setdefault(own, text)) != text:
+            raise ValueError(
+                f"There are both {twin!r} and {text!r} in {where}. Spell them alike if they are "
+                "one level, and else rename one."
+            )
+    return found
+
+
+def spellings(*columns: Iterable[Any]) -> dict[str, str]:
+    """By `key`, each label as it is first written."""
+    found: dict[str, str] = {}
+    for text in dict.fromkeys(spelling(label) for column in columns for label in column):
+        found.setdefault(key(text), text)
+    return found
+
+
+def may_mean_nobody(label: str) -> bool:
+    return bool(_NOBODY.fullmatch(label))
 
 
 def as_table(table: Any, what: str) -> pd.DataFrame:
@@ -28,4 +64,6 @@ def as_table(table: Any, what: str) -> pd.DataFrame:
     try:
         return pd.DataFrame(table).dropna(how="all")
     except (ValueError, TypeError):
-        raise TypeError(f"{what} takes a table, not {table!r}.") from None
+        raise TypeError(
+            f"{what} takes a data frame or a list of rows, not {reprlib.repr(table)}."
+        ) from None

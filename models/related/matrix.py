@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse
 
-from linbayes.models.data.columns import listing
+from linbayes.models.data.columns import listing, plain
 from linbayes.models.factor_size import MAX_CHOLESKY_ENTRIES
 from linbayes.models.related.among import Among
 from linbayes.models.related.kernel import NUGGET, Kernel
-from linbayes.models.related.labels import as_table, spellings
+from linbayes.models.related.labels import as_table, keys, spellings
 from linbayes.models.related.markov import Markov
 from linbayes.models.related.relations import Relations
 from linbayes.models.types import Array, Indices
@@ -29,7 +30,7 @@ DESCRIPTION = "Normal(0, {tau}² times the given matrix)"
 
 class Matrix(Relations):
     kind = "matrix"
-    how_to_add = "It needs a row and a column."
+    how_to_add = "Each level needs a row and a column in the matrix."
 
     def __init__(self, frame: Any) -> None:
         """Rows are labelled by the index or a first column, or else are in the columns' order."""
@@ -39,34 +40,27 @@ class Matrix(Relations):
                 "pd.DataFrame(A, index=levels, columns=levels), or lb.Neighbours(pairs) or "
                 f"lb.Pedigree(table); not {type(frame).__name__}."
             )
-        table = as_table(frame, "group_cov")
-        if table.shape[1] == len(table) + 1:
-            table = table.set_index(table.columns[0])
-        elif table.shape[1] != len(table) or not len(table):
-            raise ValueError(
-                f"A covariance is square, but this table has {len(table):,} rows and "
-                f"{table.shape[1]:,} columns. Pairs of levels go in lb.Neighbours(pairs), and "
-                "parents in lb.Pedigree(table)."
-            )
-        if table.size > MAX_CHOLESKY_ENTRIES:
-            raise ValueError(
-                f"The matrix has {len(table):,} levels, and there may be "
-                f"{math.isqrt(MAX_CHOLESKY_ENTRIES):,}. lb.Pedigree and lb.Neighbours take more."
-            )
-        self.labels, rows = spellings(table.columns), spellings(table.index)
-        if twice := [label for label, count in Counter(self.labels).items() if count > 1]:
+        table = _square(as_table(frame, "group_cov"))
+        columns = keys(table.columns, "the matrix's header")
+        if twice := [label for label, count in Counter(columns).items() if count > 1]:
             raise ValueError(f"The matrix has more than one column for {listing(twice)}.")
-        if set(rows) == set(self.labels):
+        self.labels, rows = spellings(table.columns), keys(table.index, "the matrix's rows")
+        if set(rows) == set(columns):
             table = table.iloc[np.argsort(self._places(rows))]
-        elif rows != spellings(range(len(rows))):
+        elif not table.index.equals(pd.RangeIndex(len(table))):
             raise ValueError(
-                "The matrix's rows and columns must have the same labels, but only one of them has "
-                f"{listing(sorted(set(rows) ^ set(self.labels)))}."
+                "The matrix's rows and columns must have the same labels, but only the columns "
+                f"have {listing([label for label in columns if label not in rows], 3)}; the rows "
+                f"have {listing(rows, 3)}."
             )
-        try:
-            self._values = self._covariance(table.to_numpy(dtype=float, na_value=np.nan))
-        except TypeError as error:
-            raise ValueError(f"The matrix must hold numbers: {error}.") from None
+        numbers = table.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+        if len(wrong := np.argwhere(~np.isfinite(numbers))):
+            i, j = wrong[0]
+            raise ValueError(
+                f"The matrix needs a number in every cell, on both sides of its diagonal, but has "
+                f"{plain(table.iloc[i, j])!r} for {columns[i]!r} and {columns[j]!r}."
+            )
+        self._values = self._covariance(numbers)
 
     def record(self, place: Indices) -> dict[str, Any]:
         order = np.argsort(place)
@@ -87,11 +81,11 @@ class Matrix(Relations):
         return ByRoot(correlations, sds)
 
     def _covariance(self, A: Array) -> Array:
-        def entry(i: Any, j: Any) -> str:
-            return f"{A[i, j]:g} for {self.labels[i]!r} and {self.labels[j]!r}"
+        labels = list(self.labels.values())
 
-        if not np.isfinite(A).all():
-            raise ValueError(f"The matrix holds {entry(*np.argwhere(~np.isfinite(A))[0])}.")
+        def entry(i: Any, j: Any) -> str:
+            return f"{A[i, j]:g} for {labels[i]!r} and {labels[j]!r}"
+
         if A.diagonal().min() <= 0:
             raise ValueError(
                 f"The matrix is no covariance: it has {entry(*[A.diagonal().argmin()] * 2)}, which "
@@ -106,13 +100,31 @@ class Matrix(Relations):
         slack = 2 * WRITTEN_ROUNDING * math.sqrt(len(A))
         if linalg.lapack.dpotrf(A / units + slack * np.eye(len(A)))[1]:
             (least,), vector = linalg.eigh(A / units, subset_by_index=(0, 0))
-            chief = [self.labels[i] for i in np.argsort(-np.abs(vector[:, 0]))[:3]]
+            chief = [labels[i] for i in np.argsort(-np.abs(vector[:, 0]))[:3]]
             raise ValueError(
                 f"The matrix is no covariance: its correlations have the eigenvalue {least:.3g}, "
                 f"which rests most on {listing(chief)}. Correct it, or if it was rounded, save it "
                 "with more digits or add that much to its diagonal."
             )
         return A
+
+
+def _square(table: pd.DataFrame) -> pd.DataFrame:
+    """With a first column of labels as the index."""
+    (rows, columns), unlabelled = table.shape, pd.api.types.is_integer_dtype(table.index)
+    if columns == rows + 1 and unlabelled and rows:
+        table = table.set_index(table.columns[0])
+    elif columns != rows or not rows:
+        raise ValueError(
+            f"A covariance is square, but this table has {rows:,} rows and {columns:,} columns. "
+            "Pairs of levels go in lb.Neighbours, and parents in lb.Pedigree."
+        )
+    if table.size > MAX_CHOLESKY_ENTRIES:
+        raise ValueError(
+            f"The matrix has {rows:,} levels, and there may be "
+            f"{math.isqrt(MAX_CHOLESKY_ENTRIES):,}. lb.Pedigree and lb.Neighbours take more."
+        )
+    return table
 
 
 class ByPrecision(Markov):

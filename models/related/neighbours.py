@@ -5,6 +5,7 @@ Ventrucci and Rue, "A Note on Intrinsic Conditional Autoregressive Models for Di
 (2018).
 """
 
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from linbayes.models.related.labels import as_table, spellings
+from linbayes.models.data.columns import listing
+from linbayes.models.related.labels import as_table, keys, may_mean_nobody, spellings
 from linbayes.models.related.markov import Markov, NullSpace
 from linbayes.models.related.relations import Relations
 from linbayes.models.types import Array, Indices
@@ -42,8 +44,10 @@ class Neighbours(Relations):
                 f"{len(table):,} rows and {table.shape[1]:,} columns. Select those two; or from a "
                 "square frame W of 0 and 1, take W.stack().loc[lambda w: w > 0].index.to_frame()."
             )
-        sides = [spellings(table.iloc[:, k]) for k in range(2)]
-        self.labels = [label for label in dict.fromkeys(sides[0] + sides[1]) if label]
+        columns = table.iloc[:, 0], table.iloc[:, 1]
+        sides = [keys(column, "a column of the pairs") for column in columns]
+        _refuse_stand_ins(*sides)
+        self.labels = {key: text for key, text in spellings(*columns).items() if key}
         ends = np.sort([self._places(side) for side in sides], axis=0).T
         self._pairs = np.unique(ends[(ends[:, 0] >= 0) & (ends[:, 0] != ends[:, 1])], axis=0)
 
@@ -78,15 +82,30 @@ class Areas(Markov):
         logs = np.bincount(component, np.log(unscaled.variances)) / sizes
         of_rows = np.exp(logs / 2)[np.append(component[pairs[:, 0]], np.flatnonzero(sizes == 1))]
         self._variances: Array = unscaled.variances / np.exp(logs)[component]
-        islands = int((sizes == 1).sum())
         description = (
-            f"an intrinsic CAR with sd {{tau}}, on {len(pairs):,} pairs of neighbours in "
-            f"{count:,} connected set{'s' * (count != 1)}"
-            + f" and {islands:,} island{'s' * (islands != 1)}"
-            * bool(islands)
+            f"an intrinsic CAR with sd {{tau}}, on {_counted(len(pairs), 'pair')} of neighbours in "
+            f"{_counted(count, 'connected set')}"
         )
+        if islands := len(sizes) - count:
+            description += f" and {_counted(islands, 'island')}"
         super().__init__(sparse.csr_array(rows * of_rows[:, None]), description, null)
 
     @cached_property
     def variances(self) -> Array:
         return self._variances
+
+
+def _refuse_stand_ins(firsts: list[str], seconds: list[str]) -> None:
+    """R's lists give an island the neighbour 0, which would join all the islands."""
+    rows = Counter(firsts + seconds)
+    for label in filter(may_mean_nobody, set(seconds) - set(firsts)):
+        beside = [first for first, second in zip(firsts, seconds, strict=True) if second == label]
+        if all(rows[each] == 1 for each in beside):
+            raise ValueError(
+                f"{label!r} is the only neighbour of {listing(beside, 5)}. If it means none, leave "
+                "those cells empty; and if it is a level, list one of its pairs both ways."
+            )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -7,7 +7,6 @@ where A_i = 1 + F_i is a parent's own variance, and an unknown parent counts as 
 Sources: Henderson (1976) and Quaas (1976), both in Biometrics 32.
 """
 
-from collections import Counter
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -16,13 +15,10 @@ import numpy as np
 from scipy import sparse
 
 from linbayes.models.data.columns import listing
-from linbayes.models.related.labels import as_table, spellings
+from linbayes.models.related.labels import as_table, keys, may_mean_nobody, spellings
 from linbayes.models.related.markov import Markov
 from linbayes.models.related.relations import Relations
 from linbayes.models.types import Array, Indices
-
-#: How programs for breeders write an unknown parent. One counts as a name if it has a row.
-UNKNOWN = ("0", "-1", "na", "nan", "none", "null", "unknown", "*", ".", "-", "?")
 
 
 class Pedigree(Relations):
@@ -32,7 +28,7 @@ class Pedigree(Relations):
     ----------
     table
         Three columns: the individual, one parent and the other. Rows may be in any order, and a
-        parent needs no row of its own. An unknown parent is missing, or 0.
+        parent needs no row of its own. An unknown parent is missing, or such as 0 or "NA".
     """
 
     kind = "pedigree"
@@ -45,17 +41,13 @@ class Pedigree(Relations):
                 "Pedigree takes three columns, the individual and its two parents, not a table of "
                 f"{len(frame):,} rows and {frame.shape[1]:,} columns. Select those three."
             )
-        own, *sides = (spellings(frame.iloc[:, k]) for k in range(3))
+        columns = [frame.iloc[:, k] for k in range(3)]
+        own, sires, dams = (keys(column, "a column of the pedigree") for column in columns)
         if "" in own:
             raise ValueError(f"Row {frame.index[own.index('')]} of the pedigree has no individual.")
-        named = set(own)
-        sides = [[p * (p in named or p.lower() not in UNKNOWN) for p in side] for side in sides]
-        rows = dict.fromkeys((each, *sorted(pair)) for each, *pair in zip(own, *sides, strict=True))
-        if twice := [each for each, n in Counter(row[0] for row in rows).items() if n > 1]:
-            raise ValueError(f"The pedigree gives different parents to {listing(twice)}.")
-        parents = {each: pair for each, *pair in rows}
-        self.labels = _ancestors_first(parents)
-        pairs = [parents.get(label, ["", ""]) for label in self.labels]
+        parents, written = _known_parents(own, sires, dams), spellings(*columns)
+        self.labels = {key: written[key] for key in _ancestors_first(parents)}
+        pairs = [parents.get(key, ("", "")) for key in self.labels]
         self._parents = np.column_stack([self._places(side) for side in zip(*pairs, strict=True)])
 
     def __repr__(self) -> str:
@@ -83,7 +75,8 @@ class Kin(Markov):
         self._variances = own[np.argsort(place)]
         halves = np.full(len(child), 0.5), (child, place[parents[child, side]])
         rows = sparse.eye_array(size, format="csr")[place] - sparse.csr_array(halves, (size, size))
-        description = "additive effects of a pedigree, with sd {tau} in its founders"
+        founders = size - len(np.unique(child))
+        description = f"inherited in a pedigree, with sd {{tau}} in its {founders:,} founders"
         super().__init__(sparse.csr_array(rows / np.sqrt(self._sampling)[:, None]), description)
 
     @cached_property
@@ -95,14 +88,31 @@ class Kin(Markov):
         return -float(np.log(self._sampling).sum())
 
 
+def _known_parents(own: list[str], sires: list[str], dams: list[str]) -> dict[str, list[str]]:
+    """With "" for an unknown one. A mark such as 0 is a name if it has a row."""
+    named, parents = set(own), dict[str, list[str]]()
+    for each, *given in zip(own, sires, dams, strict=True):
+        pair = sorted(p if p in named or not may_mean_nobody(p) else "" for p in given)
+        if parents.setdefault(each, pair) != pair:
+            raise ValueError(
+                f"The pedigree has two rows for {each!r}, with the parents {listing(pair)} and "
+                f"{listing(parents[each])}. Is its first column the individual?"
+            )
+        # A mark for an unknown parent, if taken for a name, would make the founders inbred sibs.
+        if pair[0] and pair[0] == pair[1] and (pair[0] not in named or may_mean_nobody(pair[0])):
+            raise ValueError(
+                f"Both parents of {each!r} are {pair[0]!r}. If that means unknown, leave such "
+                "cells empty. If it is an individual that was selfed, it needs a row of its own, "
+                "and a name other than 0."
+            )
+    return parents
+
+
 def _ancestors_first(parents: dict[str, list[str]]) -> list[str]:
     try:
         return [each for each in TopologicalSorter(parents).static_order() if each]
     except CycleError as error:
         loop = " → ".join(error.args[1])
-        hint = ""
-        if any(each.lower() in UNKNOWN for each in error.args[1]):
-            hint = " If that name stands for an unknown parent, make those cells missing."
         raise ValueError(
-            f"The pedigree has a loop, in which each is a parent of the next: {loop}.{hint}"
+            f"The pedigree has a loop, in which each is a parent of the next: {loop}."
         ) from None

@@ -1,7 +1,7 @@
 """What `group_cov` takes: relations among some labelled levels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
@@ -17,8 +17,8 @@ class Relations(ABC):
     kind: ClassVar[str]
     how_to_add: ClassVar[str]
 
-    labels: Sequence[str]
-    """Distinct `spelling`s."""
+    labels: Mapping[str, str]
+    """Each one's `key`, and how it is written."""
 
     @abstractmethod
     def record(self, place: Indices) -> dict[str, Any]:
@@ -29,6 +29,6 @@ class Relations(ABC):
     def among(record: dict[str, Any], size: int) -> "Among":
         """Of so many levels."""
 
-    def _places(self, labels: Sequence[str]) -> Indices:
-        """−1 for one that is no label."""
-        return pd.Index(list(self.labels)).get_indexer(pd.Index(list(labels)))
+    def _places(self, keys: Sequence[str]) -> Indices:
+        """−1 for one that is no label's."""
+        return pd.Index(list(self.labels)).get_indexer(pd.Index(list(keys)))

@@ -118,6 +118,11 @@ class Case:
         options = {"prior": lb.Isotropic(2.0)} | self.options | options
         return lb.Regression(f"y ~ x + {self.terms}", table() if data is None else data, **options)
 
+    def known(self, data=None, **options):
+        """With σ, every τ and any length given."""
+        given = {"sigma": 0.5, "group_sd": 0.4} | ({"length": 3.0} if "gp(" in self.terms else {})
+        return self.model(data, **given | options)
+
 
 def _slopes(A):
     def cov(rows, a, b, corr):

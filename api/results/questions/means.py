@@ -285,7 +285,7 @@ class Margins:
         return notes
 
     def _usual(self, name: str) -> list[Any]:
-        if levels := self._model.design.levels(name):
+        if levels := self._model.design.levels(name) or self._model.design.fitted_times(name):
             return list(levels)
         # Text that is used only in comparisons; and times, since a season has no mean time.
         if self._kinds[name] in (TEXT, CATEGORIES) or name in stepped_columns(self._model.design):

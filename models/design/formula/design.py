@@ -25,7 +25,7 @@ from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.noise import levels_of, with_noise
 from linbayes.models.design.formula.parse import Formula, GroupTerm, parse
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query, as_read_by
-from linbayes.models.design.formula.process_inputs import with_copies
+from linbayes.models.design.formula.process_inputs import process_notes, with_copies
 from linbayes.models.design.formula.related_levels import as_related, read_relations, with_relations
 from linbayes.models.design.formula.saved_state import check_state
 from linbayes.models.design.formula.smooths.notes import past_the_knots, smooth_notes
@@ -41,10 +41,10 @@ from linbayes.models.design.formula.state import (
     kind_key,
     known_levels,
     origin_key,
-    process_levels,
     remember,
     sites_key,
     spline_of,
+    time_levels,
     units_of,
     unsaturated,
 )
@@ -239,6 +239,12 @@ class FormulaDesign(Design):
                 return list(own)
         return None
 
+    def fitted_times(self, column: str) -> Sequence[Any] | None:
+        for process in self.encoder.formula.processes:
+            if process.op != "gp" and process.args[0].op == "column" and column in process.columns:
+                return time_levels(process, self.encoder.state).fitted_times()
+        return None
+
     @property
     def nests(self) -> Sequence[Nest] | None:
         records = self.encoder.state.get(NESTS)
@@ -285,8 +291,12 @@ class FormulaDesign(Design):
             if factor.op != "C" and (kind := state[kind_key(name)]) in TIMES
         )
         units = (f"{name} is counted in {unit}." for name, unit in units_of(state).items())
-        of_processes = filter(None, (process_levels(p, state).note for p in formula.processes))
-        return (*dict.fromkeys(notes), *units, *self._smooth_notes(), *of_processes)
+        return (
+            *dict.fromkeys(notes),
+            *units,
+            *self._smooth_notes(),
+            *process_notes(formula, state),
+        )
 
     def _smooth_notes(self) -> Iterator[str]:
         state = self.encoder.state

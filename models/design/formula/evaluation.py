@@ -150,7 +150,7 @@ class Evaluation:
                 raise ValueError(
                     f"{term.keys[0].text} is {found.levels[found.codes[row]]!r} in "
                     f"{row_name(self._table.labels, row)}, which group_cov lacks. Add it there and "
-                    "fit again; or predict with groups='new', for a level that is related to none."
+                    "fit again. A prediction with groups='new' is for a level related to none."
                 )
             codes = np.where(codes < 0, _unseen_codes(found), codes)
         return codes

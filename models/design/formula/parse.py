@@ -156,7 +156,9 @@ class _Parser:
         fixed, groups, offsets = self._split(right)
         dot = None
         if "." in fixed:
-            used = (response, *offsets, *(key for group in groups for key in group.keys))
+            # Times and sites are levels, as a grouping's are.
+            along = (f for f in map(self._factor, filter(_is_factor, fixed)) if f.op in PROCESSES)
+            used = (response, *offsets, *along, *(key for group in groups for key in group.keys))
             taken = {name for factor in used for name in factor.columns}
             dot = tuple(name for name in available if name not in taken)
         keys = [group.keys for group in groups if () in group.terms]

@@ -3,7 +3,7 @@
 First come the clock and any copies; then the times or the sites; and last the open columns.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,18 +11,23 @@ import numpy as np
 import pandas as pd
 
 from linbayes.models.data.batch import GroupColumn
-from linbayes.models.data.columns import Column
+from linbayes.models.data.columns import TIMES, Column
 from linbayes.models.data.rows import batch_length
 from linbayes.models.data.tables import Table
-from linbayes.models.data.times import Calendar
 from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.noise import time_column
 from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.processes.open_columns import OpenColumns, Span
-from linbayes.models.design.formula.processes.sites import DistinctSites, as_sites
-from linbayes.models.design.formula.processes.times import DistinctTimes, clock_of, takes_any_time
+from linbayes.models.design.formula.processes.sites import MAX_COORDINATE, DistinctSites, as_sites
+from linbayes.models.design.formula.processes.terms import by_note
+from linbayes.models.design.formula.processes.times import (
+    DistinctTimes,
+    StepCalendar,
+    clock_of,
+    takes_any_time,
+)
 from linbayes.models.design.formula.state import (
     OPEN_COLUMNS,
     State,
@@ -31,6 +36,7 @@ from linbayes.models.design.formula.state import (
     earlier_key,
     process_levels,
     sites_key,
+    time_levels,
 )
 from linbayes.models.types import Array
 
@@ -51,9 +57,7 @@ def locate(process: Node, state: State, rows: Table, evaluation: Evaluation) -> 
     """The rows in the process. Or None, after adding to the `evaluation` what is yet to learn."""
     by, copies = _by(process, evaluation)
     if process.op == "gp":
-        coordinates = [evaluation.coordinate(arg, process) for arg in process.args]
-        ready = copies is not None and all(each is not None for each in coordinates)
-        found: Any = as_sites(copies, coordinates) if ready else None  # type: ignore[arg-type]
+        found = _sites(process, copies, rows, evaluation)
     else:
         found = _ticks(process, state, rows, evaluation)
     if found is None or by is None:
@@ -84,15 +88,25 @@ def learn_open_columns(
     if evaluation.parts or evaluation.unfinished:
         evaluation.unfinished = True
         return
-    candidates = [OpenColumns.all_of(p, process_levels(p, state).centre) for p in in_time]  # type: ignore[union-attr]
+    levels = {process: time_levels(process, state) for process in in_time}
+    candidates = [OpenColumns.all_of(process, own.centre) for process, own in levels.items()]
     every = {
         each.process.text: {"fields": each.fields, "centre": each.centre} for each in candidates
     }
     layout = Layout(formula.terms, state | {OPEN_COLUMNS: every}, False, formula.processes)
-    span, count = Span(candidates, np.empty((0, layout.width))), values[in_time[0]].shape[1]
+    read = {name for term in formula.terms for factor in term for name in factor.columns}
+    dated = [p for p, own in levels.items() if own.clock.on_calendar and read & set(p.columns)]
+    span, count = Span(np.empty((0, layout.width)), candidates, dated), values[in_time[0]].shape[1]
     for start in range(0, count, step := batch_length(layout.width)):
-        span = span.merge(Span((), layout.matrix(values, start, min(start + step, count))))
+        span = span.merge(Span(layout.matrix(values, start, min(start + step, count))))
     evaluation.parts[OPEN_COLUMNS] = span
+
+
+def process_notes(formula: Formula, state: State) -> Iterator[str]:
+    for process in formula.processes:
+        yield from filter(None, [process_levels(process, state).note])
+        if (by := process.value["by"]) and by.op == "column" and not copies_of(process, state):
+            yield by_note(process)
 
 
 def _by(process: Node, evaluation: Evaluation) -> tuple[Array | float | None, Any]:
@@ -106,9 +120,24 @@ def _by(process: Node, evaluation: Evaluation) -> tuple[Array | float | None, An
         raise ValueError(
             f"In {process.text}, by= takes a number, but {g} is a category. For a series in each "
             f"level, write gp({t}, by={g}, nu=0.5); and for one level's departure from a common "
-            f"one, by=({g} == 'b')."
+            f"one, by=({g} == level)."
         )
     return 1.0, evaluation.group_codes(GroupTerm.of_levels(by))
+
+
+def _sites(process: Node, copies: Any, rows: Table, evaluation: Evaluation) -> Any:
+    coordinates: list[Any] = [evaluation.coordinate(arg, process) for arg in process.args]
+    bare = [rows.columns[arg.value] for arg in process.args if arg.op == "column"]
+    if len({column.kind in TIMES for column in bare}) > 1:
+        raise ValueError(
+            f"The columns of {process.text} must be in one unit, and only some are times. Give "
+            "space and time a term each, or write te(x, t)."
+        )
+    if copies is None or any(each is None for each in coordinates):
+        return None
+    if np.abs(coordinates).max() > MAX_COORDINATE:
+        raise ValueError(f"{process.text} has a coordinate beyond {MAX_COORDINATE:g}.")
+    return as_sites(copies, coordinates)
 
 
 def _ticks(process: Node, state: State, rows: Table, evaluation: Evaluation) -> Any:
@@ -120,7 +149,7 @@ def _ticks(process: Node, state: State, rows: Table, evaluation: Evaluation) -> 
     else:
         return None
     if key not in state:
-        evaluation.parts[key] = Calendar.of(column)
+        evaluation.parts[key] = StepCalendar.of(column)
         return None
     clock = clock_of(process, state[key])
     if clock.unit == "numbers" and takes_any_time(process) and column.typed.dtype.kind != "i":

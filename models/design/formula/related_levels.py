@@ -1,6 +1,5 @@
 """The argument `group_cov`: groupings whose levels are those of a table of relations."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ import numpy as np
 from linbayes.models.data.columns import listing
 from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.state import State, relations_key
-from linbayes.models.related.labels import spelling
+from linbayes.models.related.labels import key, keys
 from linbayes.models.related.relations import Relations
 
 if TYPE_CHECKING:
@@ -28,44 +27,45 @@ def read_relations(formula: Formula, group_cov: object) -> dict[GroupTerm, Relat
         )
     from linbayes.models.related.matrix import Matrix
 
+    terms = terms_by_column(formula)
+    if strangers := [name for name in group_cov if name not in terms]:
+        raise ValueError(
+            f"group_cov names {strangers[0]!r}, but takes the column g of a term such as (1|g): "
+            f"{listing(list(terms)) or 'there is none'}."
+        )
+    return {
+        terms[name]: given if isinstance(given, Relations) else Matrix(given)
+        for name, given in group_cov.items()
+    }
+
+
+def terms_by_column(formula: Formula) -> dict[str, GroupTerm]:
+    """The first group term on each single key, by the name that `group_cov` gives it."""
     terms: dict[str, GroupTerm] = {}
     for term in (term for term in formula.groups if len(term.keys) == 1):
-        (key,) = term.keys
-        for name in (key.value if key.op == "column" else key.text, f"1|{key.text}"):
-            terms.setdefault(name, term)
-    found = {}
-    for name, given in group_cov.items():
-        if name not in terms:
-            columns = listing([each for each in terms if "|" not in each]) or "there are none"
-            raise ValueError(
-                f"group_cov names {name!r}, which is not the column of a group term such as "
-                f"(1|{name}): {columns}."
-            )
-        found[terms[name]] = given if isinstance(given, Relations) else Matrix(given)
-    return found
+        (node,) = GroupTerm.of_levels(term.keys[0]).keys
+        terms.setdefault(node.value if node.op == "column" else node.text, term)
+    return terms
 
 
 def with_relations(state: State, relations: Mapping[GroupTerm, Relations]) -> State:
     """The state with each one's record and levels: those of the rows, and then its others."""
     state = dict(state)
     for term, own in relations.items():
-        levels, known = state[term.state_key], set(own.labels)
-        place = {spelling(level): i for i, level in enumerate(levels)}
+        levels, name = state[term.state_key], term.keys[0].text
+        place = {each: i for i, each in enumerate(keys(levels, name))}
         if len(place) < len(levels):
-            twice = Counter(map(spelling, levels)).most_common(1)[0][0]
+            raise ValueError(f"Two levels of {name} differ only in type or spaces. Make them one.")
+        if lacking := [level for level in levels if key(level) not in own.labels]:
             raise ValueError(
-                f"{term.keys[0].text} has two levels that read {twice!r}. Make them one."
+                f"{name} has {listing(lacking)}, which group_cov lacks; it has "
+                f"{listing(list(own.labels.values()), 5)}. {own.how_to_add}"
             )
-        if lacking := [level for level in levels if spelling(level) not in known]:
-            raise ValueError(
-                f"{term.keys[0].text} has {listing(lacking)}, which the {own.kind} in group_cov "
-                f"lacks; it has {listing(own.labels, 5)}. {own.how_to_add}"
-            )
-        others = [label for label in own.labels if label not in place]
-        place |= {label: i for i, label in enumerate(others, len(levels))}
-        if not isinstance(levels[0], str):
-            others = list(map(_as_number, others))
-        record = own.record(np.array([place[label] for label in own.labels]))
+        unseen = [each for each in own.labels if each not in place]
+        place |= {each: i for i, each in enumerate(unseen, len(levels))}
+        as_text = isinstance(levels[0], str)
+        others = [own.labels[each] if as_text else _as_number(each) for each in unseen]
+        record = own.record(np.array([place[each] for each in own.labels]))
         state[replace(term, related=True).state_key] = levels + others
         state[relations_key(term)] = record | {"kind": own.kind}
     return state
@@ -92,4 +92,4 @@ def _as_number(label: str) -> Any:
         number = int(label) if label.lstrip("-").isdecimal() else float(label)
     except ValueError:
         return label
-    return number if np.isfinite(float(number)) and spelling(number) == label else label
+    return number if np.isfinite(float(number)) and key(number) == label else label

@@ -68,7 +68,7 @@ def check_state(formula: Formula, state: State, timed: bool) -> None:
     for process in formula.processes:
         rules[sites_key(process)] = partial(_are_sites, process, state)
         if process.op != "gp":
-            rules[clock_key(process)] = _is_clock
+            rules[clock_key(process)] = _is_clock_with_day
             rules[OPEN_COLUMNS] = partial(_are_open_columns, formula.processes)
     for key in rules.keys() | state.keys():
         if not (key in rules and key in state and rules[key](state[key])):
@@ -138,6 +138,11 @@ def _are_conventions(value: Any) -> bool:
 def _is_clock(value: Any) -> bool:
     unit, zone, of_day = value
     return unit in UNITS and isinstance(zone, str | None) and type(of_day) is int
+
+
+def _is_clock_with_day(value: Any) -> bool:
+    *clock, day = value
+    return _is_clock(clock) and day in range(1, 32)
 
 
 def _are_relations(levels: Sequence[Any], value: Any) -> bool:

@@ -115,12 +115,16 @@ def copies_of(process: Node, state: State) -> GroupTerm | None:
     return GroupTerm.of_levels(by) if is_text or by.op == "C" else None
 
 
+def time_levels(process: Node, state: State) -> TimeLevels:
+    clock = clock_of(process, state[clock_key(process)])
+    return TimeLevels(process, clock, state[sites_key(process)])
+
+
 def process_levels(process: Node, state: State) -> TimeLevels | SiteLevels:
-    record = state[sites_key(process)]
     if process.op != "gp":
-        return TimeLevels(process, clock_of(process, state[clock_key(process)]), record)
+        return time_levels(process, state)
     copies = copies_of(process, state)
-    return SiteLevels(process, state[copies.state_key] if copies else (), record)
+    return SiteLevels(process, state[copies.state_key] if copies else (), state[sites_key(process)])
 
 
 def key_levels(levels: Sequence[Any], i: int, n_keys: int) -> Sequence[Any]:

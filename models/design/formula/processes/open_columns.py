@@ -3,7 +3,7 @@
 A formula can span those in many ways, as C(month) does a season in dates. So the rows decide.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,9 +12,13 @@ import numpy as np
 from linbayes.models.design.formula.node import Node
 from linbayes.models.types import Array
 
-#: A column is spanned if the others leave a smaller share of its norm. That lets a line in days
-#: stand for one in months, which differ in length.
-MAX_LEFT = 0.01
+#: A column is spanned if the others leave a smaller share of its norm. That is rounding, for times
+#: that are up to 1e9 times their span from zero.
+MAX_LEFT = 1e-6
+
+#: The same for a line in calendar steps, so that one in elapsed days can stand for it. Months
+#: differ in length by enough to leave this much over half a year.
+MAX_LEFT_OF_CALENDAR = 0.01
 
 #: Below this share of the largest, a singular value of columns of unit norm is rounding.
 RANK_TOLERANCE = 1e-12
@@ -37,7 +41,12 @@ class OpenColumns:
         return len(self.fields)
 
     def names(self) -> list[str]:
-        return [f"{self.process.text}[{field}]" for field in self.fields]
+        """The level of a coefficient that varies is named as if the formula had its column."""
+        by = self.process.value["by"]
+        return [
+            by.text if by and field == "level" else f"{self.process.text}[{field}]"
+            for field in self.fields
+        ]
 
     def columns(self, values: Array) -> Array:
         """From the rows' steps and multipliers. The last phase is minus the sum of the others."""
@@ -55,8 +64,10 @@ class OpenColumns:
 class Span:
     """The evidence for which are needed: rows with the products of X's columns, and then theirs."""
 
-    candidates: Sequence[OpenColumns]
     rows: Array
+    candidates: Sequence[OpenColumns] = ()
+    on_calendar: Collection[Node] = ()
+    """The processes whose dates are also among the formula's other terms."""
 
     def merge(self, other: "Span") -> "Span":
         return replace(self, rows=np.linalg.qr(np.vstack([self.rows, other.rows]), mode="r"))
@@ -68,10 +79,11 @@ class Span:
             left = left - others @ np.linalg.lstsq(others, left, RANK_TOLERANCE)[0]
         found = {}
         for each in self.candidates:
-            fields = []
+            fields, dated = [], each.process in self.on_calendar
             for field in each.fields:
                 column, left = left[:, 0], left[:, 1:]
-                if (norm := np.linalg.norm(column)) > MAX_LEFT:
+                least = MAX_LEFT_OF_CALENDAR if dated and field == "linear" else MAX_LEFT
+                if (norm := np.linalg.norm(column)) > least:
                     left = left - np.outer(column, column @ left) / norm**2
                     fields.append(field)
             found[each.process.text] = {"fields": fields, "centre": each.centre}

@@ -23,6 +23,9 @@ MAX_SITES = 1500
 #: Of all the copies' kernels together.
 MAX_ENTRIES = 10_000_000
 
+#: The squares of distances must stay finite.
+MAX_COORDINATE = 1e150
+
 _DEGREES = re.compile(r"(?<![a-z])(lat|latitude|lon|lng|long|longitude)(?![a-z])", re.IGNORECASE)
 
 
@@ -84,7 +87,7 @@ class SiteLevels:
 
     @cached_property
     def sites(self) -> NDArray[np.void]:
-        return as_sites(np.array(self.record["copies"]), np.array(self.record["at"]).T)
+        return as_sites(np.array(self.record["copies"], np.intp), np.array(self.record["at"]).T)
 
     @property
     def size(self) -> int:
@@ -92,11 +95,9 @@ class SiteLevels:
 
     @property
     def labels(self) -> list[Any]:
-        places = [", ".join(repr(x).removesuffix(".0") for x in at) for at in self.record["at"]]
-        if not self.copies:
-            return places
-        pairs = zip(self.record["copies"], places, strict=True)
-        return [f"{self.copies[copy]}: {place}" for copy, place in pairs]
+        """To ten digits, unless it takes all to tell two sites apart."""
+        short = self._labels(10)
+        return short if len(set(short)) == len(short) else self._labels(17)
 
     @property
     def note(self) -> str:
@@ -121,6 +122,13 @@ class SiteLevels:
         """Each row's level, or −1; and its site."""
         return self.codes(sites), sites
 
+    def _labels(self, digits: int) -> list[str]:
+        places = [", ".join(f"{x:.{digits}g}" for x in at) for at in self.record["at"]]
+        if not self.copies:
+            return places
+        pairs = zip(self.record["copies"], places, strict=True)
+        return [f"{self.copies[copy]}: {place}" for copy, place in pairs]
+
 
 def as_sites(copies: Indices | int, coordinates: Sequence[Array] | Array) -> NDArray[np.void]:
     sites = np.zeros(len(coordinates[0]), SITE)
@@ -137,12 +145,17 @@ def _distinct(process: Node, sites: NDArray[np.void]) -> NDArray[np.void]:
     """In order; or an error if they are too many."""
     sites = sites[~_index(sites).duplicated()]
     sizes = np.bincount(sites["copy"])
-    if sizes.max() > MAX_SITES or sizes @ sizes > MAX_ENTRIES:
-        columns = ", ".join(arg.text for arg in process.args)
-        ways = f"rw({columns}) or s({columns})" if len(process.args) == 1 else "te(x, y)"
+    along = ", ".join(arg.text for arg in process.args[:2])
+    way_out = f"write te({along})" if len(process.args) > 1 else f"write rw({along}) or s({along})"
+    if sizes.max() > MAX_SITES:
         raise ValueError(
-            f"{process.text} takes {MAX_SITES:,} distinct sites in one copy and {MAX_ENTRIES:,} "
-            f"pairs of sites in all, and has at least {sizes.max():,} and {sizes @ sizes:,}. Write "
-            f"{ways}, which takes any number, or round the coordinates."
+            f"{process.text} takes {MAX_SITES:,} distinct sites in one copy, and has at least "
+            f"{sizes.max():,}. Round the coordinates, or {way_out}."
+        )
+    if sizes @ sizes > MAX_ENTRIES:
+        raise ValueError(
+            f"In {process.text}, the squares of the copies' numbers of sites may add up to "
+            f"{MAX_ENTRIES:,}, and reach {sizes @ sizes:,}. Round the coordinates; or for regular "
+            "times, give errors=lb.AR1."
         )
     return sites[np.lexsort([*sites["at"].T[::-1], sites["copy"]])]

@@ -8,9 +8,12 @@ from linbayes.models.design.formula.node import Node
 
 type _Term = tuple[Node, ...]
 
+#: A fit has at most four million steps times the period, and needs a few periods.
+MAX_PERIOD = 1000
+
 USAGE = {
     "rw": "Write rw(t, order=1, by=x), with an order of 1 or 2.",
-    "season": "Write season(t, period, by=x), with a whole period of 2 or more steps.",
+    "season": f"Write season(t, period, by=x), with a whole period of 2 to {MAX_PERIOD:,} steps.",
     "gp": "Write gp(x, y, nu=1.5, by=g), with one to three columns, and nu 0.5, 1.5 or 2.5.",
 }
 
@@ -24,19 +27,25 @@ def bind_options(name: str, columns: int, given: Mapping[str, Any]) -> dict[str,
     if name == "gp":
         valid = 1 <= columns <= 3 and value in (0.5, 1.5, 2.5)
     else:
-        valid = (
-            columns == 1 and type(value) is int and (value in (1, 2) if name == "rw" else value > 1)
-        )
+        allowed = (1, 2) if name == "rw" else range(2, MAX_PERIOD + 1)
+        valid = columns == 1 and value in allowed
     if valid and given.keys() <= {key}:
-        return {key: value}
+        return {key: value if name == "gp" else int(value)}
     hints = {
-        "length": " The length is learned; to set it or its prior, pass length= to Regression.",
+        "length": " To set the length or its prior, give length= beside the formula.",
         "k": " It has no knots.",
+        "period": " For any other period, write s(t, cyclic=period)." * (not valid),
     }
-    hint = "".join(hints.get(each, "") for each in given)
-    if type(value) is float and name == "season":
-        hint = f" For any other period, write s(t, cyclic={value})."
-    raise ValueError(USAGE[name] + hint)
+    raise ValueError(USAGE[name] + "".join(hints.get(each, "") for each in given))
+
+
+def by_note(process: Node) -> str:
+    """For a `by` that is a bare column of numbers, which a user may have meant as labels."""
+    by, along = process.value["by"].text, ", ".join(arg.text for arg in process.args)
+    return (
+        f"{by} is a number, so {process.text} is how its coefficient varies. If {by} labels "
+        f"groups, write gp({along}, by=C({by})) for a copy in each."
+    )
 
 
 def is_process(term: _Term) -> bool:
@@ -48,7 +57,7 @@ def split_processes(
 ) -> tuple[list[_Term], tuple[Node, ...]]:
     """The other terms, and the processes. `keys` are those of the group terms.
 
-    A walk is centred, so a coefficient that walks gets its level as an ordinary term.
+    A column that is a category elsewhere in the formula is one in `by` too.
     """
     plain, processes = [term for term in terms if not is_process(term)], []
     for term in filter(is_process, terms):
@@ -62,8 +71,6 @@ def split_processes(
         if by is not None and by.op == "column":
             as_category = Node(f"C({by.text})", "C", (by,), {"contrasts": None, "levels": None})
             if (as_category,) in plain or any({by, as_category} & set(each) for each in keys):
-                process = replace(process, value=process.value | {"by": (by := as_category)})
-        if process.op == "rw" and by is not None and by.op != "C" and (by,) not in plain:
-            plain.append((by,))
+                process = replace(process, value=process.value | {"by": as_category})
         processes.append(process)
     return plain, tuple(processes)

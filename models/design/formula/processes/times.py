@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linbayes.models.data.batch import SITE
-from linbayes.models.data.times import MAX_GAPS, Clock
+from linbayes.models.data.times import MAX_GAPS, Calendar, Clock
 from linbayes.models.design.formula.node import Node
 from linbayes.models.types import Array, Indices, Mask
 
@@ -30,6 +30,17 @@ MAX_SECOND_ORDER = 2000
 DECIMALS = 8
 
 
+#: A walk's precision has 1 / gap beside 1, and at this many steps keeps six digits of that.
+MAX_GAP = 1e10
+
+
+class StepCalendar(Calendar):
+    """With the day of the month too, so that ticks can be turned into dates again."""
+
+    def result(self) -> list[Any]:
+        return [*super().result(), self.days_of_month[0]]
+
+
 def takes_any_time(process: Node) -> bool:
     return bool(process.value.get("order") == 1)
 
@@ -37,7 +48,8 @@ def takes_any_time(process: Node) -> bool:
 def clock_of(process: Node, record: list[Any]) -> Clock:
     name = process.args[0].text
     advice = f"For irregular times, write rw({name}), gp({name}) or s({name}, cyclic=period)."
-    return Clock(name, *record, None, (), advice)  # type: ignore[call-arg]
+    unit, zone, time_of_day, day = record
+    return Clock(name, unit, zone, time_of_day, None, (), advice, day)
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,11 @@ class DistinctTimes:
         known = TimeLevels(self.process, self.clock, record)
         steps, first = np.unique(known.steps_of(self.ticks), return_index=True)
         ticks, every = self.ticks[first], steps
-        if not takes_any_time(self.process):
+        if self.earlier:
+            known.require_fitted_phases(ticks, "Fit all the rows again, with lb.Regression.")
+        if takes_any_time(self.process):
+            known.require_no_outlier(ticks)
+        else:
             ends = np.append(steps, known.steps)
             require_few_steps(self.process, int(np.ptp(ends)) + 1)
             every = np.arange(ends.min(), ends.max() + 1)
@@ -71,7 +87,7 @@ class DistinctTimes:
         least = self.process.value.get("period") or self.process.value["order"]
         if (count := len(fitted) if self.process.op == "season" else fitted.sum()) <= least:
             raise ValueError(
-                f"{self.process.text} needs more than {least} times, and the rows cover {count}."
+                f"{self.process.text} needs at least {least + 1} times, and the rows cover {count}."
             )
         ticks = record["ticks"] + ticks[new].tolist()
         return record | {"ticks": ticks, "unfitted": np.flatnonzero(~fitted).tolist()}
@@ -82,7 +98,7 @@ class DistinctTimes:
         if not len(gaps):
             return 1
         if takes_any_time(self.process):
-            gaps = gaps[gaps > 10.0**-DECIMALS * gaps.mean()]
+            gaps = gaps[gaps > 10.0**-DECIMALS * np.quantile(gaps, 0.9, method="lower")]
             if (gaps % 1).any() or gaps.max() >= 2**62:
                 return float(np.median(gaps))
         counts = Counter(gaps.astype(np.intp).tolist())
@@ -120,7 +136,16 @@ class TimeLevels:
 
     @property
     def note(self) -> str:
-        return f"In {self.process.text}, a step is {self.clock.span(self.record['step'])}."
+        clock, step = self.clock, self.record["step"]
+        note = f"In {self.process.text}, a step is {clock.span(step)}"
+        if period := self.process.value.get("period"):
+            cycle, first = clock.span(period * step), clock.show(0, self.record["origin"])
+            note += f", the pattern repeats after {cycle}, and phase 1 is at {first}"
+        return f"{note}."
+
+    def fitted_times(self) -> list[Any]:
+        """In order, as values of their column."""
+        return self.clock.values(np.sort(np.array(self.record["ticks"])[self.fitted]))
 
     def among(self) -> "Among":
         from linbayes.models.related.in_time import Season, SecondOrderWalk, Walk
@@ -147,6 +172,27 @@ class TimeLevels:
             self._require_predictable(ticks, steps)
         return pd.Index(self.steps).get_indexer(pd.Index(steps)), sites
 
+    def require_fitted_phases(self, ticks: Ticks, way_out: str) -> None:
+        """The fixed pattern has no weight for a place in the season that had no rows."""
+        if not (period := self.process.value.get("period")):
+            return
+        unseen = ~np.isin(self.steps_of(ticks) % period, self.steps[self.fitted] % period)
+        if unseen.any():
+            raise ValueError(
+                f"No fitted row is at the same place in {self.process.text} as "
+                f"{self.clock.show(0, ticks[unseen][0])}, so the model has no weight for it. "
+                + way_out
+            )
+
+    def require_no_outlier(self, later: Ticks) -> None:
+        ticks = np.sort([*self.record["ticks"], *later.tolist()])
+        if (gaps := np.diff(self.steps_of(ticks))).max(initial=0) > MAX_GAP:
+            ends = self.clock.labels(ticks[gaps.argmax() :][:2])
+            raise ValueError(
+                f"{self.process.text} takes gaps of up to {MAX_GAP:g} steps, but {ends[0]} and "
+                f"{ends[1]} are {gaps.max():.2g} apart. Correct a wrong time, or round the times."
+            )
+
     def _require_predictable(self, ticks: Ticks, steps: Array) -> None:
         period = self.process.value.get("period", 1)
         beyond = max(steps.max() - self.steps.max(), self.steps.min() - steps.min())
@@ -155,12 +201,7 @@ class TimeLevels:
                 f"{self.process.text} reaches {most:,} steps past the fit, and a row is "
                 f"{beyond:,.0f} away. Are its times in the fit's unit?"
             )
-        if (unseen := ~np.isin(steps % period, self.steps[self.fitted] % period)).any():
-            raise ValueError(
-                f"No fitted row is at the same place in {self.process.text} as "
-                f"{self.clock.show(0, ticks[unseen][0])}, so nothing is known of it. Leave "
-                "such rows out."
-            )
+        self.require_fitted_phases(ticks, "Leave such rows out.")
 
 
 def require_few_steps(process: Node, count: int) -> None:
