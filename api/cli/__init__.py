@@ -207,19 +207,13 @@ def compare(
     """Rank formulas by evidence and by exact leave-one-out."""
     from linbayes import comparison
     from linbayes.cli import results as cli_results
-    from linbayes.models.design.formula.parse import parse
+    from linbayes.cli.shared_options import options_by_formula
     from linbayes.regression import Regression
 
-    groups = {formula: parse(formula).groups for formula in formulas}
-    # An option goes to the formulas that can use it; if none can, to all, which then say so.
-    takers = {
-        "group_sd": [formula for formula in formulas if groups[formula]],
-        "group_corr": [f for f in formulas if any(g.correlated and g.factors for g in groups[f])],
+    models = {
+        formula: Regression(formula, file, **own)
+        for formula, own in options_by_formula(formulas, model).items()
     }
-    models = {}
-    for formula in formulas:
-        spared = {name: None for name, own in takers.items() if own and formula not in own}
-        models[formula] = Regression(formula, file, **(model | spared))
     table = comparison.compare(comparison.posteriors_of(models, tolerance), loo=not no_loo)
     click.echo(cli_results.of_comparison(table, as_json))
 

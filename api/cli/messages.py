@@ -10,8 +10,6 @@ import warnings
 
 import click
 
-from linbayes.cli.options import flag
-
 VERDICT_STATUS = {"pass": 0, "consistent": 0, "fail": 1, "inconclusive": 3}
 BAD_INPUT = 2
 #: Python and click exit with 1 in these cases, which a script would take for the verdict "fail".
@@ -48,6 +46,10 @@ class Commands(click.Group):
             ctx.exit(CRASHED)
 
 
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def note(text: str) -> None:
     """Say something on standard error, once."""
     from linbayes.results.display import plain
@@ -61,7 +63,7 @@ def note(text: str) -> None:
 _TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _KEYWORD = re.compile(
     r"(?<= )(sep|decimal|header|dayfirst|sheet|missing|skip|encoding|prior|sigma2?|group_sd|counts"
-    r"|group_corr|tolerance|se|sigma_by|row_names"
+    r"|group_corr|length|tolerance|se|sigma_by|row_names"
     rf"|weights)=({_TEXT}|\[(?:{_TEXT}|[\d, ])*\]|True|False|lb\.\w+\([^()]*\)|(?=[ .,]|$))"
 )
 _NAMES = re.compile(r"names=\{'beta': 'w', 's2': 'sigma2'\}")
@@ -79,6 +81,8 @@ def in_shell_terms(message: str) -> str:
     message = message.replace("column by=", "column in --ar1-by")
     message = message.replace("groups=False", "--no-groups").replace("groups='new'", "--new-groups")
     message = message.replace("with rows=True", "with --save-rows")
+    message = message.replace("lb.Neighbours", "--neighbours").replace("lb.Pedigree", "--pedigree")
+    message = re.sub(r"\bgroup_cov\b", "--matrix, --neighbours or --pedigree", message)
     return _KEYWORD.sub(_as_option, message)
 
 

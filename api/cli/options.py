@@ -1,11 +1,18 @@
 """The options that subcommands share. Each family reaches a subcommand as one argument."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from linbayes.cli.figures import check_outputs
+from linbayes.cli.messages import flag
+
+if TYPE_CHECKING:
+    from linbayes.files import File
 
 type Command = Callable[..., None]
 
@@ -37,6 +44,15 @@ def name_pairs(
     return {theirs: ours or None for theirs, ours in (text.split("=", 1) for text in texts)}
 
 
+def _columns_and_files(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> list[tuple[str, Path]]:
+    parts = [text.partition("=") for text in texts]
+    if not all(column and path for column, _, path in parts):
+        raise click.BadParameter(f"write the grouping's column, = and a file: g={option.name}.csv.")
+    return [(column, Path(path)) for column, _, path in parts]
+
+
 def _row_numbers(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
 ) -> list[int] | None:
@@ -50,7 +66,8 @@ _PRIORS = {
     "prior": 'On the weights, such as "Isotropic(alpha=HalfNormal(1))".',
     "sigma": 'The noise sd: a number, or such as "HalfNormal(2)".',
     "sigma2": "The same for the noise variance.",
-    "group_sd": "The same for the sd of group effects.",
+    "group_sd": "The same for the sd of group effects, and of rw(), season() and gp().",
+    "length": "The same for the length of gp().",
     "group_corr": 'On the correlations in a term such as (x|g), such as "LKJ(2)".',
 }
 _COLUMNS = {
@@ -64,6 +81,11 @@ _ERRORS = {
     "ar1_by": "With --ar1: what tells the series apart.",
     "unstructured": "The visit, for errors with any covariance among visits.",
     "unstructured_by": "With --unstructured: what tells the subjects apart.",
+}
+_RELATIONS = {
+    "matrix": "The covariance among a grouping's levels: a square table, labelled by level.",
+    "neighbours": "Which of its levels are neighbours: two columns.",
+    "pedigree": "Its levels' parents: three columns, the individual first.",
 }
 _FILE: dict[str, dict[str, Any]] = {
     "sep": {"metavar": "CHARACTER", "help": "The separator between cells."},
@@ -85,10 +107,6 @@ _FILE: dict[str, dict[str, Any]] = {
 SWITCHES = ("dayfirst", "row_names")
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def model_options(command: Command) -> Command:
     """Pass the command `model`: the keywords for `Regression`."""
 
@@ -102,11 +120,28 @@ def model_options(command: Command) -> Command:
         }
         model |= {name: options.pop(name) for name in _COLUMNS}
         model["errors"] = _errors(**{name: options.pop(name) for name in _ERRORS})
+        model["group_cov"] = _group_cov({name: options.pop(name) for name in _RELATIONS}, options)
         command(model=model, **options)
 
+    for name, text in reversed(_RELATIONS.items()):
+        click.option(
+            flag(name), metavar="COLUMN=FILE", multiple=True, callback=_columns_and_files, help=text
+        )(run)
     for name, text in reversed((_PRIORS | _COLUMNS | _ERRORS).items()):
         click.option(flag(name), metavar="PRIOR" if name in _PRIORS else "COLUMN", help=text)(run)
     return run
+
+
+def _group_cov(given: dict[str, list[tuple[str, Path]]], options: dict[str, Any]) -> object:
+    if not any(given.values()):
+        return None
+    from linbayes.cli.relations import read_group_cov
+
+    for _, path in itertools.chain(*given.values()):
+        check_outputs(path, options.get("plot"), options.get("save"))
+    # How one person's files spell things carries over to these, and their layout does not.
+    spelling = {name: options[name] for name in ("encoding", "decimal", "missing") if options[name]}
+    return read_group_cov(given, _read(options["file"], options), spelling)
 
 
 def _errors(
@@ -129,12 +164,16 @@ def file_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def run(file: Path, **options: Any) -> None:
-        from linbayes.files import read
-
-        given = {name: value for name in _FILE if (value := options.pop(name)) is not None}
-        command(file=read(file, **given), **options)
+        others = {name: value for name, value in options.items() if name not in _FILE}
+        command(file=_read(file, options), **others)
 
     for name, settings in reversed(_FILE.items()):
         spelling = f"{flag(name)}/{flag(f'no_{name}')}" if name in SWITCHES else flag(name)
         click.option(spelling, **settings)(run)
     return run
+
+
+def _read(file: Path, options: dict[str, Any]) -> "File":
+    from linbayes.files import read
+
+    return read(file, **{name: options[name] for name in _FILE if options[name] is not None})

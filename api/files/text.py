@@ -38,7 +38,7 @@ class TextGrid(CellGrid):
         # Each line starts a row of its own, so a stray quote in a title cannot hide the header.
         for start in range(min(n_rows, len(lines))):
             try:
-                rows.append((start + 1, next(self._reader(lines[start:][:_LONGEST_HEADER]))))
+                rows.append((start + 1, next(self._reader(lines[start : start + _LONGEST_HEADER]))))
             except csv.Error:
                 continue
         return rows
