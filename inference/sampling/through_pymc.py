@@ -50,7 +50,7 @@ class PyMCDensity:
         pymc_model, parts = self.built.model, []
         for variable in pymc_model.free_RVs:
             if (places := self.built.free.get(variable.name)) is None:
-                parts.append(np.zeros(problem.statistics.n_coef))
+                parts.append(np.zeros(sum(t.width * t.free_levels for t in problem.terms)))
                 continue
             values = np.concatenate([problem.hyperparameters[k].value(theta[[k]]) for k in places])
             on_line = pymc_model.rvs_to_transforms[variable].forward(values, *variable.owner.inputs)

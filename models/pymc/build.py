@@ -141,7 +141,7 @@ def _priors(
     # Under another likelihood σ may mean something else, so the coordinates do not follow it.
     follows = likelihood and any(term.hyperparameters for term in terms)
     needed = follows or any(term.relative_to_sigma for term in terms)
-    given = sigma if needed else numbers["sigma"], variables.of_term
+    given = sigma if needed else numbers["rough sigma"], variables.of_term
 
     if "w" not in replacements:
         w = WeightPrior(problem, stages, numbers).variable("w", "coef", *given)
@@ -167,10 +167,9 @@ def _with_replacements(problem: Problem, replacements: Mapping[str, Any]) -> Pro
             "Replacing w would drop the smooths' penalty. Give Regression a prior=, or replace tau."
         )
     terms = _kept_terms(problem, replacements)
-    scales = [each for term in terms for each in term.hyperparameters if each.is_scale]
-    names = {"w", "sigma", *(each.name for each in problem.noise.hyperparameters)}
+    owners = problem.noise, *terms
+    names = {"w", "sigma", *(each.name for owner in owners for each in owner.hyperparameters)}
     names -= {"corr"}  # its entries must form a correlation matrix
-    names |= {scale.name for scale in scales}
     names |= {f"{name}2" for name in names & {"sigma", "alpha"}}
     for name in replacements:
         if name not in names:

@@ -44,7 +44,14 @@ def new_columns(
             "data lacks a value. Drop such rows."
         )
     for grouping, group in zip(model.design.groupings, batch.groups, strict=True):
-        if (unseen := group.codes < 0).any():
+        if (unseen := group.codes < 0).any() and grouping.along:
+            raise ValueError(
+                f"The PyMC model has no effect of {grouping.name} at "
+                f"{row_name(labels, int(unseen.argmax()))}, a time or site that the fit has not "
+                "seen. Use model.exact().predict() or model.from_draws(draws).predict(), which "
+                "predict it from its neighbours."
+            )
+        if unseen.any():
             raise ValueError(
                 f"The PyMC model has no effect for {row_name(labels, int(unseen.argmax()))}, whose "
                 f"group of ({grouping.name}) the fit has not seen. Drop such rows, or use "

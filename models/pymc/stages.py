@@ -9,17 +9,22 @@ largest last. Given the earlier stages, and with the later ones integrated out, 
 where D is its k × k block and C its rows of the Schur complement of G. D and C are found here,
 once, at a rough θ. This is exact at that θ unless large groupings cross. An error costs a sampler
 time and never biases it, since the model's density does not use these numbers.
+
+Related levels are first turned into independent ones, by a `RelatedBasis`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from operator import mul
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
+from linbayes.models.priors.structured import Length, StructuredTerm
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
+from linbayes.models.pymc.bases import MAX_DENSE, RelatedBasis, is_filled
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import Array, Indices
@@ -42,6 +47,10 @@ JITTER = 1e-12
 #: Rounds of EM for the rough θ. It is slow only toward a τ of 0, which it need not reach.
 ROUNDS = 8
 
+#: Most of a related term's η are left to their prior, which would stall EM. They count this much,
+#: which moves no fixed point; 0 would be MacKay's update, which can reach a τ of 0.
+PRIOR_SHARE = 0.01
+
 type Numbers = dict[str, Array | Indices]
 
 
@@ -50,8 +59,11 @@ class EliminationStage:
     """Some terms' weights, as `levels` independent blocks."""
 
     terms: tuple[Term, ...]
-    kind: Literal["constant", "joint", "each weight", "each level"]
-    """"constant" does not follow θ, and "each weight" follows it with a marginal for each."""
+    kind: Literal["constant", "joint", "each weight", "each level", "rotated", "each block"]
+    """"constant" does not follow θ, and "each weight" follows it with a marginal for each. Related
+    levels are "rotated" by one basis, or by one for "each block" that follows the length."""
+    follows_sigma: bool = True
+    """Not before related levels: they can take all of σ's variance, and then D does not grow."""
 
     @property
     def index(self) -> Indices:
@@ -59,13 +71,21 @@ class EliminationStage:
 
     @property
     def levels(self) -> int:
-        return levels(self.terms[0]) if self.kind == "each level" else 1
+        return self.terms[0].free_levels if self.kind == "each level" or self.related else 1
+
+    @property
+    def related(self) -> bool:
+        return self.kind in ("rotated", "each block")
+
+    @property
+    def free_size(self) -> int:
+        return sum(term.width * term.free_levels for term in self.terms)
 
 
 class Plan(NamedTuple):
     stages: list[EliminationStage]
     numbers: Numbers
-    """Each stage's, under names that start with its position; and the rough "sigma" and "w"."""
+    """Each stage's, under names that start with its position; and "rough sigma" and "w"."""
 
 
 class _StageGaussian(NamedTuple):
@@ -77,6 +97,10 @@ class _StageGaussian(NamedTuple):
     """Of each level, in units of σ²."""
     slope: sparse.csr_array
     """The mean is −slope · [−1, earlier v]."""
+    diagonal: Array
+    """Of the stage's block of the Schur complement."""
+    basis: Array | sparse.csr_array | None
+    """Of related levels. Then `information`, `covariance` and `slope` are for η."""
 
 
 def levels(term: Term) -> int:
@@ -100,8 +124,9 @@ def centred_products(problem: Problem, part: Statistics) -> tuple[Array, Array, 
 def plan(problem: Problem, fixed_apart: bool = False) -> Plan:
     """If `fixed_apart`, the first stage holds the fixed weights and nothing else."""
     statistics = problem.statistics
-    if statistics.n_fixed > MAX_FIXED:
-        return Plan([], {"sigma": np.array(1.0), "w": problem.to_weights(problem.location)})
+    large = (t for t in problem.terms if t.among_levels and levels(t) > MAX_DENSE)
+    if statistics.n_fixed > MAX_FIXED or any(_kind(term) == "rotated" for term in large):
+        return Plan([], {"rough sigma": np.array(1.0), "w": problem.to_weights(problem.location)})
     stages = _stages(problem, fixed_apart)
     order = np.concatenate([stage.index for stage in stages])
     grams = [
@@ -116,7 +141,7 @@ def plan(problem: Problem, fixed_apart: bool = False) -> Plan:
 
     u = problem.location.copy()
     u[order] += v
-    numbers: Numbers = {"sigma": np.array(variance**0.5), "w": problem.to_weights(u)}
+    numbers: Numbers = {"rough sigma": np.array(variance**0.5), "w": problem.to_weights(u)}
     for s, (stage, found) in enumerate(zip(stages, conditionals, strict=True)):
         if stage.kind == "constant":
             root = np.linalg.cholesky(_jittered(found.covariance[0] * variance))
@@ -128,22 +153,44 @@ def plan(problem: Problem, fixed_apart: bool = False) -> Plan:
             coupling = (v[: len(spread)] / spread)[:, None]
             own = {"information": (share / spread)[None, None], "dense": coupling}
         else:
-            own = {"information": found.information.transpose(1, 2, 0).copy()}
+            own = _of_levels(stage, found)
             own |= _split(found.coupling, 1 + len(stages[0].index) * (s > 0))
         numbers |= {f"{s} {name}": value for name, value in own.items()}
     return Plan(stages, numbers)
 
 
+def _of_levels(stage: EliminationStage, found: _StageGaussian) -> Numbers:
+    if stage.kind == "each block":
+        return {"information": found.diagonal.clip(0)}
+    numbers: Numbers = {"information": found.information.transpose(1, 2, 0).copy()}
+    if found.basis is not None:
+        basis = sparse.csr_array(found.basis).toarray()
+        Q, R = np.linalg.qr(basis)
+        inverse, volume = linalg.solve_triangular(R, Q.T), np.log(np.abs(R.diagonal())).sum()
+        numbers |= {"basis": basis, "inverse": inverse.copy("C"), "volume": np.array(volume)}
+    return numbers
+
+
+def _kind(term: Term) -> Literal["each level", "rotated", "each block"]:
+    """Of a grouping's own stage."""
+    if not isinstance(term, StructuredTerm):
+        return "each level"
+    too_many = term.length is not None and levels(term) > MAX_DENSE
+    return "each block" if isinstance(term.length, Length) or too_many else "rotated"
+
+
 def _stages(problem: Problem, fixed_apart: bool) -> list[EliminationStage]:
     fixed = tuple(term for term in problem.terms if not term.groupings)
     groups = sorted((term for term in problem.terms if term.groupings), key=levels)
-    small = tuple(term for term in groups if levels(term) <= FEW_LEVELS)
+    small = tuple(term for term in groups if levels(term) <= FEW_LEVELS and not term.among_levels)
     wide = problem.statistics.n_fixed > MAX_JOINT
     first, second = (fixed, small) if fixed and (wide or fixed_apart) else (fixed + small, ())
     stages = [EliminationStage(first, "constant"), EliminationStage(second, "joint")]
     if any(term.hyperparameters for term in first):
         stages[0] = EliminationStage(first, "each weight" if wide else "joint")
-    stages += [EliminationStage((term,), "each level") for term in groups[len(small) :]]
+    stages += [EliminationStage((term,), _kind(term)) for term in groups if term not in small]
+    last = max((s for s, stage in enumerate(stages) if stage.related), default=0)
+    stages = [replace(stage, follows_sigma=s >= last) for s, stage in enumerate(stages)]
     return [stage for stage in stages if stage.terms]
 
 
@@ -168,10 +215,14 @@ def _at_rough_theta(
     variance = float(np.exp(2 * problem.log_sigma(theta)[0]) if known else gram[0, 0] / n) or 1.0
     sizes, start = np.split(gram.diagonal()[1:], _ends(stages)), gram[0, 0] + n * variance
     terms = [term for stage in stages for term in stage.terms]
+    bases: dict[Term, RelatedBasis] = {
+        t: RelatedBasis(t) for t in terms if isinstance(t, StructuredTerm)
+    }
     learned = {}
     for term, size in zip(terms, sizes, strict=True):
         if term.hyperparameters:  # at first each column could explain all of y
-            total = size.reshape(term.width, -1).sum(axis=1)
+            variances = term.among_levels.variances if term.among_levels else 1.0
+            total = (size.reshape(term.width, -1) * variances).sum(axis=1)
             learned[term] = np.diag(np.where(total > 0, total, 1.0) / start)
 
     def prior_precision(term: Term) -> Array:
@@ -183,18 +234,17 @@ def _at_rough_theta(
 
     for round_ in range(ROUNDS + 1):
         priors = {term: prior_precision(term) * variance for term in terms}
-        conditionals, v = _eliminate(gram, stages, priors), np.array([-1.0])
+        conditionals, v, means = _eliminate(gram, stages, priors, bases), np.array([-1.0]), []
         for found in conditionals:
-            v = np.append(v, -(found.slope @ v))
+            means.append(mean := -(found.slope @ v))
+            if found.basis is not None:
+                mean = (mean.reshape(-1, found.basis.shape[1]) @ found.basis.T).ravel()
+            v = np.append(v, mean)
         if round_ == ROUNDS:
             break
-        means = iter(np.split(v[1:], _ends(stages)))
-        for stage, found in zip(stages, conditionals, strict=True):
-            for term, spread in zip(stage.terms, _summed_by_term(stage, found), strict=True):
-                mean = next(means).reshape(term.width, -1)
-                if term in learned:
-                    moments = (mean @ mean.T + spread * variance) / levels(term)
-                    learned[term] = _precision_of(term, moments)
+        for stage, found, mean in zip(stages, conditionals, means, strict=True):
+            moments = zip(stage.terms, _second_moments(stage, found, mean, variance), strict=True)
+            learned |= {term: _precision_of(term, own) for term, own in moments if term in learned}
         if not known:
             effective = sum(np.vdot(each.covariance, each.information) for each in conditionals)
             variance = max(float(v @ (gram @ v) / max(n - effective, 1.0)), JITTER * variance)
@@ -206,16 +256,22 @@ def _ends(stages: list[EliminationStage]) -> Indices:
     return np.cumsum([len(term.index) for stage in stages for term in stage.terms])[:-1]
 
 
-def _summed_by_term(stage: EliminationStage, found: _StageGaussian) -> list[Array]:
-    """Each term's k × k covariances, summed over its levels."""
-    if stage.kind == "each level":
-        return [found.covariance.sum(axis=0)]
-    sums, start = [], 0
+def _second_moments(
+    stage: EliminationStage, found: _StageGaussian, mean: Array, variance: float
+) -> list[Array]:
+    """Each term's, of size k × k, averaged over its levels."""
+    if stage.kind == "each level" or stage.related:
+        rows, share = mean.reshape(-1, stage.levels), PRIOR_SHARE if stage.related else 1.0
+        effective = max(float(np.vdot(found.covariance, found.information)) / len(rows), 0.0)
+        total = rows @ rows.T + share * variance * found.covariance.sum(axis=0)
+        return [total / (effective + share * (stage.levels - effective))]
+    moments, start = [], 0
     for term in stage.terms:
         own, start = slice(start, start + len(term.index)), start + len(term.index)
         block = found.covariance[0, own, own].reshape((term.width, levels(term)) * 2)
-        sums.append(np.einsum("albl->ab", block))
-    return sums
+        rows = mean[own].reshape(term.width, -1)
+        moments.append((rows @ rows.T + variance * np.einsum("albl->ab", block)) / levels(term))
+    return moments
 
 
 def _precision_of(term: Term, moments: Array) -> Array:
@@ -228,22 +284,29 @@ def _precision_of(term: Term, moments: Array) -> Array:
 
 
 def _eliminate(
-    gram: sparse.csr_array, stages: list[EliminationStage], priors: dict[Term, Array]
+    gram: sparse.csr_array,
+    stages: list[EliminationStage],
+    priors: dict[Term, Array],
+    bases: Mapping[Term, RelatedBasis],
 ) -> list[_StageGaussian]:
     """From the last stage to the first. `priors` holds each term's σ²(ΛΛᵀ)⁻¹."""
     found, head = [], 1 + len(stages[0].index)
     for stage in reversed(stages):
         count, start = stage.levels, gram.shape[0] - len(stage.index)
         own, coupling = gram[start:, start:], gram[start:, :start]
+        diagonal, of_levels, basis = own.diagonal(), coupling, None
+        if stage.related:
+            basis = bases[stage.terms[0]].rotated(own)
+            own, coupling = _on_basis(basis, _on_basis(basis, own).T), _on_basis(basis, coupling)
         prior = linalg.block_diag(
-            *(np.kron(priors[term], np.eye(levels(term) // count)) for term in stage.terms)
+            *(np.kron(priors[term], np.eye(term.free_levels // count)) for term in stage.terms)
         )
-        at = np.arange(len(stage.index)).reshape(-1, count).T
+        at = np.arange(stage.free_size).reshape(-1, count).T
         i, j = (each.ravel() for each in np.broadcast_arrays(at[:, :, None], at[:, None]))
         information = (own.toarray() if count == 1 else own)[i, j].reshape(count, *prior.shape)
         covariance = np.linalg.inv(_jittered(information + prior))
         slope = sparse.csr_array((covariance.ravel(), (i, j))) @ coupling
-        found.append(_StageGaussian(information, coupling, covariance, slope))
+        found.append(_StageGaussian(information, of_levels, covariance, slope, diagonal, basis))
         if stage is stages[0]:
             break
         if np.sum(np.diff(slope[:, head:].indptr) ** 2.0) > MAX_FILL:
@@ -254,6 +317,15 @@ def _eliminate(
             gram[:start, :start] - coupling.T @ slope + slope.T @ (whole @ slope - coupling)
         )
     return found[::-1]
+
+
+def _on_basis(basis: Array | sparse.csr_array, matrix: sparse.csr_array) -> sparse.csr_array:
+    """Vᵀ times the rows of each of a term's columns."""
+    size, parts = basis.shape[0], []
+    for start in range(0, matrix.shape[0], size):
+        rows = matrix[start : start + size]
+        parts.append(sparse.csr_array(basis.T @ (rows.toarray() if is_filled(rows) else rows)))
+    return sparse.csr_array(sparse.vstack(parts))
 
 
 def _jittered(matrices: Array) -> Array:

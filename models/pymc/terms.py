@@ -14,8 +14,12 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.correlated import CorrelatedTerm
+from linbayes.models.priors.structured import Length, StructuredTerm
 from linbayes.models.priors.tensor import TensorTerm
 from linbayes.models.priors.terms import FlatTerm, ScaledTerm, Term
+from linbayes.models.pymc.among import Independent, SymbolicAmong, SymbolicKernel, SymbolicMarkov
+from linbayes.models.related.kernel import Kernel
+from linbayes.models.related.markov import Markov
 
 
 class SymbolicRoot(NamedTuple):
@@ -57,6 +61,9 @@ class SymbolicTerm[T: Term](ABC):
 
     @abstractmethod
     def root(self, values: Tensor, sigma: Tensor) -> SymbolicRoot: ...
+
+    def among(self, values: Tensor) -> SymbolicAmong:
+        return Independent(self.term.free_levels, self.term.flat)
 
     def report(self, values: Tensor) -> Tensor:
         """What results show, as `Term.report` does."""
@@ -144,6 +151,33 @@ class _SymbolicTensor(SymbolicTerm[TensorTerm]):
         return SymbolicRoot(pt.as_tensor(sum(parts)) ** -0.5)
 
 
+class _SymbolicStructured(SymbolicTerm[StructuredTerm]):
+    """The values are those of the term `within`, and then any unknown length."""
+
+    def root(self, values: Tensor, sigma: Tensor) -> SymbolicRoot:
+        return symbolic(self.term.within).root(values, sigma)
+
+    def among(self, values: Tensor) -> SymbolicAmong:
+        among, length = self.term.among, self.term.length
+        if isinstance(among, Markov):
+            return SymbolicMarkov(among)
+        assert isinstance(among, Kernel)
+        if isinstance(length, Length):
+            return SymbolicKernel(among, values[-1])
+        return SymbolicKernel(among, None if length is None else pt.as_tensor(np.float64(length)))
+
+    def report(self, values: Tensor) -> Tensor:
+        count = len(self.term.within.hyperparameters)
+        return pt.concatenate([symbolic(self.term.within).report(values[:count]), values[count:]])
+
+    @property
+    def prefixes(self) -> list[str]:
+        return symbolic(self.term.within).prefixes + [""] * isinstance(self.term.length, Length)
+
+    def as_written(self) -> StructuredTerm:
+        return replace(self.term, within=symbolic(self.term.within).as_written())
+
+
 def _stacked(entries: np.ndarray[Any, Any]) -> Tensor:
     return pt.stack([pt.as_tensor(each, dtype="float64") for each in entries.flat]).reshape(
         entries.shape
@@ -155,6 +189,7 @@ KINDS: dict[type[Term], type[SymbolicTerm[Any]]] = {
     FlatTerm: _SymbolicScaled,
     CorrelatedTerm: _SymbolicCorrelated,
     TensorTerm: _SymbolicTensor,
+    StructuredTerm: _SymbolicStructured,
 }
 
 

@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.terms import Term
+from linbayes.models.pymc.among import SymbolicAmong, SymbolicKernel
 from linbayes.models.pymc.stages import JITTER, EliminationStage, levels
 from linbayes.models.pymc.terms import SymbolicRoot
 
@@ -36,6 +37,7 @@ def stage_map(
     stage: EliminationStage,
     numbers: Mapping[str, Tensor],
     roots: Mapping[Term, SymbolicRoot],
+    amongs: Mapping[Term, SymbolicAmong],
     sigma: Tensor,
     earlier: Tensor,
 ) -> StageMap:
@@ -51,17 +53,66 @@ def stage_map(
     linear = dense @ earlier[: dense.type.shape[1]]
     if "values" in numbers:
         linear = linear[numbers["rows"]].inc(numbers["values"] * earlier[numbers["columns"]])
+    if stage.kind == "each block":
+        (term,) = stage.terms
+        kernel = amongs[term]
+        assert isinstance(kernel, SymbolicKernel)
+        return _by_blocks(kernel, information * sigma**-2, roots[term], -linear * sigma**-2)
     # The prior's precision is shaped (k, k, 1), or (1, 1, weight) for each weight alone.
     if stage.kind == "each weight":
         each = [roots[term].precision_diagonal * float(not term.flat) for term in stage.terms]
         prior = pt.concatenate(each)[None, None]
-    elif stage.kind == "each level":
+    elif stage.kind in ("each level", "rotated"):
         prior = roots[stage.terms[0]].precision[:, :, None]
     else:
         prior = _block_diagonal(stage, roots)[:, :, None]
     k, _, count = information.type.shape
     solver = _written_out if k <= MAX_WRITTEN_OUT else _by_lapack
-    return solver(information, prior, -linear, sigma**-2, k, count)
+    if stage.kind != "rotated":
+        return solver(information, prior, -linear, sigma**-2, k, count)
+
+    def times(flat: Tensor, matrix: Tensor) -> Tensor:
+        return (flat.reshape((k, -1)) @ matrix).ravel()
+
+    basis = numbers["basis"]
+    inner = solver(information, prior, -times(linear, basis), sigma**-2, k, count)
+    return StageMap(
+        lambda z: times(inner.colour(z), basis.T),
+        lambda v: inner.whiten(times(v, numbers["inverse"].T)),
+        inner.log_volume + k * numbers["volume"],
+    )
+
+
+def _by_blocks(
+    kernel: SymbolicKernel, information: Tensor, root: SymbolicRoot, linear: Tensor
+) -> StageMap:
+    """For v = R·η, in which the precision is Rᵀ·diag(information)·R + I/τ².
+
+    That takes a factor for each gradient, but follows the length, as no fixed basis does.
+    """
+    factors, shifts = [], []
+    for blocks in kernel.blocks:
+        R, unit = blocks.root, np.eye(blocks.levels.shape[1])
+        prior = pt.where(blocks.levels < kernel.among.size, root.precision[0, 0], 1.0)
+        precision = (R.mT * blocks.gather(information)[:, None]) @ R + prior[:, None] * unit
+        factors.append(L := pt.linalg.cholesky(precision * (1 + JITTER * unit)))
+        on_eta = (R * blocks.gather(linear)[..., None]).sum(axis=1)
+        shifts.append(pt.linalg.solve_triangular(L, on_eta, lower=True, b_ndim=1))
+    parts = list(zip(kernel.blocks, factors, shifts, strict=True))
+
+    def colour(z: Tensor) -> Tensor:
+        return kernel.joined([
+            blocks.colour(pt.linalg.solve_triangular(L.mT, blocks.gather(z) + shift, b_ndim=1))
+            for blocks, L, shift in parts
+        ])  # fmt: skip
+
+    def whiten(v: Tensor) -> Tensor:
+        return kernel.joined([
+            pt.matvec(L.mT, blocks.whiten(blocks.gather(v))) - shift for blocks, L, shift in parts
+        ])  # fmt: skip
+
+    log_factors = sum(pt.log(pt.diagonal(L, axis1=-2, axis2=-1)).sum() for L in factors)
+    return StageMap(colour, whiten, kernel.log_volume - log_factors)
 
 
 def _block_diagonal(stage: EliminationStage, roots: Mapping[Term, SymbolicRoot]) -> Tensor:

@@ -1,4 +1,4 @@
-"""The weights as one PyMC variable: u = location + Λ(θ)·ξ for each term, with ξ standard normal.
+"""The weights as one PyMC variable: u = location + Λ(θ)·ξ for each term, with ξ as `among` says.
 
 `w` is a free variable under every prior, so that PyMC can predict from anybody's draws of it.
 Making it easy to sample is left to its transform.
@@ -16,6 +16,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
+from linbayes.models.pymc.among import SymbolicAmong
 from linbayes.models.pymc.stages import EliminationStage, levels
 from linbayes.models.pymc.terms import SymbolicRoot, symbolic
 from linbayes.models.pymc.transform import StageMap, stage_map
@@ -49,6 +50,8 @@ class WeightPrior:
         self.first = 0 if fixed is None else problem.statistics.n_fixed
         self.terms = [term for term in problem.terms if term.groupings or fixed is None]
         self.size = problem.statistics.n_coef - self.first
+        #: Of its coordinates, which are fewer by the number of constraints.
+        self.free_size = sum(term.width * term.free_levels for term in self.terms)
 
     def variable(self, name: str, dim: str, sigma: Tensor, values: Mapping[Term, Tensor]) -> Tensor:
         given = [] if self.fixed is None else [pt.specify_shape(self.fixed, self.first)]
@@ -65,11 +68,11 @@ class WeightPrior:
         )  # fmt: skip
 
     def roots(self, parameters: Sequence[Tensor]) -> dict[Term, SymbolicRoot]:
-        sigma, values = parameters[0], iter(parameters[1 + (self.fixed is not None) :])
-        return {
-            term: symbolic(term).root(next(values) if term.hyperparameters else None, sigma)
-            for term in self.terms
-        }
+        pairs = self._values(parameters).items()
+        return {term: symbolic(term).root(values, parameters[0]) for term, values in pairs}
+
+    def amongs(self, parameters: Sequence[Tensor]) -> dict[Term, SymbolicAmong]:
+        return {term: symbolic(term).among(own) for term, own in self._values(parameters).items()}
 
     def read(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], dict[str, Tensor]]:
         """The parameters and the numbers, from the inputs of the variable's node after its size."""
@@ -92,22 +95,24 @@ class WeightPrior:
             u = u[problem.intercept].inc(-(u * problem.centre).sum())
         return pt.specify_shape(u, self.size)
 
+    def _values(self, parameters: Sequence[Tensor]) -> dict[Term, Tensor | None]:
+        values = iter(parameters[1 + (self.fixed is not None) :])
+        return {term: next(values) if term.hyperparameters else None for term in self.terms}
+
     def _draw(self, *arguments: Tensor) -> Tensor:
         *parameters, size = arguments
         if not rv_size_is_none(size) and size.type.shape != (0,):
             raise NotImplementedError("The weights' prior cannot be given a batch dimension.")
-        v = [
-            root.colour((pm.Flat if t.flat else pm.Normal).dist(shape=(t.width, levels(t)))).ravel()
-            for t, root in self.roots(parameters).items()
-        ]
+        roots, amongs = self.roots(parameters), self.amongs(parameters)
+        v = [roots[term].colour(amongs[term].draw(term.width)).ravel() for term in self.terms]
         return self.assemble(self.terms, pt.concatenate(v))
 
     def _logp(self, w: Tensor, *parameters: Tensor) -> Tensor:
-        v, total = self.by_term(w), pt.zeros(())
+        v, total, amongs = self.by_term(w), pt.zeros(()), self.amongs(parameters)
         for term, root in self.roots(parameters).items():
             if not term.flat:
-                total -= (root.whiten(v[term]) ** 2).sum() / 2
-                total -= levels(term) * root.log_determinant + len(term.index) * LOG_2PI / 2
+                total += amongs[term].log_density(root.whiten(v[term]))
+                total -= term.free_levels * (root.log_determinant + term.width * LOG_2PI / 2)
         return total
 
 
@@ -134,7 +139,7 @@ class _Standardise(Transform):  # type: ignore[misc]
             return own
 
         self._walk(inputs, place)
-        return pt.specify_shape(pt.concatenate(z), self.prior.size)
+        return pt.specify_shape(pt.concatenate(z), self.prior.free_size)
 
     def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return self._walk(inputs, lambda _, affine, at: affine.colour(value[at]))[0]
@@ -147,7 +152,8 @@ class _Standardise(Transform):  # type: ignore[misc]
     ) -> tuple[Tensor, Tensor]:
         """w and the log Jacobian. `place` gives a stage's v from its terms, map and place in z."""
         prior, (parameters, numbers) = self.prior, self.prior.read(inputs)
-        roots, earlier = prior.roots(parameters), [pt.as_tensor(np.array([-1.0]))]
+        roots, amongs = prior.roots(parameters), prior.amongs(parameters)
+        earlier = [pt.as_tensor(np.array([-1.0]))]
         placed: list[Tensor] = []
         order: list[Term] = []
         log_volume, start = pt.zeros(()), 0
@@ -160,22 +166,21 @@ class _Standardise(Transform):  # type: ignore[misc]
                 continue
             if prior.stages:
                 own = {k.split()[1]: n for k, n in numbers.items() if k.startswith(f"{s} ")}
-                affine = stage_map(
-                    stage, own, roots, parameters[0], pt.concatenate(earlier + placed)
-                )
+                sigma = parameters[0] if stage.follows_sigma else numbers["rough sigma"]
+                before = pt.concatenate(earlier + placed)
+                affine = stage_map(stage, own, roots, amongs, sigma, before)
             else:
-                affine = _prior_map(stage.terms[0], roots[stage.terms[0]])
-            at, start = slice(start, start + len(stage.index)), start + len(stage.index)
+                affine = _prior_map(stage.terms[0], roots[stage.terms[0]], amongs[stage.terms[0]])
+            at, start = slice(start, start + stage.free_size), start + stage.free_size
             placed.append(place(stage.terms, affine, at))
             order += stage.terms
             log_volume += affine.log_volume
         return prior.assemble(order, pt.concatenate(placed)), log_volume
 
 
-def _prior_map(term: Term, root: SymbolicRoot) -> StageMap:
-    shape = term.width, levels(term)
+def _prior_map(term: Term, root: SymbolicRoot, among: SymbolicAmong) -> StageMap:
     return StageMap(
-        lambda z: root.colour(z.reshape(shape)).ravel(),
-        lambda v: root.whiten(v.reshape(shape)).ravel(),
-        levels(term) * root.log_determinant,
+        lambda z: root.colour(among.colour(z.reshape((term.width, term.free_levels)))).ravel(),
+        lambda v: among.whiten(root.whiten(v.reshape((term.width, levels(term))))).ravel(),
+        term.free_levels * root.log_determinant + term.width * among.log_volume,
     )

@@ -7,7 +7,7 @@ of its rounding, so that Cholesky's factor exists. Blocks of one size are worked
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -67,6 +67,10 @@ class Kernel(Among):
 
         One node may stand for all. They are in the library of `log_length`, or in NumPy.
         """
+
+    def covariances(self, levels: Indices, log_length: Any, xp: Any) -> Any:
+        """Of a kind with a length: A among each row of `levels`, as `roots`, in the library xp."""
+        raise TypeError("This covariance has no length.")
 
     def changes(self, log_length: Array) -> list[Array] | None:
         """dA / d log length, as `roots`."""

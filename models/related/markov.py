@@ -72,6 +72,25 @@ class Markov(Among):
         return self._pinned.log_determinant
 
     @cached_property
+    def log_constrained_determinant(self) -> float:
+        """K's log determinant on Bξ = 0, which is log|K̃| − log|BBᵀ|."""
+        B = self.null.constraints
+        return self.log_determinant - float(np.linalg.slogdet((B @ B.T).toarray())[1])
+
+    @property
+    def unpinned(self) -> Indices:
+        return np.delete(np.arange(self.size), self.null.pins)
+
+    @property
+    def padded_differences(self) -> tuple[Indices, Array]:
+        """The columns and the entries of D's rows, padded with zeros to one length."""
+        D, lengths = self.differences, np.diff(self.differences.indptr)
+        used = np.arange(lengths.max()) < lengths[:, None]
+        columns, entries = np.zeros(used.shape, np.intp), np.zeros(used.shape)
+        columns[used], entries[used] = D.indices, D.data
+        return columns, entries
+
+    @cached_property
     def variances(self) -> Array:
         pinned, (N, B) = self._pinned, (self.null.basis, self.null.constraints)
         variances = pinned.variances(sparse.eye_array(self.size, format="csr"))
@@ -88,13 +107,18 @@ class Markov(Among):
     def constraints(self) -> sparse.csr_array:
         return self.null.constraints
 
+    def colour(self, scores: Array) -> Array:
+        """A draw of ξ from each row of standard normals, which has one for every level."""
+        x = self._pinned.colour(scores)
+        return np.asarray(x - x @ self.null.constraints.T @ self.null.basis.T)
+
     def whitening(self, log_length: float) -> sparse.csr_array:
         return self.differences
 
     def log_density(self, xi: Array, log_length: Array) -> Array:
         """In the volume of the constrained subspace."""
         squares = (self._scores(xi) ** 2).sum((1, 2))
-        return np.asarray(xi.shape[1] * self._log_volume / 2) - squares / 2
+        return np.asarray(xi.shape[1] * self.log_constrained_determinant / 2) - squares / 2
 
     def slopes(self, xi: Array, log_length: Array) -> Slopes:
         pulled = self._scores(xi).reshape(-1, self.differences.shape[0]) @ self.differences
@@ -106,19 +130,10 @@ class Markov(Among):
 
         return SparseGaussian(self.pinned_rows, precise=self.stiff)
 
-    @cached_property
-    def _log_volume(self) -> float:
-        """K's log determinant on Bξ = 0, which is log|K̃| − log|BBᵀ|."""
-        B = self.null.constraints
-        return self.log_determinant - float(np.linalg.slogdet((B @ B.T).toarray())[1])
-
     def _scores(self, xi: Array) -> Array:
-        """Dξ. Other libraries than NumPy get D's rows padded to one length."""
+        """Dξ."""
         D = self.differences
         if namespace(xi) is np:
             return np.asarray(xi.reshape(-1, self.size) @ D.T).reshape(*xi.shape[:2], -1)
-        lengths = np.diff(D.indptr)
-        used = np.arange(lengths.max()) < lengths[:, None]
-        columns, entries = np.zeros(used.shape, np.intp), np.zeros(used.shape)
-        columns[used], entries[used] = D.indices, D.data
+        columns, entries = self.padded_differences
         return (xi[..., columns] * entries).sum(-1)

@@ -59,10 +59,11 @@ class Matern(Kernel):
     def variances(self) -> Array:
         return np.ones(self.size)
 
-    def correlation(self, apart: Array, log_length: Array) -> Array:
+    def correlation(self, apart: Array, log_length: Array, xp: Any = None) -> Array:
         """At some distances, with the nodes as a new first axis."""
-        r: Array = self._scaled(apart, log_length)
-        decay: Array = namespace(r).exp(-r)
+        xp = xp or namespace(log_length)
+        r: Array = self._scaled(apart, log_length, xp)
+        decay: Array = xp.exp(-r)
         if self.nu == 0.5:
             return decay
         return decay * (1 + r if self.nu == 1.5 else 1 + r * (1 + r / 3))
@@ -82,6 +83,9 @@ class Matern(Kernel):
             found.append(namespace(A).linalg.cholesky(A)[:, which])
         return found
 
+    def covariances(self, levels: Indices, log_length: Any, xp: Any) -> Any:
+        return self.correlation(distances(*[self.coordinates[levels]] * 2), log_length, xp)
+
     def changes(self, log_length: Array) -> list[Array]:
         found = []
         for own, which in self._layouts:
@@ -96,7 +100,6 @@ class Matern(Kernel):
         kriged = NewSites.of(self, sites, rows, sd, log_length)
         return Elsewhere(kriged, kriged)
 
-    def _scaled(self, apart: Array, log_length: Array) -> Any:
-        xp = namespace(log_length)
+    def _scaled(self, apart: Array, log_length: Array, xp: Any = np) -> Any:
         rates = math.sqrt(2 * self.nu) * xp.exp(-log_length)
-        return xp.minimum(rates.reshape(-1, *[1] * apart.ndim) * apart, MAX_RANGE)
+        return xp.minimum(rates[:, *[None] * apart.ndim] * apart, MAX_RANGE)

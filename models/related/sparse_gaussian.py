@@ -40,7 +40,10 @@ class SparseGaussian:
         return self._factor.solve_transposed(self._factor.root(*self._rows(rows))[0])
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self._factor.solve_transposed(rng.standard_normal((count, self.size)))
+        return self.colour(rng.standard_normal((count, self.size)))
+
+    def colour(self, scores: Array) -> Array:
+        return self._factor.solve_transposed(scores)
 
     def _rows(self, matrix: sparse.csr_array) -> tuple[SparseRows, Array]:
         found, first = matrix.tocoo(), np.zeros(matrix.nnz, np.intp)

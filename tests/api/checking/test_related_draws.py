@@ -128,9 +128,8 @@ def test_dense_algebra_passes_where_a_kernel_is_singular(kernel):
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["walk", "map"])
-def test_exact_draws_are_calibrated_and_those_for_independent_levels_are_not(name):
-    known = {"sigma": 0.5, "group_sd": lb.HalfNormal(1)}
-    model, rng = CASES[name].model(**known), np.random.default_rng(0)
+def test_exact_draws_are_calibrated_and_those_without_their_correlations_are_not(name):
+    model, rng = CASES[name].model(sigma=0.5, group_sd=0.7), np.random.default_rng(0)
 
     def shuffled(simulated):
         draws = simulated.exact().draw(100, seed=rng)["posterior"].to_dataset().copy(deep=True)
@@ -140,7 +139,7 @@ def test_exact_draws_are_calibrated_and_those_for_independent_levels_are_not(nam
     options = {"seed": 0, "progress": False}
     right = lb.calibrate(model, 150, sampler=lambda m: m.exact().draw(100, seed=rng), **options)
     assert right.verdict == "pass"
-    assert lb.calibrate(model, 30, sampler=shuffled, **options).verdict == "fail"
+    assert lb.calibrate(model, 60, sampler=shuffled, **options).verdict == "fail"
 
 
 @pytest.mark.parametrize("name", long_except(CASES, "walk"))

@@ -6,6 +6,7 @@ import pytest
 from model_zoo import INTERPRET, MANY_SCALES, MIXED, WITHIN_QUADRATURE, table
 from numpy.testing import assert_allclose
 from pymc.model.transform.conditioning import remove_value_transforms
+from pymc_points import at_random_theta, evaluate
 
 import linbayes as lb
 from linbayes.analytic.gaussian import solver_for
@@ -16,24 +17,6 @@ from linbayes.models.types import LOG_2PI
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
 ZOO = WITHIN_QUADRATURE | MANY_SCALES | MIXED
-
-
-def at_random_theta(problem, built):
-    """θ, the free hyperparameters there, and their log prior."""
-    each, rng = problem.hyperparameters, np.random.default_rng(0)
-    theta = np.array([h.support.to_coordinate(rng.uniform(0.7, 1.2, 1))[0] for h in each])
-    pairs = list(zip(each, theta, strict=True))
-    values = np.array([h.value(t) for h, t in pairs])
-    point = {k: values[at].reshape((-1,) * built.model[k].ndim) for k, at in built.free.items()}
-    log_prior = sum((h.log_density(t) - h.log_slope(t))[0] for h, t in pairs)
-    return theta.reshape(1, -1), point, log_prior
-
-
-def evaluate(pymc_model, outputs):
-    """A function of the model's value variables."""
-    outputs = pymc_model.replace_rvs_by_values(outputs)
-    options = {"inputs": pymc_model.value_vars, "mode": INTERPRET, "on_unused_input": "ignore"}
-    return pymc_model.compile_fn(outputs, **options)
 
 
 @pytest.mark.parametrize("name", ZOO)
