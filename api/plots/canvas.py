@@ -111,7 +111,7 @@ def time_axis(ax: Axes, values: pd.Series, most: int = 8) -> np.ndarray:
         return np.asarray(index.tz_localize(None))
     if isinstance(index, pd.TimedeltaIndex):
         index = index / pd.Timedelta(days=1)
-    found = index.to_numpy(float)
+    found: Array = index.to_numpy(float)
     ax.locator_params(axis="x", integer=not (found % 1).any(), nbins=most)
     return found
 

@@ -122,6 +122,9 @@ def _grid(levels: TimeLevels | SiteLevels, copy: int) -> tuple[Array, Indices]:
         places = levels.sites["at"][codes, 0]
     if isinstance(levels, SiteLevels) or takes_any_time(levels.process):
         even, gap = np.linspace(places.min(), places.max(), POINTS, retstep=True)
+        if isinstance(levels, TimeLevels) and levels.clock.unit != "numbers":
+            step = levels.record["step"]  # a month or a day has no parts on the axis
+            even = np.unique(np.round(even * step)) / step
         sides = _nearest(np.sort(places), even)
         apart = np.abs(even[:, None] - sides).min(axis=1) > gap / 2
         if isinstance(levels, TimeLevels):  # the band would bulge between one step and the next
@@ -162,6 +165,7 @@ def _on_the_axis(levels: TimeLevels | SiteLevels, state: State, places: Array) -
     ticks, unit = levels.record["origin"] + places * levels.record["step"], levels.clock.unit
     if unit == "numbers":
         return ticks
+    whole = np.round(ticks).astype(np.int64)
     if unit.startswith("durations"):
-        return ticks * (np.timedelta64(1, UNITS[unit]) / np.timedelta64(1, "D"))
-    return np.round(ticks).astype(np.int64).astype(f"M8[{UNITS[unit]}]")
+        return whole.astype(f"m8[{UNITS[unit]}]") / np.timedelta64(1, "D")
+    return whole.astype(f"M8[{UNITS[unit]}]")

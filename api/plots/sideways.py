@@ -41,7 +41,8 @@ def draw_rows[Name: Hashable](
     colours: Sequence[str] = (),
 ) -> None:
     """Each series has the lower end, the median and the upper end, along `names`; or NaN."""
-    width = 2.0 if len(names) <= FEW_ROWS else 1.3 if len(names) <= MAX_NAMED else 0.4
+    # In points. Lines thin out as they crowd, and the thinnest let each other show through.
+    width = 2.0 if len(names) <= FEW_ROWS else float(np.clip(120 / len(names), 0.4, 1.3))
     for i, (name, ends) in enumerate(series.items()):
         (rows,) = np.nonzero(~np.isnan(ends[1]))
         at, (low, middle, high) = rows + dodge(i, len(series), 0.3), ends[:, rows]

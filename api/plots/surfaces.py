@@ -22,9 +22,10 @@ from linbayes.results.prediction import Prediction
 #: Along each side of the grid.
 CELLS = 50
 
-#: A cell is left blank if no site is within this share of the sides. The sd out there would
-#: take all the colours. With few sites, twice the usual distance to a neighbour serves.
-TOO_FAR = 0.1
+#: A cell is left blank if no site is within this share of the sides, since the sd out there would
+#: take all the colours; nor within so many times the median distance between neighbours, which
+#: leaves sites that are strewn at random a hole in 2⁻¹⁶ of the map.
+TOO_FAR, SPACINGS = 0.1, 4
 
 #: Of more sites than this, an even selection is drawn.
 MAX_SITES = 2000
@@ -104,7 +105,7 @@ def _near(points: Array, sites: Array) -> Mask:
     spans = np.ptp(sites, axis=0)
     tree = KDTree(sites / spans)
     spacing = np.median(tree.query(sites / spans, k=2)[0][:, 1])
-    return np.asarray(tree.query(points / spans)[0] <= max(TOO_FAR, 2 * spacing))
+    return np.asarray(tree.query(points / spans)[0] <= max(TOO_FAR, SPACINGS * spacing))
 
 
 def _paint(ax: Axes, points: Array, values: Array, colours: str) -> Any:

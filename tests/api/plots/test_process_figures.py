@@ -54,6 +54,21 @@ def test_a_walk_s_band_is_the_textbook_s_across_a_gap():
     assert widest == pytest.approx(2 * stats.norm.ppf(0.945) * sds.max(), rel=1e-5)
 
 
+@pytest.mark.parametrize("term", ["rw(t)", "gp(t)"])
+@pytest.mark.parametrize(
+    "times",
+    [DATA.month, pd.to_timedelta(ROW, unit="D"), pd.date_range("2001", periods=48, freq="h")],
+)
+def test_a_curve_runs_along_the_data_s_own_times(term, times):
+    data = DATA.assign(t=times).drop(range(20, 30))
+    posterior = exact(term, data, **({"length": 9} if "gp" in term else {}))
+    t = pd.Series(curve(lb.plots.smooth(posterior).axes[0])[0])
+    assert t.is_unique
+    assert len(t) > len(data)
+    expected = data.t.dt.days if data.t.dtype.kind == "m" else data.t
+    assert set(expected) <= set(t.dt.round("s") if t.dtype.kind == "M" else t)
+
+
 @pytest.mark.parametrize("term", ["rw(t, by=x)", "x + gp(t, by=x)"])
 def test_a_coefficient_that_varies_is_drawn_whole(term):
     posterior = exact(term, **({"length": 9} if "gp" in term else {}))
