@@ -139,7 +139,7 @@ def test_exact_draws_are_calibrated_and_those_without_their_correlations_are_not
     options = {"seed": 0, "progress": False}
     right = lb.calibrate(model, 150, sampler=lambda m: m.exact().draw(100, seed=rng), **options)
     assert right.verdict == "pass"
-    assert lb.calibrate(model, 60, sampler=shuffled, **options).verdict == "fail"
+    assert lb.calibrate(model, 150, sampler=shuffled, **options).verdict == "fail"
 
 
 @pytest.mark.parametrize("name", long_except(CASES, "walk"))
