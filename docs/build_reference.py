@@ -10,7 +10,7 @@ from typing import Any
 import linbayes as lb
 
 SECTIONS = {
-    "Models": "Regression AR1 Unstructured read load BayesianRegressor",
+    "Models": "Regression AR1 Unstructured Neighbours Pedigree read load BayesianRegressor",
     "Priors": "Whitened Standardized Isotropic Gaussian Flat Conjugate GPrior ARD Normal LKJ",
     "Hyperpriors": "HalfNormal HalfCauchy HalfStudentT Exponential Gamma InverseGamma LogNormal "
     "Uniform Jeffreys Hyperprior",

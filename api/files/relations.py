@@ -43,13 +43,14 @@ class RelationsFile:
         width = max(map(len, rows), default=0)
         while rows and len(rows[0]) < width - 1:  # a title
             del rows[0]
-        if not rows or abs(len(rows) - width) > 1:
+        size = min(len(rows), width) - (len(rows) == width)
+        named = any(row[0] and not looks_numeric(row[0]) for row in rows[1:])
+        if not rows or abs(len(rows) - width) > 1 or (named and size == width):
             raise ValueError(
                 f"{self.path.name} has {len(rows):,} rows of {width:,} cells, and so is no square "
                 "matrix with labels. Pairs of levels go in lb.Neighbours, and parents in "
                 "lb.Pedigree."
             )
-        size = min(len(rows), width) - (len(rows) == width)
         cells = [(row + [""] * (width - len(row))) for row in rows[-size:]]
         names = [row[0] for row in cells] if width > size else rows[0]
         header = rows[0][-size:] if len(rows) > size else names
@@ -124,12 +125,14 @@ class RelationsFile:
         """A cell that is no number stays text, for an error to show with its labels."""
         text = pa.array(cells, pa.string())
         valid = {mark: spellings.matches(text, form) for mark, form in spellings.NUMBER.items()}
-        decimal = self.decimal or max(valid, key=lambda mark: valid[mark].sum())
-        if not self.decimal and valid["."].all() and valid[","].all() and "," in "".join(cells):
-            raise ValueError(
-                f"Nothing in {self.path.name} tells whether its comma is the decimal mark or "
-                "separates thousands. Pass decimal='.' or decimal=','."
-            )
+        decimal = max(valid, key=lambda mark: valid[mark].sum())
+        if valid["."].all() and valid[","].all():
+            if not self.decimal and "," in "".join(cells):
+                raise ValueError(
+                    f"Nothing in {self.path.name} tells whether its comma is the decimal mark or "
+                    "separates thousands. Pass decimal='.' or decimal=','."
+                )
+            decimal = self.decimal or decimal
         plain = spellings.plain_numbers(spellings.nullify(text, ~valid[decimal]), decimal)
         numbers: np.ndarray = plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
         if valid[decimal].all():

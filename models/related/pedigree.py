@@ -75,8 +75,7 @@ class Kin(Markov):
         self._variances = own[np.argsort(place)]
         halves = np.full(len(child), 0.5), (child, place[parents[child, side]])
         rows = sparse.eye_array(size, format="csr")[place] - sparse.csr_array(halves, (size, size))
-        founders = size - len(np.unique(child))
-        description = f"inherited in a pedigree, with sd {{tau}} in its {founders:,} founders"
+        description = "Normal(0, {tau}² times the pedigree's relationship matrix)"
         super().__init__(sparse.csr_array(rows / np.sqrt(self._sampling)[:, None]), description)
 
     @cached_property

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from marks import long_except
 from numpy.testing import assert_allclose
 from related_models import CASES, dense_gaussian, matern, new_table, table
 
@@ -66,7 +67,7 @@ def test_a_level_that_the_relations_lack_is_refused_later_too():
             use(DATA.assign(g="z"))
 
 
-@every_kind
+@pytest.mark.parametrize("name", long_except(NAMES, "two kernels"))
 def test_any_source_of_rows(name, tmp_path):
     DATA.to_csv(tmp_path / "rows.csv", index=False)
     whole = CASES[name].known()
@@ -79,7 +80,7 @@ def test_any_source_of_rows(name, tmp_path):
         assert_same(CASES[name].known(source), whole)
 
 
-@every_kind
+@pytest.mark.parametrize("name", long_except(NAMES, "varying"))
 def test_weights_counts_errors_and_gaps(name):
     known, data = CASES[name].known, DATA.assign(n=1 + DATA.id % 3)
     repeated = known(data.loc[data.index.repeat(data.n)])

@@ -58,6 +58,7 @@ from linbayes.models.design.formula.summaries import (
     MeanAndSpread,
     SmoothInput,
 )
+from linbayes.models.related import labels
 from linbayes.models.types import Array, Indices
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
@@ -145,13 +146,8 @@ class Evaluation:
             keys = self._fitted_keys(term, keys, levels)
             found = functools.reduce(Categories.cross, keys)
             codes = _recode(found, crossed)
-            if term.related and codes.min() < 0:
-                row = int(codes.argmin())
-                raise ValueError(
-                    f"{term.keys[0].text} is {found.levels[found.codes[row]]!r} in "
-                    f"{row_name(self._table.labels, row)}, which group_cov lacks. Add it there and "
-                    "fit again. A prediction with groups='new' is for a level related to none."
-                )
+            if term.related:
+                return self._related_codes(term, found, levels)
             codes = np.where(codes < 0, _unseen_codes(found), codes)
         return codes
 
@@ -170,6 +166,19 @@ class Evaluation:
             return self._table.columns[name].categories.as_fitted(known.get(name, ()))
 
         self.parts[NESTS] = Nesting.of(formula, self._table, kinds, spelt)
+
+    def _related_codes(self, term: GroupTerm, found: Categories, levels: list[Any]) -> Indices:
+        """A level that had no rows is spelt as in `group_cov`, and perhaps not as in a table."""
+        by_key = Categories(found.codes, list(map(labels.key, found.levels)))
+        codes = _recode(by_key, list(map(labels.key, levels)))
+        if codes.min() < 0:
+            row = int(codes.argmin())
+            raise ValueError(
+                f"{term.keys[0].text} is {found.levels[found.codes[row]]!r} in "
+                f"{row_name(self._table.labels, row)}, which group_cov lacks. Add it there and "
+                "fit again. A prediction with groups='new' is for a level related to none."
+            )
+        return codes
 
     def _surface(self, smooth: Node) -> Array | None:
         margins, by = margins_of(smooth), smooth.value["by"]

@@ -107,6 +107,11 @@ def test_workbooks_and_parquet():
     assert_is("pedigree", fit("--pedigree n=family.xlsx", None, "n"))
 
 
+def test_the_decimal_mark_of_the_data_settles_only_a_doubt():
+    table().to_csv("rows.csv", index=False, sep=";", decimal=",")
+    assert_is("matrix", fit("--matrix", A.to_csv(), more="--decimal ,"))
+
+
 def test_the_spelling_of_a_gap_carries_over():
     text = FAMILY.fillna("wild").to_csv(index=False)
     assert "r.csv: Both parents of 'a' are 'wild'" in fit("--pedigree", text, status=2).stderr
@@ -122,6 +127,7 @@ def test_the_spelling_of_a_gap_carries_over():
         ("--matrix", A.iloc[1:, 1:].to_csv(), "g has 'a', which --matrix, --neighbours or"),
         ("--matrix", ";a;b\na;2,000;1,000\nb;1,000;2,000", "Pass --decimal '.' or --decimal ','"),
         ("--matrix", "", "0 rows"),
+        ("--matrix", A.iloc[:, 1:].to_csv(), "9 rows of 8 cells"),
         ("--neighbours", "", "No row of r.csv names a level"),
         ("--neighbours", A.to_csv(), "must have just 2 columns, but row 2 has 9"),
         ("--neighbours", "0,1\n1,2\n2,3\n", "could be levels or the columns' numbers"),

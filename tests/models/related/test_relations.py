@@ -68,8 +68,7 @@ def test_labels_match_whatever_their_type(theirs, ours):
     """pandas reads a header as text, and the same labels in a column as numbers."""
     name, levels = SPELLINGS[theirs], [SPELLINGS[ours](level) for level in LEVELS]
     matrix = through_csv(A.rename(index=name, columns=name), index_col=0)
-    model = fitted(matrix, levels[::-1])
-    assert_allclose(model.prior_predictive({"g": levels}, noise=False).cov, A, atol=1e-12)
+    assert_allclose(covariance(matrix, levels), A, atol=1e-12)
 
 
 def test_the_columns_of_a_pedigree_may_differ_in_type():
