@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from linbayes.models.data.columns import listing
+from linbayes.models.data.text_levels import respellings
 from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.state import State, relations_key
 from linbayes.models.related.labels import key, keys
@@ -65,6 +66,11 @@ def with_relations(state: State, relations: Mapping[GroupTerm, Relations]) -> St
         place |= {each: i for i, each in enumerate(unseen, len(levels))}
         as_text = isinstance(levels[0], str)
         others = [own.labels[each] if as_text else _as_number(each) for each in unseen]
+        if term.keys[0].op == "column" and (twins := next(respellings(levels, others), None)):
+            raise ValueError(
+                f"group_cov has both {twins[0]!r} and {twins[1]!r}, which look like one level "
+                f"spelt twice. Correct the spelling, or group by C({name}) if they do differ."
+            )
         record = own.record(np.array([place[each] for each in own.labels]))
         state[replace(term, related=True).state_key] = levels + others
         state[relations_key(term)] = record | {"kind": own.kind}

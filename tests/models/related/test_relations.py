@@ -165,6 +165,13 @@ def test_a_wrong_pedigree_is_shown(rows, message):
         fitted(lb.Pedigree(rows))
 
 
+def test_a_misspelt_parent_is_no_new_founder():
+    pedigree = lb.Pedigree([("h", "F", "g"), *PARENTS[1:]])
+    with pytest.raises(ValueError, match="both 'f' and 'F', which look like one level"):
+        fitted(pedigree)
+    assert "1|C(g)[F]" in fitted(pedigree, formula="y ~ (1|C(g))").coef_names
+
+
 def test_wrong_arguments():
     with pytest.raises(TypeError, match=r"pd.DataFrame\(A, index=levels, columns=levels\)"):
         fitted(A.to_numpy())
