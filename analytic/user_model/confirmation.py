@@ -54,7 +54,7 @@ def density_mismatch(solver: QuadraticSolver, theta: Array, weights: Array) -> f
     """The most that the Gaussian differs from the model as written, at draws of some θ."""
     v, scores = _confirming(solver, theta, weights)
     w, log_gaussian = _block(solver, v, scores)
-    ours = solver.factoriser.at(v).log_mass + log_gaussian
+    ours = solver.log_density(v) - solver.reading.packed(v)[1] + log_gaussian
     mismatch = float(np.abs(ours - solver.reading.as_written(solver.reading.join(w, v))).max())
     if not mismatch <= MAX_MISMATCH + MAX_RELATIVE_MISMATCH * np.abs(ours).max():
         raise ValueError(

@@ -66,12 +66,17 @@ class QuadraticSolver:
     """How many of the first entries `whiten` takes. None of them may follow from the others."""
     offset: float = 0.0
     min_pivot: float = MIN_PIVOT
+    sparser: "QuadraticSolver | None" = None
+    """Of another block with the same integral, which is found there wherever it is finite."""
 
     @classmethod
     def of(cls, reading: "Reading", entries: "Affine") -> "QuadraticSolver":
         factoriser = Factoriser(reading)
         factoriser.require_determined(reading.start)
-        return cls(reading, factoriser, Coordinates(tuple(reading.coordinates)), entries, 0)
+        solver = cls(reading, factoriser, Coordinates(tuple(reading.coordinates)), entries, 0)
+        if (other := reading.for_evidence()) is None:
+            return solver
+        return replace(solver, sparser=replace(solver, reading=other, factoriser=Factoriser(other)))
 
     def showing(self, index: Indices, independent: int) -> "QuadraticSolver":
         """With only some entries as its weights."""
@@ -92,6 +97,11 @@ class QuadraticSolver:
 
     def log_density(self, v: Array) -> Array:
         """log p(y, v)."""
+        if self.sparser is not None:
+            logs = self.sparser.log_density(v)
+            unknown = logs == -np.inf
+            logs[unknown] = replace(self, sparser=None).log_density(v[unknown])
+            return logs
         logs = np.concatenate([np.empty(0), *(each.log_mass for _, each in self.factors(v))])
         with np.errstate(all="ignore"):
             return np.fmax(logs + self.reading.packed(v)[1], -np.inf)

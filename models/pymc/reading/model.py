@@ -24,6 +24,7 @@ from linbayes.models.pymc.reading.discarded import made_harmless
 from linbayes.models.pymc.reading.graph import Graph, Variable, is_ragged
 from linbayes.models.pymc.reading.hierarchy import Level, Recentring
 from linbayes.models.pymc.reading.quadratic import Quadratic
+from linbayes.models.pymc.reading.states import in_states
 from linbayes.models.pymc.reading.variables import Dependence, Named, coords_of, data_of
 from linbayes.models.types import Array, Indices, Mask
 
@@ -110,7 +111,7 @@ class Reading:
         #: Of the centred effects among the others, the lowest first.
         self.levels = [self._level(each) for each in levels]
         self.recentrings: Sequence[Recentring] = ()
-        degrees = degrees_in(block, [logp, *shown])
+        self._logp_copy, degrees = logp, degrees_in(block, [logp, *shown])
         logp, *shown = (made_harmless(graph, each, degrees) for each in (logp, *shown))
         self.quadratic = Quadratic.of(graph, logp, self._block)
         self.density_program = self.program(list(self.quadratic.needs))
@@ -157,15 +158,24 @@ class Reading:
     def with_density(self, logp: Variable) -> "Reading":
         """The same variables under a log density with fewer terms, so that the block stays one."""
         graph, (written,) = self._graph.branch(), self._as_read([logp], {})
-        logp = graph.copy(written)
-        logp = made_harmless(graph, logp, degrees_in(self._block, [logp]))
-        quadratic = Quadratic.of(graph, logp, self._block)
+        own = {"_written": replace(self._written, density=written), "logp": written}
+        return self._with_quadratic(graph, graph.copy(written), **own)
+
+    def for_evidence(self) -> "Reading | None":
+        """One with the same integral over a sparser block, if any. It serves for nothing else."""
+        graph = self._graph.branch()
+        logp = in_states(graph, self._logp_copy, self._block)
+        return None if logp is self._logp_copy else self._with_quadratic(graph, logp)
+
+    def _with_quadratic(self, graph: Graph, logp: Variable, **attributes: object) -> "Reading":
+        harmless = made_harmless(graph, logp, degrees_in(self._block, [logp]))
+        quadratic = Quadratic.of(graph, harmless, self._block)
         return self._replaced(
             _graph=graph,
-            _written=replace(self._written, density=written),
-            logp=written,
+            _logp_copy=logp,
             quadratic=quadratic,
             density_program=Program(graph, list(quadratic.needs)),
+            **attributes,
         )
 
     def _replaced(self, **attributes: object) -> "Reading":

@@ -7,7 +7,7 @@ once. So a Gaussian model's recursion stays linear, and a scan with no state lea
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,6 +63,21 @@ class Recursion(Op):  # type: ignore[misc]
         stacks = (np.stack(np.broadcast_arrays(*past[-self.steps :])) for past in pasts)
         return [stack.swapaxes(0, 1) for stack in stacks]
 
+    def at_once(
+        self, inputs: list["Variable"], states: list["Variable"]
+    ) -> list["Variable"] | None:
+        """The results of all steps, given all the states; None where PyTensor could only loop."""
+        whole = dict(zip([*self.sequences, *self.parameters], inputs, strict=False))
+        for lags, start, later in zip(self.states, inputs[len(whole) :], states, strict=True):
+            past = pt.concatenate([start, later])
+            whole |= {own: past[max(lags) - lag :][: self.steps] for lag, own in lags.items()}
+        found = vectorize_graph(self.results, whole) if self.results else []
+        for node in toposort(found, blockers=list(whole.values())):
+            if isinstance(node.op, Blockwise) and type(node.op.core_op).__name__ not in STACKABLE:
+                return None
+        pairs = zip(found, self.results, strict=True)
+        return [pt.broadcast_to(each, (self.steps, *one.type.shape)) for each, one in pairs]
+
 
 def of_scan(graph: "Graph", node: "Node", inputs: list["Variable"]) -> list["Variable"] | None:
     """Its outputs, as expressions in copies. None leaves it to PyTensor, point by point."""
@@ -87,31 +102,13 @@ def of_scan(graph: "Graph", node: "Node", inputs: list["Variable"]) -> list["Var
     if not _are_arrays(results):
         return None
 
-    def recursion(wanted: list["Variable"]) -> list["Variable"]:
-        own = Recursion(steps, entries, list(parameters.values()), states, wanted)
-        return list(own.make_node(*sequences, *parameters, *starts).outputs)
-
-    carried = recursion(results[: len(states)])
-    whole = dict(zip(entries, sequences, strict=True)) | {own: v for v, own in parameters.items()}
-    for state, start, later in zip(states, starts, carried, strict=True):
-        past = pt.concatenate([start, later])
-        whole |= {own: past[max(state) - lag :][:steps] for lag, own in state.items()}
-    reported = _for_all_steps(results[len(states) :], whole, steps)
-    found = recursion(results) if reported is None else carried + reported
+    whole = Recursion(steps, entries, list(parameters.values()), states, results)
+    given = [*sequences, *parameters, *starts]
+    carried = replace(whole, results=results[: len(states)]).make_node(*given).outputs
+    reported = replace(whole, results=results[len(states) :]).at_once(given, carried)
+    found = whole.make_node(*given).outputs if reported is None else carried + reported
     # A scan's states begin with their first values.
     return [*map(pt.concatenate, zip(starts, found, strict=False)), *found[len(states) :]]
-
-
-def _for_all_steps(
-    results: list["Variable"], whole: dict["Variable", "Variable"], steps: int
-) -> list["Variable"] | None:
-    """None where PyTensor could only loop over the steps."""
-    found = vectorize_graph(results, whole) if results else []
-    for node in toposort(found, blockers=list(whole.values())):
-        if isinstance(node.op, Blockwise) and type(node.op.core_op).__name__ not in STACKABLE:
-            return None
-    pairs = zip(found, results, strict=True)
-    return [pt.broadcast_to(each, (steps, *one.type.shape)) for each, one in pairs]
 
 
 def _are_arrays(variables: list["Variable"]) -> bool:

@@ -26,7 +26,7 @@ GAUSSIAN = ("Normal", "MvNormal", "LogNormal")
 #: The operations that users write in another way than by their name in lower case.
 OPERATIONS = {
     "Pow": "a power", "Sqr": "a square", "TrueDiv": "a division", "Mul": "a product",
-    "Dot": "a product", "Scan": "a scan",
+    "Dot": "a product", "Scan": "a scan", "Recursion": "a scan",
     **dict.fromkeys(("LT", "GT", "LE", "GE", "EQ", "NEQ"), "a comparison"),
 }  # fmt: skip
 

@@ -1,5 +1,7 @@
 """Models that are written with a scan, against plain loops and statsmodels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -59,6 +61,7 @@ def grid(points, **ranges):
     return dict(zip(ranges, np.meshgrid(*middles, indexing="ij", sparse=True), strict=True))
 
 
+@pytest.mark.long
 def test_arma_has_the_posterior_of_a_plain_loop():
     y = series(200)
     with pm.Model() as model:
@@ -190,6 +193,12 @@ LINEAR = {
     "backward": lambda w, c: scan(
         lambda shock, x, after: x * after + shock, [w, c * X], np.float64(0), go_backwards=True
     ),
+    "steps with no shock": lambda w, c: scan(
+        lambda shock, before, c: c * before + shock, w * (X > 0), np.float64(0), c
+    ),
+    "a moving average": lambda w, c: scan(
+        lambda shock, before, c: c * before + shock, w + 0.5 * pt.roll(w, 1), np.float64(0), c
+    ),
     "one step": lambda w, c: scan(lambda before, c: c * before + 1, None, w, c, n_steps=1)[0],
     "no state": lambda w, c: scan(
         lambda shock, x, c: pt.exp(c * x) * shock, [w, pt.as_tensor(X)], None, c
@@ -218,6 +227,36 @@ def test_a_linear_scan_is_gaussian(kind):
         cov = loadings.T @ loadings + 0.25 * np.eye(8)
         expected.append(stats.multivariate_normal.logpdf(X, offset, cov) + np.log(c * (1 - c)))
     assert log_density(model, special.logit(shares)[:, None]) == pytest.approx(expected, abs=1e-10)
+
+
+def two_levels():
+    """A local linear trend, whose start is one of its shocks, and a second series beside it."""
+    w, tau = pm.Normal("w", shape=(9, 2)), pm.HalfNormal("tau", shape=2)
+    rho = pm.Uniform("rho")
+    level, _ = scan(
+        lambda shocks, level, slope: (level + slope + shocks[0], slope + shocks[1]),
+        tau * w[1:],
+        [w[0, 0], w[0, 1]],
+    )
+    cycle = scan(lambda e, x, rho: rho * x + 1 + e, pm.Normal("e", shape=8), level[0], rho)
+    pm.Normal("y", level + cycle, 0.5, observed=X)
+
+
+def sometimes_no_shock():
+    w, c = pm.Normal("w", shape=8), pm.Normal("c", 1, shape=3)
+    level = scan(lambda e, x: 0.5 * x + e, w * pt.maximum(c[0], 0), np.float64(0))
+    pm.Normal("y", level, pt.exp(c[1]), observed=X)
+
+
+@pytest.mark.parametrize("write", [two_levels, sometimes_no_shock])
+def test_states_have_the_integral_of_their_shocks(write):
+    with pm.Model() as model:
+        write()
+    reading, v = read(model, 50), 3 * np.random.default_rng(0).normal(size=(20, 3))
+    solver = QuadraticSolver.of(reading, reading.affine([]))
+    assert solver.sparser.operations < solver.operations
+    dense = replace(solver, sparser=None).log_density(v)
+    assert solver.log_density(v) == pytest.approx(dense, rel=1e-9)
 
 
 NOT_LINEAR = {
