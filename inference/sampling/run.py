@@ -19,13 +19,18 @@ from linbayes.inference.sampling.scaled_rows import ScaledRows
 from linbayes.inference.sampling.start import rough_theta
 from linbayes.models.data.progress import announced
 from linbayes.models.model import Model
+from linbayes.models.priors.structured import Length, StructuredTerm
 from linbayes.models.problem import Problem
+from linbayes.models.related.kernel import Kernel
 from linbayes.models.types import Array
 
 #: Warm-up draws and the target acceptance rate. The less a density is like a standard normal, the
 #: more there is to learn, and the shorter the steps that keep it from diverging.
 NEARLY_STANDARD, BENT, COLLAPSED = (100, 0.8), (300, 0.97), (400, 0.9)
 ON_STATISTICS, ON_ROWS = (400, 0.85), (1000, 0.9)
+
+#: Each gradient factors a kernel whose length is unknown. With this many sites, a run takes hours.
+MAX_SITES = 500
 
 
 class Sampled(NamedTuple):
@@ -52,6 +57,7 @@ def sample_model(
             rule = exact_rule()
             if rule.regular or count < MAX_PRODUCT:  # its marginals are exact enough to follow
                 return sample_joint(problem, rule, settings, rng)
+    _require_quick_gradients(problem)
     of_theta = RegressionDensity(solver_for(problem))
     require_proper(of_theta)  # NUTS would wander over an improper posterior without a word
     if compiled:
@@ -67,6 +73,18 @@ def sample_model(
         started, settings, rng, *(ON_ROWS if textbook else ON_STATISTICS), low_rank=textbook
     )
     return Sampled(values["w"], density.theta(problem, values), statistics)
+
+
+def _require_quick_gradients(problem: Problem) -> None:
+    for term in problem.terms:
+        if not (isinstance(term, StructuredTerm) and isinstance(term.among, Kernel)):
+            continue
+        if isinstance(term.length, Length) and (sites := term.among.sizes.max()) > MAX_SITES:
+            raise ValueError(
+                f"{term.length.label} has {sites:,} sites in one copy, and sample() takes "
+                f"{MAX_SITES}, since NUTS would factor their covariance at every step. "
+                "model.exact().draw() gives independent draws. Or give a known length=."
+            )
 
 
 def sample_joint(

@@ -10,10 +10,11 @@ import numpy as np
 
 from linbayes.analytic.gaussian.solver import Unknowns
 from linbayes.inference.draws import Draws
+from linbayes.inference.validation.scores import Scores
 from linbayes.models.free_weights import FreeWeights, constraints
 from linbayes.models.priors.structured import StructuredTerm
 from linbayes.models.problem import Problem
-from linbayes.models.types import Indices, Mask
+from linbayes.models.types import Indices
 
 #: A constrained sum may be this share of its terms' sizes, as in draws saved with five digits.
 CONSTRAINT_SLACK = 1e-4
@@ -39,23 +40,28 @@ def broken_constraints(draws: Draws, problem: Unknowns | None) -> Iterator[tuple
                 yield int(places[worst.argmax()]), int(broken.any(axis=1).sum())
 
 
-def resolved(draws: Draws, problem: Unknowns | None) -> Mask:
-    """Which of the draws' weights vary by more than rounding, given the others before them."""
-    kept = np.ones(len(draws.weight_index), bool)
-    if isinstance(problem, Problem):
-        for term in problem.terms:
-            if isinstance(term, StructuredTerm):
-                fixed = term.among.nearly_fixed(_longest(draws, problem, term), MIN_SD_SHARE)
-                kept &= ~np.isin(draws.weight_index, term.index[np.tile(fixed, term.width)])
-    return kept
+def resolved(whitened: Scores, draws: Draws, problem: Unknowns | None) -> Scores:
+    """The scores of all the weights, but for those that are only rounding."""
+    if not isinstance(problem, Problem) or not len(fixed := _nearly_fixed(draws, problem)):
+        return whitened
+    return whitened.take(np.delete(np.arange(len(whitened)), fixed))
 
 
 def independent(draws: Draws, problem: Unknowns) -> Indices:
     """The places in the draws of weights among which no combination is constant."""
-    kept = resolved(draws, problem)
-    if isinstance(problem, Problem):
-        kept &= ~np.isin(draws.weight_index, FreeWeights(problem).dependent)
-    return np.flatnonzero(kept)
+    if not isinstance(problem, Problem):
+        return np.arange(len(draws.weight_index))
+    fixed = np.append(_nearly_fixed(draws, problem), FreeWeights(problem).dependent)
+    return np.flatnonzero(~np.isin(draws.weight_index, fixed))
+
+
+def _nearly_fixed(draws: Draws, problem: Problem) -> Indices:
+    found = [np.arange(0)]
+    for term in problem.terms:
+        if isinstance(term, StructuredTerm):
+            fixed = term.among.nearly_fixed(_longest(draws, problem, term), MIN_SD_SHARE)
+            found.append(term.index[np.tile(fixed, term.width)])
+    return np.concatenate(found)
 
 
 def _longest(draws: Draws, problem: Problem, term: StructuredTerm) -> float:

@@ -148,8 +148,8 @@ def _plan(draws: Draws, exact: Integrated) -> tuple[Scores, list[Family]]:
     if n_scales > 1:
         pairs.append(products(scales, None, scores.scale_products(exact, draws.scale_index)))
     if all_scales and n_weights == len(exact.weights) > 0:
-        resolved = np.flatnonzero(degenerate.resolved(draws, exact.problem)[: exact.n_independent])
-        given, more = whitened_plan(scores.whitened(exact.solver, draws).take(resolved), scales)
+        whitened = degenerate.resolved(scores.whitened(exact.solver, draws), draws, exact.problem)
+        given, more = whitened_plan(whitened, scales)
         return singles + given, pairs + more
     if len(places := degenerate.independent(draws, exact.problem)[: exact.n_independent]) > 1:
         singles += scores.of_contrasts(exact, draws, places[:MAX_JOINT])

@@ -1,7 +1,8 @@
 """The model in PyMC.
 
 `build` offers `to_pymc`, the model on the rows, and `on_statistics`, the same posterior without
-them. A kind of `Term` is stated in `terms`, and the hyperparameters in `variables`; a `Noise`
-states itself. `weights` makes the variable `w`, whose `transform` follows the `stages`. `data`
-gives the rows as its data. `reading` goes the other way, and reads a user's own model.
+them. A kind of `Term` is stated in `terms`, a kind of `Among` in `among`, and the hyperparameters
+in `variables`; a `Noise` states itself. `weights` makes the variable `w`, whose `transform` follows
+the `stages` and their `bases`. `data` gives the rows as its data. `reading` goes the other way, and
+reads a user's own model.
 """

@@ -51,6 +51,9 @@ ROUNDS = 8
 #: which moves no fixed point; 0 would be MacKay's update, which can reach a τ of 0.
 PRIOR_SHARE = 0.01
 
+#: Priors this weak stand for a σ that vanishes, and still outweigh the jitter.
+VANISHING = 1e-8
+
 type Numbers = dict[str, Array | Indices]
 
 
@@ -63,7 +66,7 @@ class EliminationStage:
     """"constant" does not follow θ, and "each weight" follows it with a marginal for each. Related
     levels are "rotated" by one basis, or by one for "each block" that follows the length."""
     follows_sigma: bool = True
-    """Not before related levels: they can take all of σ's variance, and then D does not grow."""
+    """Not before related levels, but for a first joint stage: see `_in_two_parts`."""
 
     @property
     def index(self) -> Indices:
@@ -103,6 +106,16 @@ class _StageGaussian(NamedTuple):
     """Of related levels. Then `information`, `covariance` and `slope` are for η."""
 
 
+class _Rough(NamedTuple):
+    """What EM found."""
+
+    conditionals: list[_StageGaussian]
+    v: Array
+    variance: float
+    limit: _StageGaussian | None
+    """Before related levels, the first stage as σ vanishes."""
+
+
 def levels(term: Term) -> int:
     return len(term.index) // term.width
 
@@ -132,13 +145,15 @@ def plan(problem: Problem, fixed_apart: bool = False) -> Plan:
     grams = [
         _gram(problem, part)[np.ix_(*[np.append(0, order + 1)] * 2)] for part in statistics.parts
     ]
-    conditionals, v, variance = _at_rough_theta(problem, stages, sum(grams[1:], grams[0]))
+    rough = _at_rough_theta(problem, stages, sum(grams[1:], grams[0]))
     if len(grams) > 1:  # again, with the parts weighed as those residuals suggest
-        squares = np.array([np.append(-1, v) @ (gram @ np.append(-1, v)) for gram in grams])
+        bordered = np.append(-1, rough.v)
+        squares = np.array([bordered @ (gram @ bordered) for gram in grams])
         t = problem.noise.estimate(squares, statistics.kinds)
         weighed = list(map(mul, problem.noise.precisions(t[None], statistics.kinds)[0], grams))
-        conditionals, v, variance = _at_rough_theta(problem, stages, sum(weighed[1:], weighed[0]))
+        rough = _at_rough_theta(problem, stages, sum(weighed[1:], weighed[0]))
 
+    conditionals, v, variance, limit = rough
     u = problem.location.copy()
     u[order] += v
     numbers: Numbers = {"rough sigma": np.array(variance**0.5), "w": problem.to_weights(u)}
@@ -152,11 +167,32 @@ def plan(problem: Problem, fixed_apart: bool = False) -> Plan:
             share = np.vecdot(found.covariance[0], found.information[0]).clip(JITTER, 1)
             coupling = (v[: len(spread)] / spread)[:, None]
             own = {"information": (share / spread)[None, None], "dense": coupling}
+        elif s == 0 and limit is not None:
+            own = _in_two_parts(found, limit, variance)
         else:
             own = _of_levels(stage, found)
             own |= _split(found.coupling, 1 + len(stages[0].index) * (s > 0))
         numbers |= {f"{s} {name}": value for name, value in own.items()}
     return Plan(stages, numbers)
+
+
+def _in_two_parts(found: _StageGaussian, limit: _StageGaussian, variance: float) -> Numbers:
+    """D and C of the first stage: a part that grows as σ falls, and a "steady" part.
+
+    Related levels can take all of σ's variance, and then most weights are known no better for a
+    small σ. But what a constraint leaves to them, such as the intercept, is known to within σ.
+    """
+    D, C = limit.information[0], limit.coupling.toarray()
+    whole = found.information[0]
+    steady = whole - D + VANISHING * np.diag(whole.diagonal())
+    if linalg.lapack.dpotrf(steady)[1]:  # crossed groupings can make the limit too rough
+        D, C, steady = 0 * D, 0 * C, whole
+    return {
+        "information": D[:, :, None].copy(),
+        "dense": C,
+        "steady_information": steady[:, :, None] / variance,
+        "steady_linear": (C - found.coupling.toarray())[:, 0] / variance,
+    }
 
 
 def _of_levels(stage: EliminationStage, found: _StageGaussian) -> Numbers:
@@ -186,12 +222,15 @@ def _stages(problem: Problem, fixed_apart: bool) -> list[EliminationStage]:
     wide = problem.statistics.n_fixed > MAX_JOINT
     first, second = (fixed, small) if fixed and (wide or fixed_apart) else (fixed + small, ())
     stages = [EliminationStage(first, "constant"), EliminationStage(second, "joint")]
-    if any(term.hyperparameters for term in first):
+    related = any(term.among_levels for term in groups)
+    if any(term.hyperparameters for term in first) or (related and not wide):
         stages[0] = EliminationStage(first, "each weight" if wide else "joint")
     stages += [EliminationStage((term,), _kind(term)) for term in groups if term not in small]
+    stages = [stage for stage in stages if stage.terms]
     last = max((s for s, stage in enumerate(stages) if stage.related), default=0)
-    stages = [replace(stage, follows_sigma=s >= last) for s, stage in enumerate(stages)]
-    return [stage for stage in stages if stage.terms]
+    for s in range(stages[0].kind == "joint", last):
+        stages[s] = replace(stages[s], follows_sigma=False)
+    return stages
 
 
 def _gram(problem: Problem, part: Statistics) -> sparse.csr_array:
@@ -204,7 +243,7 @@ def _gram(problem: Problem, part: Statistics) -> sparse.csr_array:
 
 def _at_rough_theta(
     problem: Problem, stages: list[EliminationStage], gram: sparse.csr_array
-) -> tuple[list[_StageGaussian], Array, float]:
+) -> _Rough:
     """The stages' Gaussians, v's mean and σ², by EM from priors that are too wide.
 
     It ignores the hyperpriors. σ² is RSS / (N − effective weights), as in MacKay, "Bayesian
@@ -248,7 +287,13 @@ def _at_rough_theta(
         if not known:
             effective = sum(np.vdot(each.covariance, each.information) for each in conditionals)
             variance = max(float(v @ (gram @ v) / max(n - effective, 1.0)), JITTER * variance)
-    return conditionals, v[1:], variance
+    limit = None
+    if bases and stages[0].kind == "joint":
+        weak = {
+            term: own * VANISHING ** (term not in stages[0].terms) for term, own in priors.items()
+        }
+        limit = _eliminate(gram, stages, weak, bases)[0]
+    return _Rough(conditionals, v[1:], variance, limit)
 
 
 def _ends(stages: list[EliminationStage]) -> Indices:

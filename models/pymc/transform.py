@@ -66,6 +66,11 @@ def stage_map(
         prior = roots[stage.terms[0]].precision[:, :, None]
     else:
         prior = _block_diagonal(stage, roots)[:, :, None]
+    if "steady_linear" in numbers:
+        prior, linear = (
+            prior + numbers["steady_information"],
+            linear + numbers["steady_linear"] * sigma**2,
+        )
     k, _, count = information.type.shape
     solver = _written_out if k <= MAX_WRITTEN_OUT else _by_lapack
     if stage.kind != "rotated":

@@ -85,8 +85,7 @@ def judge_by_move(
     families = changes(scores, moved)
     if whitened is not None:
         given = Scores.of_each("given", np.nan_to_num(whitened, nan=np.inf))
-        if movable.unknowns is not None:
-            given = given.take(np.flatnonzero(resolved(draws, movable.unknowns)))
+        given = resolved(given, draws, movable.unknowns)
         singles, pairs = whitened_plan(given, scores.take(movable.hyperparameters))
         families += [*one_at_a_time(singles), *pairs]
     found = weigh(count, scores, families, level, inflation_of(draws), max_ess=max_ess)

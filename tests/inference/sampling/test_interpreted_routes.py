@@ -6,6 +6,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from interpreted_nuts import interpret
+from marks import long_except
 from model_zoo import table
 
 import linbayes as lb
@@ -56,3 +57,18 @@ def test_calibration_fits_a_pymc_model_to_each_simulated_data_set(monkeypatch):
     assert right.table.loc["m", "coverage_90"] > 0.5
     wrong = lb.calibrate(model(0), 8, simulate_from=model(3), **options)
     assert wrong.table.loc["m", "coverage_90"] == 0
+
+
+@pytest.mark.parametrize("form", long_except(["tuned", "textbook"], "tuned"))
+def test_a_walk_is_sampled_within_its_constraint(form):
+    model = lb.Regression("y ~ rw(t)", DATA[:12], sigma=4.0, group_sd=2.0)
+    draws = model.sample(100, tune=40, chains=1, seed=0, form=form, progress=False)
+    w, exact = draws["posterior"]["w"], model.exact()
+    assert abs(w[..., 1:].sum("coef")).max() < 1e-10
+    assert (abs(w.mean(("chain", "draw")) - exact.mean["w"]) < 0.5 * exact.sd["w"]).all()
+
+
+def test_a_process_of_many_sites_is_refused(monkeypatch):
+    monkeypatch.setattr("linbayes.inference.sampling.run.MAX_SITES", 29)
+    with pytest.raises(ValueError, match=r"gp\(t\) has 30 sites in one copy.*exact\(\).draw"):
+        lb.Regression("y ~ gp(t)", DATA).sample()

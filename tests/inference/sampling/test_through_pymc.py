@@ -1,9 +1,10 @@
-"""`sample()` on a model that only PyMC states. One model serves all, since it has to compile."""
+"""`sample()` on a model that only PyMC states. The models are few, since each compiles."""
 
 import arviz as az
 import nutpie
 import pytest
 from growth_curves import Case
+from related_models import table
 
 import linbayes as lb
 
@@ -31,3 +32,12 @@ def test_a_loaded_fit_samples_without_its_rows(tmp_path):
     MODEL.exact().save(tmp_path / "fit.nc")
     loaded = lb.load(tmp_path / "fit.nc")
     lb.assert_matches(loaded.model.sample(seed=2), loaded, level=1e-4)
+
+
+def test_a_walk_and_a_process_by_subject_pass():
+    given = {"group_sd": lb.HalfNormal(1), "sigma": lb.LogNormal(-1, 0.5)}
+    model = lb.Regression("y ~ x + rw(t) + gp(u, by=C(id), nu=0.5)", table(), **given)
+    groups = {"log_likelihood": True, "log_prior": True, "posterior_predictive": True}
+    draws = model.sample(seed=1, **groups)
+    lb.assert_matches(draws, model, level=1e-4)
+    assert set(draws["log_prior"].data_vars) == {"w", "sigma", "tau", "length"}

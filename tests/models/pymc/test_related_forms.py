@@ -134,3 +134,27 @@ def test_pymc_data_takes_fitted_times_and_refuses_others():
     assert_allclose(mu, model.exact().predict(table().iloc[:5]).mean, atol=1e-7)
     with pytest.raises(ValueError, match=r"no effect of rw\(t, by=x\) at .*from_draws"):
         model.pymc_data(new_table())
+
+
+def test_the_fixed_weights_have_no_funnel_where_a_walk_takes_all_the_noise():
+    x, changes = np.random.default_rng(0).normal(size=(2, 40))
+    model = lb.Regression("y ~ x + rw(t)", {"t": np.arange(40), "x": x, "y": x + changes.cumsum()})
+    built = build.on_rows(model._model, True, {})
+    partly = remove_value_transforms(built.model, list(built.free))
+    z = partly.rvs_to_values[partly["w"]]
+    slopes = evaluate(partly, [partly.dlogp([partly["w"]])])
+
+    def at(sigma):
+        """The slopes by the fixed weights' coordinates, at 0 and a unit along each."""
+        points = ({"sigma": sigma, "tau": [0.8], z.name: x} for x in np.eye(3, *z.type.shape, -1))
+        return [slopes(point)[0][:2] for point in points]
+
+    assert_allclose(at(1e-3), at(1e-2), rtol=0.05, atol=0.01)
+
+
+@pytest.mark.parametrize("name", long_except(["walk", "pedigree", "map"], "walk"))
+def test_the_model_read_as_a_users_own_has_the_same_posterior(name):
+    model = CASES[name].model()
+    ours, read = model.exact(), lb.exact(model.to_pymc())
+    assert read.log_evidence == pytest.approx(ours.log_evidence, abs=ours.error + read.error + 1e-9)
+    lb.assert_matches(ours.draw(1000, seed=1), read)
