@@ -158,8 +158,8 @@ class Reading:
     def with_density(self, logp: Variable) -> "Reading":
         """The same variables under a log density with fewer terms, so that the block stays one."""
         graph, (written,) = self._graph.branch(), self._as_read([logp], {})
-        own = {"_written": replace(self._written, density=written), "logp": written}
-        return self._with_quadratic(graph, graph.copy(written), **own)
+        as_written = replace(self._written, density=written)
+        return self._with_quadratic(graph, graph.copy(written), _written=as_written, logp=written)
 
     def for_evidence(self) -> "Reading | None":
         """One with the same integral over a sparser block, if any. It serves for nothing else."""
@@ -167,12 +167,12 @@ class Reading:
         logp = in_states(graph, self._logp_copy, self._block)
         return None if logp is self._logp_copy else self._with_quadratic(graph, logp)
 
-    def _with_quadratic(self, graph: Graph, logp: Variable, **attributes: object) -> "Reading":
-        harmless = made_harmless(graph, logp, degrees_in(self._block, [logp]))
+    def _with_quadratic(self, graph: Graph, copy: Variable, **attributes: object) -> "Reading":
+        harmless = made_harmless(graph, copy, degrees_in(self._block, [copy]))
         quadratic = Quadratic.of(graph, harmless, self._block)
         return self._replaced(
             _graph=graph,
-            _logp_copy=logp,
+            _logp_copy=copy,
             quadratic=quadratic,
             density_program=Program(graph, list(quadratic.needs)),
             **attributes,
