@@ -17,7 +17,7 @@ from pytensor.tensor import TensorVariable as Tensor
 
 from linbayes.models.priors.terms import Term
 from linbayes.models.pymc.among import SymbolicAmong, SymbolicKernel
-from linbayes.models.pymc.stages import JITTER, EliminationStage, levels
+from linbayes.models.pymc.elimination import JITTER, EliminationStage, levels
 from linbayes.models.pymc.terms import SymbolicRoot
 
 #: Up to this size a Cholesky factor is written out, and runs as one loop over the levels. LAPACK

@@ -17,7 +17,7 @@ from pytensor.tensor import TensorVariable as Tensor
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.among import SymbolicAmong
-from linbayes.models.pymc.stages import EliminationStage, levels
+from linbayes.models.pymc.elimination import EliminationStage, levels
 from linbayes.models.pymc.terms import SymbolicRoot, symbolic
 from linbayes.models.pymc.transform import StageMap, stage_map
 from linbayes.models.types import LOG_2PI, Indices

@@ -11,7 +11,7 @@ from pymc_points import at_random_theta, evaluate
 import linbayes as lb
 from linbayes.analytic.gaussian import solver_for
 from linbayes.inference import density
-from linbayes.models.pymc import build, stages
+from linbayes.models.pymc import build, elimination, stages
 from linbayes.models.types import LOG_2PI
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
@@ -80,7 +80,7 @@ def test_few_levels_are_standard_normal_at_any_theta(name):
 )
 def test_the_coordinates_of_large_models_carry_their_jacobian(name, limits, monkeypatch):
     for limit, value in limits.items():
-        monkeypatch.setattr(stages, limit, value)
+        monkeypatch.setattr(elimination if limit == "MAX_FILL" else stages, limit, value)
     assert np.isfinite(check_coordinates(ZOO[name]()._model)).all()
 
 

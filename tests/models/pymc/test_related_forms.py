@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc_points import at_random_theta, evaluate
 from related_models import CASES, PAIRS, dense_gaussian, new_table, table
+from trials import trial
 
 import linbayes as lb
 from linbayes.analytic.gaussian import solver_for
@@ -24,6 +25,10 @@ OTHERS = {
     "known tau": lambda: CASES["map"].model(group_sd=0.7),
     "sigma by": lambda: CASES["walk"].model(sigma_by="g"),
     "AR1": lambda: CASES["map"].model(_SERIES, errors=lb.AR1("t")),
+    "visits": lambda: lb.Regression(
+        "y ~ gp(base)", trial(12, 3), errors=lb.Unstructured("visit", by="id")
+    ),
+    "no fixed weights": lambda: lb.Regression("y ~ 0 + gp(t) + gp(u)", table(), se=table().u + 1),
     "everything": lambda: lb.Regression(
         "y ~ s(u) + (x|g) + (1|id) + season(t, 4)", table(), group_cov={"g": lb.Neighbours(PAIRS)}
     ),
