@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from linbayes.analytic.rules.ascent import Objective
+from linbayes.analytic.rules.ascent import Objective, Peak
 from linbayes.analytic.rules.density import Density
 from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.analytic.rules.modes import log_leverage
@@ -43,6 +43,9 @@ CHECKS, BLOCK = 48, 2048
 
 #: Once it is held, it may be this many times as unsure, so that few more points are needed.
 SLACK = 2.0
+
+#: A peak that it puts this many nats too low, beyond what it tolerates there, has lost its points.
+LOST = 1.0
 
 #: It aims so many times lower on each of its tries.
 TIGHTENING = (1.3, 4.0)
@@ -76,6 +79,12 @@ class Emulator:
         fresh = np.random.default_rng(0).permutation(BLOCK)[:CHECKS]
         misses = self._density.on_line(chosen[fresh]) - logs[fresh]
         return math.sqrt(max(np.mean(sds**2), np.mean(misses**2)))
+
+    def has_lost(self, peaks: list[Peak]) -> bool:
+        """Whether it is sure that some peak is low. No sample of it would then show the fault."""
+        v, heights = np.array([each.position for each in peaks]), [each.height for each in peaks]
+        allowed = LOST + DOUBT * SLACK * self._tolerated(self._peak.height - np.array(heights))
+        return not (heights - self(v) < allowed).all()
 
     def _block(self, v: Array) -> tuple[Array, Array]:
         """The log density, and the sd of its error."""
@@ -125,6 +134,8 @@ def fit_emulator(
         except (FullError, NotConvergedError):
             return None
         emulator.learning = False
+        if emulator.has_lost([each.peak for each in profiles]):
+            return None
         if (error := emulator.error(*sample)) <= allowed:
             return emulator, error
     return None
