@@ -141,25 +141,27 @@ class NewSites(Scatter):
         """Blocks with the rows that they meet; and w, shaped (node, block, row, level)."""
         for meeting, apart, mixing in self._plans:
             cross, size = self.process.correlation(apart, log_length), apart.shape[1]
-            mixed = np.array([mixing @ each for each in cross])
+            mixed = cross if mixing is None else np.array([mixing @ each for each in cross])
             root = roots[meeting.stack][:, meeting.blocks]
             root = np.broadcast_to(root, (len(cross), *root.shape[1:])).reshape(-1, size, size)
             w = solve_triangles(root, mixed.reshape(len(root), -1, size).mT, lower=True).mT
             yield meeting, w.reshape(len(log_length), *meeting.things.shape, size)
 
     @cached_property
-    def _plans(self) -> list[tuple[Meeting, Array, sparse.csr_array]]:
-        """With the distances from some sites to their blocks' levels, and c on those sites."""
+    def _plans(self) -> list[tuple[Meeting, Array, sparse.csr_array | None]]:
+        """With the distances from sites to their blocks' levels; and c, unless each row is one."""
         process, (row, block), plans = self.process, self._touched, []
         for meeting in meetings(process.stack_of[block], process.place_of[block], row):
             levels = process.stacks[meeting.stack][meeting.blocks]
             own = self.rows[meeting.things.ravel()].tocoo()
             place = own.row // meeting.things.shape[1]
             kept = self.blocks[own.col] == process.blocks[levels[place, 0]]
-            sites, first, column = np.unique(own.col[kept], return_index=True, return_inverse=True)
-            shape = meeting.things.size, len(sites)
-            mixing = sparse.csr_array((own.data[kept], (own.row[kept], column)), shape)
-            fitted = process.coordinates[levels[place[kept][first]]]
+            sites, place, c, mixing = own.col[kept], place[kept], own.data[kept], None
+            if len(sites) > meeting.things.size or (c != 1).any():
+                sites, first, column = np.unique(sites, return_index=True, return_inverse=True)
+                shape, place = (meeting.things.size, len(sites)), place[first]
+                mixing = sparse.csr_array((c, (own.row[kept], column)), shape)
+            fitted = process.coordinates[levels[place]]
             plans.append((meeting, distances(self.coordinates[sites, None], fitted)[:, 0], mixing))
         return plans
 
