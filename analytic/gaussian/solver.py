@@ -72,6 +72,10 @@ class Landscape:
     """Whether large effects can cancel, so that the evidence is curved above those ranges too."""
     reach: float = math.inf
     """How far past the `ranges` the evidence still has its digits."""
+    log_floor: float = -math.inf
+    """Products of the effects round the evidence by about (floor / σ)², if there is one σ."""
+    least_rounding: float = 0.0
+    """And priors' precisions by about this, at any σ."""
     known_spread: float = 0.0
     """How far above σ's range the known parts of the prior still curve the evidence."""
     grid_share: float = 1.0

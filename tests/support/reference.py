@@ -77,3 +77,12 @@ def r_case(name):
     case = json.loads((REFERENCE / "r" / f"{name}.json").read_text())
     data = pd.read_csv(next(REFERENCE.glob(f"r/{name}.csv*")))
     return case, case.get("formula", "").replace("yield", "`yield`"), data
+
+
+def related_case(name, **options):
+    """R's results for a model with related levels, and that model."""
+    case, formula, data = r_case(name)
+    if name == "lim2014":
+        tree = pd.read_csv(REFERENCE / "r" / "lim2014-cov.csv.gz")
+        options |= {"se": "se", "group_cov": {"phy": tree}}
+    return case, lb.Regression(formula, data, **options)

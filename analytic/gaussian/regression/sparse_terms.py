@@ -148,6 +148,18 @@ class SparseTerms:
             result[:, own] = done.mT.reshape(len(rows), -1)
         return result
 
+    @property
+    def prior_rounding(self) -> float:
+        """What `rounding` finds in the precisions where the data leave the prior as it is."""
+        return (
+            4
+            * EPS
+            * sum(
+                term.width * float(among.pinned_precision.diagonal() @ among.variances)
+                for term, among, _ in self._markov
+            )
+        )
+
     def rounding(self, theta: Array, squares: Array, border: float) -> Array:
         """Bounds on its effect at one node: in the data's products, and in the priors' precisions.
 
