@@ -67,11 +67,12 @@ class RelatedBasis:
         """
         size, width, parts = self._term.among.size, self._term.width, []
         columns = [information[k * size :, k * size :][:size, :size] for k in range(width)]
-        total = sum(own / (own.trace() or 1.0) for own in columns)
+        first, *others = (own / (own.trace() or 1.0) for own in columns)
+        total = sum(others, first)
         for levels, root in self._blocks:
             i, j = np.broadcast_arrays(levels[:, :, None], levels[:, None])
             own = total[i.ravel(), j.ravel()].reshape(i.shape)
             parts += list(root @ np.linalg.eigh(root.mT @ own @ root)[1])
         order = np.concatenate([levels.ravel() for levels, _ in self._blocks]).argsort()
-        basis = sparse.block_diag(list(map(sparse.coo_array, parts)), "csr")[order]
+        basis = sparse.csr_array(sparse.block_diag(list(map(sparse.coo_array, parts))))[order]
         return basis.toarray() if is_filled(basis) else basis

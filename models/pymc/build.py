@@ -167,8 +167,8 @@ def _with_replacements(problem: Problem, replacements: Mapping[str, Any]) -> Pro
             "Replacing w would drop the smooths' penalty. Give Regression a prior=, or replace tau."
         )
     terms = _kept_terms(problem, replacements)
-    owners = problem.noise, *terms
-    names = {"w", "sigma", *(each.name for owner in owners for each in owner.hyperparameters)}
+    names = {"w", "sigma", *(each.name for each in problem.noise.hyperparameters)}
+    names |= {each.name for term in terms for each in term.hyperparameters}
     names -= {"corr"}  # its entries must form a correlation matrix
     names |= {f"{name}2" for name in names & {"sigma", "alpha"}}
     for name in replacements:

@@ -191,7 +191,10 @@ def _eliminate(
         diagonal, of_levels, basis = own.diagonal(), coupling, None
         if stage.related:
             basis = bases[stage.terms[0]].rotated(own)
-            own, coupling = _on_basis(basis, _on_basis(basis, own).T), _on_basis(basis, coupling)
+            own, coupling = (
+                _on_basis(basis, _on_basis(basis, own).T.tocsr()),
+                _on_basis(basis, coupling),
+            )
         prior = linalg.block_diag(
             *(np.kron(priors[term], np.eye(term.free_levels // count)) for term in stage.terms)
         )
