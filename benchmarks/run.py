@@ -14,6 +14,7 @@ PARTS = (
     "mixed_models",
     "noise",
     "visits",
+    "related",
     "smooths",
     "questions",
     "own_model",

@@ -20,7 +20,7 @@ NOISE_RANGE = 2.0
 #: The latter is measured with σ this many nats below the former.
 PROBE_DEPTH = 13.5
 
-#: The share of its squared norm by which y, as the effects make it up, is rounded in their products.
+#: The share of its squared norm by which y, as the effects make it up, is rounded in the factor.
 PRODUCT_ROUNDING = 16 * EPS
 
 #: A residual this many nats below y is only rounding.
