@@ -2,7 +2,8 @@
 
     python benchmarks/error_rates.py [correct] [wrong] [mistakes] [many] [own] [routes]
 
-prints the tables of the manual. `--only TEXT` picks rows by name, and `--effort 0.1` runs fewer.
+prints the cases behind the manual's figures. `moves.py` has those of the verdict by a move.
+`--only TEXT` picks rows by name, and `--effort 0.1` runs fewer.
 """
 
 import argparse

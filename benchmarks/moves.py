@@ -2,7 +2,7 @@
 
     python benchmarks/moves.py [rates] [small] [speed] [--only TEXT] [--effort 0.5] [--cache DIR]
 
-prints the tables of the manual. A run of `rates` takes 4,000 draws from a pool of 40,000, which
+prints the figures of the manual. A run of `rates` takes 4,000 draws from a pool of 40,000, which
 come from a closed form or from thinned NUTS. So each run is a true sample, but runs overlap.
 """
 
@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 from scipy import signal, special, stats
-from unlike_models import FUNCTIONS, PYMC, ard, built
+from unlike_models import FUNCTIONS, PYMC, ard, built, many_groups
 
 import linbayes as lb
 
@@ -208,8 +208,9 @@ def small(arguments):
 def speed(arguments):
     """CPU seconds, with compiling included. Run it twice for PyTensor's warm cache."""
     print_row("Model", "`pm.sample`", "`validate`", "Share", "Verdict")
-    for name in filter(lambda name: arguments.only in name, PYMC):
-        model, start = built(PYMC[name]), time.process_time()
+    models = PYMC | {"Poisson, 1,000 groups": many_groups}
+    for name in filter(lambda name: arguments.only in name, models):
+        model, start = built(models[name]), time.process_time()
         draws = pm.sample(chains=4, cores=1, random_seed=0, model=model, progressbar=False)
         middle = time.process_time()
         verdict = lb.validate(draws, model).verdict

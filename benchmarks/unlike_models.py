@@ -54,6 +54,14 @@ def items(rng):
     pm.Bernoulli("y", logit_p=pm.LogNormal("slope", 0, 0.4, shape=12) * gap, observed=y)
 
 
+def many_groups(rng):
+    """Ten times the size of the others, and only timed."""
+    group = np.arange(5000) % 1000
+    y = rng.poisson(np.exp(0.5 * rng.normal(size=1000))[group])
+    effects = pm.HalfNormal("scale") * pm.Normal("z", shape=1000)
+    pm.Poisson("y", pt.exp(pm.Normal("a") + effects[group]), observed=y)
+
+
 def built(define):
     with pm.Model() as model:
         define(np.random.default_rng(0))

@@ -103,7 +103,7 @@ def movable_model(
 
 def _worth_collapsing(solver: QuadraticSolver) -> bool:
     reading = solver.reading
-    large = reading.block_size >= MIN_BLOCK_SHARE * reading.n_others
+    large = reading.block_size >= MIN_BLOCK_SHARE * reading.n_others > 0
     cheap = solver.operations <= max(CHEAP_NODE, MAX_NODE_COST * gradient_operations(solver))
     return large and cheap and not reading.density_program.calls
 

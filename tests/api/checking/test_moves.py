@@ -1,6 +1,7 @@
 """The verdict by a move, on draws that are known in closed form."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from marks import long_except
 from model_zoo import MIXED
 from noisy_models import NOISY, noisy
 from numpy.testing import assert_allclose
+from related_models import CASES
 from scipy import signal, special, stats
 
 import linbayes as lb
@@ -207,8 +209,10 @@ def test_an_improper_pymc_model_is_refused():
         lb.validate({"a": a, "b": b, "s": np.exp(s)}, model)
 
 
-REGRESSIONS = {name: lambda name=name: noisy(name) for name in NOISY} | {
-    name: build for name, build in MIXED.items() if "large" not in name
+REGRESSIONS = {
+    **{name: partial(noisy, name) for name in NOISY},
+    **{name: MIXED[name] for name in ("categories", "same levels")},
+    **{name: CASES[name].model for name in ("structural", "map", "slopes in areas", "pedigree")},
 }
 
 
