@@ -31,6 +31,7 @@ from linbayes.models.pymc.elimination import (
     jittered,
     levels,
 )
+from linbayes.models.related.kernel import Kernel
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.sparse import CrossProducts
 from linbayes.models.types import Array, Indices
@@ -38,7 +39,7 @@ from linbayes.models.types import Array, Indices
 #: With no more levels than this, τ is too uncertain for a rough value to stand in for it.
 FEW_LEVELS = 15
 
-#: A Cholesky factor of more fixed weights than this costs a gradient more than it saves.
+#: A Cholesky factor of more weights than this costs a gradient more than it saves.
 MAX_JOINT = 150
 
 #: Past this many fixed weights, even one factor takes seconds, and there are no stages.
@@ -144,8 +145,11 @@ def _kind(term: Term) -> Literal["each level", "rotated", "each block"]:
     """Of a grouping's own stage."""
     if not isinstance(term, StructuredTerm):
         return "each level"
+    if isinstance(term.length, Length):
+        return "each block"
+    small_blocks = isinstance(term.among, Kernel) and term.among.sizes.max() <= MAX_JOINT
     too_many = term.length is not None and levels(term) > MAX_DENSE
-    return "each block" if isinstance(term.length, Length) or too_many else "rotated"
+    return "each block" if small_blocks and too_many else "rotated"
 
 
 def _stages(problem: Problem, fixed_apart: bool) -> list[EliminationStage]:

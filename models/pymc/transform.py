@@ -67,10 +67,8 @@ def stage_map(
     else:
         prior = _block_diagonal(stage, roots)[:, :, None]
     if "steady_linear" in numbers:
-        prior, linear = (
-            prior + numbers["steady_information"],
-            linear + numbers["steady_linear"] * sigma**2,
-        )
+        prior = prior + numbers["steady_information"]
+        linear = linear + numbers["steady_linear"] * sigma**2
     k, _, count = information.type.shape
     solver = _written_out if k <= MAX_WRITTEN_OUT else _by_lapack
     if stage.kind != "rotated":

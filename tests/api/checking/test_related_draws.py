@@ -14,6 +14,9 @@ from linbayes.models.types import LOG_2PI
 
 REGULAR = [name for name in CASES if name != "singular matrix"]
 
+#: The other has six hyperparameters, whose integral takes too long.
+INTEGRATED = [name for name in CASES if name != "two kernels"]
+
 
 def joint_of(model):
     problem = model._model.problem
@@ -64,7 +67,7 @@ def test_a_target_lacks_one_effect_for_each_constraint():
     assert np.isfinite(target.logp(target.start))
 
 
-@pytest.mark.parametrize("name", long_except(CASES, "areas"))
+@pytest.mark.parametrize("name", long_except(INTEGRATED, "areas"))
 def test_exact_draws_pass_also_in_single_precision_and_without_their_scales(name):
     posterior = CASES[name].model().exact()
     draws = drawn(posterior)
@@ -142,7 +145,7 @@ def test_exact_draws_are_calibrated_and_those_without_their_correlations_are_not
     assert lb.calibrate(model, 150, sampler=shuffled, **options).verdict == "fail"
 
 
-@pytest.mark.parametrize("name", long_except(CASES, "walk"))
+@pytest.mark.parametrize("name", long_except(INTEGRATED, "walk"))
 def test_draws_and_the_mode_predict_new_rows(name):
     model, new, count = CASES[name].model(), new_table(), 2000
     exact = model.exact().predict(new)

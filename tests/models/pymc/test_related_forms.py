@@ -58,7 +58,7 @@ def coordinates(built, problem):
     return theta, here, moved - here, found
 
 
-@pytest.mark.parametrize("name", long_except(MODELS, "walk", "subjects", "slopes in areas"))
+@pytest.mark.parametrize("name", long_except(MODELS, "subjects", "areas"))
 def test_the_density_in_the_samplers_coordinates(name, size):
     model = MODELS[name]()._model
     problem = model.problem
@@ -157,7 +157,8 @@ def test_the_fixed_weights_have_no_funnel_where_a_walk_takes_all_the_noise():
     assert_allclose(at(1e-3), at(1e-2), rtol=0.05, atol=0.01)
 
 
-@pytest.mark.parametrize("name", long_except(["walk", "pedigree", "map"], "walk"))
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["walk", "pedigree", "map"])
 def test_the_model_read_as_a_users_own_has_the_same_posterior(name):
     model = CASES[name].model()
     ours, read = model.exact(), lb.exact(model.to_pymc())
