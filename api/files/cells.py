@@ -1,6 +1,8 @@
 """What the cells below a header mean. Each doubt is settled once, by the file or by an option."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +20,8 @@ from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.data.text_levels import SPREADSHEET_ERROR, looks_numeric
 
 _SAMPLE = 1000
+#: Enough for that many distinct measurements, and quick to search.
+_OPENING_ROWS = 4 * _SAMPLE
 #: Notes and sources may follow a row of totals.
 _FOOTER_ROWS = 12
 _TOTAL = r"\s*(?i:((grand|sub)[ -]?)?totals?)\s*:?\s*"
@@ -48,11 +52,13 @@ class CellReader:
         self.header = header.row[1]
         self.names = respell(self.header, wanted)
         self._settled: dict[tuple[Any, ...], Any] = {}
+        #: The first two chunks, which settle most doubts. If there is one, it is the whole file.
+        self._start: list[Chunk] = []
         self._expectations = expectations
         self._missing = [*options.missing, *expectations.conventions.get("missing", ())]
         self._gaps = pa.array([*spellings.MISSING, *self._missing])
-        #: The columns in which a cast of the cells as they stand has failed, and so may again.
-        self._has_gaps: set[int] = set()
+        #: How each column of numbers has spelt its gaps so far. A user's may look like numbers.
+        self._gaps_met: defaultdict[int, set[str]] = defaultdict(lambda: set(self._missing))
         self._units_read: dict[str, str] = {}
         asked = set(wanted)
         used = {j: name for j, name in enumerate(self.names) if name in asked}
@@ -74,7 +80,11 @@ class CellReader:
     def chunks(self) -> Iterator[Chunk]:
         """The rows that hold anything, with a check on the last."""
         last = None
-        for last in self._start if len(self._start) < 2 else self._read():
+        chunks: Iterable[Chunk] = self._start if len(self._start) == 1 else self._read()
+        if not self._start:
+            self._start = list(itertools.islice(chunks, 2))
+            chunks = itertools.chain(self._start, chunks)
+        for last in chunks:
             yield last
         if last is not None and self._options.skip != ():
             self._refuse_total(last)
@@ -89,9 +99,9 @@ class CellReader:
         return self._dates(chunk, j) if kind in (DATES, ZONED_DATES) else self._text(chunk, j)
 
     @cached_property
-    def _start(self) -> list[Chunk]:
-        """The first two chunks, which settle most doubts. With fewer, that is the whole file."""
-        return [chunk for _, chunk in zip(range(2), self._read(), strict=False)]
+    def _opening(self) -> Chunk:
+        """The first rows, which often spare a search of their whole chunk."""
+        return self._start[0].first(_OPENING_ROWS)
 
     def _read(self) -> Iterator[Chunk]:
         for chunk in self._header.grid.chunks(self._header.row, self._request):
@@ -109,23 +119,21 @@ class CellReader:
             self._settled[key] = settle(*args)
         return self._settled[key]
 
-    def _cells(
-        self, chunk: Chunk, j: int, as_text: bool = False, stop: int | None = None
-    ) -> pa.Array:
+    def _cleaned(self, spelt: pa.Array, as_text: bool = False) -> pa.Array:
         """The cells without spaces around them, and null where missing."""
-        cells = pc.utf8_trim_whitespace(chunk.cells[j][:stop])
+        cells = pc.utf8_trim_whitespace(spelt)
         gaps = pc.is_in(cells, self._gaps)
         if not as_text:
             gaps = pc.or_(gaps, pc.is_in(pc.ascii_lower(cells), pa.array(spellings.MISSING_NUMBER)))
         return nullify(cells, gaps)
 
-    def _levels(self, chunk: Chunk, j: int) -> tuple[pa.Array, pa.Array]:
+    def _levels(self, spelt: pa.Array, j: int) -> tuple[pa.Array, pa.Array]:
         """The cells that spell a level of the design, as that level; and the other cells."""
-        cells = self._cells(chunk, j, as_text=True)
+        cells = self._cleaned(spelt, as_text=True)
         if (known := self._once(self._known_levels, j)) is None:
             return pa.nulls(len(cells), pa.string()), cells
-        spellings_tried = (chunk.cells[j], pc.utf8_trim_whitespace(chunk.cells[j]))
-        found = pc.coalesce(*(pc.index_in(spelt, known) for spelt in spellings_tried))
+        spellings_tried = (spelt, pc.utf8_trim_whitespace(spelt))
+        found = pc.coalesce(*(pc.index_in(each, known) for each in spellings_tried))
         return known.take(found), nullify(cells, found.is_valid())
 
     def _known_levels(self, j: int) -> pa.Array:
@@ -136,7 +144,7 @@ class CellReader:
 
     def _typed_in(self, chunk: Chunk, j: int) -> Any:
         """The cells without the column's unit, except those that a sheet stores as numbers."""
-        cells = self._cells(chunk, j)
+        cells = self._cleaned(chunk.cells[j])
         if unit := self._once(self._unit, j):
             numbers, units = amounts.split(cells)
             cells = pc.if_else(pc.equal(units, unit).fill_null(False), numbers, cells)
@@ -154,14 +162,21 @@ class CellReader:
             + problem.replace("{ways_out}", ways_out)
         )
 
-    def _kind(self, j: int) -> str:
-        """What most of the first distinct cells are. Any that are not will be an error."""
+    def _first_distinct(self, j: int) -> pa.Array:
+        """A sample of the cells that are present, from as few chunks as hold that many cells."""
+        distinct = self._cleaned(self._opening.cells[j]).drop_null().unique()
+        if len(distinct) >= _SAMPLE:
+            return distinct[:_SAMPLE]
         first: list[Any] = []
         for chunk in self._scan():
-            first.append(self._cells(chunk, j).drop_null())
+            first.append(self._cleaned(chunk.cells[j]).drop_null())
             if sum(map(len, first)) >= _SAMPLE:
                 break
-        values = pc.unique(pa.concat_arrays(first))[:_SAMPLE]
+        return pa.concat_arrays(first).unique()[:_SAMPLE]
+
+    def _kind(self, j: int) -> str:
+        """What most of the first distinct cells are. Any that are not will be an error."""
+        values = self._first_distinct(j)
         if not (half := len(values) / 2):
             return TEXT
         if matches(values, spellings.DATE).sum() >= half:
@@ -182,7 +197,7 @@ class CellReader:
         }
         fractions: set[str] = set()
         for chunk in self._scan():
-            values = pc.unique(pc.coalesce(*self._levels(chunk, j))).drop_null()
+            values = pc.unique(pc.coalesce(*self._levels(chunk.cells[j].unique(), j))).drop_null()
             fractions.update(values.filter(matches(values, r"-?\d+[.,]\d*[1-9]\d*")).to_pylist())
             possible = {
                 form: kind for form, kind in possible.items() if matches(values, form).all()
@@ -206,16 +221,15 @@ class CellReader:
                 )
 
     def _text(self, chunk: Chunk, j: int) -> pa.Array:
-        known, cells = self._levels(chunk, j)
-        distinct = pc.unique(cells)
-        errors = [
-            *distinct.filter(matches(distinct, SPREADSHEET_ERROR)).to_pylist(),
-            *self._header.grid.errors,
-        ]
-        if errors and (wrong := np.asarray(pc.is_in(cells, pa.array(errors)))).any():
+        cells = chunk.cells[j]
+        encoded = cells.dictionary_encode()
+        known, others = self._levels(encoded.dictionary, j)
+        marked = pc.is_in(others, pa.array(self._header.grid.errors, pa.string()))
+        if (errors := matches(others, SPREADSHEET_ERROR) | np.asarray(marked)).any():
+            wrong = errors[np.asarray(encoded.indices)]
             raise self._error(chunk, j, wrong, "which is a spreadsheet's error. {ways_out}")
-        if known.null_count < len(known):
-            cells = pc.coalesce(known, cells)
+        if not (distinct := pc.coalesce(known, others)).equals(encoded.dictionary):
+            cells = distinct.take(encoded.indices)
         return cells.to_pandas().array
 
     def _numbers(self, chunk: Chunk, j: int) -> Any:
@@ -223,11 +237,12 @@ class CellReader:
             return self._amounts(chunk, j, unit)
         cells, values = chunk.cells[j], None
         if chunk.stored is None:
-            if not (self._missing or j in self._has_gaps):
-                values = self._plain_floats(cells, j)
-            if values is None:
-                self._has_gaps.add(j)
-                cells = nullify(cells, pc.is_in(cells, self._gaps))
+            for gap in self._gaps_met[j]:  # a few comparisons are far quicker than one look-up
+                cells = nullify(cells, pc.equal(cells, gap).fill_null(False))
+            if (values := self._plain_floats(cells, j)) is None:
+                gaps = pc.is_in(cells, self._gaps)
+                self._gaps_met[j].update(cells.filter(gaps).unique().to_pylist())
+                cells = nullify(cells, gaps)
                 values = self._plain_floats(cells, j)
         if values is None:
             cells = self._typed_in(chunk, j)
@@ -240,7 +255,7 @@ class CellReader:
             cells = self._respelled_numbers(chunk, j, cells)
             values = cells.cast(pa.float64())
         if chunk.stored is not None:
-            present = self._cells(chunk, j).is_valid()
+            present = self._cleaned(chunk.cells[j]).is_valid()
             values = pc.if_else(present, pc.coalesce(values, chunk.stored[j]), None)
         return _whole_if_possible(values, cells)
 
@@ -248,12 +263,12 @@ class CellReader:
         """That of the column's first cell, which all the others have to share."""
         for chunk in self._scan():
             for stop in (1, None):
-                if len(present := self._cells(chunk, j, stop=stop).drop_null()):
+                if len(present := self._cleaned(chunk.cells[j][:stop]).drop_null()):
                     return amounts.unit_of(present[0].as_py())
         return None
 
     def _amounts(self, chunk: Chunk, j: int, unit: str) -> Any:
-        cells, fitted = self._cells(chunk, j), self._expectations.units
+        cells, fitted = self._cleaned(chunk.cells[j]), self._expectations.units
         numbers, units = amounts.split(cells)
         present = np.asarray(cells.is_valid())
         if fitted is not None and present.any() and (known := fitted.get(self.names[j])) != unit:
@@ -329,7 +344,7 @@ class CellReader:
         return decimal or recalled
 
     def _dates(self, chunk: Chunk, j: int) -> Any:
-        cells, dayfirst = self._cells(chunk, j), self._options.dayfirst
+        cells, dayfirst = self._cleaned(chunk.cells[j]), self._options.dayfirst
         present = np.asarray(cells.is_valid())
         if (wrong := present & ~matches(cells, spellings.DATE)).any():
             raise self._error(chunk, j, wrong, "which is not a date. {ways_out}")
@@ -366,8 +381,8 @@ class CellReader:
         return self._expectations.convention("dayfirst", self.names[j]) if order is None else order
 
     def _own_evidence(self, j: int, votes: Callable[[pa.Array], dict[Any, int]]) -> Any:
-        """The reading that column `j` favours, if any."""
-        for chunk in self._scan():
+        """The reading that column `j` favours, if any. A cell that defies it will be an error."""
+        for chunk in itertools.chain([self._opening], self._scan()):
             own = votes(self._typed_in(chunk, j))
             if any(own.values()):
                 return max(own, key=own.__getitem__)

@@ -35,12 +35,16 @@ class Chunk:
         numbers = np.array([number for number, _ in rows], dtype=np.intp)
         return cls(numbers, [pa.array(column, pa.string()) for column in columns])
 
+    def first(self, n_rows: int) -> "Chunk":
+        stored = self.stored and [column[:n_rows] for column in self.stored]
+        return Chunk(self.rows[:n_rows], [column[:n_rows] for column in self.cells], stored)
+
     def without(self, skip: Sequence[int]) -> "Chunk":
         """The chunk without its empty rows and those numbered in `skip`."""
         empty = np.arange(len(self.rows))
         for column in self.cells:
             cells = column if len(empty) == len(column) else column.take(empty)
-            empty = empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), ""))]
+            empty = empty[np.asarray(pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells)))]
             if not len(empty):
                 break
         keep = ~np.isin(self.rows, skip)

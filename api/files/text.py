@@ -21,6 +21,9 @@ from linbayes.files.grid import HEAD_ROWS, CellGrid, Chunk, Request, Row, filled
 SEPARATORS = (",", ";", "\t", "|")
 CHUNK_CHARACTERS = 2**23
 
+#: Decoded at a time, so that the copies on the way to UTF-8 stay in the processor's cache.
+_PIECE_CHARACTERS = 2**16
+
 #: In lines: a quoted name may hold a line break.
 _LONGEST_HEADER = 50
 
@@ -50,13 +53,11 @@ class TextGrid(CellGrid):
         with self._open() as text:
             for _ in range(line):
                 text.readline()
-            while block := text.read(CHUNK_CHARACTERS):
-                rest = text.readline()
-                rest += "" if (rest or block).endswith("\n") else "\n"
+            while pieces := _whole_lines(text):
                 if shape is None:
-                    shape = _RowWidths.of(names, self._first_rows(block + rest), request)
+                    shape = _RowWidths.of(names, self._first_rows(b"".join(pieces)), request)
                 # The extra line is swallowed, and so miscounted, if the block ends inside a quote.
-                data = "".join([block, rest, self.sep * (len(names) - 1), "\n"]).encode()
+                data = b"".join([*pieces, self.sep.encode() * (len(names) - 1), b"\n"])
                 n_lines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) - 1
                 chunk = (
                     self._regular(data, n_lines, line, len(names))
@@ -64,7 +65,7 @@ class TextGrid(CellGrid):
                     else None
                 )
                 if chunk is None:
-                    lines = itertools.chain(io.StringIO(block + rest), text)
+                    lines = itertools.chain(io.StringIO(b"".join(pieces).decode()), text)
                     chunk, n_lines = self._irregular(lines, n_lines, line, shape)
                 yield chunk
                 line += n_lines
@@ -83,9 +84,9 @@ class TextGrid(CellGrid):
         except (OSError, EOFError, lzma.LZMAError) as error:
             raise ValueError(f"{self.path.name} cannot be read: {error}") from error
 
-    def _first_rows(self, block: str) -> list[list[str]]:
+    def _first_rows(self, block: bytes) -> list[list[str]]:
         try:
-            return list(self._reader(block[: 2**16].splitlines()[:HEAD_ROWS]))
+            return list(self._reader(block.decode()[: 2**16].splitlines()[:HEAD_ROWS]))
         except csv.Error:
             return []
 
@@ -119,8 +120,8 @@ class TextGrid(CellGrid):
         if b'"' not in data or b" " not in data:
             return False
         codes = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(codes == ord('"'))
-        return bool(np.any((codes[quotes - 1] == ord(" ")) & (codes[quotes + 1] != ord(self.sep))))
+        spaces = np.flatnonzero((codes[:-1] == ord(" ")) & (codes[1:] == ord('"')))
+        return bool(np.any(codes[spaces + 2] != ord(self.sep)))
 
     def _irregular(
         self, lines: Iterator[str], n_lines: int, line: int, shape: "_RowWidths"
@@ -171,6 +172,14 @@ class TextGrid(CellGrid):
         next(self._reader(lines, strict=True))
         if width > 2 and all(text.count(self.sep) == width - 1 for text in lines):
             raise csv.Error
+
+
+def _whole_lines(text: TextIO) -> list[bytes]:
+    """The next chunk's lines in UTF-8, in pieces, of which the last ends with a line break."""
+    size = min(_PIECE_CHARACTERS, CHUNK_CHARACTERS)
+    read = [text.read(size).encode() for _ in range(CHUNK_CHARACTERS // size)]
+    pieces = [piece for piece in (*read, text.readline().encode()) if piece]
+    return [*pieces, b"\n"] if pieces and not pieces[-1].endswith(b"\n") else pieces
 
 
 @dataclass(frozen=True)

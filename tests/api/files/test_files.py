@@ -167,6 +167,33 @@ def test_faults_name_their_place(text, message, save):
         numbers(save(text), "y ~ x")
 
 
+@pytest.mark.parametrize("chunk", [2**8, 2**23])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_gaps_and_names_may_change_their_spelling_down_a_file(chunk, end, tmp_path, monkeypatch):
+    monkeypatch.setattr(file_text, "CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr(file_text, "_PIECE_CHARACTERS", 7)
+    rng = np.random.default_rng(0)
+    x, names = rng.integers(1, 99, 300) / 4, rng.choice(["Zürich", "São Paulo", "北京"], 300)
+    absent, spaces = rng.random(300) < 0.2, rng.choice(["", " ", "\u00a0"], 300)
+    gaps = np.repeat(["", "-99", "NA", "null", " n.a.", "NA"], 50)
+    cells = np.where(absent, gaps, x.astype(str)), np.where(absent[::-1], "NA", names + spaces)
+    rows = ["y,x,g", *(f'{i},{a},"{b}"' for i, (a, b) in enumerate(zip(*cells, strict=True)))]
+    (path := tmp_path / "data.csv").write_bytes(end.join(rows).encode())
+    file = read(path, missing=["-99"])
+    for _ in range(2):
+        table = pd.concat(file.tables(["x", "g"]))
+        assert_array_equal(table.index, np.arange(2, 302))
+        assert_array_equal(table.x.astype(float), np.where(absent, np.nan, x))
+        assert_array_equal(table.g.fillna("?"), np.where(absent[::-1], "?", names))
+
+
+def test_a_decimal_mark_far_below_the_first_rows_still_counts(save):
+    first = "y;x\n" + "1;1.250\n" * 5000
+    assert next(read(save(first + "2;0,5\n").path).tables(["x"])).x.iloc[0] == 1250
+    with pytest.raises(ValueError, match="'0,5' in row 5003"):
+        list(save(first.replace("1.250", "0.25\n1;1.250", 1) + "2;0,5\n").tables(["x"]))
+
+
 def test_encoding_is_an_option(save):
     text = CLEAN.replace("b", "é")
     with pytest.raises(ValueError, match="encoding="):
