@@ -80,6 +80,9 @@ class Exact(Integrated):
         every = Coefficients(np.arange(statistics.n_coef), statistics.n_fixed, statistics.n_coef)
         with working("Integrating"), advising(partial(_way_out, problem)):
             solver = solver_for(problem, observed, precise=at is not None)
+            known = at is None and not problem.noise_scales.any()
+            if known and solver.scatter(problem.arbitrary_theta).max() > MAX_ROUNDING:
+                raise _lost_in_rounding(problem)  # no rule would settle
             super().__init__(integrate(solver, tolerance, at), every)
 
     @cached_property
@@ -122,16 +125,23 @@ def _way_out(problem: Problem) -> str:
     return advice + problem.noise.perfect_fits if problem.noise_correlations else advice
 
 
+def _lost_in_rounding(problem: Problem) -> ValueError:
+    advice = problem.noise.perfect_fits
+    if any(term.among_levels for term in problem.terms):
+        advice += " To interpolate data with no noise, give sigma as 1e-4 of the response's sd."
+    return ValueError(
+        "The noise is no larger than the rounding error of the data, which would decide the "
+        "answer: the fit is perfect to float64's precision, or group effects are a million "
+        "times the noise. Subtract a constant from large columns, or give a larger sigma or a "
+        "hyperprior that keeps away from zero." + advice
+    )
+
+
 def exact_posterior(problem: Problem, tolerance: float = TOLERANCE) -> Exact:
     """The posterior, or an error if rounding would decide it."""
     exact = Exact(problem, tolerance=tolerance)
     if not exact.rounding < MAX_ROUNDING:
-        raise ValueError(
-            "The noise is no larger than the rounding error of the data, which would decide the "
-            "answer: the fit is perfect to float64's precision, or group effects are a million "
-            "times the noise. Subtract a constant from large columns, or give a larger sigma or a "
-            "hyperprior that keeps away from zero." + problem.noise.perfect_fits
-        )
+        raise _lost_in_rounding(problem)
     require_accurate(exact, tolerance)
     return exact
 

@@ -72,10 +72,6 @@ class Landscape:
     """Whether large effects can cancel, so that the evidence is curved above those ranges too."""
     reach: float = math.inf
     """How far past the `ranges` the evidence still has its digits."""
-    log_floor: float = -math.inf
-    """Products of the effects round the evidence by about (floor / σ)², if there is one σ."""
-    least_rounding: float = 0.0
-    """And priors' precisions by about this, at any σ."""
     known_spread: float = 0.0
     """How far above σ's range the known parts of the prior still curve the evidence."""
     grid_share: float = 1.0
@@ -132,6 +128,9 @@ class Solver(AnySolver[Problem], Protocol):
 
         From a typical θ, the fixed weights, and some nodes of θ with their masses.
         """
+
+    def scatter(self, theta: Array) -> Array:
+        """About how far rounding moves the log evidence at each node, beyond its last digits."""
 
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
         """The nodes, with σ raised to no less than `depth` nats below every other spread.

@@ -26,7 +26,7 @@ class Chart:
     def __call__(self, y: Array) -> Array:
         """The log density in these coordinates."""
         theta, log_jacobian = self.placed(y)
-        return self.density.steadied(theta) + log_jacobian
+        return self.density(theta) + log_jacobian
 
     def placed(self, y: Array) -> tuple[Array, Array]:
         """θ, and the log Jacobian."""

@@ -122,9 +122,10 @@ class Nested:
             x[:, :, :level], x[:, :, level] = outer[line, None], points
             x = x.reshape(-1, level + 1)
             if level + 1 == len(self.highest):
-                logs, errors = self._log_density(x)
-                return Values(logs.reshape(points.shape), errors.reshape(points.shape))
-            logs, errors, nodes = self._inner(x, keep_nodes)
+                theta = self.coordinates.theta(x)
+                logs, errors, nodes = self._log_density(theta), self.density.scatter(theta), None
+            else:
+                logs, errors, nodes = self._inner(x, keep_nodes)
             return Values(logs.reshape(points.shape), errors.reshape(points.shape), nodes)
 
         magnitude = 1 + np.abs(outer).max(initial=0.0) + np.abs(self.density.ranges[-1]).max()
@@ -142,13 +143,12 @@ class Nested:
             nodes += [piece._replace(owner=piece.owner + start) for piece in inner.nodes]
         return logs, errors, _joined(nodes) if keep_nodes else None
 
-    def _log_density(self, x: Array) -> tuple[Array, Array]:
-        theta = self.coordinates.theta(x)
-        logs, rounding = self.density.steadied(theta), self.density.rounding(theta)
+    def _log_density(self, theta: Array) -> Array:
+        logs = self.density(theta)
         if self._profiles is not None:
             for profile, t in zip(self._profiles, theta.T, strict=True):
                 np.maximum.at(profile, (t.clip(*BINS[[0, -1]]) + 0.5 - BINS[0]).astype(int), logs)
-        return logs, rounding
+        return logs
 
 
 def _joined(pieces: list[LineNodes]) -> LineNodes:

@@ -99,7 +99,7 @@ class LineNodes(NamedTuple):
 
 
 class Values(NamedTuple):
-    """An integrand's logs. If they are integrals too, their relative errors and their nodes."""
+    """An integrand's logs and relative errors; and if they are integrals too, their nodes."""
 
     logs: Array
     errors: Array | float = 0.0
@@ -159,7 +159,7 @@ class Integrals:
                 highest.value = max(highest.value, self._tops.max())
                 first = tails and not self.panels
                 of_tails = self._add_tails(line, points, values.logs) if first else 0.0
-                counting, hiding = self._counting(line, values.logs, width / ulp)
+                counting, hiding = self._counting(line, values, width / ulp)
                 resolved = counting.any(axis=1) & (~hiding | (width < MIN_ULPS * ulp))
                 rough = np.where(resolved & (gap < MAX_ROUGH_GAP), logs, -np.inf)
                 done = resolved & (gap <= self._allowed(line, logs, rough) + 2 * noise)
@@ -190,10 +190,11 @@ class Integrals:
         self.logs = np.logaddexp(*self.log_tails.T)
         return weights
 
-    def _counting(self, line: Indices, logs: Array, ulps: Array) -> tuple[Mask, Mask]:
+    def _counting(self, line: Indices, values: Values, ulps: Array) -> tuple[Mask, Mask]:
         """The points that may count, and the panels in which a peak could hide beside one."""
-        # No peak is narrower than an ulp, so a higher rise across a panel's `ulps` is noise.
-        rise = np.minimum(possible_rise(logs), ulps[:, None] ** 2)
+        # A rise is noise within the errors, or past what a peak of one ulp makes across `ulps`.
+        logs = values.logs
+        rise = (possible_rise(logs) - values.errors).clip(0, ulps[:, None] ** 2)
         counting = logs + rise > (self._tops[line] - DEPTH)[:, None]
         counting[self._abandon_far_lines(line, logs + rise)[line]] = False
         return counting, (counting & (rise > MAX_RISE)).any(axis=1)

@@ -81,17 +81,15 @@ def _refined(
         if math.prod(shape := [axis.size for axis in axes]) > most:
             return None
         theta, log_jacobian = chart.placed(mesh([axis.nodes[0] for axis in axes]))
-        grid = Grid(chart, axes, (chart.density.steadied(theta) + log_jacobian).reshape(shape))
+        grid = Grid(chart, axes, (chart.density(theta) + log_jacobian).reshape(shape))
         masses = np.exp(grid.logs - grid.logs.max()) * volumes(axes)
         shares = _with_moments(masses, theta, powers)
         if not (math.isfinite(shares.sum() + grid.logs.min()) and chart.is_smooth_over(theta)):
             return None
         margins = [np.einsum(shares, range(len(axes)), [k]) for k in range(len(axes))]
-        errors = _errors(shares, margins)
         # What rounding explains is the solver's error, which no finer grid would lessen.
-        errors = (
-            (np.array(errors) - shares.ravel() @ chart.density.rounding(theta)).clip(0).tolist()
-        )
+        explained = shares.ravel() @ chart.density.scatter(theta)
+        errors = [max(error - explained, 0.0) for error in _errors(shares, margins)]
         if max(errors) <= AGREEMENT and max(max(m[0], m[-1]) for m in margins) <= math.exp(-DEPTH):
             return grid, _integral(grid, theta, masses, shares, max(errors))
         if len(axes := list(filter(None, map(_improved, axes, margins, errors)))) < len(shape):

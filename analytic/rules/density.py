@@ -36,9 +36,6 @@ RATIO_MARGIN = 10.0
 #: A scale whose log has a smaller sd rests on a dozen effects or more, and is far from vanishing.
 MAX_FIRM_SD = 0.2
 
-#: A fall of this many times the rounding outweighs its noise.
-STEEPENING = 10.0
-
 #: No climb to a peak runs along a wall that is this many nats from it.
 MIN_CLEARANCE = 1.5
 
@@ -94,19 +91,15 @@ class Density:
         """The nodes at which the solver's evidence is the true one."""
         return np.ones(len(theta), dtype=bool)
 
+    def scatter(self, theta: Array) -> Array:
+        """See `Solver.scatter`."""
+        return np.zeros(len(theta))
+
     # What a sample is told.
 
     def derived(self, theta: Array) -> Array:
         """A column for each value with a variance that results show, and no coordinate reports."""
         return np.empty((len(theta), 0))
-
-    def rounding(self, theta: Array) -> Array:
-        """How far the solver's rounding scatters the log density, beyond its last digits."""
-        return np.zeros(len(theta))
-
-    def steadied(self, theta: Array) -> Array:
-        """The log density, with no peaks that are made of rounding alone."""
-        return self(theta)
 
     # The coordinates v.
 
@@ -213,20 +206,8 @@ class RegressionDensity(Density):
         log_ratios = np.column_stack([self.relative.inverse(theta)[:, :-1], -theta[:, -1]])
         return np.asarray(log_ratios.max(axis=1) < MAX_LOG_RATIO - RATIO_MARGIN)
 
-    def rounding(self, theta: Array) -> Array:
-        return np.asarray(
-            self._below_floor(theta).clip(max=1) + self.solver.landscape.least_rounding
-        )
-
-    def steadied(self, theta: Array) -> Array:
-        """Below the floor it only falls, but by noisy leaps."""
-        return self(theta) - STEEPENING * (self._below_floor(theta) - 1).clip(0)
-
-    def _below_floor(self, theta: Array) -> Array:
-        """(floor / σ)²."""
-        if (floor := self.solver.landscape.log_floor) == -np.inf:
-            return np.zeros(len(theta))
-        return np.asarray(np.exp(2 * (floor - theta[:, -1]).clip(max=MAX_LOG_RATIO)))
+    def scatter(self, theta: Array) -> Array:
+        return self.solver.scatter(theta)
 
     def squeeze(self, v: Array) -> tuple[Array, Array]:
         theta, log_jacobian = super().squeeze(self.problem.ridge(v))

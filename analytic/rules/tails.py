@@ -32,6 +32,9 @@ SETTLED, STRAIGHT = 14.0, 60.0
 #: This far past its range, its slope is near enough to be rounded to the right multiple of ½.
 JUST_PAST = 3.0
 
+#: So many nats above y, a constant process swamps all but flat weights, and its nugget is unseen.
+ABOVE_DATA = 6.0
+
 #: A variance that has settled changes by 1e-12 over one more nat. One that grows by this factor,
 #: which is far above any solver's rounding, grows without bound.
 GROWTH = 1.001
@@ -97,7 +100,7 @@ def require_proper(density: RegressionDensity) -> Tails:
         if rate <= 2 and growing:
             far = far_nodes(density, direction, SETTLED)
             slow_rays.append(Ray(rate, direction * density.scales, far))
-    return Tails.of(count, [*slow_rays, *_of_lengths(density)])
+    return Tails.of(count, [*slow_rays, *_of_lengths(density), *_of_long_processes(density)])
 
 
 def _of_lengths(density: RegressionDensity) -> Iterator[Ray]:
@@ -111,6 +114,25 @@ def _of_lengths(density: RegressionDensity) -> Iterator[Ray]:
             )
         if each.curved_range and each.decay[1] <= 2:
             yield Ray(each.decay[1], own, same)
+
+
+def _of_long_processes(density: RegressionDensity) -> Iterator[Ray]:
+    """τ can grow as length^min(ν, 1), and add only a constant, which flat weights may take up."""
+    problem, decay = density.problem, np.array([each.decay[1] for each in density.hyperparameters])
+    for term, own in problem.places.items():
+        if term.among_levels is None or density.lengths[own].tolist() != [False, True]:
+            continue
+        direction = np.zeros(len(decay))
+        direction[own] = 1, 1 if term.among_levels.differentiable else 2
+        if (of_priors := direction[own] @ decay[own]) > 2:
+            continue
+        far = np.array([density.solver.landscape.explains_all] * 2)
+        far[:, own] += [[ABOVE_DATA, STRAIGHT], [ABOVE_DATA + 1, STRAIGHT]]
+        fall = round(-np.diff(density.solver.log_evidence(far)).item())
+        if (rate := float(of_priors + max(fall, not len(problem.flat_index)))) <= 0:
+            raise ValueError(_improper(problem, direction, fall))
+        if rate <= 2:
+            yield Ray(rate, direction, far)
 
 
 def _directions(density: RegressionDensity, decay: Array, may_vanish: Mask) -> Array:

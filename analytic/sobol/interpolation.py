@@ -25,12 +25,15 @@ MAX_POINTS = 1500
 #: A share of the kernel's diagonal that outweighs the rounding of its factor.
 NUGGET = 1e-14
 
+#: A variance so many nuggets below zero shows that rounding has begun to feed on itself.
+MAX_DEFICIT = 1e6
+
 #: Squared distances are held to this, short of the slow arithmetic of subnormal numbers.
 FAR = 150.0
 
 
 class FullError(Exception):
-    """It has `MAX_POINTS`."""
+    """It has `MAX_POINTS`, or as many as its factor has digits for."""
 
 
 class Process:
@@ -67,7 +70,8 @@ class Prediction:
     def observe(self, i: int, value: float, noise: float) -> None:
         """At point number `i`, with this sd of error."""
         process, x = self._process, self._x
-        if (count := len(process.points)) == MAX_POINTS:
+        broken = (self._left < -MAX_DEFICIT * self._nugget).any()
+        if (count := len(process.points)) == MAX_POINTS or broken:
             raise FullError
         earlier, own = self._basis[:count], self._basis[count]
         pivot = math.sqrt(

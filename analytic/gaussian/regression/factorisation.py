@@ -21,6 +21,7 @@ from linbayes.analytic.gaussian.functions import (
 )
 from linbayes.analytic.gaussian.regression.columns import Columns
 from linbayes.analytic.gaussian.regression.dense_terms import DenseTerms
+from linbayes.analytic.gaussian.regression.plateau import Plateau
 from linbayes.analytic.gaussian.sweeps import CACHE_ENTRIES, chunk_size
 from linbayes.models.priors.terms import Root, Term
 from linbayes.models.stacks import cholesky
@@ -67,6 +68,7 @@ class SplitTerms:
             height = len(self.sparse.in_basis)
             self.factor_entries, self.entries = self.sparse.entries, self.sparse.coefficients
             self.operations = self.sparse.operations
+        self.plateau = Plateau(columns, self.sparse)
         self.entries += height * width + min(height, width) ** 2
         if width > 1:  # the calls of LAPACK, the passes over the rows, and their QR factor
             self.operations += 5000 + 30 * height * width + height * min(height, width) ** 2 / 2
@@ -95,7 +97,7 @@ class Factorisation:
     def __init__(self, split: SplitTerms, theta: Array, kept: bool = True) -> None:
         """Unless the sparse factor is `kept`, it gives only the evidence, but takes more nodes."""
         self.split, problem = split, split.problem
-        self.theta = theta = theta.clip(-MAX_COORDINATE, MAX_COORDINATE)
+        self.theta = theta = split.plateau.held(theta).clip(-MAX_COORDINATE, MAX_COORDINATE)
         log_sigma, observed = problem.log_sigma(theta), split.columns.observed
         logs = np.zeros(len(theta))
         if observed:

@@ -8,7 +8,7 @@ from linbayes.analytic.gaussian.regression.factorisation import Factorisation, S
 from linbayes.analytic.gaussian.solver import Landscape
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.collinearity import orthonormal_basis
-from linbayes.models.types import EPS, Array
+from linbayes.models.types import Array
 
 #: Five nats past a range the slope is within e⁻¹⁰ of its limit, and the products keep their digits.
 REACH = 5.0
@@ -19,9 +19,6 @@ NOISE_RANGE = 2.0
 
 #: The latter is measured with σ this many nats below the former.
 PROBE_DEPTH = 13.5
-
-#: The share of its squared norm by which y, as the effects make it up, is rounded in the factor.
-PRODUCT_ROUNDING = 16 * EPS
 
 #: A residual this many nats below y is only rounding.
 PERFECT_FIT = 30.0
@@ -74,18 +71,7 @@ def landscape(split: SplitTerms) -> Landscape:
     for k, sizes, exponent, most, per_sigma in of_terms:
         ends = -math.log(sizes.max()), max(most - noise[0], 0) - math.log(sizes.min())
         ranges[k] = np.array(ends) / exponent + (0.0 if per_sigma else noise[0])
-    floor, least = -math.inf, 0.0 if split.sparse is None else split.sparse.prior_rounding
-    if statistics.group_sizes and problem.ends_with_sigma:
-        floor = left + math.log(PRODUCT_ROUNDING) / 2
-    return Landscape(
-        relative,
-        ranges,
-        explains_all,
-        may_fit_exactly=True,
-        reach=REACH,
-        log_floor=floor,
-        least_rounding=least,
-    )
+    return Landscape(relative, ranges, explains_all, may_fit_exactly=True, reach=REACH)
 
 
 def _noise_estimates(problem: Problem) -> tuple[Array, Array]:

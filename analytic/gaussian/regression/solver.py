@@ -81,6 +81,8 @@ class RegressionSolver:
 
     def rounding(self, theta: Array, weights: Array, nodes: Array, masses: Array) -> float:
         """That of y − Xw over σ, and that of the sparse factor's products."""
+        of_floor = self._of_floor(theta, nodes, masses)
+        (theta,), nodes = map(self.split.plateau.held, (theta[None], nodes))
         fixed = self.problem.statistics.fixed
         of_rows = fixed.rounding[-1] + np.linalg.norm(weights * fixed.rounding[:-1])
         of_rows /= self._least_sigma(theta[None])
@@ -93,11 +95,34 @@ class RegressionSolver:
         of_data, of_priors = self._of_products(theta[None])
         # Where σ may vanish, the products lose the far end of its plateau.
         falls = self.problem.log_sigma(theta[None]) - self.problem.log_sigma(nodes)
+        if (sigmas := self.problem.noise_scales).any():
+            # A precise stratum's rounding can outweigh all that a noisy one says of a weight.
+            falls = np.maximum(falls, np.ptp(nodes[:, sigmas], axis=1) - np.ptp(theta[sigmas]))
         over_nodes = masses @ np.minimum(of_data * np.exp(2 * falls.clip(max=MAX_COORDINATE)), 1.0)
-        return float(of_rows * (1 + cancelled * residual) + max(of_data, over_nodes) + of_priors)
+        if self.split.sparse is not None:
+            of_priors += masses @ self.split.sparse.of_nuggets(theta[None], nodes).clip(max=1.0)
+        of_rows *= 1 + cancelled * residual
+        return float(of_rows + max(of_data, over_nodes) + of_priors + of_floor)
+
+    def scatter(self, theta: Array) -> Array:
+        of_priors = 0.0 if self.split.sparse is None else self.split.sparse.prior_rounding
+        return self.split.plateau.rounding(theta) + of_priors
 
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
-        return theta
+        return self.split.plateau.held(theta)
+
+    def _of_floor(self, theta: Array, nodes: Array, masses: Array) -> float:
+        """What holding σ at its floor adds to the sd of a fitted mean, and to the evidence.
+
+        The latter is under twice the evidence's change as σ then grows by half.
+        """
+        floor = self.split.plateau.log_floor
+        if floor == -math.inf or not (under := masses @ (nodes[:, -1] < floor)):
+            return 0.0
+        logs = self.log_evidence(np.array([[*theta[:-1], floor + rise] for rise in (0, 0.4)]))
+        squares = np.exp(2 * (nodes[:, -1] - floor).clip(-MAX_COORDINATE, MAX_COORDINATE))
+        widening = math.sqrt(masses @ squares.clip(1.0) / (masses @ squares)) - 1
+        return widening + float(2 * under * np.ptp(logs))
 
     def _of_products(self, theta: Array) -> Array:
         """The jitter, times the expected square of each column times its weight, over σ²."""

@@ -13,7 +13,7 @@ Source: Bates, Mächler, Bolker and Walker, "Fitting Linear Mixed-Effects Models
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -66,6 +66,8 @@ class SparseTerms:
         to_basis, self.in_basis = orthonormal_basis(columns.rows[:, np.append(others, -1)])
         #: Zᵀy is rounded before X's part cancels, and the effects multiply that in the misfit.
         self._of_residual = EPS * np.linalg.norm(columns.rows[:, -1]) * columns.least_residual
+        #: About how far rounding moves the misfit, times σ².
+        self.misfit_rounding = JITTER * columns.least_residual**2
         products, self._jitter = self._products(columns, others, to_basis)
         #: The squared norm of each column of Z.
         self.squares = np.sum([part.diagonal()[: len(self.index)] for part in products], axis=0)
@@ -148,17 +150,11 @@ class SparseTerms:
             result[:, own] = done.mT.reshape(len(rows), -1)
         return result
 
-    @property
+    @cached_property
     def prior_rounding(self) -> float:
         """What `rounding` finds in the precisions where the data leave the prior as it is."""
-        return (
-            4
-            * EPS
-            * sum(
-                term.width * float(among.pinned_precision.diagonal() @ among.variances)
-                for term, among, _ in self._markov
-            )
-        )
+        sums = (t.width * A.pinned_precision.diagonal() @ A.variances for t, A, _ in self._markov)
+        return 4 * EPS * float(sum(sums))
 
     def rounding(self, theta: Array, squares: Array, border: float) -> Array:
         """Bounds on its effect at one node: in the data's products, and in the priors' precisions.
@@ -174,12 +170,25 @@ class SparseTerms:
             diagonal = markov.pinned_precision.diagonal()
             variances = problem.root(term, theta).variances[0].clip(1e-300)
             of_priors += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
-        for term, kernel, own in self._kernels:
-            added = np.outer(problem.root(term, theta).variances[0], kernel.nugget).ravel()
-            noise = np.exp(2 * problem.log_sigma(theta)[0]) / precisions.max()
-            total += added @ self.squares[own] / noise / 4
         # A quadratic form's sd is up to √2 times its mean, and the rounding may double the jitter.
         return 4 * np.array([total, of_priors])
+
+    def of_nuggets(self, typical: Array, nodes: Array) -> Array:
+        """A bound on the effect of the kernels' nuggets, at each node.
+
+        It is what they add, over a level's variance given all else, which is at least the noise's
+        plus the kernel's own. The data fix the latter as τ and the length grow together, so it is
+        taken at one `typical` node.
+        """
+        problem, found = self.problem, np.zeros(len(nodes))
+        noise = np.exp(2 * problem.log_sigma(nodes)) / np.abs(problem.precisions(typical)).max()
+        for term, kernel, own in self._kernels:
+            D = kernel.whitening(term.log_length(typical[:, problem.places[term]])[0])
+            of_noise = self.squares[own].reshape(term.width, -1) @ kernel.nugget
+            of_kernel = problem.root(term, typical).variances / (D**2 @ kernel.nugget).sum()
+            given_all = noise[:, None] / of_noise.clip(1e-100) + of_kernel
+            found += (problem.root(term, nodes).variances / given_all).sum(axis=1)
+        return found
 
     def _products(
         self, columns: Columns, others: Indices, to_basis: Array

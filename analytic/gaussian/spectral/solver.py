@@ -63,6 +63,9 @@ class SpectralSolver:
         sigma = math.exp(self.problem.log_sigma(theta[None])[0])
         return float(factor.rounding[-1] + math.sqrt(of_columns @ of_columns)) / sigma
 
+    def scatter(self, theta: Array) -> Array:
+        return np.zeros(len(theta))
+
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
         if not self._least_spreads:
             return theta
