@@ -51,9 +51,9 @@ def use(posterior):
     return repr(posterior), posterior.quantile(PROBABILITIES), posterior.draw(1000, seed=0)
 
 
-def examine(seed, options):
-    case = problem(seed)
-    line = {"seed": seed, "formula": case.formula, "rows": len(case.table), "kinds": case.kinds}
+def examine(case, options):
+    line = {"seed": case.seed, "formula": case.formula, "rows": len(case.table)}
+    line["kinds"] = case.kinds
     try:
         with timed(line, "fit", options.seconds):
             model = case.model()
@@ -91,10 +91,11 @@ def run(options):
         options.cache.mkdir(parents=True, exist_ok=True)
     done = {line["seed"] for line in read(options.lines)} if options.lines.exists() else set()
     # Imports and compilation are no part of a problem's time.
-    use(problem(0, groups="(x|g)", smooth="none").model().exact())
+    use(problem(0, groups="(x|g)", smooth="none", related="none").model().exact())
     for seed in range(options.first, options.last + 1):
-        if seed not in done:
-            line = examine(seed, options)
+        case = problem(seed, **dict(each.split("=") for each in options.pin))
+        if seed not in done and case.kinds.get(options.having) != "none":
+            line = examine(case, options)
             with options.lines.open("a", encoding="utf-8") as file:
                 print(json.dumps(line), file=file)
 
@@ -184,6 +185,8 @@ def main():
     running.add_argument("--cache", type=Path, help="a folder for the oracle's answers")
     running.add_argument("--seconds", type=float, default=30, help="the CPU limit of a fit")
     running.add_argument("--nodes", type=int, default=MAX_NODES, help="where the oracle gives up")
+    running.add_argument("--pin", nargs="+", default=[], help="choices, such as groups=none")
+    running.add_argument("--having", help="skip the seeds with no such term, such as related")
     options = parser.parse_args()
     options.action(options)
 

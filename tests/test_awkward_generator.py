@@ -2,13 +2,14 @@
 
 import pandas as pd
 from awkward import problem
+from awkward.generator import TERMS
 from awkward.noises import NOISES
 from awkward.priors import PRIORS
-from awkward.terms import GROUPS, TERMS, nothing
+from awkward.terms import GROUPS, nothing
 
 
 def test_every_option_occurs():
-    kinds = pd.DataFrame([problem(seed).kinds for seed in range(100)])
+    kinds = pd.DataFrame([problem(seed).kinds for seed in range(200)])
     for choice, options in (TERMS | NOISES | {"prior": PRIORS}).items():
         assert set(kinds[choice]) == set(options)
 
@@ -19,5 +20,5 @@ def test_a_new_option_changes_only_the_seeds_that_take_it(monkeypatch):
     kept = [(old, new) for old in before if (new := problem(old.seed)).kinds["groups"] != "new"]
     assert 0 < len(kept) < len(before)
     for old, new in kept:
-        assert (new.formula, new.arguments) == (old.formula, old.arguments)
+        assert (new.formula, repr(new.arguments)) == (old.formula, repr(old.arguments))
         pd.testing.assert_frame_equal(new.table, old.table)

@@ -24,6 +24,7 @@ HARD = {
     "x": "uncentred",
     "fixed": "slope",
     "smooth": "none",
+    "related": "none",
     "fixed_size": "far above the noise",
     "groups_size": "far above the noise",
     "prior": "default",
@@ -32,7 +33,7 @@ PLAIN = HARD | {"groups": "(1|g)", "memory": "independent", "variance": "constan
 
 
 def dense(case):
-    return DenseModel(case, borrowed(case.model(), case.table))
+    return DenseModel(case, borrowed(case.model(), case))
 
 
 def textbook(model, t):

@@ -3,6 +3,7 @@
 import pytest
 from awkward import problem, yielding
 from awkward.comparison import compare, oracle_for, quantile_errors
+from awkward.related import RELATED
 
 from linbayes.analytic.choice import TOLERANCE
 
@@ -30,6 +31,11 @@ SURFACES = {
 }
 
 CASES = {seed: {} for seed in [*range(24), *HARD_SEEDS]} | PINNED | SURFACES
+CASES = {seed: pinned | {"related": "none"} for seed, pinned in CASES.items()}
+
+#: Each kind of related levels, alone and on few rows, since the oracle's cost is their cube.
+ALONE = {"rows": "15 to 25", "groups": "none", "smooth": "none", "memory": "independent"}
+CASES |= {seed: ALONE | {"related": kind} for seed, kind in enumerate([*RELATED][1:], 1100)}
 
 
 def is_quick(case):

@@ -72,13 +72,14 @@ def filtered(rows, weights):
     return centred(paths[t, m:] @ paths[t, m:].T, paths[t, :m], t, rows.fitted.to_numpy())
 
 
-def icar():
-    W = pd.DataFrame(0.0, LEVELS, LEVELS)
-    for a, b in PAIRS:
+def icar(pairs=PAIRS, levels=LEVELS):
+    W = pd.DataFrame(0.0, levels, levels)
+    for a, b in pairs:
         W.loc[a, b] = W.loc[b, a] = (a != b and 1.0) or 0.0
-    A = pd.DataFrame(np.eye(8), LEVELS, LEVELS)
-    for own in (list("abcdh"), list("ef")):
-        cov = np.linalg.pinv(np.diag(W.loc[own, own].sum()) - W.loc[own, own].to_numpy())
+    A = pd.DataFrame(np.eye(len(W)), levels, levels)
+    reached = np.linalg.matrix_power(W + A, len(W)) > 0
+    for own in (W.index[row] for row in np.unique(reached, axis=0) if row.sum() > 1):
+        cov = np.linalg.pinv(np.diag(W.loc[own, own].sum()) - W.loc[own, own].to_numpy(), 1e-10)
         A.loc[own, own] = cov / stats.gmean(cov.diagonal())
     return A
 

@@ -152,7 +152,7 @@ def test_every_kind_of_noise_gives_the_dense_gaussian(name):
 @pytest.mark.parametrize("seed", [298, 440, 760, 898])
 def test_rounding_makes_no_peak_where_one_stratums_sigma_vanishes(seed):
     """The evidence levels off if the terms can fit that stratum, and else falls."""
-    posterior = awkward.problem(seed).model().exact(tolerance=0.1)
+    posterior = awkward.problem(seed, related="none").model().exact(tolerance=0.1)
     exact = posterior.internals.exact
     theta = np.tile(exact.rule.typical, (60, 1))
     for lowered in np.eye(theta.shape[1])[exact.problem.noise_scales]:

@@ -59,7 +59,7 @@ def oracle_for(problem, posterior, cache=None, max_nodes=MAX_NODES, multiples=MU
         verdicts = [comparison.within(multiple) for multiple in multiples]
         return all(verdicts) or answer.nodes >= max_nodes
 
-    model = DenseModel(problem, borrowed(posterior.model, problem.table))
+    model = DenseModel(problem, borrowed(posterior.model, problem))
     many_digits = posterior.error < BEYOND_SAMPLING
     if many_digits and max_nodes < MAX_NODES:  # a lattice in three dimensions takes that many
         found = cached_answer(model, enough, cache)

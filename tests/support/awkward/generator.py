@@ -10,7 +10,11 @@ from awkward.columns import common_columns
 from awkward.lottery import Lottery
 from awkward.noises import NOISES, Noise, white
 from awkward.priors import PRIORS
-from awkward.terms import TERMS
+from awkward.related import RELATED
+from awkward.terms import FIXED, GROUPS, SMOOTHS
+
+#: A formula takes one of each.
+TERMS = {"fixed": FIXED, "groups": GROUPS, "smooth": SMOOTHS, "related": RELATED}
 
 #: The range of log₁₀ of a signal over the noise.
 EFFECT_SIZES = {
@@ -74,7 +78,8 @@ def problem(seed, **pinned):
         columns = {"Intercept": np.ones(len(table))} | columns
     effects = tuple(each for part in parts for each in part.effects)
     formula = f"y ~ {' + '.join(terms) or 1}"
-    made = Problem(seed, table, formula, noise.arguments, lottery.kinds, columns, effects, noise)
+    arguments = noise.arguments | {k: v for part in parts for k, v in part.arguments.items()}
+    made = Problem(seed, table, formula, arguments, lottery.kinds, columns, effects, noise)
     return replace(made, arguments=made.arguments | _suited(lottery, "prior", PRIORS, made))
 
 

@@ -19,6 +19,10 @@ class Effects:
     """Each row's."""
     columns: dict
     """By the library's name, such as "x|g"."""
+    labels: list | None = None
+    """Of all the levels, if some may have no rows."""
+    among: object = None
+    """If they are related: a root of their covariance, or the `Sites` of a process."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Part:
     """Their true share of y, of a size near 1."""
     columns: dict = field(default_factory=dict)
     effects: tuple = ()
+    arguments: dict = field(default_factory=dict)
 
 
 def nothing(table, rng):
@@ -211,6 +216,3 @@ SMOOTHS = {
     "cyclic": (0.8, _cyclic_smooth),
     "te(x, z)": (0.8, _surface),
 }
-
-#: A formula takes one of each.
-TERMS = {"fixed": FIXED, "groups": GROUPS, "smooth": SMOOTHS}

@@ -40,11 +40,11 @@ def applies(problem, posterior):
 
 def reference(problem, cache=None):
     """The oracle's answer with flat weights and very wide scales."""
-    priors = borrowed(problem.model(), problem.table)
-    wide = {
+    priors = borrowed(problem.model(), problem)
+    wide = priors.hyperpriors | {
         name: ("Exponential", {"lam": 1 / (WIDTH * each.size)})
         for name, each in DenseModel(problem, priors).hyperparameters.items()
-        if name in priors.hyperpriors
+        if name in priors.hyperpriors and not name.startswith("length")
     }
     terms = [term for term in priors.terms if not _is_fixed(term)]
     fixed = [name for term in priors.terms if _is_fixed(term) for name in term.weights]

@@ -3,6 +3,7 @@
 from awkward.oracle.answer import PROBABILITIES, Answer, answer, cached_answer, wider_for
 from awkward.oracle.model import DenseModel
 from awkward.oracle.priors import CorrelatedPrior, Priors, ScaledPrior, TensorPrior
+from awkward.oracle.related import ProcessPrior, Sites
 
 __all__ = [
     "PROBABILITIES",
@@ -10,7 +11,9 @@ __all__ = [
     "CorrelatedPrior",
     "DenseModel",
     "Priors",
+    "ProcessPrior",
     "ScaledPrior",
+    "Sites",
     "TensorPrior",
     "answer",
     "cached_answer",

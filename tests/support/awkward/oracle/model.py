@@ -103,7 +103,7 @@ class DenseModel:
 
     def _given(self, t, values, count, rng):
         n, n_flat = len(self.y), len(self.sides) - 1
-        loadings = np.empty((count, len(self.priors.weights) - n_flat, self.sides.shape[1]))
+        loadings = np.empty((count, sum(len(unit) for _, unit in self.terms), self.sides.shape[1]))
         start = 0
         for term, unit in self.terms:
             loadings[:, start : (start := start + len(unit))] = term.loadings(unit, t, values)
@@ -172,7 +172,7 @@ def design(problem, priors):
     columns = problem.columns | priors.curves
     for effects in problem.effects:
         for name, x in effects.columns.items():
-            for level in set(effects.levels):
+            for level in set(effects.levels) if effects.labels is None else effects.labels:
                 columns[f"{name}[{level}]"] = np.where(effects.levels == level, x, 0.0)
     assert set(columns) == set(priors.weights), set(columns) ^ set(priors.weights)
     return np.column_stack([columns[name] for name in priors.weights]).astype(float)

@@ -26,7 +26,7 @@ class Priors:
     hyperpriors: dict
     """For each scale's name, its family and that one's parameters."""
     curves: dict
-    """The columns of the smooths."""
+    """The columns of the smooths, and of what walks and seasons leave open."""
 
 
 class Scale:
