@@ -124,12 +124,9 @@ def _time_column(model: Model, future: RowsLike) -> str:
     names = stepped_columns(design) or names
     if len(names) > 1:
         table = read_table(design, future, names)
-        names = [
-            name
-            for name in names
-            if table[name].min() > (past := model.column(name, PURPOSE)).max()
-            and past.nunique() > 2
-        ] or names
+        past = {name: model.column(name, PURPOSE) for name in names}
+        names = [name for name in names if past[name].nunique() > 2] or names  # a step is no time
+        names = [name for name in names if table[name].min() > past[name].max()] or names
     if len(names) != 1:
         likely = f", such as one of {listing(names)}" * bool(names)
         raise ValueError(f"time must name the column that goes along the axis{likely}.")

@@ -63,7 +63,8 @@ def means(
         order = sideways.ranked(ends[1]) if index.nlevels == 1 else np.arange(len(index))
         rows, ends = [joined(each) for each in index[order]], ends[:, order]
         figure, ax = single(ax, (7.5, sideways.height(len(rows))))
-        ax.axvline(original_units and isinstance(result, LogRatios), color="0.6", linewidth=0.8)
+        are_ratios = original_units and isinstance(result, LogRatios)
+        ax.axvline(1 if are_ratios else 0, color="0.6", linewidth=0.8)
         sideways.draw_rows(ax, rows, {"": ends})
         if len(rows) <= sideways.MAX_NAMED:
             sideways.write_numbers(ax, ends)

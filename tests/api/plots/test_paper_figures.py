@@ -141,6 +141,57 @@ def test_a_group_s_own_estimates_are_those_of_least_squares_on_its_rows(seed):
     )
 
 
+def growth():
+    """Eight children in two arms and four schools."""
+    rng, child = np.random.default_rng(0), np.arange(48) // 6
+    data = pd.DataFrame({"g": child, "x": np.arange(48) % 6, "school": child // 2})
+    data = data.assign(arm=np.where(child < 4, "a", "b"), v=np.where(data.x % 2, "q", "p"))
+    return data.assign(y=10 + (1 + 3 * (child >= 4)) * data.x + rng.normal(size=48))
+
+
+@pytest.mark.parametrize(
+    "terms", ["x * arm", "scale(x)", "x + offset(2 * x)", "x + (0 + x|school)", "x + x:C(school)"]
+)
+def test_a_forest_of_slopes_has_each_group_s_whole_slope(terms):
+    data = growth()
+    posterior = lb.Regression(f"y ~ {terms} + (x||g)", data, sigma=1, group_sd=1).exact()
+    ax = lb.plots.forest(posterior, "x|g").axes[0]
+    own, shrunken, new = (intervals(each).mean(axis=1) for each in ax.collections)
+    assert_allclose(own, [np.polyfit(rows.x, rows.y, 1)[0] for _, rows in data.groupby("g")])
+    for found, groups in ((shrunken, True), (new, False)):
+        fitted = posterior.predict(noise=False, groups=groups).mean.to_numpy().reshape(8, 6)
+        slopes = fitted[:, 1] - fitted[:, 0]
+        assert_allclose(found, slopes if groups else slopes.mean())
+
+
+def test_a_forest_of_one_level_has_each_group_s_mean_there():
+    data = growth()
+    posterior = lb.Regression("y ~ v + (0 + v|g)", data, sigma=1, group_sd=1).exact()
+    ax = lb.plots.forest(posterior, "v[q]|g").axes[0]
+    expected = data.query("v == 'q'").groupby("g").y.mean()
+    assert_allclose(line(ax, "own estimate").get_xdata(), expected)
+    means = posterior.means("g", at={"v": "q"}).quantile(0.5)
+    assert_allclose(line(ax, "shrunken").get_xdata(), means)
+
+
+def test_a_forest_holds_other_columns_and_says_whom_it_leaves_out():
+    data = growth()[:43].assign(z=np.cos(np.arange(43) ** 2))  # the last child has one row
+    posterior = lb.Regression("y ~ z + x * arm + (x||g)", data, sigma=1, group_sd=1).exact()
+    ax = lb.plots.forest(posterior, "x|g").axes[0]
+    held = data.assign(y=data.y - data.z * posterior.mean["w"].sel(coef="z").item())
+    expected = [np.polyfit(rows.x, rows.y, 1)[0] for _, rows in held[:42].groupby("g")]
+    assert_allclose(line(ax, "own estimate").get_xdata(), expected)
+    assert "too few rows: 1" in ax.get_legend().get_title().get_text().replace("\n", " ")
+
+
+def test_a_counterfactual_at_fitted_times_finds_its_axis():
+    data = SERIES.assign(post=1 * SERIES.post)
+    posterior = lb.Regression("y ~ t + post", data).exact()
+    ax = lb.plots.forecast(posterior, data[60:].assign(post=0)).axes[0]
+    gap = line(ax, "fitted mean").get_ydata()[60:] - line(ax, "forecast").get_ydata()
+    assert_allclose(gap, posterior.mean["w"].sel(coef="post"), rtol=1e-3)
+
+
 def test_a_forest_gives_no_own_interval_that_correlated_errors_would_falsify():
     data = SERIES.assign(g=ROW // 24)
     model = lb.Regression("y ~ (1|g)", data, errors=lb.AR1("t", by="g"), group_sd=1)
