@@ -64,7 +64,10 @@ def measure(solver: QuadraticSolver, given: Callable[[Array], tuple[Array, Array
     points, logs = _far_points(solver, directions, are_logs)
     rates = _rates(logs, solver.log_evidence(peak[None]), directions[:, are_logs].any(axis=1))
     if (improper := rates < RESOLUTION).any():
-        raise _improper(solver, min(directions[improper], key=np.count_nonzero))
+        # A climb can end far out on a plateau, which is then level on the way back too.
+        outward = peak - chart.from_unconstrained(solver.reading.start[None])[0]
+        simplest = min(directions[improper], key=lambda d: (np.count_nonzero(d), d @ outward < 0))
+        raise _improper(solver, simplest)
     growths = np.where(chart.unbounded & ~are_logs, np.abs(directions), directions * chart.grows)
     rays = [
         MeasuredRay(float(rate), own + RESOLUTION * (own > 0), np.vstack([peak, far[1:]]))

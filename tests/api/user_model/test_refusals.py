@@ -60,6 +60,12 @@ REFUSED = {
     "improper.* log_scale goes to -inf": lambda: observe(
         pt.exp(pm.Flat("log_scale")) * pm.Normal("z", shape=J)[group]
     ),
+    "improper.* log_idle goes to -inf": lambda: observe(
+        pm.Normal("u", 0, pt.exp(pm.Flat("log_idle")), shape=J)[group], values=np.zeros(N)
+    ),
+    "improper.* log_unused goes to -inf": lambda: observe(
+        pt.exp(pm.Flat("log_unused")) * pm.Normal("z", shape=J)[group], values=np.zeros(N)
+    ),
     "improper.* s goes to inf": lambda: observe(pm.Flat("a"), pm.HalfFlat("s"), y[:2]),
     "improper.* b goes to inf": lambda: pm.Bernoulli("y", logit_p=pm.Flat("b") * x, observed=x > 0),
     "improper.* without bound in a": lambda: pm.Potential("p", pm.Normal("a") ** 2),
