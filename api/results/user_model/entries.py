@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
     from linbayes.models.pymc.reading.variables import Named
 
-HEAVY_TAILS = "A mean or an sd is NaN where the tails are too heavy to tell it; use the quantiles."
+HEAVY_TAILS = (
+    "A mean or an sd is NaN where the tails are too heavy to tell it; use the quantiles. Those are "
+    "NaN too where some draws have no value, as under the log of a negative number."
+)
 
 
 class Entries:

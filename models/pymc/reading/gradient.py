@@ -5,7 +5,6 @@ where some operation would otherwise run in Python for each point, as an ODE's s
 """
 
 from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -75,10 +74,7 @@ class Differentiated:
 class Batched:
     def __init__(self, graph: Graph, inputs: list[Variable], outputs: list[Variable]) -> None:
         self.program, self._outputs = Program(graph, outputs), outputs
-        ends = pairwise(accumulate((graph.value(each).size for each in inputs), initial=0))
-        self._places = [
-            (each, slice(*pair), graph.shape(each)) for each, pair in zip(inputs, ends, strict=True)
-        ]
+        self._places = [(v, at, graph.shape(v)) for v, at in graph.places(inputs).items()]
 
     def __call__(self, x: Array) -> tuple[Array, Array | None]:
         values, gradients = np.empty(len(x)), np.empty(x.shape)

@@ -7,6 +7,7 @@ another, as that of `y[x < c]` does.
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -141,6 +142,11 @@ class Graph:
 
     def shape(self, copy: Variable) -> tuple[int, ...]:
         return tuple(np.shape(self.value(copy)))
+
+    def places(self, copies: Sequence[Variable]) -> dict[Variable, slice]:
+        """Of their entries, laid end to end."""
+        ends = pairwise(accumulate((np.size(self.value(each)) for each in copies), initial=0))
+        return {each: slice(*pair) for each, pair in zip(copies, ends, strict=True)}
 
     def _copy(self, outputs: Sequence[Variable], copies: dict[Variable, Variable]) -> list[Any]:
         for node in toposort(outputs, blockers=[*copies, *self._values]):

@@ -96,8 +96,8 @@ class Reading:
         }
         levels = hierarchy.in_levels(centred, self._sizes, block)
         block = [v for v in block if v not in hierarchy.parents(levels)]
-        self._block = self._places([v for v in inputs if v in block])
-        self._others = self._places([v for v in inputs if v not in block])
+        self._block = graph.places([v for v in inputs if v in block])
+        self._others = graph.places([v for v in inputs if v not in block])
         self.block_size, self.n_others = (
             sum(self._sizes[v] for v in own) for own in (self._block, self._others)
         )
@@ -278,7 +278,7 @@ class Reading:
 
     def unflatten(self, x: Array) -> list[Array]:
         """One joined point, as an array for each of `value_variables`."""
-        places = self._places(self._inputs)
+        places = self._graph.places(self._inputs)
         return [x[at].reshape(self._graph.shape(each)) for each, at in places.items()]
 
     @cached_property
@@ -385,10 +385,6 @@ class Reading:
 
     def _shown(self, name: str) -> Named:
         return next(each for each in self.variables if each.name == name)
-
-    def _places(self, variables: list[Variable]) -> dict[Variable, slice]:
-        ends = pairwise(accumulate((self._sizes[v] for v in variables), initial=0))
-        return {v: slice(*pair) for v, pair in zip(variables, ends, strict=True)}
 
     def _level(self, priors: hierarchy.Priors) -> Level:
         def entries(variables: Iterable[Variable]) -> Indices:

@@ -13,8 +13,15 @@ from linbayes.models.pymc.reading.graph import Variable, kind
 from linbayes.models.pymc.reading.likelihood import Likelihood
 from linbayes.models.pymc.reading.model import Reading
 from linbayes.models.pymc.reading.refusals import family
+from linbayes.models.types import Array
 
 BY_PYMC = "Give posterior.draw() to pm.sample_posterior_predictive."
+
+#: What PyTensor raises where arrays do not fit together.
+MISFITS = ValueError, TypeError, IndexError, AssertionError
+
+#: Rows are compared this far from the hyperparameters' start, where a slope is seldom left at 0.
+NUDGE = 0.1
 
 
 class Target:
@@ -48,7 +55,7 @@ class Target:
         """Any expressions, at the new data."""
         try:
             return self._reading.showing(expressions, self._data)
-        except (ValueError, TypeError, IndexError, AssertionError) as error:
+        except MISFITS as error:
             raise self._misfit(error.__cause__ or error) from error
 
     @property
@@ -102,23 +109,44 @@ class Target:
 
     def _notes(self, expressions: list[Variable]) -> list[str]:
         """On what `pm.set_data` does as well, and users seldom mean."""
-        notes, held = [], self._reading.held
+        notes = []
         if kept := [v.name for v in self._kept if v.ndim]:
             notes.append(f"Not in the new data, and so as in the fit: {listing(kept)}.")
-        pooled = [
-            node.inputs[0]
-            for node in toposort(expressions)
-            if isinstance(node.op, pt.elemwise.CAReduce) and 0 in (node.op.axis or [0])
-        ]
-        for each in pooled:
-            used = source.used_by_value([each], [])
-            own = sorted(v.name for v in used if v in self._data and held[v].ndim)
-            if own and not used.intersection(self._reading.model.value_vars):
-                notes.append(
-                    f"The model sums over the rows of {listing(own)}, as a mean or an sd does, and "
-                    "did so over the new rows. Centre and scale by numbers, outside the model."
-                )
-        return list(dict.fromkeys(notes))
+        if not _is_row_by_row(self._reading, expressions, list(self._data), self._kept):
+            notes.append(
+                f"A row of {self.name} depends on its place or on other rows, as under a mean, a "
+                "cumsum or an effect for each row, and the new rows took the place of the fitted "
+                "ones. Centre and scale by numbers, outside the model."
+            )
+        return notes
+
+
+def _is_row_by_row(
+    reading: Reading, expressions: list[Variable], changed: list[Variable], kept: list[Variable]
+) -> bool:
+    """Whether some fitted rows, each given alone, have the values that they had among the rest."""
+    rng = np.random.default_rng(0)
+    w = rng.normal(size=(1, reading.block_size))
+    point = reading.join(w, reading.start + NUDGE * rng.normal(size=(1, reading.n_others)))
+    fitted = {v: reading.held[v].data for v in (*changed, *kept) if v.ndim}
+
+    def values(data: Mapping[Variable, Variable]) -> list[Array]:
+        return [x[0] for x in reading.showing(expressions, data).values(point).values()]
+
+    def agrees(row: int, count: int) -> bool:
+        one = slice(row, row + 1)
+        data = {v: _constant(reading, v.name, x[one]) for v, x in fitted.items() if len(x) == count}
+        expected = (x[*(one if n == count else slice(None) for n in x.shape)] for x in whole)
+        try:
+            found = values(data)
+        except MISFITS:
+            return False
+        pairs = zip(found, expected, strict=True)
+        return all(a.shape == b.shape and np.allclose(a, b, equal_nan=True) for a, b in pairs)
+
+    whole = values({})
+    counts = {len(fitted[v]) for v in changed if v.ndim} & {n for x in whole for n in x.shape}
+    return all(agrees(row, count) for count in counts for row in {0, count // 2, count - 1})
 
 
 def _chosen(reading: Reading, name: str | None) -> Variable:

@@ -9,7 +9,6 @@ with the log Jacobian −Σ log|b|. The integral is the same, though the block's
 """
 
 from collections.abc import Mapping
-from itertools import accumulate, pairwise
 
 import numpy as np
 import pytensor
@@ -44,7 +43,7 @@ def _changed(graph: Graph, logp: Variable, block: Places, node: Node) -> Variabl
         return None
     w = _flat(list(block))
     slopes = _flat(pytensor.grad(step.sum(), list(block), disconnected_inputs="ignore"))[shocks]
-    as_states = _split(w[shocks], _places(graph, states))
+    as_states = _split(w[shocks], graph.places(states))
     unshocked = clone_replace(step, _split(w[shocks].set(0), block) | as_states)
     swaps = _split(w[shocks].set((w[shocks] - unshocked) / slopes), block)
     swaps |= dict(zip(node.outputs, as_states.values(), strict=True))
@@ -55,7 +54,7 @@ def _own_shocks(
     graph: Graph, step: Variable, block: Places, states: list[Variable]
 ) -> Indices | None:
     """For each entry of the step, an entry of w that it alone reads."""
-    both = _places(graph, [*block, *states])
+    both = graph.places([*block, *states])
     if (degrees := degrees_in(both, [step]))[step] != 1:
         return None
     pattern = AffineForms(graph, both, degrees).of(step).expansion.pattern(both[states[0]].start)
@@ -64,11 +63,6 @@ def _own_shocks(
     shocks = np.full(pattern.shape[0], -1)
     np.maximum.at(shocks, rows[alone], columns[alone])
     return shocks if shocks.min() >= 0 else None
-
-
-def _places(graph: Graph, variables: list[Variable]) -> Places:
-    ends = pairwise(accumulate((np.size(graph.value(v)) for v in variables), initial=0))
-    return {v: slice(*pair) for v, pair in zip(variables, ends, strict=True)}
 
 
 def _flat(variables: list[Variable]) -> Variable:

@@ -89,6 +89,7 @@ def test_fitted_rows_and_deterministics(mine, meant):
     assert_allclose(mine.predict().sd, meant.predict().sd)
     assert_allclose(mine.predict(NEW, var_name="mu").sd, meant.predict(NEW, noise=False).sd)
     assert "as in the fit: 'g'" in str(mine.predict({"x": -x}))
+    assert "other rows" not in str(mine.predict(NEW))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,34 @@ def test_what_new_data_would_change_in_silence():
         posterior.predict({"other": y[:5]}, var_name="centred")
     with pytest.raises(ValueError, match="MvNormal, row by row"):
         posterior.predict(new, var_name="joint")
-    assert "did so over the new rows" in str(posterior.predict(new, var_name="centred"))
+
+
+ACROSS_ROWS = {
+    "centred": lambda x, b: b * (x - x.mean()),
+    "centred after the slope": lambda x, b: b * x - (b * x).mean(),
+    "from the first": lambda x, b: b * (x - x[0]),
+    "by the largest": lambda x, b: b * x / x.max(),
+    "by the median": lambda x, b: b * (x - pt.median(x)),
+    "by the norm": lambda x, b: b * x / pt.sqrt(pt.dot(x, x)),
+    "cumulated": lambda x, b: b * x.cumsum(),
+    "by place": lambda x, b: b * x + pt.arange(x.shape[0]),
+    "an array that is no Data": lambda x, b: b * x + group,
+    "an effect for each row": lambda x, b: b * x + pm.Normal("e", shape=N),
+}
+ROW_BY_ROW = {
+    "a line": lambda x, b: b * x + pt.zeros_like(x),
+    "a sum over columns": lambda x, b: (pt.stack([x, x**2]) * b).sum(axis=0),
+    "groups": lambda x, b: b * x + pm.Normal("u", shape=6)[pm.Data("g", group)],
+}
+
+
+@pytest.mark.parametrize("name", [*ACROSS_ROWS, *ROW_BY_ROW])
+def test_a_row_that_depends_on_others_is_remarked_on(name):
+    with pm.Model() as model:
+        mean = (ACROSS_ROWS | ROW_BY_ROW)[name](pm.Data("x", x), pm.Normal("b"))
+        pm.Normal("y", mean, 1, observed=y)
+    printed = str(lb.exact(model).predict({"x": x + 1}))
+    assert ("on its place or on other rows" in printed) == (name in ACROSS_ROWS)
 
 
 @pytest.mark.parametrize("rows", [2, 3, 4, 9])
