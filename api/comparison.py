@@ -1,32 +1,30 @@
 """Models of the same rows, side by side."""
 
-import hashlib
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy.special import softmax
 
 from linbayes.analytic.choice import TOLERANCE
 from linbayes.analytic.leave_one_out import LeaveOneOut, leave_one_out
 from linbayes.arguments import require_flags
 from linbayes.models.data.columns import listing
-from linbayes.models.model import Model
-from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.types import EPS, Array, Indices
+from linbayes.models.types import Array
 from linbayes.regression import Regression
+from linbayes.results.bayes_factors import no_bayes_factors, potentials, unlike_priors
 from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior
+from linbayes.results.same_rows import Observed, require_own_rows, require_same_rows
+from linbayes.results.series import NO_FORECASTS, runs_in_time
 from linbayes.results.user_model import rows as own_rows
 from linbayes.results.user_model.posterior import ModelPosterior
 
 if TYPE_CHECKING:
-    from linbayes.analytic.user_model.exact import ModelExact
+    pass
 
 type Comparable = Regression | Posterior | ModelPosterior
 
@@ -60,14 +58,14 @@ def compare[Name: Hashable](models: Mapping[Name, Comparable], *, loo: bool = Tr
     posteriors = posteriors_of(models)
     fitted = {n: p.internals.model for n, p in posteriors.items() if isinstance(p, Posterior)}
     own = {n: p.internals.exact for n, p in posteriors.items() if isinstance(p, ModelPosterior)}
-    rows = {name: _Observed.of(model) for name, model in fitted.items() if model.sources}
-    notes = _require_same_rows(fitted, rows) if fitted else []
+    rows = {name: Observed.of(model) for name, model in fitted.items() if model.sources}
+    notes = require_same_rows(fitted, rows) if fitted else []
     for name, exact in own.items():
         with _blaming(name):
-            rows[name] = _Observed.of_own(exact)
-    notes += _require_own_rows(own, fitted, rows)
+            rows[name] = Observed.of_own(exact)
+    notes += require_own_rows(own, fitted, rows)
     columns: dict[str, Array] = {}
-    if (obstacle := _no_bayes_factors(fitted, own, rows)) is None:
+    if (obstacle := no_bayes_factors(fitted, own, rows)) is None:
         logs = np.array(
             [posterior.internals.exact.log_evidence for posterior in posteriors.values()]
         )
@@ -78,7 +76,7 @@ def compare[Name: Hashable](models: Mapping[Name, Comparable], *, loo: bool = Tr
         ratios = logs - logs.max()
         columns |= {"log_bayes_factor": ratios, "bayes_factor": np.exp(ratios)}
         columns["probability"] = softmax(logs)
-        notes += _unlike_priors(fitted)
+        notes += unlike_priors(fitted) + potentials(own)
     else:
         notes.append(f"No Bayes factors: {obstacle}")
     if loo and len(rows) == len(posteriors):
@@ -89,6 +87,8 @@ def compare[Name: Hashable](models: Mapping[Name, Comparable], *, loo: bool = Tr
             for name, exact in own.items()
             for note in own_rows.notes(exact, results[name])
         ]
+        if timed := [name for name, model in fitted.items() if runs_in_time(model)]:
+            notes.append(f"The elpd of {listing(timed)}: {NO_FORECASTS}")
     elif loo:
         absent = next(name for name in fitted if name not in rows)
         notes.append(f"No leave-one-out: {absent!r} was saved without its rows.")
@@ -153,191 +153,3 @@ def _elpd_columns(results: list[LeaveOneOut]) -> dict[str, Array]:
         "elpd_diff": elpd - elpd.max(),
         "dse": standard_error(pointwise - pointwise[elpd.argmax()]),
     }
-
-
-class _Observed(NamedTuple):
-    """What is compared of a model's rows."""
-
-    y: Array
-    rounding: Array
-    """How far each y may have moved when an offset was taken off and put back."""
-    counts: Array
-    labels: NDArray[np.object_] | None
-    """None if no row was dropped: the tables may then be the same but for their index."""
-    columns: dict[int, bytes]
-    """A digest of each fixed column that an improper prior concerns."""
-    measures: frozenset[str] = frozenset(["continuous"])
-
-    @classmethod
-    def of_own(cls, exact: "ModelExact") -> "_Observed":
-        parts = own_rows.observations(exact)
-        y, measures = np.concatenate([v.values for v in parts]), frozenset(v.measure for v in parts)
-        return cls(y, np.zeros(len(y)), np.ones(len(y)), None, {}, measures)
-
-    @classmethod
-    def of(cls, model: Model) -> "_Observed":
-        terms = [t for t in model.problem.terms if t.flat or _improper(t.hyperparameters)]
-        digests = {
-            int(j): hashlib.blake2b() for t in terms for j in t.index if j < model.design.width
-        }
-        y, rounding, counts, labels = [], [], [], []
-        for batch in model.batches("compare"):
-            y.append(np.array(batch.observed))
-            rounding.append(EPS * np.abs(batch.with_offset(np.zeros(len(batch)))))
-            counts.append(batch.repeats)
-            if model.n_dropped and batch.labels is not None:
-                labels.append(np.asarray(batch.labels))
-            for j, digest in digests.items():
-                digest.update((batch.X[:, j] + 0.0).tobytes())  # the sum turns −0 into 0
-        every = np.concatenate(labels) if sum(map(len, labels)) == model.statistics.n_rows else None
-        columns = {j: digest.digest() for j, digest in digests.items()}
-        return cls(
-            np.concatenate(y), np.concatenate(rounding), np.concatenate(counts), every, columns
-        )
-
-
-def _require_same_rows[Name](
-    models: Mapping[Name, Model], rows: Mapping[Name, _Observed]
-) -> list[str]:
-    """Raise if the models' rows differ. Returns a note for each model that cannot be checked."""
-    first, notes = next(iter(rows or models)), []
-    for name, model in models.items():
-        a, b = models[first].statistics.fixed, model.statistics.fixed
-        if (a.n_rows, a.n) != (b.n_rows, b.n):
-            fault = "different rows"
-        elif name in rows:
-            fault = _difference(rows[first], rows[name])
-        elif set(model.design.offsets) != set(models[first].design.offsets):
-            # The factors are of different remainders of the response.
-            same = model.design.response == models[first].design.response
-            fault = "" if same else "different responses"
-            notes.append(
-                f"{name!r} was saved without its rows and differs from {first!r} in its offset, so "
-                "only the name and the length of their responses could be checked to agree."
-            )
-        else:  # only the factor is left to judge by
-            gaps = np.abs([a.mean[-1] - b.mean[-1], a.sd[-1] - b.sd[-1]])
-            same = gaps.max() <= 1e-9 * a.sd[-1] + 1e-14 * abs(a.mean[-1])
-            fault = "" if same else "different responses or weights"
-        if fault:
-            sizes = [
-                f"{f.n_rows:,} rows" + f", {f.n:,.0f} with repeats" * (f.n != f.n_rows)
-                for f in (a, b)
-            ]
-            raise _not_comparable(f"{first!r} ({sizes[0]})", f"{name!r} ({sizes[1]})", fault)
-    return notes
-
-
-def _require_own_rows[Name](
-    own: Mapping[Name, "ModelExact"], fitted: Mapping[Name, Model], rows: Mapping[Name, _Observed]
-) -> list[str]:
-    """As `_require_same_rows`, for users' own models."""
-    notes = []
-    for name in own:
-        first, theirs = next(iter(rows.items()))
-        ours = rows[name]
-        if fault := _difference(theirs, ours):
-            a, b = (f"{key!r} ({len(rows[key].y):,} rows)" for key in (first, name))
-            raise _not_comparable(a, b, fault)
-        for other in (key for key in fitted if key not in rows):
-            if fitted[other].statistics.n != len(ours.y):
-                raise _not_comparable(repr(other), repr(name), "different rows")
-            notes.append(f"{other!r} was saved without its rows, so only their number is checked.")
-        if ours.measures != theirs.measures:
-            a, b = (" and ".join(sorted(each.measures)) for each in (theirs, ours))
-            notes.append(
-                f"{first!r} takes the response as {a} and {name!r} as {b}. A probability beside a "
-                "density depends on the units of y, so this comparison may mean nothing."
-            )
-    return list(dict.fromkeys(notes))
-
-
-def _not_comparable(first: str, second: str, fault: str) -> ValueError:
-    return ValueError(
-        f"{first} and {second} were fitted to {fault}, so they cannot be compared. Fit every model "
-        "to the same response on the same rows, in the same order; drop the rows with a missing "
-        "value first."
-    )
-
-
-def _difference(a: _Observed, b: _Observed) -> str:
-    if len(a.y) != len(b.y):
-        return "different rows"
-    ours, theirs = a.labels, b.labels
-    if ours is not None and theirs is not None and not pd.Index(ours).equals(pd.Index(theirs)):
-        return "different rows"
-    if not np.allclose(a.y, b.y, rtol=1e-14, atol=a.rounding + b.rounding):
-        return "different responses"
-    return "" if np.array_equal(a.counts, b.counts) else "different counts"
-
-
-def _unlike_priors[Name](models: Mapping[Name, Model]) -> list[str]:
-    """A note on the parameters whose priors differ, as defaults can without being asked to."""
-    first: dict[str, tuple[Name, str]] = {}
-    unlike: dict[tuple[Name, Name], list[str]] = {}
-    for name, model in models.items():
-        for parameter, prior in model.used_priors.by_parameter(model.design).items():
-            other, its_prior = first.setdefault(parameter, (name, prior))
-            if prior != its_prior:
-                unlike.setdefault((other, name), []).append(parameter)
-    return [
-        f"{a!r} and {b!r} have different priors for {listing(parameters)}, and their Bayes factor "
-        "weighs that too. Print the models to see them."
-        for (a, b), parameters in unlike.items()
-    ]
-
-
-def _improper(hyperparameters: tuple[Hyperparameter, ...]) -> list[Hyperparameter]:
-    """With no `dim`, which says nothing of the prior."""
-    return [replace(each, dim=None) for each in hyperparameters if not each.proper]
-
-
-def _no_bayes_factors[Name](
-    fitted: Mapping[Name, Model], own: Mapping[Name, "ModelExact"], rows: Mapping[Name, _Observed]
-) -> str | None:
-    """Why there are none. An improper prior of a user's own model is never known to be shared."""
-    for name, exact in own.items():
-        if exact.reading.unnormalised:
-            return f"the evidence of {name!r} is not defined {exact.reading.unnormalised}"
-    if own:
-        improper = [name for name, model in fitted.items() if not model.problem.proper]
-        return f"{improper[0]!r} has an improper prior. Give proper priors." if improper else None
-    if (odd := _unshared_improper_part(fitted, rows)) is None:
-        return None
-    return (
-        f"the improper priors of {odd[0]!r} and {odd[1]!r} are not known to be the same, so their "
-        "constants do not cancel. Give proper priors."
-    )
-
-
-def _unshared_improper_part[Name](
-    models: Mapping[Name, Model], rows: Mapping[Name, _Observed]
-) -> tuple[Name, Name] | None:
-    """Two models whose improper priors differ, if there are any."""
-    parts = {name: _improper_part(model, rows.get(name)) for name, model in models.items()}
-    first = next(iter(parts))
-    return next(((first, name) for name, part in parts.items() if part != parts[first]), None)
-
-
-def _improper_part(model: Model, rows: _Observed | None) -> dict[str, Hashable]:
-    """The improper factors of a prior, with what gives each parameter its meaning."""
-    problem, design = model.problem, model.design
-
-    def columns(index: Indices) -> frozenset[Hashable]:
-        fixed = (int(j) for j in index if j < design.width)
-        # Without the rows, no column but the intercept can be shown to equal another model's.
-        return frozenset(
-            "ones" if j == design.intercept else rows.columns[j] if rows else object()
-            for j in fixed
-        )
-
-    part: dict[str, Hashable] = {"flat weights": columns(problem.flat_index)}
-    for term in problem.terms:
-        for scale in _improper(term.hyperparameters):
-            kind = None if scale.name == "tau" else type(model.priors.weights)
-            part[str(scale)] = scale, kind, columns(term.index)
-    for sigma in _improper(problem.noise.hyperparameters):
-        # σ is the noise of a row of weight 1, so other weights make it another parameter.
-        units = round(model.statistics.log_precision / model.statistics.n, 9)
-        part[str(sigma)] = sigma, units, design.noise.strata
-    return part

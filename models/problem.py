@@ -155,10 +155,6 @@ class Problem:
     def proper(self) -> bool:
         return not len(self.flat_index) and all(each.proper for each in self.hyperparameters)
 
-    @property
-    def runs_in_time(self) -> bool:
-        return self.noise.runs_in_time or any(term.runs_in_time for term in self.terms)
-
     def origin(self, width: int) -> Array:
         """What to subtract from `width` columns [X … y] to centre them, and y on its location."""
         origin, n_fixed = np.zeros(width), self.statistics.n_fixed

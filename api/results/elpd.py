@@ -19,11 +19,6 @@ MAX_OBSERVATIONS = 50_000_000
 #: Leaving out a group costs one fit.
 MAX_GROUPS = 2000
 
-NO_FORECASTS = (
-    "This is no test of forecasts, since later rows help to predict those left out.\n"
-    "For one, fit the early rows and score the later ones by predict(later).logpdf(y)."
-)
-
 
 class ExactLoo(ELPDDataLOO):  # type: ignore[misc]
     notes: Sequence[str] = ()

@@ -27,6 +27,7 @@ from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interva
 from linbayes.results.panels import panel_notes
 from linbayes.results.prediction import Predicted, Prediction
 from linbayes.results.questions.predictor import FIT_HABITS
+from linbayes.results.series import NO_FORECASTS, runs_in_time
 from linbayes.results.variables import as_tree
 
 if TYPE_CHECKING:
@@ -103,13 +104,13 @@ class Posterior(Fit, ExactResult):
         full-data values. A row with a count stands for that many observations, left out one by one.
         With `by`, a column of the data, the rows that share its value are left out together.
         """
-        from linbayes.results.elpd import NO_FORECASTS, as_elpd_data, by_group
+        from linbayes.results.elpd import as_elpd_data, by_group
 
         if by is None:
             found = as_elpd_data(leave_one_out(self._exact, lambda: self._model.together("loo()")))
         else:
             found = by_group(self._exact, self._model, by)
-        found.notes = [NO_FORECASTS] * self._model.problem.runs_in_time
+        found.notes = [NO_FORECASTS] * runs_in_time(self._model)
         return found
 
     def r2(self, ci_prob: float = CI_PROB, *, n: int = 4000, seed: Seed = 0) -> pd.DataFrame:

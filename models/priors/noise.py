@@ -58,7 +58,7 @@ class Noise(ABC):
     #: Whether the errors of different rows can be correlated.
     correlated = False
 
-    #: As `Term.runs_in_time`.
+    #: Whether a row's later neighbours in time help to predict it, as they cannot in a forecast.
     runs_in_time = False
 
     # The next four are written for independent errors, and a correlated noise replaces them.

@@ -68,10 +68,6 @@ class StructuredTerm(Term):
     def among_levels(self) -> Among:
         return self.among
 
-    @property
-    def runs_in_time(self) -> bool:  # type: ignore[override]
-        return self.among.runs_in_time
-
     def log_length(self, t: Array) -> Array:
         if isinstance(self.length, Length):
             return t[:, -1]

@@ -101,9 +101,6 @@ class Term(ABC):
 
     flat = False
 
-    #: Whether a row's later neighbours in time help to predict it, as they cannot in a forecast.
-    runs_in_time = False
-
     @property
     def structural(self) -> bool:
         """Whether it is part of the model, as group effects are, and no belief about a weight."""

@@ -57,6 +57,16 @@ def test_loo_on_a_series_says_that_it_is_no_test_of_forecasts():
         assert ("no test of forecasts" in printed) == (errors is not None)
 
 
+@pytest.mark.parametrize(("along", "in_time"), [("day", True), ("since", True), ("depth", False)])
+def test_a_process_along_times_is_no_test_of_forecasts_either(along, in_time):
+    depth = np.arange(12.0) ** 1.5
+    data = pd.DataFrame({"y": np.sin(depth), "depth": depth, "since": pd.to_timedelta(depth, "D")})
+    data["day"] = pd.Timestamp("2020-01-01") + data.since
+    posterior = lb.Regression(f"y ~ gp({along})", data, length=3, group_sd=1).exact()
+    for result in (posterior.loo(), lb.compare({"gp": posterior})):
+        assert ("no test of forecasts" in str(result)) == in_time
+
+
 @pytest.mark.parametrize("days", [[0.5, 13.2, 50.1, 71.9], [0, 13, 50, 71]])
 def test_irregular_times_are_pointed_to_a_process(days):
     data = {"y": [1, 3, 2, 5], "day": days, "id": 1}

@@ -242,3 +242,4 @@ def test_a_comparison_remarks_on_counts_and_on_potentials():
     assert table.loc["own", "elpd"] == pytest.approx(exact.sum())
     assert "as continuous and 'own' as discrete" in str(table)
     assert "never left out: 'nothing'" in str(table)
+    assert "Potential as written: 'nothing'" in str(lb.compare({"own": lb.exact(model)}, loo=False))
