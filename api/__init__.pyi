@@ -10,7 +10,8 @@ from .checking.validate import validate as validate
 from .comparison import compare as compare
 from .estimator import BayesianRegressor as BayesianRegressor
 from .files import read as read
-from .models.priors.autoregression.noise import AR1 as AR1
+from .models.noise.autoregression.noise import AR1 as AR1
+from .models.noise.unstructured.noise import Unstructured as Unstructured
 from .models.priors.correlated import LKJ as LKJ
 from .models.priors.fixed.overrides import Normal as Normal
 from .models.priors.fixed.scaled import Standardized as Standardized
@@ -31,7 +32,6 @@ from .models.priors.hyperpriors import InverseGamma as InverseGamma
 from .models.priors.hyperpriors import Jeffreys as Jeffreys
 from .models.priors.hyperpriors import LogNormal as LogNormal
 from .models.priors.hyperpriors import Uniform as Uniform
-from .models.priors.unstructured.noise import Unstructured as Unstructured
 from .models.related.neighbours import Neighbours as Neighbours
 from .models.related.pedigree import Pedigree as Pedigree
 from .regression import Regression as Regression

@@ -1,7 +1,7 @@
 """What the model is, with no answer computed.
 
 A `design` turns `data` into rows of numbers, and one pass reduces those to `statistics`. A `model`
-holds these with its `prior_set`, which turns the `priors` into a `problem`, and which
-`prior_records` saves. `free_weights` are those that no constraint fixes. `pymc` states the model in
-PyMC.
+holds these with its `prior_set`, which turns the `priors` and the `noise` into a `problem`, and
+which `prior_records` saves. `free_weights` are those that no constraint fixes. `pymc` states the
+model in PyMC.
 """

@@ -14,10 +14,10 @@ from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design
 from linbayes.models.identification import column_notes, grouping_notes, origin_notes
+from linbayes.models.noise.kinds import kind_of
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import ScaledPrior
 from linbayes.models.priors.hyperparameters import Scale
-from linbayes.models.priors.noise_priors import kind_of
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.reduce import merged

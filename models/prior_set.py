@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linbayes.models.design.base import Design
-from linbayes.models.priors.fixed.data_scales import DataScales
-from linbayes.models.priors.fixed.scaled import DefaultPrior
-from linbayes.models.priors.fixed.weights import FlatWeights, Prior
-from linbayes.models.priors.groups import GroupPriors, tau_name
-from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale
-from linbayes.models.priors.hyperpriors import Flat
-from linbayes.models.priors.noise_priors import (
+from linbayes.models.noise.kinds import (
     default_sigma,
     describe_noise,
     noise_of,
     read_sigma,
     require_one_sigma,
 )
+from linbayes.models.priors.fixed.data_scales import DataScales
+from linbayes.models.priors.fixed.scaled import DefaultPrior
+from linbayes.models.priors.fixed.weights import FlatWeights, Prior
+from linbayes.models.priors.groups import GroupPriors, tau_name
+from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale
+from linbayes.models.priors.hyperpriors import Flat
 from linbayes.models.priors.smooths import default_smooth_sd, describe_smooths, smooth_terms
 from linbayes.models.priors.terms import Root, ScaledTerm
 from linbayes.models.problem import Problem

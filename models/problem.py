@@ -15,8 +15,8 @@ import numpy as np
 
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
+from linbayes.models.noise.base import MAX_LOG, Noise
 from linbayes.models.priors.hyperparameters import Hyperparameter, coordinates_of, values_of
-from linbayes.models.priors.noise import MAX_LOG, Noise
 from linbayes.models.priors.recentring import Recentred
 from linbayes.models.priors.structured import StructuredTerm
 from linbayes.models.priors.terms import Root, Term

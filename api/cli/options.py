@@ -147,8 +147,8 @@ def _group_cov(given: dict[str, list[tuple[str, Path]]], options: dict[str, Any]
 def _errors(
     ar1: str | None, ar1_by: str | None, unstructured: str | None, unstructured_by: str | None
 ) -> object:
-    from linbayes.models.priors.autoregression.noise import AR1
-    from linbayes.models.priors.unstructured.noise import Unstructured
+    from linbayes.models.noise.autoregression.noise import AR1
+    from linbayes.models.noise.unstructured.noise import Unstructured
 
     if ar1 is None and ar1_by is not None:
         raise click.UsageError("--ar1-by needs --ar1, the column of times.")

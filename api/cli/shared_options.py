@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from linbayes.models.design.formula.parse import Formula, parse
 from linbayes.models.design.formula.related_levels import terms_by_column
+from linbayes.models.design.formula.syntax.parse import Formula, parse
 
 
 def options_by_formula(texts: Sequence[str], model: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -10,8 +10,8 @@ from scipy.special import ndtr
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.rules.rule import Marginal
 from linbayes.models.model import Model
+from linbayes.models.noise.base import ConstantNoise
 from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.priors.noise import ConstantNoise
 from linbayes.models.problem import Problem
 from linbayes.models.types import Array
 from linbayes.plots.canvas import MAX_PANELS, POINTS, TEXT, choose, label, panels, require_fit

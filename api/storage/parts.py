@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from linbayes.models.design.base import Design
-from linbayes.models.priors.noise_priors import kind_of
+from linbayes.models.noise.kinds import kind_of
 from linbayes.models.statistics.factor import QRFactor, Statistics
 from linbayes.models.statistics.parts import Partitioned
 from linbayes.models.statistics.sparse import CrossProducts

@@ -11,7 +11,7 @@ import numpy as np
 
 from linbayes.analytic.choice import SOBOL_LIMIT
 from linbayes.models.data.columns import CATEGORIES, NUMBERS
-from linbayes.models.design.formula.parse import parse
+from linbayes.models.design.formula.syntax.parse import parse
 from linbayes.models.model import Model
 from linbayes.models.priors.fixed.overrides import Normal
 from linbayes.models.priors.fixed.scaled import Standardized

@@ -1,7 +1,7 @@
-"""Priors as users give them, and as terms, noise and hyperparameters.
+"""Priors as users give them, and as terms and hyperparameters.
 
 Users give `hyperpriors` for the scales, or a `pymc_hyperprior`. The priors of the `fixed` weights,
-the `groups` and the `smooths` become terms, and `noise_priors` builds the noise. The seams are
-`hyperparameters`, `terms` and `noise`, with further kinds in `correlated` and `autoregression`.
-`support` and `recentring` give coordinates to integrate in.
+the `groups` and the `smooths` become terms. The seams are `hyperparameters` and `terms`, with
+further kinds in `correlated`, `structured` and `tensor`. `support` and `recentring` give
+coordinates to integrate in.
 """

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from linbayes.models.data.batch import concatenate
 from linbayes.models.model import Model
-from linbayes.models.priors.noise import Noise, Tensors
+from linbayes.models.noise.base import Noise, Tensors
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.data import OWN_LIKELIHOOD, columns_of, variable_name

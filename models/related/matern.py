@@ -23,8 +23,6 @@ from linbayes.models.related.kriging import NewSites
 from linbayes.models.scatter import OfTheta
 from linbayes.models.types import Array, Indices
 
-SMOOTHNESSES = (0.5, 1.5, 2.5)
-
 #: Further apart than this, a correlation is under 1e-30. Smaller ones would end in subnormal
 #: products, which take a hundred times as long.
 MAX_RANGE = 80.0

@@ -25,7 +25,7 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.leave_one_out import leave_one_out, left_out_probabilities
 from linbayes.analytic.quadrature.rules import GridRule, PanelRule
 from linbayes.cli import main
-from linbayes.models.priors.autoregression.noise import NEVER, complements
+from linbayes.models.noise.autoregression.noise import NEVER, complements
 from linbayes.models.pymc.build import on_statistics, statistics_plan
 from linbayes.regression import regression_of
 from linbayes.results.questions.rows import predict

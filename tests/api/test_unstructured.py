@@ -18,8 +18,8 @@ import linbayes as lb
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.sobol.pieces import nearly_normal_scores
 from linbayes.cli import main
+from linbayes.models.noise.unstructured.regressions import Regressions, visits_of
 from linbayes.models.priors.recentring import PrecisionFactor, cholesky_factors
-from linbayes.models.priors.unstructured.regressions import Regressions, visits_of
 
 DATA = trial(40, 3, missed=0.15)
 

@@ -13,7 +13,7 @@ import linbayes as lb
 from linbayes import files
 from linbayes.files import text as file_text
 from linbayes.models.data import progress
-from linbayes.models.priors import noise
+from linbayes.models.noise import base as noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 

@@ -18,12 +18,10 @@ from linbayes.models.data.source import Source, is_file
 from linbayes.models.data.tables import require_columns
 from linbayes.models.data.times import Clock
 from linbayes.models.design.base import Design, FixedTerm, Grouping
-from linbayes.models.design.formula.checks import refuse_misreadings
 from linbayes.models.design.formula.groups import process_grouping
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.noise import levels_of, with_noise
-from linbayes.models.design.formula.parse import Formula, GroupTerm, parse
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query, as_read_by
 from linbayes.models.design.formula.process_inputs import process_notes, with_copies
 from linbayes.models.design.formula.related_levels import as_related, read_relations, with_relations
@@ -49,6 +47,8 @@ from linbayes.models.design.formula.state import (
     unsaturated,
 )
 from linbayes.models.design.formula.summaries import Extent, Summary
+from linbayes.models.design.formula.syntax.checks import refuse_misreadings
+from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm, parse
 from linbayes.models.design.nest import Nest
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.related.relations import Relations

@@ -26,10 +26,8 @@ from linbayes.models.data.columns import (
 from linbayes.models.data.tables import Table
 from linbayes.models.data.text_levels import refuse_respelling, respellings
 from linbayes.models.design.formula import transforms
-from linbayes.models.design.formula.expressions import FUNCTIONS
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.processes.terms import PROCESSES
 from linbayes.models.design.formula.smooths.surfaces import SurfaceInput
 from linbayes.models.design.formula.smooths.terms import is_surface, margins_of
@@ -58,6 +56,8 @@ from linbayes.models.design.formula.summaries import (
     MeanAndSpread,
     SmoothInput,
 )
+from linbayes.models.design.formula.syntax.expressions import FUNCTIONS
+from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm
 from linbayes.models.related import labels
 from linbayes.models.types import Array, Indices
 

@@ -12,7 +12,6 @@ from linbayes.models.data.batch import MAX_DENSE_ENTRIES, GroupColumn
 from linbayes.models.design.base import Grouping
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.parse import GroupTerm, term_text
 from linbayes.models.design.formula.related_levels import among_of
 from linbayes.models.design.formula.state import (
     State,
@@ -21,6 +20,7 @@ from linbayes.models.design.formula.state import (
     process_levels,
     relations_key,
 )
+from linbayes.models.design.formula.syntax.parse import GroupTerm, term_text
 from linbayes.models.related.among import Among
 from linbayes.models.types import Indices
 

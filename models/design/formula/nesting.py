@@ -16,7 +16,7 @@ import pandas as pd
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, Categories
 from linbayes.models.data.tables import Table
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.parse import Formula
+from linbayes.models.design.formula.syntax.parse import Formula
 from linbayes.models.design.nest import Nest
 
 #: Columns are first tried on about this many rows, which rules out nearly all that vary.

@@ -11,8 +11,8 @@ from linbayes.models.data.tables import Table
 from linbayes.models.data.times import Calendar, Clock
 from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.node import column
-from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.state import CLOCK, State
+from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm
 from linbayes.models.types import Indices
 
 

@@ -25,7 +25,6 @@ from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.groups import GroupLayout
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.nesting import Nesting
-from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.process_inputs import learn_open_columns, locate, with_copies
 from linbayes.models.design.formula.state import (
     State,
@@ -35,6 +34,7 @@ from linbayes.models.design.formula.state import (
     process_levels,
 )
 from linbayes.models.design.formula.summaries import ColumnKind, Summary
+from linbayes.models.design.formula.syntax.parse import Formula
 from linbayes.models.types import Array
 
 _Evaluated = tuple[Any, list[Any], dict[Any, Any], tuple[Any, ...]]

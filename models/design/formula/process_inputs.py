@@ -18,7 +18,6 @@ from linbayes.models.design.formula.evaluation import Evaluation
 from linbayes.models.design.formula.layout import Layout
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.noise import time_column
-from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.processes.open_columns import OpenColumns, Span
 from linbayes.models.design.formula.processes.sites import MAX_COORDINATE, DistinctSites, as_sites
 from linbayes.models.design.formula.processes.terms import by_note
@@ -38,6 +37,7 @@ from linbayes.models.design.formula.state import (
     sites_key,
     time_levels,
 )
+from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm
 from linbayes.models.types import Array
 
 

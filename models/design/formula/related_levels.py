@@ -8,8 +8,8 @@ import numpy as np
 
 from linbayes.models.data.columns import listing
 from linbayes.models.data.text_levels import respellings
-from linbayes.models.design.formula.parse import Formula, GroupTerm
 from linbayes.models.design.formula.state import State, relations_key
+from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm
 from linbayes.models.related.labels import key, keys
 from linbayes.models.related.relations import Relations
 

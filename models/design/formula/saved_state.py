@@ -9,7 +9,6 @@ from linbayes.models.data.columns import CATEGORIES, DATES, KINDS, TEXT, ZONED_D
 from linbayes.models.data.times import UNITS
 from linbayes.models.design.formula.nesting import are_nests
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.parse import Formula
 from linbayes.models.design.formula.processes.open_columns import OpenColumns
 from linbayes.models.design.formula.related_levels import among_of
 from linbayes.models.design.formula.smooths.splines import Spline
@@ -32,6 +31,7 @@ from linbayes.models.design.formula.state import (
     surface_of,
     transform_key,
 )
+from linbayes.models.design.formula.syntax.parse import Formula
 from linbayes.models.design.formula.transforms import BASES, SCALINGS
 
 

@@ -6,12 +6,12 @@ from typing import Any
 from linbayes.models.data.columns import CATEGORIES, TEXT
 from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.parse import Formula, GroupTerm, term_text
 from linbayes.models.design.formula.processes.sites import SiteLevels
 from linbayes.models.design.formula.processes.times import TimeLevels, clock_of
 from linbayes.models.design.formula.smooths.splines import TIE, Spline
 from linbayes.models.design.formula.smooths.surfaces import Surface
 from linbayes.models.design.formula.smooths.terms import margins_of
+from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm, term_text
 
 State = dict[str, Any]
 """What a formula has learned, as plain values under keys such as ``levels:species``."""

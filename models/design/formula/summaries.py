@@ -17,10 +17,10 @@ from linbayes.models.data.text_levels import (
 )
 from linbayes.models.design.formula import transforms
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.parse import term_text
 from linbayes.models.design.formula.smooths.options import period_of
 from linbayes.models.design.formula.smooths.splines import Spline
 from linbayes.models.design.formula.state import State, key_levels, level_label
+from linbayes.models.design.formula.syntax.parse import term_text
 from linbayes.models.types import Array
 
 

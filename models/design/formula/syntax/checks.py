@@ -7,7 +7,7 @@ import numpy as np
 from linbayes.models.data.columns import row_name
 from linbayes.models.data.tables import Table
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.parse import Formula
+from linbayes.models.design.formula.syntax.parse import Formula
 from linbayes.models.design.formula.transforms import BASES
 
 #: The options of bases and contrasts that are on or off.

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from linbayes.models.design.formula.expressions import Reader, misplaced_offset
 from linbayes.models.design.formula.node import Node, column
 from linbayes.models.design.formula.processes.terms import PROCESSES, is_process, split_processes
-from linbayes.models.design.formula.response_terms import after_the_bar
 from linbayes.models.design.formula.smooths.terms import is_smooth, margins_of, with_smooths_last
+from linbayes.models.design.formula.syntax.expressions import Reader, misplaced_offset
+from linbayes.models.design.formula.syntax.response_terms import after_the_bar
 
 #: A formula is refused before it is expanded beyond this many terms.
 MAX_TERMS = 250_000
@@ -207,7 +207,7 @@ class _Parser:
         return column(node.value) if node.op == "column" and "(" not in word else node
 
     def _terms(self, words: list[str], dot: Sequence[str] = ()) -> tuple[Product, ...]:
-        from linbayes.models.design.formula import term_algebra
+        from linbayes.models.design.formula.syntax import term_algebra
 
         self._refuse_arithmetic(words)
         everything = f"({' + '.join(map(self._stand_in, dot))})" if dot else _NOTHING

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from linbayes.models.design.base import Design
-from linbayes.models.priors.autoregression.noise import AutoregressiveNoise
+from linbayes.models.noise.autoregression.noise import AutoregressiveNoise
+from linbayes.models.noise.base import ConstantNoise, IndependentNoise, Noise, StratifiedNoise
+from linbayes.models.noise.unstructured.noise import UnstructuredNoise
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, read_scale
 from linbayes.models.priors.hyperpriors import Exponential
-from linbayes.models.priors.noise import ConstantNoise, IndependentNoise, Noise, StratifiedNoise
 from linbayes.models.priors.terms import Term
-from linbayes.models.priors.unstructured.noise import UnstructuredNoise
 from linbayes.models.statistics.factor import Statistics
 
 #: By the name of the `ErrorStructure` that asks for each.

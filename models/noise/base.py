@@ -8,7 +8,7 @@ and where the noise's coordinates are all 0, that is the whole. The sum is posit
 but a single precision may be negative.
 
 A kind of noise is a `Noise` and an `ErrorStructure`, by which users ask for it, with one line in
-`noise_priors.KINDS`. It states how rows become parts, their weights at θ, the errors of new rows,
+`kinds.KINDS`. It states how rows become parts, their weights at θ, the errors of new rows,
 what it prints, and its PyMC form.
 """
 

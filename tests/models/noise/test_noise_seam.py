@@ -17,9 +17,9 @@ from scipy.special import logsumexp, softmax
 import linbayes as lb
 from linbayes.models.array_api import namespace
 from linbayes.models.data.noise_columns import ErrorStructure
-from linbayes.models.priors import noise_priors
+from linbayes.models.noise.base import IndependentNoise, Noise
+from linbayes.models.noise.kinds import KINDS
 from linbayes.models.priors.correlated import Correlation
-from linbayes.models.priors.noise import IndependentNoise, Noise
 from linbayes.models.statistics.parts import Partitioned
 from linbayes.models.statistics.reduce import reduce_batch, reduce_pairs
 
@@ -92,7 +92,7 @@ class TwinNoise(Noise):
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setitem(noise_priors.KINDS, "Twins", TwinNoise)
+    monkeypatch.setitem(KINDS, "Twins", TwinNoise)
 
 
 rng = np.random.default_rng(0)

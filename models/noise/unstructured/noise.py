@@ -17,10 +17,7 @@ from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.noise_columns import ErrorStructure
 from linbayes.models.design.base import Design
-from linbayes.models.priors.correlated import LKJ, CorrelatedTerm, ErrorCorrelation
-from linbayes.models.priors.correlated_errors import CorrelatedErrors, bare, distinct
-from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.priors.noise import (
+from linbayes.models.noise.base import (
     MAX_LOG,
     IndependentNoise,
     Noise,
@@ -30,8 +27,8 @@ from linbayes.models.priors.noise import (
     by_kind,
     relative_variances,
 )
-from linbayes.models.priors.recentring import PrecisionFactor, Recentring, cholesky_factors
-from linbayes.models.priors.unstructured.regressions import (
+from linbayes.models.noise.correlated_errors import CorrelatedErrors, bare, distinct
+from linbayes.models.noise.unstructured.regressions import (
     Regressions,
     Residuals,
     before,
@@ -39,13 +36,16 @@ from linbayes.models.priors.unstructured.regressions import (
     on_earlier_visits,
     visits_of,
 )
-from linbayes.models.priors.unstructured.statistics import (
+from linbayes.models.noise.unstructured.statistics import (
     OTHER,
     PATTERN,
     VisitStatistics,
     patterns_of,
     subjects_of,
 )
+from linbayes.models.priors.correlated import LKJ, CorrelatedTerm, ErrorCorrelation
+from linbayes.models.priors.hyperparameters import Hyperparameter
+from linbayes.models.priors.recentring import PrecisionFactor, Recentring, cholesky_factors
 from linbayes.models.scatter import ConditionalMean, Errors, Scatter, summing
 from linbayes.models.statistics.factor import PartKinds, Statistics
 from linbayes.models.statistics.parts import Parts

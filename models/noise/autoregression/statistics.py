@@ -20,7 +20,7 @@ import numpy as np
 
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.times import MAX_GAPS, Clock
-from linbayes.models.priors.correlated_errors import distinct
+from linbayes.models.noise.correlated_errors import distinct
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.statistics.parts import (
     OutOfOrderError,

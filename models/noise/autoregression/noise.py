@@ -26,11 +26,8 @@ from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.noise_columns import ErrorStructure
 from linbayes.models.data.times import Clock
 from linbayes.models.design.base import Design
-from linbayes.models.priors.autoregression.statistics import GAP, OTHER, SIGN, SeriesStatistics
-from linbayes.models.priors.correlated import ErrorCorrelation
-from linbayes.models.priors.correlated_errors import CorrelatedErrors, bare, distinct
-from linbayes.models.priors.hyperparameters import Hyperparameter
-from linbayes.models.priors.noise import (
+from linbayes.models.noise.autoregression.statistics import GAP, OTHER, SIGN, SeriesStatistics
+from linbayes.models.noise.base import (
     MAX_LOG,
     IndependentNoise,
     Noise,
@@ -40,6 +37,9 @@ from linbayes.models.priors.noise import (
     of_strata,
     relative_variances,
 )
+from linbayes.models.noise.correlated_errors import CorrelatedErrors, bare, distinct
+from linbayes.models.priors.correlated import ErrorCorrelation
+from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.scatter import ConditionalMean, Errors, Scatter, summing
 from linbayes.models.statistics.factor import PartKinds, Statistics
 from linbayes.models.statistics.parts import Parts
