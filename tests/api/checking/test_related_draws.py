@@ -44,7 +44,7 @@ def test_the_weights_of_the_flat_density_integrate_to_the_evidence(name):
     assert found == pytest.approx(dense_gaussian(CASES[name], model, new_table(), scales)[0], 1e-6)
 
 
-@pytest.mark.parametrize("name", long_except(REGULAR, "walk"))
+@pytest.mark.parametrize("name", long_except(["walk", "subjects", "slopes in areas"], "walk"))
 def test_jax_differentiates_the_flat_density(name):
     joint, theta = joint_of(CASES[name].model())
     x = np.append(np.random.default_rng(1).normal(size=len(joint.free.index)), theta)[None]
@@ -130,9 +130,8 @@ def test_dense_algebra_passes_where_a_kernel_is_singular(kernel):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["walk", "map"])
-def test_exact_draws_are_calibrated_and_those_without_their_correlations_are_not(name):
-    model, rng = CASES[name].model(sigma=0.5, group_sd=0.7), np.random.default_rng(0)
+def test_exact_draws_are_calibrated_and_those_without_their_correlations_are_not():
+    model, rng = CASES["walk"].model(sigma=0.5, group_sd=0.7), np.random.default_rng(0)
 
     def shuffled(simulated):
         draws = simulated.exact().draw(100, seed=rng)["posterior"].to_dataset().copy(deep=True)

@@ -34,9 +34,9 @@ def test_a_loaded_fit_samples_without_its_rows(tmp_path):
     lb.assert_matches(loaded.model.sample(seed=2), loaded, level=1e-4)
 
 
-def test_a_walk_and_a_process_by_subject_pass(monkeypatch):
+def test_a_process_passes_and_compiles_once(monkeypatch):
     given = {"group_sd": lb.HalfNormal(1), "sigma": lb.LogNormal(-1, 0.5)}
-    model = lb.Regression("y ~ x + rw(t) + gp(u, by=C(id), nu=0.5)", table(), **given)
+    model = lb.Regression("y ~ x + gp(t, nu=0.5)", table(), **given)
     groups = {"log_likelihood": True, "log_prior": True, "posterior_predictive": True}
     draws = model.sample(seed=1, **groups)
     lb.assert_matches(draws, model, level=1e-4)

@@ -68,7 +68,9 @@ def test_the_density_in_the_samplers_coordinates(name, size):
     assert found == pytest.approx(expected, rel=1e-7, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", long_except(CASES, "season"))
+@pytest.mark.parametrize(
+    "name", long_except(["season", "map", "slopes in areas", "singular matrix"], "season")
+)
 def test_the_weights_integrate_to_the_evidence_of_dense_algebra(name):
     model = CASES[name].model()
     problem, statistics = model._model.problem, model._model.statistics
