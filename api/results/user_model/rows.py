@@ -6,6 +6,7 @@ import numpy as np
 
 from linbayes.analytic.leave_one_out import LeaveOneOut
 from linbayes.models.data.columns import listing
+from linbayes.results.series import NO_FORECASTS
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
@@ -39,8 +40,10 @@ def leave_one_out(exact: "ModelExact", var_name: str | None = None) -> LeaveOneO
 
 def notes(exact: "ModelExact", result: LeaveOneOut) -> list[str]:
     """What a reader of the elpd must know."""
+    from linbayes.models.pymc.reading.observations import has_latent_series
+
     assert result.errors is not None
-    found = []
+    found = [NO_FORECASTS] if has_latent_series(exact.reading) else []
     if (total := result.errors.sum()) > UNSEEN_ERROR:
         found.append(
             f"The numerical error is below {result.errors.max():.1g} in each row's elpd, and "

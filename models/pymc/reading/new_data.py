@@ -116,7 +116,7 @@ class Target:
             notes.append(
                 f"A row of {self.name} depends on its place or on other rows, as under a mean, a "
                 "cumsum or an effect for each row, and the new rows took the place of the fitted "
-                "ones. Centre and scale by numbers, outside the model."
+                "ones. Give a series from its start. Centre and scale outside the model."
             )
         return notes
 

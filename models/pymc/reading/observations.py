@@ -21,6 +21,18 @@ INEQUALITIES = ("LT", "GT", "LE", "GE")
 #: The families that put a mass on some values and a density on the others.
 MIXED = ("censored", "a hurdle mixture")
 
+#: The families of a series.
+IN_TIME = ("RandomWalk", "AR", "GARCH11", "EulerMaruyama")
+
+
+def has_latent_series(reading: Reading) -> bool:
+    """By its family, or as the states of a `scan` that takes unknown shocks."""
+    scans = (node for node in toposort([reading.logp]) if kind(node) == "Scan")
+    sequences = [each for node in scans for each in node.op.outer_seqs(node.inputs)]
+    used = source.used_by_value(sequences, [])
+    takes_shocks = any(v.ndim and v in used for v in reading.value_variables)
+    return takes_shocks or any(family(rv) in IN_TIME for rv in reading.model.free_RVs)
+
 
 class Observations:
     def __init__(self, reading: Reading, observed: Variable) -> None:

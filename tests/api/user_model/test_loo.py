@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pymc.dims as pmd
+import pytensor
+import pytensor.tensor as pt
 import pytest
 import user_models
 from marks import long_except
@@ -243,3 +245,24 @@ def test_a_comparison_remarks_on_counts_and_on_potentials():
     assert "as continuous and 'own' as discrete" in str(table)
     assert "never left out: 'nothing'" in str(table)
     assert "Potential as written: 'nothing'" in str(lb.compare({"own": lb.exact(model)}, loo=False))
+
+
+def _scanned(shocks):
+    start = pt.zeros((), "float64")
+    return pytensor.scan(lambda e, s: 0.5 * s + e, [shocks], [start], return_updates=False)
+
+
+LATENT = {
+    "a walk": lambda: pm.GaussianRandomWalk("f", init_dist=pm.Normal.dist(), shape=8),
+    "an AR": lambda: pm.AR("f", [0.5], init_dist=pm.Normal.dist(), shape=8),
+    "a scan of shocks": lambda: _scanned(pm.Normal("e", shape=8)),
+    "no series: a scan of data": lambda: _scanned(pm.Normal("b") * x[:8]),
+}
+
+
+@pytest.mark.parametrize("name", LATENT)
+def test_a_latent_series_is_no_test_of_forecasts(name):
+    with pm.Model() as model:
+        pm.Normal("y", LATENT[name](), 1, observed=y[:8])
+    remarked = "no test of forecasts" in str(lb.exact(model).loo())
+    assert remarked != name.startswith("no series")
