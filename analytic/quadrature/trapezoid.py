@@ -88,7 +88,7 @@ def _refined(
             return None
         margins = [np.einsum(shares, range(len(axes)), [k]) for k in range(len(axes))]
         # What rounding explains is the solver's error, which no finer grid would lessen.
-        explained = shares.ravel() @ chart.density.scatter(theta)
+        explained = float(shares.ravel() @ chart.density.scatter(theta))
         errors = [max(error - explained, 0.0) for error in _errors(shares, margins)]
         if max(errors) <= AGREEMENT and max(max(m[0], m[-1]) for m in margins) <= math.exp(-DEPTH):
             return grid, _integral(grid, theta, masses, shares, max(errors))

@@ -171,7 +171,7 @@ class SparseTerms:
             variances = problem.root(term, theta).variances[0].clip(1e-300)
             of_priors += EPS * squares[own].reshape(term.width, -1) @ diagonal @ (1 / variances)
         # A quadratic form's sd is up to √2 times its mean, and the rounding may double the jitter.
-        return 4 * np.array([total, of_priors])
+        return np.array([4 * total, 4 * of_priors])
 
     def of_nuggets(self, typical: Array, nodes: Array) -> Array:
         """A bound on the effect of the kernels' nuggets, at each node.
