@@ -57,8 +57,8 @@ class CellReader:
         self._expectations = expectations
         self._missing = [*options.missing, *expectations.conventions.get("missing", ())]
         self._gaps = pa.array([*spellings.MISSING, *self._missing])
-        #: How each column of numbers has spelt its gaps so far. A user's may look like numbers.
-        self._gaps_met: defaultdict[int, set[str]] = defaultdict(lambda: set(self._missing))
+        #: How each column of numbers has spelt its gaps so far.
+        self._gaps_met: defaultdict[int, set[str]] = defaultdict(set)
         self._units_read: dict[str, str] = {}
         asked = set(wanted)
         used = {j: name for j, name in enumerate(self.names) if name in asked}
@@ -237,9 +237,11 @@ class CellReader:
             return self._amounts(chunk, j, unit)
         cells, values = chunk.cells[j], None
         if chunk.stored is None:
-            for gap in self._gaps_met[j]:  # a few comparisons are far quicker than one look-up
+            # A few comparisons are far quicker than one look-up. A user's gap may cast as a number.
+            for gap in self._gaps_met[j].union(self._missing):
                 cells = nullify(cells, pc.equal(cells, gap).fill_null(False))
-            if (values := self._plain_floats(cells, j)) is None:
+            values = self._plain_floats(cells, j)
+            if values is None or pc.any(pc.is_nan(values)).as_py():
                 gaps = pc.is_in(cells, self._gaps)
                 self._gaps_met[j].update(cells.filter(gaps).unique().to_pylist())
                 cells = nullify(cells, gaps)

@@ -182,14 +182,21 @@ def test_gaps_and_names_may_change_their_spelling_down_a_file(chunk, end, tmp_pa
     file = read(path, missing=["-99"])
     for _ in range(2):
         table = pd.concat(file.tables(["x", "g"]))
+        file = pickle.loads(pickle.dumps(file))
         assert_array_equal(table.index, np.arange(2, 302))
         assert_array_equal(table.x.astype(float), np.where(absent, np.nan, x))
         assert_array_equal(table.g.fillna("?"), np.where(absent[::-1], "?", names))
 
 
+@pytest.mark.usefixtures("chunking")
+def test_long_ids_stay_apart_whatever_the_gap(save):
+    table = pd.concat(save(lines(2**53 + 1, "", "nan", 2**53)).tables(["x"]))
+    assert table.x.dropna().tolist() == [2**53 + 1, 2**53]
+
+
 def test_a_decimal_mark_far_below_the_first_rows_still_counts(save):
     first = "y;x\n" + "1;1.250\n" * 5000
-    assert next(read(save(first + "2;0,5\n").path).tables(["x"])).x.iloc[0] == 1250
+    assert next(save(first + "2;0,5\n").tables(["x"])).x.iloc[0] == 1250
     with pytest.raises(ValueError, match="'0,5' in row 5003"):
         list(save(first.replace("1.250", "0.25\n1;1.250", 1) + "2;0,5\n").tables(["x"]))
 
