@@ -28,6 +28,9 @@ from linbayes.models.types import Array
 #: Past this many nodes, by the number of hyperparameters, panels are the cheaper way.
 MAX_NODES = {1: 1_000, 2: 60_000, 3: 3_000_000}
 
+#: The arrays of about this many nodes stay in the processor's cache.
+SLAB_NODES = 2**15
+
 #: Most grids take one try or two. One that has not settled in this many is left to the panels.
 MAX_TRIES = 7
 
@@ -80,8 +83,8 @@ def _refined(
     for _ in range(MAX_TRIES):
         if math.prod(shape := [axis.size for axis in axes]) > most:
             return None
-        theta, log_jacobian = chart.placed(mesh([axis.nodes[0] for axis in axes]))
-        grid = Grid(chart, axes, (chart.density(theta) + log_jacobian).reshape(shape))
+        theta, logs = _evaluated(chart, axes)
+        grid = Grid(chart, axes, logs.reshape(shape))
         masses = np.exp(grid.logs - grid.logs.max()) * volumes(axes)
         shares = _with_moments(masses, theta, powers)
         if not (math.isfinite(shares.sum() + grid.logs.min()) and chart.is_smooth_over(theta)):
@@ -95,6 +98,19 @@ def _refined(
         if len(axes := list(filter(None, map(_improved, axes, margins, errors)))) < len(shape):
             return None
     return None
+
+
+def _evaluated(chart: Chart, axes: list[Axis]) -> tuple[Array, Array]:
+    """θ and the log density. A slab has whole layers of the first axis, whose nodes share work."""
+    first, *others = (axis.nodes[0] for axis in axes)
+    layer = math.prod(map(len, others))
+    step = max(SLAB_NODES // layer, 1)
+    theta, logs = np.empty((len(first) * layer, len(axes)), order="F"), np.empty(len(first) * layer)
+    for start in range(0, len(first), step):
+        slab = slice(start * layer, (start + step) * layer)
+        theta[slab], log_jacobian = chart.placed(mesh([first[start : start + step], *others]))
+        logs[slab] = chart.density(theta[slab]) + log_jacobian
+    return theta, logs
 
 
 def _with_moments(masses: Array, theta: Array, powers: list[int]) -> Array:

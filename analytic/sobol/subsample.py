@@ -91,7 +91,7 @@ def _calibrated(weights: Array, f: Array) -> Array | None:
         calibrated = weights * np.exp(np.arcsinh(x))
         if np.linalg.norm(misfit := calibrated @ f - wanted) < MAX_MISFIT:
             return np.asarray(calibrated / calibrated.sum())
-        jacobian = (f.T * (calibrated / np.hypot(1, x))) @ f
+        jacobian = _gram(calibrated / np.hypot(1, x), f)
         x -= f @ np.linalg.solve(jacobian + MAX_MISFIT * np.eye(len(misfit)), misfit)
     return None
 
@@ -109,9 +109,15 @@ def _replicates(
     return added + of_scrambles @ to_slopes, added
 
 
+def _gram(weights: Array, f: Array) -> Array:
+    """fᵀ·diag(weights)·f, as a symmetric product, which takes half the operations."""
+    root = f * np.sqrt(weights)[:, None]
+    return np.asarray(root.T @ root)
+
+
 def _whitening(weights: Array, f: Array) -> Array:
     """Makes the columns orthonormal under the weights, and drops those that depend on the rest."""
-    gram = (f.T * weights) @ f
+    gram = _gram(weights, f)
     norms = np.sqrt(gram.diagonal()).clip(1e-150)
     variances, axes = np.linalg.eigh(gram / norms / norms[:, None])
     kept = variances > 1e-10

@@ -148,18 +148,20 @@ def _cells(table: pd.DataFrame, max_rows: int | None) -> pd.DataFrame:
     if "edf" in table and table["edf"].dtype.kind == "f":  # only a smooth's row has any
         table["edf"] = ["" if math.isnan(edf) else f"{edf:.1f}" for edf in table["edf"]]
     floats = [str(name) for name, kind in table.dtypes.items() if kind.kind == "f"]
-    estimates = [name for name in floats if _ESTIMATES.fullmatch(name)]
-    if len(estimates) < 2 or (spreads := _spreads(table[estimates])) is None:
+    estimates = {name: table[name].to_numpy() for name in floats if _ESTIMATES.fullmatch(name)}
+    if len(estimates) < 2 or (spreads := _spreads(estimates)) is None:
         return table
-    return table.assign(**{name: list(map(rounded, table[name], spreads)) for name in estimates})
+    for name, values in estimates.items():
+        table[name] = list(map(rounded, values.tolist(), spreads))
+    return table
 
 
-def _spreads(table: pd.DataFrame) -> Array | None:
+def _spreads(estimates: Mapping[str, Array]) -> Array | None:
     """What sets the digits of each row of estimates."""
-    ends = [table[name].to_numpy() for name in table if str(name).endswith(("_lb", "_ub"))]
-    if not (sds := [table[name].to_numpy() for name in ("sd", "se") if name in table]):
+    ends = [values for name, values in estimates.items() if name.endswith(("_lb", "_ub"))]
+    if not (sds := [estimates[name] for name in ("sd", "se") if name in estimates]):
         # Back from a logarithm, the lower half of an interval is the narrower.
-        return table["median"].to_numpy() - ends[0] if ends and "median" in table else None
+        return estimates["median"] - ends[0] if ends and "median" in estimates else None
     if len(ends) != 2:
         return sds[0]
     # A heavy tail makes an sd far wider than the interval, or infinite.
@@ -188,7 +190,7 @@ def _plain_table(table: pd.DataFrame) -> pd.DataFrame:
     }
     for name, column in texts.items():
         table[name] = column
-    if table.index.dtype.kind == "O":
-        table = table.rename(index=clean)
-    names = [clean(name) for name in table.index.names]
-    return table.rename(columns=clean).rename_axis(names)
+    for axis, labels in enumerate(table.axes):
+        if labels.nlevels > 1 or not all(str(label).isprintable() for label in labels):
+            table = table.rename(clean, axis=axis)
+    return table.rename_axis([clean(name) for name in table.index.names])

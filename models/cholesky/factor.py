@@ -218,8 +218,8 @@ class Cholesky:
 
     def _solve_end(self, vectors: Array, backward: bool) -> None:
         for node, upper in enumerate(self._triangles if vectors.size else ()):
-            own = vectors[:, :, node].T
-            own[:] = blas.dtrsm(1.0, upper.T, own, lower=True, trans_a=backward)
+            own = vectors[:, :, node]  # as rows, for which BLAS is the quicker
+            own[:] = blas.dtrsm(1.0, upper.T, own, side=1, lower=True, trans_a=not backward)
 
     @cached_property
     def _triangles(self) -> Array:

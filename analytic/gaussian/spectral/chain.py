@@ -206,5 +206,4 @@ def _rows_left(step: Step, passed: Array) -> Array:
 
 
 def _within(values: Array, bound: float) -> Array:
-    """Faster than `np.clip`, whose checks show in the time of a small fit."""
-    return np.minimum(np.maximum(values, -bound), bound)
+    return values.clip(-bound, bound)

@@ -144,7 +144,7 @@ class Spline:
         u, knots = (x - self.origin) / self.unit, self.knots
         if self.cyclic:
             u %= 1
-        j = knots[1:-1].searchsorted(u, "right")
+        j = (knots[1:-1, None] <= u).sum(axis=0, dtype=np.int16).astype(np.intp)  # beats bisection
         h = np.diff(knots)[j]
         b = (u - knots[j]) / h
         # The second derivative is 0 at an end knot, so dropping the cubes leaves the tangent.

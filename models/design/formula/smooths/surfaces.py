@@ -15,9 +15,9 @@ one sd τ state the sum of the two penalties. Their mean squares sum to 1, as a 
 Source: Wood, "Generalized Additive Models" (2017), on tensor product smooths.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -78,11 +78,11 @@ class Surface:
     def curves(self, points: Array) -> Array:
         """The penalised columns."""
         (i, j), columns = np.nonzero(self.factors), np.empty((self.width, points.shape[1]))
-        for start in range(0, points.shape[1], BLOCK_ROWS):
-            rows = slice(start, start + BLOCK_ROWS)
-            x, z = map(_functions, self.splines, points[:, rows])
-            in_plane = self.projections[i, j] @ (x[_PLANE_I] * z[_PLANE_J])
-            columns[:, rows] = (x[i] * z[j] - in_plane) * self.factors[i, j, None]
+        for rows, x, z in _in_blocks(self.splines, points):
+            products = x[i]
+            products *= z[j]
+            products -= self.projections[i, j] @ (x[_PLANE_I] * z[_PLANE_J])
+            np.multiply(products, self.factors[i, j, None], out=columns[:, rows])
         return columns
 
     def margins(self, names: Sequence[str]) -> tuple[Margin, ...]:
@@ -117,11 +117,13 @@ class SurfaceInput:
     def of(
         cls, text: str, splines: Sequence[Spline], points: Array, counts: Array | None
     ) -> "SurfaceInput":
-        x, z = map(_functions, splines, points)
-        counted = x if counts is None else x * counts
-        plane = zip(_PLANE_I, _PLANE_J, strict=True)
-        with_plane = np.stack([(counted * x[i]) @ (z * z[j]).T for i, j in plane], axis=2)
-        return cls(text, tuple(splines), with_plane, (counted * x) @ (z * z).T)
+        parts = []
+        for rows, x, z in _in_blocks(splines, points):
+            counted = x if counts is None else x * counts[rows]
+            plane = zip(_PLANE_I, _PLANE_J, strict=True)
+            with_plane = np.stack([(counted * x[i]) @ (z * z[j]).T for i, j in plane], axis=2)
+            parts.append(cls(text, tuple(splines), with_plane, (counted * x) @ (z * z).T))
+        return reduce(cls.merge, parts)
 
     def merge(self, other: "SurfaceInput") -> "SurfaceInput":
         with_plane, squares = self.with_plane + other.with_plane, self.squares + other.squares
@@ -150,6 +152,14 @@ class SurfaceInput:
 def _sizes(spline: Spline) -> Array:
     """The root mean square of each column over the knots."""
     return np.asarray(np.sqrt(np.mean(spline.values**2, axis=1)))
+
+
+def _in_blocks(splines: Sequence[Spline], points: Array) -> Iterator[tuple[slice, Array, Array]]:
+    """Some rows at a time, with both margins' eᵢ there."""
+    for start in range(0, points.shape[1], BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        x, z = map(_functions, splines, points[:, rows])
+        yield rows, x, z
 
 
 def _functions(spline: Spline, x: Array) -> Array:
