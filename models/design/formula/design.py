@@ -232,12 +232,18 @@ class FormulaDesign(Design):
         return self.encoder.clock
 
     def levels(self, column: str) -> Sequence[Any] | None:
+        return list(self._levels[column]) if column in self._levels else None
+
+    @cached_property
+    def _levels(self) -> dict[str, Sequence[Any]]:
+        """Of each column that has any, from the first factor that gives them."""
         formula = with_copies(self.encoder.formula, self.encoder.state)
+        found: dict[str, Sequence[Any]] = {}
         for factor, own in known_levels(formula, formula.factors, self.encoder.state):
             node = factor.args[0] if factor.op == "C" else factor
-            if own and node.op == "column" and node.value == column:
-                return list(own)
-        return None
+            if own and node.op == "column":
+                found.setdefault(node.value, own)
+        return found
 
     def fitted_times(self, column: str) -> Sequence[Any] | None:
         for process in self.encoder.formula.processes:
