@@ -15,16 +15,13 @@ from linbayes.analytic.rules.ascent import Ascent, Objective
 from linbayes.analytic.rules.density import RegressionDensity
 from linbayes.analytic.rules.modes import find_modes
 from linbayes.analytic.rules.region import region_of
-from linbayes.analytic.rules.tails import STRAIGHT, far_nodes, require_proper
+from linbayes.analytic.rules.tails import STRAIGHT, evidence_rates, require_proper
 from linbayes.models.priors.support import WHOLE_LINE, Support
 from linbayes.models.types import Array, Mask
 
 #: A scale counts as 0 if shrinking it by this many nats, which leaves 4e-11 of its variance, loses
 #: less than this share of the log evidence.
 VANISHING_NATS, VANISHING_LOSS = 12.0, 1e-10
-
-#: Far out, the log evidence's slope is a multiple of ½. This tells a rise from a plateau.
-LEAST_RISE = 0.25
 
 
 class Maximum(NamedTuple):
@@ -62,9 +59,8 @@ def _require_bounded(density: RegressionDensity) -> None:
     """An error if the evidence rises for ever as some σ vanishes."""
     problem, solver = density.problem, density.solver
     for k in np.flatnonzero(problem.noise_scales & solver.landscape.may_fit_exactly):
-        shrinking = -np.eye(len(density.scales))[k]
-        near, far = solver.log_evidence(far_nodes(density, shrinking, STRAIGHT))
-        if far - near > LEAST_RISE or problem.statistics.n - len(problem.flat_index) < 1:
+        (rate,) = evidence_rates(density, -np.eye(len(density.scales))[[k]])
+        if rate < 0 or problem.statistics.n - len(problem.flat_index) < 1:
             raise ValueError(
                 "The model fits the data perfectly, so the evidence has no maximum in "
                 f"{density.hyperparameters[k]}. Give sigma as a number, or use exact()."

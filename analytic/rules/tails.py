@@ -90,7 +90,7 @@ def require_proper(density: RegressionDensity) -> Tails:
         return Tails.of(count)
     decay = np.array(rates)
     directions, slow_rays = _directions(density, decay, may_vanish), []
-    for direction, of_evidence in zip(directions, _rates(density, directions), strict=True):
+    for direction, of_evidence in zip(directions, evidence_rates(density, directions), strict=True):
         growing = bool(direction.max() > 0)
         if direction[-1] < 0 and problem.ends_with_sigma and not may_vanish[-1]:
             continue  # a residual makes the evidence fall faster than any exponential
@@ -159,7 +159,7 @@ def _subsets(problem: Problem, scales: Mask) -> Array:
     return np.vstack([choices @ owners, alone[owners[owners.sum(axis=1) > 1].any(axis=0)]])
 
 
-def _rates(density: RegressionDensity, directions: Array) -> list[float]:
+def evidence_rates(density: RegressionDensity, directions: Array) -> list[float]:
     """How fast the log evidence falls in each direction. In the limit that is a multiple of ½."""
 
     def between(pairs: list[Array]) -> list[float]:
