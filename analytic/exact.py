@@ -120,7 +120,7 @@ class Exact(Integrated):
 def _way_out(problem: Problem) -> str:
     slopes = any(len(term.groupings) > 1 for term in problem.terms)
     advice = "It may help to centre the variables of group slopes. " * slopes
-    advice += "model.sample() needs no integral."
+    advice += f"{problem.noise.slow_to_integrate} model.sample() needs no integral.".lstrip()
     # A singular correlation matrix lies along no ray that `require_proper` follows.
     return advice + problem.noise.perfect_fits if problem.noise_correlations else advice
 

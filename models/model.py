@@ -13,7 +13,12 @@ from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.data.rows import Rows
 from linbayes.models.design.base import Design
-from linbayes.models.identification import column_notes, grouping_notes, origin_notes
+from linbayes.models.identification import (
+    column_notes,
+    grouping_notes,
+    origin_notes,
+    require_still_spanned,
+)
 from linbayes.models.noise.kinds import kind_of
 from linbayes.models.prior_set import PriorSet
 from linbayes.models.priors.fixed.scaled import ScaledPrior
@@ -132,6 +137,7 @@ class Model:
         if new.statistics is not None:
             statistics = merged(statistics, new.statistics)
             statistics.check()
+            require_still_spanned(design, statistics, self.design, self.statistics)
             sources = sources and FittedRows(rows, new.statistics, new.checksum).after(sources)
         return replace(
             self, design=design, statistics=statistics, sources=sources,

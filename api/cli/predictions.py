@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
@@ -44,7 +46,7 @@ def write_predictions(
         given = design.weights_column if design.weights_column in file.names(wanted) else None
     kinds |= {str(given): NUMBERS} if given else {}
     batches = _batches(design, file, kinds)
-    n_rows = n_blank = 0
+    n_rows, n_blank, notes = 0, 0, Counter[str]()
     for table, text in with_progress(batches, lambda batch: len(batch[0])):
         found = posterior.predict(
             table, noise=noise, groups=groups, **{design.noise.argument: given}
@@ -58,11 +60,20 @@ def write_predictions(
         _write(stream, zip(*cells, *numbers, strict=True))
         n_rows += len(table)
         n_blank += int(summary.iloc[:, 0].isna().sum())
+        notes.update(dict(map(_counted, summary.attrs["notes"])))
     stream.flush()
     if not n_rows:
         raise ValueError(f"{file.path.name} has no rows.")
     if n_blank:
         note(f"No prediction for {n_blank:,} of {n_rows:,} rows, because of a missing value.")
+    for text, count in notes.items():
+        note(f"{count:,}{text}" if count else text)
+
+
+def _counted(text: str) -> tuple[str, int]:
+    """A note without the count of rows that it starts with, which the batches add up; or 0."""
+    found = re.fullmatch(r"([\d,]+)( of the rows .*)", text)
+    return (found[2], int(found[1].replace(",", ""))) if found else (text, 0)
 
 
 def _batches(

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from linbayes.analytic.choice import TOLERANCE
 from linbayes.analytic.exact import Exact, exact_posterior
+from linbayes.models.data.progress import announced
 from linbayes.models.model import Model
 from linbayes.results.labels import Labels
 
@@ -25,7 +26,10 @@ class Internals:
 
     @cached_property
     def exact(self) -> Exact:
-        return exact_posterior(self.model.problem, self.tolerance)
+        problem = self.model.problem
+        advice = problem.noise.slow_to_integrate.removesuffix(".")
+        with announced(advice, wanted=bool(advice)):
+            return exact_posterior(problem, self.tolerance)
 
     @property
     def title(self) -> str:

@@ -45,6 +45,11 @@ class GroupColumn:
     sites: NDArray[np.void] | None = None
     """`SITE`, for rows to be predicted by a process. Without it, unseen levels are unrelated."""
 
+    @property
+    def n_unseen(self) -> int:
+        """The rows whose level the fit has not seen; or in a process, whose copy."""
+        return int(((self.codes if self.sites is None else self.sites["copy"]) < 0).sum())
+
 
 @dataclass(frozen=True)
 class Batch:

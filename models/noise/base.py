@@ -22,7 +22,7 @@ import numpy as np
 
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch
-from linbayes.models.design.base import Design
+from linbayes.models.design.base import Design, Grouping
 from linbayes.models.priors.correlated import CorrelatedTerm
 from linbayes.models.priors.hyperparameters import Hyperparameter, Scale, describe_scale
 from linbayes.models.priors.recentring import Recentring
@@ -61,7 +61,7 @@ class Noise(ABC):
     #: Whether a row's later neighbours in time help to predict it, as they cannot in a forecast.
     runs_in_time = False
 
-    # The next four are written for independent errors, and a correlated noise replaces them.
+    # The next five are written for independent errors, and a correlated noise replaces them.
 
     @classmethod
     def reducer(cls, design: Design) -> Reduce:
@@ -79,6 +79,11 @@ class Noise(ABC):
     def of(cls, marginal: "IndependentNoise", statistics: Statistics) -> "Noise":
         """For the statistics of its `reducer`. `marginal` gives the sd of each error alone."""
         return marginal
+
+    @classmethod
+    def covers(cls, design: Design, grouping: Grouping) -> bool:
+        """Whether the grouping's effects, with no slope, only add a covariance that it allows."""
+        return False
 
     def reduce(self, batch: Batch, absorbed: int | None) -> Statistics:
         """The statistics of some rows, in the parts that `precisions` weighs."""
@@ -148,6 +153,11 @@ class Noise(ABC):
     def innovations(self, batch: Batch, errors: Array, theta: Array) -> Array:
         """At one θ: errors of sd 1, less what earlier ones predict of them, and again of sd 1."""
         return errors
+
+    @property
+    def slow_to_integrate(self) -> str:
+        """If the rows are too few for an easy integral: that, and the ways out."""
+        return ""
 
     def posterior_notes(self, means: Array, sds: Array) -> list[str]:
         """What a user should know of these moments of its hyperparameters."""

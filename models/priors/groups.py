@@ -155,8 +155,7 @@ def level_shares(statistics: Statistics, i: int) -> Array:
     """Of each level of grouping number `i`, in the sum of its variable's squares over the rows."""
     from linbayes.models.statistics.sparse import CrossProducts
 
-    own = statistics.group_positions(i) - statistics.n_fixed
-    squares = CrossProducts.of(statistics).among_groups.diagonal()[own]
+    squares = CrossProducts.of(statistics).level_squares(i)
     return np.asarray(squares / max(squares.sum(), 1e-300))
 
 

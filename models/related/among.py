@@ -66,6 +66,11 @@ class Among(ABC):
         """B, where Bξ = 0. Only for a kind whose `rank` is less than its `size`."""
         raise TypeError("These levels are not constrained.")
 
+    @property
+    def null_basis(self) -> "sparse.csr_array":
+        """N, whose columns are what the prior leaves open. Only for a kind with `constraints`."""
+        raise TypeError("These levels are not constrained.")
+
     def nearly_fixed(self, log_length: float, share: float) -> Mask:
         """The levels that the earlier ones fix to within this share of their sd."""
         return np.zeros(self.size, bool)

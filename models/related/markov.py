@@ -107,6 +107,10 @@ class Markov(Among):
     def constraints(self) -> sparse.csr_array:
         return self.null.constraints
 
+    @property
+    def null_basis(self) -> sparse.csr_array:
+        return self.null.basis
+
     def colour(self, scores: Array) -> Array:
         """A draw of ξ from each row of standard normals, which has one for every level."""
         x = self._pinned.colour(scores)

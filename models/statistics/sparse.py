@@ -52,6 +52,11 @@ class CrossProducts(Statistics):
         """Zᵀ([X y] − origin)."""
         return self.with_fixed[:, 1:] + self.with_fixed[:, :1] * (self.factor.shift - origin)
 
+    def level_squares(self, grouping: int) -> Array:
+        """For each of its levels, the sum of its variable's squares over the rows."""
+        own = self.group_positions(grouping) - self.n_fixed
+        return np.asarray(self.among_groups.diagonal()[own])
+
     def with_fixed_about(self, shift: Array) -> Array:
         """`with_fixed`, for another shift."""
         return np.hstack([self.with_fixed[:, :1], self.border(shift)])

@@ -238,3 +238,45 @@ def test_a_season_prints_its_fixed_pattern_and_folds_its_effects():
 def test_what_needs_fixed_terms_says_so(method):
     with pytest.raises(ValueError, match=r"takes no rw\(t\), which is defined by its prior"):
         getattr(CASES["walk"].known(), method)()
+
+
+@pytest.mark.parametrize(
+    ("terms", "follows"),
+    [
+        ("z + rw(t, order=2)", 1e9 + 2 * DATA.t),
+        ("0 + z + rw(t)", 1.0),
+        ("z + rw(t, by=x)", DATA.x),
+        ("z + season(t, 2)", DATA.t % 2),
+    ],
+)
+def test_an_update_notices_a_column_that_stood_for_open_weights_by_accident(terms, follows):
+    data = DATA.assign(z=follows)
+    model, later = lb.Regression(f"y ~ {terms}", data[data.t < 24]), data[data.t >= 24]
+    assert model.update(later).n_rows == len(data)
+    with pytest.raises(ValueError, match="they no longer can"):
+        model.update(later[:1].assign(z=lambda d: d.z + 1))
+
+
+def test_an_update_keeps_a_line_in_days_for_one_in_months():
+    data = DATA.assign(t=[pd.Timestamp("2020-01-01") + pd.DateOffset(months=k) for k in DATA.t])
+    model = lb.Regression("y ~ t + rw(t, order=2)", data[DATA.t < 10])
+    assert model.update(data[DATA.t >= 10]).coef_names[:2] == model.coef_names[:2]
+
+
+@pytest.mark.parametrize("term", ["rw(t)", "rw(t, order=2)", "season(t, 4)", "gp(t)", "(1|g)"])
+def test_fixed_columns_that_fit_every_related_level_get_a_note(term):
+    options = CASES["pedigree"].options if term == "(1|g)" else {}
+    note = f"The fixed columns can fit every level of {term}"
+    for fixed in ("C(t) + g", "x"):
+        model = lb.Regression(f"y ~ {fixed} + {term}", DATA, **options)
+        assert (note in str(model)) == (fixed != "x")
+
+
+def test_relations_hold_however_their_column_is_spelt():
+    plain, mixed = (
+        lb.Regression(
+            f"y ~ (1|{key}) + (0 + x|g)", DATA, sigma=0.5, group_sd=0.4, **CASES["pedigree"].options
+        )
+        for key in ("g", "C(g)")
+    )
+    assert_same(mixed, plain)

@@ -85,9 +85,9 @@ def predict(
     if batch.offset is not None:
         found = Shifted(found, batch.offset)
     notes = [
-        f"{count:,} of the rows are in groups of ({name}) that the fit has not seen."
-        for name, group in own.items()
-        if not fresh and group.sites is None and (count := int((group.codes < 0).sum()))
+        f"{count:,} of the rows are in groups of {grouping.written} that the fit has not seen."
+        for grouping in design.groupings
+        if not fresh and (count := own[grouping.name].n_unseen)
     ]
     if past := _smooths_passed(model.design, batch):
         notes.append(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def read_relations(formula: Formula, group_cov: object) -> dict[GroupTerm, Relations]:
-    """By the first group term on each key."""
+    """By a group term on each key."""
     if group_cov is None:
         return {}
     if not isinstance(group_cov, Mapping):
@@ -34,18 +34,19 @@ def read_relations(formula: Formula, group_cov: object) -> dict[GroupTerm, Relat
             f"group_cov names {strangers[0]!r}, but takes the column g of a term such as (1|g): "
             f"{listing(list(terms)) or 'there is none'}."
         )
-    return {
-        terms[name]: given if isinstance(given, Relations) else Matrix(given)
+    relations = {
+        name: given if isinstance(given, Relations) else Matrix(given)
         for name, given in group_cov.items()
     }
+    return {term: own for name, own in relations.items() for term in terms[name]}
 
 
-def terms_by_column(formula: Formula) -> dict[str, GroupTerm]:
-    """The first group term on each single key, by the name that `group_cov` gives it."""
-    terms: dict[str, GroupTerm] = {}
-    for term in (term for term in formula.groups if len(term.keys) == 1):
+def terms_by_column(formula: Formula) -> dict[str, list[GroupTerm]]:
+    """By the name that `group_cov` gives a single key: a term on each spelling, as g and C(g)."""
+    terms: dict[str, list[GroupTerm]] = {}
+    for term in {term.keys: term for term in formula.groups if len(term.keys) == 1}.values():
         (node,) = GroupTerm.of_levels(term.keys[0]).keys
-        terms.setdefault(node.value if node.op == "column" else node.text, term)
+        terms.setdefault(node.value if node.op == "column" else node.text, []).append(term)
     return terms
 
 

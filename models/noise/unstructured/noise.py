@@ -16,7 +16,7 @@ import numpy as np
 from linbayes.models.array_api import namespace
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.noise_columns import ErrorStructure
-from linbayes.models.design.base import Design
+from linbayes.models.design.base import Design, Grouping
 from linbayes.models.noise.base import (
     MAX_LOG,
     IndependentNoise,
@@ -57,6 +57,10 @@ BLOCK_ENTRIES = 2**17
 
 #: A rough correlation matrix has no eigenvalue below this. Parts cancel to about its inverse.
 MIN_EIGENVALUE = 1e-6
+
+#: For each visit. With fewer, the posterior of Σ is far from normal: eight visits on 24 subjects
+#: take many times as long as on 300.
+FEW_SUBJECTS = 5
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,13 @@ class UnstructuredNoise(Noise):
         assert isinstance(statistics, VisitStatistics)
         patterns = np.unique(statistics.kinds.keys[:, PATTERN])
         return cls(marginal, statistics.design, tuple(patterns.tolist()))
+
+    @classmethod
+    def covers(cls, design: Design, grouping: Grouping) -> bool:
+        """An independent effect for each subject, or a process along the visits in each."""
+        noise = design.noise
+        own = set(grouping.along) == {noise.strata} if grouping.along else grouping.relate is None
+        return own and grouping.columns == (noise.series,)
 
     def reduce(self, batch: Batch, absorbed: int | None) -> Statistics:
         return VisitStatistics.of(self.design, batch, absorbed)
@@ -218,6 +229,16 @@ class UnstructuredNoise(Noise):
         by_subject = np.zeros((subjects_of(batch).max() + 1, self.size))
         by_subject[batch.series, batch.stratum] = errors
         return np.asarray(np.vecdot(u, by_subject[batch.series]))
+
+    @property
+    def slow_to_integrate(self) -> str:
+        if (subjects := len(self.design.series)) >= FEW_SUBJECTS * self.size:
+            return ""
+        return (
+            f"{subjects} subjects say little of a covariance among {self.size} visits, which makes "
+            f"its integral slow. Give tolerance=0.05; or take errors=lb.AR1 with sigma_by=, or "
+            f"(1|{self.design.noise.series}), which have fewer unknowns."
+        )
 
     def prediction_notes(self, batch: Batch, fitted: Statistics) -> list[str]:
         count = (self._given(batch, batch.neighbours) == 0).sum()
