@@ -66,8 +66,8 @@ def write_predictions(
         raise ValueError(f"{file.path.name} has no rows.")
     if n_blank:
         note(f"No prediction for {n_blank:,} of {n_rows:,} rows, because of a missing value.")
-    for text, count in notes.items():
-        note(f"{count:,}{text}" if count else text)
+    for said, count in notes.items():
+        note(f"{count:,}{said}" if count else said)
 
 
 def _counted(text: str) -> tuple[str, int]:

@@ -26,6 +26,6 @@ def _can_use(formula: Formula) -> set[str]:
     takes = {
         "group_sd": formula.groups or formula.processes,
         "group_corr": any(term.correlated and term.factors for term in formula.groups),
-        "length": any(process.op == "gp" for process in formula.processes),
+        "length": formula.sited,
     }
     return {name for name, taken in takes.items() if taken}

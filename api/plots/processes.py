@@ -74,7 +74,7 @@ class _Curve(NamedTuple):
     @property
     def shares_the_intercept(self) -> bool:
         """Nothing then tells its level from the intercept, and their sum is far better known."""
-        return self.drawn.process.op == "gp" and self.drawn.process.value["by"] is None
+        return isinstance(self.levels, SiteLevels) and self.drawn.process.value["by"] is None
 
     def rows(self) -> Batch:
         """With no other term's effects."""
@@ -105,7 +105,7 @@ class _Curve(NamedTuple):
         if left is not None and not varies:
             partial = left + band[1, at]
         title, height = label(self.drawn.name), f"effect on {self.design.response}"
-        if process.op != "gp" and _lacks_open_columns(process, state):
+        if isinstance(self.levels, TimeLevels) and _lacks_open_columns(process, state):
             title += ", without its " + ("fixed pattern" if process.op == "season" else "trend")
         if varies:
             height = f"coefficient of {process.value['by'].text}"

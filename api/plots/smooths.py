@@ -11,6 +11,7 @@ from linbayes.arguments import as_names, pick, require_flags
 from linbayes.models.data.batch import Batch, concatenate
 from linbayes.models.data.columns import listing
 from linbayes.models.design.formula.node import Node
+from linbayes.models.design.formula.processes.terms import is_timed
 from linbayes.models.design.formula.state import extent_key, spline_of
 from linbayes.models.design.smooth import Smooth
 from linbayes.models.model import Model
@@ -125,7 +126,7 @@ def _axes(chosen: Sequence[Drawn], ax: Axes | None) -> tuple[Figure, list[Axes]]
     if count == 1:
         figure, ax = single(ax, (6.0, 3.8))
         return figure, [ax]
-    if count <= MAX_STACKED and any(isinstance(e, Copy) and e.process.op != "gp" for e in chosen):
+    if count <= MAX_STACKED and any(isinstance(e, Copy) and is_timed(e.process) for e in chosen):
         figure, axes = plt.subplots(count, figsize=(7.0, 0.3 + 2.1 * count), layout="constrained")
         return figure, list(axes)
     return panels(count, "", 3.3, 2.7)

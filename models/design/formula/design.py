@@ -137,7 +137,7 @@ class FormulaDesign(Design):
     @cached_property
     def layout(self) -> Layout:
         formula = self.encoder.formula
-        return Layout(formula.terms, self.encoder.state, self.penalised, formula.processes)
+        return Layout(formula.terms, self.encoder.state, self.penalised, formula.timed)
 
     @property
     def formula(self) -> str:
@@ -246,8 +246,8 @@ class FormulaDesign(Design):
         return found
 
     def fitted_times(self, column: str) -> Sequence[Any] | None:
-        for process in self.encoder.formula.processes:
-            if process.op != "gp" and process.args[0].op == "column" and column in process.columns:
+        for process in self.encoder.formula.timed:
+            if process.args[0].op == "column" and column in process.columns:
                 return time_levels(process, self.encoder.state).fitted_times()
         return None
 
@@ -289,7 +289,7 @@ class FormulaDesign(Design):
     @property
     def notes(self) -> tuple[str, ...]:
         formula, state = self.encoder.formula, self.encoder.state
-        sites = (arg for each in formula.processes if each.op == "gp" for arg in each.args)
+        sites = (arg for each in formula.sited for arg in each.args)
         notes = (
             unit_note(name, kind, date_origin(factor, state) or 0)
             for factor in (formula.response, *formula.factors, *formula.offsets, *sites)

@@ -3,12 +3,14 @@
 First come the clock and any copies; then the times or the sites; and last the open columns.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from linbayes.models.data.batch import GroupColumn
 from linbayes.models.data.columns import TIMES, Column
@@ -20,7 +22,7 @@ from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.noise import time_column
 from linbayes.models.design.formula.processes.open_columns import OpenColumns, Span
 from linbayes.models.design.formula.processes.sites import MAX_COORDINATE, DistinctSites, as_sites
-from linbayes.models.design.formula.processes.terms import by_note
+from linbayes.models.design.formula.processes.terms import by_note, is_timed
 from linbayes.models.design.formula.processes.times import (
     DistinctTimes,
     StepCalendar,
@@ -37,14 +39,23 @@ from linbayes.models.design.formula.state import (
     sites_key,
     time_levels,
 )
+from linbayes.models.design.formula.summaries import Accumulator
 from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Indices
 
 
 class Located(NamedTuple):
     column: GroupColumn
     steps: Array
     """The first coordinate, and the multiplier: what `OpenColumns` takes."""
+
+
+class _Places(NamedTuple):
+    found: NDArray[Any]
+    """The rows' ticks, or their sites."""
+    multipliers: Array | None
+    evidence: Callable[[Any], Accumulator]
+    """For the levels, given the record of any fit that these rows extend."""
 
 
 def with_copies(formula: Formula, state: State) -> Formula:
@@ -55,34 +66,25 @@ def with_copies(formula: Formula, state: State) -> Formula:
 
 def locate(process: Node, state: State, rows: Table, evaluation: Evaluation) -> Located | None:
     """The rows in the process. Or None, after adding to the `evaluation` what is yet to learn."""
-    by, copies = _by(process, evaluation)
-    if process.op == "gp":
-        found = _sites(process, copies, rows, evaluation)
-    else:
-        found = _ticks(process, state, rows, evaluation)
-    if found is None or by is None:
+    places = (_times if is_timed(process) else _sites)(process, state, rows, evaluation)
+    if places is None:
         evaluation.unfinished = True
         return None
-    multipliers = by if isinstance(by, np.ndarray) else None
     if (key := sites_key(process)) not in state:
-        earlier = state.get(earlier_key(key))
-        if process.op == "gp":
-            evaluation.parts[key] = DistinctSites.of(process, found, multipliers, earlier)
-        else:
-            clock = clock_of(process, state[clock_key(process)])
-            evaluation.parts[key] = DistinctTimes(process, clock, np.unique(found), earlier)
+        evaluation.parts[key] = places.evidence(state.get(earlier_key(key)))
         return None
     levels = process_levels(process, state)
-    codes, sites = levels.locate(found)
-    column = GroupColumn(codes, multipliers, levels.size, sites)
-    return Located(column, np.array(np.broadcast_arrays(sites["at"][:, 0], by)))
+    codes, sites = levels.locate(places.found)
+    multipliers = np.ones(len(codes)) if places.multipliers is None else places.multipliers
+    column = GroupColumn(codes, places.multipliers, levels.size, sites)
+    return Located(column, np.array([sites["at"][:, 0], multipliers]))
 
 
 def learn_open_columns(
     formula: Formula, state: State, values: Mapping[Node, Any], evaluation: Evaluation
 ) -> None:
     """Once all else is known."""
-    in_time = [process for process in formula.processes if process.op != "gp"]
+    in_time = formula.timed
     if not in_time or OPEN_COLUMNS in state:
         return
     if evaluation.parts or evaluation.unfinished:
@@ -93,9 +95,8 @@ def learn_open_columns(
     every = {
         each.process.text: {"fields": each.fields, "centre": each.centre} for each in candidates
     }
-    layout = Layout(formula.terms, state | {OPEN_COLUMNS: every}, False, formula.processes)
-    read = {name for term in formula.terms for factor in term for name in factor.columns}
-    dated = [p for p, own in levels.items() if own.clock.on_calendar and read & set(p.columns)]
+    layout = Layout(formula.terms, state | {OPEN_COLUMNS: every}, False, in_time)
+    dated = [p for p, own in levels.items() if own.clock.on_calendar and _in_terms(p, formula)]
     span, count = Span(np.empty((0, layout.width)), candidates, dated), values[in_time[0]].shape[1]
     for start in range(0, count, step := batch_length(layout.width)):
         span = span.merge(Span(layout.matrix(values, start, min(start + step, count))))
@@ -107,25 +108,29 @@ def process_notes(formula: Formula, state: State) -> Iterator[str]:
         yield from filter(None, [process_levels(process, state).note])
         if (by := process.value["by"]) and by.op == "column" and not copies_of(process, state):
             yield by_note(process)
+    for process in formula.timed:
+        fields = state[OPEN_COLUMNS][process.text]["fields"]
+        lacks_line = "linear" in set(OpenColumns.all_of(process, 0.0).fields) - set(fields)
+        if lacks_line and not _in_terms(process, formula):
+            yield (
+                f"Other columns form a line in {process.args[0].text}, so the data cannot separate "
+                f"them from the trend of {process.text}. Their weights include it."
+            )
 
 
-def _by(process: Node, evaluation: Evaluation) -> tuple[Array | float | None, Any]:
-    """The rows' multipliers and their copies. Either is None if it has to wait."""
-    if (by := process.value["by"]) is None:
-        return 1.0, 0
-    if not evaluation.is_category(by):
-        return evaluation.number(by, f"by= in {process.text}"), 0
-    if process.op != "gp":
-        t, g = process.args[0].text, (by.args[0] if by.op == "C" else by).text
-        raise ValueError(
-            f"In {process.text}, by= takes a number, but {g} is a category. For a series in each "
-            f"level, write gp({t}, by={g}, nu=0.5); and for one level's departure from a common "
-            f"one, by=({g} == level)."
-        )
-    return 1.0, evaluation.group_codes(GroupTerm.of_levels(by))
+def _in_terms(process: Node, formula: Formula) -> bool:
+    """Whether a fixed term reads its times too."""
+    read = {name for term in formula.terms for factor in term for name in factor.columns}
+    return not read.isdisjoint(process.columns)
 
 
-def _sites(process: Node, copies: Any, rows: Table, evaluation: Evaluation) -> Any:
+def _sites(process: Node, state: State, rows: Table, evaluation: Evaluation) -> _Places | None:
+    by, multipliers = process.value["by"], None
+    copies: Indices | int | None = 0
+    if by is not None and evaluation.is_category(by):
+        copies = evaluation.group_codes(GroupTerm.of_levels(by))
+    elif by is not None and (multipliers := _multipliers(process, evaluation)) is None:
+        return None
     coordinates: list[Any] = [evaluation.coordinate(arg, process) for arg in process.args]
     bare = [rows.columns[arg.value] for arg in process.args if arg.op == "column"]
     if len({column.kind in TIMES for column in bare}) > 1:
@@ -137,7 +142,28 @@ def _sites(process: Node, copies: Any, rows: Table, evaluation: Evaluation) -> A
         return None
     if np.abs(coordinates).max() > MAX_COORDINATE:
         raise ValueError(f"{process.text} has a coordinate beyond {MAX_COORDINATE:g}.")
-    return as_sites(copies, coordinates)
+    sites = as_sites(copies, coordinates)
+    return _Places(sites, multipliers, partial(DistinctSites.of, process, sites, multipliers))
+
+
+def _times(process: Node, state: State, rows: Table, evaluation: Evaluation) -> _Places | None:
+    if (by := process.value["by"]) is not None and evaluation.is_category(by):
+        t, g = process.args[0].text, (by.args[0] if by.op == "C" else by).text
+        raise ValueError(
+            f"In {process.text}, by= takes a number, but {g} is a category. For a series in each "
+            f"level, write gp({t}, by={g}, nu=0.5); and for one level's departure from a common "
+            f"one, by=({g} == level)."
+        )
+    multipliers = None if by is None else _multipliers(process, evaluation)
+    ticks = _ticks(process, state, rows, evaluation)
+    if ticks is None or (by is not None and multipliers is None):
+        return None
+    clock = clock_of(process, state[clock_key(process)])
+    return _Places(ticks, multipliers, partial(DistinctTimes.of, process, clock, ticks))
+
+
+def _multipliers(process: Node, evaluation: Evaluation) -> Array | None:
+    return evaluation.number(process.value["by"], f"by= in {process.text}")
 
 
 def _ticks(process: Node, state: State, rows: Table, evaluation: Evaluation) -> Any:

@@ -67,9 +67,9 @@ def check_state(formula: Formula, state: State, timed: bool) -> None:
             rules[relations_key(term)] = partial(_are_relations, state.get(term.state_key, ()))
     for process in formula.processes:
         rules[sites_key(process)] = partial(_are_sites, process, state)
-        if process.op != "gp":
-            rules[clock_key(process)] = _is_clock_with_day
-            rules[OPEN_COLUMNS] = partial(_are_open_columns, formula.processes)
+    for process in formula.timed:
+        rules[clock_key(process)] = _is_clock_with_day
+        rules[OPEN_COLUMNS] = partial(_are_open_columns, formula.timed)
     for key in rules.keys() | state.keys():
         if not (key in rules and key in state and rules[key](state[key])):
             raise ValueError(f"its entry {key!r} is missing, unknown or of the wrong form")
@@ -161,5 +161,4 @@ def _are_open_columns(processes: Sequence[Node], value: Any) -> bool:
         _are_numbers(value[each.text]["centre"])
         and set(value[each.text]["fields"]) <= set(OpenColumns.all_of(each, 0.0).fields)
         for each in processes
-        if each.op != "gp"
     )

@@ -7,6 +7,7 @@ from linbayes.models.data.columns import CATEGORIES, TEXT
 from linbayes.models.data.expectations import Conventions, Expectations
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.processes.sites import SiteLevels
+from linbayes.models.design.formula.processes.terms import is_timed
 from linbayes.models.design.formula.processes.times import TimeLevels, clock_of
 from linbayes.models.design.formula.smooths.splines import TIE, Spline
 from linbayes.models.design.formula.smooths.surfaces import Surface
@@ -121,7 +122,7 @@ def time_levels(process: Node, state: State) -> TimeLevels:
 
 
 def process_levels(process: Node, state: State) -> TimeLevels | SiteLevels:
-    if process.op != "gp":
+    if is_timed(process):
         return time_levels(process, state)
     copies = copies_of(process, state)
     return SiteLevels(process, state[copies.state_key] if copies else (), state[sites_key(process)])

@@ -140,6 +140,12 @@ def test_what_is_open_is_added_unless_the_formula_spans_it(terms, added):
     assert [design.names[j] for t in design.terms if t.name in own for j in t.columns] == added
 
 
+def test_a_covariate_that_takes_the_place_of_a_line_gets_a_note():
+    for covariate, noted in ("dose", True), ("t", False), ("x", False):
+        model = fit(f"{covariate} + rw(t, order=2)", DATA.assign(dose=5 + 2 * DATA.t))
+        assert ("cannot separate them from the trend of rw(t, order=2)" in str(model)) == noted
+
+
 def test_a_line_in_days_stands_for_one_in_months():
     monthly = DATA.assign(t=CLOCKS["month ends"][0](DATA.t))
     assert fixed("t + rw(t, order=2)", monthly) == ["Intercept", "t"]

@@ -48,6 +48,11 @@ def by_note(process: Node) -> str:
     )
 
 
+def is_timed(process: Node) -> bool:
+    """Whether its levels are times on a clock, with open columns; or else sites, with a length."""
+    return process.op != "gp"
+
+
 def is_process(term: _Term) -> bool:
     return any(factor.op in PROCESSES for factor in term)
 

@@ -62,6 +62,10 @@ class DistinctTimes:
     earlier: dict[str, Any] | None
     """The record of a fit that these rows extend."""
 
+    @classmethod
+    def of(cls, process: Node, clock: Clock, ticks: Ticks, earlier: Any) -> "DistinctTimes":
+        return cls(process, clock, np.unique(ticks), earlier)
+
     def merge(self, other: "DistinctTimes") -> "DistinctTimes":
         ticks = np.union1d(self.ticks, other.ticks)
         require_few_steps(self.process, len(ticks))

@@ -8,7 +8,12 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from linbayes.models.design.formula.node import Node, column
-from linbayes.models.design.formula.processes.terms import PROCESSES, is_process, split_processes
+from linbayes.models.design.formula.processes.terms import (
+    PROCESSES,
+    is_process,
+    is_timed,
+    split_processes,
+)
 from linbayes.models.design.formula.smooths.terms import is_smooth, margins_of, with_smooths_last
 from linbayes.models.design.formula.syntax.expressions import Reader, misplaced_offset
 from linbayes.models.design.formula.syntax.response_terms import after_the_bar
@@ -80,6 +85,16 @@ class Formula:
     def margins(self) -> tuple[Node, ...]:
         """The smooths along one column, and the margins of the surfaces: each has a spline."""
         return tuple(margin for smooth in self.smooths for margin in margins_of(smooth))
+
+    @cached_property
+    def timed(self) -> tuple[Node, ...]:
+        """The walks and the seasons."""
+        return tuple(filter(is_timed, self.processes))
+
+    @cached_property
+    def sited(self) -> tuple[Node, ...]:
+        """The other processes."""
+        return tuple(process for process in self.processes if process not in self.timed)
 
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
