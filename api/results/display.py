@@ -180,6 +180,10 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.5g}"
 
 
+def _may_hold_controls(labels: pd.Index) -> bool:
+    return labels.nlevels > 1 or not all(str(label).isprintable() for label in labels)
+
+
 def _plain_table(table: pd.DataFrame) -> pd.DataFrame:
     def clean(value: Hashable) -> Hashable:
         return plain(value) if isinstance(value, str) else value
@@ -190,7 +194,6 @@ def _plain_table(table: pd.DataFrame) -> pd.DataFrame:
     }
     for name, column in texts.items():
         table[name] = column
-    for axis, labels in enumerate(table.axes):
-        if labels.nlevels > 1 or not all(str(label).isprintable() for label in labels):
-            table = table.rename(clean, axis=axis)
+    if any(map(_may_hold_controls, table.axes)):
+        table = table.rename(index=clean, columns=clean)
     return table.rename_axis([clean(name) for name in table.index.names])
