@@ -9,7 +9,10 @@ but a single precision may be negative.
 
 A kind of noise is a `Noise` and an `ErrorStructure`, by which users ask for it, with one line in
 `kinds.KINDS`. It states how rows become parts, their weights at θ, the errors of new rows,
-what it prints, and its PyMC form.
+what it prints, and its PyMC form. It reduces each batch to parts under keys of its own
+(`statistics/parts.py`). If a series can span batches, a subclass of `Partitioned` joins them in
+`merge`, as in `autoregression`. Its `ErrorStructure` names the columns of strata, times and series
+(`data/noise_columns.py`).
 """
 
 import math

@@ -1,4 +1,10 @@
-"""A group term whose levels are related: its effects have the covariance ΛΛᵀ ⊗ A."""
+"""A group term whose levels are related: its effects have the covariance ΛΛᵀ ⊗ A.
+
+A `Markov` kind may be intrinsic. `w` then holds all its effects, within constraints Bξ = 0, and
+`Term.log_prior` is a density in that subspace's own volume. A solver's `colour` forgets one score
+for each constraint, which `whiten` draws. A `Kernel` may be singular to float64, so the solvers
+take it only by its root.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
