@@ -35,6 +35,12 @@ MAX_ROUNDING = 1e-8
 #: As σ vanishes so does 1 − h. Here its rounding and the distance from its limit are both 1e-8.
 PLATEAU_DEPTH = 8.0
 
+#: A row whose leverage is this near to 1 has a σ under a hundredth of its effects' spread.
+FITTED = 1e-4
+
+#: So much of a row's density may come from there, beyond twice its share of the mass.
+MAX_UNSETTLED = 0.01
+
 
 class LeaveOneOut(NamedTuple):
     """For each row; with counts, for one copy of it."""
@@ -42,7 +48,7 @@ class LeaveOneOut(NamedTuple):
     left_out: Array
     """log p(yᵢ | y₋ᵢ)."""
     included: Array
-    """log p(yᵢ | y)."""
+    """log p(yᵢ | y); NaN where that is infinite."""
     counts: Array
     errors: Array | None = None
     """Of `left_out`, if they are not simply the posterior's."""
@@ -133,13 +139,24 @@ def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Arr
         log_inverse, errors = _left_out_at(nodes, y[rows], mixture, own)[2:]
         left_out[rows] = -log_inverse - LOG_2PI / 2
         squares, total = np.square(y[rows] - mixture.means), own + mixture.variances
-        included[rows] = log_expectation(nodes, -(squares / total + np.log(total)) / 2)[0]
+        included[rows] = _log_included(nodes, -(squares / total + np.log(total)) / 2, own, total)
         return errors
 
     unsure = np.zeros(len(batch), dtype=bool)
     unsure[means.integrate(integrand, longest)] = True
     counts = batch.repeats
     return left_out, included - LOG_2PI / 2, counts, unsure
+
+
+def _log_included(nodes: Nodes, logs: Array, noise: Array, total: Array) -> Array:
+    """log E exp(logs), or NaN if it does not settle as σ vanishes.
+
+    Where the effects then fit a row exactly, its own density grows as 1/σ, and has no mean.
+    """
+    log_mean = log_expectation(nodes, logs)[0]
+    fitted = total > (2 - FITTED) * noise
+    share, mass = nodes.weights @ (fitted * np.exp(logs - log_mean)), nodes.weights @ fitted
+    return np.where(share > 2 * mass + MAX_UNSETTLED, np.nan, log_mean)
 
 
 def _rounding(nodes: Nodes, logs: Array, log_mean: Array, inflation: Array) -> Array:

@@ -45,11 +45,15 @@ def prose(thing: Any) -> str:
     return first
 
 
+#: Methods of public classes that only the library calls.
+INTERNAL = ("record",)
+
+
 def members(cls: type) -> Iterator[str]:
     own = [base for base in cls.__mro__ if base.__module__.startswith("linbayes")]
     for name in dict.fromkeys(name for base in own for name in vars(base)):
         member = inspect.getattr_static(cls, name)
-        if name.startswith(("_", "set_")):
+        if name.startswith(("_", "set_")) or name in INTERNAL:
             continue
         if isinstance(member, property | cached_property):
             head = f"`.{name}`"

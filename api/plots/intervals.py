@@ -177,6 +177,6 @@ def _draw(ax: Axes, rows: list[str], series: Mapping[Hashable, Intervals]) -> No
         for name, own in series.items()
     }
     ax.axvline(0, color="0.6", linewidth=0.8)
-    sideways.draw_rows(ax, rows, ends)
+    sideways.draw_rows(ax, rows, ends, most_named=len(rows))  # the figure grows to hold them
     if len(ends) == 1:
         sideways.write_numbers(ax, next(iter(ends.values())))

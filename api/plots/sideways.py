@@ -39,6 +39,7 @@ def draw_rows[Name: Hashable](
     names: Sequence[str],
     series: Mapping[Name, Array],
     colours: Sequence[str] = (),
+    most_named: float = MAX_NAMED,
 ) -> None:
     """Each series has the lower end, the median and the upper end, along `names`; or NaN."""
     # In points. Lines thin out as they crowd, and the thinnest let each other show through.
@@ -49,7 +50,7 @@ def draw_rows[Name: Hashable](
         colour = colours[i] if colours else f"C{i}"
         ax.hlines(at, low, high, color=colour, linewidth=width, alpha=min(1, width))
         ax.plot(middle, at, "o", color=colour, markersize=1 + 2 * width, label=label(name))
-    if len(names) <= MAX_NAMED:
+    if len(names) <= most_named:
         size = "medium" if len(names) <= FEW_ROWS else "small"
         ax.set_yticks(range(len(names)), [label(name) for name in names], size=size, **TEXT)
     else:

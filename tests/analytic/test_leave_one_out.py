@@ -127,3 +127,14 @@ def test_groups_of_one_row_each():
     found = lb.Regression("y ~ x + (1|g)", data, **priors).exact().loo().elpd_i
     posterior = lb.Regression("y ~ x + (1|g)", data[1:], **priors).exact()
     assert_allclose(found[0], posterior.predict(data[:1]).logpdf(y[0]), atol=1e-6)
+
+
+def test_p_loo_is_not_given_where_it_is_infinite():
+    """With a row for each time, E[1/σ] diverges. With two, σ cannot vanish."""
+    rng = np.random.default_rng(0)
+    walk = rng.normal(size=30).cumsum()
+    once = lb.Regression("y ~ rw(t)", {"t": np.arange(30), "y": walk}).exact().loo()
+    assert np.isnan(once.p)
+    assert np.isfinite(once.elpd)
+    rows = {"t": np.arange(30).repeat(2), "y": walk.repeat(2) + rng.normal(0, 0.3, 60)}
+    assert 15 < lb.Regression("y ~ rw(t)", rows).exact().loo().p < 35

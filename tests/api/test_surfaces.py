@@ -149,8 +149,8 @@ def test_tables_and_the_command_show_both_sds(tmp_path):
     assert len(posterior.summary(var_names="te(x, z)")) == 23
     printed = CliRunner().invoke(main, ["fit", str(path), formula, "--sigma", "0.3", "--json"])
     assert_allclose(json.loads(printed.stdout)["edf"]["te(x, z)"], posterior.edf)
-    with pytest.raises(ValueError, match=r"plots\.surface"):
-        lb.plots.smooth(posterior)
+    panel = lb.plots.smooth(posterior).axes[0]
+    assert (panel.get_xlabel(), panel.get_ylabel()) == ("x", "z")
 
 
 def test_slopes_and_means_follow_the_surface():
