@@ -1,12 +1,15 @@
 """Dense factors and solves for a stack of small matrices, one for each node."""
 
 import numpy as np
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 
 from linbayes.models.types import Array
 
 #: Past this size, a loop over triangular solves beats NumPy's general solve on a whole stack.
 MAX_STACKED_SOLVE = 48
+
+#: Past this size, a product that knows of the triangles' zeros beats NumPy's.
+MAX_STACKED_GRAM = 400
 
 
 def cholesky(matrices: Array) -> Array:
@@ -27,6 +30,17 @@ def solve_triangles(triangles: Array, columns: Array, lower: bool) -> Array:
     if columns.shape[2] > triangles.shape[1]:
         return np.asarray(np.linalg.inv(triangles) @ columns)
     return np.asarray(np.linalg.solve(triangles, columns), dtype=float)
+
+
+def gram_of_triangles(lower: Array) -> Array:
+    """LᵀL for a stack of lower triangles, which it may overwrite."""
+    if lower.shape[-1] <= MAX_STACKED_GRAM:
+        return lower.mT @ lower
+    lower = np.ascontiguousarray(lower)
+    for own in lower.reshape(-1, *lower.shape[-2:]):
+        lapack.dlauum(own.T, overwrite_c=True)
+        own += np.tril(own, -1).T
+    return lower
 
 
 def triangle_of_rows(rows: Array, leading: int) -> Array:

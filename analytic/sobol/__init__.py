@@ -6,7 +6,7 @@
 - `partition` cuts the density into `pieces`, each with a `transport` that shapes its points. A
   transport starts from `profiles`, and has a `shape` for each coordinate.
 - `sample` pools the pieces and finds their error. `marginal` gives one hyperparameter's law.
-- For a costly solver, a `surrogate` of `polynomials` stands in where the density is nearly normal,
-  and elsewhere an `emulator`, by `interpolation`.
+- For a costly solver, a `surrogate` of `polynomials` stands in; or for a very costly one of few
+  hyperparameters an `emulator`, by `interpolation`.
 - `ladder` finds few nodes for the weights, each a `subsample`.
 """

@@ -137,7 +137,7 @@ def _prepared(
     profiles = [Profiles.of(density.on_line, peak) for peak in modes.peaks + modes.shoulders]
     allowed, operations = min(SURROGATE_SHARE * tolerance, MAX_MISFIT), density.solver.operations
     emulable = operations > EMULATED_NODE and len(orders) <= MAX_EMULATED
-    plain = len(profiles) == 1 and (profiles[0].nearly_normal or not emulable)
+    plain = len(profiles) == 1 and not emulable
     if (
         plain
         and operations > COSTLY_NODE

@@ -15,6 +15,7 @@ from linbayes.models.factor_size import require_room
 from linbayes.models.priors.structured import StructuredTerm
 from linbayes.models.problem import Problem
 from linbayes.models.related.kernel import Kernel, Meeting, meetings
+from linbayes.models.stacks import gram_of_triangles
 from linbayes.models.types import Array, Indices
 
 #: The operations for an entry of a kernel: an exponential, and the passes to and from the factor.
@@ -114,7 +115,7 @@ class DenseRoots:
             on_diagonal = places.diagonal(0, 1, 2)
             if diagonal:
                 scaled = np.sqrt(np.moveaxis(values[on_diagonal], 2, 0))[..., None] * root
-                square = scaled.mT @ scaled
+                square = gram_of_triangles(scaled)
             else:
                 square = root.mT @ np.moveaxis(values[places], 3, 0) @ root
             values[places] = np.moveaxis(square, 0, 3)

@@ -1,14 +1,17 @@
 """Related levels at given hyperparameters, against N × N algebra."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from related_models import CASES, dense_gaussian, new_table, table
-from scipy import sparse
+from related_models import CASES, dense_gaussian, matern, new_table, table
+from scipy import sparse, stats
 
+import linbayes as lb
 from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian import solver_for
 from linbayes.inference.density import log_prior
+from linbayes.models.stacks import MAX_STACKED_GRAM
 
 every_case = pytest.mark.parametrize("name", CASES)
 
@@ -88,3 +91,12 @@ def test_the_log_prior_is_that_of_the_prior_draws(name):
     steps = 1e-5 * np.eye(theta.shape[1])
     up, down = (log_prior(problem, w[[0] * len(s)], theta + s).value for s in (steps, -steps))
     assert_allclose(found.by_theta[0], (up - down) / 2e-5, 1e-4, 1e-4)
+
+
+def test_a_large_block_has_the_dense_evidence():
+    east, north, y = np.random.default_rng(5).uniform(size=(3, MAX_STACKED_GRAM + 1))
+    data = pd.DataFrame({"east": east, "north": north, "y": y})
+    known = {"prior": lb.Isotropic(1), "sigma": 0.3, "group_sd": 2.0, "length": 0.2}
+    cov = 1 + 4 * matern(data, ["east", "north"], 1.5, 0.2) + 0.09 * np.eye(len(y))
+    found = lb.Regression("y ~ gp(east, north)", data, **known).exact().log_evidence
+    assert found == pytest.approx(stats.multivariate_normal(cov=cov).logpdf(y), abs=1e-7)
