@@ -12,7 +12,7 @@ import numpy as np
 from linbayes.analytic.choice import TOLERANCE, integrate, require_few
 from linbayes.analytic.gaussian import solver_for
 from linbayes.analytic.gaussian.functions import Coefficients, Combinations
-from linbayes.analytic.gaussian.solver import Solver
+from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO, Solver
 from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.failure import advising
 from linbayes.analytic.rules.rule import DensityRule, Need
@@ -104,7 +104,9 @@ class Exact(Integrated):
         """With the solver's, at a typical θ: that of the rows, and of their products."""
         fixed = np.where(np.isfinite(mean := self.fixed_weights.mean), mean, 0.0)
         nodes = self.rule.nodes(Need.THETA)
-        own = self.solver.rounding(self.rule.typical, fixed, nodes.theta, nodes.weights)
+        has_sd = self.rule.density.scales & np.equal(self.rule.tails.orders, 2)
+        masses = nodes.weights * _leverages(nodes.theta[:, has_sd], nodes.weights)
+        own = self.solver.rounding(self.rule.typical, fixed, nodes.theta, masses)
         return own + super().rounding
 
     def predict(self, batch: Batch, noise: bool) -> Linear:
@@ -115,6 +117,13 @@ class Exact(Integrated):
         """Independent draws of the weights and of θ, a row for each."""
         with working("Drawing"):
             return self.rule.draw_jointly(n, self.problem.statistics.n_coef, rng)
+
+
+def _leverages(logs: Array, masses: Array) -> Array:
+    """How much each node's mass counts: in the evidence by 1, and in some scales' sds by z²/2."""
+    values = np.exp((logs - masses @ logs).clip(max=MAX_LOG_RATIO))
+    squares = (values - masses @ values) ** 2
+    return np.asarray((squares / (2 * masses @ squares).clip(EPS)).max(axis=1, initial=1.0))
 
 
 def _way_out(problem: Problem) -> str:

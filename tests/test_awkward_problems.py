@@ -37,6 +37,9 @@ CASES = {seed: pinned | {"related": "none"} for seed, pinned in CASES.items()}
 ALONE = {"rows": "15 to 25", "groups": "none", "smooth": "none", "memory": "independent"}
 CASES |= {seed: ALONE | {"related": kind} for seed, kind in enumerate([*RELATED][1:], 1100)}
 
+#: A light plateau of σ, where rounding is large, holds much of τ's variance.
+CASES[3117] = {"rows": "15 to 25", "groups": "none", "smooth": "none"}
+
 
 def is_quick(case):
     """With no term that has a scale, at most σ and ρ are unknown."""

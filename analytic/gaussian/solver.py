@@ -126,7 +126,7 @@ class Solver(AnySolver[Problem], Protocol):
     def rounding(self, theta: Array, weights: Array, nodes: Array, masses: Array) -> float:
         """What rounding can do, in sds and in the evidence.
 
-        From a typical θ, the fixed weights, and some nodes of θ with their masses.
+        From a typical θ, the fixed weights, and some nodes of θ with what their masses count for.
         """
 
     def scatter(self, theta: Array) -> Array:

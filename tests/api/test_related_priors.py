@@ -119,6 +119,12 @@ def test_a_walk_with_no_noise(order, y):
 
 
 @pytest.mark.long
+def test_panels_settle_though_a_long_length_rounds_the_kernel():
+    data = {"t": T[:25], "y": T[:25] / 5 + 0.3 * NOISE[:25]}
+    assert lb.Regression("y ~ gp(t, nu=2.5)", data, sigma=0.3, prior=lb.Flat()).exact().error < 1e-5
+
+
+@pytest.mark.long
 def test_a_computer_experiment_is_interpolated():
     def branin(a, b):
         return (b - 0.129 * a * a + 1.59 * a - 6) ** 2 + 9.6 * np.cos(a)

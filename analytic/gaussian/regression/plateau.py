@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from linbayes.analytic.gaussian.regression.columns import Columns
-from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
 from linbayes.models.types import Array
 
 if TYPE_CHECKING:
@@ -23,25 +22,17 @@ ROUNDING_AT_FLOOR = 0.016
 
 class Plateau:
     def __init__(self, columns: Columns, terms: "SparseTerms | None") -> None:
-        self._problem = problem = columns.problem
-        #: The log of the σ at which rounding comes to a nat, and that of the floor.
-        self._log_lost = self.log_floor = -math.inf
-        if terms is None or not terms.misfit_rounding or problem.noise_scales.sum() > 1:
+        problem, self.log_floor = columns.problem, -math.inf
+        if terms is None or not (terms.misfit_rounding and problem.ends_with_sigma):
             return
-        self._log_lost = math.log(terms.misfit_rounding) / 2
         statistics, with_rows = problem.statistics, terms.index[terms.squares > 0]
         levels = map(statistics.group_positions, range(len(statistics.group_sizes)))
         saturated = any(np.isin(own, with_rows).sum() >= statistics.n for own in levels)
         tied = any(term.relative_to_sigma for term in problem.terms)
-        if saturated and problem.ends_with_sigma and not tied:
-            self.log_floor = self._log_lost - math.log(ROUNDING_AT_FLOOR) / 2
+        if saturated and not tied:
+            self.log_floor = math.log(terms.misfit_rounding / ROUNDING_AT_FLOOR) / 2
 
     def held(self, theta: Array) -> Array:
         if self.log_floor == -math.inf:
             return theta
         return np.column_stack([theta[:, :-1], theta[:, -1].clip(self.log_floor)])
-
-    def rounding(self, theta: Array) -> Array:
-        """That of the misfit, unless there are several σ."""
-        below = self._log_lost - self._problem.log_sigma(self.held(theta))
-        return np.asarray(np.exp(2 * below.clip(max=MAX_LOG_RATIO)))

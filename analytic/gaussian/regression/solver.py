@@ -105,8 +105,13 @@ class RegressionSolver:
         return float(of_rows + max(of_data, over_nodes) + of_priors + of_floor)
 
     def scatter(self, theta: Array) -> Array:
-        of_priors = 0.0 if self.split.sparse is None else self.split.sparse.prior_rounding
-        return self.split.plateau.rounding(theta) + of_priors
+        if (terms := self.split.sparse) is None:
+            return np.zeros(len(theta))
+        if self.problem.noise_scales.sum() > 1:  # no one σ measures the products
+            return np.full(len(theta), terms.prior_rounding)
+        theta = self.split.plateau.held(theta).clip(-MAX_COORDINATE, MAX_COORDINATE)
+        noise = np.exp(2 * self.problem.log_sigma(theta))
+        return np.asarray(terms.prior_rounding + terms.product_rounding(theta) / noise)
 
     def held_on_plateau(self, theta: Array, depth: float) -> Array:
         return self.split.plateau.held(theta)

@@ -156,6 +156,14 @@ class SparseTerms:
         sums = (t.width * A.pinned_precision.diagonal() @ A.variances for t, A, _ in self._markov)
         return 4 * EPS * float(sum(sums))
 
+    def product_rounding(self, theta: Array) -> Array:
+        """About how far it moves the evidence, times σ²: in the misfit, and in each kernel."""
+        found = np.full(len(theta), self.misfit_rounding)
+        for term, kernel, own in self._kernels:
+            sizes = self.squares[own].reshape(term.width, -1) @ kernel.variances
+            found += JITTER * self.problem.root(term, theta).variances @ sizes
+        return found
+
     def rounding(self, theta: Array, squares: Array, border: float) -> Array:
         """Bounds on its effect at one node: in the data's products, and in the priors' precisions.
 
