@@ -9,7 +9,7 @@ of the likelihood that leaving it out removes (Bürkner, Gabry and Vehtari, "Eff
 cross-validation for Bayesian non-factorized normal and Student-t models", 2021).
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,13 +20,11 @@ from linbayes.analytic.exact import Exact
 from linbayes.analytic.gaussian.functions import of_rows
 from linbayes.analytic.mixture.gaussians import Mixture
 from linbayes.analytic.mixture.linear import Linear, log_expectation
+from linbayes.analytic.refits import log_evidence_of, refitted, without_each
 from linbayes.analytic.rules.rule import Nodes
 from linbayes.models.data.batch import Batch
 from linbayes.models.data.progress import working
 from linbayes.models.scatter import Scatter
-from linbayes.models.statistics.factor import Statistics
-from linbayes.models.statistics.rank import dependent_columns
-from linbayes.models.statistics.reduce import merged
 from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
 
 #: A row whose rank-one formula may be off by more than this is left out of the factor instead.
@@ -62,16 +60,11 @@ def leave_one_out(exact: Exact, batches: Callable[[], Iterable[Batch]]) -> Leave
     left_out, included, counts, unsure = (np.concatenate(a) for a in zip(*parts, strict=True))
     if unsure.any():
         with working("Refitting"):
-            rest = [_log_evidence(exact, *each) for each in _without(exact, batches(), unsure)]
+            rest = [
+                log_evidence_of(exact, *each) for each in without_each(exact, batches(), unsure)
+            ]
             left_out[unsure] = exact.log_evidence - np.array(rest)
     return LeaveOneOut(left_out, included, counts)
-
-
-def leave_groups_out(exact: Exact, rows: Batch, groups: Sequence[tuple[str, Indices]]) -> Array:
-    """log p(y_g | y₋g) = log p(y) − log p(y₋g) for each named group of rows, with one fit each."""
-    with working("Refitting"):
-        rest = [_log_evidence(exact, *each) for each in _others(exact, rows, groups)]
-    return np.subtract(exact.log_evidence, rest, dtype=float)
 
 
 def left_out_probabilities(exact: Exact, batch: Batch) -> Array:
@@ -88,9 +81,11 @@ def left_out_probabilities(exact: Exact, batch: Batch) -> Array:
 
     unsure[means.integrate(integrand, _held_nodes(exact))] = True
     if unsure.any():
-        for row, each in zip(unsure.nonzero()[0], _without(exact, [batch], unsure), strict=True):
+        for row, each in zip(
+            unsure.nonzero()[0], without_each(exact, [batch], unsure), strict=True
+        ):
             own = slice(row, row + 1)
-            rest = Linear(_refitted(exact, *each).rule, means.functions, (noise,))
+            rest = Linear(refitted(exact, *each).rule, means.functions, (noise,))
             result[own] = rest.take(own).cdf(y[own])
     return result
 
@@ -144,8 +139,7 @@ def _by_rank_one(exact: Exact, longest: Nodes, batch: Batch) -> tuple[Array, Arr
 
     unsure = np.zeros(len(batch), dtype=bool)
     unsure[means.integrate(integrand, longest)] = True
-    counts = batch.repeats
-    return left_out, included - LOG_2PI / 2, counts, unsure
+    return left_out, included - LOG_2PI / 2, batch.repeats, unsure
 
 
 def _log_included(nodes: Nodes, logs: Array, noise: Array, total: Array) -> Array:
@@ -165,83 +159,3 @@ def _rounding(nodes: Nodes, logs: Array, log_mean: Array, inflation: Array) -> A
         return np.asarray(bound)
     errors = np.where(inflation > 1e12, 1.0, 16 * EPS * inflation * (1 + np.abs(log_mean)))
     return np.asarray(nodes.weights @ (np.maximum(np.exp(logs - log_mean), 1.0) * errors))
-
-
-def _without(
-    exact: Exact, batches: Iterable[Batch], chosen: Mask
-) -> Iterator[tuple[str, Statistics | None]]:
-    """Each chosen row's name, and the statistics of all the others."""
-    noise, absorbed = exact.problem.noise, exact.problem.statistics.absorbed
-    common: Statistics | None = None
-    singles: list[tuple[str, Statistics]] = []
-    start = 0
-    for batch in batches:
-        own, start = chosen[start : start + len(batch)], start + len(batch)
-        labels = range(start - len(batch), start) if batch.labels is None else batch.labels
-        named = [(f"Row {labels[row]}", np.array([row])) for row in own.nonzero()[0]]
-        if noise.correlated:
-            return _others(exact, batch, named)
-        counts = batch.repeats
-        others = replace(batch, counts=counts - own).take((counts > own).nonzero()[0])
-        if len(others):
-            common = merged(common, noise.reduce(others, absorbed))
-        for name, row in named:
-            singles.append((name, noise.reduce(replace(batch.take(row), counts=None), absorbed)))
-    return _all_but_one(common, singles)
-
-
-def _others(
-    exact: Exact, rows: Batch, groups: Sequence[tuple[str, Indices]]
-) -> Iterator[tuple[str, Statistics | None]]:
-    """Each group's name, and the statistics of the rest. Independent rows are each in one group."""
-    noise, absorbed, every = (
-        exact.problem.noise,
-        exact.problem.statistics.absorbed,
-        np.arange(len(rows)),
-    )
-    if not noise.correlated:
-        return _all_but_one(
-            None, [(name, noise.reduce(rows.take(at), absorbed)) for name, at in groups]
-        )
-    # Correlated rows do not merge in any order, so each fit takes a pass.
-    return ((name, noise.reduce(rows.take(np.delete(every, at)), absorbed)) for name, at in groups)
-
-
-def _all_but_one(
-    common: Statistics | None, singles: list[tuple[str, Statistics]]
-) -> Iterator[tuple[str, Statistics | None]]:
-    """By halving, so that n rows take n·log n merges and not n²."""
-    if len(singles) == 1:
-        yield singles[0][0], common
-        return
-    halves = singles[: len(singles) // 2], singles[len(singles) // 2 :]
-    for half, other in (halves, halves[::-1]):
-        yield from _all_but_one(merged(common, _total([f for _, f in other])), half)
-
-
-def _total(factors: list[Statistics]) -> Statistics:
-    if len(factors) == 1:
-        return factors[0]
-    return _total(factors[: len(factors) // 2]).merge(_total(factors[len(factors) // 2 :]))
-
-
-def _log_evidence(exact: Exact, label: str, statistics: Statistics | None) -> float:
-    if statistics is None and exact.problem.proper:
-        return 0.0
-    return _refitted(exact, label, statistics).log_evidence
-
-
-def _refitted(exact: Exact, label: str, statistics: Statistics | None) -> Exact:
-    problem = exact.problem
-    try:
-        if statistics is None:
-            if problem.proper:
-                return Exact(problem, observed=False)
-            raise ValueError("With no rows the posterior is the improper prior.")
-        flat, origin = problem.flat_index, problem.origin(statistics.n_fixed + 1)
-        rows = statistics.fixed.rows_about(origin)[:, flat]
-        if len(flat) and len(dependent_columns(rows, problem.statistics.fixed.rounding[flat])):
-            raise ValueError("It alone determines a weight that has a flat prior.")
-        return Exact(replace(problem, statistics=statistics), tolerance=exact.tolerance)
-    except ValueError as error:
-        raise ValueError(f"{label} cannot be left out. {error}") from error

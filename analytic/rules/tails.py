@@ -129,7 +129,8 @@ def _of_long_processes(density: RegressionDensity) -> Iterator[Ray]:
         far = np.array([density.solver.landscape.explains_all] * 2)
         far[:, own] += [[ABOVE_DATA, STRAIGHT], [ABOVE_DATA + 1, STRAIGHT]]
         fall = round(-np.diff(density.solver.log_evidence(far)).item())
-        if (rate := float(of_priors + max(fall, not len(problem.flat_index)))) <= 0:
+        least_fall = 0 if len(problem.flat_index) else 1  # no flat weight takes the constant up
+        if (rate := float(of_priors + max(fall, least_fall))) <= 0:
             raise ValueError(_improper(problem, direction, fall))
         if rate <= 2:
             yield Ray(rate, direction, far)

@@ -21,6 +21,7 @@ from linbayes.analytic.rules.failure import NotConvergedError
 from linbayes.analytic.rules.modes import log_leverage
 from linbayes.analytic.sobol.interpolation import FullError, Process
 from linbayes.analytic.sobol.profiles import Profiles
+from linbayes.analytic.sobol.sample import resampled
 from linbayes.models.types import Array
 
 #: The kernel's length: in nats along a log, and at most so many spreads of the profiles' points.
@@ -33,7 +34,7 @@ NEAR = 8.0
 PLATEAU_OFFSET = 1.2
 
 #: A point has mass unless it is low by this many of the process's sds too.
-DOUBT = 3.0
+MARGIN_SDS = 3.0
 
 #: A point is met to within this share of the sd that is tolerated there.
 NOISE_SHARE = 0.1
@@ -74,7 +75,7 @@ class Emulator:
 
     def error(self, v: Array, weights: Array) -> float:
         """Over a weighted sample."""
-        chosen = v[weights.cumsum().searchsorted((np.arange(BLOCK) + 0.5) / BLOCK * weights.sum())]
+        chosen = resampled(v, weights, BLOCK)
         logs, sds = self._block(chosen)
         fresh = np.random.default_rng(0).permutation(BLOCK)[:CHECKS]
         misses = self._density.on_line(chosen[fresh]) - logs[fresh]
@@ -83,7 +84,7 @@ class Emulator:
     def has_lost(self, peaks: list[Peak]) -> bool:
         """Whether it is sure that some peak is low. No sample of it would then show the fault."""
         v, heights = np.array([each.position for each in peaks]), [each.height for each in peaks]
-        allowed = LOST + DOUBT * SLACK * self._tolerated(self._peak.height - np.array(heights))
+        allowed = LOST + MARGIN_SDS * SLACK * self._tolerated(self._peak.height - np.array(heights))
         return not (heights - self(v) < allowed).all()
 
     def _block(self, v: Array) -> tuple[Array, Array]:
@@ -96,7 +97,9 @@ class Emulator:
         at = self._process.at(x)
         while True:
             logs, sds = rest + at.means, at.sds
-            excess = np.where(rest > -np.inf, sds / self._tolerated(top - logs - DOUBT * sds), 0.0)
+            excess = np.where(
+                rest > -np.inf, sds / self._tolerated(top - logs - MARGIN_SDS * sds), 0.0
+            )
             excess[list(exact)] = 0.0
             if not (self.learning and excess.max(initial=0.0) > 1):
                 break
@@ -104,7 +107,7 @@ class Emulator:
             exact[i] = density.on_line(v[i, None])[0]
             if math.isfinite(drop := top[i] - exact[i]):
                 # A low point need not be met closely, and then cannot make the process ring.
-                noise = min(NOISE_SHARE * self._tolerated(drop), 1 + abs(drop) / 2 / DOUBT)
+                noise = min(NOISE_SHARE * self._tolerated(drop), 1 + abs(drop) / 2 / MARGIN_SDS)
                 at.observe(i, exact[i] - rest[i], float(noise))
         if len(unsure := np.flatnonzero(~(excess <= SLACK))):
             exact |= dict(zip(unsure.tolist(), density.on_line(v[unsure]), strict=True))

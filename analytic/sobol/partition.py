@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from linbayes.analytic.rules.ascent import Peak
+from linbayes.analytic.sobol.sample import resampled
 from linbayes.models.types import Array
 
 #: ν. With heavier tails, a piece would keep a bump at each of the other modes.
@@ -34,7 +35,7 @@ class Partition(NamedTuple):
 
     def split_at(self, point: Array, v: Array, weights: Array) -> "Partition":
         """With a new piece about `point`, from a weighted sample."""
-        v = v[weights.cumsum().searchsorted((np.arange(POINTS) + 0.5) / POINTS * weights.sum())]
+        v = resampled(v, weights, POINTS)
         owner = self.log_shares(point[None]).argmax()
         settled = self._fitted(v, np.exp(self.log_shares(v)))
         # A copy of the piece that holds the point takes all that is nearer to it.

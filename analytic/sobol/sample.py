@@ -149,6 +149,11 @@ def error_of(replicates: Array) -> float:
     return float(STANDARD_ERRORS * np.sqrt(variance)) if np.isfinite(variance) else np.inf
 
 
+def resampled(points: Array, weights: Array, count: int) -> Array:
+    """So many of equal weight, by systematic resampling."""
+    return points[weights.cumsum().searchsorted((np.arange(count) + 0.5) / count * weights.sum())]
+
+
 def standardised(values: Array, weights: Array, least: Array | float = 0.0) -> Array:
     """Each column less its weighted mean, over its weighted sd or over `least`."""
     centred = values - weights @ values

@@ -15,7 +15,7 @@ from linbayes.inference.diagnostics import Diagnostics
 from linbayes.inference.validation.closeness import Closeness, ClosenessJudgement
 from linbayes.inference.validation.moves.judgement import MoveJudgement
 from linbayes.inference.validation.moves.movable import Movable
-from linbayes.models.data.columns import listing
+from linbayes.models.data.columns import counted, listing
 from linbayes.models.types import Array, Indices
 from linbayes.results.display import Printable, Section, shown_rows
 from linbayes.results.labels import CI_PROB
@@ -256,7 +256,7 @@ class Report(Printable):
         table = self._rows(shown_rows(len(self._names))).round(rounding)
         for name in ("mcse_mean", "mcse_sd"):
             table[name] = [float(f"{value:.2g}") for value in table[name]]
-        size = f"{chains:,} chain{'s' * (chains != 1)} of {length:,} draw{'s' * (length != 1)}"
+        size = f"{counted(chains, 'chain')} of {counted(length, 'draw')}"
         if self._weighting:
             size, table = f"{length:,} weighted draws", table.drop(columns="r_hat")
         return [

@@ -14,7 +14,7 @@ from linbayes.checking.exact import exact, integrated, library_of
 from linbayes.checking.report import Report
 from linbayes.inference.validation.moves.function import LogpAndGrad, MovableFunction
 from linbayes.inference.validation.moves.regression import MovableRegression
-from linbayes.models.data.columns import listing
+from linbayes.models.data.columns import counted, listing
 from linbayes.regression import Regression
 from linbayes.results.posterior import Posterior
 from linbayes.results.sampled.draws import read_draws, read_points
@@ -92,7 +92,7 @@ def validate(
     criteria.require_no_exact("a function gives none")
     read, naming = read_points(draws, names)
     movable = MovableFunction.of(read.weights, posterior)
-    title = f"a log density of {len(naming.names):,} parameter{'s' * (len(naming.names) != 1)}"
+    title = f"a log density of {counted(len(naming.names), 'parameter')}"
     return Report(naming, title, movable, criteria, criteria.apply(read, movable))
 
 

@@ -9,7 +9,8 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
 from linbayes.analytic.exact import Exact
-from linbayes.analytic.leave_one_out import LeaveOneOut, leave_groups_out
+from linbayes.analytic.leave_one_out import LeaveOneOut
+from linbayes.analytic.refits import leave_groups_out
 from linbayes.models.data.batch import concatenate
 from linbayes.models.model import Model
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from linbayes.analytic.choice import TOLERANCE
 from linbayes.analytic.exact import Exact, exact_posterior
+from linbayes.models.data.columns import counted
 from linbayes.models.data.progress import announced
 from linbayes.models.model import Model
 from linbayes.results.labels import Labels
@@ -36,4 +37,4 @@ class Internals:
         design, n, n_rows = self.model.design, self.model.statistics.n, self.model.statistics.n_rows
         name = design.formula or f"{design.response} ~ X ({design.width:,} columns)"
         repeats = f", {n:,.0f} with repeats" if n != n_rows else ""
-        return f"{name}, on {n_rows:,} row{'s' * (n_rows != 1)}{repeats}"
+        return f"{name}, on {counted(n_rows, 'row')}{repeats}"

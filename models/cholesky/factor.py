@@ -109,8 +109,8 @@ class Cholesky:
 
     def diagonal(self) -> Array:
         """Of L, shaped (column, node)."""
-        sparse = self.values[self.pattern.start[: self.pattern.head]]
-        return np.vstack([sparse, self.end.diagonal(0, 1, 2).T])
+        of_head = self.values[self.pattern.start[: self.pattern.head]]
+        return np.vstack([of_head, self.end.diagonal(0, 1, 2).T])
 
     def colour(self, scores: Array, border: Array) -> Array:
         """x from z and v, a row for each node. Each score is in the place of its unknown."""

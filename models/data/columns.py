@@ -47,6 +47,11 @@ def listing(values: Sequence[object], most: int = 12) -> str:
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def infinite_error(name: str, labels: RowLabels, position: int, value: float) -> ValueError:
     return ValueError(
         f"Column {name!r} is {value} in {row_name(labels, position)}. Correct the value, "

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from linbayes.models.data.columns import listing
+from linbayes.models.data.columns import counted, listing
 from linbayes.models.related.labels import as_table, keys, may_mean_nobody, spellings
 from linbayes.models.related.markov import Markov, NullSpace
 from linbayes.models.related.relations import Relations
@@ -83,11 +83,11 @@ class Areas(Markov):
         of_rows = np.exp(logs / 2)[np.append(component[pairs[:, 0]], np.flatnonzero(sizes == 1))]
         self._variances: Array = unscaled.variances / np.exp(logs)[component]
         description = (
-            f"an intrinsic CAR with sd {{tau}}, on {_counted(len(pairs), 'pair')} of neighbours in "
-            f"{_counted(count, 'connected set')}"
+            f"an intrinsic CAR with sd {{tau}}, on {counted(len(pairs), 'pair')} of neighbours in "
+            f"{counted(count, 'connected set')}"
         )
         if islands := len(sizes) - count:
-            description += f" and {_counted(islands, 'island')}"
+            description += f" and {counted(islands, 'island')}"
         super().__init__(sparse.csr_array(rows * of_rows[:, None]), description, null)
 
     @cached_property
@@ -105,7 +105,3 @@ def _refuse_stand_ins(firsts: list[str], seconds: list[str]) -> None:
                 f"{label!r} is the only neighbour of {listing(beside, 5)}. If it means none, leave "
                 "those cells empty; and if it is a level, list one of its pairs both ways."
             )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

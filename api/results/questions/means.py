@@ -6,7 +6,7 @@ Source: Searle, Speed and Milliken (1980), "Population Marginal Means in the Lin
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,13 +19,13 @@ from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, TIMES, listi
 from linbayes.models.design.nest import Nest
 from linbayes.models.model import Model
 from linbayes.models.scatter import summing
-from linbayes.models.statistics.collinearity import orthonormal_basis
-from linbayes.models.statistics.factor import QRFactor
 from linbayes.models.types import Array, Indices
 from linbayes.results.prediction import CELL, Predicted, Prediction
 from linbayes.results.questions.axes import Axis, axis_of
 from linbayes.results.questions.differences import distance, ends_of_differences
+from linbayes.results.questions.estimability import Estimability
 from linbayes.results.questions.grid import ReferenceGrid, group_numbers
+from linbayes.results.questions.pairs import against_control, every_pair, subtracting
 from linbayes.results.questions.rows import (
     Groups,
     grouping_columns,
@@ -35,47 +35,12 @@ from linbayes.results.questions.rows import (
     stepped_columns,
 )
 
-MAX_PAIRS = 100_000
-
-#: A smaller share of a row outside the span of the data's rows is rounding.
-MAX_OUTSIDE = 1e-6
-
 type Columns = str | Sequence[str] | None
 type MeanAt = Callable[[pd.DataFrame, Groups], Prediction]
 
 
 class NoColumn(ValueError):
     """The fit no longer has a source column."""
-
-
-@dataclass(frozen=True)
-class Estimability:
-    """The data determine c·w only if c lies in the span of their rows. Each array has a row for
-    each c, in units of the columns' norms.
-    """
-
-    whole: Array
-    outside: Array
-
-    @classmethod
-    def of(cls, factor: QRFactor, loadings: Array) -> "Estimability":
-        rows = factor.rows_about(np.zeros(len(factor.mean)))[:, :-1]
-        (to_basis, back), norms = orthonormal_basis(rows), np.linalg.norm(rows, axis=0)
-        norms[norms == 0] = 1.0
-        outside = (loadings - loadings @ to_basis @ back) * (len(back) < len(norms))
-        return cls(loadings / norms, outside / norms)
-
-    def combine(self, matrix: Matrix) -> "Estimability":
-        return Estimability(matrix @ self.whole, matrix @ self.outside)
-
-    def notes(self, index: pd.Index) -> list[str]:
-        whole, outside = (np.linalg.norm(each, axis=1) for each in (self.whole, self.outside))
-        if not (left_open := outside > MAX_OUTSIDE * whole).any():
-            return []
-        return [
-            f"The data cannot determine {listing(list(index[left_open]))}, so the prior does. A "
-            "combination of levels has no rows, or columns are dependent: choose levels with at=."
-        ]
 
 
 class Means(Prediction):
@@ -110,9 +75,9 @@ class Means(Prediction):
         compared, within = cells.iloc[:, :count], group_numbers(cells.iloc[:, count:])
         names = [" ".join(map(_text, cell)) for cell in compared.to_numpy(object)]
         if control is None or not count:
-            higher, lower = _every_pair(within)
+            higher, lower = every_pair(within)
         else:
-            higher, lower = _against(control, compared, names, within)
+            higher, lower = against_control(control, compared, names, within)
         numbers = group_numbers(compared)
         order = np.lexsort([higher, numbers[lower], numbers[higher]])
         higher, lower = higher[order], lower[order]
@@ -123,7 +88,7 @@ class Means(Prediction):
             table.insert(0, "contrast", texts, allow_duplicates=True)
             return _index(table)
 
-        matrix = _differences(higher, lower, len(cells))
+        matrix = subtracting(higher, lower, len(cells))
         dim = "contrast" if cells.shape[1] == count else CELL
         found = self.internals.combine(matrix, labels("-"), dim)
         notes = [*self._settings, *self._estimability.combine(matrix).notes(found.index)]
@@ -260,7 +225,7 @@ class Margins:
             )
         self.rows = pd.concat([grid.assign(**{name: e}) for e in (high, low)], ignore_index=True)
         places = np.arange(len(grid))
-        self._rises = _differences(places, places + len(grid), len(self.rows))
+        self._rises = subtracting(places, places + len(grid), len(self.rows))
         return runs
 
     def _notes(self) -> list[str]:
@@ -340,51 +305,6 @@ def _needed_to_name(nests: Sequence[Nest], named: Sequence[str], given: set[str]
         if cells.duplicated([name for name in (*nest.inner, *nest.within) if name in given]).any():
             needed += [name for name in nest.within if name not in given]
     return list(dict.fromkeys(needed))
-
-
-def _every_pair(within: Indices) -> tuple[Indices, Indices]:
-    """The earlier and the later of each two rows that are `within` one set."""
-    sizes = np.bincount(within)
-    if not 0 < (sizes * (sizes - 1) // 2).sum() <= MAX_PAIRS:
-        raise ValueError(
-            f"pairs() takes from 1 to {MAX_PAIRS:,} pairs, and there are {sizes.max():,} rows "
-            "to compare. Name a category, as in means('arm') or slopes('x', by='arm'), or give "
-            "a number several values with at=."
-        )
-    rows = pd.DataFrame({"within": within, "row": np.arange(len(within))})
-    both = rows.merge(rows, on="within").query("row_x < row_y")
-    return both["row_x"].to_numpy(), both["row_y"].to_numpy()
-
-
-def _against(
-    control: object, compared: pd.DataFrame, names: Sequence[str], within: Indices
-) -> tuple[Indices, Indices]:
-    """The other rows, and for each the control's row that is `within` the same set."""
-    wanted = tuple(control) if isinstance(control, tuple | list) else (control,)
-    levels = list(compared.itertuples(index=False, name=None))
-    found = np.array([wanted in (own, (name,)) for own, name in zip(levels, names, strict=True)])
-    if not found.any() or found.all():
-        choices = list(dict.fromkeys(own if len(own) > 1 else own[0] for own in levels))
-        raise ValueError(
-            f"control takes one of two or more levels, here {listing(choices)}, not {control!r}."
-        )
-    controls = np.full(within.max() + 1, -1)
-    controls[within[found]] = np.flatnonzero(found)
-    if (controls < 0).any():
-        raise ValueError(
-            f"{control!r} does not occur in every level of by. Drop by=, or hold it with at=."
-        )
-    others = np.flatnonzero(~found)
-    return others, controls[within[others]]
-
-
-def _differences(higher: Indices, lower: Indices, count: int) -> Matrix:
-    """Of pairs among `count` rows."""
-    from scipy import sparse
-
-    columns = np.column_stack([higher, lower]).ravel()
-    entries = np.tile([1.0, -1.0], len(higher)), columns, np.arange(0, len(columns) + 1, 2)
-    return sparse.csr_array(entries, (len(higher), count))
 
 
 def _listed(name: str, given: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from marks import long_except
 from related_models import table
 
 import linbayes as lb
-from linbayes.analytic.sobol import rule
+from linbayes.analytic.sobol import integrands
 from linbayes.analytic.sobol.interpolation import FullError, Process
 
 #: A ridge of τ and the length; a plateau as σ vanishes; and two terms.
@@ -17,16 +17,16 @@ TERMS = ["gp(east, north)", "gp(x, nu=0.5)", "(1|g) + rw(t)"]
 def test_the_posterior_is_within_the_errors(terms, monkeypatch):
     model, emulators = lb.Regression(f"y ~ {terms}", table()), []
 
-    def fit_emulator(*arguments, fit=rule.fit_emulator):
+    def fit_emulator(*arguments, fit=integrands.fit_emulator):
         emulators.append(fit(*arguments))
         return emulators[-1]
 
-    monkeypatch.setattr(rule, "fit_emulator", fit_emulator)
-    monkeypatch.setattr(rule, "COSTLY_NODE", np.inf)
-    monkeypatch.setattr(rule, "EMULATED_NODE", np.inf)
+    monkeypatch.setattr(integrands, "fit_emulator", fit_emulator)
+    monkeypatch.setattr(integrands, "COSTLY_NODE", np.inf)
+    monkeypatch.setattr(integrands, "EMULATED_NODE", np.inf)
     direct = model.exact(tolerance=0.009)
 
-    monkeypatch.setattr(rule, "EMULATED_NODE", 0)
+    monkeypatch.setattr(integrands, "EMULATED_NODE", 0)
     emulated = model.exact()
     assert len(emulators) == 1
     assert emulators[0] is not None

@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 
+from linbayes.comparison.same_rows import Observed, improper_among
 from linbayes.models.data.columns import listing
 from linbayes.models.model import Model
 from linbayes.models.types import Indices
-from linbayes.results.same_rows import Observed, improper_among
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact

@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,19 +11,16 @@ from scipy.special import softmax
 from linbayes.analytic.choice import TOLERANCE
 from linbayes.analytic.leave_one_out import LeaveOneOut, leave_one_out
 from linbayes.arguments import require_flags
+from linbayes.comparison.bayes_factors import no_bayes_factors, potentials, unlike_priors
+from linbayes.comparison.same_rows import Observed, require_own_rows, require_same_rows
 from linbayes.models.data.columns import listing
 from linbayes.models.types import Array
 from linbayes.regression import Regression
-from linbayes.results.bayes_factors import no_bayes_factors, potentials, unlike_priors
 from linbayes.results.display import noted
 from linbayes.results.posterior import Posterior
-from linbayes.results.same_rows import Observed, require_own_rows, require_same_rows
 from linbayes.results.series import NO_FORECASTS, runs_in_time
 from linbayes.results.user_model import rows as own_rows
 from linbayes.results.user_model.posterior import ModelPosterior
-
-if TYPE_CHECKING:
-    pass
 
 type Comparable = Regression | Posterior | ModelPosterior
 
