@@ -105,10 +105,10 @@ def learn_open_columns(
 
 def process_notes(formula: Formula, state: State) -> Iterator[str]:
     for process in formula.processes:
-        yield from filter(None, [process_levels(process, state).note])
         if (by := process.value["by"]) and by.op == "column" and not copies_of(process, state):
             yield by_note(process)
     for process in formula.timed:
+        yield time_levels(process, state).note
         fields = state[OPEN_COLUMNS][process.text]["fields"]
         lacks_line = "linear" in set(OpenColumns.all_of(process, 0.0).fields) - set(fields)
         if lacks_line and not _in_terms(process, formula):

@@ -243,10 +243,21 @@ def test_too_many_sites_are_refused():
         fit("gp(a, by=C(id))", data.assign(id=data.index % 12))
 
 
-def test_degrees_get_a_note():
-    data = DATA.assign(Longitude=DATA.east, lat_dd=DATA.north)
-    assert "project them to kilometres" in str(fit("gp(Longitude, lat_dd)", data))
-    assert "kilometres" not in str(fit("gp(east, north)"))
+@pytest.mark.parametrize("names", ["Longitude, lat_dd", "decimalLongitude, siteLat", "lng, LAT"])
+def test_degrees_are_refused_with_their_kilometres(names):
+    lon, lat = names.split(", ")
+    data = DATA.assign(**{lon: DATA.east, lat: 60 + DATA.north / 1e4})
+    written = f"gp(I(55.6 * {lon}), I(111.2 * {lat}))"  # cos 60° is a half
+    with pytest.raises(ValueError, match="look like degrees") as caught:
+        fit(f"gp({lat}, {lon})", data)
+    assert written in str(caught.value)
+    assert written in str(fit(written, data))
+
+
+def test_projected_columns_may_keep_the_names_of_degrees():
+    data = DATA.assign(lon_km=DATA.east, lat_km=DATA.north, lon=DATA.east, lat=DATA.north + 5e3)
+    for term in ("gp(lon_km, lat_km)", "gp(lon, lat)"):
+        assert f"effects of {term}" in str(fit(term, data))
 
 
 def test_length_goes_to_every_process_or_by_name():

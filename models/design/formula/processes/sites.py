@@ -1,9 +1,10 @@
 """The levels of a Gaussian process: the distinct sites of each of its copies."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +27,11 @@ MAX_ENTRIES = 10_000_000
 #: The squares of distances must stay finite.
 MAX_COORDINATE = 1e150
 
-_DEGREES = re.compile(r"(?<![a-z])(lat|latitude|lon|lng|long|longitude)(?![a-z])", re.IGNORECASE)
+#: Words in a column's name, and the greatest size that such a column has if it is in degrees.
+_LATITUDE, _LONGITUDE = (r"\blat\b|latitude", 90), (r"\b(lon|lng|long)\b|longitude", 360)
+_PROJECTED = r"\b(k?m|(kilo)?met(re|er)s|mi|miles|ft)\b"
+
+KILOMETRES_PER_DEGREE = 111.2
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ class DistinctSites:
                 f"{text} has no two sites to relate. For one effect each, write (1|g)."
             )
         at = sites["at"][:, : len(self.process.args)]
+        _refuse_degrees(self.process, at)
         return {"copies": sites["copy"].tolist(), "at": at.tolist()}
 
 
@@ -98,16 +104,6 @@ class SiteLevels:
         """To ten digits, unless it takes all to tell two sites apart."""
         short = self._labels(10)
         return short if len(set(short)) == len(short) else self._labels(17)
-
-    @property
-    def note(self) -> str:
-        names = [arg.value for arg in self.process.args if arg.op == "column"]
-        if sum(bool(_DEGREES.search(name)) for name in names) < 2:
-            return ""
-        return (
-            f"{self.process.text} takes its columns as distances, and a degree of longitude is "
-            "shorter than one of latitude. If these are degrees, project them to kilometres."
-        )
 
     def among(self) -> "Among":
         from linbayes.models.related.matern import Matern
@@ -135,6 +131,26 @@ def as_sites(copies: Indices | int, coordinates: Sequence[Array] | Array) -> NDA
     sites["copy"] = copies
     sites["at"][:, : len(coordinates)] = np.transpose(coordinates) + 0.0  # turns −0 into 0
     return sites
+
+
+def _refuse_degrees(process: Node, at: Array) -> None:
+    """A degree of longitude is shorter than one of latitude, by the cosine of the latitude."""
+
+    def named(words: str, limit: float) -> Iterator[tuple[str, Array]]:
+        for arg, values in zip(process.args, at.T, strict=True):
+            name = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\d]", " ", arg.text).lower()
+            says_so = re.search(words, name) and not re.search(_PROJECTED, name)
+            if arg.op == "column" and says_so and np.abs(values).max() <= limit:
+                yield arg.text, values
+
+    for (lon, _), (lat, latitudes) in product(named(*_LONGITUDE), named(*_LATITUDE)):
+        east = KILOMETRES_PER_DEGREE * np.cos(np.radians(latitudes.mean()))
+        raise ValueError(
+            f"{process.text} takes distances, but {lon} and {lat} look like degrees. Within a few "
+            f"hundred kilometres, write gp(I({east:.4g} * {lon}), I({KILOMETRES_PER_DEGREE} * "
+            f"{lat})); over a continent, give the three Cartesian coordinates of each site. If "
+            f"they are distances already, write I({lat})."
+        )
 
 
 def _index(sites: NDArray[np.void]) -> pd.MultiIndex:
