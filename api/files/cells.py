@@ -27,6 +27,9 @@ _FOOTER_ROWS = 12
 _TOTAL = r"\s*(?i:((grand|sub)[ -]?)?totals?)\s*:?\s*"
 _SUMMARY = rf"{_TOTAL}|\s*(?i:sum|average|mean)\s*:?\s*"
 
+#: For each reading, such as a decimal mark, how many of some cells can be read only so.
+type _Votes = Callable[[pa.Array], dict[Any, int]]
+
 
 @dataclass(frozen=True)
 class CellOptions:
@@ -341,8 +344,9 @@ class CellReader:
         # Between commas a point is the decimal mark, but no program writes 850 beside 1.050.
         plain = self._header.grid.sep == "," and recalled != "," and not holds(r".*\d,\d.*")
         if plain and not (holds(r".*\.\d\d0") and holds(r"-?\d+")):
-            return "."
-        decimal = self._other_evidence(j, votes)
+            # A "1,5" in another column may be a number or a list, so it only leaves a doubt.
+            return recalled if self._other_evidence(j, votes, [self._opening]) == "," else "."
+        decimal = self._other_evidence(j, votes, self._scan())
         return decimal or recalled
 
     def _dates(self, chunk: Chunk, j: int) -> Any:
@@ -379,10 +383,10 @@ class CellReader:
             return {key: matches(cells, form).sum() for key, form in spellings.DATE_ORDER.items()}
 
         order = self._own_evidence(j, votes)
-        order = self._other_evidence(j, votes) if order is None else order
+        order = self._other_evidence(j, votes, self._scan()) if order is None else order
         return self._expectations.convention("dayfirst", self.names[j]) if order is None else order
 
-    def _own_evidence(self, j: int, votes: Callable[[pa.Array], dict[Any, int]]) -> Any:
+    def _own_evidence(self, j: int, votes: _Votes) -> Any:
         """The reading that column `j` favours, if any. A cell that defies it will be an error."""
         for chunk in itertools.chain([self._opening], self._scan()):
             own = votes(self._typed_in(chunk, j))
@@ -390,9 +394,9 @@ class CellReader:
                 return max(own, key=own.__getitem__)
         return None
 
-    def _other_evidence(self, j: int, votes: Callable[[pa.Array], dict[Any, int]]) -> Any:
+    def _other_evidence(self, j: int, votes: _Votes, chunks: Iterable[Chunk]) -> Any:
         """The reading that the other columns agree on, if any."""
-        for chunk in self._scan():
+        for chunk in chunks:
             others = (votes(self._typed_in(chunk, k)) for k in range(len(self.names)) if k != j)
             if readings := {reading for cast in others for reading, n in cast.items() if n}:
                 return readings.pop() if len(readings) == 1 else None

@@ -93,6 +93,7 @@ def test_the_dot_skips_unnamed_columns(save):
         (lines("1,234", "5"), "'x'.*'1,234' in row 2.*decimal=", {"decimal": ","}, [1.234, 5]),
         (lines("5", "1,234"), "'x'.*'1,234' in row 3.*decimal=", {"decimal": "."}, [5, 1234]),
         ("y;x\n1;1.234\n2;5\n", "'x'.*'1.234' in row 2.*decimal=", {"decimal": ","}, [1234, 5]),
+        ('y,x\n"1,5",1.234\n2,5\n', "'1.234' in row 2.*decimal=", {"decimal": ","}, [1234, 5]),
         ("y,x\nkg,cm\n1,2\n3,4\n", r"'y'.*'kg' in row 2.*skip=\[2\]", {"skip": [2]}, [2, 4]),
         (
             lines(1, "oops", 3),
@@ -125,7 +126,7 @@ def test_an_error_names_the_option_that_settles_it(text, message, option, x, sav
     ("text", "x"),
     [
         (lines("1.234", "5.678"), [1.234, 5.678]),
-        ('y,x,ids\n1,1.234,"1,5"\n2,5,"2,7"\n', [1.234, 5]),
+        ('y,x,ids\n1.5,1.234,"1,5"\n2,5,"2,7"\n', [1.234, 5]),
         (lines("1,234", "5,678", "0,5"), [1.234, 5.678, 0.5]),
         (lines("1.234", "5.678", "1.000,5"), [1234, 5678, 1000.5]),
         ("y;x;other\n1;1,234;\n2;5;0,5\n", [1.234, 5]),
