@@ -1,8 +1,6 @@
 """Whether a fit follows a series, on which leaving out a row is no test of forecasts."""
 
-from linbayes.models.data.columns import TIMES
 from linbayes.models.model import Model
-from linbayes.results.questions.rows import stepped_columns
 
 NO_FORECASTS = (
     "This is no test of forecasts, since later rows help to predict those left out.\n"
@@ -11,8 +9,6 @@ NO_FORECASTS = (
 
 
 def runs_in_time(model: Model) -> bool:
-    """By its errors, a walk, a season, or a Gaussian process along dates or durations."""
-    design = model.design
-    along = (design.predictors[name] for grouping in design.groupings for name in grouping.along)
-    dated = any(kind in TIMES for kind in along)
-    return model.problem.noise.runs_in_time or bool(stepped_columns(design)) or dated
+    """By its errors, or by a process along one column: plain numbers may be times too."""
+    on_a_line = any(len(grouping.along) == 1 for grouping in model.design.groupings)
+    return model.problem.noise.runs_in_time or on_a_line

@@ -57,10 +57,12 @@ def test_loo_on_a_series_says_that_it_is_no_test_of_forecasts():
         assert ("no test of forecasts" in printed) == (errors is not None)
 
 
-@pytest.mark.parametrize(("along", "in_time"), [("day", True), ("since", True), ("depth", False)])
+@pytest.mark.parametrize(
+    ("along", "in_time"), [("day", True), ("t", True), ("t, by=x", True), ("t, x", False)]
+)
 def test_a_process_along_times_is_no_test_of_forecasts_either(along, in_time):
-    depth = np.arange(12.0) ** 1.5
-    data = pd.DataFrame({"y": np.sin(depth), "depth": depth, "since": pd.to_timedelta(depth, "D")})
+    t = np.arange(12.0) ** 1.5
+    data = pd.DataFrame({"y": np.sin(t), "t": t, "x": np.cos(t), "since": pd.to_timedelta(t, "D")})
     data["day"] = pd.Timestamp("2020-01-01") + data.since
     posterior = lb.Regression(f"y ~ gp({along})", data, length=3, group_sd=1).exact()
     for result in (posterior.loo(), lb.compare({"gp": posterior})):

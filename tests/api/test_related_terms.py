@@ -212,7 +212,7 @@ def test_loo_is_that_of_refits(name):
     for i in (0, 1, int(DATA.t.argmax()), int(DATA.t.argmin())):
         refit = known(DATA.drop(i), prior=lb.Flat()).exact().predict(DATA.loc[[i]])
         assert found.elpd_i[i] == pytest.approx(refit.logpdf(DATA.y[[i]]).item())
-    assert ("no test of forecasts" in str(found)) == (name == "second order")
+    assert ("no test of forecasts" in str(found)) == (name != "areas")
 
 
 def test_r2_and_compare():
