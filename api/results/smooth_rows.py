@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -42,10 +43,10 @@ def like_neighbours(model: Model, exact: Exact) -> Mapping[str, float]:
     """For each smooth that leaves the residuals of neighbours along x alike, their correlation.
 
     Waves that are too short for its knots look like noise to a smooth, and only this shows them.
-    Correlated errors are meant to be alike. Without the rows, what was saved stands.
+    Without the rows, what was saved stands.
     """
     smooths = [smooth for smooth in model.design.smooths if smooth.knots]
-    if not smooths or model.design.noise.errors:
+    if not smooths:
         return {}
     if (samples := _sampled_residuals(model, exact, smooths)) is None:
         return model.design.like_neighbours
@@ -72,6 +73,15 @@ def typical_residuals(exact: Exact, rows: Batch) -> Array:
     return left if rows.weights is None else left * np.sqrt(rows.weights)
 
 
+def _independent_residuals(model: Model, exact: Exact, rows: Batch) -> Array:
+    """Correlated errors are meant to be alike, so their innovations stand for them."""
+    left, noise, theta = typical_residuals(exact, rows), model.problem.noise, exact.rule.typical
+    if not (noise.correlated and len(rows)):
+        return left
+    variances = noise.errors(replace(rows, weights=None), None).scatter.at(theta[None])[0]
+    return noise.innovations(rows, left / np.sqrt(variances), theta[None])
+
+
 def _strips(z: Array) -> Indices:
     """Cut a surface into √N strips, so that neighbours within one are as near in z as in x."""
     return np.sort(z).searchsorted(z) // max(math.isqrt(len(z)), 1)
@@ -90,7 +100,7 @@ def _sampled_residuals(
         for rows in model.batches("A note"):
             if rows.along is None:
                 return None
-            left, keys = typical_residuals(exact, rows), rng.random(len(rows))
+            left, keys = _independent_residuals(model, exact, rows), rng.random(len(rows))
             for smooth in smooths:
                 used, x = along(model, smooth, rows)
                 multiplier = 1.0 if smooth.multiplier is None else rows.X[used, smooth.multiplier]

@@ -43,10 +43,11 @@ def smooth_notes(
             at = " and ".join(f"{tau:g}" for tau in taus)
             notes.append(f"{name} has {value:.1f} effective degrees of freedom, at tau = {at}.")
         if name in correlations:
+            in_time = " If they are neighbours in time, consider errors=lb.AR1(time)."
             notes.append(
                 f"Neighbours along {name} have like residuals (correlation "
-                f"{correlations[name]:.2f}), so k may be too small. {_advice(smooth, 3)} If they "
-                "are neighbours in time, consider errors=lb.AR1(time)."
+                f"{correlations[name]:.2f}), so k may be too small. {_advice(smooth, 3)}"
+                + ("" if model.design.noise.errors else in_time)
             )
         elif knots and value - len(smooth.linear) > CROWDED_SHARE * len(smooth.penalised):
             notes.append(

@@ -120,3 +120,31 @@ def test_the_note_on_too_few_knots_stays(tmp_path, rows):
     loaded.model.update(data[:9]).exact().save(tmp_path / "later.nc")
     assert "whether k=60" in str(lb.load(tmp_path / "later.nc"))
     assert "too small" not in str(lb.Regression("y ~ s(x)", data.assign(y=x + noise)).exact())
+
+
+@pytest.mark.parametrize("errors", [lb.AR1("t"), lb.Unstructured("visit", by="id")], ids=repr)
+def test_correlated_errors_neither_hide_short_waves_nor_pass_for_them(errors):
+    rng, t = np.random.default_rng(0), np.arange(300)
+    data = pd.DataFrame({"t": t, "x": rng.uniform(size=300), "id": t // 2, "visit": t % 2})
+    noise = 0.3 * rng.normal(size=150).repeat(2) + 0.1 * rng.normal(size=300)
+    waves = lb.Regression("y ~ s(x)", data.assign(y=np.sin(120 * data.x) + noise), errors=errors)
+    assert "like residuals" in str(waves.exact(tolerance=0.1))
+    slow = lb.Regression("y ~ s(t)", data.assign(y=np.sin(t / 60) + noise), errors=errors)
+    assert "like residuals" not in str(slow.exact(tolerance=0.1))
+
+
+@pytest.mark.parametrize("term", ["cr(x, df=5)", "cs(x, knots=[3, 5, 7])"])
+def test_a_natural_spline_is_not_updated_far_past_its_knots(term):
+    def rows(low, high):
+        x = np.linspace(low, high, 30)
+        return {"x": x, "y": np.sin(x)}
+
+    model = lb.Regression(f"y ~ {term}", rows(0, 10))
+    assert model.update(rows(-1, 11)).n_rows == 60
+    assert np.isfinite(model.exact().predict(rows(10, 20)).mean).all()
+    for later in (rows(5, 13), rows(-3, 5)):
+        with pytest.raises(ValueError, match=r"knots from 0 to 10.*Fit all the rows again"):
+            model.update(later)
+    bounded = f"y ~ {term[:-1]}, upper_bound=10)"
+    updated = lb.Regression(bounded, rows(0, 10)).update(rows(5, 20))
+    assert updated.n_rows == 60

@@ -359,6 +359,8 @@ class Evaluation:
                     f"{self._where(node, int(outside.argmax()))}. Set lower_bound= and "
                     "upper_bound=, or extrapolation='extend'."
                 )
+        if self._fitting:
+            transforms.require_reach(node.text, node.value, learned, x)
         return transforms.apply_basis(node.text, node.op, node.value, learned, x)
 
     def _unseen_level(

@@ -136,6 +136,21 @@ def _sums_to_one(name: str, options: Options) -> bool:
     return options["constraints"] is None and not (bounded and options["extrapolation"] == "zero")
 
 
+def require_reach(text: str, options: Options, learned: dict[str, Any], x: Array) -> None:
+    """Past its knots a natural spline is a line. That may stand for the curve over about one
+    knot's spacing, as for a smooth, or beyond a bound that the user gave."""
+    if options.get("cyclic") is not False or options["extrapolation"] != "extend":
+        return
+    low, *_, high = knots = learned["state"]["knots"]
+    past = {"lower_bound": low - x.min(), "upper_bound": x.max() - high}
+    if any(options[end] is None and own > (high - low) / len(knots) for end, own in past.items()):
+        raise ValueError(
+            f"{text} has its knots from {low:g} to {high:g} and cannot bend to follow rows beyond "
+            f"them, but the rows reach from {x.min():g} to {x.max():g}. Fit all the rows again, "
+            "with lb.Regression; or give lower_bound= and upper_bound= in the first fit."
+        )
+
+
 def apply_basis(text: str, name: str, options: Options, learned: dict[str, Any], x: Array) -> Array:
     """The basis at `x`, with shape (columns, rows)."""
     state = dict(learned["state"])
