@@ -102,7 +102,7 @@ class Calendar:
         if self.kind == DURATIONS:
             return ["durations in ns" if self.has_nanoseconds else "durations", None, 0]
         if not self.times_of_day:
-            _refuse_date_codes(self.name, np.array(self.least))
+            refuse_date_codes(self.name, np.array(self.least))
             return ["numbers", None, 0]
         if len(self.times_of_day) > 1:
             return ["instants in ns" if self.has_nanoseconds else "instants", self.zone, 0]
@@ -366,7 +366,7 @@ def _least(values: Array) -> tuple[float, ...]:
     return tuple(np.unique(values)[:MAX_JUDGED].tolist())
 
 
-def _refuse_date_codes(name: str, times: Array) -> None:
+def refuse_date_codes(name: str, times: Array) -> None:
     """As steps, 202112 and 202201 would be 89 apart, and their errors nearly independent."""
     for code, (fields, enough) in DATE_CODES.items():
         years, fits, size = times, times % 1 == 0, 1
@@ -376,7 +376,7 @@ def _refuse_date_codes(name: str, times: Array) -> None:
         fits &= (CODED_YEARS[0] <= years) & (years <= CODED_YEARS[1])
         if fits.all() and len(np.unique(times % size)) >= enough:
             raise ValueError(
-                f"Times must be regular, but {name} seems to hold {code} as one number, such as "
+                f"{name} seems to hold {code} as one number, such as "
                 f"{times[0]:.0f}, and those jump at each new year. Give dates, as by "
                 "pd.to_datetime with format=; or count the steps from 0."
             )

@@ -45,6 +45,7 @@ from linbayes.models.design.formula.state import (
     time_levels,
     units_of,
     unsaturated,
+    with_open_columns,
 )
 from linbayes.models.design.formula.summaries import Extent, Summary
 from linbayes.models.design.formula.syntax.checks import refuse_misreadings
@@ -136,8 +137,8 @@ class FormulaDesign(Design):
 
     @cached_property
     def layout(self) -> Layout:
-        formula = self.encoder.formula
-        return Layout(formula.terms, self.encoder.state, self.penalised, formula.timed)
+        formula, state = self.encoder.formula, self.encoder.state
+        return Layout(formula.terms, state, self.penalised, with_open_columns(formula, state))
 
     @property
     def formula(self) -> str:

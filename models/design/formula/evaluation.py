@@ -29,6 +29,7 @@ from linbayes.models.design.formula import transforms
 from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.processes.terms import PROCESSES
+from linbayes.models.design.formula.smooths.inputs import SmoothInput
 from linbayes.models.design.formula.smooths.surfaces import SurfaceInput
 from linbayes.models.design.formula.smooths.terms import is_surface, margins_of
 from linbayes.models.design.formula.state import (
@@ -54,7 +55,6 @@ from linbayes.models.design.formula.summaries import (
     Extent,
     Levels,
     MeanAndSpread,
-    SmoothInput,
 )
 from linbayes.models.design.formula.syntax.expressions import FUNCTIONS
 from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm

@@ -145,7 +145,7 @@ type _Block = list[tuple[Node, Coding | _Numbers | _Curves | _Products | OpenCol
 class Layout:
     """X as a row of blocks, each the row-wise product of its factors' columns.
 
-    After the plain terms come the smooths' linear parts, the open columns of the `timed` processes,
+    After the plain terms come the smooths' linear parts, the open columns of the `processes`,
     and then, if `penalised`, all the smooths' other columns.
     """
 
@@ -154,7 +154,7 @@ class Layout:
         terms: tuple[Product, ...],
         state: State,
         penalised: bool = True,
-        timed: Sequence[Node] = (),
+        processes: Sequence[Node] = (),
     ) -> None:
         self._state, self.width = state, 0
         self._blocks: list[_Block] = []
@@ -180,7 +180,7 @@ class Layout:
                     f"{smooth.text} averages zero over the rows, so the formula needs an intercept."
                 )
         linear = self._add_linear_parts(smooths, plain)
-        for process in timed:
+        for process in processes:
             if own := OpenColumns(process, **state[OPEN_COLUMNS][process.text]):
                 self._add(process.text, (process,), [[(process, own)]])
         for smooth in smooths if penalised else ():

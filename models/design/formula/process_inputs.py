@@ -38,6 +38,7 @@ from linbayes.models.design.formula.state import (
     process_levels,
     sites_key,
     time_levels,
+    with_open_columns,
 )
 from linbayes.models.design.formula.summaries import Accumulator
 from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm
@@ -84,20 +85,21 @@ def learn_open_columns(
     formula: Formula, state: State, values: Mapping[Node, Any], evaluation: Evaluation
 ) -> None:
     """Once all else is known."""
-    in_time = formula.timed
-    if not in_time or OPEN_COLUMNS in state:
+    processes = with_open_columns(formula, state)
+    if not processes or OPEN_COLUMNS in state:
         return
     if evaluation.parts or evaluation.unfinished:
         evaluation.unfinished = True
         return
-    levels = {process: time_levels(process, state) for process in in_time}
-    candidates = [OpenColumns.all_of(process, own.centre) for process, own in levels.items()]
+    levels = {process: time_levels(process, state) for process in formula.timed}
+    candidates = [OpenColumns.all_of(p, levels[p].centre if p in levels else 0) for p in processes]
     every = {
         each.process.text: {"fields": each.fields, "centre": each.centre} for each in candidates
     }
-    layout = Layout(formula.terms, state | {OPEN_COLUMNS: every}, False, in_time)
+    layout = Layout(formula.terms, state | {OPEN_COLUMNS: every}, False, processes)
     dated = [p for p, own in levels.items() if own.clock.on_calendar and _in_terms(p, formula)]
-    span, count = Span(np.empty((0, layout.width)), candidates, dated), values[in_time[0]].shape[1]
+    span = Span(np.empty((0, layout.width)), candidates, dated)
+    count = values[processes[0]].shape[1]
     for start in range(0, count, step := batch_length(layout.width)):
         span = span.merge(Span(layout.matrix(values, start, min(start + step, count))))
     evaluation.parts[OPEN_COLUMNS] = span

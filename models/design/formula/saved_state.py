@@ -30,6 +30,7 @@ from linbayes.models.design.formula.state import (
     sites_key,
     surface_of,
     transform_key,
+    with_open_columns,
 )
 from linbayes.models.design.formula.syntax.parse import Formula
 from linbayes.models.design.formula.transforms import BASES, SCALINGS
@@ -69,7 +70,8 @@ def check_state(formula: Formula, state: State, timed: bool) -> None:
         rules[sites_key(process)] = partial(_are_sites, process, state)
     for process in formula.timed:
         rules[clock_key(process)] = _is_clock_with_day
-        rules[OPEN_COLUMNS] = partial(_are_open_columns, formula.timed)
+    if processes := with_open_columns(formula, state):
+        rules[OPEN_COLUMNS] = partial(_are_open_columns, processes)
     for key in rules.keys() | state.keys():
         if not (key in rules and key in state and rules[key](state[key])):
             raise ValueError(f"its entry {key!r} is missing, unknown or of the wrong form")

@@ -30,7 +30,7 @@ NESTS = "nests"
 #: The entry that holds `Design.like_neighbours`, if there are any.
 LIKE_NEIGHBOURS = "like neighbours"
 
-#: The entry that holds the `OpenColumns` of the walks and the seasons, if there are any.
+#: The entry that holds the `OpenColumns` of the processes, if there are any.
 OPEN_COLUMNS = "open columns"
 
 
@@ -114,6 +114,12 @@ def copies_of(process: Node, state: State) -> GroupTerm | None:
         return None
     is_text = by.op == "column" and state.get(kind_key(by.value)) in (TEXT, CATEGORIES)
     return GroupTerm.of_levels(by) if is_text or by.op == "C" else None
+
+
+def with_open_columns(formula: Formula, state: State) -> list[Node]:
+    """The processes that may need any: walks, seasons and coefficients that vary."""
+    varying = (p for p in formula.sited if p.value["by"] and not copies_of(p, state))
+    return [*formula.timed, *varying]
 
 
 def time_levels(process: Node, state: State) -> TimeLevels:

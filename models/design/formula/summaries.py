@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
-import pandas as pd
 
 from linbayes.models.data.columns import TEXT, Categories, Column
 from linbayes.models.data.text_levels import (
@@ -17,11 +16,12 @@ from linbayes.models.data.text_levels import (
 )
 from linbayes.models.design.formula import transforms
 from linbayes.models.design.formula.node import Node
-from linbayes.models.design.formula.smooths.options import period_of
-from linbayes.models.design.formula.smooths.splines import Spline
 from linbayes.models.design.formula.state import State, key_levels, level_label
 from linbayes.models.design.formula.syntax.parse import term_text
 from linbayes.models.types import Array
+
+#: A basis that learns from its values holds one for each repeat: at most 80 MB of them.
+_MOST_REPEATS = 10_000_000
 
 
 class Accumulator(Protocol):
@@ -242,54 +242,6 @@ class Extent:
 
     def result(self) -> list[float]:
         return [self.low, self.high]
-
-
-@dataclass(frozen=True)
-class SmoothInput:
-    """The distinct values under a smooth, in order, with the number of rows that each has.
-
-    Of too many, the two ends are kept and those whose hashes are least. That is a random sample
-    which does not depend on the order of the rows, or on how they are split into tables.
-    """
-
-    node: Node
-    x: Array
-    counts: Array
-    dated: bool
-
-    @classmethod
-    def of(cls, node: Node, x: Array, counts: Array | None, dated: bool) -> "SmoothInput":
-        x = x + 0.0  # turns −0 into 0
-        repeats: Any
-        if counts is None:
-            x, repeats = np.unique(x, return_counts=True)
-        else:
-            x, which = np.unique(x, return_inverse=True)
-            repeats = np.bincount(which, counts)
-        if len(x) > MOST_DISTINCT:
-            hashes = pd.util.hash_array(x)
-            hashes[[0, -1]] = 0
-            kept = np.flatnonzero(hashes < np.partition(hashes, MOST_DISTINCT)[MOST_DISTINCT])
-            x, repeats = x[kept], repeats[kept]
-        return cls(node, x, repeats.astype(float), dated)
-
-    def merge(self, other: "SmoothInput") -> "SmoothInput":
-        x, counts = np.append(self.x, other.x), np.append(self.counts, other.counts)
-        return SmoothInput.of(self.node, x, counts, self.dated)
-
-    def result(self) -> dict[str, Any]:
-        options = self.node.value
-        try:
-            period = period_of(options["cyclic"], self.x, self.dated)
-            over_knots = options.get("in_surface", False)
-            return Spline.learn(self.x, self.counts, options["k"], period, over_knots).record()
-        except ValueError as error:
-            raise ValueError(f"{self.node.text} {error}.") from None
-
-
-MOST_DISTINCT = 2**16
-
-_MOST_REPEATS = 10_000_000
 
 
 def _needs_all_rows(node: Node) -> ValueError:

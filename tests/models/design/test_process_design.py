@@ -57,7 +57,8 @@ CLOCKS = {
 
 @pytest.mark.parametrize("name", CLOCKS)
 def test_every_kind_of_time_counts_the_same_steps(name):
-    (times, step), terms = CLOCKS[name], "rw(t) + rw(t, order=2) + season(t, 4)"
+    (times, step), terms = CLOCKS[name], "rw(t) + rw(t, order=2)"
+    terms += " + season(t, 4)" * (name != "hours over a change of clocks")
     model, plain = fit(terms, DATA.assign(t=times(DATA.t))[::-1]), fit(terms)
     found = answers(model, {"t": times(pd.Series(LATER))})
     assert_allclose(found, answers(plain, {"t": LATER}), atol=1e-8)
@@ -88,6 +89,47 @@ def test_a_walk_takes_fractions_and_expressions(terms, times):
     model = fit(terms, DATA.assign(t=times(DATA.t)))
     found = answers(model, {"t": times(pd.Series(LATER))})
     assert_allclose(found, answers(fit("rw(t)"), {"t": LATER}), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("times", "kept", "whole"),
+    [
+        (pd.bdate_range("2021-01-04", periods=44), 5, 7),
+        (
+            pd.date_range(
+                "2021-01-04 08:00",
+                periods=44,
+                freq=pd.offsets.BusinessHour(1, False, "8:00", "18:00"),
+            ),
+            10,
+            24,
+        ),
+    ],
+)
+def test_a_season_counts_the_steps_that_a_schedule_skips(times, kept, whole):
+    data = DATA.assign(t=times)
+    with pytest.raises(ValueError, match=rf"keep to {kept} of the {whole}.* season\(t, {whole}\)"):
+        fit(f"season(t, {kept})", data)
+    assert len(fixed(f"season(t, {whole})", data)) == kept
+
+
+def test_a_season_of_hours_is_not_moved_by_a_change_of_clocks():
+    t = pd.Series(pd.date_range("2021-03-25", periods=120, freq="h", tz="Europe/Berlin"))
+    data = pd.DataFrame({"t": t, "y": 9.0 * (t.dt.hour == 8)})
+    with pytest.raises(ValueError, match=r"clocks of Europe/Berlin change.*tz_localize\(None\)"):
+        fit("season(t, 24)", data)
+    with pytest.raises(ValueError, match="clocks of Europe/Berlin change"):
+        answers(fit("season(t, 24)", data[:72]), data[-24:])
+    local = data.assign(t=t.dt.tz_localize(None))
+    found = answers(fit("season(t, 24)", local[:96], prior=lb.Flat()), local[-24:])
+    assert_allclose(found[:, 0], data.y[-24:], atol=1e-6)
+
+
+@pytest.mark.parametrize("term", ["season(t, 4, by=x)", "gp(t, by=x)"])
+def test_a_coefficient_varies_about_its_own_level(term):
+    data, rows = DATA.assign(y=DATA.y + 50 * DATA.x), {"t": LATER + 400, "x": np.ones(4)}
+    found, plain = (answers(fit(term, d, prior=lb.Flat()), rows) for d in (data, DATA))
+    assert_allclose(found[:, 0], plain[:, 0] + 50)
 
 
 def test_a_season_counts_decimal_years_by_an_expression():
@@ -129,6 +171,11 @@ def test_a_process_counts_dates_in_days():
         ("C(quarter) + season(t, 4)", []),
         ("rw(t, by=x)", ["x"]),
         ("rw(t, by=big)", ["big"]),
+        ("gp(t, by=x)", ["x"]),
+        ("g:x + gp(t, by=x)", []),
+        ("gp(t, by=g)", []),
+        ("gp(t, by=x) + rw(t, by=x)", ["x"]),
+        ("season(t, 2, by=x)", ["x", "season(t, 2, by=x)[phase 1]"]),
         ("x + rw(t, by=center(x))", []),
         ("g + rw(t, by=(g == 'b'))", []),
         ("t + rw(t, order=2, by=big)", ["big", "rw(t, order=2, by=big)[linear]"]),
@@ -221,6 +268,7 @@ def test_sites_are_labelled_briefly_but_apart():
         ("(rw(t)|g)", "cannot stand in a group term"),
         ("log(rw(t))", "must stand alone"),
         ("rw(month)", "seems to hold a year and a month"),
+        ("gp(month)", "seems to hold a year and a month"),
         ("gp(east, day)", "must be in one unit"),
         ("rw(0 * t)", "needs at least 2 times"),
         ("rw(t + (t > 31) * 1e15)", "gaps of up to 1e.10 steps, but 31 and 1000000000000032"),

@@ -37,9 +37,8 @@ def columns(formula, data=DATA, **roles):
 @pytest.mark.parametrize("kind", VALUES)
 def test_the_columns_are_splines_of_equal_and_orthogonal_roughness(kind, cyclic):
     x = VALUES[kind]
-    spline = Spline.learn(
-        *np.unique(x, return_counts=True), 9, 1.25 * np.ptp(x) if cyclic else None
-    )
+    distinct, counts = np.unique(x, return_counts=True)
+    spline = Spline.learn(distinct, distinct, counts, 9, 1.25 * np.ptp(x) if cyclic else None)
     knots = spline.unit * spline.knots
     values = spline.values[:, np.arange(len(knots)) % spline.values.shape[1]]
     peer = CubicSpline(knots, values, axis=1, bc_type="periodic" if cyclic else "natural")
@@ -66,7 +65,7 @@ def test_the_columns_are_splines_of_equal_and_orthogonal_roughness(kind, cyclic)
 
 @pytest.mark.parametrize("most", [1000, 16])
 def test_the_basis_does_not_depend_on_how_the_rows_are_split(most, monkeypatch):
-    monkeypatch.setattr("linbayes.models.design.formula.summaries.MOST_DISTINCT", most)
+    monkeypatch.setattr("linbayes.models.design.formula.smooths.inputs.MOST_DISTINCT", most)
     data, formula = DATA.round({"x": 1}), "y ~ s(x, k=6, by=g) + s(day, k=5)"
     design = columns(formula, data)[0]
     shuffled = data.sample(frac=1, random_state=0)
@@ -75,6 +74,26 @@ def test_the_basis_does_not_depend_on_how_the_rows_are_split(most, monkeypatch):
     assert (
         from_json(design.to_json()).encode(data)[0].X.tolist() == design.encode(data)[0].X.tolist()
     )
+
+
+@pytest.mark.parametrize(
+    ("tie", "low", "term"),
+    [(0, 0, "s(x)"), (0.3, -1, "s(x)"), (0.3, -1, "s(x, cyclic=0.00006103515625)")],
+)
+def test_a_curve_averages_zero_over_more_values_than_are_kept(tie, low, term):
+    x = np.append(np.random.default_rng(1).uniform(low, 1, 100_000), np.full(50_000, tie))
+    X = columns(f"y ~ {term}", pd.DataFrame({"x": x, "y": 0.0}))[1][:, 1:]
+    assert np.abs(X.mean(axis=0)).max() < 2e-4  # their mean squares are 1, or sum to it
+
+
+@pytest.mark.parametrize(
+    ("step", "steps", "days"), [("MS", 12, 365.25), ("QE", 4, 365.25), ("h", 24, 1), ("h", 168, 7)]
+)
+def test_a_period_of_dates_is_not_taken_from_their_steps(step, steps, days):
+    data = DATA.assign(day=pd.date_range("2021-01-01", periods=60, freq=step))
+    with pytest.raises(ValueError, match=f"period of {steps} days.* write cyclic={days};"):
+        columns(f"y ~ s(day, cyclic={steps})", data)
+    assert columns(f"y ~ s(day, cyclic={steps})")[0].smooths  # of daily rows, it is meant
 
 
 def test_counts_are_repeated_rows():

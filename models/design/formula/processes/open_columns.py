@@ -1,4 +1,4 @@
-"""Ordinary columns for what a walk's or a season's prior leaves open: a level, a line, a pattern.
+"""Ordinary columns for what a process's prior leaves open: a level, a line, a pattern.
 
 A formula can span those in many ways, as C(month) does a season in dates. So the rows decide.
 """
@@ -33,9 +33,10 @@ class OpenColumns:
 
     @classmethod
     def all_of(cls, process: Node, centre: float) -> "OpenColumns":
-        if process.op == "season":
-            return cls(process, [f"phase {j}" for j in range(1, process.value["period"])], centre)
-        return cls(process, ["level", "linear"][: process.value.get("order", 0)], centre)
+        """A coefficient that varies has a level, even if its process varies about zero."""
+        order = process.value.get("order", int(process.value["by"] is not None))
+        phases = [f"phase {j}" for j in range(1, process.value.get("period", 0))]
+        return cls(process, ["level", "linear"][:order] + phases, centre)
 
     def __len__(self) -> int:
         return len(self.fields)
@@ -51,13 +52,16 @@ class OpenColumns:
     def columns(self, values: Array) -> Array:
         """From the rows' steps and multipliers. The last phase is minus the sum of the others."""
         steps, multipliers = values
-        if self.process.op == "season":
-            period = self.process.value["period"]
-            own = np.array([int(field.split()[1]) for field in self.fields])[:, None]
-            phases = steps % period + 1
-            return np.asarray(((phases == own) * 1.0 - (phases == period)) * multipliers)
-        shapes = {"level": np.ones(len(steps)), "linear": steps - self.centre}
-        return np.asarray(np.array([shapes[field] for field in self.fields]) * multipliers)
+        period = self.process.value.get("period", 1)
+        phases = steps % period + 1
+        last = phases == period
+
+        def shape(field: str) -> Array:
+            if field.startswith("phase"):
+                return np.asarray((phases == int(field.split()[1])) * 1.0 - last)
+            return steps - self.centre if field == "linear" else np.ones(len(steps))
+
+        return np.asarray(np.array(list(map(shape, self.fields))) * multipliers)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linbayes.models.data.batch import SITE
+from linbayes.models.data.times import refuse_date_codes
 from linbayes.models.design.formula.node import Node
 from linbayes.models.types import Array, Indices
 
@@ -81,6 +82,8 @@ class DistinctSites:
             )
         at = sites["at"][:, : len(self.process.args)]
         _refuse_degrees(self.process, at)
+        if len(self.process.args) == 1 and not self.earlier:
+            refuse_date_codes(self.process.args[0].text, at[:, 0])
         return {"copies": sites["copy"].tolist(), "at": at.tolist()}
 
 

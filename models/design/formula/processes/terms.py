@@ -49,7 +49,7 @@ def by_note(process: Node) -> str:
 
 
 def is_timed(process: Node) -> bool:
-    """Whether its levels are times on a clock, with open columns; or else sites, with a length."""
+    """Whether its levels are times on a clock; or else sites, with a length."""
     return process.op != "gp"
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linbayes.models.data.batch import SITE
-from linbayes.models.data.times import MAX_GAPS, Calendar, Clock
+from linbayes.models.data.times import MAX_GAPS, UNITS, Calendar, Clock
 from linbayes.models.design.formula.node import Node
 from linbayes.models.types import Array, Indices, Mask
 
@@ -29,9 +29,11 @@ MAX_SECOND_ORDER = 2000
 #: Times that agree to so many decimals of a step are one, as 0.1 + 0.2 and 0.3 are.
 DECIMALS = 8
 
-
 #: A walk's precision has 1 / gap beside 1, and at this many steps keeps six digits of that.
 MAX_GAP = 1e10
+
+#: By a clock's unit, the cycle of which rows often keep to a part, and its length in ticks.
+SCHEDULES = {"days": ("week", 7), "months": ("year", 12), "instants": ("day", 86_400_000_000)}
 
 
 class StepCalendar(Calendar):
@@ -79,6 +81,8 @@ class DistinctTimes:
         ticks, every = self.ticks[first], steps
         if self.earlier:
             known.require_fitted_phases(ticks, "Fit all the rows again, with lb.Regression.")
+        elif self.process.op == "season":
+            known.require_period_in_steps(ticks)
         if takes_any_time(self.process):
             known.require_no_outlier(ticks)
         else:
@@ -174,6 +178,8 @@ class TimeLevels:
         sites["at"][:, 0] = steps = self.steps_of(ticks)
         if not takes_any_time(self.process) and len(steps):
             self._require_predictable(ticks, steps)
+        if self.process.op == "season" and self.clock.zone and not self.clock.on_calendar:
+            self._require_one_wall_clock(ticks)
         return pd.Index(self.steps).get_indexer(pd.Index(steps)), sites
 
     def require_fitted_phases(self, ticks: Ticks, way_out: str) -> None:
@@ -188,6 +194,20 @@ class TimeLevels:
                 + way_out
             )
 
+    def require_period_in_steps(self, ticks: Ticks) -> None:
+        """Business days have five rows a week, but the weekend has its steps too."""
+        period, step = self.process.value["period"], self.record["step"]
+        name, cycle = SCHEDULES.get(self.clock.unit, ("", 0))
+        if period * step >= cycle or cycle % step or cycle % (period * step) == 0:
+            return
+        # Over fewer than three periods, gaps may line up by chance.
+        if len(ticks) >= 3 * period and len(np.unique(ticks % cycle)) == period:
+            raise ValueError(
+                f"The rows keep to {period} of the {cycle // step} steps of a {name}. A period "
+                f"counts the steps between them too, so {self.process.text} would not repeat each "
+                f"{name}. Write season({self.process.args[0].text}, {cycle // step})."
+            )
+
     def require_no_outlier(self, later: Ticks) -> None:
         ticks = np.sort([*self.record["ticks"], *later.tolist()])
         if (gaps := np.diff(self.steps_of(ticks))).max(initial=0) > MAX_GAP:
@@ -195,6 +215,21 @@ class TimeLevels:
             raise ValueError(
                 f"{self.process.text} takes gaps of up to {MAX_GAP:g} steps, but {ends[0]} and "
                 f"{ends[1]} are {gaps.max():.2g} apart. Correct a wrong time, or round the times."
+            )
+
+    def _require_one_wall_clock(self, ticks: Ticks) -> None:
+        """Once the clocks change, a pattern follows either them or the sun."""
+        unit, name = UNITS[self.clock.unit], self.process.args[0].text
+        utc = pd.DatetimeIndex(np.append(self.record["origin"], ticks).astype(f"M8[{unit}]"))
+        ahead = utc.tz_localize("UTC").tz_convert(self.clock.zone).tz_localize(None) - utc
+        cycle = np.timedelta64(self.process.value["period"] * self.record["step"], unit)  # type: ignore[call-overload]
+        if (moved := np.flatnonzero((ahead[1:] - ahead[0]).to_numpy() % cycle)).size:
+            raise ValueError(
+                f"The clocks of {self.clock.zone} change between "
+                f"{self.clock.show(0, self.record['origin'], ticks[moved[0]])}, which moves "
+                f"{self.process.text} against them. For a pattern on the local clock, fit and "
+                f"predict with {name}.dt.tz_localize(None); for one that follows the sun, with "
+                f"{name}.dt.tz_convert('UTC')."
             )
 
     def _require_predictable(self, ticks: Ticks, steps: Array) -> None:

@@ -22,6 +22,9 @@ MAX_SURFACE_KNOTS = 900
 #: The periods that ``cyclic=True`` recognises in whole numbers from 0 or from 1.
 CALENDARS = (4, 7, 12, 24, 365, 366)
 
+#: Periods that are usually counted in quarters, months, hours or weeks, with their days.
+STEPS_OF: dict[float, float] = {4: 365.25, 12: 365.25, 24: 1, 48: 1, 52: 365.25, 96: 1, 168: 7}
+
 USAGE = "Write s(x, k=20, by=g, cyclic=period), with any of these options."
 
 SURFACE_USAGE = "Write te(x, z), with k=7 or k=[10, 5] for the knots, and by= a number, if need be."
@@ -96,6 +99,8 @@ def margin_knots(k: object) -> list[int]:
 def period_of(cyclic: bool | float, x: Array, dated: bool) -> float | None:
     """From the distinct values in order. The data show a period only if they fill a calendar."""
     if cyclic is not True:
+        if dated and cyclic in STEPS_OF and len(x) > 1:
+            _refuse_steps(cyclic, float(np.median(np.diff(x))))
         return float(cyclic) or None
     if dated:
         raise ValueError("needs its period in days, such as cyclic=365.25 or cyclic=7")
@@ -105,3 +110,13 @@ def period_of(cyclic: bool | float, x: Array, dated: bool) -> float | None:
         f"needs its period, which values from {x[0]:g} to {x[-1]:g} do not show. Give the distance "
         "after which the curve repeats, such as cyclic=24 for hours or cyclic=360 for degrees"
     )
+
+
+def _refuse_steps(period: float, gap: float) -> None:
+    """Where so many of the usual gap between dates make the year, the week or the day."""
+    days = STEPS_OF[period]
+    if math.isclose(period * gap, days, rel_tol=0.05):  # a month is within 2% of its mean
+        raise ValueError(
+            f"has a period of {period:g} days, since dates are counted in days. For {period:g} "
+            f"of its steps, write cyclic={days:g}; or if it is days, give the times as numbers"
+        )

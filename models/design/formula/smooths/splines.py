@@ -54,19 +54,25 @@ class Spline:
 
     @classmethod
     def learn(
-        cls, x: Array, counts: Array, k: int, period: float | None, over_knots: bool = False
+        cls,
+        distinct: Array,
+        x: Array,
+        counts: Array,
+        k: int,
+        period: float | None,
+        over_knots: bool = False,
     ) -> "Spline":
-        """From distinct values in order, with the rows that each has. At most `k` knots.
+        """At most `k` knots among the `distinct` values, for `counts` rows at `x`. Both ascend.
 
         With `over_knots`, the columns are orthogonal over the knots in place of the rows.
         """
-        origin, cyclic = float(x[0]), period is not None
-        unit = period or float(x[-1] - x[0]) or 1.0
-        u = (x - origin) / unit
+        origin, cyclic = float(distinct[0]), period is not None
+        unit = period or float(distinct[-1] - origin) or 1.0
+        distinct, u = (distinct - origin) / unit, (x - origin) / unit
         if cyclic:
             order = np.argsort(u % 1)
-            u, counts = u[order] % 1, counts[order]
-        distinct = _without_ties(np.append(u, 1.0) if cyclic else u)
+            distinct, u, counts = np.append(np.sort(distinct % 1), 1.0), u[order] % 1, counts[order]
+        distinct = _without_ties(distinct)
         if len(distinct) - cyclic < 3:
             where = " within its period" * cyclic
             raise ValueError(f"needs at least 3 distinct values{where}, or else a plain term")
