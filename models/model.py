@@ -149,8 +149,11 @@ class Model:
         """The files that the rows came from."""
         return [path for source in in_order(self.sources or ()) if (path := source.rows.path)]
 
-    def batches(self, purpose: str) -> Iterator[Batch]:
-        """The rows, for `purpose`. Read them to the end: only then are they known unchanged."""
+    def batches(self, purpose: str, share: float = 1.0) -> Iterator[Batch]:
+        """The rows, for `purpose`. Read them to the end: only then are they known unchanged.
+
+        A random `share` of them is quicker, and is never known to be.
+        """
         if self.sources is None:
             raise ValueError(
                 f"{purpose} needs the rows, and this model holds only their factor. Build the "
@@ -158,7 +161,7 @@ class Model:
             )
         sizes = self.statistics.group_sizes
         for source in in_order(self.sources):
-            for batch in source.batches():
+            for batch in source.batches() if share >= 1 else source.rows.thinned(share):
                 groups = (replace(g, size=n) for g, n in zip(batch.groups, sizes, strict=True))
                 yield replace(batch, groups=tuple(groups))
 

@@ -1,6 +1,7 @@
 """A smooth along the rows of its fit, and whether it has left a pattern in their residuals."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -19,6 +20,9 @@ from linbayes.models.types import Array, Indices
 
 #: Of more rows than this, a curve is checked on a sample. It still shows thousands of waves.
 SAMPLED_ROWS = 20_000
+
+#: A larger share of the rows saves too little; and fewer rows would show only hundreds of waves.
+MAX_SHARE, MIN_CLEARING_ROWS = 0.5, SAMPLED_ROWS // 4
 
 #: Neighbours' residuals are alike past this correlation, if it is also so many standard errors.
 MIN_CORRELATION, MIN_SCORE = 0.15, 3.5
@@ -48,8 +52,28 @@ def like_neighbours(model: Model, exact: Exact) -> Mapping[str, float]:
     smooths = [smooth for smooth in model.design.smooths if smooth.knots]
     if not smooths:
         return {}
-    if (samples := _sampled_residuals(model, exact, smooths)) is None:
-        return model.design.like_neighbours
+    if _cleared_by_a_sample(model, exact, smooths):
+        return {}
+    samples = _sampled_residuals(model, exact, smooths)
+    return model.design.like_neighbours if samples is None else _correlations(model, samples)
+
+
+def _cleared_by_a_sample(model: Model, exact: Exact, smooths: list[Smooth]) -> bool:
+    """Most fits need no note, and then only a sample of the rows needs its columns built.
+
+    A note itself rests on a whole pass, which alone notices if the rows have changed.
+    """
+    levels = max(Counter(smooth.term for smooth in smooths).values())
+    share = levels * SAMPLED_ROWS / model.statistics.n_rows
+    if share > MAX_SHARE or model.problem.noise.correlated:  # an innovation needs its neighbour
+        return False
+    samples = _sampled_residuals(model, exact, smooths, share)
+    if samples is None or min(own.shape[1] for own in samples.values()) < MIN_CLEARING_ROWS:
+        return False
+    return not _correlations(model, samples)
+
+
+def _correlations(model: Model, samples: Mapping[Smooth, Array]) -> dict[str, float]:
     found = {}
     for smooth, (keys, x, *others, residuals) in samples.items():
         if not smooth.margins and (spline := spline_of(*as_written(model, smooth))).cyclic:
@@ -88,7 +112,7 @@ def _strips(z: Array) -> Indices:
 
 
 def _sampled_residuals(
-    model: Model, exact: Exact, smooths: list[Smooth]
+    model: Model, exact: Exact, smooths: list[Smooth], share: float = 1.0
 ) -> dict[Smooth, Array] | None:
     """For each smooth, a random key, x and the residual of its rows with the least keys.
 
@@ -97,7 +121,7 @@ def _sampled_residuals(
     samples = {smooth: np.empty((2 + len(smooth.taus), 0)) for smooth in smooths}
     rng = np.random.default_rng(0)
     try:
-        for rows in model.batches("A note"):
+        for rows in model.batches("A note", share):
             if rows.along is None:
                 return None
             left, keys = _independent_residuals(model, exact, rows), rng.random(len(rows))

@@ -45,6 +45,10 @@ class Rows(ABC):
         """
         return None
 
+    def thinned(self, share: float) -> Iterator[Batch]:
+        """About a `share` of the rows, at random but alike on each call; or else all of them."""
+        return self.batches()
+
     def map_reduce[T](self, work: Callable[["Rows"], T], merge: Callable[[T, T], T]) -> T:
         """The `work` on these rows; if they are partitioned, that on each partition, merged."""
         return work(self)

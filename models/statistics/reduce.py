@@ -198,7 +198,7 @@ def _cholesky_in_place(batch: Batch, shift: Array, spread: Array, step: int) -> 
         border = border[:, : len(X)]
         np.subtract(batch.y[start : start + step], shift[-1], out=border[1])
         gram[1:-1, 1:-1] += X.T @ X
-        gram[ends, 1:-1] += border @ X
+        gram[ends, 1:-1] += np.vecmat(border, X)  # BLAS is slow at a product of only two rows
         gram[ends, ends] += border @ border.T
         if any((X[:, j] != 1).any() for j in columns):  # after the products, which cache the block
             return None

@@ -371,7 +371,7 @@ class Layout:
 def _cross(block: _Block, left: Array, right: Array) -> Array:
     try:
         with np.errstate(over="raise"):
-            return (right[:, None] * left).reshape(len(left) * len(right), left.shape[1])
+            return (right[:, None] * np.ascontiguousarray(left)).reshape(-1, left.shape[1])
     except FloatingPointError:
         text = term_text(tuple(factor for factor, _ in block))
         raise ValueError(f"The product {text} is too large for float64; rescale it.") from None

@@ -254,9 +254,16 @@ class FormulaRows(Rows):
         return not self._source.rewinds
 
     def batches(self, trust_finite: bool = False) -> Iterator[Batch]:
+        return self._batches(self._query.tables(self._source))
+
+    def thinned(self, share: float) -> Iterator[Batch]:
+        rng, tables = np.random.default_rng(0), self._query.tables(self._source)
+        return self._batches(table.take(rng.random(len(table)) < share) for table in tables)
+
+    def _batches(self, tables: Iterator[Table]) -> Iterator[Batch]:
         encoder, layout, empty = self._encoder, self._layout, True
         length = min(batch_length(layout.width), encoder.group_layout.most_rows)
-        for table in self._query.tables(self._source):
+        for table in tables:
             empty = False
             usable, rows = encoder.complete(table)
             for batch in encoder.batches(usable, rows, layout, length):

@@ -32,9 +32,6 @@ QUANTILES_PER_KNOT = 4
 #: Below this ratio of the least column to the greatest, rounding would decide the penalty.
 MIN_SIZE_RATIO = 1e-14
 
-#: The loadings of this many rows stay in the processor's cache.
-BLOCK_ROWS = 2048
-
 
 @dataclass(frozen=True, eq=False)
 class Spline:
@@ -141,12 +138,8 @@ class Spline:
 
     def curves(self, x: Array) -> Array:
         """Shaped (column, row). Beyond the end knots each continues as a straight line."""
-        columns = np.empty((len(self.values), len(x)))
-        for rows in (slice(start, start + BLOCK_ROWS) for start in range(0, len(x), BLOCK_ROWS)):
-            columns[:, rows] = self._curves(x[rows])
-        return columns
+        from scipy import sparse
 
-    def _curves(self, x: Array) -> Array:
         u, knots = (x - self.origin) / self.unit, self.knots
         if self.cyclic:
             u %= 1
@@ -154,22 +147,23 @@ class Spline:
         h = np.diff(knots)[j]
         b = (u - knots[j]) / h
         # The second derivative is 0 at an end knot, so dropping the cubes leaves the tangent.
-        bends = [((c := s.clip(0, 1)) * c * c - s) * h * h / 6 for s in (1 - b, b)]
-        loadings = np.zeros((len(u), len(knots), 2))
-        first = 2 * (j + len(knots) * np.arange(len(u)))
-        for step, loading in enumerate([1 - b, bends[0], b, bends[1]]):
-            loadings.ravel()[first + step] = loading
-        at_knots = self._at_knots.reshape(len(self.values), -1)
-        return at_knots @ loadings.reshape(len(u), at_knots.shape[1]).T
+        bends = [((c := s.clip(0, 1)) * c * c - s) * (h * h / 6) for s in (1 - b, b)]
+        # Each row loads on β and γ at the two knots beside it.
+        values = np.column_stack([1 - b, bends[0], b, bends[1]]).ravel()
+        places = np.column_stack([2 * j + step for step in range(4)]).ravel()
+        starts, shape = np.arange(0, len(values) + 1, 4), (len(u), len(self._at_knots))
+        return np.asarray(sparse.csr_array((values, places, starts), shape) @ self._at_knots).T
 
     @cached_property
     def _at_knots(self) -> Array:
-        """β and γ, shaped (column, knot, 2)."""
+        """β and then γ at each knot in turn, with a column for each of the spline's."""
         B, D = self._bands()
-        beta, gamma = self.values, np.linalg.solve(B, D @ self.values.T).T
+        beta, gamma = self.values.T, np.linalg.solve(B, D @ self.values.T)
         if self.cyclic:
-            return np.pad(np.stack([beta, gamma], axis=2), ((0, 0), (0, 1), (0, 0)), "wrap")
-        return np.stack([beta, np.pad(gamma, ((0, 0), (1, 1)))], axis=2)
+            beta, gamma = np.vstack([beta, beta[:1]]), np.vstack([gamma, gamma[:1]])
+        else:
+            gamma = np.pad(gamma, ((1, 1), (0, 0)))
+        return np.hstack([beta, gamma]).reshape(2 * len(beta), -1)
 
     def _bands(self) -> tuple[Array, Array]:
         """B and D, with a row for each knot whose γ is free."""

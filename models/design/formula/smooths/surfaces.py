@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from linbayes.models.design.formula.smooths.splines import BLOCK_ROWS, Spline
+from linbayes.models.design.formula.smooths.splines import Spline
 from linbayes.models.design.smooth import Margin
 from linbayes.models.types import Array
 
@@ -37,6 +37,9 @@ _FIRST_CURVE = 2
 
 #: A share of a mean square that is less than this may be the rounding of the sums over the rows.
 NEGLIGIBLE = 1e-10
+
+#: The products of this many rows stay in the processor's cache.
+BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,4 +168,5 @@ def _in_blocks(splines: Sequence[Spline], points: Array) -> Iterator[tuple[slice
 def _functions(spline: Spline, x: Array) -> Array:
     """The eᵢ, shaped (i, row)."""
     line = ((x - spline.origin) / spline.unit - spline.knots.mean()) / spline.knots.std()
-    return np.vstack([np.ones(len(x)), line, spline.curves(x) / _sizes(spline)[:, None]])
+    curves = np.divide(spline.curves(x), _sizes(spline)[:, None], order="C")
+    return np.vstack([np.ones(len(x)), line, curves])
