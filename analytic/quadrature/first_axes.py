@@ -48,6 +48,10 @@ MAX_ZOOMS = 6
 #: No axis is longer than this. Panels sum a tail that is so slow as one exponential.
 MAX_SPAN = 100.0
 
+#: A scale that may vanish peaks well below where its evidence is most curved, and there the nodes
+#: have spread. Its grids settle at a spacing of 0.083 or more.
+MAX_SPACING = 0.08
+
 #: An axis has about this many nodes, or more: 17 sds at the spacing below.
 AXIS_NODES = 50
 
@@ -61,7 +65,7 @@ def spacing_for(sd: float) -> float:
     With a step h, a Gaussian's error is 2·exp(−2π²·sd²/h²), and a wide scale's is about
     exp(−π²/2h), since its density is analytic within π/4 of the real line. This serves for both.
     """
-    return math.pi / (7 / sd + 24)
+    return min(math.pi / (7 / sd + 24), MAX_SPACING)
 
 
 def about(chart: Chart, modes: Modes, powers: list[int], most: float) -> list[Axis] | None:

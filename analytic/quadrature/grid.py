@@ -52,6 +52,10 @@ class Axis:
         size = math.ceil((stop - start) * CORE / spacing) + 1
         return cls(centre, start, spacing, max(size, STENCIL))
 
+    def with_spacing(self, spacing: float) -> "Axis":
+        low, high = self.nodes[0][[0, -1]]
+        return Axis.spanning(low, self.centre, high, spacing)
+
     def at(self, index: Array) -> tuple[Array, Array]:
         """The position and the width of a node, whose index need not be whole."""
         z = self.start + self.spacing / CORE * index

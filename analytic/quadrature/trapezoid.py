@@ -3,7 +3,7 @@
 For such a density its error falls exponentially with the number of nodes (Trefethen and Weideman,
 "The Exponentially Convergent Trapezoidal Rule", 2014).
 
-1. Take a chart, and first axes in it.
+1. Take a chart, and first axes in it. Before a large grid, find their ends on a sparse one.
 2. Evaluate the density on the grid. Add to it the integrand of each hyperparameter's highest
    moment, all with mass 1, so that one test serves for them all.
 3. Compare the sum over all nodes with that over every other node: along each axis, and along all
@@ -34,6 +34,10 @@ SLAB_NODES = 2**15
 #: Most grids take one try or two. One that has not settled in this many is left to the panels.
 MAX_TRIES = 7
 
+#: First axes seldom reach a scale's tail toward zero. Past this many nodes it pays to find the ends
+#: with this much more spacing: about 1.4 sds, at which no peak hides.
+MANY_NODES, SPARSER = 20_000, 3
+
 #: What the mass beyond the axes' ends, about 1e-14, may add to a variance from a hundred sds away.
 LEAST_ERROR = 1e-10
 
@@ -63,6 +67,8 @@ def find_grid(
                 axes = first_axes.about(chart, modes, powers, most)
             elif isinstance(density, RegressionDensity):
                 axes = first_axes.scanned(chart, density, most)
+            if axes and MANY_NODES < _size(axes) <= most:
+                axes = _cropped(chart, axes, powers)
             if axes and (found := _refined(chart, axes, powers, most)):
                 grid, integral = found
                 return grid, integral._replace(error=integral.error + omitted)
@@ -77,25 +83,47 @@ def powers_for(density: Density, orders: list[int]) -> list[int]:
     ]
 
 
+def _size(axes: list[Axis]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
+def _cropped(chart: Chart, axes: list[Axis], powers: list[int]) -> list[Axis]:
+    """The axes, lengthened or shortened to where the mass and the moments end."""
+    for _ in range(MAX_TRIES):
+        sparse = [axis.with_spacing(SPARSER * axis.spacing) for axis in axes]
+        theta, logs = _evaluated(chart, sparse)
+        shares = _with_moments(_masses(logs, sparse), theta, powers)
+        if not math.isfinite(shares.sum()):
+            break
+        margins = _margins(shares)
+        spans = list(map(_span, sparse, margins))
+        if max(high - low for low, high in spans) > first_axes.MAX_SPAN:
+            break  # the whole grid judges that better
+        pairs = zip(axes, spans, strict=True)
+        axes = [Axis.spanning(low, own.centre, high, own.spacing) for own, (low, high) in pairs]
+        if _have_ended(margins):
+            break
+    return axes
+
+
 def _refined(
     chart: Chart, axes: list[Axis], powers: list[int], most: float
 ) -> tuple[Grid, Integral] | None:
     for _ in range(MAX_TRIES):
-        if math.prod(shape := [axis.size for axis in axes]) > most:
+        if _size(axes) > most:
             return None
         theta, logs = _evaluated(chart, axes)
-        grid = Grid(chart, axes, logs.reshape(shape))
-        masses = np.exp(grid.logs - grid.logs.max()) * volumes(axes)
+        grid, masses = Grid(chart, axes, logs), _masses(logs, axes)
         shares = _with_moments(masses, theta, powers)
         if not (math.isfinite(shares.sum() + grid.logs.min()) and chart.is_smooth_over(theta)):
             return None
-        margins = [np.einsum(shares, range(len(axes)), [k]) for k in range(len(axes))]
+        margins = _margins(shares)
         # What rounding explains is the solver's error, which no finer grid would lessen.
         explained = float(shares.ravel() @ chart.density.scatter(theta))
         errors = [max(error - explained, 0.0) for error in _errors(shares, margins)]
-        if max(errors) <= AGREEMENT and max(max(m[0], m[-1]) for m in margins) <= math.exp(-DEPTH):
+        if max(errors) <= AGREEMENT and _have_ended(margins):
             return grid, _integral(grid, theta, masses, shares, max(errors))
-        if len(axes := list(filter(None, map(_improved, axes, margins, errors)))) < len(shape):
+        if len(axes := list(filter(None, map(_improved, axes, margins, errors)))) < len(margins):
             return None
     return None
 
@@ -110,7 +138,11 @@ def _evaluated(chart: Chart, axes: list[Axis]) -> tuple[Array, Array]:
         slab = slice(start * layer, (start + step) * layer)
         theta[slab], log_jacobian = chart.placed(mesh([first[start : start + step], *others]))
         logs[slab] = chart.density(theta[slab]) + log_jacobian
-    return theta, logs
+    return theta, logs.reshape([axis.size for axis in axes])
+
+
+def _masses(logs: Array, axes: list[Axis]) -> Array:
+    return np.asarray(np.exp(logs - logs.max()) * volumes(axes))
 
 
 def _with_moments(masses: Array, theta: Array, powers: list[int]) -> Array:
@@ -121,6 +153,14 @@ def _with_moments(masses: Array, theta: Array, powers: list[int]) -> Array:
         shares += moment / moment.sum()
     shares /= len(powers) + 1
     return np.asarray(shares)
+
+
+def _margins(shares: Array) -> list[Array]:
+    return [np.einsum(shares, range(shares.ndim), [k]) for k in range(shares.ndim)]
+
+
+def _have_ended(margins: list[Array]) -> bool:
+    return all(max(margin[0], margin[-1]) <= math.exp(-DEPTH) for margin in margins)
 
 
 def _errors(shares: Array, margins: list[Array]) -> list[float]:
@@ -162,7 +202,7 @@ def _integral(grid: Grid, theta: Array, masses: Array, shares: Array, error: flo
 
 
 def _improved(axis: Axis, margin: Array, error: float) -> Axis | None:
-    low, high = _ends(axis.nodes[0], np.log(np.maximum(margin, 1e-300)))
+    low, high = _span(axis, margin)
     if high - low > first_axes.MAX_SPAN:
         return None
     # An axis that is cut short has a gap of about its last node's share, however fine it is.
@@ -173,8 +213,9 @@ def _improved(axis: Axis, margin: Array, error: float) -> Axis | None:
     return Axis.spanning(low, axis.centre, high, axis.spacing * factor)
 
 
-def _ends(points: Array, logs: Array) -> list[float]:
+def _span(axis: Axis, margin: Array) -> list[float]:
     """Just past the nodes that count; or else where the last slope leads, with 3 nats to spare."""
+    points, logs = axis.nodes[0], np.log(np.maximum(margin, 1e-300))
     counting, ends = (logs + possible_rise(logs) > -DEPTH - 1).nonzero()[0], []
     for end, inner, outward in ((counting[0], 1, -1), (counting[-1], -2, 1)):
         if 0 < end < len(points) - 1:
