@@ -161,7 +161,8 @@ class Model:
             )
         sizes = self.statistics.group_sizes
         for source in in_order(self.sources):
-            for batch in source.batches() if share >= 1 else source.rows.thinned(share):
+            batches = source.batches() if share >= 1 else filter(len, source.rows.thinned(share))
+            for batch in batches:
                 groups = (replace(g, size=n) for g, n in zip(batch.groups, sizes, strict=True))
                 yield replace(batch, groups=tuple(groups))
 

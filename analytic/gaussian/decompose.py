@@ -92,7 +92,10 @@ def _by_gram(A: Array, B: Array) -> tuple[Array, Array, Array, Mask]:
         if np.abs(gram[0] - size * identity).max() < 64 * EPS * size:
             d = np.full((1, len(identity)), np.sqrt(size))
             return d, identity[None], A.mT @ B / d[:, :, None], np.ones(1, dtype=bool)
-    squares, vectors = np.linalg.eigh(gram)
+    # The eigenvalues span at least the diagonal's range, which for a smooth is too wide already.
+    squares, vectors = np.sort(gram.diagonal(axis1=1, axis2=2)), np.zeros(gram.shape)
+    if (squares[:, 0] > MIN_EIGENVALUE_RATIO * squares[:, -1]).any():
+        squares, vectors = np.linalg.eigh(gram)
     accurate = squares[:, 0] > MIN_EIGENVALUE_RATIO * squares[:, -1]
     d = np.sqrt(np.where(accurate[:, None], squares, 1.0))
     if wide:

@@ -63,7 +63,7 @@ class Sample:
     def by_scramble(self) -> Array:
         """A row of weights for each scramble alone."""
         members = self.scramble == np.arange(SCRAMBLES)[:, None]
-        return np.asarray(SCRAMBLES * members * self.weights)
+        return np.asarray(members * (SCRAMBLES * self.weights))
 
     def beginning(self, share: float) -> tuple[Indices, Array]:
         """The rows and weights of about this share of each piece, which are a Sobol sample too."""

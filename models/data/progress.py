@@ -62,9 +62,11 @@ def working(doing: str) -> Iterator[None]:
 @contextmanager
 def announced(doing: str, wanted: bool) -> Iterator[None]:
     """Say what is going on, if it takes long and has no steps to count."""
+    if not wanted:
+        yield
+        return
     timer = Timer(QUIET_SECONDS, print, [f"{doing} ..."], {"file": sys.stderr, "flush": True})
-    if wanted:
-        timer.start()
+    timer.start()
     try:
         yield
     finally:

@@ -122,6 +122,21 @@ def test_the_note_on_too_few_knots_stays(tmp_path, rows):
     assert "too small" not in str(lb.Regression("y ~ s(x)", data.assign(y=x + noise)).exact())
 
 
+@pytest.mark.parametrize("term", ["s(x)", "s(x, by=rare)"])
+def test_a_sample_of_many_rows_misses_no_short_waves_and_invents_none(term, monkeypatch):
+    monkeypatch.setattr("linbayes.results.smooth_rows.SAMPLED_ROWS", 400)
+    monkeypatch.setattr("linbayes.results.smooth_rows.MIN_CLEARING_ROWS", 100)
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(size=20_000), "rare": np.arange(20_000) < 400})
+    noise = rng.normal(0, 0.3, len(data))
+    waves = noise + np.sin(200 * data.x) * (data.rare | (term == "s(x)"))
+    assert "like residuals" in str(lb.Regression(f"y ~ {term}", data.assign(y=waves)).exact())
+    data["y"] = noise
+    posterior = lb.Regression(f"y ~ {term}", data).exact()
+    data.loc[:, "y"] = waves
+    assert "like residuals" not in str(posterior)
+
+
 @pytest.mark.parametrize("errors", [lb.AR1("t"), lb.Unstructured("visit", by="id")], ids=repr)
 def test_correlated_errors_neither_hide_short_waves_nor_pass_for_them(errors):
     rng, t = np.random.default_rng(0), np.arange(300)

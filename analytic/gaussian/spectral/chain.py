@@ -206,4 +206,4 @@ def _rows_left(step: Step, passed: Array) -> Array:
 
 
 def _within(values: Array, bound: float) -> Array:
-    return values.clip(-bound, bound)
+    return np.minimum(np.maximum(values, -bound), bound)  # on few nodes, far quicker than clip

@@ -19,35 +19,32 @@ from linbayes.models.data.tables import require_columns
 from linbayes.models.data.times import Clock
 from linbayes.models.design.base import Design, FixedTerm, Grouping
 from linbayes.models.design.formula.groups import process_grouping
+from linbayes.models.design.formula.later_rows import with_later_rows
 from linbayes.models.design.formula.layout import Layout
-from linbayes.models.design.formula.nesting import Nesting
 from linbayes.models.design.formula.noise import levels_of, with_noise
 from linbayes.models.design.formula.passes import Encoder, FormulaRows, Query, as_read_by
 from linbayes.models.design.formula.process_inputs import process_notes, with_copies
 from linbayes.models.design.formula.related_levels import as_related, read_relations, with_relations
 from linbayes.models.design.formula.saved_state import check_state
-from linbayes.models.design.formula.smooths.notes import past_the_knots, smooth_notes
+from linbayes.models.design.formula.smooths.notes import smooth_notes
 from linbayes.models.design.formula.state import (
     LIKE_NEIGHBOURS,
     NESTS,
     State,
     copies_of,
     date_origin,
-    earlier_key,
     extent_key,
     fixed_levels,
     kind_key,
     known_levels,
     origin_key,
     remember,
-    sites_key,
     spline_of,
     time_levels,
     units_of,
-    unsaturated,
     with_open_columns,
 )
-from linbayes.models.design.formula.summaries import Extent, Summary
+from linbayes.models.design.formula.summaries import Summary
 from linbayes.models.design.formula.syntax.checks import refuse_misreadings
 from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm, parse
 from linbayes.models.design.nest import Nest
@@ -241,9 +238,8 @@ class FormulaDesign(Design):
         formula = with_copies(self.encoder.formula, self.encoder.state)
         found: dict[str, Sequence[Any]] = {}
         for factor, own in known_levels(formula, formula.factors, self.encoder.state):
-            node = factor.args[0] if factor.op == "C" else factor
-            if own and node.op == "column":
-                found.setdefault(node.value, own)
+            if own and factor.bare.op == "column":
+                found.setdefault(factor.bare.value, own)
         return found
 
     def fitted_times(self, column: str) -> Sequence[Any] | None:
@@ -347,8 +343,7 @@ class FormulaDesign(Design):
         state = known.state
         one_pass = partial(query.summarise, source)
         if known.inputs.groups or known.formula.smooths or known.formula.processes or self.nests:
-            state = _extended(known, one_pass, self.penalised)
-            state = _with_later_sites(replace(known, state=state), one_pass)
+            state = with_later_rows(known, one_pass, self.penalised)
         elif is_file(data):
             next(query.tables(source), None)  # its first rows show its conventions
         state = remember(state, source.conventions(query.columns))
@@ -374,54 +369,8 @@ class FormulaDesign(Design):
         return cls(encoder)
 
 
-def _extended(known: Encoder, one_pass: Callable[[Encoder], Summary], penalised: bool) -> State:
-    """The state, with the groups and nests of later rows, and the range of their smooths' x.
-
-    If the design is `penalised`, its curves have to follow those rows.
-    """
-    state = known.state
-    groups = {term.state_key for term in known.inputs.groups if not term.related}
-    extents = set(map(extent_key, known.formula.margins))
-    # With these set aside, a pass finds those of the new rows.
-    aside = groups | {NESTS} if state.get(NESTS) else groups
-    rest = {earlier_key(k) if k in aside else k: v for k, v in state.items() if k not in extents}
-    formula = replace(with_copies(known.formula, state), processes=())
-    summary = one_pass(replace(known, formula=formula, state=rest))
-    if not summary.n_rows:
-        return state
-    found = summary.result()
-    for smooth in known.formula.margins if penalised else ():
-        spline, ends = spline_of(smooth, state), found[extent_key(smooth)]
-        if not spline.reaches(*ends):
-            raise ValueError(past_the_knots(smooth, spline, *ends))
-    state = state | {key: _append(state[key], found[key]) for key in groups}
-    state |= {key: Extent(*state[key]).merge(Extent(*found[key])).result() for key in extents}
-    if NESTS in aside:
-        later = summary.parts[NESTS]
-        assert isinstance(later, Nesting)
-        state[NESTS] = Nesting.of_state(state[NESTS]).merge(later).result()
-    return state | unsaturated(known.formula, state, found)
-
-
-def _with_later_sites(known: Encoder, one_pass: Callable[[Encoder], Summary]) -> State:
-    """The state, with the times and the sites of later rows."""
-    if not (keys := set(map(sites_key, known.formula.processes))):
-        return known.state
-    rest = {earlier_key(k) if k in keys else k: v for k, v in known.state.items()}
-    summary = one_pass(replace(known, state=rest))
-    return known.state | summary.result() if summary.n_rows else known.state
-
-
 def _offset_origins(formula: Formula, state: State) -> State:
     """One origin for the dates of the response and the offsets, since they are subtracted."""
     factors = (formula.response, *formula.offsets) if formula.offsets else ()
     keys = {origin_key(name) for factor in factors for name in factor.columns} & state.keys()
     return dict.fromkeys(keys, min((state[key] for key in keys), default=None))
-
-
-def _append(known: list[Any], found: list[Any]) -> list[Any]:
-    def key(level: Any) -> Any:
-        return tuple(level) if isinstance(level, list) else level
-
-    seen = set(map(key, known))
-    return known + [level for level in found if key(level) not in seen]

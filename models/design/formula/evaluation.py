@@ -236,7 +236,7 @@ class Evaluation:
         return factor.op == "C"
 
     def _categories(self, factor: Node) -> Categories | None:
-        node = factor.args[0] if factor.op == "C" else factor
+        node = factor.bare
         if node.op == "column":
             self._kind(node.value)
             return self._table.columns[node.value].categories
@@ -367,7 +367,7 @@ class Evaluation:
         self, factor: Node, found: Categories, row: int, levels: list[Any]
     ) -> ValueError:
         level = found.levels[found.codes[row]]
-        name = factor.args[0].text if factor.op == "C" else factor.text
+        name = factor.bare.text
         spelled = name if factor.op == "C" or name.isidentifier() else f"`{name}`"
         declared = [*levels, level] if len(levels) < 12 else [levels[0], ..., level]
         return ValueError(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from linbayes.models.data.batch import ALONG, MAX_DENSE_ENTRIES
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import FixedTerm
-from linbayes.models.design.formula.node import Node
+from linbayes.models.design.formula.node import Node, Product
 from linbayes.models.design.formula.processes.open_columns import OpenColumns
 from linbayes.models.design.formula.smooths.splines import Spline
 from linbayes.models.design.formula.smooths.surfaces import PLANE, Surface
@@ -34,7 +34,7 @@ from linbayes.models.design.formula.state import (
     surface_of,
     transform_key,
 )
-from linbayes.models.design.formula.syntax.parse import MAX_TERMS, Product, term_text
+from linbayes.models.design.formula.syntax.parse import MAX_TERMS, term_text
 from linbayes.models.design.formula.transforms import BASES
 from linbayes.models.design.smooth import Margin, Smooth
 from linbayes.models.types import Array, Indices

@@ -15,7 +15,6 @@ import pandas as pd
 
 from linbayes.models.data.columns import CATEGORIES, NUMBERS, TEXT, Categories
 from linbayes.models.data.tables import Table
-from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.syntax.parse import Formula
 from linbayes.models.design.nest import Nest
 
@@ -118,14 +117,9 @@ def _units(formula: Formula, levelled: set[str]) -> Iterator[tuple[_Names, _Name
     terms += [term for group in formula.groups for term in group.terms]
     together: dict[str, frozenset[str]] = {}
     for term in terms:
-        names = frozenset(filter(None, map(_bare_column, term))) & levelled
+        names = frozenset(f.bare.value for f in term if f.bare.op == "column") & levelled
         together |= {name: together.get(name, names) & names for name in names}
     order = [name for name in formula.predictors if name in together]
     for names in dict.fromkeys(map(together.__getitem__, order)):
         inner = tuple(name for name in order if together[name] == names)
         yield inner, tuple(name for name in order if name in names and name not in inner)
-
-
-def _bare_column(factor: Node) -> str | None:
-    node = factor.args[0] if factor.op == "C" else factor
-    return node.value if node.op == "column" else None

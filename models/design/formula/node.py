@@ -28,6 +28,15 @@ class Node:
         return [node.value for node in self.walk() if node.op == "column"]
 
     @property
+    def bare(self) -> "Node":
+        """Without any ``C()`` around it."""
+        return self.args[0] if self.op == "C" else self
+
+    @property
+    def as_category(self) -> "Node":
+        return Node(f"C({self.text})", "C", (self,), {"contrasts": None, "levels": None})
+
+    @property
     def is_comparison(self) -> bool:
         """Of two numbers."""
         return self.op.startswith(("less", "greater", "equal", "not_equal"))
@@ -37,6 +46,10 @@ class Node:
         if self.op == "I":
             return self.args[0].is_logical
         return self.is_comparison or self.op.startswith(("match", "logical"))
+
+
+type Product = tuple[Node, ...]
+"""The factors of a term. The intercept has none."""
 
 
 def column(name: str) -> Node:

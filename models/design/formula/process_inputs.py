@@ -150,7 +150,7 @@ def _sites(process: Node, state: State, rows: Table, evaluation: Evaluation) -> 
 
 def _times(process: Node, state: State, rows: Table, evaluation: Evaluation) -> _Places | None:
     if (by := process.value["by"]) is not None and evaluation.is_category(by):
-        t, g = process.args[0].text, (by.args[0] if by.op == "C" else by).text
+        t, g = process.args[0].text, by.bare.text
         raise ValueError(
             f"In {process.text}, by= takes a number, but {g} is a category. For a series in each "
             f"level, write gp({t}, by={g}, nu=0.5); and for one level's departure from a common "

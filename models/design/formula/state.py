@@ -9,7 +9,7 @@ from linbayes.models.design.formula.node import Node
 from linbayes.models.design.formula.processes.sites import SiteLevels
 from linbayes.models.design.formula.processes.terms import is_timed
 from linbayes.models.design.formula.processes.times import TimeLevels, clock_of
-from linbayes.models.design.formula.smooths.splines import TIE, Spline
+from linbayes.models.design.formula.smooths.splines import Spline
 from linbayes.models.design.formula.smooths.surfaces import Surface
 from linbayes.models.design.formula.smooths.terms import margins_of
 from linbayes.models.design.formula.syntax.parse import Formula, GroupTerm, term_text
@@ -70,16 +70,6 @@ def relations_key(term: GroupTerm) -> str:
 def off_knots_key(smooth: Node) -> str:
     """Where a pass over later rows leaves the range of their distances from the knots."""
     return f"off the knots:{smooth.text}"
-
-
-def unsaturated(formula: Formula, state: State, found: State) -> State:
-    """The splines that had a knot at every value, until later rows brought others."""
-    keys = {transform_key(each, each): off_knots_key(each) for each in formula.margins}
-    return {
-        key: state[key] | {"saturated": False}
-        for key, distances in keys.items()
-        if distances in found and found[distances][1] > TIE
-    }
 
 
 def earlier_key(state_key: str) -> str:

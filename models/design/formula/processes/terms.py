@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from linbayes.models.design.formula.node import Node
-
-type _Term = tuple[Node, ...]
+from linbayes.models.design.formula.node import Node, Product
 
 #: A fit has at most four million steps times the period, and needs a few periods.
 MAX_PERIOD = 1000
@@ -53,13 +51,13 @@ def is_timed(process: Node) -> bool:
     return process.op != "gp"
 
 
-def is_process(term: _Term) -> bool:
+def is_process(term: Product) -> bool:
     return any(factor.op in PROCESSES for factor in term)
 
 
 def split_processes(
-    terms: Sequence[_Term], keys: Sequence[_Term]
-) -> tuple[list[_Term], tuple[Node, ...]]:
+    terms: Sequence[Product], keys: Sequence[Product]
+) -> tuple[list[Product], tuple[Node, ...]]:
     """The other terms, and the processes. `keys` are those of the group terms.
 
     A column that is a category elsewhere in the formula is one in `by` too.
@@ -74,7 +72,7 @@ def split_processes(
             )
         by = process.value["by"]
         if by is not None and by.op == "column":
-            as_category = Node(f"C({by.text})", "C", (by,), {"contrasts": None, "levels": None})
+            as_category = by.as_category
             if (as_category,) in plain or any({by, as_category} & set(each) for each in keys):
                 process = replace(process, value=process.value | {"by": as_category})
         processes.append(process)

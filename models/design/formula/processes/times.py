@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linbayes.models.data.batch import SITE
-from linbayes.models.data.times import MAX_GAPS, UNITS, Calendar, Clock
+from linbayes.models.data.times import MAX_GAPS, Calendar, Clock
 from linbayes.models.design.formula.node import Node
+from linbayes.models.design.formula.processes.cycles import Cycle
 from linbayes.models.types import Array, Indices, Mask
 
 if TYPE_CHECKING:
@@ -31,9 +32,6 @@ DECIMALS = 8
 
 #: A walk's precision has 1 / gap beside 1, and at this many steps keeps six digits of that.
 MAX_GAP = 1e10
-
-#: By a clock's unit, the cycle of which rows often keep to a part, and its length in ticks.
-SCHEDULES = {"days": ("week", 7), "months": ("year", 12), "instants": ("day", 86_400_000_000)}
 
 
 class StepCalendar(Calendar):
@@ -79,10 +77,11 @@ class DistinctTimes:
         known = TimeLevels(self.process, self.clock, record)
         steps, first = np.unique(known.steps_of(self.ticks), return_index=True)
         ticks, every = self.ticks[first], steps
-        if self.earlier:
-            known.require_fitted_phases(ticks, "Fit all the rows again, with lb.Regression.")
-        elif self.process.op == "season":
-            known.require_period_in_steps(ticks)
+        if known.cycle and self.earlier:
+            way_out = "Fit all the rows again, with lb.Regression."
+            known.cycle.require_phases(ticks, known.fitted_ticks, way_out)
+        elif known.cycle:
+            known.cycle.require_whole_schedule(ticks)
         if takes_any_time(self.process):
             known.require_no_outlier(ticks)
         else:
@@ -131,6 +130,18 @@ class TimeLevels:
         return np.isin(np.arange(len(self.steps)), self.record["unfitted"], invert=True)
 
     @property
+    def fitted_ticks(self) -> Ticks:
+        return np.asarray(np.array(self.record["ticks"])[self.fitted])
+
+    @property
+    def cycle(self) -> Cycle | None:
+        """Of a season."""
+        origin, step = self.record["origin"], self.record["step"]
+        return (
+            Cycle(self.process, self.clock, origin, step) if self.process.op == "season" else None
+        )
+
+    @property
     def size(self) -> int:
         return len(self.record["ticks"])
 
@@ -144,16 +155,12 @@ class TimeLevels:
 
     @property
     def note(self) -> str:
-        clock, step = self.clock, self.record["step"]
-        note = f"In {self.process.text}, a step is {clock.span(step)}"
-        if period := self.process.value.get("period"):
-            cycle, first = clock.span(period * step), clock.show(0, self.record["origin"])
-            note += f", the pattern repeats after {cycle}, and phase 1 is at {first}"
-        return f"{note}."
+        note = f"In {self.process.text}, a step is {self.clock.span(self.record['step'])}"
+        return f"{note}, {self.cycle.description}." if self.cycle else f"{note}."
 
     def fitted_times(self) -> list[Any]:
         """In order, as values of their column."""
-        return self.clock.values(np.sort(np.array(self.record["ticks"])[self.fitted]))
+        return self.clock.values(np.sort(self.fitted_ticks))
 
     def among(self) -> "Among":
         from linbayes.models.related.in_time import Season, SecondOrderWalk, Walk
@@ -178,35 +185,7 @@ class TimeLevels:
         sites["at"][:, 0] = steps = self.steps_of(ticks)
         if not takes_any_time(self.process) and len(steps):
             self._require_predictable(ticks, steps)
-        if self.process.op == "season" and self.clock.zone and not self.clock.on_calendar:
-            self._require_one_wall_clock(ticks)
         return pd.Index(self.steps).get_indexer(pd.Index(steps)), sites
-
-    def require_fitted_phases(self, ticks: Ticks, way_out: str) -> None:
-        """The fixed pattern has no weight for a place in the season that had no rows."""
-        if not (period := self.process.value.get("period")):
-            return
-        unseen = ~np.isin(self.steps_of(ticks) % period, self.steps[self.fitted] % period)
-        if unseen.any():
-            raise ValueError(
-                f"No fitted row is at the same place in {self.process.text} as "
-                f"{self.clock.show(0, ticks[unseen][0])}, so the model has no weight for it. "
-                + way_out
-            )
-
-    def require_period_in_steps(self, ticks: Ticks) -> None:
-        """Business days have five rows a week, but the weekend has its steps too."""
-        period, step = self.process.value["period"], self.record["step"]
-        name, cycle = SCHEDULES.get(self.clock.unit, ("", 0))
-        if period * step >= cycle or cycle % step or cycle % (period * step) == 0:
-            return
-        # Over fewer than three periods, gaps may line up by chance.
-        if len(ticks) >= 3 * period and len(np.unique(ticks % cycle)) == period:
-            raise ValueError(
-                f"The rows keep to {period} of the {cycle // step} steps of a {name}. A period "
-                f"counts the steps between them too, so {self.process.text} would not repeat each "
-                f"{name}. Write season({self.process.args[0].text}, {cycle // step})."
-            )
 
     def require_no_outlier(self, later: Ticks) -> None:
         ticks = np.sort([*self.record["ticks"], *later.tolist()])
@@ -217,21 +196,6 @@ class TimeLevels:
                 f"{ends[1]} are {gaps.max():.2g} apart. Correct a wrong time, or round the times."
             )
 
-    def _require_one_wall_clock(self, ticks: Ticks) -> None:
-        """Once the clocks change, a pattern follows either them or the sun."""
-        unit, name = UNITS[self.clock.unit], self.process.args[0].text
-        utc = pd.DatetimeIndex(np.append(self.record["origin"], ticks).astype(f"M8[{unit}]"))
-        ahead = utc.tz_localize("UTC").tz_convert(self.clock.zone).tz_localize(None) - utc
-        cycle = np.timedelta64(self.process.value["period"] * self.record["step"], unit)  # type: ignore[call-overload]
-        if (moved := np.flatnonzero((ahead[1:] - ahead[0]).to_numpy() % cycle)).size:
-            raise ValueError(
-                f"The clocks of {self.clock.zone} change between "
-                f"{self.clock.show(0, self.record['origin'], ticks[moved[0]])}, which moves "
-                f"{self.process.text} against them. For a pattern on the local clock, fit and "
-                f"predict with {name}.dt.tz_localize(None); for one that follows the sun, with "
-                f"{name}.dt.tz_convert('UTC')."
-            )
-
     def _require_predictable(self, ticks: Ticks, steps: Array) -> None:
         period = self.process.value.get("period", 1)
         beyond = max(steps.max() - self.steps.max(), self.steps.min() - steps.min())
@@ -240,7 +204,9 @@ class TimeLevels:
                 f"{self.process.text} reaches {most:,} steps past the fit, and a row is "
                 f"{beyond:,.0f} away. Are its times in the fit's unit?"
             )
-        self.require_fitted_phases(ticks, "Leave such rows out.")
+        if self.cycle:
+            self.cycle.require_one_wall_clock(ticks)
+            self.cycle.require_phases(ticks, self.fitted_ticks, "Leave such rows out.")
 
 
 def require_few_steps(process: Node, count: int) -> None:

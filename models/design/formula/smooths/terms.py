@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from linbayes.models.design.formula.node import Node
-
-type _Term = tuple[Node, ...]
+from linbayes.models.design.formula.node import Node, Product
 
 
-def is_smooth(term: _Term) -> bool:
+def is_smooth(term: Product) -> bool:
     return any(factor.op == "s" for factor in term)
 
 
@@ -28,7 +26,9 @@ def smooth_name(smooth: Node) -> str:
     return f"{smooth.value['name']}{f':{by.text}' if by else ''}"
 
 
-def with_smooths_last(terms: Sequence[_Term], groupings: Sequence[_Term]) -> tuple[_Term, ...]:
+def with_smooths_last(
+    terms: Sequence[Product], groupings: Sequence[Product]
+) -> tuple[Product, ...]:
     """The other terms, any `by` that they lack, and then the smooths.
 
     A smooth is centred, so each level of its `by` needs a mean of its own: as a fixed term, unless
@@ -50,7 +50,7 @@ def with_smooths_last(terms: Sequence[_Term], groupings: Sequence[_Term]) -> tup
             elif alike:
                 by = max(alike, key=lambda factor: factor.op == "C")
             if by.op == "column" and (by,) in groupings and (by,) not in plain:
-                by = Node(f"C({by.text})", "C", (by,), {"contrasts": None, "levels": None})
+                by = by.as_category
             plain += [] if alike else [(by,)]
             smooth = replace(smooth, value=smooth.value | {"by": by})
         smooths.append(smooth)
@@ -62,5 +62,5 @@ def with_smooths_last(terms: Sequence[_Term], groupings: Sequence[_Term]) -> tup
 
 def same_values(a: Node, b: Node) -> bool:
     """Whether two factors are one expression, but for C() and the way a name is quoted."""
-    a, b = (node.args[0] if node.op == "C" else node for node in (a, b))
+    a, b = a.bare, b.bare
     return a == b or (a.op == b.op == "column" and a.value == b.value)

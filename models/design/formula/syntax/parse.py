@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from linbayes.models.design.formula.node import Node, column
+from linbayes.models.design.formula.node import Node, Product, column
 from linbayes.models.design.formula.processes.terms import (
     PROCESSES,
     is_process,
@@ -20,9 +20,6 @@ from linbayes.models.design.formula.syntax.response_terms import after_the_bar
 
 #: A formula is refused before it is expanded beyond this many terms.
 MAX_TERMS = 250_000
-
-Product = tuple[Node, ...]
-"""The factors of a product. The intercept has none."""
 
 
 def term_text(term: Product) -> str:
@@ -42,8 +39,7 @@ class GroupTerm:
     @classmethod
     def of_levels(cls, category: Node) -> "GroupTerm":
         """With no effects: it only learns the levels, and codes the rows."""
-        bare = category.op == "C" and category.args[0].op == "column"
-        return cls((), (category.args[0] if bare else category,), False)
+        return cls((), (category.bare if category.bare.op == "column" else category,), False)
 
     @property
     def factors(self) -> tuple[Node, ...]:
