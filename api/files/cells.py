@@ -1,7 +1,7 @@
 """What the cells below a header mean. Each doubt is settled once, by the file or by an option."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -135,15 +135,22 @@ class CellReader:
         cells = self._cleaned(spelt, as_text=True)
         if (known := self._once(self._known_levels, j)) is None:
             return pa.nulls(len(cells), pa.string()), cells
-        spellings_tried = (spelt, pc.utf8_trim_whitespace(spelt))
-        found = pc.coalesce(*(pc.index_in(each, known) for each in spellings_tried))
-        return known.take(found), nullify(cells, found.is_valid())
+        written, levels = known
+        tried = (spelt, pc.utf8_trim_whitespace(spelt))
+        found = pc.coalesce(*(pc.index_in(each, written) for each in tried))
+        return levels.take(found), nullify(cells, found.is_valid())
 
-    def _known_levels(self, j: int) -> pa.Array:
-        """The design's levels, if any would otherwise be trimmed, missing or an error."""
+    def _known_levels(self, j: int) -> tuple[pa.Array, pa.Array] | None:
+        """Spellings, and the design's level for each, if any would otherwise be misread."""
         levels = {*self._expectations.levels.get(self.names[j], ())} - {*self._options.missing}
+        # A spreadsheet saves the code 007 as 7.
+        codes = [(v.lstrip("0") or "0", v) for v in levels if v.startswith("0") and v.isdecimal()]
+        counts = Counter(bare for bare, _ in codes)
+        known = {bare: v for bare, v in codes if counts[bare] == 1 and bare not in levels}
         odd = (v != v.strip() or v in spellings.MISSING or v.startswith("#") for v in levels)
-        return pa.array(sorted(levels)) if any(odd) else None
+        if not (known or any(odd)):
+            return None
+        return pa.array([*known, *levels]), pa.array([*known.values(), *levels])
 
     def _typed_in(self, chunk: Chunk, j: int) -> Any:
         """The cells without the column's unit, except those that a sheet stores as numbers."""

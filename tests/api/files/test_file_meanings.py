@@ -384,3 +384,12 @@ def test_the_command_prints_to_a_narrow_encoding():
     result = CliRunner(charset="cp1252").invoke(main, ["fit", "data.csv", "y ~ g"])
     assert result.exit_code == 0
     assert "g[T.\\u0141ód\\u017a]" in result.stdout
+
+
+def test_a_later_file_whose_codes_lost_their_zeros_has_the_same_groups():
+    first = lb.Regression("y ~ (1|id)", text("y,id\n1,007\n2,08\n4,008\n3,12\n5,012\n"))
+    later = first.update(text("y,id\n2,7\n3,8\n1,12\n", "later.csv"))
+    # 8 could be either of two codes, and 12 is one of its own.
+    assert later.coef_names == (*first.coef_names, "1|id[8]")
+    ids = [later.coef_names[1 + j] for j in later.X[5:, 1:].argmax(axis=1)]
+    assert ids == ["1|id[007]", "1|id[8]", "1|id[12]"]
