@@ -6,22 +6,17 @@ u is w but for a centred intercept: u[intercept] = w[intercept] + centre · w. �
 coordinates in turn, and then the noise's. Nodes of θ are shaped (node, hyperparameter).
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import accumulate, pairwise, product
+from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from linbayes.models.array_api import namespace
-from linbayes.models.data.batch import Batch
-from linbayes.models.noise.base import MAX_LOG, Noise
+from linbayes.models.noise.base import Noise
 from linbayes.models.priors.hyperparameters import Hyperparameter, coordinates_of, values_of
 from linbayes.models.priors.recentring import Recentred
-from linbayes.models.priors.structured import StructuredTerm
 from linbayes.models.priors.terms import Root, Term
-from linbayes.models.related.among import Elsewhere
-from linbayes.models.scatter import Scatter, UnseenEffects, summing
 from linbayes.models.shear import Shear
 from linbayes.models.statistics.factor import Statistics
 from linbayes.models.types import Array, Indices, Mask
@@ -195,64 +190,7 @@ class Problem:
         shifted: Array = namespace(values).where(is_intercept, moved[..., None], values)
         return shifted
 
-    def unseen_effects(self, batch: Batch) -> dict[Term, list[Scatter]]:
-        """What the rows need of a term and its weights do not hold: new levels, and new bends."""
-        found: dict[Term, list[Scatter]] = {}
-        for term, scatter in (*self._new_levels(batch), *self._new_bends(batch)):
-            found.setdefault(term, []).append(scatter)
-        return found
-
-    def elsewhere(self, batch: Batch) -> dict[StructuredTerm, Elsewhere]:
-        """The same for each process of which some rows are at new sites."""
-        found = {}
-        for term in (term for term in self.terms if isinstance(term, StructuredTerm)):
-            group = batch.groups[term.groupings[0]]
-            if group.sites is not None and len(new := np.flatnonzero(group.codes < 0)):
-                sites, which = np.unique(group.sites[new], return_inverse=True)
-                values = None if group.values is None else group.values[new]
-                rows = summing(new, len(batch), values) @ summing(which, len(sites)).T
-                sd, log_length = partial(self._sd, term), partial(self._log_length, term)
-                found[term] = term.among.elsewhere(sites, rows, sd, log_length)
-        return found
-
     @cached_property
     def penalties(self) -> list[Term]:
         """The smooths' terms, in the order of the design's smooths."""
         return sorted((term for term in self.terms if term.penalty), key=lambda t: t.index[0])
-
-    def _new_levels(self, batch: Batch) -> Iterator[tuple[Term, Scatter]]:
-        for term in self.terms:
-            groups = [batch.groups[i] for i in term.groupings]
-            if groups and groups[0].sites is None and (new := groups[0].codes < 0).any():
-                z = np.column_stack([new * (1.0 if g.values is None else g.values) for g in groups])
-                if term.among_levels is not None:
-                    z = z * np.sqrt(term.among_levels.unrelated_variance)
-                roots = partial(self._dense_root, term)
-                yield term, UnseenEffects.of(np.asarray(z, float), groups[0].codes, roots)
-
-    def _new_bends(self, batch: Batch) -> Iterator[tuple[Term, Scatter]]:
-        if batch.along is None or not batch.along["overhang"].any():
-            return
-        from linbayes.models.bends import NewBends  # spares importing scipy.sparse
-
-        curves = batch.along["curve"]
-        for curve in np.unique(curves[batch.along["overhang"] != 0]):
-            term, along = self.penalties[curve], batch.along[:, (curves == curve).any(axis=0)]
-            along["multiplier"] *= along["curve"] == curve
-            for (overhangs, multipliers, weight), side in product(term.bends(along), (-1, 1)):
-                if ((distances := side * overhangs * (multipliers != 0)) > 0).any():
-                    variance = partial(self._variance, term, weight)
-                    yield term, NewBends.of(distances, multipliers, variance)
-
-    def _variance(self, term: Term, weight: int, theta: Array) -> Array:
-        """Of one of a term's weights, shaped (node, 1)."""
-        return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).variances[:, [weight]]
-
-    def _dense_root(self, term: Term, theta: Array) -> Array:
-        return self.root(term, theta.clip(-MAX_LOG, MAX_LOG)).dense
-
-    def _sd(self, term: Term, theta: Array) -> Array:
-        return self._dense_root(term, theta)[:, 0, 0]
-
-    def _log_length(self, term: StructuredTerm, theta: Array) -> Array:
-        return term.log_length(theta[:, self.places[term]].clip(-MAX_LOG, MAX_LOG))

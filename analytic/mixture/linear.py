@@ -26,6 +26,7 @@ from linbayes.models.data.progress import working
 from linbayes.models.problem import Problem
 from linbayes.models.scatter import Scatter
 from linbayes.models.types import Array, Indices, Mask
+from linbayes.models.unseen import new_sites, unseen_effects
 
 #: Down to this probability, a quantile is a bounded and smooth enough integrand for shorter nodes.
 CENTRAL = 1e-3
@@ -50,7 +51,7 @@ class Linear:
         cls, rule: Rule, problem: Problem, batch: Batch, noise: bool, observed: bool = True
     ) -> "Linear":
         """Each row's response, or its mean. Unless `observed`, no fitted row is known."""
-        unseen, elsewhere = problem.unseen_effects(batch), problem.elsewhere(batch)
+        unseen, elsewhere = unseen_effects(problem, batch), new_sites(problem, batch)
         added = [*chain.from_iterable(unseen.values()), *(e.residual for e in elsewhere.values())]
         conditional_mean = None
         if noise:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from linbayes.cli.figures import check_outputs
-from linbayes.cli.messages import flag
+from linbayes.cli.shell_terms import flag
 
 if TYPE_CHECKING:
     from linbayes.files import File

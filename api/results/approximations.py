@@ -25,6 +25,7 @@ from linbayes.models.data.batch import Batch
 from linbayes.models.data.columns import listing
 from linbayes.models.data.inputs import ColumnLike, RowsLike
 from linbayes.models.types import Array
+from linbayes.models.unseen import new_sites, unseen_effects
 from linbayes.results.display import Section
 from linbayes.results.fit import Fit
 from linbayes.results.labels import CI_PROB, Contrasts
@@ -69,7 +70,7 @@ class Approximation(Fit):
     def _mixture(self, draws: Array, batch: Batch, noise: bool) -> Linear:
         """The prediction from parameters shaped (draw, parameter)."""
         problem, (weights, values) = self._model.problem, np.split(draws, [self._n_coef], axis=1)
-        terms = *problem.unseen_effects(batch), *problem.elsewhere(batch)
+        terms = *unseen_effects(problem, batch), *new_sites(problem, batch)
         unseen = (each for term in terms for each in term.hyperparameters)
         for needed in (*(problem.noise.hyperparameters if noise else ()), *unseen):
             if np.isnan(values[0, problem.hyperparameters.index(needed)]):
