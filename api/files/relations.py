@@ -6,6 +6,7 @@ These have no column names to look for, and often no header, so their labels sho
 import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +40,7 @@ class RelationsFile:
         """Labelled by its header, by its first column or by both."""
         if self.path.suffix.lower() in TYPED:
             return self._typed()
-        rows = [cells for _, cells in self._rows() if sum(map(bool, cells)) > 1]
+        rows = [cells for _, cells in self._rows() if len(cells) - cells.count("") > 1]
         width = max(map(len, rows), default=0)
         while rows and len(rows[0]) < width - 1:  # a title
             del rows[0]
@@ -68,8 +69,9 @@ class RelationsFile:
         """Columns of labels, and the row of any header. `levels` are those of the data."""
         if self.path.suffix.lower() in TYPED:
             return self._typed(), None
-        rows = self._rows()
-        start = self._first_of_labels(rows, width, set(map(key, levels)))
+        known = set(map(key, levels))
+        rows = _with_plain_numbers(self._rows(), known)
+        start = self._first_of_labels(rows, width, known)
         (number, header), rows = rows[start - 1] if start else (None, []), rows[start:]
         gaps = {*spellings.MISSING, *self.missing}
         cells = [[None if cell in gaps else cell for cell in row] for _, row in rows]
@@ -124,6 +126,9 @@ class RelationsFile:
     def _numbers(self, cells: list[str]) -> np.ndarray:
         """A cell that is no number stays text, for an error to show with its labels."""
         text = pa.array(cells, pa.string())
+        if self.decimal != ",":
+            with suppress(pa.ArrowInvalid):  # the quick way, for numbers as a program writes them
+                return np.array(text.cast(pa.float64()))
         valid = {mark: spellings.matches(text, form) for mark, form in spellings.NUMBER.items()}
         decimal = max(valid, key=lambda mark: valid[mark].sum())
         if valid["."].all() and valid[","].all():
@@ -145,13 +150,30 @@ class RelationsFile:
         return pa.Table.from_batches(batches).to_pandas() if batches else pd.DataFrame()
 
 
+def _with_plain_numbers(rows: list[Row], levels: set[str]) -> list[Row]:
+    """With 100000 for R's 1e+05, or for 100,000 or 100000,0, if the file or the data have it.
+
+    One column may be written so and another not, and a parent would then be a stranger.
+    """
+    distinct = {cell for _, cells in rows for cell in cells}
+    odd = pa.array([c for c in distinct - levels if not c.isdecimal()], pa.string())
+    labels, plain = levels | distinct, dict[str, str]()
+    for mark, form in spellings.NUMBER.items():
+        cells = odd.filter(spellings.matches(odd, form))
+        numbers = spellings.plain_numbers(cells, mark).cast(pa.float64()).to_pylist()
+        for cell, number in zip(cells.to_pylist(), numbers, strict=True):
+            if number.is_integer() and (label := key(number)) in labels:
+                plain.setdefault(cell, label)
+    return [(n, [plain.get(c, c) for c in cells]) for n, cells in rows] if plain else rows
+
+
 def _splits(grid: TextGrid) -> bool:
     lengths = [len(cells) for _, cells in grid.head(HEAD_ROWS) if filled_length(cells)]
     return 2 * sum(length > 1 for length in lengths) >= len(lengths)
 
 
 def _trimmed(rows: list[Row]) -> list[Row]:
-    kept = [(n, [c.strip() for c in cells[: filled_length(cells)]]) for n, cells in rows]
+    kept = [(n, [*map(str.strip, cells[: filled_length(cells)])]) for n, cells in rows]
     kept = [row for row in kept if row[1]]
     margin = min((next(j for j, c in enumerate(cells) if c) for _, cells in kept), default=0)
     return [(number, cells[margin:]) for number, cells in kept]

@@ -98,6 +98,15 @@ def test_a_pedigree(text, column):
     assert "r.csv is read as Pedigree(8 individuals)" in result.stderr
 
 
+@pytest.mark.parametrize("form", ["{:.0e}", "{:,}", "{},0", "{:_}"])
+def test_parents_written_as_other_numbers_are_the_same_individuals(form):
+    large = {level: 100_000 * number for level, number in NUMBER.items()}
+    table().assign(n=lambda d: d.g.map(large)).to_csv("rows.csv", index=False)
+    written = {level: form.format(number).replace("_", ".") for level, number in large.items()}
+    family = FAMILY.replace(written).assign(id=FAMILY.id.map(large))
+    assert_is("pedigree", fit("--pedigree", family.to_csv(index=False, sep=";"), "n"))
+
+
 def test_workbooks_and_parquet():
     A.to_parquet("a.parquet")
     assert_is("matrix", fit("--matrix g=a.parquet", None))
