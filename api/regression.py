@@ -188,9 +188,9 @@ class Regression(Printable):
         `tolerance` is the most error that is accepted in the integral over the hyperparameters, in
         posterior sds and in the log evidence. Where 1e-9 comes cheaply, the answer has that.
         """
-        tolerance = positive_number(tolerance, "tolerance")
-        usual = tolerance == self.internals.tolerance
-        return Posterior(self, self.internals if usual else Internals(self._model, tolerance))
+        posterior = _posterior(self, positive_number(tolerance, "tolerance"))
+        _ = posterior.internals.exact  # an error about the integral belongs to this call
+        return posterior
 
     def sample(
         self,
@@ -336,10 +336,6 @@ class Regression(Printable):
     def _labels(self) -> Labels:
         return self.internals.labels
 
-    @property
-    def _exact(self) -> Exact:
-        return self.internals.exact
-
     def _sections(self) -> Sequence[Section]:
         model = self._model
         try:
@@ -362,7 +358,7 @@ def load(path: str | PathLike[str]) -> Posterior:
     from linbayes.storage.format import read
 
     model, tolerance = read(path)
-    return regression_of(model).exact(tolerance=tolerance)
+    return _posterior(regression_of(model), tolerance)
 
 
 def regression_of(model: Model, kind: type[Regression] = Regression) -> Regression:
@@ -370,6 +366,13 @@ def regression_of(model: Model, kind: type[Regression] = Regression) -> Regressi
     regression = kind.__new__(kind)
     regression.internals = Internals(model)
     return regression
+
+
+def _posterior(regression: Regression, tolerance: float) -> Posterior:
+    """It integrates when it is first asked, so a fit that is loaded to be updated never does."""
+    own = regression.internals
+    usual = tolerance == own.tolerance
+    return Posterior(regression, own if usual else Internals(own.model, tolerance))
 
 
 def _fit(design: Design, rows: Rows, priors: PriorSet) -> Model:

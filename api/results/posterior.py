@@ -22,7 +22,6 @@ from linbayes.models.types import Array, Indices, Seed
 from linbayes.results.base import EXACT_HABITS, ExactResult
 from linbayes.results.display import noted
 from linbayes.results.fit import Fit
-from linbayes.results.internals import Internals
 from linbayes.results.labels import CI_PROB, Contrasts, contrast_matrix, interval
 from linbayes.results.panels import panel_notes
 from linbayes.results.prediction import Predicted, Prediction
@@ -33,7 +32,6 @@ from linbayes.results.variables import as_tree
 if TYPE_CHECKING:
     import xarray as xr
 
-    from linbayes.regression import Regression
     from linbayes.results.elpd import ExactLoo
     from linbayes.results.sampled.target import Target
 
@@ -50,12 +48,11 @@ class Posterior(Fit, ExactResult):
     It holds the weights `w`, along `coef`, and each unknown hyperparameter.
     """
 
-    _exact: Exact
     _habits: ClassVar[Mapping[str, str]] = FIT_HABITS | EXACT_HABITS
 
-    def __init__(self, regression: "Regression", internals: Internals) -> None:
-        super().__init__(regression, internals)
-        self._exact = internals.exact
+    @property
+    def _exact(self) -> Exact:  # type: ignore[override]
+        return self.internals.exact
 
     @property
     def cov(self) -> "xr.DataArray":
@@ -137,7 +134,7 @@ class Posterior(Fit, ExactResult):
         from linbayes.storage.format import save
 
         design = self._model.design.with_like_neighbours(self._like_neighbours)
-        save(replace(self._model, design=design), self._exact.tolerance, path, rows)
+        save(replace(self._model, design=design), self.internals.tolerance, path, rows)
 
     def _predict(self, batch: Batch, noise: bool) -> Multivariate:
         return self._exact.predict(batch, noise)

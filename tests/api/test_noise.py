@@ -508,7 +508,7 @@ def test_under_reference_priors_a_random_walk_leaves_sigma_and_the_level_no_vari
 
 
 def agrees_with_panels(model):
-    rule = model._exact.rule
+    rule = model.internals.exact.rule
     panels, q = PanelRule(rule.density, rule.tails), np.array([0.001, 0.5, 0.99])
     assert isinstance(rule, GridRule)
     assert rule.log_mass == pytest.approx(panels.log_mass, abs=1e-8)

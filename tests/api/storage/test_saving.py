@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import linbayes as lb
+from linbayes.models.data.progress import OverBudgetError, at_most
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 
@@ -264,3 +265,12 @@ def test_a_link_to_another_file_is_not_followed(saved):
         file["R"] = h5py.ExternalLink(copy, "R")
     with pytest.raises(ValueError, match="R is a link"):
         lb.load(saved)
+
+
+def test_a_fit_that_is_loaded_to_be_updated_is_not_integrated(tmp_path):
+    rows = {"x": [1.0, 2, 4, 7], "y": [1.5, 2, 5, 6]}
+    lb.Regression("y ~ x", rows).exact().save(tmp_path / "fit.nc")
+    with at_most(nodes=0):
+        updated = lb.load(tmp_path / "fit.nc").model.update(rows)
+        with pytest.raises(OverBudgetError):
+            updated.exact()

@@ -66,7 +66,7 @@ def check_joint(model, scales):
 @pytest.mark.parametrize("name", WITHIN_QUADRATURE)
 def test_joint_density_is_the_textbook_one_times_the_jacobian(name):
     model = WITHIN_QUADRATURE[name]()
-    check_joint(model, model._exact.rule)
+    check_joint(model, model.internals.exact.rule)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_wrong_closed_form_slows_the_sampler_and_does_not_bias_it(monkeypatch)
     model = lb.Regression("y ~ x + v + I(x * v)", table(), prior=prior)
     other = lb.Regression("y ~ x + v + I(x * v)", table().eval("y = 1.3 * y + x"), prior=prior)
     parts, settings = (model._model.problem,), Settings(3000, 4, 500, False)
-    right = sample_joint(*parts, model._exact.rule, settings, np.random.default_rng(0))
+    right = sample_joint(*parts, model.internals.exact.rule, settings, np.random.default_rng(0))
 
     class WrongStages(joint._Stages):
         def __init__(self, *arguments):
@@ -107,8 +107,8 @@ def test_a_wrong_closed_form_slows_the_sampler_and_does_not_bias_it(monkeypatch)
 
     monkeypatch.setattr(joint, "basis", lambda X: np.triu(np.ones((X.shape[1], X.shape[1]))))
     monkeypatch.setattr(joint, "_Stages", WrongStages)
-    check_joint(model, other._exact.rule)
-    wrong = sample_joint(*parts, other._exact.rule, settings, np.random.default_rng(0))
+    check_joint(model, other.internals.exact.rule)
+    wrong = sample_joint(*parts, other.internals.exact.rule, settings, np.random.default_rng(0))
     values = np.hstack([wrong.weights, np.exp(wrong.theta)])
     draws = model._labels.dataset(values, {"chain": range(4), "draw": range(3000)})
     assert lb.validate(draws, model.exact()).verdict == "pass"
@@ -118,7 +118,7 @@ def test_a_wrong_closed_form_slows_the_sampler_and_does_not_bias_it(monkeypatch)
 def test_the_gradient_reads_no_more_numbers_for_more_rows():
     def size(n):
         model = lb.Regression("y ~ x + v + (1|g)", table(n))
-        data = joint.JointDensity(model._model.problem, model._exact.rule).data
+        data = joint.JointDensity(model._model.problem, model.internals.exact.rule).data
         return sum(len(matrix.value) for matrix in (data.rows, data.couplings, data.row_weight))
 
     assert size(50_000) <= 1.1 * size(50)
@@ -126,7 +126,7 @@ def test_the_gradient_reads_no_more_numbers_for_more_rows():
 
 def test_a_point_out_of_range_is_reported_to_the_sampler():
     model = WITHIN_QUADRATURE["default"]()
-    density = joint.JointDensity(model._model.problem, model._exact.rule)
+    density = joint.JointDensity(model._model.problem, model.internals.exact.rule)
     called = Called(density)
     assert called.density(density.start)[2] == 0
     for value in (1e300, np.nan):
