@@ -8,6 +8,7 @@ import numpy as np
 from linbayes.models.data.columns import listing
 from linbayes.models.design.base import Design
 from linbayes.models.noise.kinds import kind_of
+from linbayes.models.priors.groups import tau_name
 from linbayes.models.statistics.collinearity import decorrelate, orthonormal_basis
 from linbayes.models.statistics.factor import QRFactor, Statistics
 from linbayes.models.types import Array
@@ -61,7 +62,7 @@ def grouping_notes(
     design: Design, statistics: Statistics, known: set[str], sigma_known: bool
 ) -> list[str]:
     """`known` holds the group terms whose sd is given."""
-    names = [f"tau[{grouping.name}]" for grouping in design.groupings]
+    names = [tau_name(grouping.name) for grouping in design.groupings]
     estimated = [i for i, grouping in enumerate(design.groupings) if grouping.name not in known]
     # Their relations tell related levels from the noise and from other groupings.
     independent = [i for i in estimated if design.groupings[i].relate is None]

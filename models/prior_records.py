@@ -12,7 +12,7 @@ from linbayes.models.priors.correlated import LKJ
 from linbayes.models.priors.fixed.overrides import Normal
 from linbayes.models.priors.fixed.scaled import DefaultPrior, Standardized, Whitened
 from linbayes.models.priors.fixed.weights import ARD, Conjugate, Gaussian, GPrior, Isotropic
-from linbayes.models.priors.groups import GroupPriors, as_tau
+from linbayes.models.priors.groups import GroupPriors, as_tau, tau_terms
 from linbayes.models.priors.hyperparameters import Scale, read_scale
 from linbayes.models.priors.hyperpriors import BuiltIn, Hyperprior
 from linbayes.models.priors.structured import read_lengths
@@ -62,10 +62,7 @@ def from_record(saved: dict[str, Any], design: Design) -> PriorSet:
     prior = _SAVED[saved["prior"]["family"]](**arguments)
     sigma, sigma2 = (_read_scale(saved.get(name)) for name in ("sigma", "sigma2"))
     sigma = None if design.noise.known else sigma
-    terms = {each.name for each in design.groupings} | {
-        tau for each in design.smooths for tau in each.taus
-    }
-    if unknown := saved["group_sd"].keys() - terms:
+    if unknown := saved["group_sd"].keys() - tau_terms(design):
         raise ValueError(f"it has a prior for {min(unknown)}, which is no term")
     sds = {term: _read_tau(term, scale) for term, scale in saved["group_sd"].items()}
     eta = saved["group_corr"]

@@ -16,10 +16,10 @@ from linbayes.models.noise.kinds import (
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.fixed.scaled import DefaultPrior
 from linbayes.models.priors.fixed.weights import FlatWeights, Prior
-from linbayes.models.priors.groups import GroupPriors, tau_name
+from linbayes.models.priors.groups import GroupPriors, tau_name, tau_terms
 from linbayes.models.priors.hyperparameters import Scale, ScaleLike, describe_scale
 from linbayes.models.priors.hyperpriors import Flat
-from linbayes.models.priors.smooths import default_smooth_sd, describe_smooths, smooth_terms
+from linbayes.models.priors.smooths import describe_smooths, smooth_terms, with_smooth_defaults
 from linbayes.models.priors.terms import Root, ScaledTerm
 from linbayes.models.problem import Problem
 from linbayes.models.statistics.factor import Statistics
@@ -67,9 +67,7 @@ class PriorSet:
 
     def defaults(self, design: Design) -> list[str]:
         """The names of the widths that are left to a default."""
-        terms = [each.name for each in design.groupings]
-        terms += (tau for each in design.smooths for tau in each.taus)
-        taus = [tau_name(term) for term in terms if term not in self.groups.sds]
+        taus = [tau_name(term) for term in tau_terms(design) if term not in self.groups.sds]
         return self.on_weights.defaults(design) + taus + ["sigma"] * (self.sigma is None)
 
     def with_defaults(
@@ -83,11 +81,7 @@ class PriorSet:
         if isinstance(weights, Prior):
             weights = weights.with_defaults(data, widening)
         groups = self.groups.with_defaults(data, statistics, widening)
-        left = (
-            (each, tau) for each in design.smooths for tau in each.taus if tau not in groups.sds
-        )
-        if sds := {tau: default_smooth_sd(smooth, tau, data, widening) for smooth, tau in left}:
-            groups = replace(groups, sds={**groups.sds, **sds})
+        groups = replace(groups, sds=with_smooth_defaults(groups.sds, design, data, widening))
         if sigma is None:
             sigma = default_sigma(data, statistics, widening.get("sigma", 1.0))
         return PriorSet(weights, sigma, groups, tuple(widening))

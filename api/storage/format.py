@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from linbayes.storage.atomic import PathLike, replacing
 from linbayes.storage.netcdf import Arrays, Variables, checked
 from linbayes.storage.parts import parts_as_arrays, read_parts
 from linbayes.storage.rows import read_rows, rows_as_arrays
-from linbayes.storage.upgrade import upgraded, with_named_errors
+from linbayes.storage.upgrade import upgraded
 
 #: The factor's arrays, with their dimensions.
 _ARRAYS = {
@@ -64,8 +63,7 @@ def read(path: PathLike) -> tuple[Model, float]:
         saved = json.loads(variables["description"].tobytes())
         saved["design"] = variables["design"].tobytes().decode()
         if version < netcdf.VERSION:
-            saved, variables = with_named_errors(saved, variables)
-            return upgraded(version, saved, partial(_model, variables))
+            return upgraded(version, saved, variables, _model)
         model = _model(variables, saved)
         used = saved_priors.from_record(saved["used_priors"], model.design)
         if left := used.defaults(model.design):

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from linbayes.models.design.formula.syntax.parse import parse
 from linbayes.models.model import Model
 from linbayes.models.priors.fixed.overrides import Normal
 from linbayes.models.priors.fixed.scaled import Standardized
+from linbayes.models.priors.groups import as_tau
 from linbayes.models.priors.hyperparameters import Scale
 from linbayes.models.priors.hyperpriors import Exponential, positive_number
 from linbayes.models.statistics.factor import QRFactor
@@ -24,10 +26,15 @@ _TOKEN = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\w+|.""", re.DOTALL)
 
 
 def upgraded(
-    version: int, saved: dict[str, Any], read: Callable[[dict[str, Any]], Model]
+    version: int,
+    saved: dict[str, Any],
+    variables: Variables,
+    read_current: Callable[[Variables, dict[str, Any]], Model],
 ) -> tuple[Model, float]:
-    """The model of a file's description, and its tolerance. `read` takes a current description."""
+    """The model of a file's description and variables, and its tolerance."""
+    saved, variables = _with_named_errors(saved, variables)
     saved = saved | {"priors": saved["priors"] | {"at_means": [], "widened": []}}
+    read = partial(read_current, variables)
     if version == 1:
         # It always used a product rule, as any tolerance below this limit does.
         model, tolerance = _from_version_1(saved, read), 0.9 * SOBOL_LIMIT
@@ -38,7 +45,7 @@ def upgraded(
     return replace(model, held=used), tolerance
 
 
-def with_named_errors(
+def _with_named_errors(
     saved: dict[str, Any], variables: Variables
 ) -> tuple[dict[str, Any], Variables]:
     """In version 2 a time meant AR1, and every row of `parts` began with a key as AR1's."""
@@ -128,9 +135,8 @@ def _with_version_1_defaults(model: Model) -> Model:
     for grouping, (mean, squares) in zip(design.groupings, factor.slope_moments, strict=True):
         if grouping.name not in group_sd:
             spread = np.sqrt(squares / factor.total_weight) or abs(mean)
-            group_sd[grouping.name] = Scale(
-                "tau", Exponential(spread / y_sd), dim="group", label=grouping.name
-            )
+            scale = Scale("tau", Exponential(spread / y_sd))
+            group_sd[grouping.name] = as_tau(grouping.name, scale)
     return replace(
         model,
         priors=replace(

@@ -1,4 +1,4 @@
-"""Progress on standard error, for work that turns out to be long."""
+"""Progress on standard error, for work that turns out to be long; and a cap on what it counts."""
 
 import math
 import sys

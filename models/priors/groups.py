@@ -184,6 +184,12 @@ def tau_name(term: str) -> str:
     return f"tau[{term}]"
 
 
+def tau_terms(design: Design) -> list[str]:
+    """All that has a τ: each grouping, and each margin of a smooth."""
+    margins = [tau for smooth in design.smooths for tau in smooth.taus]
+    return [grouping.name for grouping in design.groupings] + margins
+
+
 def as_tau(name: str, scale: Scale) -> Scale:
     return replace(scale, name="tau", dim="group", label=name)
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from linbayes.models.design.base import Design
-from linbayes.models.design.smooth import Smooth
 from linbayes.models.priors.fixed.data_scales import DataScales
 from linbayes.models.priors.groups import as_tau, tau_name
 from linbayes.models.priors.hyperparameters import Scale, describe_scale
@@ -38,12 +37,22 @@ def describe_smooths(design: Design, sds: Mapping[str, Scale | float]) -> list[s
     return lines
 
 
-def default_smooth_sd(
-    smooth: Smooth, name: str, data: DataScales, widening: Mapping[str, float]
-) -> Scale:
-    """For one of its `taus`. The tail is heavy: many waves need a τ of many times their height."""
-    size, j = 1.0, smooth.multiplier
-    if j is not None and not (size := float(np.hypot(data.factor.sd[j], data.factor.mean[j]))):
-        raise ValueError(f"The multiplier in {smooth.name} is zero throughout. Drop the term.")
-    room = data.unexplained_spread * widening.get(tau_name(name), 1.0)
-    return as_tau(name, Scale("tau", HalfCauchy(room / size)))
+def with_smooth_defaults(
+    given: Mapping[str, Scale | float],
+    design: Design,
+    data: DataScales,
+    widening: Mapping[str, float],
+) -> dict[str, Scale | float]:
+    """The tail is heavy: many waves need a τ of many times their height."""
+    sds, factor = dict(given), data.factor
+    for smooth in design.smooths:
+        j = smooth.multiplier
+        size = 1.0 if j is None else float(np.hypot(factor.sd[j], factor.mean[j]))
+        for name in (tau for tau in smooth.taus if tau not in given):
+            if not size:
+                raise ValueError(
+                    f"The multiplier in {smooth.name} is zero throughout. Drop the term."
+                )
+            room = data.unexplained_spread * widening.get(tau_name(name), 1.0)
+            sds[name] = as_tau(name, Scale("tau", HalfCauchy(room / size)))
+    return sds

@@ -125,13 +125,10 @@ def read_lengths(groupings: Sequence[Grouping], length: object) -> dict[str, Len
     amongs = {g.name: g.among for g in groupings if g.along and g.among and g.among.distances}
     if not amongs:
         raise ValueError("length was given, but the model has no gp() term.")
-    by_spelling, lengths = (
-        {name.replace(" ", ""): name for name in amongs},
-        dict[str, Length | float](),
-    )
-    for key, value in (
-        length if isinstance(length, Mapping) else dict.fromkeys(amongs, length)
-    ).items():
+    by_spelling = {name.replace(" ", ""): name for name in amongs}
+    by_term = length if isinstance(length, Mapping) else dict.fromkeys(amongs, length)
+    lengths: dict[str, Length | float] = {}
+    for key, value in by_term.items():
         if (name := by_spelling.get(str(key).replace(" ", ""))) is None:
             raise ValueError(f"length names {key!r}, but the terms are {listing(list(amongs))}.")
         if (given := read_scale("length", value)) is not None:
