@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 from scipy import signal, special, stats
-from unlike_models import FUNCTIONS, PYMC, ard, built, many_groups
+from unlike_models import FUNCTIONS, PYMC, ard, built, crossed, many_groups
 
 import linbayes as lb
 
@@ -208,7 +208,7 @@ def small(arguments):
 def speed(arguments):
     """CPU seconds, with compiling included. Run it twice for PyTensor's warm cache."""
     print_row("Model", "`pm.sample`", "`validate`", "Share", "Verdict")
-    models = PYMC | {"Poisson, 1,000 groups": many_groups}
+    models = PYMC | {"Poisson, 1,000 groups": many_groups, "600 × 500 crossed": crossed}
     for name in filter(lambda name: arguments.only in name, models):
         model, start = built(models[name]), time.process_time()
         draws = pm.sample(chains=4, cores=1, random_seed=0, model=model, progressbar=False)

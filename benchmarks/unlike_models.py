@@ -62,6 +62,15 @@ def many_groups(rng):
     pm.Poisson("y", pt.exp(pm.Normal("a") + effects[group]), observed=y)
 
 
+def crossed(rng):
+    """Gaussian, but its exact posterior takes a dense factor for each node. Only timed."""
+    row, column = rng.integers(600, size=6000), rng.integers(500, size=6000)
+    y = rng.normal(size=600)[row] + 0.5 * rng.normal(size=500)[column] + rng.normal(size=6000)
+    rows = pm.HalfNormal("scale") * pm.Normal("z", shape=600)
+    columns = pm.HalfNormal("column_sd") * pm.Normal("column_z", shape=500)
+    pm.Normal("y", pm.Normal("a") + rows[row] + columns[column], pm.HalfNormal("sigma"), observed=y)
+
+
 def built(define):
     with pm.Model() as model:
         define(np.random.default_rng(0))

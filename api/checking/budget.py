@@ -46,5 +46,4 @@ def own_model_nodes(hyperparameters: int, node: float, gradient: float, draws: i
     if not hyperparameters:
         return math.inf
     sampling = max(COMPILING, GRADIENTS_PER_DRAW * max(draws, USUAL_DRAWS) * gradient)
-    nodes = sampling / (node + COORDINATE_OPERATIONS * hyperparameters)
-    return nodes if nodes >= draws else 0
+    return max(sampling / (node + COORDINATE_OPERATIONS * hyperparameters) - draws, 0)

@@ -37,14 +37,13 @@ type Statistic = Callable[[Array, slice], Array]
 
 def ranked_together(subjects: list[Subject], before: Array, after: Array) -> tuple[Scores, Scores]:
     """Of values shaped (subject, chain, draw)."""
-    from scipy.stats import rankdata
-
-    both = np.stack([before, after], axis=1)
-    n = both[0].size
-    # Ties share the mean of their ranks, which is a multiple of a half.
-    halves = (2 * rankdata(both.reshape(len(both), n), axis=1) - 1).astype(np.intp)
-    scores = ndtri(np.arange(2 * n) / (2 * n))[halves].reshape(both.shape)
-    return Scores(subjects, scores[:, 0].copy()), Scores(subjects, scores[:, 1].copy())
+    scores, n = np.empty((2, *before.shape)), 2 * before[0].size
+    normal = ndtri(np.arange(2 * n) / (2 * n))
+    for row, pair in enumerate(zip(before, after, strict=True)):
+        _, places, ties = np.unique(pair, return_inverse=True, return_counts=True)
+        # Ties share the mean of their ranks, which is a multiple of a half.
+        scores[:, row] = normal[2 * ties.cumsum() - ties][places]
+    return Scores(subjects, scores[0]), Scores(subjects, scores[1])
 
 
 def changes(before: Scores, after: Scores) -> list[Family]:

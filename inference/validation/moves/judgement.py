@@ -101,16 +101,22 @@ def _moved(movable: Movable, x: Array, rng: np.random.Generator) -> tuple[State,
     for own, other in zip(both, both[::-1], strict=True):
         kernel = Kernel.tuned(movable.log_density, x[other], rng)
         start = end = kernel.start(x[own])
+        # A slow axis that is spread over many entries shows in none of them.
+        axes = kernel.chart.root.stretches[-1].axes.T
         for _ in range(MAX_EVALUATIONS // kernel.steps):
             end = kernel.move(end, rng)
             tick(kernel.steps * len(end.x))
-            # This is the same for the moves reversed, so it favours no direction.
-            jumps = np.square(end.u - start.u).mean(axis=0)
-            if (jumps >= ENOUGH_GAIN * (start.u.var(axis=0) + end.u.var(axis=0))).all():
+            if _have_parted(start.u, end.u) and _have_parted(start.u @ axes, end.u @ axes):
                 break
         starts.append(start)
         ends.append(end)
     return State.joined(starts), State.joined(ends)
+
+
+def _have_parted(start: Array, end: Array) -> bool:
+    """In every column. This is the same for the moves reversed, so it favours no direction."""
+    jumps = np.square(end - start).mean(axis=0)
+    return bool((jumps >= ENOUGH_GAIN * (start.var(axis=0) + end.var(axis=0))).all())
 
 
 def _stride(series: Array) -> int:

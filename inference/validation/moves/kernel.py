@@ -15,17 +15,14 @@ Source: Shahbaba, Lan, Johnson and Neal, "Split Hamiltonian Monte Carlo" (2014).
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from linbayes.inference.validation.moves.chart import Chart
+from linbayes.inference.validation.moves.chart import Chart, LogDensity
 from linbayes.models.types import Array
-
-#: At rows of points: the log density up to a constant, and its gradient if there is one.
-type LogDensity = Callable[[Array], tuple[Array, Array | None]]
 
 #: A turn by this angle takes a normal draw to an independent one.
 QUARTER_TURN = math.pi / 2
@@ -83,7 +80,7 @@ class Kernel:
     @classmethod
     def tuned(cls, density: LogDensity, x: Array, rng: np.random.Generator) -> "Kernel":
         """For the longest jumps for each evaluation, from draws that it must not be used on."""
-        kernel = best = cls(density, Chart.fitted(x))
+        kernel = best = cls(density, Chart.fitted(x, density))
         start, most = kernel.start(x[:: math.ceil(len(x) / PILOT_POINTS)]), 0.0
         for size in STEP_SIZES.tolist():
             steps = min(round(QUARTER_TURN / size), MAX_STEPS) if start.force.any() else 1

@@ -13,7 +13,7 @@ import numpy as np
 from linbayes.analytic.gaussian.quadratic import QuadraticSolver
 from linbayes.analytic.gaussian.solver import ImproperError
 from linbayes.analytic.user_model.confirmation import density_mismatch
-from linbayes.inference.validation.moves.kernel import LogDensity
+from linbayes.inference.validation.moves.chart import LogDensity
 from linbayes.inference.validation.moves.movable import Block, Movable
 from linbayes.models.pymc.reading.gradient import Differentiated
 from linbayes.models.pymc.reading.model import Reading
@@ -30,8 +30,9 @@ MAX_COLLAPSED = 200
 #: block. And nodes of the second number of operations take a few seconds in all.
 MAX_NODE_COST, CHEAP_NODE = 10, 3e5
 
-#: Besides the density, a step takes about so many operations for each parameter.
-STEP_OPERATIONS = 100
+#: Besides the density, a step takes about so many operations for each parameter: that of a
+#: compiled sampler, and that of a move.
+SAMPLER_STEP, MOVE_STEP = 25, 100
 
 #: Our reading of the density is held against PyTensor's own at this many draws.
 CONFIRMED = 4
@@ -81,10 +82,10 @@ def block_solver(reading: Reading) -> QuadraticSolver | None:
     return None
 
 
-def gradient_operations(solver: QuadraticSolver) -> float:
-    """About the cost of a sampler's step: all that a node takes but its factorisation."""
+def gradient_operations(solver: QuadraticSolver, step: int = SAMPLER_STEP) -> float:
+    """About the cost of a step: all that a node takes but its factorisation."""
     density = solver.operations - solver.factoriser.pattern.operations
-    return density + STEP_OPERATIONS * (solver.reading.block_size + solver.reading.n_others)
+    return density + step * (solver.reading.block_size + solver.reading.n_others)
 
 
 def movable_model(
@@ -104,8 +105,8 @@ def movable_model(
 def _worth_collapsing(solver: QuadraticSolver) -> bool:
     reading = solver.reading
     large = reading.block_size >= MIN_BLOCK_SHARE * reading.n_others > 0
-    cheap = solver.operations <= max(CHEAP_NODE, MAX_NODE_COST * gradient_operations(solver))
-    return large and cheap and not reading.density_program.calls
+    most = max(CHEAP_NODE, MAX_NODE_COST * gradient_operations(solver, MOVE_STEP))
+    return large and solver.operations <= most and not reading.density_program.calls
 
 
 @contextmanager

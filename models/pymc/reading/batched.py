@@ -121,7 +121,8 @@ def compact(array: Any) -> Any:
 def sparse_times(matrix: sparse.csr_array, stack: Array) -> Array:
     """The matrix times each of a stack, along its second axis."""
     if matrix.nnz == matrix.shape[0] and (matrix.data == 1).all() and np.diff(matrix.indptr).all():
-        return stack[:, matrix.indices]
+        by_rows = stack.ndim == 2 and stack.flags.c_contiguous and stack.shape[1] >= SHORT_AXIS
+        return stack.take(matrix.indices, axis=1) if by_rows else stack[:, matrix.indices]
     moved = np.moveaxis(stack, 1, 0)
     product = matrix @ moved.reshape(len(moved), math.prod(moved.shape[1:]))
     return np.asarray(product).reshape(len(product), *moved.shape[1:]).swapaxes(0, 1)

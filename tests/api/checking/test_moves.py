@@ -15,6 +15,7 @@ from related_models import CASES
 from scipy import signal, special, stats
 
 import linbayes as lb
+from linbayes.checking.budget import own_model_nodes
 from linbayes.models.pymc.reading.gradient import Differentiated
 from linbayes.models.pymc.reading.model import read
 
@@ -185,6 +186,11 @@ def test_an_integral_that_costs_too_much_gives_way_to_a_move(monkeypatch):
     monkeypatch.setattr("linbayes.checking.budget.GRADIENTS_PER_DRAW", 1)
     assert lb.validate(draws, model).verdict == "consistent"
     assert lb.validate(draws, model, tolerance=0.2).verdict == "pass"
+
+
+def test_the_nodes_that_judging_takes_count_toward_an_integrals_cost():
+    assert own_model_nodes(3, 1e6, 1e4, 4000) == pytest.approx(1000, rel=0.01)
+    assert own_model_nodes(3, 5e6, 5e4, 4000) == 0
 
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.long)])
