@@ -13,7 +13,11 @@ from typing import cast
 import numpy as np
 
 from linbayes.analytic.rules.density import RegressionDensity
-from linbayes.inference.sampling.native.kernels import Collapsed
+from linbayes.inference.sampling.native.kernels import (
+    Collapsed,
+    collapsed_density,
+    collapsed_position,
+)
 from linbayes.inference.sampling.native.packing import Sparse, joined_tables, significant
 from linbayes.inference.sampling.native.tables import ScaleTable
 from linbayes.inference.sampling.scaled_rows import ScaledRows
@@ -23,6 +27,8 @@ from linbayes.models.types import EPS, Array
 
 
 class CollapsedDensity:
+    kernels = collapsed_density, collapsed_position
+
     def __init__(self, density: RegressionDensity) -> None:
         self._solver, rows = density.solver, ScaledRows(density.solver.problem)
         scales, factor = cast("tuple[Scale, ...]", density.hyperparameters), rows.factor

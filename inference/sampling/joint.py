@@ -18,7 +18,7 @@ from scipy import linalg
 from linbayes.analytic.gaussian.decompose import decompose
 from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
 from linbayes.analytic.rules.rule import DensityRule
-from linbayes.inference.sampling.native.kernels import Joint
+from linbayes.inference.sampling.native.kernels import Joint, joint_density, joint_position
 from linbayes.inference.sampling.native.packing import Sparse, joined_tables, significant
 from linbayes.inference.sampling.native.tables import ScaleTable
 from linbayes.inference.sampling.quantile_map import QuantileMap
@@ -40,6 +40,8 @@ LOW_SIGMA = -2.0
 
 
 class JointDensity:
+    kernels = joint_density, joint_position
+
     def __init__(self, problem: Problem, scales: DensityRule) -> None:
         self._rows = rows = ScaledRows(problem)
         factor = rows.factor

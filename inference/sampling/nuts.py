@@ -11,7 +11,7 @@ import pyarrow as pa
 from nutpie.compile_pymc import CompiledPyMCModel
 from tqdm import tqdm
 
-from linbayes.inference.sampling.native.kernels import Collapsed, Joint, compiled
+from linbayes.inference.sampling.native.c_functions import Kernel, compiled
 from linbayes.inference.sampling.native.packing import Packed
 from linbayes.inference.sampling.start import jittered
 from linbayes.models.types import Array
@@ -61,17 +61,23 @@ class Trace(NamedTuple):
     """Shaped (chain, draw)."""
 
 
-def as_nutpie_model(data: Joint | Collapsed, start: Array) -> CompiledPyMCModel:
-    """Its one variable is "position". nutpie takes C functions only in the guise of PyMC's."""
-    packed, dim = Packed(data), len(start)
-    density, position = compiled(packed.layout)
+def as_nutpie_model(
+    kernels: tuple[Kernel, Kernel], data: Any, start: Array, sizes: dict[str, int] | None = None
+) -> CompiledPyMCModel:
+    """`sizes` are those of the variables that a draw keeps; by default just its "position".
+
+    nutpie takes C functions only in the guise of PyMC's.
+    """
+    packed, sizes = Packed(data), sizes or {"position": len(start)}
+    density, variables = compiled(*kernels, packed.layout)
+    shapes = {name: (size,) for name, size in sizes.items()}
 
     return CompiledPyMCModel(
-        dims={}, compiled_logp_func=density, compiled_expand_func=position,
+        dims={}, compiled_logp_func=density, compiled_expand_func=variables,
         initial_point_func=jittered(start), shared_data={"packed": packed}, shared_var_keys={},
-        user_data=packed.words, n_expanded=dim, logp_func=None, expand_func=None,
-        shape_info=(["position"], [slice(0, dim)], [(dim,)]), _n_dim=dim,
-        _shapes={"position": (dim,)}, _coords={},
+        user_data=packed.words, n_expanded=sum(sizes.values()), logp_func=None, expand_func=None,
+        shape_info=(list(shapes), None, list(shapes.values())), _n_dim=len(start), _shapes=shapes,
+        _coords={},
     )  # fmt: skip
 
 

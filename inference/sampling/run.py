@@ -63,16 +63,16 @@ def sample_model(
     if compiled:
         return sample_collapsed(of_theta, settings, rng)
 
-    from linbayes.inference.sampling.through_pymc import PyMCDensity  # spares importing PyMC
+    from linbayes.inference.sampling import through_pymc  # only now, which spares importing PyMC
 
-    with announced("Compiling the model", settings.progress is not False):
-        density = PyMCDensity.of_rows(model) if textbook else PyMCDensity.of_statistics(model)
-    started = density.starting_near(problem, rough_theta(of_theta))
+    prepare = through_pymc.of_rows if textbook else through_pymc.of_statistics
+    with announced("Preparing the model", settings.progress is not False):
+        started = prepare(model, rough_theta(of_theta))
     # Without stages, a diagonal mass matrix would crawl along the ridges of correlated columns.
     values, statistics = run(
-        started, settings, rng, *(ON_ROWS if textbook else ON_STATISTICS), low_rank=textbook
+        started.density, settings, rng, *(ON_ROWS if textbook else ON_STATISTICS), low_rank=textbook
     )
-    return Sampled(values["w"], density.theta(problem, values), statistics)
+    return Sampled(values["w"], started.theta(problem, values), statistics)
 
 
 def _require_quick_gradients(problem: Problem) -> None:
@@ -112,5 +112,6 @@ def _sample(
     tune: int,
     target_accept: float,
 ) -> Sampled:
-    trace = run(as_nutpie_model(density.data, density.start), settings, rng, tune, target_accept)
+    started = as_nutpie_model(density.kernels, density.data, density.start)
+    trace = run(started, settings, rng, tune, target_accept)
     return Sampled(*density.draws(trace.values["position"], rng), trace.statistics)

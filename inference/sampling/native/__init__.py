@@ -1,5 +1,5 @@
 """The compiled log densities.
 
-`kernels.compiled` gives nutpie's C functions for `Joint` or `Collapsed` data. `packing` lays that
-data out as a C struct, and `tables` turns any hyperprior into polynomials that they can read.
+`kernels` has those of `Joint` and `Collapsed` data, which `c_functions` compiles for nutpie.
+`packing` lays data out as a C struct, and `tables` turns any hyperprior into polynomials.
 """

@@ -2,7 +2,7 @@
 
 Sizes and data arrive through a pointer, so Numba's cache serves every shape, prior and process.
 The code is plain loops over pointers because array expressions take ten times as long to compile.
-Everything is in one file because the cache watches only the file of the function that it holds.
+The densities are in one file because the cache watches only the file of the function that it holds.
 
 A scale enters through `Powers`: each row of that matrix gives the log of a standard deviation as a
 combination of the logs of the unknown scales and 1. Row 0 is log σ, and each other one a
@@ -10,30 +10,15 @@ combination of the logs of the unknown scales and 1. Row 0 is log σ, and each o
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
-import numba
-from numba import types
-from numba.extending import intrinsic, register_jitable
-
 from linbayes.analytic.gaussian.solver import MAX_LOG_RATIO
+from linbayes.inference.sampling.native.c_functions import NOT_FINITE, after, calloc, free, inner
 from linbayes.inference.sampling.native.packing import Sparse, Tables
 from linbayes.models.types import Array, Indices
 
-#: What nutpie takes for a point to step back from.
-NOT_FINITE = 4
-
 #: One logarithm serves a product of many variances, until that nears the range of a float.
 MAX_PRODUCT = 1e100
-
-_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-_VECTOR = types.CPointer(types.float64)
-
-# Chains run in threads, so each call takes working memory of its own.
-_calloc = types.ExternalFunction("calloc", _VECTOR(types.intp, types.intp))
-_free = types.ExternalFunction("free", types.void(_VECTOR))
 
 
 class Joint(NamedTuple):
@@ -73,19 +58,7 @@ class Collapsed(NamedTuple):
     term_squared_norm: Array
 
 
-def _inner[F](function: F) -> F:
-    """Callable from compiled code only, which spares compiling a wrapper for Python."""
-    register_jitable(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    return function
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _after(_context: Any, pointer: Any, _offset: Any) -> Any:
-    """pointer + offset."""
-    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
-
-
-@_inner
+@inner
 def _dot(matrix: Any, i: int, vector: Any) -> float:
     total = 0.0
     for at in range(matrix.start[i], matrix.start[i + 1]):
@@ -93,31 +66,31 @@ def _dot(matrix: Any, i: int, vector: Any) -> float:
     return total
 
 
-@_inner
+@inner
 def _add_row(matrix: Any, i: int, multiple: float, vector: Any) -> None:
     for at in range(matrix.start[i], matrix.start[i + 1]):
         vector[matrix.column[at]] += multiple * matrix.value[at]
 
 
-@_inner
+@inner
 def _seven(work: Any, size: int) -> Any:
     """Seven vectors, one after another."""
-    b, c, d = _after(work, size), _after(work, 2 * size), _after(work, 3 * size)
-    return work, b, c, d, _after(d, size), _after(d, 2 * size), _after(d, 3 * size)
+    b, c, d = after(work, size), after(work, 2 * size), after(work, 3 * size)
+    return work, b, c, d, after(d, size), after(d, 2 * size), after(d, 3 * size)
 
 
-@_inner
+@inner
 def _scale_size(p: Any) -> Any:
     return p.tables.n_scales + p.powers.n_rows
 
 
-@_inner
+@inner
 def _scale_arrays(p: Any, work: Any) -> Any:
     """t, t′, derivatives by z and by t; the classes' logs, σ²/s², and derivatives by the logs."""
     return _seven(work, _scale_size(p))
 
 
-@_inner
+@inner
 def _place_scales(p: Any, z: Any, work: Any) -> float:
     """Fill the scales' part of `work`, and return their log prior in terms of z."""
     t, slope, gradient, _, logs, precision, _ = _scale_arrays(p, work)
@@ -149,7 +122,7 @@ def _place_scales(p: Any, z: Any, work: Any) -> float:
     return total
 
 
-@_inner
+@inner
 def _finish(p: Any, dim: int, total: float, work: Any, gradient: Any) -> int:
     """Carry the derivatives back to the scales' z, release `work`, and check the result."""
     _, slope, by_z, by_t, logs, _, by_log = _scale_arrays(p, work)
@@ -158,19 +131,19 @@ def _finish(p: Any, dim: int, total: float, work: Any, gradient: Any) -> int:
             _add_row(p.powers, c, by_log[c], by_t)
     for k in range(p.tables.n_scales):
         gradient[k] = by_z[k] + by_t[k] * slope[k]
-    _free(work)
+    free(work)
     for k in range(dim):
         total += gradient[k]
     return 0 if abs(total) < math.inf else NOT_FINITE
 
 
-@_inner
+@inner
 def _weight_arrays(p: Any, work: Any) -> Any:
     """θ, w, 1/h, the weights of the rows left, θ's means; derivatives by θ and by those left."""
-    return _seven(_after(work, 7 * _scale_size(p)), p.couplings.n_rows + 1)
+    return _seven(after(work, 7 * _scale_size(p)), p.couplings.n_rows + 1)
 
 
-@_inner
+@inner
 def _place_weights(p: Any, z: Any, work: Any) -> float:
     """Fill the weights' part of `work`, and return the log Jacobian of θ(z), Σ log(σ/√h).
 
@@ -201,7 +174,7 @@ def _place_weights(p: Any, z: Any, work: Any) -> float:
     return log_jacobian + math.log(product) / 2  # type: ignore[no-any-return]
 
 
-@_inner
+@inner
 def _gaussian_rows(p: Any, work: Any) -> float:
     """log(the weights' prior × likelihood), with its derivatives by θ and by the classes' logs.
 
@@ -225,7 +198,7 @@ def _gaussian_rows(p: Any, work: Any) -> float:
     return total
 
 
-@_inner
+@inner
 def _back_through_weights(p: Any, z: Any, work: Any, gradient: Any) -> None:
     """The chain rule through `_place_weights`, its last loop first. With f the log density,
 
@@ -256,7 +229,7 @@ def joint_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -> in
     """log(hyperpriors × Jacobian × the weights' prior × likelihood), and its gradient."""
     p = data[0]
     m = p.couplings.n_rows
-    work = _calloc(7 * (_scale_size(p) + m + 1), 8)
+    work = calloc(7 * (_scale_size(p) + m + 1), 8)
     result[0] = _place_scales(p, z, work) + _place_weights(p, z, work) + _gaussian_rows(p, work)
     _back_through_weights(p, z, work, gradient)
     return _finish(p, p.tables.n_scales + m, result[0], work, gradient)
@@ -266,17 +239,17 @@ def joint_position(dim: Any, _size: Any, z: Any, position: Any, data: Any) -> in
     """The logs of the scales, and θ."""
     p = data[0]
     m, first = p.couplings.n_rows, p.tables.n_scales
-    work = _calloc(7 * (_scale_size(p) + m + 1), 8)
+    work = calloc(7 * (_scale_size(p) + m + 1), 8)
     _place_scales(p, z, work)
     _place_weights(p, z, work)
     theta = _weight_arrays(p, work)[0]
     for j in range(first + m):
         position[j] = work[j] if j < first else theta[j - first]
-    _free(work)
+    free(work)
     return 0
 
 
-@_inner
+@inner
 def _inner_product(a: Any, b: Any, start: int, stop: int) -> float:
     total = 0.0
     for k in range(start, stop):
@@ -284,7 +257,7 @@ def _inner_product(a: Any, b: Any, start: int, stop: int) -> float:
     return total
 
 
-@_inner
+@inner
 def _add_multiple(a: Any, multiple: float, b: Any, start: int, stop: int) -> None:
     for k in range(start, stop):
         a[k] += multiple * b[k]
@@ -294,12 +267,12 @@ def collapsed_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -
     """log(hyperpriors × evidence), and its gradient, from base + Σ weight · term · termᵀ = LLᵀ."""
     p = data[0]
     n, terms, size = p.width, p.terms, p.width + 1
-    work = _calloc(7 * _scale_size(p) + terms.n_rows + (2 * size + 3) * size, 8)
+    work = calloc(7 * _scale_size(p) + terms.n_rows + (2 * size + 3) * size, 8)
     _, _, _, _, logs, precision, by_log = _scale_arrays(p, work)
-    weight = _after(work, 7 * _scale_size(p))
-    mean = _after(weight, terms.n_rows)
-    pivot, solved, lower = _after(mean, size), _after(mean, 2 * size), _after(mean, 3 * size)
-    inverse = _after(lower, size * size)
+    weight = after(work, 7 * _scale_size(p))
+    mean = after(weight, terms.n_rows)
+    pivot, solved, lower = after(mean, size), after(mean, 2 * size), after(mean, 3 * size)
+    inverse = after(lower, size * size)
     total = _place_scales(p, z, work)
 
     for at in range(size * size):
@@ -309,23 +282,23 @@ def collapsed_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -
         weight[i] = growth if p.wide else 1 / (p.term_floor[i] + growth)
         total += 0.0 if p.wide else math.log(weight[i]) / 2
         for a in range(terms.start[i], terms.start[i + 1]):
-            row, multiple = _after(lower, terms.column[a] * size), weight[i] * terms.value[a]
+            row, multiple = after(lower, terms.column[a] * size), weight[i] * terms.value[a]
             for b in range(terms.start[i], a + 1):
                 row[terms.column[b]] += multiple * terms.value[b]
     for j in range(n):  # Cholesky's factor by columns, which leaves L⁻¹b in the border
-        above = _after(lower, j * size)
+        above = after(lower, j * size)
         square = above[j] - _inner_product(above, above, 0, j)
         pivot[j] = 1 / math.sqrt(square)
         total -= math.log(square) / 2
         for i in range(j + 1, size):
-            row = _after(lower, i * size)
+            row = after(lower, i * size)
             row[j] = (row[j] - _inner_product(row, above, 0, j)) * pivot[j]
     for i in range(n):  # row j of `inverse` is column j of L⁻¹
-        inverse[i * size + i], row = pivot[i], _after(lower, i * size)
+        inverse[i * size + i], row = pivot[i], after(lower, i * size)
         for j in range(i):
-            inverse[j * size + i] = -pivot[i] * _inner_product(row, _after(inverse, j * size), j, i)
+            inverse[j * size + i] = -pivot[i] * _inner_product(row, after(inverse, j * size), j, i)
     for j in range(n):
-        mean[j] = _inner_product(_after(inverse, j * size), _after(lower, n * size), j, n)
+        mean[j] = _inner_product(after(inverse, j * size), after(lower, n * size), j, n)
     mean[n] = -1.0
 
     # Summed from the residuals, since the border's last entry would lose a close fit's digits.
@@ -341,7 +314,7 @@ def collapsed_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -
             solved[k] = 0.0
         for a in range(terms.start[i], terms.start[i + 1]):
             j = terms.column[a]
-            _add_multiple(solved, terms.value[a], _after(inverse, j * size), j, n)
+            _add_multiple(solved, terms.value[a], after(inverse, j * size), j, n)
         leverage = weight[i] * _inner_product(solved, solved, 0, n)
         share = 1 - p.term_floor[i] * weight[i]
         change = square - leverage if p.wide else share * (square + leverage - 1)
@@ -354,31 +327,9 @@ def collapsed_density(dim: Any, z: Any, gradient: Any, result: Any, data: Any) -
 def collapsed_position(dim: Any, _size: Any, z: Any, position: Any, data: Any) -> int:
     """The logs of the scales."""
     p = data[0]
-    work = _calloc(7 * _scale_size(p), 8)
+    work = calloc(7 * _scale_size(p), 8)
     _place_scales(p, z, work)
     for k in range(p.tables.n_scales):
         position[k] = work[k]
-    _free(work)
+    free(work)
     return 0
-
-
-@cache
-def compiled(layout: Any) -> tuple[Any, Any]:
-    """nutpie's two C functions for the Numba type of some `Joint` or `Collapsed` data."""
-    density, position = (
-        (joint_density, joint_position)
-        if layout.instance_class is Joint
-        else (collapsed_density, collapsed_position)
-    )
-    size, data = types.uint64, types.CPointer(layout)
-    return (
-        _c_function(density, types.int64(size, _VECTOR, _VECTOR, _VECTOR, data)),
-        _c_function(position, types.int64(size, size, _VECTOR, _VECTOR, data)),
-    )
-
-
-def _c_function(function: Callable[..., int], signature: Any) -> Any:
-    try:
-        return numba.cfunc(signature, cache=True, **_OPTIONS)(function)
-    except (RuntimeError, OSError):  # there is nowhere to write the cache
-        return numba.cfunc(signature, **_OPTIONS)(function)

@@ -10,6 +10,7 @@ from marks import long_except
 from model_zoo import table
 
 import linbayes as lb
+from linbayes.inference.sampling import through_pymc
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame({"t": np.arange(30), "y": 50 + 4 * rng.normal(size=30)})
@@ -66,6 +67,16 @@ def test_a_walk_is_sampled_within_its_constraint(form):
     w, exact = draws["posterior"]["w"], model.exact()
     assert abs(w[..., 1:].sum("coef")).max() < 1e-10
     assert (abs(w.mean(("chain", "draw")) - exact.mean["w"]) < 0.5 * exact.sd["w"]).all()
+
+
+@pytest.mark.long
+def test_a_hyperprior_that_no_tape_can_hold_is_left_to_pymc():
+    mixture = pm.Mixture.dist([0.5, 0.5], [pm.Gamma.dist(20, 10), pm.Gamma.dist(20, 7)])
+    model = lb.Regression("y ~ 1", DATA, errors=lb.AR1("t"), sigma=mixture)
+    found = model.sample(200, tune=80, chains=1, seed=0, progress=False)["posterior"]["sigma"]
+    (density,), exact = through_pymc._last.values(), model.exact()
+    assert "_compiled" in vars(density)
+    assert abs(found.mean() - exact.mean["sigma"]) < 0.5 * exact.sd["sigma"]
 
 
 def test_a_process_of_many_sites_is_refused(monkeypatch):

@@ -26,7 +26,7 @@ class Called:
     """The C functions, called as nutpie calls them."""
 
     def __init__(self, density):
-        self.model = as_nutpie_model(density.data, density.start)
+        self.model = as_nutpie_model(density.kernels, density.data, density.start)
 
     def _call(self, function, *arguments):
         words = [a if isinstance(a, int) else a.ctypes.data for a in arguments]
