@@ -58,7 +58,7 @@ def test_pytensor_has_every_operation_that_is_known_by_name():
     import pytensor.sparse
     from pytensor.graph.op import Op
 
-    from linbayes.models.pymc.reading import linear_maps
+    from linbayes.models.pymc.reading.graphs import linear_maps
 
     def names_below(kind):
         return {kind.__name__}.union(*map(names_below, kind.__subclasses__()))
@@ -88,7 +88,7 @@ def test_pymc_names_and_lays_out_its_distributions_as_we_read_them():
     import pymc as pm
     from pytensor.graph.traversal import toposort
 
-    from linbayes.models.pymc.reading.graph import ZERO_SUM_CHECK
+    from linbayes.models.pymc.reading.graphs.graph import ZERO_SUM_CHECK
 
     normal = pm.Normal.dist()
     parts_of_names = {

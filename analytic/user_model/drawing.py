@@ -18,7 +18,7 @@ from linbayes.models.types import Array, Mask
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
     from linbayes.models.pymc.reading.model import Reading
-    from linbayes.models.pymc.reading.new_data import Target
+    from linbayes.models.pymc.reading.rows.new_data import Target
     from linbayes.models.pymc.reading.variables import Named
 
 #: The most draws give a mean to 0.005 sd, half the default tolerance. Fewer than the least say

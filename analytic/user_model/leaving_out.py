@@ -24,7 +24,7 @@ from linbayes.models.data.progress import working
 from linbayes.models.types import EPS, LOG_2PI, Array, Indices
 
 if TYPE_CHECKING:
-    from linbayes.models.pymc.reading.observations import Observations
+    from linbayes.models.pymc.reading.rows.observations import Observations
 
 #: Each costs as much as `lb.exact` did.
 MAX_REFITS = 100

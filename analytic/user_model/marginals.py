@@ -131,10 +131,8 @@ def quantiles_of_theta(
     for k, t in enumerate(theta.T):
         for monotone, p in zip(_monotone(t, values), (q, 1 - q), strict=True):
             if len(rows := np.flatnonzero(left & monotone)):
-                result[:, rows], left[rows] = (
-                    _through_marginal(rule, functions.take(rows), k, p),
-                    False,
-                )
+                result[:, rows] = _through_marginal(rule, functions.take(rows), k, p)
+                left[rows] = False
     if len(rows := left.nonzero()[0]):
         result[:, rows] = _of_sample(Linear(scattered(), functions.functions.take(rows)), q)
     return result

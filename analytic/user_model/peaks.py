@@ -4,7 +4,7 @@ import numpy as np
 
 from linbayes.analytic.rules.ascent import Peak
 from linbayes.analytic.rules.modes import Modes
-from linbayes.models.pymc.reading.coordinates import Coordinates
+from linbayes.models.pymc.reading.theta.coordinates import Coordinates
 from linbayes.models.types import Array, Indices
 
 #: An unbounded coordinate's unit, in posterior sds. Within it the coordinate is nearly linear.

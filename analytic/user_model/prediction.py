@@ -20,9 +20,9 @@ from linbayes.models.types import Array
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
-    from linbayes.models.pymc.reading.batched import Program
+    from linbayes.models.pymc.reading.graphs.batched import Program
     from linbayes.models.pymc.reading.model import Reading
-    from linbayes.models.pymc.reading.new_data import Target
+    from linbayes.models.pymc.reading.rows.new_data import Target
 
 #: The rows whose Gaussians are the narrowest beside their whole spread speak for all, at these sds.
 WATCHED, SCORES = 8, np.linspace(-2, 2, 14)

@@ -1,4 +1,4 @@
-"""The reference point of each `Recentring`, which should lie where the posterior does.
+"""The reference point of each `Noncentring`, which should lie where the posterior does.
 
 1. Climb to the mode of each level's effects in turn, with all else held. That gives its recentring.
 2. Climb in all their coordinates, where no funnel draws the climb in. Go back to 1.
@@ -11,7 +11,7 @@ import numpy as np
 from linbayes.analytic.gaussian.quadratic import QuadraticSolver
 from linbayes.analytic.rules.ascent import Ascent, Peak
 from linbayes.analytic.user_model.region import Priors, ascent_in
-from linbayes.models.pymc.reading.hierarchy import Recentring, centred
+from linbayes.models.pymc.reading.theta.hierarchy import Noncentring, centred
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def without_funnels(reading: "Reading") -> "Reading":
         return reading
     reading = reading.recentred((), centred(reading.recentrings, reading.start[None])[0][0])
     log_density = QuadraticSolver.of(reading, reading.affine([])).log_density
-    recentrings: list[Recentring] = []
+    recentrings: list[Noncentring] = []
 
     def objective(v: Array) -> Array:
         plain, log_jacobian = centred(recentrings, v)
@@ -49,7 +49,7 @@ def without_funnels(reading: "Reading") -> "Reading":
             if not (found := _peaks_in(ascent, point, level.effects)):
                 return reading
             point[level.effects] = found[0].position
-            recentrings.append(Recentring(level, point, found[0].precision))
+            recentrings.append(Noncentring(level, point, found[0].precision))
     return reading.recentred(recentrings, point)
 
 

@@ -14,7 +14,7 @@ from scipy.integrate import cumulative_trapezoid
 
 from linbayes.analytic.rules.ascent import Ascent, Objective, Peak
 from linbayes.analytic.rules.modes import Modes, Region, find_modes
-from linbayes.models.pymc.reading.coordinates import Coordinates
+from linbayes.models.pymc.reading.theta.coordinates import Coordinates
 from linbayes.models.types import Array
 
 if TYPE_CHECKING:

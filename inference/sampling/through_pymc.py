@@ -23,7 +23,7 @@ from linbayes.inference.sampling.tape.operations import UnknownOperationError, r
 from linbayes.models.model import Model
 from linbayes.models.problem import Problem
 from linbayes.models.pymc.build import Built, on_rows, on_statistics, statistics_plan
-from linbayes.models.pymc.reading.graph import INTERPRET, Variable, interpreting
+from linbayes.models.pymc.reading.graphs.graph import INTERPRET, Variable, interpreting
 from linbayes.models.pymc.stages import Numbers
 from linbayes.models.types import Array
 

@@ -80,10 +80,8 @@ class Calendar:
         dates = _on_the_wall(column, zone)
         days, months = dates.astype("M8[D]"), dates.astype("M8[M]")
         of_day = (dates - days).astype("m8[ns]").astype(np.int64)
-        day, inner = (
-            (days - months).astype(int) + 1,
-            (days + np.timedelta64(1, "D")).astype("M8[M]") == months,
-        )
+        day = (days - months).astype(int) + 1
+        inner = (days + np.timedelta64(1, "D")).astype("M8[M]") == months
         ends = frozenset({int(of_day.min()), int(of_day.max())})
         of_month = int(day.max()), int(day.min(initial=31, where=inner))
         return cls(column.kind, zone, ends, of_month, has_nanoseconds=_has_nanoseconds(dates))
@@ -260,14 +258,10 @@ class Clock:
             fault = "on one day of the month, but the new rows fall on several"
         else:
             return
+        timeless = "; or predict with groups=False, which takes no account of time"
         raise ValueError(
             f"In the fit, {self.column} went by whole {self.unit}, {fault}. Give times like the "
-            "fit's"
-            + (
-                "."
-                if self.advice
-                else "; or predict with groups=False, which takes no account of time."
-            )
+            f"fit's{'' if self.advice else timeless}."
         )
 
     def _time(self, tick: int) -> str:
@@ -386,7 +380,6 @@ def _on_the_wall(column: Column, zone: str | None) -> Any:
     """NumPy's dates, as a clock in `zone` shows them."""
     dates = column.typed
     if zone is not None:
-        dates = (dates if str(dates.dt.tz) == zone else dates.dt.tz_convert(zone)).dt.tz_localize(
-            None
-        )
+        local = dates if str(dates.dt.tz) == zone else dates.dt.tz_convert(zone)
+        dates = local.dt.tz_localize(None)
     return dates.to_numpy()

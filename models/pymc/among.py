@@ -15,9 +15,10 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 from pytensor.tensor import TensorVariable as Tensor
 
-from linbayes.models.pymc.bases import MAX_DENSE, dense_root, is_filled, reflectors
+from linbayes.models.pymc.bases import MAX_DENSE, dense_root, reflectors
 from linbayes.models.related.kernel import Kernel
 from linbayes.models.related.markov import Markov
+from linbayes.models.sparsity import is_filled
 from linbayes.models.types import Array, Indices
 
 

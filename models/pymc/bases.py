@@ -1,24 +1,16 @@
 """Bases for the effects of related levels, in NumPy. They only choose a sampler's coordinates."""
 
-import math
-
 import numpy as np
 from scipy import linalg, sparse
 
 from linbayes.models.priors.structured import Length, StructuredTerm
 from linbayes.models.related.kernel import Kernel
 from linbayes.models.related.markov import Markov, NullSpace
+from linbayes.models.sparsity import is_filled
 from linbayes.models.types import Array, Indices
 
 #: Up to this many levels a dense basis takes seconds to find, and a millisecond of each gradient.
 MAX_DENSE = 1000
-
-#: With more than this share of its entries, a matrix is multiplied faster as a dense one.
-FILLED = 0.1
-
-
-def is_filled(matrix: sparse.csr_array) -> bool:
-    return bool(matrix.nnz > FILLED * math.prod(matrix.shape))
 
 
 def reflectors(null: NullSpace) -> Array:

@@ -13,7 +13,8 @@ from scipy import linalg, sparse
 from linbayes.models.priors.structured import StructuredTerm
 from linbayes.models.priors.terms import Term
 from linbayes.models.problem import Problem
-from linbayes.models.pymc.bases import RelatedBasis, is_filled
+from linbayes.models.pymc.bases import RelatedBasis
+from linbayes.models.sparsity import is_filled
 from linbayes.models.types import Array, Indices
 
 #: The most products that integrating out a grouping may spend on others that cross it.

@@ -13,12 +13,12 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
-from linbayes.models.pymc.reading.affine import AffineForms
-from linbayes.models.pymc.reading.batched import Program
-from linbayes.models.pymc.reading.degrees import degrees_in
-from linbayes.models.pymc.reading.discarded import made_harmless
-from linbayes.models.pymc.reading.graph import Graph, is_ragged
-from linbayes.models.pymc.reading.quadratic import Quadratic
+from linbayes.models.pymc.reading.block.affine import AffineForms
+from linbayes.models.pymc.reading.block.quadratic import Quadratic
+from linbayes.models.pymc.reading.graphs.batched import Program
+from linbayes.models.pymc.reading.graphs.degrees import degrees_in
+from linbayes.models.pymc.reading.graphs.discarded import made_harmless
+from linbayes.models.pymc.reading.graphs.graph import Graph, is_ragged
 
 INTERPRET = pytensor.compile.mode.Mode(linker="py", optimizer=None)
 SHAPES = {"u": (3,), "W": (2, 3), "c": (), "t": (3,), "M": (3, 3)}

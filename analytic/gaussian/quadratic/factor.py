@@ -20,11 +20,11 @@ from linbayes.analytic.gaussian.quadratic.matrix import BlockMatrix
 from linbayes.analytic.gaussian.solver import ImproperError
 from linbayes.analytic.gaussian.sweeps import chunk_size
 from linbayes.models.cholesky import Cholesky
-from linbayes.models.pymc.reading.batched import Values
+from linbayes.models.pymc.reading.graphs.batched import Values
 from linbayes.models.types import EPS, LOG_2PI, Array, Indices, Mask
 
 if TYPE_CHECKING:
-    from linbayes.models.pymc.reading.graph import Variable
+    from linbayes.models.pymc.reading.graphs.graph import Variable
     from linbayes.models.pymc.reading.model import Reading
 
 #: A pivot that is a smaller share than this of its diagonal entry has lost too many digits.

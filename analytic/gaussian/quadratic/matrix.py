@@ -21,11 +21,12 @@ from linbayes.models.cholesky import (
     SparseRows,
 )
 from linbayes.models.factor_size import MAX_CHOLESKY_ENTRIES, require_room
-from linbayes.models.pymc.reading.affine import Affine, is_crowded
-from linbayes.models.pymc.reading.batched import Values, compact
-from linbayes.models.pymc.reading.expansion import ONE, Expansion, Multipliers
-from linbayes.models.pymc.reading.linear_maps import positions
-from linbayes.models.pymc.reading.quadratic import Product, Quadratic
+from linbayes.models.pymc.reading.block.affine import Affine
+from linbayes.models.pymc.reading.block.expansion import ONE, Expansion, Multipliers
+from linbayes.models.pymc.reading.block.quadratic import Product, Quadratic
+from linbayes.models.pymc.reading.graphs.batched import Values, compact
+from linbayes.models.pymc.reading.graphs.linear_maps import positions
+from linbayes.models.sparsity import is_filled
 from linbayes.models.types import Array, Indices
 
 
@@ -120,7 +121,7 @@ class SparseProduct:
 
     def summands(self) -> Summands:
         left, right = self.left, self.right
-        if is_crowded(left.loadings) and is_crowded(right.loadings):
+        if is_filled(left.loadings) and is_filled(right.loadings):
             cross = sparse.coo_array(left.loadings.toarray().T @ right.loadings.toarray())
         else:
             cross = sparse.coo_array(left.loadings.T @ right.loadings)

@@ -35,15 +35,15 @@ from linbayes.models.cholesky import (
     Cholesky,
     SparseRows,
 )
-from linbayes.models.pymc.reading.coordinates import Coordinates
-from linbayes.models.pymc.reading.expansion import Expansion
+from linbayes.models.pymc.reading.block.expansion import Expansion
+from linbayes.models.pymc.reading.theta.coordinates import Coordinates
 from linbayes.models.stacks import cholesky, solve_triangles, triangle_of_rows
 from linbayes.models.types import Array, Indices
 
 if TYPE_CHECKING:
-    from linbayes.models.pymc.reading.affine import Affine
-    from linbayes.models.pymc.reading.batched import Program, Values
-    from linbayes.models.pymc.reading.graph import Variable
+    from linbayes.models.pymc.reading.block.affine import Affine
+    from linbayes.models.pymc.reading.graphs.batched import Program, Values
+    from linbayes.models.pymc.reading.graphs.graph import Variable
     from linbayes.models.pymc.reading.model import Reading
 
 #: The functions of θ are found for so many nodes at once that they hold about this many numbers.

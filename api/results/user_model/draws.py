@@ -135,9 +135,8 @@ def recomputed(
             ours, theirs = 1.0 * computed[each], some(given.values[each].reshape(-1, *each.shape))
             usable = np.isfinite(ours)
             spread = np.ma.filled(np.ma.masked_invalid(ours).std(axis=0), 0.0)
-            slack = MAX_ROUNDED_SDS * spread + MAX_ROUNDED_SHARE * np.abs(ours).max(
-                where=usable, initial=0.0
-            )
+            largest = np.abs(ours).max(where=usable, initial=0.0)
+            slack = MAX_ROUNDED_SDS * spread + MAX_ROUNDED_SHARE * largest
             differs = usable & ~(np.abs(ours - theirs) <= slack)
             follows[each] = bool((differs.mean(axis=0) <= MAX_DIFFERING).all())
     return follows

@@ -13,7 +13,7 @@ from linbayes.analytic.user_model.exact import ModelExact
 from linbayes.arguments import require_flags, require_kind
 from linbayes.models.data import tables
 from linbayes.models.data.inputs import RowLabels
-from linbayes.models.pymc.reading.new_data import Target
+from linbayes.models.pymc.reading.rows.new_data import Target
 from linbayes.results.approximations import MonteCarloPrediction
 from linbayes.results.prediction import Predicted, Prediction
 

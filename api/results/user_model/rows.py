@@ -10,14 +10,14 @@ from linbayes.results.series import NO_FORECASTS
 
 if TYPE_CHECKING:
     from linbayes.analytic.user_model.exact import ModelExact
-    from linbayes.models.pymc.reading.observations import Observations
+    from linbayes.models.pymc.reading.rows.observations import Observations
 
 #: An error in the elpd below this changes no printed digit, and goes unmentioned.
 UNSEEN_ERROR = 0.005
 
 
 def observations(exact: "ModelExact", var_name: str | None = None) -> "list[Observations]":
-    from linbayes.models.pymc.reading.observations import Observations  # which imports PyMC
+    from linbayes.models.pymc.reading.rows.observations import Observations  # which imports PyMC
 
     observed = exact.reading.model.observed_RVs
     if not observed:
@@ -40,7 +40,7 @@ def leave_one_out(exact: "ModelExact", var_name: str | None = None) -> LeaveOneO
 
 def notes(exact: "ModelExact", result: LeaveOneOut) -> list[str]:
     """What a reader of the elpd must know."""
-    from linbayes.models.pymc.reading.observations import has_latent_series
+    from linbayes.models.pymc.reading.rows.observations import has_latent_series
 
     assert result.errors is not None
     found = [NO_FORECASTS] if has_latent_series(exact.reading) else []

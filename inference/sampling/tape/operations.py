@@ -17,7 +17,7 @@ from pytensor.tensor.subtensor import unflatten_index_variables
 from linbayes.inference.sampling.tape import matrices
 from linbayes.inference.sampling.tape.player import Op, Tape
 from linbayes.inference.sampling.tape.recorder import ONE, ZERO, Recorder, Slots, in_order
-from linbayes.models.pymc.reading.graph import Node, Variable, is_constant, kind, perform
+from linbayes.models.pymc.reading.graphs.graph import Node, Variable, is_constant, kind, perform
 
 
 class UnknownOperationError(NotImplementedError):

@@ -25,7 +25,7 @@ from linbayes.models.types import Indices
 #: Where a part's key holds these.
 OTHER, PATTERN = 1, 2
 
-#: So many visits have 210 hyperparameters, which is as far as NUTS compiles in a few minutes.
+#: So many visits have 210 hyperparameters, and about as many parts for each pattern.
 MAX_VISITS = 20
 
 #: Every node of θ combines all the parts. Nine visits in every possible pattern make 6,912.

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from linbayes.models.pymc.reading.graph import Variable
+from linbayes.models.pymc.reading.graphs.graph import Variable
 
 
 class Conventions(NamedTuple):

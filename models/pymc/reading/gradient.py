@@ -14,8 +14,8 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import clone_get_equiv
 
-from linbayes.models.pymc.reading.batched import Program
-from linbayes.models.pymc.reading.graph import REJECTIONS, Graph, Variable, interpreting
+from linbayes.models.pymc.reading.graphs.batched import Program
+from linbayes.models.pymc.reading.graphs.graph import REJECTIONS, Graph, Variable, interpreting
 from linbayes.models.pymc.reading.model import Reading
 from linbayes.models.types import Array
 

@@ -13,18 +13,19 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from linbayes.models.pymc.reading import hierarchy, normalisation, refusals, source
-from linbayes.models.pymc.reading.affine import Affine, AffineForms
+from linbayes.models.pymc.reading import normalisation, refusals, source
 from linbayes.models.pymc.reading.bambi import Conventions, unwrap
-from linbayes.models.pymc.reading.batched import Program, Values
-from linbayes.models.pymc.reading.coordinates import Coordinate, Coordinates
-from linbayes.models.pymc.reading.covariances import Covariances
-from linbayes.models.pymc.reading.degrees import Degrees, degrees_in
-from linbayes.models.pymc.reading.discarded import made_harmless
-from linbayes.models.pymc.reading.graph import Graph, Variable, is_ragged
-from linbayes.models.pymc.reading.hierarchy import Level, Recentring
-from linbayes.models.pymc.reading.quadratic import Quadratic
-from linbayes.models.pymc.reading.states import in_states
+from linbayes.models.pymc.reading.block.affine import Affine, AffineForms
+from linbayes.models.pymc.reading.block.quadratic import Quadratic
+from linbayes.models.pymc.reading.block.states import in_states
+from linbayes.models.pymc.reading.graphs.batched import Program, Values
+from linbayes.models.pymc.reading.graphs.degrees import Degrees, degrees_in
+from linbayes.models.pymc.reading.graphs.discarded import made_harmless
+from linbayes.models.pymc.reading.graphs.graph import Graph, Variable, is_ragged
+from linbayes.models.pymc.reading.theta import hierarchy
+from linbayes.models.pymc.reading.theta.coordinates import Coordinate, Coordinates
+from linbayes.models.pymc.reading.theta.covariances import Covariances
+from linbayes.models.pymc.reading.theta.hierarchy import Level, Noncentring
 from linbayes.models.pymc.reading.variables import Dependence, Named, coords_of, data_of
 from linbayes.models.types import Array, Indices, Mask
 
@@ -110,7 +111,7 @@ class Reading:
         )
         #: Of the centred effects among the others, the lowest first.
         self.levels = [self._level(each) for each in levels]
-        self.recentrings: Sequence[Recentring] = ()
+        self.recentrings: Sequence[Noncentring] = ()
         self._logp_copy, degrees = logp, degrees_in(block, [logp, *shown])
         logp, *shown = (made_harmless(graph, each, degrees) for each in (logp, *shown))
         self.quadratic = Quadratic.of(graph, logp, self._block)
@@ -198,7 +199,7 @@ class Reading:
         """All their entries, in order."""
         return Affine.stack([self._forms.of(each.copy) for each in variables])
 
-    def recentred(self, recentrings: Sequence[Recentring], start: Array) -> "Reading":
+    def recentred(self, recentrings: Sequence[Noncentring], start: Array) -> "Reading":
         """The same model, with other coordinates in v for the effects of its `levels`."""
         return self._replaced(recentrings=recentrings, start=start)
 
@@ -259,9 +260,8 @@ class Reading:
         v = np.tile(self.start, (len(values), 1))
         v[:, k] = values
         prior = next(self._priors[each] for each, at in self._others.items() if k < at.stop)
-        inputs = {each: self._graph.value(each)[None] for each in self._block} | dict(
-            self.inputs(v)
-        )
+        inputs = {each: self._graph.value(each)[None] for each in self._block}
+        inputs.update(self.inputs(v))
         return np.asarray(self.program([prior])(inputs)[prior] + self.packed(v)[1])
 
     def as_written(self, x: Array) -> Array:

@@ -16,7 +16,7 @@ from pytensor.xtensor.type import XTensorType
 
 from linbayes.models.data.columns import listing
 from linbayes.models.pymc.reading import source
-from linbayes.models.pymc.reading.graph import Variable
+from linbayes.models.pymc.reading.graphs.graph import Variable
 from linbayes.models.types import Array
 
 #: The distributions whose log density PyMC gives only up to a constant.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from pytensor.graph.traversal import toposort
 
-from linbayes.models.pymc.reading.graph import Variable, is_constant, is_ragged, kind
+from linbayes.models.pymc.reading.graphs.graph import Variable, is_constant, is_ragged, kind
 from linbayes.models.pymc.reading.model import Reading
 from linbayes.models.pymc.reading.variables import Named
 from linbayes.models.types import Array, Mask

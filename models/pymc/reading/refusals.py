@@ -9,8 +9,8 @@ from pytensor.graph.traversal import toposort
 
 from linbayes.models.data.columns import listing
 from linbayes.models.pymc.reading import source
-from linbayes.models.pymc.reading.degrees import degrees_in
-from linbayes.models.pymc.reading.graph import Graph, Variable, kind
+from linbayes.models.pymc.reading.graphs.degrees import degrees_in
+from linbayes.models.pymc.reading.graphs.graph import Graph, Variable, kind
 
 #: The classes of random variable that users know by another name.
 FAMILIES = {

@@ -25,8 +25,8 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from linbayes.models.pymc.reading.bambi import Conventions
-from linbayes.models.pymc.reading.degrees import degrees_in
-from linbayes.models.pymc.reading.graph import (
+from linbayes.models.pymc.reading.graphs.degrees import degrees_in
+from linbayes.models.pymc.reading.graphs.graph import (
     INTERPRET,
     REJECTIONS,
     Graph,
@@ -234,9 +234,8 @@ def with_plain_transforms(model: pm.Model) -> pm.Model:
         graph = Graph(dict(zip(inputs, initial_point(model), strict=True)))
         for rv, shown in zip(custom, map(graph.copy, outputs), strict=True):
             value = graph.copy(inputs[model.free_RVs.index(rv)])
-            if degrees_in([value], [shown])[shown] == 1 and graph.shape(value) == graph.shape(
-                shown
-            ):
+            is_linear = degrees_in([value], [shown])[shown] == 1
+            if is_linear and graph.shape(value) == graph.shape(shown):
                 swaps[rv] = None
     if not swaps:
         return model

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.backends.arviz import find_constants, find_observations
 
 from linbayes.models.labelled import Labelled
-from linbayes.models.pymc.reading.graph import Variable, interpreting, is_ragged
+from linbayes.models.pymc.reading.graphs.graph import Variable, interpreting, is_ragged
 from linbayes.models.types import Array
 
 #: On θ alone, or on the block as well.

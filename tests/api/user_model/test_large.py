@@ -13,7 +13,7 @@ from scipy import linalg, special, stats
 import linbayes as lb
 from linbayes.analytic.gaussian import sweeps
 from linbayes.models import factor_size
-from linbayes.models.pymc.reading import affine
+from linbayes.models.pymc.reading.block import affine
 
 
 def gauss_legendre(ranges, counts):

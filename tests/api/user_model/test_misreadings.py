@@ -16,7 +16,7 @@ from pymc.distributions import transforms
 from scipy import integrate, sparse, special, stats
 
 import linbayes as lb
-from linbayes.models.pymc.reading import batched
+from linbayes.models.pymc.reading.graphs import batched
 
 x = np.linspace(0.05, 3, 12)
 y = 2 * np.sqrt(np.maximum(x - 1.3, 0)) + 0.4 * np.random.default_rng(0).normal(size=12)

@@ -14,7 +14,7 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 import linbayes as lb
 from linbayes.analytic.gaussian.quadratic import QuadraticSolver
-from linbayes.models.pymc.reading.graph import INTERPRET, interpreting
+from linbayes.models.pymc.reading.graphs.graph import INTERPRET, interpreting
 from linbayes.models.pymc.reading.model import read
 
 

@@ -8,7 +8,7 @@ import user_models
 from user_models import J, N, group, x, y
 
 import linbayes as lb
-from linbayes.models.pymc.reading import batched
+from linbayes.models.pymc.reading.graphs import batched
 
 
 def observe(mean, sd=1.0, values=y):

@@ -41,7 +41,7 @@ def size(request, monkeypatch):
     if request.param == "many levels":
         for module in ("stages", "among"):
             monkeypatch.setattr(f"linbayes.models.pymc.{module}.MAX_DENSE", 0)
-        monkeypatch.setattr("linbayes.models.pymc.bases.FILLED", 1.0)
+        monkeypatch.setattr("linbayes.models.sparsity.FILLED", 1.0)
 
 
 def coordinates(built, problem):

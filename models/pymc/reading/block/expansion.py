@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from linbayes.models.pymc.reading.batched import Values, sparse_times
-from linbayes.models.pymc.reading.graph import Variable
+from linbayes.models.pymc.reading.graphs.batched import Values, sparse_times
+from linbayes.models.pymc.reading.graphs.graph import Variable
 from linbayes.models.types import Array, Indices
 
 

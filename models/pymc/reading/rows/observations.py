@@ -9,11 +9,11 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors, toposort
 
 from linbayes.models.pymc.reading import source
-from linbayes.models.pymc.reading.graph import Node, Variable, is_constant, kind
-from linbayes.models.pymc.reading.hierarchy import centred_priors, without_cancellation
-from linbayes.models.pymc.reading.likelihood import Likelihood
+from linbayes.models.pymc.reading.graphs.graph import Node, Variable, is_constant, kind
 from linbayes.models.pymc.reading.model import Reading
 from linbayes.models.pymc.reading.refusals import family
+from linbayes.models.pymc.reading.rows.likelihood import Likelihood
+from linbayes.models.pymc.reading.theta.hierarchy import centred_priors, without_cancellation
 from linbayes.models.types import Array
 
 INEQUALITIES = ("LT", "GT", "LE", "GE")

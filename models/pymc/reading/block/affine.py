@@ -19,15 +19,13 @@ from pytensor.graph.traversal import toposort
 from scipy import sparse
 
 from linbayes.models.factor_size import MAX_CHOLESKY_ENTRIES, require_room
-from linbayes.models.pymc.reading import linear_maps
-from linbayes.models.pymc.reading.batched import Program, Values, sparse_times
-from linbayes.models.pymc.reading.degrees import Degrees
-from linbayes.models.pymc.reading.expansion import Expansion, Multipliers
-from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
+from linbayes.models.pymc.reading.block.expansion import Expansion, Multipliers
+from linbayes.models.pymc.reading.graphs import linear_maps
+from linbayes.models.pymc.reading.graphs.batched import Program, Values, sparse_times
+from linbayes.models.pymc.reading.graphs.degrees import Degrees
+from linbayes.models.pymc.reading.graphs.graph import Graph, Node, Variable, is_constant, kind
+from linbayes.models.sparsity import is_filled
 from linbayes.models.types import Array, Indices
-
-#: Loadings with a larger share of entries that are not zero are multiplied faster by BLAS.
-MAX_SPARSE_SHARE = 0.1
 
 #: A product may have this many times the terms of its factors, or of its dense form. That is about
 #: what it costs to move an entry of a dense matrix, in multiply-adds.
@@ -135,7 +133,7 @@ class Affine:
 
     @cached_property
     def _dense_loadings(self) -> Array | None:
-        return self.factors[0].toarray() if is_crowded(self.factors[0]) else None
+        return self.factors[0].toarray() if is_filled(self.factors[0]) else None
 
 
 class AffineForms:
@@ -269,10 +267,6 @@ class AffineForms:
         numbered = linear_maps.multiplication(places.astype(float) + 1, shape, on_left).tocoo()
         factors = Multipliers.of(factor, places.size, matrix)
         return Affine.of(inner.expansion.times(factors, numbered))
-
-
-def is_crowded(loadings: sparse.csr_array) -> bool:
-    return bool(loadings.nnz > MAX_SPARSE_SHARE * math.prod(loadings.shape))
 
 
 def _count_terms(left: sparse.csr_array, right: sparse.csr_array) -> int:

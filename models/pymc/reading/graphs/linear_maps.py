@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from linbayes.models.factor_size import FOR_SUMS, require_room
-from linbayes.models.pymc.reading.graph import Graph, Node, is_constant, kind, perform
+from linbayes.models.pymc.reading.graphs.graph import Graph, Node, is_constant, kind, perform
 from linbayes.models.types import Array, Indices
 
 #: Operations that only move or add up entries, and how many of their first inputs hold those.

@@ -9,10 +9,10 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from linbayes.models.data.columns import listing
 from linbayes.models.pymc.reading import source
-from linbayes.models.pymc.reading.graph import Variable, kind
-from linbayes.models.pymc.reading.likelihood import Likelihood
+from linbayes.models.pymc.reading.graphs.graph import Variable, kind
 from linbayes.models.pymc.reading.model import Reading
 from linbayes.models.pymc.reading.refusals import family
+from linbayes.models.pymc.reading.rows.likelihood import Likelihood
 from linbayes.models.types import Array
 
 BY_PYMC = "Give posterior.draw() to pm.sample_posterior_predictive."

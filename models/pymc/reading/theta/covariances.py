@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linbayes.models.pymc.reading.coordinates import Coordinate
+from linbayes.models.pymc.reading.theta.coordinates import Coordinate
 from linbayes.models.types import Array
 
 

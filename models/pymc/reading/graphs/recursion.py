@@ -19,7 +19,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 
 if TYPE_CHECKING:
-    from linbayes.models.pymc.reading.graph import Graph, Node, Variable
+    from linbayes.models.pymc.reading.graphs.graph import Graph, Node, Variable
 
 #: The operations that are read as well on a stack of matrices as on one.
 STACKABLE = ("Cholesky", "CholeskySolve", "Dot", "Solve", "SolveTriangular")

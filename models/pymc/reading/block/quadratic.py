@@ -16,10 +16,10 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import toposort
 
-from linbayes.models.pymc.reading.affine import Affine, AffineForms
-from linbayes.models.pymc.reading.degrees import Degrees, degrees_in
-from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
-from linbayes.models.pymc.reading.linear_maps import PRODUCTS
+from linbayes.models.pymc.reading.block.affine import Affine, AffineForms
+from linbayes.models.pymc.reading.graphs.degrees import Degrees, degrees_in
+from linbayes.models.pymc.reading.graphs.graph import Graph, Node, Variable, is_constant, kind
+from linbayes.models.pymc.reading.graphs.linear_maps import PRODUCTS
 
 
 @dataclass(frozen=True, eq=False)

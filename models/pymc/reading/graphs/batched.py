@@ -17,8 +17,8 @@ import scipy.special
 from pytensor.graph.traversal import toposort
 from scipy import sparse
 
-from linbayes.models.pymc.reading import linear_maps
-from linbayes.models.pymc.reading.graph import (
+from linbayes.models.pymc.reading.graphs import linear_maps
+from linbayes.models.pymc.reading.graphs.graph import (
     REJECTIONS,
     Graph,
     Node,

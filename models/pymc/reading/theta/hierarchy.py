@@ -2,7 +2,7 @@
 
 If the likelihood is not Gaussian they are hyperparameters, and form a funnel: the density grows
 without bound as the scale vanishes and they all meet at the location. So it has no highest mode to
-integrate about. A `Recentring` removes the funnel by a change of variables.
+integrate about. A `Noncentring` removes the funnel by a change of variables.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 
 from linbayes.models.pymc.reading import refusals
-from linbayes.models.pymc.reading.graph import Variable
+from linbayes.models.pymc.reading.graphs.graph import Variable
 from linbayes.models.stacks import cholesky
 from linbayes.models.types import LOG_2PI, Array, Indices
 
@@ -124,7 +124,7 @@ class Level:
     """The effects' locations m and scales s, shaped (2, point, effect)."""
 
 
-class Recentring:
+class Noncentring:
     """Coordinates in which the effects keep their place and their spread, whatever their prior.
 
     Take the log likelihood as gᵀ(u − u₀) − ½·(u − u₀)ᵀΛ(u − u₀). With S = diag(s), the effects
@@ -177,7 +177,7 @@ class Recentring:
         return location, scale, cholesky(precision), b
 
 
-def centred(recentrings: Sequence[Recentring], v: Array) -> tuple[Array, Array]:
+def centred(recentrings: Sequence[Noncentring], v: Array) -> tuple[Array, Array]:
     """Through those of several levels, the lowest of which is listed first and applied last."""
     total = np.zeros(len(v))
     for recentring in reversed(recentrings):

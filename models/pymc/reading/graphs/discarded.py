@@ -12,9 +12,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 
-from linbayes.models.pymc.reading import linear_maps
-from linbayes.models.pymc.reading.degrees import Degrees
-from linbayes.models.pymc.reading.graph import Graph, Node, Variable, is_constant, kind
+from linbayes.models.pymc.reading.graphs import linear_maps
+from linbayes.models.pymc.reading.graphs.degrees import Degrees
+from linbayes.models.pymc.reading.graphs.graph import Graph, Node, Variable, is_constant, kind
 from linbayes.models.types import Array
 
 #: A mask of the entries that are used. The usual one, of all entries, is None and costs nothing.

@@ -11,9 +11,9 @@ from itertools import compress
 
 from pytensor.graph.traversal import toposort
 
-from linbayes.models.pymc.reading.graph import Node, Variable, is_ragged, is_sparse, kind
-from linbayes.models.pymc.reading.linear_maps import PRODUCTS, SOLVES, rearranged
-from linbayes.models.pymc.reading.recursion import Recursion
+from linbayes.models.pymc.reading.graphs.graph import Node, Variable, is_ragged, is_sparse, kind
+from linbayes.models.pymc.reading.graphs.linear_maps import PRODUCTS, SOLVES, rearranged
+from linbayes.models.pymc.reading.graphs.recursion import Recursion
 
 #: Each variable's degree as a polynomial in the block: 0, 1, 2, or infinite for anything else.
 type Degrees = defaultdict[Variable, float]

@@ -13,7 +13,7 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.tensor.random.op import RandomVariable
 
 from linbayes.models.pymc.reading import source
-from linbayes.models.pymc.reading.graph import INTERPRET, Variable, interpreting
+from linbayes.models.pymc.reading.graphs.graph import INTERPRET, Variable, interpreting
 from linbayes.models.pymc.reading.refusals import family
 from linbayes.models.types import Array
 

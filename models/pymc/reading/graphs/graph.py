@@ -22,7 +22,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import ScalarType
 
-from linbayes.models.pymc.reading.recursion import Recursion, of_scan
+from linbayes.models.pymc.reading.graphs.recursion import Recursion, of_scan
 
 #: PyTensor's variables and the nodes that compute them. It has no types to check.
 type Variable = Any

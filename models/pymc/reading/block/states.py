@@ -16,9 +16,9 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import toposort
 
-from linbayes.models.pymc.reading.affine import AffineForms
-from linbayes.models.pymc.reading.degrees import degrees_in
-from linbayes.models.pymc.reading.graph import Graph, Node, Variable, kind
+from linbayes.models.pymc.reading.block.affine import AffineForms
+from linbayes.models.pymc.reading.graphs.degrees import degrees_in
+from linbayes.models.pymc.reading.graphs.graph import Graph, Node, Variable, kind
 from linbayes.models.types import Indices
 
 type Places = Mapping[Variable, slice]

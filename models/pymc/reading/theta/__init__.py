@@ -1,0 +1,1 @@
+"""The `coordinates` of θ, with those of `covariances` and of a centred `hierarchy`."""
