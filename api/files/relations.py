@@ -70,7 +70,7 @@ class RelationsFile:
         if self.path.suffix.lower() in TYPED:
             return self._typed(), None
         known = set(map(key, levels))
-        rows = _with_plain_numbers(self._rows(), known)
+        rows = self._with_plain_numbers(self._rows(), known)
         start = self._first_of_labels(rows, width, known)
         (number, header), rows = rows[start - 1] if start else (None, []), rows[start:]
         gaps = {*spellings.MISSING, *self.missing}
@@ -87,6 +87,26 @@ class RelationsFile:
                 f"{len(row)}: {listing(row, 5)}."
             )
         return table.set_axis(range(table.shape[1]), axis=1).reindex(columns=range(width)), number
+
+    def _with_plain_numbers(self, rows: list[Row], levels: set[str]) -> list[Row]:
+        """With 100000 for R's 1e+05, or for 100,000 or 100000,0, if the file or the data have it.
+
+        One column may be written so and another not, and a parent would then be a stranger.
+        """
+        distinct = {cell for _, cells in rows for cell in cells}
+        odd = pa.array([c for c in distinct - levels if not c.isdecimal()], pa.string())
+        labels, plain = levels | distinct, dict[str, str]()
+        for mark in [self.decimal] if self.decimal else spellings.NUMBER:
+            cells = odd.filter(spellings.matches(odd, spellings.NUMBER[mark]))
+            numbers = spellings.plain_numbers(cells, mark).cast(pa.float64()).to_pylist()
+            for cell, number in zip(cells.to_pylist(), numbers, strict=True):
+                known = number.is_integer() and (label := key(number)) in labels
+                if known and plain.setdefault(cell, label) != label:
+                    raise ValueError(
+                        f"In {self.path.name}, {cell!r} could be {plain[cell]} or {label}. Write "
+                        "plain numbers, or pass decimal='.' or decimal=','."
+                    )
+        return [(n, [plain.get(c, c) for c in cells]) for n, cells in rows] if plain else rows
 
     def _first_of_labels(self, rows: list[Row], width: int, levels: set[str]) -> int:
         """Past the rows that name no level of the data or of another row, and start with a word."""
@@ -148,23 +168,6 @@ class RelationsFile:
         source = TypedTable(self.path)
         batches = list(source.batches(source.names(), 2**20))
         return pa.Table.from_batches(batches).to_pandas() if batches else pd.DataFrame()
-
-
-def _with_plain_numbers(rows: list[Row], levels: set[str]) -> list[Row]:
-    """With 100000 for R's 1e+05, or for 100,000 or 100000,0, if the file or the data have it.
-
-    One column may be written so and another not, and a parent would then be a stranger.
-    """
-    distinct = {cell for _, cells in rows for cell in cells}
-    odd = pa.array([c for c in distinct - levels if not c.isdecimal()], pa.string())
-    labels, plain = levels | distinct, dict[str, str]()
-    for mark, form in spellings.NUMBER.items():
-        cells = odd.filter(spellings.matches(odd, form))
-        numbers = spellings.plain_numbers(cells, mark).cast(pa.float64()).to_pylist()
-        for cell, number in zip(cells.to_pylist(), numbers, strict=True):
-            if number.is_integer() and (label := key(number)) in labels:
-                plain.setdefault(cell, label)
-    return [(n, [plain.get(c, c) for c in cells]) for n, cells in rows] if plain else rows
 
 
 def _splits(grid: TextGrid) -> bool:

@@ -107,6 +107,16 @@ def test_parents_written_as_other_numbers_are_the_same_individuals(form):
     assert_is("pedigree", fit("--pedigree", family.to_csv(index=False, sep=";"), "n"))
 
 
+def test_a_parent_that_could_be_either_of_two_individuals_needs_the_decimal_mark():
+    ids = {level: 1000 * number for level, number in NUMBER.items()} | {LEVELS[-1]: 1}
+    table().assign(n=lambda d: d.g.map(ids)).to_csv("rows.csv", index=False)
+    family = FAMILY.replace(ids | {LEVELS[0]: "1.000"}).assign(id=FAMILY.id.map(ids))
+    text = family.to_csv(index=False, sep=";")
+    assert "'1.000' could be 1 or 1000" in fit("--pedigree", text, "n", status=2).stderr
+    table().assign(n=lambda d: d.g.map(ids)).to_csv("rows.csv", index=False, sep=";", decimal=",")
+    assert_is("pedigree", fit("--pedigree", text, "n", more="--decimal ,"))
+
+
 def test_workbooks_and_parquet():
     A.to_parquet("a.parquet")
     assert_is("matrix", fit("--matrix g=a.parquet", None))
