@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 from scipy.special import ndtr
 
 from linbayes.analytic.exact import Exact
+from linbayes.analytic.mixture.linear import Linear
 from linbayes.analytic.rules.rule import Marginal
 from linbayes.models.model import Model
 from linbayes.models.noise.base import ConstantNoise
 from linbayes.models.priors.hyperparameters import Hyperparameter
 from linbayes.models.problem import Problem
-from linbayes.models.types import Array
+from linbayes.models.types import Array, Indices
 from linbayes.plots.canvas import MAX_PANELS, POINTS, TEXT, choose, label, panels, require_fit
 from linbayes.results.posterior import Posterior
 from linbayes.results.smooths import plain_weights
@@ -56,23 +57,31 @@ def _densities(
     """The posterior and the prior of some weights and scales; None for a prior with no density."""
     exact, model = posterior.internals.exact, posterior.internals.model
     prior, q = _weights_prior(model), ndtr(np.linspace(-3, 2.7, POINTS))
+    n_coef = model.statistics.n_coef
+    index = np.array([j for j in chosen if j < n_coef], dtype=np.intp)
+    of_weights = _weight_densities(exact, prior, index) if len(index) else iter(())
     for j in chosen:
-        if j >= model.statistics.n_coef:
-            k = j - model.statistics.n_coef
-            hyperparameter, own_t = model.problem.hyperparameters[k], exact.rule.marginal(k)
-            after = _reported(hyperparameter, own_t, own_t.quantile(q))
-            yield after, _hyperprior(model.problem, prior, k, after[0])
+        if j < n_coef:
+            yield next(of_weights)
             continue
-        unit = np.eye(1, model.statistics.n_coef, j)
-        own = exact.contrasts(unit)
-        low, high = own.quantile(np.array([0.001, 0.999]))[:, 0]
-        edges = np.linspace(low, high, POINTS)
-        before = None
-        if prior is not None:
-            marginal = prior.contrasts(unit)
-            wider = _widened(edges, *marginal.quantile(np.array([0.02, 0.98]))[:, 0])
-            before = _slopes(wider, marginal.cdf(wider[:, None])[:, 0])
-        yield _slopes(edges, own.cdf(edges[:, None])[:, 0]), before
+        k = j - n_coef
+        hyperparameter, own_t = model.problem.hyperparameters[k], exact.rule.marginal(k)
+        after = _reported(hyperparameter, own_t, own_t.quantile(q))
+        yield after, _hyperprior(model.problem, prior, k, after[0])
+
+
+def _weight_densities(
+    exact: Exact, prior: Exact | None, index: Indices
+) -> Iterator[tuple[Profile, Profile | None]]:
+    """All together, so that they share each node's factor."""
+    posterior = exact.weights.take(index)
+    edges = np.linspace(*posterior.quantile(np.array([0.001, 0.999])), POINTS)
+    after = _slopes(edges, posterior)
+    if prior is None:
+        return ((each, None) for each in after)
+    marginals = prior.weights.take(index)
+    wider = _widened(edges, *marginals.quantile(np.array([0.02, 0.98])))
+    return zip(after, _slopes(wider, marginals), strict=True)
 
 
 def _weights_prior(model: Model) -> Exact | None:
@@ -105,7 +114,7 @@ def _reported(hyperparameter: Hyperparameter, marginal: Marginal, t: Array) -> P
     return hyperparameter.value(t), marginal.pdf(t) * np.exp(-hyperparameter.log_slope(t))
 
 
-def _widened(values: Array, low: float, high: float) -> Array:
+def _widened(values: Array, low: Array | float, high: Array | float) -> Array:
     """Toward `low` and `high`, but never so far that `values` shrink to a line."""
     reach = 2 * (values[-1] - values[0])
     low, high = np.clip(
@@ -114,5 +123,7 @@ def _widened(values: Array, low: float, high: float) -> Array:
     return np.linspace(low, high, POINTS)
 
 
-def _slopes(edges: Array, cdf: Array) -> Profile:
-    return (edges[1:] + edges[:-1]) / 2, np.diff(cdf) / np.diff(edges)
+def _slopes(edges: Array, weights: Linear) -> Iterator[Profile]:
+    """Of each weight's CDF, between edges shaped (point, weight)."""
+    densities = np.diff(weights.cdf(edges), axis=0) / np.diff(edges, axis=0)
+    return zip((edges[1:] + edges[:-1]).T / 2, densities.T, strict=True)
