@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 ROOT = Path(__file__).parents[1]
-LIBRARIES = "arviz_stats", "formulaic", "nutpie", "pymc", "pytensor"
+LIBRARIES = "arviz_stats", "formulaic", "numba", "nutpie", "pymc", "pytensor"
 
 
 def source_nodes(*folders):

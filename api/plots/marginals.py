@@ -75,7 +75,8 @@ def _weight_densities(
 ) -> Iterator[tuple[Profile, Profile | None]]:
     """All together, so that they share each node's factor."""
     posterior = exact.weights.take(index)
-    edges = np.linspace(*posterior.quantile(np.array([0.001, 0.999])), POINTS)
+    low, high = posterior.quantile(np.array([0.001, 0.999]))
+    edges = np.linspace(low, high, POINTS)
     after = _slopes(edges, posterior)
     if prior is None:
         return ((each, None) for each in after)

@@ -21,7 +21,7 @@ class Operand(NamedTuple):
 
 class Step(NamedTuple):
     op: Op
-    count: int
+    repeats: int
     operands: Sequence[Operand]
     """For `Op.CALL` in the routine's order, and otherwise the result first."""
     written: int
@@ -77,4 +77,4 @@ def _instruction(step: Step, addresses: Indices) -> Indices:
     first, gathered = np.split(addresses, [len(step.operands)])
     operands = np.column_stack([first, [each.stride for each in step.operands]]).ravel()
     length = HEADER + len(operands) + len(gathered) + len(step.numbers)
-    return np.concatenate([[step.op, step.count, length], operands, gathered, step.numbers])
+    return np.concatenate([[step.op, step.repeats, length], operands, gathered, step.numbers])

@@ -92,7 +92,8 @@ def _computed(on: Recorder, node: Node, inputs: list[Any]) -> Slots:
     match name:
         case _ if name in BY_ENTRY:
             shape = np.broadcast_shapes(*(each.shape for each in slots))
-            return np.empty(shape, np.intp) if 0 in shape else BY_ENTRY[name](on, *slots)
+            entries: Slots = np.empty(shape, np.intp) if 0 in shape else BY_ENTRY[name](on, *slots)
+            return entries
         case "Cast" if np.can_cast(node.inputs[0].dtype, node.outputs[0].dtype):
             return x
         case "ScalarFromTensor" | "TensorFromScalar":
@@ -188,7 +189,7 @@ def _softplus(on: Recorder, x: Slots) -> Slots:
 
 
 #: By the name of the scalar operation. False and true are 0 and 1.
-BY_ENTRY: dict[str, Callable[..., Slots]] = {
+BY_ENTRY: dict[str, Any] = {
     "Add": lambda on, *terms: reduce(on.add, terms),
     "Mul": lambda on, *factors: reduce(on.multiply, sorted(factors, key=np.size)),
     "Sub": _subtract,

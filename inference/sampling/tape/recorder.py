@@ -67,7 +67,7 @@ class Recorder:
 
     def value(self, slots: Slots) -> Array | None:
         """That of slots in one constant block."""
-        block = self._block(slots.min())
+        block = self._block(int(slots.min()))
         if block not in self._constants or slots.max() >= self._starts[block + 1]:
             return None
         return np.asarray(self._constants[block][slots - self._starts[block]])
