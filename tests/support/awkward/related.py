@@ -65,7 +65,7 @@ _season = partial(_in_time, written="season(time, 4", weights=[1] * 4)
 def _process(table, rng, names, by=None):
     """The true length is from far below the sites' spacing to far above their span."""
     nu, at = rng.choice([0.5, 1.5, 2.5]), table[names].to_numpy(float)
-    option, column, _ = _multiplier(table, rng, by == "price")
+    option, column, fixed = _multiplier(table, rng, by == "price")
     levels = np.array([", ".join(f"{x:.10g}" for x in site) for site in at], dtype=object)
     copies = np.zeros(len(table), int)
     if by == "g":
@@ -78,7 +78,7 @@ def _process(table, rng, names, by=None):
     sites, name = Sites(at[first], copies[first], nu), f"gp({', '.join(names)}, nu={nu}{option})"
     length = np.ptp(at, axis=0).max() * 10 ** rng.uniform(-2.3, 1)
     root = sites.roots(np.array([length]))[0]
-    return _part(name, Effects(levels, {name: column}, labels, sites), root, rng)
+    return _part(name, Effects(levels, {name: column}, labels, sites), root, rng, columns=fixed)
 
 
 def _process_in_time(table, rng, by=None):
