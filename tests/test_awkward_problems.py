@@ -1,5 +1,6 @@
 """The first of the generated awkward problems. benchmarks/awkward_problems.py runs many more."""
 
+import numpy as np
 import pytest
 from awkward import problem, yielding
 from awkward.comparison import compare, oracle_for, quantile_errors
@@ -65,3 +66,18 @@ def test_the_answer_its_error_and_the_defaults(case):
         assert yielding.breaches(case, posterior) == []
     if comparison.most > MULTIPLE * max(posterior.error, TOLERANCE):
         pytest.skip(f"The oracle can bound the error only by {comparison.most:.2g}.")
+
+
+@pytest.mark.parametrize(
+    ("seed", "pinned"),
+    [
+        (3103, {}),
+        (4012, {"prior": "half-Cauchy", "levels": "two", "variance": "sigma_by"}),
+        (4049, {"prior": "learned alpha"}),
+    ],
+)
+def test_a_variance_that_settles_only_far_out_is_finite(seed, pinned):
+    """Under a heavy tail, beside large group effects, several sigmas or a singular matrix."""
+    posterior = problem(seed, **pinned).model().exact(tolerance=0.1)
+    assert np.isfinite(posterior.sd["w"]).all()
+    assert np.isfinite(posterior.sd["tau"]).all()

@@ -189,14 +189,20 @@ def far_nodes(density: RegressionDensity, direction: Array, beyond: float) -> Ar
         # This is the noise's ridge, which begins where N·(1 − |ρ|) is small.
         distance = math.log(density.problem.statistics.n) / 2 + landscape.reach
         return np.asarray(relative(high) * ~bounded + (distance + steps) * direction)
+    sigmas = density.problem.noise_scales
+    outgrown = (direction == 0) & density.scales & ~sigmas & (direction.max() > 0)
     direction = relative.inverse(direction)
     start, distance = high, float((high - low).max()) + landscape.known_spread + beyond
-    if distance > landscape.reach:
-        # Where effects cancel, the range goes on past the reach, and is only just left behind.
-        fitting = np.maximum(high, density.ranges[:, 1] + JUST_PAST - landscape.reach)
-        start = np.where(direction < 0, low, np.where(direction > 0, fitting, high))
-        distance = landscape.reach
-    return relative(start + (distance + steps) * direction)
+    if distance <= landscape.reach:
+        return relative(start + (distance + steps) * direction)
+    # Where effects cancel, the range goes on past the reach, and is only just left behind.
+    fitting = np.maximum(high, density.ranges[:, 1] + JUST_PAST - landscape.reach)
+    if sigmas.sum() > 1:  # a term's range is then for the least σ, and each σ is at its greatest
+        fitting += (high[sigmas].min() - low[sigmas].min()) * ~sigmas
+    start = np.where(direction < 0, low, np.where(direction > 0, fitting, high))
+    far = relative(start + (landscape.reach + steps) * direction)
+    # A scale that stays changes no limit, but a larger one than y needs would put it out of reach.
+    return np.where(outgrown, np.minimum(far, landscape.explains_all), far)
 
 
 def _improper(problem: Problem, direction: Array, evidence_rate: float) -> str:

@@ -137,7 +137,9 @@ class Integrand:
         with np.errstate(invalid="ignore", divide="ignore"):  # where there is no mass
             growth = (further.variances + further.means**2) / (near.variances + near.means**2)
             powers = (further.log_density - near.log_density)[:, None] + np.log(growth)
-        return ~(powers > -0.5).any(axis=0)
+        # A power of the scale falls by tens of nats on the way. After hundreds, it is no power yet.
+        counts = near.log_density > self.model(self.peak[None]).log_density - 500
+        return ~(powers[counts] > -0.5).any(axis=0)
 
     def _v(self, t):
         return np.arcsinh((t - self.peak) / 2)
