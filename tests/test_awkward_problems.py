@@ -41,6 +41,9 @@ CASES |= {seed: ALONE | {"related": kind} for seed, kind in enumerate([*RELATED]
 #: A light plateau of σ, where rounding is large, holds much of τ's variance.
 CASES[3117] = {"rows": "15 to 25", "groups": "none", "smooth": "none"}
 
+#: In a part of few rows, rounding leaves the effects' products exactly singular.
+CASES[3198] = {}
+
 
 def is_quick(case):
     """With no term that has a scale, at most σ and ρ are unknown."""

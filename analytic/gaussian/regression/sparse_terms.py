@@ -335,7 +335,11 @@ def _repair(
     def lacking(share: float) -> float:
         """What `gram` needs if `among` gets this share: at most in inverse proportion."""
         regular = among + sparse.diags_array(np.where(diagonal > 0, share * diagonal, 1.0))
-        schur = gram - edge.T @ splu(regular.tocsc()).solve(edge)
+        try:
+            factor = splu(regular.tocsc())
+        except RuntimeError:  # a pivot's rounding has cancelled the share exactly
+            return 2 * lacking(2 * share)
+        schur = gram - edge.T @ factor.solve(edge)
         return -float(np.linalg.eigvalsh(schur / np.outer(norms, norms)).min(initial=0.0))
 
     balanced = max(JITTER / 2, math.sqrt(lacking(JITTER / 2) * JITTER / 2 / inflation))
