@@ -1,6 +1,7 @@
 """The generator of awkward problems covers what it lists, and can grow."""
 
 import pandas as pd
+import pytest
 from awkward import problem
 from awkward.generator import TERMS
 from awkward.noises import NOISES
@@ -8,6 +9,7 @@ from awkward.priors import PRIORS
 from awkward.terms import GROUPS, nothing
 
 
+@pytest.mark.long
 def test_every_option_occurs():
     kinds = pd.DataFrame([problem(seed).kinds for seed in range(200)])
     for choice, options in (TERMS | NOISES | {"prior": PRIORS}).items():

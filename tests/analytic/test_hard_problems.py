@@ -14,7 +14,10 @@ from scipy import integrate, special, stats
 import linbayes as lb
 
 
-@pytest.mark.parametrize("name", long_for(PROBLEMS, "wide", "distant modes", "one row"))
+@pytest.mark.parametrize(
+    "name",
+    long_for(PROBLEMS, "wide", "distant modes", "one row", "hyperprior far below", "one weight"),
+)
 def test_against_extended_precision(name):
     posterior, oracle = PROBLEMS[name]().exact(), Oracle(PROBLEMS[name])
     errors = {"evidence": posterior.log_evidence - oracle.log_evidence}

@@ -106,6 +106,7 @@ def test_noise_far_below_the_signal_is_no_perfect_fit(noise, trend):
     assert errors(posterior, case.on_grid(26))[0] <= posterior.error <= 0.02
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("term", ["(0 + x|h)", "(1|h)"])
 def test_three_groups_under_flat_priors_leave_tau_no_mean(term):
     """One level goes to the flat fixed weight, so the density of τ falls like 1/τ²."""

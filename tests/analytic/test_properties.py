@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from brute_force import regression
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -95,6 +96,7 @@ def test_merged_factors_equal_one_pass(problem, priors, share, grouped):
     same(merged.exact(), lb.Regression(formula, data, **priors).exact())
 
 
+@pytest.mark.long
 @quick
 @given(problems, st.floats(0.3, 3), st.floats(0.3, 3))
 def test_a_very_tight_hyperprior_is_a_known_scale(problem, alpha, sigma):

@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from marks import long_except
 from noisy_models import IN_TIME, NOISY, covariance, noisy, panel, persons
 from numpy.testing import assert_allclose
 from pytensor.graph.replace import graph_replace
@@ -221,7 +222,9 @@ def at_one_theta(model, new):
     return np.hstack([exact.log_evidence, exact.fixed_weights.mean, found.mean, found.sd])
 
 
-@pytest.mark.parametrize("name", NOISY)
+@pytest.mark.parametrize(
+    "name", long_except(NOISY, "AR", "AR with changing strata", "strata with slopes", "visits")
+)
 def test_streams_updates_and_saved_fits_give_the_fit_of_one_table(name, tmp_path):
     data = panel()
     data = data[(data.unit != "d") | (data.t > 6)]  # a series that starts late

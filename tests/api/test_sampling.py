@@ -220,6 +220,7 @@ def test_bad_arguments(options, error, message):
         WITHIN_QUADRATURE["default"]().sample(**options)
 
 
+@pytest.mark.long
 def test_a_new_process_compiles_nothing_and_loads_no_pymc():
     WITHIN_QUADRATURE["default"]().sample(10)
     script = """
@@ -259,6 +260,7 @@ def test_chains_that_stick_in_a_mode_warn():
         lb.suite.problem("two_modes").model.sample(seed=1)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on address space")
 def test_a_trace_beyond_the_address_space_is_an_error_and_no_abort():
     """The draws themselves, 0.2 GB, would fit."""

@@ -25,7 +25,7 @@ def near(start):
     return start + 0.1 * np.random.default_rng(0).normal(size=(3, len(start)))
 
 
-@pytest.mark.parametrize("name", long_except(lb.suite.NAMES, "bounded", "varying_slopes"))
+@pytest.mark.parametrize("name", long_except(lb.suite.NAMES, "bounded"))
 def test_jax_differentiates_every_problem(name):
     target = lb.suite.problem(name).target()
     x = near(target.start)

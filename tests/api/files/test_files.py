@@ -7,6 +7,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from marks import long_for
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linbayes.files import read
@@ -168,7 +169,7 @@ def test_faults_name_their_place(text, message, save):
         numbers(save(text), "y ~ x")
 
 
-@pytest.mark.parametrize("chunk", [2**8, 2**23])
+@pytest.mark.parametrize("chunk", long_for([2**8, 2**23], 2**23))
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_gaps_and_names_may_change_their_spelling_down_a_file(chunk, end, tmp_path, monkeypatch):
     monkeypatch.setattr(file_text, "CHUNK_CHARACTERS", chunk)

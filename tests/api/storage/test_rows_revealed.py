@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from marks import long_for
 from noisy_models import NOISY, noisy, panel
 from numpy.testing import assert_allclose
 
@@ -17,7 +18,7 @@ def saved_numbers(model, path):
         return {name: each.to_numpy() for name, each in file.items() if each.dtype.kind == "f"}
 
 
-@pytest.mark.parametrize("units", ["a", "abcd"])
+@pytest.mark.parametrize("units", long_for(["a", "abcd"], "a"))
 @pytest.mark.parametrize("name", NOISY)
 def test_only_the_last_rows_are_held_as_they_are(name, units, tmp_path):
     data = panel(length=40)  # so that no two levels share just one row, which docs/saving.md names

@@ -97,6 +97,7 @@ def test_levels_agree_with_the_dense_factor(name, monkeypatch):
     assert factor.whiten(factor.colour(scores)) == pytest.approx(scores)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kept", [["z"], ["u"]])
 def test_a_large_block_keeps_its_digits_and_is_judged(kept):
     with pm.Model() as model:

@@ -35,6 +35,7 @@ def test_components_written_one_by_one_are_exchanged_too():
     assert lb.exact(model).mean["w"].item() == pytest.approx(0.5, abs=0.005)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("rows", "seed"), [(300, 0), (300, 1), (300, 2), (300, 3), (3000, 0)])
 def test_a_narrow_bump_at_an_unknown_place(rows, seed):
     """Among 3,000 rows its sd is 2e-4 in the logit, and light peaks all over add to the error."""

@@ -26,7 +26,16 @@ def errors(posterior, twin, reference):
 
 
 @pytest.mark.parametrize(
-    "name", long_for(STYLES, "non_centred", "zero_sum", "hyperprior_on_a_hyperprior", "precisions")
+    "name",
+    long_for(
+        STYLES,
+        "non_centred",
+        "zero_sum",
+        "hyperprior_on_a_hyperprior",
+        "precisions",
+        "two_likelihoods",
+        "marginal_process",
+    ),
 )
 def test_up_to_two_hyperparameters(name):
     build, ranges = STYLES[name]

@@ -17,21 +17,7 @@ MODELS |= {name: partial(noisy, name) for name in ("se", "strata", "AR with se")
 MODELS["smooth"] = lambda: lb.Regression("y ~ s(x)", table(100))
 
 
-@pytest.mark.parametrize(
-    "name",
-    long_except(
-        MODELS,
-        "default",
-        "conjugate",
-        "grouping",
-        "smooth",
-        "ARD",
-        "correlated",
-        "from PyMC",
-        "strata",
-        "AR with se",
-    ),
-)
+@pytest.mark.parametrize("name", long_except(MODELS, "default", "grouping", "strata"))
 def test_both_routes_agree(name):
     model = MODELS[name]()
     ours, read = model.exact(), lb.exact(model.to_pymc())

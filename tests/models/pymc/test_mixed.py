@@ -69,6 +69,7 @@ def test_few_levels_are_standard_normal_at_any_theta(name):
     assert_allclose(precision, np.eye(len(precision)), atol=1e-6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "limits"),
     [

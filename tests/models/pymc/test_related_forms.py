@@ -89,6 +89,7 @@ def test_the_weights_integrate_to_the_evidence_of_dense_algebra(name):
     assert found == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("terms", ["gp(t, by=C(id))", "gp(east, north, nu=2.5)", "(1|g)"])
 def test_one_related_term_is_standard_normal_at_any_theta(terms):
     options = CASES["pedigree"].options if "|" in terms else {}

@@ -3,7 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
-from marks import long_for
+from marks import long_except
 from model_zoo import INTERPRET, MANY_SCALES, WITHIN_QUADRATURE, jacobian, table
 from numpy.testing import assert_allclose
 from pymc.model.transform.conditioning import remove_value_transforms
@@ -22,8 +22,7 @@ def logp(pymc_model, **point):
 
 
 @pytest.mark.parametrize(
-    "name",
-    long_for(ZOO, "three groupings", "wide groupings", "g and groupings", "wide ARD", "smooths"),
+    "name", long_except(ZOO, "grouping and alpha", "g-prior", "bounds", "smooth")
 )
 def test_the_sampler_coordinates_carry_their_jacobian(name):
     model = ZOO[name]().to_pymc()
