@@ -150,7 +150,8 @@ def test_one_grouping_with_weights():
     assert_allclose([difference.mean[0], difference.sd[0]], dense.moments(x), rtol=1e-8)
 
 
-@pytest.mark.parametrize("second", long_except(["(1|h)", "(0 + x|g)", "alpha"], "(1|h)"))
+@pytest.mark.long
+@pytest.mark.parametrize("second", ["(1|h)", "(0 + x|g)", "alpha"])
 def test_three_unknown_scales(second):
     data, X, G, H = grouped()
     hyperprior, near_one = NEAR_ONE

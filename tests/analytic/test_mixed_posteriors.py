@@ -45,6 +45,7 @@ def test_the_posterior_is_within_its_error_of_a_dense_grid(kind):
     assert in_quantiles <= 2 * posterior.error
 
 
+@pytest.mark.long
 def test_a_tighter_tolerance_is_reached():
     case = Case.random("plain", 1)
     posterior = case.model().exact(tolerance=1e-3)

@@ -84,6 +84,7 @@ def test_counts_are_repeated_rows(problem, priors, seed):
     assert_allclose(counted.log_evidence, repeated.log_evidence, rtol=0, atol=1e-8)
 
 
+@pytest.mark.long
 @quick
 @given(problems, proper, st.floats(0, 1), st.booleans())
 def test_merged_factors_equal_one_pass(problem, priors, share, grouped):

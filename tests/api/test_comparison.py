@@ -116,6 +116,7 @@ def test_bad_input_names_the_model():
         )
 
 
+@pytest.mark.long
 def test_no_heavy_library_is_imported():
     script = (
         "import sys, linbayes as lb\n"

@@ -194,6 +194,7 @@ def test_leaving_a_row_out_conditions_on_all_the_others(name):
     assert_allclose(leave_one_out(exact, lambda: model.together("")).left_out, expected, atol=1e-7)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["strata", "AR"])
 def test_loo_equals_refits_even_for_a_gross_outlier(name):
     data, (formula, options) = panel(), NOISY[name]
@@ -524,6 +525,7 @@ def test_a_grid_along_the_ridge_agrees_with_panels(rho):
     agrees_with_panels(lb.Regression("y ~ 1", {"y": y, "t": range(3000)}, errors=lb.AR1("t")))
 
 
+@pytest.mark.long
 def test_a_grid_may_reach_where_a_prior_falls_faster_than_any_polynomial():
     """The level could also be an error that persists, so the grid runs far toward ρ = 1."""
     x = [961, -1306, 821, -1275, -434, 324, 1293, 526, 1333, -963, 518, 987, 490]

@@ -29,6 +29,7 @@ def test_the_problems_are_as_hard_as_their_names():
     assert min(first, second) > 10 * valley > 0
 
 
+@pytest.mark.long
 def test_a_correct_sampler_passes_every_problem():
     table = lb.suite.run(lambda target: target.model.exact().draw(1000, chains=2, seed=0))
     assert list(table.index) == list(lb.suite.NAMES)

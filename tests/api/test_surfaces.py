@@ -217,6 +217,7 @@ def test_the_default_priors_do_not_overrule_the_data(truth):
     assert np.mean(((found.mean - reml.predict(noise=False).mean) / found.sd) ** 2) < 0.5**2
 
 
+@pytest.mark.long
 def test_intervals_cover_on_data_from_the_model():
     data, formula, rng = table(n=40), "y ~ te(x, z, k=4)", np.random.default_rng(0)
     priors = {"prior": lb.Isotropic(1), "sigma": 0.5, "group_sd": {X_SD: lb.HalfCauchy(1), Z_SD: 2}}

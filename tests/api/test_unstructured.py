@@ -195,6 +195,7 @@ def test_what_cannot_be_fitted_is_shown(data, options, message):
         model_of(data, "y ~ arm", **options).exact()
 
 
+@pytest.mark.long
 def test_the_command_fits_and_predicts(tmp_path):
     old, new, fit = (str(tmp_path / name) for name in ("old.csv", "new.csv", "fit.nc"))
     DATA.to_csv(old, index=False)

@@ -30,6 +30,7 @@ def distorted(change):
     return sampler
 
 
+@pytest.mark.long
 def test_default_priors_weights_counts_and_groups_are_held_and_pass():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=12), "y": rng.normal(size=12), "g": [*"abc"] * 4})
@@ -54,6 +55,7 @@ def test_default_priors_weights_counts_and_groups_are_held_and_pass():
     assert spread == pytest.approx([spread[0]] * 3)
 
 
+@pytest.mark.long
 def test_a_sticky_but_correct_sampler_passes():
     def sticky(z):
         z[:, 1:] *= np.sqrt(1 - 0.8**2)

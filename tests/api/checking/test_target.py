@@ -29,6 +29,7 @@ def test_density_and_gradient(name):
     assert_allclose(target.grad(x), jacobian(target.logp, x), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.long
 def test_the_density_integrates_to_the_evidence():
     model = lb.Regression("y ~ 1", table(), sigma2=lb.Uniform(2, 9))
     target = model.exact().target()

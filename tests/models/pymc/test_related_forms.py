@@ -118,6 +118,7 @@ def test_prior_draws_have_the_textbook_covariance(name, size):
     assert np.abs(scores.T @ scores / count - np.eye(free.sum())).max() < 4.5 * np.sqrt(2 / count)
 
 
+@pytest.mark.long
 def test_replacements_are_the_priors_as_arguments():
     case, priors = CASES["subjects"], {"length": lb.LogNormal(1, 2), "group_sd": lb.HalfNormal(2)}
     replaced = case.model().to_pymc(
