@@ -192,9 +192,9 @@ def far_nodes(density: RegressionDensity, direction: Array, beyond: float) -> Ar
     sigmas = density.problem.noise_scales
     outgrown = (direction == 0) & density.scales & ~sigmas & (direction.max() > 0)
     direction = relative.inverse(direction)
-    start, distance = high, float((high - low).max()) + landscape.known_spread + beyond
+    distance = float((high - low).max()) + landscape.known_spread + beyond
     if distance <= landscape.reach:
-        return relative(start + (distance + steps) * direction)
+        return relative(high + (distance + steps) * direction)
     # Where effects cancel, the range goes on past the reach, and is only just left behind.
     fitting = np.maximum(high, density.ranges[:, 1] + JUST_PAST - landscape.reach)
     if sigmas.sum() > 1:  # a term's range is then for the least σ, and each σ is at its greatest

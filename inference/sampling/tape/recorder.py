@@ -4,7 +4,6 @@ An array is stood for by its slots: whole numbers of its shape, which say where 
 So to index, transpose, broadcast or join arrays is to do that to their slots, and takes no step.
 """
 
-import math
 from bisect import bisect_right
 from collections.abc import Callable, Hashable
 
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from linbayes.inference.sampling.tape.memory import Operand, Step, laid_out
 from linbayes.inference.sampling.tape.player import POINT, STATUS, Op, Tape
+from linbayes.models.pymc.reading.graphs.linear_maps import positions
 from linbayes.models.types import Array, Indices
 
 type Slots = Indices
@@ -147,4 +147,4 @@ class Recorder:
 
 
 def in_order(start: int, shape: tuple[int, ...]) -> Slots:
-    return np.arange(start, start + math.prod(shape)).reshape(shape)
+    return np.asarray(start + positions(shape))

@@ -75,7 +75,8 @@ class Stretch(NamedTuple):
         A smooth density has λ ≥ 1, by Cramér and Rao. Less comes of a bound that gradients miss.
         """
         misfits = np.nan_to_num(z + gradients, posinf=0.0, neginf=0.0).clip(-MAX_MISFIT, MAX_MISFIT)
-        taming = _taming(misfits) / np.sqrt(np.mean(_taming(misfits) ** 2) * len(z))
+        taming = _taming(misfits)
+        taming /= np.sqrt(np.mean(taming**2) * len(z))
         z, misfits = taming * z, taming * misfits
         basis = misfits[:: math.ceil(len(z) / GRADIENT_AXES)].T
         for _ in range(POWER_STEPS):

@@ -1,9 +1,8 @@
 """The compiled log densities against PyMC's textbook model, and with a wrong closed form."""
 
-import ctypes
-
 import numpy as np
 import pytest
+from c_calls import density_at, variables_at
 from marks import long_for
 from model_zoo import MANY_SCALES, WITHIN_QUADRATURE, jacobian, table, textbook_density
 from numpy.testing import assert_allclose
@@ -28,20 +27,11 @@ class Called:
     def __init__(self, density):
         self.model = as_nutpie_model(density.kernels, density.data, density.start)
 
-    def _call(self, function, *arguments):
-        words = [a if isinstance(a, int) else a.ctypes.data for a in arguments]
-        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_uint64] * 5)
-        return signature(function.address)(*words, self.model.user_data.ctypes.data)
-
     def density(self, z):
-        gradient, value = np.empty(len(z)), np.empty(1)
-        code = self._call(self.model.compiled_logp_func, len(z), z, gradient, value)
-        return value[0], gradient, code
+        return density_at(self.model, z)
 
     def position(self, z):
-        position = np.empty(len(z))
-        self._call(self.model.compiled_expand_func, len(z), len(z), z, position)
-        return position
+        return variables_at(self.model, z)
 
     def check_gradient(self, z):
         expected = jacobian(lambda z: self.density(z)[0], z)

@@ -1,12 +1,11 @@
 """Tapes against PyTensor's own interpreter, on single operations and on whole models."""
 
-import ctypes
-
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from c_calls import density_at, variables_at
 from marks import long_except
 from model_zoo import INTERPRET
 from numpy.testing import assert_allclose
@@ -27,23 +26,6 @@ rng = np.random.default_rng(0)
 X, POINT, FIXED = pt.dvector("x"), rng.normal(size=24), rng.normal(size=(4, 3))
 STACK, MATRIX = X.reshape((2, 3, 4)), X.reshape((6, 4))
 SQUARES = STACK @ STACK.mT + np.eye(3)
-
-
-def call(model, function, *arguments):
-    words = [a if isinstance(a, int) else a.ctypes.data for a in arguments]
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_uint64] * 5)
-    return signature(function.address)(*words, model.user_data.ctypes.data)
-
-
-def density_at(model, x):
-    gradient, value = np.empty(len(x)), np.empty(1)
-    return call(model, model.compiled_logp_func, len(x), x, gradient, value), value[0], gradient
-
-
-def variables_at(model, x):
-    found = np.empty(model.n_expanded)
-    call(model, model.compiled_expand_func, len(x), len(found), x, found)
-    return found
 
 
 def played(outputs, size):
@@ -112,7 +94,7 @@ def test_any_other_operation_is_refused(unknown):
     [[pt.linalg.cholesky(SQUARES - 50 * np.eye(3))[0, 2, 1], X], [X[0], pt.log(X)], [X[0] / 0, X]],
 )
 def test_a_failed_factor_or_a_number_that_is_not_finite_rejects_the_point(outputs):
-    assert density_at(played(outputs, 1), POINT)[0] == NOT_FINITE
+    assert density_at(played(outputs, 1), POINT)[2] == NOT_FINITE
 
 
 def test_memory_is_used_again():
@@ -160,7 +142,7 @@ def test_a_model_is_taped_with_the_density_that_pymc_gives(name, monkeypatch):
     parts = np.split(x, np.cumsum([len(each) for each in start.values()]))
     point = [part if value.ndim else part[0] for value, part in zip(start, parts, strict=False)]
     value, gradient, variables = pytensor.function(list(start), outputs, mode=INTERPRET)(*point)
-    code, *found = density_at(taped, x)
+    *found, code = density_at(taped, x)
     assert code == 0
     assert found[0] == pytest.approx(value, rel=1e-8)
     assert_allclose(found[1], gradient, atol=1e-7 * abs(gradient).max())
